@@ -1,0 +1,203 @@
+//! A caller's memory as plain bytes, so that one engine serves every element type and handle.
+#![allow(unsafe_code)]
+
+use std::any::Any;
+use std::marker::PhantomData;
+use std::ptr::NonNull;
+
+use super::{Backend, Buffers, Call};
+use crate::error::Result;
+use crate::reduce::Element;
+
+/// Bytes that a call reads or writes: a container that it owns, or slices on [`Loan`].
+pub(crate) struct Buffer {
+    len: usize,
+    memory: Memory,
+}
+
+enum Memory {
+    /// Owned bytes that start at `start`.
+    Owned {
+        start: NonNull<u8>,
+        owner: Owner,
+        allocate: Option<Allocate>,
+    },
+    Lent {
+        start: NonNull<u8>,
+        writable: bool,
+    },
+    /// Writable slices that count as one buffer, each with the offset at which it ends.
+    LentPieces(Vec<(NonNull<[u8]>, usize)>),
+}
+
+/// Makes a zeroed `Vec` of this many bytes, of the element type that the caller expects.
+type Allocate = fn(usize) -> Option<Buffer>;
+
+/// A box kept as a pointer, since moving a `Box` would invalidate pointers into it.
+struct Owner(NonNull<dyn Any + Send>);
+
+// SAFETY: the pointers stand for a `Box` of a `Send` value or for slices of plain numbers, all of
+// which may move between threads.
+unsafe impl Send for Buffer {}
+
+impl Owner {
+    fn into_box(self) -> Box<dyn Any + Send> {
+        let owner = std::mem::ManuallyDrop::new(self);
+        // SAFETY: the pointer came from a leaked box, and `drop` will not free it again.
+        unsafe { Box::from_raw(owner.0.as_ptr()) }
+    }
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        // SAFETY: the pointer came from a leaked box, and `into_box` has not taken it.
+        drop(unsafe { Box::from_raw(self.0.as_ptr()) });
+    }
+}
+
+impl Default for Buffer {
+    fn default() -> Self {
+        Self { len: 0, memory: Memory::Lent { start: NonNull::dangling(), writable: true } }
+    }
+}
+
+impl Buffer {
+    /// Takes a caller's container, to be handed back by [`into_inner`](Self::into_inner).
+    pub fn owned<T: Element, B: AsMut<[T]> + Send + 'static>(container: B) -> Self {
+        Self::owning(container, None)
+    }
+
+    /// A `Vec<T>` that [`resize`](Self::resize) may replace.
+    pub fn resizable<T: Element>(values: Vec<T>) -> Self {
+        let allocate: Allocate =
+            |bytes| bytemuck::try_zeroed_vec::<T>(bytes / size_of::<T>()).ok().map(Self::resizable);
+        Self::owning(values, Some(allocate))
+    }
+
+    fn owning<T: Element, B: AsMut<[T]> + Send + 'static>(
+        container: B,
+        allocate: Option<Allocate>,
+    ) -> Self {
+        let mut container = NonNull::from(Box::leak(Box::new(container)));
+        let owner = Owner(container);
+        // SAFETY: the box is live, and nothing else touches it until `owner` is taken or dropped.
+        // `as_mut` is asked only once, so the slice stays borrowed for all that time.
+        let values: &mut [T] = unsafe { container.as_mut() }.as_mut();
+        let len = size_of_val(values);
+        Self { len, memory: Memory::Owned { start: NonNull::from(values).cast(), owner, allocate } }
+    }
+
+    /// The container that this buffer was made from.
+    pub fn into_inner<B: 'static>(self) -> B {
+        let Memory::Owned { owner, .. } = self.memory else {
+            unreachable!("handles unwrap only the buffers that they gave away");
+        };
+        *owner.into_box().downcast().expect("handles ask for the type that they put in")
+    }
+
+    /// The length in bytes.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Makes room for a result of `len` bytes, losing the contents unless the length stays. The
+    /// caller's own memory cannot grow, so it must be long enough already.
+    pub fn resize(&mut self, len: usize) -> Result<(), String> {
+        match self.memory {
+            _ if len == self.len => {}
+            Memory::Owned { allocate: Some(allocate), .. } => {
+                *self = allocate(len).ok_or_else(|| format!("cannot allocate {len} bytes"))?;
+            }
+            _ if len < self.len => {}
+            _ => {
+                return Err(format!("the result has {len} bytes but its buffer only {}", self.len));
+            }
+        }
+        if self.len < len { Err(format!("{len} bytes are not whole elements")) } else { Ok(()) }
+    }
+
+    /// The bytes from `start`: `len` of them, or fewer where one lent slice ends.
+    #[inline]
+    pub fn piece(&self, start: usize, len: usize) -> &[u8] {
+        // SAFETY: the piece lies in live memory, which only `&mut self` can change.
+        unsafe { self.locate(start, len).as_ref() }
+    }
+
+    /// As [`piece`](Self::piece), for writing.
+    #[inline]
+    pub fn piece_mut(&mut self, start: usize, len: usize) -> &mut [u8] {
+        let read_only = matches!(self.memory, Memory::Lent { writable: false, .. });
+        assert!(!read_only, "no call writes to its input");
+        // SAFETY: the piece lies in live memory that this buffer alone may use, and every bit
+        // pattern is a valid element.
+        unsafe { self.locate(start, len).as_mut() }
+    }
+
+    #[inline]
+    fn locate(&self, offset: usize, len: usize) -> NonNull<[u8]> {
+        assert!(offset <= self.len && len <= self.len - offset, "steps stay within their buffer");
+        let (start, offset, len) = match &self.memory {
+            Memory::Owned { start, .. } | Memory::Lent { start, .. } => (*start, offset, len),
+            Memory::LentPieces(_) if len == 0 => (NonNull::dangling(), 0, 0),
+            Memory::LentPieces(pieces) => {
+                let (piece, end) = pieces[pieces.partition_point(|&(_, end)| end <= offset)];
+                (piece.cast(), piece.len() - (end - offset), len.min(end - offset))
+            }
+        };
+        // SAFETY: `offset` is within the allocation at `start`, by the assertion above.
+        NonNull::slice_from_raw_parts(unsafe { start.add(offset) }, len)
+    }
+}
+
+/// Slices borrowed for one blocking call.
+///
+/// Buffers have no lifetime, since the engine outlives any borrow. This type keeps the borrow
+/// instead: its buffers exist only inside [`run`](Self::run), and [`Backend::run`] lets go of them
+/// before it returns.
+#[derive(Default)]
+pub(crate) struct Loan<'a> {
+    input: Buffer,
+    output: Buffer,
+    borrow: PhantomData<&'a mut [u8]>,
+}
+
+impl<'a> Loan<'a> {
+    pub fn input<T: Element>(self, values: &'a [T]) -> Self {
+        let memory = Memory::Lent { start: NonNull::from(values).cast(), writable: false };
+        Self { input: Buffer { len: size_of_val(values), memory }, ..self }
+    }
+
+    pub fn output<T: Element>(self, values: &'a mut [T]) -> Self {
+        let len = size_of_val(values);
+        let memory = Memory::Lent { start: NonNull::from(values).cast(), writable: true };
+        Self { output: Buffer { len, memory }, ..self }
+    }
+
+    pub fn outputs<T: Element>(self, slices: &'a mut [&mut [T]]) -> Self {
+        let mut len = 0;
+        let pieces = slices.iter_mut().map(|values| {
+            let bytes: &mut [u8] = bytemuck::cast_slice_mut(values);
+            len += bytes.len();
+            (NonNull::from(bytes), len)
+        });
+        let memory = Memory::LentPieces(pieces.collect());
+        Self { output: Buffer { len, memory }, ..self }
+    }
+
+    /// Runs the call that `describe` makes of the input and output, which it must not keep. What
+    /// comes back holds no borrowed memory.
+    #[inline]
+    pub fn run(
+        self,
+        backend: &dyn Backend,
+        describe: impl FnOnce(Buffer, Buffer) -> Call,
+    ) -> Result<Buffers> {
+        let mut buffers = backend.run(describe(self.input, self.output))?;
+        for buffer in [&mut buffers.input, &mut buffers.output] {
+            if !matches!(buffer.memory, Memory::Owned { .. }) {
+                *buffer = Buffer::default();
+            }
+        }
+        Ok(buffers)
+    }
+}

@@ -1,0 +1,127 @@
+//! A call as a back end sees it: what to do, and the memory to do it in.
+
+mod buffer;
+
+use std::panic::{AssertUnwindSafe, Location, catch_unwind};
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+
+pub(crate) use buffer::{Buffer, Loan};
+
+use crate::error::{ErrorKind, Result, panic_text};
+use crate::protocol::signature::{Kind, Signature};
+use crate::reduce::ElementType;
+
+/// The line of the caller's source that made a call.
+pub(crate) type Site = &'static Location<'static>;
+
+pub(crate) struct Call {
+    pub request: Request,
+    pub buffers: Buffers,
+    pub site: Site,
+}
+
+pub(crate) enum Request {
+    Collective(Signature),
+    /// A collective whose arguments are wrong. It takes its turn, then fails the group.
+    Refused {
+        kind: Kind,
+        reason: String,
+    },
+    Send(Envelope),
+    Receive(Envelope),
+}
+
+/// Which point-to-point message a call sends or waits for.
+#[derive(Clone, Copy)]
+pub(crate) struct Envelope {
+    pub peer: usize,
+    pub tag: u64,
+    pub element: ElementType,
+}
+
+/// The memory of one call. A back end hands it back with the result in it.
+///
+/// | Calls | `input` | `output` | `sizes` (bytes) |
+/// |---|---|---|---|
+/// | `all_reduce`, `reduce`, `broadcast` | | in place | |
+/// | `all_gather`, `gather`, `reduce_scatter`, `all_to_all`, `split` | ours | result | |
+/// | `all_gather_v`, `all_gather_value` | our part | result | after: each rank's part |
+/// | `scatter` | the root's | result | |
+/// | `all_to_all_v` | ours | result | n sent, then after: n received |
+/// | `broadcast_value`, `all_reduce_value` | | in place, resized | |
+/// | `send` | ours | | |
+/// | `receive` | | result | |
+///
+/// The back end gives a result its length, with [`Buffer::resize`].
+#[derive(Default)]
+pub(crate) struct Buffers {
+    pub input: Buffer,
+    pub output: Buffer,
+    pub sizes: Vec<u64>,
+    pub merge: Option<Merge>,
+}
+
+type MergeFn = dyn FnMut(&[u8], &[u8]) -> Result<Vec<u8>, String> + Send;
+
+/// The caller's merge function, on encoded values.
+pub(crate) struct Merge(pub Box<MergeFn>);
+
+impl Merge {
+    /// Merges the value of some lower ranks with that of the ranks just above them.
+    pub fn apply(&mut self, lower: &[u8], higher: &[u8]) -> Result<Vec<u8>, Fault> {
+        match catch_unwind(AssertUnwindSafe(|| (self.0)(lower, higher))) {
+            Ok(merged) => merged.map_err(Fault::invalid),
+            Err(panic) => Err(Fault {
+                kind: ErrorKind::Aborted,
+                reason: format!("its merge function panicked: {}", panic_text(&*panic)),
+            }),
+        }
+    }
+}
+
+/// Why this rank cannot go on. It becomes the whole group's error, naming this rank.
+#[derive(Debug)]
+pub(crate) struct Fault {
+    /// `InvalidInput` or `Aborted`.
+    pub kind: ErrorKind,
+    pub reason: String,
+}
+
+impl Fault {
+    pub fn invalid(reason: String) -> Self {
+        Self { kind: ErrorKind::InvalidInput, reason }
+    }
+}
+
+/// Takes a call's outcome. It is called exactly once, when the back end has let go of the buffers.
+pub(crate) type Reply = Box<dyn FnOnce(Result<Buffers>) + Send>;
+
+/// What a handle needs from whatever carries out its calls. Dropping it leaves the group, or
+/// aborts it during a panic.
+pub(crate) trait Backend: Send + Sync {
+    fn rank(&self) -> usize;
+
+    fn size(&self) -> usize;
+
+    /// Queues a call behind those made before it.
+    fn submit(&self, call: Call, reply: Reply);
+
+    /// Makes a call and waits for it on this thread. The buffers may be borrowed, so nothing may
+    /// touch them once this returns or unwinds.
+    fn run(&self, call: Call) -> Result<Buffers>;
+
+    /// Queues a `split` by color and key, or with `None` a `duplicate`.
+    fn split(
+        &self,
+        choice: Option<(usize, usize)>,
+        site: Site,
+    ) -> BoxFuture<'static, Result<Arc<dyn Backend>>>;
+
+    /// Fails the group in this rank's name, and returns the error that its calls now get.
+    fn fail(&self, fault: Fault) -> crate::Error;
+
+    /// Starts to close at once. The future ends when all ranks have closed or left.
+    fn close(&self) -> BoxFuture<'static, Result<()>>;
+}

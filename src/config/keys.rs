@@ -1,0 +1,235 @@
+//! Reads settings from JSON and from the environment, through one table of keys.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use serde::de::{DeserializeOwned, IntoDeserializer};
+use serde_json::Value;
+
+use super::{Config, Fault, Token};
+use crate::error::{Error, ErrorKind, Result};
+
+/// The version of the JSON form, which a file may state under the key `format`.
+const JSON_FORMAT: usize = 1;
+
+type Setter = fn(&mut Config, &Given<'_>) -> Result<(), String>;
+
+/// Keys that are variables too.
+const KEYS: &[(&str, Setter)] = &[
+    ("coordinator", |config, given| given.text().map(|x| config.coordinator = Some(x))),
+    ("world_size", |config, given| given.count().map(|x| config.world_size = Some(x))),
+    ("rank", |config, given| given.count().map(|x| config.rank = Some(x))),
+    ("transport", |config, given| given.choice().map(|x| config.transport = x)),
+    ("algorithm", |config, given| given.choice().map(|x| config.algorithm = x)),
+    ("reproducible", |config, given| given.flag().map(|x| config.reproducible = x)),
+    ("host", |config, given| given.text().map(|x| config.host = Some(x))),
+    ("token", |config, given| given.text().map(|x| config.token = Some(Token(x)))),
+    ("insecure", |config, given| given.flag().map(|x| config.insecure = x)),
+    ("join_timeout", |config, given| given.duration().map(|x| config.join_timeout = x)),
+    ("liveness_timeout", |config, given| given.duration().map(|x| config.liveness_timeout = x)),
+    ("call_timeout", |config, given| given.duration().map(|x| config.call_timeout = x)),
+];
+
+/// Keys that make no sense for a whole process.
+const JSON_ONLY_KEYS: &[(&str, Setter)] = &[
+    ("in_memory_world_size", |config, given| {
+        given.count().map(|x| config.in_memory_world_size = Some(x))
+    }),
+    ("in_memory_rank", |config, given| given.count().map(|x| config.in_memory_rank = Some(x))),
+    ("in_memory_group", |config, given| given.text().map(|x| config.in_memory_group = Some(x))),
+    ("format", |_, given| match given.count()? {
+        JSON_FORMAT => Ok(()),
+        other => Err(format!("is {other}, but this release reads only format {JSON_FORMAT}")),
+    }),
+];
+
+impl Config {
+    /// Reads the `ALLHANDS_*` variables. With none set, the rank is alone. An empty variable
+    /// counts as not set.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Config`], naming the variable, for a malformed value or one out of range.
+    pub fn from_env() -> Result<Self> {
+        Self::from_variables(|name| std::env::var_os(name))
+    }
+
+    /// Reads a JSON object whose keys are the names of this type's setting methods.
+    ///
+    /// A timeout is a number of seconds or a string such as `"500ms"` or `"5m"`.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Config`], naming the key, for an unknown key, a value of the wrong type or one
+    /// out of range.
+    pub fn from_json(json: &str) -> Result<Self> {
+        let json = json.trim_start_matches('\u{feff}');
+        let malformed = |why| Error::new(ErrorKind::Config, format!("the settings are not {why}"));
+        let value = serde_json::from_str(json).map_err(|e| malformed(format!("JSON: {e}")))?;
+        let Value::Object(object) = value else {
+            return Err(malformed("a JSON object".to_owned()));
+        };
+        Self::read(object.iter().map(|(key, value)| (key.as_str(), Given::Json(value))))
+            .map_err(|fault| fault.into_error(str::to_owned))
+    }
+
+    fn from_variables(lookup: impl Fn(&str) -> Option<OsString>) -> Result<Self> {
+        let variable = |key: &str| format!("ALLHANDS_{}", key.to_uppercase());
+        let given = KEYS.iter().filter_map(|&(key, _)| {
+            let value = lookup(&variable(key)).filter(|value| !value.is_empty())?;
+            Some((key, Given::Variable(value)))
+        });
+        Self::read(given).map_err(|fault| fault.into_error(variable))
+    }
+
+    fn read<'a>(given: impl Iterator<Item = (&'a str, Given<'a>)>) -> Result<Self, Fault> {
+        let known = || KEYS.iter().chain(JSON_ONLY_KEYS);
+        let mut config = Self::default();
+        for (key, value) in given {
+            let Some((_, set)) = known().find(|(name, _)| *name == key) else {
+                let names: Vec<&str> = known().map(|(name, _)| *name).collect();
+                return Fault::at(
+                    key,
+                    format!("is not a setting; these are: {}", names.join(", ")),
+                );
+            };
+            set(&mut config, &value).or_else(|problem| Fault::at(key, problem))?;
+        }
+        config.check()?;
+        Ok(config)
+    }
+}
+
+/// A value as the user gave it. JSON has types, and `"1"` is no number; a variable is all text.
+enum Given<'a> {
+    Json(&'a Value),
+    Variable(OsString),
+}
+
+impl Given<'_> {
+    /// Its error does not show the value, which may be the token.
+    fn text(&self) -> Result<String, String> {
+        match self {
+            Self::Json(value) => value.as_str().ok_or("must be a string"),
+            Self::Variable(value) => value.to_str().ok_or("must be valid UTF-8"),
+        }
+        .map(str::to_owned)
+        .map_err(str::to_owned)
+    }
+
+    fn count(&self) -> Result<usize, String> {
+        match self {
+            Self::Json(value) => value.as_u64().map(|count| count as usize),
+            Self::Variable(_) => self.text()?.trim().parse().ok(),
+        }
+        .ok_or_else(|| self.expected("a whole number, 0 or more"))
+    }
+
+    fn flag(&self) -> Result<bool, String> {
+        match self {
+            Self::Json(value) => value.as_bool().ok_or_else(|| self.expected("true or false")),
+            Self::Variable(_) => match self.text()?.trim().to_lowercase().as_str() {
+                "1" | "true" => Ok(true),
+                "0" | "false" => Ok(false),
+                _ => Err(self.expected("1 or 0")),
+            },
+        }
+    }
+
+    fn duration(&self) -> Result<Duration, String> {
+        let from_seconds = |seconds| Duration::try_from_secs_f64(seconds).ok();
+        match self {
+            Self::Json(Value::Number(seconds)) => seconds.as_f64().and_then(from_seconds),
+            _ => self.text().ok().and_then(|text| match text.trim().parse() {
+                Ok(seconds) => from_seconds(seconds),
+                Err(_) => humantime::parse_duration(text.trim()).ok(),
+            }),
+        }
+        .ok_or_else(|| self.expected("a duration such as 500ms, 10s or 5m"))
+    }
+
+    fn choice<T: DeserializeOwned>(&self) -> Result<T, String> {
+        let name = self.text()?.trim().to_lowercase();
+        T::deserialize(name.into_deserializer())
+            .map_err(|error: serde::de::value::Error| format!("has an {error}"))
+    }
+
+    fn expected(&self, what: &str) -> String {
+        match self {
+            Self::Json(value) => format!("must be {what}, not {value}"),
+            Self::Variable(value) => format!("must be {what}, not {value:?}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Transport;
+
+    fn from_variables(variables: &[(&str, &str)]) -> Result<Config> {
+        Config::from_variables(|name| {
+            variables.iter().find(|(key, _)| *key == name).map(|(_, value)| value.into())
+        })
+    }
+
+    #[test]
+    fn variables_are_read() {
+        let config = from_variables(&[
+            ("ALLHANDS_COORDINATOR", "[::1]:7000"),
+            ("ALLHANDS_WORLD_SIZE", "4"),
+            ("ALLHANDS_RANK", ""),
+            ("ALLHANDS_TRANSPORT", "TCP"),
+            ("ALLHANDS_REPRODUCIBLE", "1"),
+            ("ALLHANDS_TOKEN", "open sesame"),
+            ("ALLHANDS_JOIN_TIMEOUT", "1m 30s"),
+            ("ALLHANDS_LIVENESS_TIMEOUT", "0.5"),
+        ])
+        .unwrap();
+        assert_eq!((config.world_size, config.rank), (Some(4), None));
+        assert_eq!((config.transport, config.reproducible), (Transport::Tcp, true));
+        assert_eq!(config.join_timeout, Duration::from_secs(90));
+        assert_eq!(config.liveness_timeout, Duration::from_millis(500));
+        assert!(!format!("{config:?}").contains("sesame"));
+    }
+
+    #[test]
+    fn a_bad_variable_is_named() {
+        for (name, value, named) in [
+            ("ALLHANDS_WORLD_SIZE", "0", "ALLHANDS_WORLD_SIZE"),
+            ("ALLHANDS_WORLD_SIZE", "4", "ALLHANDS_COORDINATOR"),
+            ("ALLHANDS_RANK", "-1", "ALLHANDS_RANK"),
+            ("ALLHANDS_COORDINATOR", "::1:7000", "ALLHANDS_COORDINATOR"),
+            ("ALLHANDS_TRANSPORT", "udp", "ALLHANDS_TRANSPORT"),
+            ("ALLHANDS_CALL_TIMEOUT", "nan", "ALLHANDS_CALL_TIMEOUT"),
+        ] {
+            let error = from_variables(&[(name, value)]).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::Config);
+            assert!(error.to_string().starts_with(named), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_bad_json_key_is_named() {
+        for (json, named) in [
+            (r#"{"in_memory_world_size": 0}"#, "in_memory_world_size"),
+            (r#"{"in_memory_world_size": 1, "in_memory_rank": -1}"#, "in_memory_rank"),
+            (r#"{"in_memory_world_size": 1, "in_memory_rank": 1}"#, "in_memory_rank"),
+            (r#"{"in_memory_world_size": "1", "in_memory_rank": 0}"#, "in_memory_world_size"),
+            (r#"{"in_memory_world_size": 1, "in_memory_rank": "0"}"#, "in_memory_rank"),
+            (r#"{"in_memory_rank": 0}"#, "in_memory_world_size"),
+            (r#"{"world_size": 65537}"#, "world_size"),
+            (r#"{"world_size": 1, "rank": 1}"#, "rank"),
+            (r#"{"wolrd_size": 1}"#, "wolrd_size"),
+            (r#"{"join_timeout": 0}"#, "join_timeout"),
+            (r#"{"algorithm": "ring", "reproducible": true}"#, "algorithm"),
+            (r#"{"format": 2}"#, "format"),
+            ("[]", "the settings"),
+            ("{", "the settings"),
+        ] {
+            let error = Config::from_json(json).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::Config);
+            assert!(error.to_string().starts_with(named), "{json}: {error}");
+        }
+    }
+}

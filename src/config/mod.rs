@@ -1,0 +1,305 @@
+//! Settings, and the checks that they make sense together.
+
+mod keys;
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, ErrorKind, Result};
+
+/// The most ranks in one group.
+pub(crate) const MAX_WORLD_SIZE: usize = 65_536;
+/// The longest host name, in bytes.
+pub(crate) const MAX_HOST_BYTES: usize = 255;
+const MIN_LIVENESS_TIMEOUT: Duration = Duration::from_millis(100);
+const MAX_TIMEOUT: Duration = Duration::from_secs(366 * 24 * 3600);
+
+/// How ranks in different processes carry their data.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Transport {
+    /// Shared memory within a host where it can be set up, and TCP otherwise.
+    #[default]
+    Auto,
+    /// Shared memory within a host, or an error. TCP between hosts.
+    Shm,
+    /// TCP, even within a host.
+    Tcp,
+}
+
+/// An algorithm to force on the collectives that can use it. The others still choose their own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Algorithm {
+    /// Choose by buffer size, world size and host layout.
+    #[default]
+    Auto,
+    /// All-reduce by exchanging whole buffers in log n rounds.
+    RecursiveDoubling,
+    /// All-reduce by recursive halving, then recursive doubling.
+    HalvingDoubling,
+    /// All-reduce or all-gather around a ring.
+    Ring,
+    /// All-reduce within each host, then between hosts.
+    TwoLevel,
+    /// Broadcast down a binomial tree.
+    Tree,
+    /// Broadcast by scattering, then all-gathering.
+    ScatterGather,
+    /// All-gather in log n rounds.
+    Bruck,
+}
+
+/// A shared secret, kept out of `Debug` output.
+#[derive(Clone, Default)]
+pub(crate) struct Token(pub String);
+
+impl fmt::Debug for Token {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("<hidden>")
+    }
+}
+
+/// Which group to join, and how. The default is a rank alone.
+///
+/// Each method sets the setting of the same name. [`from_json`](Self::from_json) reads it from the
+/// key of that name, and [`from_env`](Self::from_env) from `ALLHANDS_` and the name in capitals.
+/// Settings made in code are checked when they are used.
+///
+/// ```
+/// use allhands::Config;
+///
+/// let in_code = Config::default().coordinator("localhost:7000").world_size(4).rank(2);
+/// let in_json = Config::from_json(r#"{"coordinator": "localhost:7000", "rank": 2}"#)?;
+/// # Ok::<(), allhands::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+#[must_use]
+pub struct Config {
+    pub(crate) coordinator: Option<String>,
+    pub(crate) world_size: Option<usize>,
+    pub(crate) rank: Option<usize>,
+    pub(crate) transport: Transport,
+    pub(crate) algorithm: Algorithm,
+    pub(crate) reproducible: bool,
+    pub(crate) host: Option<String>,
+    pub(crate) token: Option<Token>,
+    pub(crate) insecure: bool,
+    pub(crate) join_timeout: Duration,
+    pub(crate) liveness_timeout: Duration,
+    pub(crate) call_timeout: Duration,
+    pub(crate) in_memory_world_size: Option<usize>,
+    pub(crate) in_memory_rank: Option<usize>,
+    pub(crate) in_memory_group: Option<String>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            coordinator: None,
+            world_size: None,
+            rank: None,
+            transport: Transport::Auto,
+            algorithm: Algorithm::Auto,
+            reproducible: false,
+            host: None,
+            token: None,
+            insecure: false,
+            join_timeout: Duration::from_secs(5 * 60),
+            liveness_timeout: Duration::from_secs(10),
+            call_timeout: Duration::from_secs(30 * 60),
+            in_memory_world_size: None,
+            in_memory_rank: None,
+            in_memory_group: None,
+        }
+    }
+}
+
+impl Config {
+    /// The coordinator's `host:port`. An IPv6 address goes in brackets.
+    pub fn coordinator(self, address: impl Into<String>) -> Self {
+        Self { coordinator: Some(address.into()), ..self }
+    }
+
+    /// The size of the group, from 1 to 65,536. A coordinator that expects another size refuses
+    /// this rank. Without it, the rank takes the coordinator's.
+    pub fn world_size(self, world_size: usize) -> Self {
+        Self { world_size: Some(world_size), ..self }
+    }
+
+    /// The rank to ask for. Without it, the coordinator gives out free ranks, sorted by host.
+    pub fn rank(self, rank: usize) -> Self {
+        Self { rank: Some(rank), ..self }
+    }
+
+    /// How data travels between processes.
+    pub fn transport(self, transport: Transport) -> Self {
+        Self { transport, ..self }
+    }
+
+    /// Forces an algorithm. All ranks must force the same.
+    pub fn algorithm(self, algorithm: Algorithm) -> Self {
+        Self { algorithm, ..self }
+    }
+
+    /// Makes a float reduction give the same bits whatever the transport, host layout or buffer
+    /// length. All ranks must agree on it.
+    pub fn reproducible(self, reproducible: bool) -> Self {
+        Self { reproducible, ..self }
+    }
+
+    /// This rank's host, in place of the machine's own name. Errors show it, and ranks count as
+    /// neighbours only if theirs is the same.
+    pub fn host(self, name: impl Into<String>) -> Self {
+        Self { host: Some(name.into()), ..self }
+    }
+
+    /// The group's shared secret. Both ends of every connection prove that they know it; it is
+    /// never sent or logged.
+    pub fn token(self, token: impl Into<String>) -> Self {
+        Self { token: Some(Token(token.into())), ..self }
+    }
+
+    /// Allows listening beyond loopback with no token.
+    pub fn insecure(self, insecure: bool) -> Self {
+        Self { insecure, ..self }
+    }
+
+    /// How long to wait for the coordinator and the whole group. The default is 5 minutes.
+    pub fn join_timeout(self, join_timeout: Duration) -> Self {
+        Self { join_timeout, ..self }
+    }
+
+    /// The silence after which this rank counts as dead. The default is 10 seconds. Heartbeats
+    /// come from a thread of their own, so computing for longer is fine.
+    pub fn liveness_timeout(self, liveness_timeout: Duration) -> Self {
+        Self { liveness_timeout, ..self }
+    }
+
+    /// How long to wait for a live rank that does not call. The default is 30 minutes.
+    pub fn call_timeout(self, call_timeout: Duration) -> Self {
+        Self { call_timeout, ..self }
+    }
+
+    /// Joins a group of this many threads of this process, each of which joins on its own.
+    pub fn in_memory_world_size(self, world_size: usize) -> Self {
+        Self { in_memory_world_size: Some(world_size), ..self }
+    }
+
+    /// The rank to ask for in the in-memory group.
+    pub fn in_memory_rank(self, rank: usize) -> Self {
+        Self { in_memory_rank: Some(rank), ..self }
+    }
+
+    /// A name that tells apart in-memory groups that form at the same time.
+    pub fn in_memory_group(self, name: impl Into<String>) -> Self {
+        Self { in_memory_group: Some(name.into()), ..self }
+    }
+
+    /// Checks every setting's range, and the settings against each other.
+    pub(crate) fn validate(&self) -> Result<()> {
+        self.check().map_err(|fault| fault.into_error(str::to_owned))
+    }
+
+    fn check(&self) -> Result<(), Fault> {
+        check_membership(("world_size", self.world_size), ("rank", self.rank))?;
+        check_membership(
+            ("in_memory_world_size", self.in_memory_world_size),
+            ("in_memory_rank", self.in_memory_rank),
+        )?;
+        self.check_group()?;
+        for (key, timeout, least) in [
+            ("join_timeout", self.join_timeout, Duration::from_millis(1)),
+            ("liveness_timeout", self.liveness_timeout, MIN_LIVENESS_TIMEOUT),
+            ("call_timeout", self.call_timeout, Duration::from_millis(1)),
+        ] {
+            if !(least..=MAX_TIMEOUT).contains(&timeout) {
+                return Fault::at(
+                    key,
+                    format!("must be from {least:?} to a year, not {timeout:?}"),
+                );
+            }
+        }
+        if self.token.as_ref().is_some_and(|token| token.0.is_empty()) {
+            return Fault::at("token", "must not be empty");
+        }
+        if self.host.as_ref().is_some_and(|host| !(1..=MAX_HOST_BYTES).contains(&host.len())) {
+            return Fault::at("host", format!("must be 1 to {MAX_HOST_BYTES} bytes long"));
+        }
+        if self.reproducible && matches!(self.algorithm, Algorithm::Ring | Algorithm::TwoLevel) {
+            return Fault::at("algorithm", "adds in an order that is not reproducible");
+        }
+        Ok(())
+    }
+
+    /// The settings must describe exactly one group: alone, in memory, or at a coordinator.
+    fn check_group(&self) -> Result<(), Fault> {
+        let in_memory = self.in_memory_world_size.is_some();
+        if !in_memory && (self.in_memory_rank.is_some() || self.in_memory_group.is_some()) {
+            return Fault::at("in_memory_world_size", "must be set to join an in-memory group");
+        }
+        match &self.coordinator {
+            Some(_) if in_memory => {
+                Fault::at("coordinator", "cannot be combined with in_memory_world_size")
+            }
+            Some(address) if !is_host_and_port(address) => Fault::at(
+                "coordinator",
+                format!("must look like host:7000 or [::1]:7000, not {address:?}"),
+            ),
+            None if self.world_size > Some(1) || self.rank > Some(0) => Fault::at(
+                "coordinator",
+                "must be set when the world size is above 1 or the rank above 0",
+            ),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// What is wrong with one setting. The key is kept apart so that the message can spell it as the
+/// user did.
+struct Fault {
+    key: String,
+    problem: String,
+}
+
+impl Fault {
+    fn at<T>(key: &str, problem: impl Into<String>) -> Result<T, Self> {
+        Err(Self { key: key.to_owned(), problem: problem.into() })
+    }
+
+    fn into_error(self, spell: impl Fn(&str) -> String) -> Error {
+        let text = format!("{} {}", spell(&self.key), self.problem);
+        Error::new(ErrorKind::Config, crate::error::printable(&text))
+    }
+}
+
+fn check_membership(
+    (size_key, size): (&str, Option<usize>),
+    (rank_key, rank): (&str, Option<usize>),
+) -> Result<(), Fault> {
+    let size = size.unwrap_or(MAX_WORLD_SIZE);
+    if !(1..=MAX_WORLD_SIZE).contains(&size) {
+        return Fault::at(size_key, format!("must be from 1 to {MAX_WORLD_SIZE}, not {size}"));
+    }
+    match rank {
+        Some(rank) if rank >= size => {
+            Fault::at(rank_key, format!("must be from 0 to {}, not {rank}", size - 1))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn is_host_and_port(address: &str) -> bool {
+    let is_name = |host: &str| {
+        !host.is_empty() && host.chars().all(|c| c.is_alphanumeric() || "-._".contains(c))
+    };
+    address.rsplit_once(':').is_some_and(|(host, port)| {
+        port.parse::<u16>().is_ok_and(|port| port != 0)
+            && (is_name(host) || address.parse::<std::net::SocketAddr>().is_ok())
+    })
+}

@@ -1,0 +1,172 @@
+//! The one error type.
+
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+
+/// A result whose error is, unless stated, an [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, for code that reacts to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A setting is malformed, out of range or at odds with another.
+    Config,
+    /// A rank passed an argument that no call could honour.
+    InvalidInput,
+    /// The group did not form, or it refused this rank.
+    Join,
+    /// A rank died or fell silent.
+    RankLost,
+    /// A rank left the group without making this call.
+    RankLeft,
+    /// The link between two live ranks broke.
+    LinkLost,
+    /// The coordinator died or fell silent.
+    CoordinatorLost,
+    /// A rank aborted or panicked.
+    Aborted,
+    /// Ranks made different calls at the same point.
+    Mismatch,
+    /// A live rank did not make its call within the call timeout.
+    Timeout,
+    /// This communicator cannot make such a call.
+    Unsupported,
+}
+
+/// A failure, with the ranks at fault.
+///
+/// The text names the call that failed, the step it had reached and the cause. The cause alone,
+/// which is the same on every rank, is the [`source`](std::error::Error::source).
+#[derive(Clone)]
+pub struct Error(Arc<Details>);
+
+struct Details {
+    kind: ErrorKind,
+    ranks: Vec<usize>,
+    text: String,
+    cause: Option<Error>,
+}
+
+impl Error {
+    pub(crate) fn new(kind: ErrorKind, text: impl Into<String>) -> Self {
+        Self::blaming(kind, [], text)
+    }
+
+    pub(crate) fn blaming(
+        kind: ErrorKind,
+        ranks: impl IntoIterator<Item = usize>,
+        text: impl Into<String>,
+    ) -> Self {
+        let mut ranks: Vec<usize> = ranks.into_iter().collect();
+        ranks.sort_unstable();
+        ranks.dedup();
+        Self(Arc::new(Details { kind, ranks, text: text.into(), cause: None }))
+    }
+
+    /// This error as the cause of what `context` describes.
+    pub(crate) fn context(&self, context: impl fmt::Display) -> Self {
+        Self(Arc::new(Details {
+            kind: self.kind(),
+            ranks: self.ranks().to_vec(),
+            text: format!("{context}: {self}"),
+            cause: Some(self.0.cause.as_ref().unwrap_or(self).clone()),
+        }))
+    }
+
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The ranks at fault, ascending and in the world's numbering, even in a sub-group.
+    ///
+    /// For a mismatch these are the ranks outside the majority, or all that disagree if there is
+    /// no majority. For a join that timed out they are the missing ranks. The list is empty when
+    /// no rank is to blame.
+    pub fn ranks(&self) -> &[usize] {
+        &self.0.ranks
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.text)
+    }
+}
+
+/// One readable line, since this is what `unwrap` and a failing `main` print.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.kind())
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.cause.as_ref().map(|cause| cause as _)
+    }
+}
+
+/// The most characters kept of a text that someone else wrote.
+const MAX_TEXT_CHARS: usize = 4096;
+
+/// Someone else's text, cut to a bounded length and unable to start a new log line or steer a
+/// terminal. Applying it twice changes nothing more.
+pub(crate) fn printable(text: &str) -> String {
+    let steers =
+        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let mut escaped = text.chars().flat_map(|c| {
+        let escape = steers(c).then(|| c.escape_default());
+        let plain = escape.is_none().then_some(c);
+        escape.into_iter().flatten().chain(plain)
+    });
+    let mut kept: String = escaped.by_ref().take(MAX_TEXT_CHARS).collect();
+    if escaped.next().is_some() {
+        kept.push('…');
+    }
+    kept
+}
+
+/// The message of a caught panic.
+pub(crate) fn panic_text(payload: &(dyn Any + Send)) -> &str {
+    let owned = payload.downcast_ref::<String>().map(String::as_str);
+    owned.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message")
+}
+
+/// "rank 2" or "ranks 0, 3, 5", shortened when there are many.
+pub(crate) fn name_ranks(ranks: &[usize]) -> String {
+    const SHOWN: usize = 16;
+    let shown: Vec<String> = ranks.iter().take(SHOWN).map(usize::to_string).collect();
+    let shown = shown.join(", ");
+    match ranks.len() {
+        1 => format!("rank {shown}"),
+        count if count <= SHOWN => format!("ranks {shown}"),
+        count => format!("ranks {shown} and {} more", count - SHOWN),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::error::Error as _;
+
+    use super::*;
+
+    #[test]
+    fn context_keeps_the_first_cause_as_the_source() {
+        let cause = Error::blaming(ErrorKind::RankLost, [2], "rank 2 was lost");
+        let error = cause.context("barrier #3 failed").context("sketching");
+        assert_eq!(error.to_string(), "sketching: barrier #3 failed: rank 2 was lost");
+        assert_eq!(error.source().unwrap().to_string(), "rank 2 was lost");
+        assert_eq!((error.kind(), error.ranks()), (ErrorKind::RankLost, &[2][..]));
+    }
+
+    #[test]
+    fn foreign_text_stays_on_one_bounded_line() {
+        assert_eq!(printable("disk \"é\"\n\x1b[2Jfull"), "disk \"é\"\\n\\u{1b}[2Jfull");
+        let cut = printable(&"\n".repeat(10_000));
+        assert_eq!(cut.chars().count(), MAX_TEXT_CHARS + 1);
+        assert_eq!(printable(&cut), cut);
+    }
+}

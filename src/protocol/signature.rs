@@ -1,0 +1,123 @@
+//! What ranks must agree on for their calls to be the same call.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::reduce::{ElementType, Op};
+
+/// Which collective a call is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Kind {
+    AllReduce,
+    Reduce,
+    ReduceScatter,
+    Broadcast,
+    AllGather,
+    AllGatherV,
+    Gather,
+    Scatter,
+    AllToAll,
+    AllToAllV,
+    Barrier,
+    BroadcastValue,
+    AllGatherValue,
+    AllReduceValue,
+    Split,
+    Duplicate,
+}
+
+impl Kind {
+    /// The method that makes such a call.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::AllReduce => "all_reduce",
+            Self::Reduce => "reduce",
+            Self::ReduceScatter => "reduce_scatter",
+            Self::Broadcast => "broadcast",
+            Self::AllGather => "all_gather",
+            Self::AllGatherV => "all_gather_v",
+            Self::Gather => "gather",
+            Self::Scatter => "scatter",
+            Self::AllToAll => "all_to_all",
+            Self::AllToAllV => "all_to_all_v",
+            Self::Barrier => "barrier",
+            Self::BroadcastValue => "broadcast_value",
+            Self::AllGatherValue => "all_gather_value",
+            Self::AllReduceValue => "all_reduce_value",
+            Self::Split => "split",
+            Self::Duplicate => "duplicate",
+        }
+    }
+
+    /// Whether the call has a root. Those without one synchronise: no rank finishes before every
+    /// rank has begun the same call.
+    pub fn is_rooted(self) -> bool {
+        matches!(
+            self,
+            Self::Reduce | Self::Broadcast | Self::Gather | Self::Scatter | Self::BroadcastValue
+        )
+    }
+}
+
+/// The arguments of a collective that must be equal on all ranks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Signature {
+    pub kind: Kind,
+    pub element: ElementType,
+    pub op: Option<Op>,
+    /// 0 for a call without a root.
+    pub root: u32,
+    /// The elements that each rank passes, or 0 where ranks may differ. For a serde value, the
+    /// fingerprint of its type.
+    pub len: u64,
+}
+
+impl Signature {
+    pub fn new(kind: Kind, element: ElementType, len: u64) -> Self {
+        Self { kind, element, op: None, root: 0, len }
+    }
+
+    /// Everything but the length, in one word.
+    pub fn shape(&self) -> u64 {
+        let op = self.op.map_or(0, |op| op as u64 + 1);
+        self.kind as u64 | (self.element as u64) << 8 | op << 16 | u64::from(self.root) << 32
+    }
+
+    /// The running hash of a group's calls, once this one is added to `hash`.
+    pub fn extend(&self, hash: u64) -> u64 {
+        mix(mix(hash, self.shape()), self.len)
+    }
+}
+
+/// Folds `word` into `hash` with the SplitMix64 finaliser. It is one-to-one in each argument, so
+/// two histories that differ in one word never collide.
+pub(crate) fn mix(hash: u64, word: u64) -> u64 {
+    let mut x = (hash ^ word).wrapping_add(0x9e37_79b9_7f4a_7c15);
+    x = (x ^ (x >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    x = (x ^ (x >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    x ^ (x >> 31)
+}
+
+/// As in `reduce(1024 x f32, Sum, root 0)`.
+impl fmt::Display for Signature {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        use Kind::*;
+        write!(f, "{}(", self.kind.name())?;
+        match self.kind {
+            Barrier | Split | Duplicate => {}
+            AllGatherV | AllToAllV | Scatter => write!(f, "{}", self.element)?,
+            BroadcastValue | AllGatherValue | AllReduceValue => write!(f, "type {:x}", self.len)?,
+            AllReduce | Reduce | ReduceScatter | Broadcast | AllGather | Gather | AllToAll => {
+                write!(f, "{} x {}", self.len, self.element)?;
+            }
+        }
+        if let Some(op) = self.op {
+            write!(f, ", {op:?}")?;
+        }
+        if self.kind.is_rooted() {
+            write!(f, ", root {}", self.root)?;
+        }
+        f.write_str(")")
+    }
+}

@@ -1,0 +1,104 @@
+//! Element types, operators, and the kernels that apply one to the other.
+
+mod dispatch;
+mod kernels;
+
+use std::fmt;
+
+use half::{bf16, f16};
+use serde::{Deserialize, Serialize};
+
+pub(crate) use kernels::{Kernel, kernel};
+
+/// How a reduction combines two elements.
+///
+/// Integers wrap. For floats, any NaN operand gives NaN, for `Min` and `Max` too, and -0 is less
+/// than +0. The bitwise operators take integers only.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Op {
+    /// `a + b`
+    Sum,
+    /// `a * b`
+    Product,
+    /// The lesser.
+    Min,
+    /// The greater.
+    Max,
+    /// `a & b`
+    BitAnd,
+    /// `a | b`
+    BitOr,
+    /// `a ^ b`
+    BitXor,
+}
+
+/// A number that collectives can carry: `i8` to `i64`, `u8` to `u64`, `usize`, `f32`, `f64`, and
+/// the `half` crate's `f16` and `bf16`.
+///
+/// The trait is sealed. Other data travels as serde values.
+pub trait Element: sealed::Sealed + Copy + Send + Sync + 'static {}
+
+mod sealed {
+    pub trait Sealed: bytemuck::Pod {
+        const TYPE: super::ElementType;
+    }
+}
+
+/// An element type as a value. It is `pub` only for the sealed trait, and has no public path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum ElementType {
+    I8,
+    I16,
+    I32,
+    I64,
+    U8,
+    U16,
+    U32,
+    U64,
+    F16,
+    Bf16,
+    F32,
+    F64,
+}
+
+macro_rules! elements {
+    ($($number:ty => $variant:ident),*) => {$(
+        impl sealed::Sealed for $number {
+            const TYPE: ElementType = ElementType::$variant;
+        }
+        impl Element for $number {}
+    )*};
+}
+
+elements!(i8 => I8, i16 => I16, i32 => I32, i64 => I64);
+elements!(u8 => U8, u16 => U16, u32 => U32, u64 => U64, usize => U64);
+elements!(f16 => F16, bf16 => Bf16, f32 => F32, f64 => F64);
+
+impl ElementType {
+    /// Every type, at the index of its discriminant.
+    pub(crate) const ALL: [Self; 12] = {
+        use ElementType::*;
+        [I8, I16, I32, I64, U8, U16, U32, U64, F16, Bf16, F32, F64]
+    };
+
+    pub(crate) fn of<T: Element>() -> Self {
+        T::TYPE
+    }
+
+    /// The size of one element in bytes.
+    pub(crate) fn size(self) -> usize {
+        match self {
+            Self::I8 | Self::U8 => 1,
+            Self::I16 | Self::U16 | Self::F16 | Self::Bf16 => 2,
+            Self::I32 | Self::U32 | Self::F32 => 4,
+            Self::I64 | Self::U64 | Self::F64 => 8,
+        }
+    }
+}
+
+impl fmt::Display for ElementType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
