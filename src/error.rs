@@ -65,6 +65,11 @@ impl Error {
         Self(Arc::new(Details { kind, ranks, text: text.into(), cause: None }))
     }
 
+    /// For a reply that never came, which only a panic in one of our threads can cause.
+    pub(crate) fn unanswered(_: futures::channel::oneshot::Canceled) -> Self {
+        Self::new(ErrorKind::Aborted, "a thread of the communicator stopped before it answered")
+    }
+
     /// This error as the cause of what `context` describes.
     pub(crate) fn context(&self, context: impl fmt::Display) -> Self {
         Self(Arc::new(Details {

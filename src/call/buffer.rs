@@ -100,6 +100,10 @@ impl Buffer {
         self.len
     }
 
+    pub fn is_resizable(&self) -> bool {
+        matches!(self.memory, Memory::Owned { allocate: Some(_), .. })
+    }
+
     /// Makes room for a result of `len` bytes, losing the contents unless the length stays. The
     /// caller's own memory cannot grow, so it must be long enough already.
     pub fn resize(&mut self, len: usize) -> Result<(), String> {

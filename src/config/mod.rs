@@ -206,13 +206,26 @@ impl Config {
         self.check().map_err(|fault| fault.into_error(str::to_owned))
     }
 
+    /// The world size, for a coordinator, which has no group to join.
+    pub(crate) fn validate_for_coordinator(&self) -> Result<usize> {
+        let world_size = self.check_ranges().and_then(|()| match self.world_size {
+            Some(world_size) => Ok(world_size),
+            None => Fault::at("world_size", "must be set for a coordinator"),
+        });
+        world_size.map_err(|fault| fault.into_error(str::to_owned))
+    }
+
     fn check(&self) -> Result<(), Fault> {
+        self.check_ranges()?;
+        self.check_group()
+    }
+
+    fn check_ranges(&self) -> Result<(), Fault> {
         check_membership(("world_size", self.world_size), ("rank", self.rank))?;
         check_membership(
             ("in_memory_world_size", self.in_memory_world_size),
             ("in_memory_rank", self.in_memory_rank),
         )?;
-        self.check_group()?;
         for (key, timeout, least) in [
             ("join_timeout", self.join_timeout, Duration::from_millis(1)),
             ("liveness_timeout", self.liveness_timeout, MIN_LIVENESS_TIMEOUT),

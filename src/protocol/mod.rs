@@ -1,3 +1,8 @@
 //! What ranks and the coordinator say to each other. No I/O and no clock.
 
+pub(crate) mod codec;
+pub(crate) mod control;
+pub(crate) mod frame;
+pub(crate) mod handshake;
 pub(crate) mod signature;
+pub(crate) mod value;

@@ -1,0 +1,174 @@
+//! The coordinator actor: connections and timers around the [`Registry`].
+//!
+//! [`Coordinator::start`](super::Coordinator::start) starts it, and dropping that handle stops it.
+//! Ranks learn of that from their connections closing.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::dev::channel::AddressReceiver;
+use actix::fut::wrap_future;
+use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler, Message};
+use futures::channel::{mpsc, oneshot};
+use parking_lot::Mutex;
+
+use super::ConnectionId;
+use super::registry::{Output, Registry};
+use crate::actors::Environment;
+use crate::actors::connection::{converse, serve};
+use crate::actors::environment::Task;
+use crate::config::Token;
+use crate::error::{Error, Result};
+use crate::protocol::control::{ToCoordinator, ToRank};
+use crate::transport::{Listener, Stream};
+
+const TICK: Duration = Duration::from_millis(50);
+/// How long stopping waits for ranks to read their last messages.
+const FLUSH_TIMEOUT: Duration = Duration::from_millis(500);
+
+/// Where the handle looks for news.
+pub(super) struct Watch {
+    pub failure: Arc<Mutex<Option<Error>>>,
+    pub finish: Option<oneshot::Sender<Result<()>>>,
+}
+
+#[derive(Message)]
+#[rtype(result = "()")]
+pub(super) enum Command {
+    Exited { rank: usize, how: String, done: oneshot::Sender<()> },
+    Stop,
+}
+
+#[derive(Message)]
+#[rtype(result = "()")]
+enum Signal {
+    Tick,
+    Heard(ConnectionId, ToCoordinator),
+    Disconnected(ConnectionId, String),
+}
+
+#[derive(Message)]
+#[rtype(result = "()")]
+struct Arrival(Box<dyn Stream>, ToCoordinator);
+
+pub(super) struct CoordinatorActor {
+    env: Environment,
+    registry: Registry,
+    watch: Watch,
+    connections: BTreeMap<ConnectionId, (mpsc::UnboundedSender<ToRank>, Task)>,
+    next_connection: ConnectionId,
+    /// The acceptor and the ticker, until we are told to stop.
+    services: Vec<Task>,
+}
+
+impl CoordinatorActor {
+    pub async fn run(
+        mailbox: AddressReceiver<Self>,
+        listener: Box<dyn Listener>,
+        token: Token,
+        world_size: usize,
+        env: Environment,
+        watch: Watch,
+    ) {
+        let mut ctx = Context::with_receiver(mailbox);
+        let (address, (arrivals, queue)) = (ctx.address(), mpsc::unbounded());
+        // Streams cannot cross threads, so they cannot go through the mailbox.
+        let deliver = move |stream, first| drop(arrivals.unbounded_send(Arrival(stream, first)));
+        ctx.add_message_stream(queue);
+        let services = vec![
+            env.spawn(serve(listener, token, env.clone(), deliver)),
+            env.every(TICK, move || address.do_send(Signal::Tick)),
+        ];
+        let registry = Registry::new(world_size, u64::from_le_bytes(env.random_bytes()));
+        let connections = BTreeMap::new();
+        ctx.into_future(Self { env, registry, watch, connections, next_connection: 0, services })
+            .await;
+    }
+
+    /// Carries out what the registry has decided. Every handler ends with this.
+    fn flush(&mut self, ctx: &mut Context<Self>) {
+        for output in self.registry.take_outputs() {
+            match output {
+                // A connection that has closed is reported as `Signal::Disconnected`.
+                Output::Send(id, message) => drop(
+                    self.connections.get(&id).map(|(sender, _)| sender.unbounded_send(message)),
+                ),
+                Output::HangUp(id) => {
+                    self.connections.get(&id).iter().for_each(|(sender, _)| sender.close_channel())
+                }
+                Output::Formed => *self.watch.failure.lock() = None,
+                Output::Failed(error) => drop(self.watch.failure.lock().get_or_insert(error)),
+                Output::Ended(outcome) => {
+                    drop(self.watch.finish.take().map(|finish| finish.send(outcome)))
+                }
+            }
+        }
+        if self.services.is_empty() && self.connections.is_empty() {
+            ctx.stop();
+        }
+    }
+}
+
+impl Actor for CoordinatorActor {
+    type Context = Context<Self>;
+}
+
+impl Handler<Arrival> for CoordinatorActor {
+    type Result = ();
+
+    fn handle(&mut self, Arrival(stream, first): Arrival, ctx: &mut Context<Self>) {
+        let (id, address, (sender, outgoing)) =
+            (self.next_connection, ctx.address(), mpsc::unbounded());
+        self.next_connection += 1;
+        let task = self.env.spawn(async move {
+            let error =
+                converse(stream, outgoing, |message| address.do_send(Signal::Heard(id, message)))
+                    .await;
+            address.do_send(Signal::Disconnected(id, error.to_string()));
+        });
+        self.connections.insert(id, (sender, task));
+        self.handle(Signal::Heard(id, first), ctx);
+    }
+}
+
+impl Handler<Signal> for CoordinatorActor {
+    type Result = ();
+
+    fn handle(&mut self, signal: Signal, ctx: &mut Context<Self>) {
+        let now = self.env.clock.now();
+        match signal {
+            Signal::Tick => self.registry.tick(now),
+            Signal::Heard(id, message) => self.registry.handle(id, message, now),
+            Signal::Disconnected(id, why) => {
+                self.connections.remove(&id);
+                // Once we are stopping, a closed connection is our own doing.
+                if !self.services.is_empty() {
+                    self.registry.disconnected(id, &why, now);
+                }
+            }
+        }
+        self.flush(ctx);
+    }
+}
+
+impl Handler<Command> for CoordinatorActor {
+    type Result = ();
+
+    fn handle(&mut self, command: Command, ctx: &mut Context<Self>) {
+        match command {
+            Command::Exited { rank, how, done } => {
+                self.registry.exited(rank, &how, self.env.clock.now());
+                self.flush(ctx);
+                let _ = done.send(());
+            }
+            Command::Stop => {
+                self.services.clear();
+                self.connections.values().for_each(|(sender, _)| sender.close_channel());
+                let timeout = wrap_future::<_, Self>(self.env.clock.sleep(FLUSH_TIMEOUT));
+                ctx.spawn(timeout.map(|(), _, ctx| ctx.stop()));
+                self.flush(ctx);
+            }
+        }
+    }
+}

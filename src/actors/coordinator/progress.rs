@@ -1,0 +1,109 @@
+//! What the coordinator knows of one group: each member's last report, and who has left.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::protocol::control::{Departure, Report};
+
+pub(super) struct Progress {
+    /// By rank in the world.
+    pub members: BTreeMap<usize, Standing>,
+    /// In the order they happened.
+    departures: Vec<Departure>,
+    /// How many of those the members have been told of.
+    announced: usize,
+    /// The departure with the fewest finished calls, beyond which no call can finish.
+    pub limit: Option<Departure>,
+    /// A report has brought new calls since they were last compared.
+    pub has_new_calls: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Standing {
+    pub report: Report,
+    /// It has told us that it is in the group, and so can take news of it.
+    pub has_opened: bool,
+    pub has_left: bool,
+    /// It has left by `close`, and waits to hear that all have.
+    pub is_closing: bool,
+    /// When it was first seen waiting in its present collective, and in its present send or receive.
+    pub call_since: Duration,
+    pub message_since: Duration,
+}
+
+impl Standing {
+    pub fn is_in_call(&self) -> bool {
+        !self.has_left && self.report.started > self.report.finished
+    }
+}
+
+impl Progress {
+    pub fn new(members: impl IntoIterator<Item = usize>) -> Self {
+        let members = members.into_iter().map(|rank| (rank, Standing::default())).collect();
+        Self { members, departures: Vec::new(), announced: 0, limit: None, has_new_calls: false }
+    }
+
+    pub fn record(&mut self, rank: usize, report: Report, now: Duration) {
+        let Some(member) = self.members.get_mut(&rank).filter(|member| !member.has_left) else {
+            return;
+        };
+        if !member.is_in_call() || member.report.finished != report.finished {
+            member.call_since = now;
+        }
+        if member.report.message_wait != report.message_wait {
+            member.message_since = now;
+        }
+        self.has_new_calls |= member.report.started != report.started;
+        member.report = report;
+    }
+
+    /// Returns whether this departure dooms calls that could finish until now.
+    pub fn depart(&mut self, rank: usize, is_closing: bool) -> bool {
+        let Some(member) = self.members.get_mut(&rank).filter(|member| !member.has_left) else {
+            return false;
+        };
+        (member.has_left, member.is_closing) = (true, is_closing);
+        let departure = Departure { rank, finished: member.report.finished };
+        self.departures.push(departure);
+        let lowers_limit = self.limit.is_none_or(|limit| departure.finished < limit.finished);
+        if lowers_limit {
+            self.limit = Some(departure);
+        }
+        lowers_limit
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.departures.len() == self.members.len()
+    }
+
+    /// The departures that the members have been told of.
+    pub fn announced(&self) -> &[Departure] {
+        &self.departures[..self.announced]
+    }
+
+    /// The departures that they have not, if there are any. They now count as announced.
+    pub fn take_unannounced(&mut self) -> Option<Arc<[Departure]>> {
+        let first = std::mem::replace(&mut self.announced, self.departures.len());
+        (first < self.announced).then(|| self.departures[first..].into())
+    }
+
+    /// The departure that came too soon, if some member has gone beyond it.
+    pub fn overrun(&self) -> Option<Departure> {
+        let mut reports = self.members.values().map(|member| &member.report);
+        self.limit
+            .filter(|limit| reports.any(|report| report.overran || report.started > limit.finished))
+    }
+
+    /// The members furthest behind, if they have not begun call `number`, and how many they began.
+    pub fn stragglers(&self, number: u64) -> Option<(Vec<usize>, u64)> {
+        let present = || self.members.iter().filter(|(_, member)| !member.has_left);
+        let fewest = present()
+            .map(|(_, member)| member.report.started)
+            .min()
+            .filter(|&fewest| fewest <= number)?;
+        let ranks =
+            present().filter(|(_, member)| member.report.started == fewest).map(|(&rank, _)| rank);
+        Some((ranks.collect(), fewest))
+    }
+}

@@ -1,0 +1,206 @@
+//! The engine of one rank in one group: its links and running calls, as a plain struct.
+//!
+//! The engine has no thread, clock or mailbox. Whoever holds it gives it [`Input`]s, calls
+//! [`step`](Engine::step) for as long as that moves something, and empties the [`Outbox`]. That is
+//! the rank actor for async calls and the caller's own thread for blocking ones. Payload goes
+//! straight between the caller's buffer and the link.
+
+mod collectives;
+mod ledger;
+mod members;
+mod messages;
+mod outbox;
+mod peer_messages;
+mod transfers;
+mod wire;
+
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use parking_lot::Mutex;
+
+use collectives::Collectives;
+pub(crate) use ledger::Ledger;
+pub(crate) use members::Members;
+use messages::Messages;
+pub(crate) use outbox::{Event, Outbox, Waiter};
+
+use crate::algorithms::Planner;
+use crate::call::{Buffers, Call, Reply, Request};
+use crate::error::{Error, Result};
+use crate::protocol::control::Departure;
+use crate::protocol::handshake::Lane;
+use crate::transport::Link;
+
+/// Something that has happened outside the engine. Ranks are in the world's numbering.
+pub(crate) enum Input {
+    Call(Call, Reply),
+    /// A link has opened, or could not for this reason.
+    Link {
+        lane: Lane,
+        peer: usize,
+        link: Result<Box<dyn Link>, String>,
+    },
+    Departed(Departure),
+    /// The group has failed. New calls are refused, but those made already may yet finish.
+    Failed(Error),
+    /// Every unfinished call ends now, with the group's error or else this one.
+    Cancel(Error),
+    /// Take no more calls, and leave once the present ones are done. `wait` is for `close`.
+    Leave {
+        wait: bool,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Membership {
+    Member,
+    Leaving { wait: bool },
+    Gone,
+}
+
+pub(crate) struct Engine {
+    members: Members,
+    collectives: Collectives,
+    messages: Messages,
+    pub outbox: Outbox,
+    membership: Membership,
+    failure: Option<Error>,
+    next_caller: u64,
+    is_armed: bool,
+}
+
+impl Engine {
+    /// `generation` tells this group's frames from any other's.
+    pub fn new(
+        members: Members,
+        generation: u64,
+        planner: Planner,
+        ledger: Arc<Mutex<Ledger>>,
+    ) -> Self {
+        Self {
+            collectives: Collectives::new(members.clone(), generation, planner, ledger.clone()),
+            messages: Messages::new(members.clone(), generation, ledger),
+            members,
+            outbox: Outbox::default(),
+            membership: Membership::Member,
+            failure: None,
+            next_caller: 0,
+            is_armed: false,
+        }
+    }
+
+    pub fn handle(&mut self, input: Input) {
+        let out = &mut self.outbox;
+        match input {
+            Input::Call(call, reply) => {
+                out.unanswered += 1;
+                self.submit(call, Waiter::Reply(reply));
+            }
+            Input::Link { .. } if self.membership == Membership::Gone => {}
+            Input::Link { lane, peer, link } => match (self.members.member(peer), lane) {
+                (Some(peer), Lane::Collectives) => self.collectives.connect(peer, link, out),
+                (Some(peer), Lane::Messages) => self.messages.connect(peer, link, out),
+                (None, _) => {}
+            },
+            Input::Departed(departure) => {
+                if let Some(peer) = self.members.member(departure.rank) {
+                    let error = departure.error(&self.members.roster[departure.rank]);
+                    self.collectives.limit(departure.finished, &error, out);
+                    self.messages.part_from(peer, error);
+                }
+            }
+            Input::Failed(error) => drop(self.failure.get_or_insert(error)),
+            Input::Cancel(error) => {
+                let error = self.failure.get_or_insert(error);
+                self.collectives.cancel(error, out);
+                self.messages.cancel(error, out);
+            }
+            Input::Leave { wait } => {
+                if self.membership == Membership::Member {
+                    self.membership = Membership::Leaving { wait };
+                }
+                if !wait {
+                    self.messages.withdraw_receives(&self.members.own_departure(), out);
+                }
+            }
+        }
+    }
+
+    /// Queues a call for a thread that will drive the engine, and returns the number by which it
+    /// can [`collect`](Self::collect) the outcome.
+    #[inline]
+    pub fn submit_for_caller(&mut self, call: Call) -> u64 {
+        self.next_caller += 1;
+        self.submit(call, Waiter::Caller(self.next_caller));
+        self.next_caller
+    }
+
+    /// A caller's outcome. Once it is here, the engine no longer holds that call's buffers.
+    #[inline]
+    pub fn collect(&mut self, number: u64) -> Option<Result<Buffers>> {
+        let finished = &mut self.outbox.for_callers;
+        match finished.iter().position(|&(caller, _)| caller == number) {
+            Some(index) => Some(finished.swap_remove(index).1),
+            // A panic may have dropped the call unanswered.
+            None => self.failure.as_ref().filter(|_| self.is_idle()).cloned().map(Err),
+        }
+    }
+
+    /// Does a bounded amount of whatever can be done now. Returns roughly the bytes moved, which is
+    /// 0 only if nothing can happen before a link is ready or an input arrives.
+    #[inline]
+    pub fn step(&mut self) -> usize {
+        let moved = self.collectives.step(&mut self.outbox) + self.messages.step(&mut self.outbox);
+        if let Membership::Leaving { wait } = self.membership
+            && self.is_idle()
+        {
+            self.membership = Membership::Gone;
+            let links = self.collectives.take_links().chain(self.messages.take_links()).collect();
+            let error = self.collectives.error().or(self.failure.as_ref()).cloned();
+            self.outbox.emit(Event::Left { links, wait, error });
+        }
+        moved
+    }
+
+    /// Whether there is work that no blocking caller is waiting for.
+    pub fn needs_actor(&self) -> bool {
+        self.outbox.unanswered > 0 && !self.is_idle()
+            || matches!(self.membership, Membership::Leaving { .. })
+    }
+
+    /// Arranges to wake `cx` when a link that is needed becomes ready.
+    pub fn arm(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.is_armed = true;
+        if self.collectives.arm(cx).is_ready() { Poll::Ready(()) } else { self.messages.arm(cx) }
+    }
+
+    #[inline]
+    pub fn disarm(&mut self) {
+        if std::mem::take(&mut self.is_armed) {
+            self.collectives.disarm();
+            self.messages.disarm();
+        }
+    }
+
+    fn is_idle(&self) -> bool {
+        self.collectives.is_idle() && self.messages.is_idle()
+    }
+
+    #[inline]
+    fn submit(&mut self, call: Call, waiter: Waiter) {
+        let refusal = self.failure.clone();
+        if self.membership != Membership::Member && refusal.is_none() {
+            let error = self.collectives.error().cloned();
+            return self
+                .outbox
+                .finish(waiter, Err(error.unwrap_or_else(|| self.members.own_departure())));
+        }
+        match call.request {
+            Request::Send(_) | Request::Receive(_) => {
+                self.messages.submit(call, waiter, refusal, &mut self.outbox);
+            }
+            _ => self.collectives.submit(call, waiter, refusal, &mut self.outbox),
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! What an engine has to tell the world.
+
+use super::Members;
+use crate::call::{Buffers, Reply};
+use crate::error::{Error, Result};
+use crate::protocol::control::Symptom;
+use crate::protocol::handshake::Lane;
+use crate::transport::Link;
+
+/// Who gets a call's outcome.
+pub(crate) enum Waiter {
+    /// A future. The rank actor drives the engine for it.
+    Reply(Reply),
+    /// A thread that drives the engine itself, and collects its outcome by this number.
+    Caller(u64),
+}
+
+/// Work for the control thread. Ranks are in the world's numbering.
+pub(crate) enum Event {
+    Dial {
+        lane: Lane,
+        peer: usize,
+    },
+    Symptom(Symptom),
+    /// The group must fail. The calls concerned wait for the verdict, so that every rank gives the
+    /// same cause.
+    Fail(Error),
+    /// A call has gone beyond those of a member that left.
+    Overran,
+    /// The engine has no more calls and will take none. `error` is what its calls had run into.
+    Left {
+        links: Vec<Box<dyn Link>>,
+        wait: bool,
+        error: Option<Error>,
+    },
+}
+
+#[derive(Default)]
+pub(crate) struct Outbox {
+    pub events: Vec<Event>,
+    pub replies: Vec<(Reply, Result<Buffers>)>,
+    pub(super) for_callers: Vec<(u64, Result<Buffers>)>,
+    /// Calls with a [`Waiter::Reply`] that have not finished.
+    pub(super) unanswered: usize,
+    /// Whether anything was added since the driver last cleared this.
+    pub has_news: bool,
+}
+
+impl Outbox {
+    #[inline]
+    pub(super) fn finish(&mut self, waiter: Waiter, outcome: Result<Buffers>) {
+        self.has_news = true;
+        match waiter {
+            Waiter::Caller(number) => self.for_callers.push((number, outcome)),
+            Waiter::Reply(reply) => {
+                self.unanswered -= 1;
+                self.replies.push((reply, outcome));
+            }
+        }
+    }
+
+    pub(super) fn emit(&mut self, event: Event) {
+        self.has_news = true;
+        self.events.push(event);
+    }
+
+    /// Reports trouble on the link to a member.
+    pub(super) fn suspect(
+        &mut self,
+        members: &Members,
+        peer: usize,
+        call: Option<u64>,
+        reason: String,
+    ) {
+        let peer = members.world_ranks[peer];
+        self.emit(Event::Symptom(Symptom { group: members.group, peer, call, reason }));
+    }
+}

@@ -1,0 +1,267 @@
+//! One group of one rank, as its threads share it: the engine, and the way to lend it out.
+//!
+//! Any thread may *drive* the engine: the rank actor does so for async calls, and a blocking caller
+//! for its own. A driver holds the lock for a slice of work at most, and never while it sleeps, so
+//! several may take turns. Everything else reaches the engine through an inbox that never blocks.
+
+use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll, Wake, Waker};
+
+use actix::Addr;
+use parking_lot::Mutex;
+
+use super::engine::{Engine, Event, Input, Ledger, Members};
+use super::park::block_on;
+use super::rank::{Attend, RankActor};
+use super::uplink::{FromEngine, Uplink};
+use crate::algorithms::{Layout, Medium, Planner, Tuning};
+use crate::call::{Buffers, Call, Fault};
+use crate::error::{ErrorKind, Result, panic_text};
+use crate::protocol::control::{Report, Steering};
+use crate::protocol::signature::mix;
+use crate::transport::{Patience, Pause, Waiting};
+
+/// A driver that has moved this much lets the other tasks of its thread run.
+const SLICE_BYTES: usize = 2 << 20;
+/// What a step counts for at the least, so that a slice of tiny steps ends too.
+const MIN_STEP_BYTES: usize = 2048;
+
+pub(super) struct Group {
+    pub members: Members,
+    engine: Mutex<Engine>,
+    ledger: Arc<Mutex<Ledger>>,
+    inbox: Mutex<Inbox>,
+    has_input: AtomicBool,
+    sleepers: Arc<Sleepers>,
+    pub staff: Staff,
+}
+
+/// What all the groups of a rank have in common.
+#[derive(Clone)]
+pub(super) struct Staff {
+    pub rank_actor: Addr<RankActor>,
+    pub uplink: Addr<Uplink>,
+    pub job: u64,
+    pub steering: Steering,
+    pub patience: Patience,
+}
+
+#[derive(Default)]
+struct Inbox {
+    inputs: Vec<Input>,
+    /// An actor is driving the engine, or has been asked to.
+    is_attended: bool,
+}
+
+/// The drivers that are parked. Links wake them all, since any of them may have armed a link.
+#[derive(Default)]
+struct Sleepers {
+    wakers: Mutex<Vec<Waker>>,
+    is_occupied: AtomicBool,
+}
+
+impl Sleepers {
+    fn add(&self, waker: &Waker) {
+        let mut wakers = self.wakers.lock();
+        if !wakers.iter().any(|known| known.will_wake(waker)) {
+            wakers.push(waker.clone());
+        }
+        self.is_occupied.store(true, Ordering::SeqCst);
+    }
+
+    #[inline]
+    fn wake_all(&self) {
+        if self.is_occupied.load(Ordering::SeqCst) {
+            let mut wakers = self.wakers.lock();
+            self.is_occupied.store(false, Ordering::SeqCst);
+            wakers.drain(..).for_each(Waker::wake);
+        }
+    }
+}
+
+impl Wake for Sleepers {
+    fn wake(self: Arc<Self>) {
+        self.wake_all();
+    }
+}
+
+impl Group {
+    pub fn new(members: Members, staff: Staff) -> Self {
+        let layout = Layout::new(members.rank, members.contacts().map(|contact| contact.host_id));
+        let medium = match members.contacts().all(|contact| contact.nearby_address.is_some()) {
+            _ if layout.host_count() > 1 => Medium::Network,
+            true => Medium::Memory,
+            false => Medium::Loopback,
+        };
+        let Steering { algorithm, reproducible } = staff.steering;
+        let planner = Planner::new(&layout, Tuning::for_medium(medium), algorithm, reproducible);
+        let generation = mix(staff.job, members.group);
+        let ledger = Arc::<Mutex<Ledger>>::default();
+        Self {
+            engine: Mutex::new(Engine::new(members.clone(), generation, planner, ledger.clone())),
+            members,
+            ledger,
+            inbox: Mutex::default(),
+            has_input: AtomicBool::new(false),
+            sleepers: Arc::default(),
+            staff,
+        }
+    }
+
+    pub fn report(&self) -> Report {
+        self.ledger.lock().report(self.members.group)
+    }
+
+    /// Hands the engine an input, which it sees before any call made after this.
+    pub fn post(&self, input: Input) {
+        let mut inbox = self.inbox.lock();
+        inbox.inputs.push(input);
+        self.has_input.store(true, Ordering::SeqCst);
+        drop(inbox);
+        self.sleepers.wake_all();
+    }
+
+    /// As [`post`](Self::post), for an input that the rank actor must then see through.
+    pub fn request(self: &Arc<Self>, input: Input) {
+        self.post(input);
+        if !std::mem::replace(&mut self.inbox.lock().is_attended, true) {
+            self.staff.rank_actor.do_send(Attend::new(self.clone()));
+        }
+    }
+
+    /// Closes the links that arrived too late for an engine that has left.
+    pub fn drop_late_links(&self) {
+        self.inbox.lock().inputs.retain(|input| !matches!(input, Input::Link { .. }));
+    }
+
+    /// Drives the engine until no async call or leave is outstanding.
+    pub async fn attend(&self) {
+        let mut waiting = Waiting::new(self.staff.patience);
+        let is_free = |engine: &mut Engine| {
+            let mut inbox = (!engine.needs_actor()).then(|| self.inbox.lock())?;
+            inbox.inputs.is_empty().then(|| inbox.is_attended = false)
+        };
+        poll_fn(|cx| self.drive(cx, &mut waiting, |_| {}, is_free)).await;
+    }
+
+    /// Makes a call and drives the engine on this thread until it is done.
+    #[inline]
+    pub fn run(&self, call: Call) -> Result<Buffers> {
+        let (mut call, number) = (Some(call), std::cell::Cell::new(0));
+        let mut waiting = Waiting::new(self.staff.patience);
+        block_on(poll_fn(|cx| {
+            let submit = |engine: &mut Engine| {
+                if let Some(call) = call.take() {
+                    number.set(engine.submit_for_caller(call));
+                }
+            };
+            self.drive(cx, &mut waiting, submit, |engine| engine.collect(number.get()))
+        }))
+    }
+
+    /// One turn at the engine, which starts with `first` and ends early once `outcome` has one.
+    #[inline]
+    fn drive<T>(
+        &self,
+        cx: &mut Context<'_>,
+        waiting: &mut Waiting,
+        first: impl FnOnce(&mut Engine),
+        outcome: impl FnMut(&mut Engine) -> Option<T>,
+    ) -> Poll<T> {
+        let engine = &mut *self.engine.lock();
+        let turn = AssertUnwindSafe(|| {
+            self.deliver(engine);
+            first(engine);
+            self.work(engine, cx, waiting, outcome)
+        });
+        catch_unwind(turn).unwrap_or_else(|panic| {
+            self.fail_after_panic(engine, panic_text(&*panic));
+            cx.waker().wake_by_ref();
+            Poll::Pending
+        })
+    }
+
+    #[inline]
+    fn work<T>(
+        &self,
+        engine: &mut Engine,
+        cx: &mut Context<'_>,
+        waiting: &mut Waiting,
+        mut outcome: impl FnMut(&mut Engine) -> Option<T>,
+    ) -> Poll<T> {
+        let mut budget = SLICE_BYTES;
+        while budget > 0 {
+            engine.disarm();
+            self.deliver(engine);
+            let moved = engine.step();
+            self.dispatch(engine);
+            if let Some(outcome) = outcome(engine) {
+                // Sleepers must arm the links that we disarmed.
+                self.sleepers.wake_all();
+                return Poll::Ready(outcome);
+            }
+            if moved > 0 {
+                waiting.reset();
+                budget = budget.saturating_sub(moved.max(MIN_STEP_BYTES));
+                continue;
+            }
+            match waiting.pause() {
+                Pause::Spin => {}
+                Pause::Yield => break,
+                Pause::Park if self.park(engine, cx).is_pending() => return Poll::Pending,
+                Pause::Park => break,
+            }
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
+
+    /// Pending if `cx` will be woken by the next input or by any link that the engine needs.
+    fn park(&self, engine: &mut Engine, cx: &mut Context<'_>) -> Poll<()> {
+        self.sleepers.add(cx.waker());
+        if self.has_input.load(Ordering::SeqCst) {
+            return Poll::Ready(());
+        }
+        engine.arm(&mut Context::from_waker(&self.sleepers.clone().into()))
+    }
+
+    #[inline]
+    fn deliver(&self, engine: &mut Engine) {
+        if self.has_input.load(Ordering::Acquire) {
+            let mut inbox = self.inbox.lock();
+            self.has_input.store(false, Ordering::Relaxed);
+            let inputs = std::mem::take(&mut inbox.inputs);
+            drop(inbox);
+            inputs.into_iter().for_each(|input| engine.handle(input));
+        }
+    }
+
+    #[inline]
+    fn dispatch(&self, engine: &mut Engine) {
+        let outbox = &mut engine.outbox;
+        if std::mem::take(&mut outbox.has_news) {
+            for event in outbox.events.drain(..) {
+                self.staff.uplink.do_send(FromEngine { group: self.members.group, event });
+            }
+            outbox.replies.drain(..).for_each(|(reply, outcome)| reply(outcome));
+            self.sleepers.wake_all();
+        }
+    }
+
+    /// A bug of ours, or a buffer whose destructor panics, aborts the group like any other panic.
+    #[cold]
+    fn fail_after_panic(&self, engine: &mut Engine, text: &str) {
+        let reason = format!("its engine panicked: {text}");
+        let error = self.members.confess(Fault { kind: ErrorKind::Aborted, reason });
+        self.staff
+            .uplink
+            .do_send(FromEngine { group: self.members.group, event: Event::Fail(error.clone()) });
+        if catch_unwind(AssertUnwindSafe(|| engine.handle(Input::Cancel(error)))).is_err() {
+            // The engine may still hold borrowed buffers, so no caller can be allowed to return.
+            std::process::abort();
+        }
+    }
+}

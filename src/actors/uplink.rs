@@ -1,0 +1,400 @@
+//! The actor that speaks to the coordinator for one rank.
+//!
+//! It starts on the control thread when the rank is admitted. It sends heartbeats, passes on what
+//! the engines find, brings them departures and the verdict, and sees the rank out. It stops when
+//! the rank has left every group and its sends have drained, and takes the rank's other actors with
+//! it. However it stops, every unfinished call gets an error.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use actix::fut::wrap_future;
+use actix::{Actor, ActorContext, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message};
+use futures::channel::{mpsc, oneshot};
+use futures::future::join_all;
+use tracing::debug;
+
+use super::Environment;
+use super::connection::converse;
+use super::engine::{Event, Input};
+use super::environment::Task;
+use super::group::Group;
+use super::rank::{Attend, RankActor, Stop};
+use super::switchboard::{Line, Order, Switchboard};
+use crate::config::Config;
+use crate::error::{Error, ErrorKind, Result};
+use crate::protocol::control::{GroupId, Report, ToCoordinator, ToRank, WORLD};
+use crate::transport::{Link, Stream};
+
+const LONGEST_HEARTBEAT: Duration = Duration::from_millis(250);
+/// How long calls made before a verdict may still finish. Without it, a rank that fails just after
+/// a call would fail that same call on ranks that are a moment behind.
+const GRACE: Duration = Duration::from_millis(100);
+/// How long the calls of dropped futures may delay leaving.
+pub(super) const ABANDON_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long leaving waits for peers to take delivery. The kernel goes on trying after that.
+pub(super) const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(super) struct Uplink {
+    env: Environment,
+    coordinator: mpsc::UnboundedSender<ToCoordinator>,
+    switchboard: Addr<Switchboard>,
+    rank_actor: Addr<RankActor>,
+    tasks: Vec<Task>,
+    heartbeat: Duration,
+    liveness_timeout: Duration,
+    /// Counted in heartbeats sent, so that a pause of our own is not held against the coordinator.
+    silence: Duration,
+    probe: u64,
+    groups: BTreeMap<GroupId, Arc<Group>>,
+    /// Who is told how each group ended, until it has.
+    closers: BTreeMap<GroupId, oneshot::Sender<Result<()>>>,
+    failure: Arc<OnceLock<Error>>,
+    /// Told once the group has a verdict.
+    aborters: Vec<oneshot::Sender<()>>,
+    stage: Stage,
+    /// The world is left last, so that its `close` covers what happened in the sub-groups.
+    held_leave: Option<(Report, bool)>,
+    is_connected: bool,
+    draining: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Stage {
+    Member,
+    /// Waiting for our calls, and then for the other ranks.
+    Closing,
+    /// Waiting only for our calls.
+    Leaving,
+    SaidGoodbye,
+}
+
+#[derive(Message)]
+#[rtype(result = "()")]
+pub(super) enum Command {
+    /// The rank has entered a group. The sender gets the outcome of closing it.
+    Open(Arc<Group>, oneshot::Sender<Result<()>>),
+    /// Fail the job with this error, and answer once there is a verdict.
+    Abort(Error, oneshot::Sender<()>),
+    /// Leave every group, with `wait` for the other ranks to leave too.
+    Depart { wait: bool },
+}
+
+#[derive(Message)]
+#[rtype(result = "()")]
+pub(super) struct FromEngine {
+    pub group: GroupId,
+    pub event: Event,
+}
+
+#[derive(Message)]
+#[rtype(result = "()")]
+enum Signal {
+    Tick,
+    Heard(ToRank),
+    Disconnected(String),
+}
+
+/// The other parts of a rank that its uplink works with.
+pub(super) struct Colleagues {
+    pub own_address: Addr<Uplink>,
+    pub rank_actor: Addr<RankActor>,
+    pub switchboard: Switchboard,
+    pub failure: Arc<OnceLock<Error>>,
+}
+
+impl Uplink {
+    pub fn new(
+        stream: Box<dyn Stream>,
+        config: &Config,
+        env: Environment,
+        with: Colleagues,
+    ) -> Self {
+        let (coordinator, outgoing) = mpsc::unbounded();
+        let heartbeat = LONGEST_HEARTBEAT.min(config.liveness_timeout / 5);
+        let (ticked, told) = (with.own_address.clone(), with.own_address);
+        let context = Context::new();
+        let switchboard = context.address();
+        let tasks = vec![
+            env.spawn(context.into_future(with.switchboard)),
+            env.every(heartbeat, move || ticked.do_send(Signal::Tick)),
+            env.spawn(async move {
+                let error =
+                    converse(stream, outgoing, |message| told.do_send(Signal::Heard(message)))
+                        .await;
+                told.do_send(Signal::Disconnected(error.to_string()));
+            }),
+        ];
+        Self {
+            env,
+            coordinator,
+            switchboard,
+            rank_actor: with.rank_actor,
+            tasks,
+            heartbeat,
+            liveness_timeout: config.liveness_timeout,
+            silence: Duration::ZERO,
+            probe: 0,
+            groups: BTreeMap::new(),
+            closers: BTreeMap::new(),
+            failure: with.failure,
+            aborters: Vec::new(),
+            stage: Stage::Member,
+            held_leave: None,
+            is_connected: true,
+            draining: 0,
+        }
+    }
+
+    fn tell(&self, message: ToCoordinator) {
+        // A closed connection is reported as `Signal::Disconnected`.
+        let _ = self.coordinator.unbounded_send(message);
+    }
+
+    fn send_heartbeat(&self) {
+        let reports = self.groups.values().map(|group| group.report()).collect();
+        self.tell(ToCoordinator::Heartbeat { probe: self.probe, reports });
+    }
+
+    fn hear(&mut self, message: ToRank, ctx: &mut Context<Self>) {
+        self.silence = Duration::ZERO;
+        match message {
+            ToRank::Probe(probe) => {
+                self.probe = probe;
+                self.send_heartbeat();
+            }
+            ToRank::Left { group, departures } => {
+                departures.iter().for_each(|&departure| {
+                    self.switchboard.do_send(Order::Departed(group, departure))
+                });
+            }
+            ToRank::Closed { group, error } => {
+                self.closed(group, error.map_or(Ok(()), |cause| Err(cause.into())))
+            }
+            ToRank::Failed(cause) => self.fail(cause.into(), ctx),
+            ToRank::Heartbeat | ToRank::Welcome { .. } | ToRank::Refused(_) => {}
+        }
+    }
+
+    fn lose_coordinator(&mut self, why: &str, ctx: &mut Context<Self>) {
+        self.is_connected = false;
+        // Tells a coordinator that is alive after all.
+        self.coordinator.close_channel();
+        if self.stage != Stage::SaidGoodbye {
+            self.fail(
+                Error::new(ErrorKind::CoordinatorLost, format!("the coordinator was lost: {why}")),
+                ctx,
+            );
+        }
+    }
+
+    fn fail(&mut self, error: Error, ctx: &mut Context<Self>) {
+        let error = self.failure.get_or_init(|| error).clone();
+        debug!(%error, "the group has failed");
+        self.groups.values().for_each(|group| group.post(Input::Failed(error.clone())));
+        self.aborters.clear();
+        for (_, closer) in std::mem::take(&mut self.closers) {
+            let _ = closer.send(Err(error.clone()));
+        }
+        self.cancel_after(GRACE, Some(error), ctx);
+    }
+
+    /// Later, ends the calls that are still unfinished; by default as abandoned.
+    fn cancel_after(&self, delay: Duration, error: Option<Error>, ctx: &mut Context<Self>) {
+        ctx.spawn(wrap_future(self.env.clock.sleep(delay)).map(move |(), uplink: &mut Self, _| {
+            for group in uplink.groups.values() {
+                group.post(Input::Cancel(
+                    error.clone().unwrap_or_else(|| group.members.own_departure()),
+                ));
+            }
+        }));
+    }
+
+    fn closed(&mut self, group: GroupId, outcome: Result<()>) {
+        if let Some(closer) = self.closers.remove(&group) {
+            let _ = closer.send(outcome);
+        }
+    }
+
+    fn open(
+        &mut self,
+        group: Arc<Group>,
+        closer: oneshot::Sender<Result<()>>,
+        ctx: &mut Context<Self>,
+    ) {
+        let id = group.members.group;
+        if id != WORLD {
+            self.tell(ToCoordinator::Open {
+                group: id,
+                members: group.members.world_ranks.clone(),
+            });
+        }
+        match self.failure.get() {
+            Some(error) => {
+                group.post(Input::Cancel(error.clone()));
+                let _ = closer.send(Err(error.clone()));
+            }
+            None => drop(self.closers.insert(id, closer)),
+        }
+        if self.stage != Stage::Member {
+            Self::leave(group.clone(), ctx);
+        }
+        self.switchboard.do_send(Order::Open(group.clone()));
+        self.groups.insert(id, group);
+    }
+
+    /// The engine is driven here, since the rank actor may share a thread with the `drop` that is
+    /// waiting for it.
+    fn leave(group: Arc<Group>, ctx: &mut Context<Self>) {
+        group.post(Input::Leave { wait: false });
+        ctx.spawn(wrap_future(async move { group.attend().await }));
+    }
+
+    fn depart(&mut self, wait: bool, ctx: &mut Context<Self>) {
+        let stage = if wait { Stage::Closing } else { Stage::Leaving };
+        if self.stage >= stage {
+            return;
+        }
+        self.stage = stage;
+        for (&id, group) in &self.groups {
+            if wait {
+                group.request(Input::Leave { wait: id == WORLD });
+            } else {
+                Self::leave(group.clone(), ctx);
+            }
+        }
+        if !wait {
+            self.cancel_after(ABANDON_TIMEOUT, None, ctx);
+        }
+    }
+
+    fn left(&mut self, id: GroupId, wait: bool, error: Option<Error>) {
+        let Some(group) = self.groups.remove(&id) else { return };
+        self.switchboard.do_send(Order::Forget(id));
+        let wait = wait && error.is_none();
+        if !wait {
+            self.closed(id, error.map_or(Ok(()), Err));
+        }
+        match id {
+            WORLD if self.stage == Stage::Closing => self.held_leave = Some((group.report(), wait)),
+            _ => self.tell(ToCoordinator::Leave { report: group.report(), wait }),
+        }
+    }
+
+    fn drain(&mut self, links: Vec<Box<dyn Link>>, ctx: &mut Context<Self>) {
+        let env = self.env.clone();
+        let limit = if self.failure.get().is_some() { Duration::ZERO } else { DRAIN_TIMEOUT };
+        let drained =
+            async move { env.timeout(limit, join_all(links.into_iter().map(Link::close))).await };
+        self.draining += 1;
+        ctx.spawn(wrap_future(drained).map(|_, uplink: &mut Self, ctx| {
+            uplink.draining -= 1;
+            uplink.advance(ctx);
+        }));
+    }
+
+    /// Takes the next step of departing, if its time has come. Every handler ends with this.
+    fn advance(&mut self, ctx: &mut Context<Self>) {
+        if self.stage == Stage::Member || !self.groups.is_empty() {
+            return;
+        }
+        if let Some((report, wait)) = self.held_leave.take() {
+            self.tell(ToCoordinator::Leave { report, wait });
+        }
+        if self.stage == Stage::Leaving || self.stage == Stage::Closing && self.closers.is_empty() {
+            self.stage = Stage::SaidGoodbye;
+            self.tell(ToCoordinator::Goodbye);
+        }
+        if self.stage == Stage::SaidGoodbye && !self.is_connected && self.draining == 0 {
+            ctx.stop();
+        }
+    }
+}
+
+impl Actor for Uplink {
+    type Context = Context<Self>;
+}
+
+impl Handler<Signal> for Uplink {
+    type Result = ();
+
+    fn handle(&mut self, signal: Signal, ctx: &mut Context<Self>) {
+        match signal {
+            _ if !self.is_connected => {}
+            Signal::Heard(message) => self.hear(message, ctx),
+            Signal::Disconnected(why) => self.lose_coordinator(&why, ctx),
+            Signal::Tick if self.silence >= self.liveness_timeout => {
+                let timeout = humantime::format_duration(self.liveness_timeout);
+                self.lose_coordinator(&format!("it was silent for {timeout}"), ctx);
+            }
+            Signal::Tick => {
+                self.silence += self.heartbeat;
+                self.send_heartbeat();
+            }
+        }
+        self.advance(ctx);
+    }
+}
+
+impl Handler<Command> for Uplink {
+    type Result = ();
+
+    fn handle(&mut self, command: Command, ctx: &mut Context<Self>) {
+        match command {
+            Command::Open(group, closer) => self.open(group, closer, ctx),
+            Command::Abort(..) if self.failure.get().is_some() => {}
+            Command::Abort(error, aborter) => {
+                self.aborters.push(aborter);
+                self.send_heartbeat();
+                self.tell(ToCoordinator::Fail((&error).into()));
+            }
+            Command::Depart { wait } => self.depart(wait, ctx),
+        }
+        self.advance(ctx);
+    }
+}
+
+impl Handler<FromEngine> for Uplink {
+    type Result = ();
+
+    fn handle(&mut self, FromEngine { group, event }: FromEngine, ctx: &mut Context<Self>) {
+        match event {
+            Event::Dial { lane, peer } => {
+                self.switchboard.do_send(Order::Dial(Line { group, peer, lane }))
+            }
+            Event::Overran => self.send_heartbeat(),
+            Event::Fail(error) => self.tell(ToCoordinator::Fail((&error).into())),
+            Event::Symptom(symptom) => {
+                // The calls that we have made may explain it.
+                self.send_heartbeat();
+                self.tell(ToCoordinator::Symptom(symptom));
+            }
+            Event::Left { links, wait, error } => {
+                self.left(group, wait, error);
+                self.drain(links, ctx);
+            }
+        }
+        self.advance(ctx);
+    }
+}
+
+impl Handler<Attend> for Uplink {
+    type Result = ();
+
+    fn handle(&mut self, duty: Attend, ctx: &mut Context<Self>) {
+        ctx.spawn(wrap_future(duty.run()));
+    }
+}
+
+impl Drop for Uplink {
+    fn drop(&mut self) {
+        self.tasks.clear();
+        self.rank_actor.do_send(Stop);
+        for group in self.groups.values() {
+            let stopped =
+                || Error::new(ErrorKind::CoordinatorLost, "this rank's control thread has stopped");
+            group.post(Input::Cancel(self.failure.get_or_init(stopped).clone()));
+        }
+    }
+}

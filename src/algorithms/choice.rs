@@ -1,0 +1,298 @@
+//! Picks the algorithm for a call, from what every rank knows alike.
+
+use super::bruck::Bruck;
+use super::halving_doubling::HalvingDoubling;
+use super::layout::{Layout, Tuning};
+use super::pairwise::Pairwise;
+use super::parts::Parts;
+use super::recursive_doubling::RecursiveDoubling;
+use super::ring::{Laps, Ring};
+use super::ring_reduce_scatter::RingReduceScatter;
+use super::scatter_gather::scatter_gather;
+use super::sequence::{Boxed, after, once, sequence};
+use super::star;
+use super::step::{Area, Round, Span};
+use super::team::Team;
+use super::tree_broadcast::TreeBroadcast;
+use super::tree_merge::TreeMerge;
+use super::tree_reduce::{Others, TreeReduce};
+use super::two_level::{Levels, two_level};
+use crate::call::Buffers;
+use crate::config::Algorithm as Forced;
+use crate::protocol::signature::{Kind, Signature};
+
+/// An algorithm, with its name for traces.
+pub(crate) struct Plan {
+    pub name: &'static str,
+    pub algorithm: Boxed,
+}
+
+impl Plan {
+    fn new(name: &'static str, algorithm: Boxed) -> Self {
+        Self { name, algorithm }
+    }
+}
+
+/// Makes the algorithms of one rank of one group.
+pub(crate) struct Planner {
+    rules: Rules,
+    team: Team,
+    /// For small buffers and for large ones, if all-reduces take two levels.
+    levels: Option<(Levels, Levels)>,
+}
+
+/// The part of a planner that later phases of a call take with them.
+#[derive(Clone, Copy)]
+struct Rules {
+    tuning: Tuning,
+    forced: Forced,
+    reproducible: bool,
+}
+
+impl Planner {
+    pub fn new(layout: &Layout, tuning: Tuning, forced: Forced, reproducible: bool) -> Self {
+        let two_levels = match forced {
+            Forced::TwoLevel => true,
+            Forced::RecursiveDoubling | Forced::HalvingDoubling | Forced::Ring => false,
+            _ => !reproducible && (2..layout.size).contains(&layout.host_count()),
+        };
+        let smallest_host = layout.hosts.iter().map(Vec::len).min().unwrap_or(1);
+        Self {
+            rules: Rules { tuning, forced, reproducible },
+            team: Team::everyone(layout.rank, layout.size),
+            levels: two_levels
+                .then(|| (Levels::new(layout, 1), Levels::new(layout, smallest_host))),
+        }
+    }
+
+    /// Plans a call, and sets up the sizes that it will exchange.
+    pub fn plan(&self, signature: &Signature, buffers: &mut Buffers) -> Plan {
+        let (rules, team) = (self.rules, self.team.clone());
+        let (root, unit) = (signature.root as usize, signature.element.size());
+        let input = Span::of(Area::Input, buffers.input.len());
+        let output = Span::of(Area::Output, buffers.output.len());
+        match signature.kind {
+            Kind::AllReduce => self.all_reduce(output, unit),
+            Kind::Barrier => Plan::new("recursive_doubling", self.barrier()),
+            Kind::Broadcast => rules.broadcast(team.rooted_at(root), output),
+            Kind::Reduce => {
+                let (team, block) = (team.rooted_at(root), rules.tuning.pace.block);
+                Plan::new("tree", Box::new(TreeReduce::new(team, output, block, Others::Preserved)))
+            }
+            Kind::ReduceScatter => rules.reduce_scatter(team, input, unit),
+            Kind::AllGather | Kind::Split | Kind::Duplicate => {
+                let whole = Span::of(Area::Output, input.len * team.size);
+                rules.all_gather(input, Parts::even(whole, team.size, unit), team)
+            }
+            Kind::AllGatherV | Kind::AllGatherValue => {
+                buffers.sizes = vec![input.len as u64; team.size];
+                let sizes = Box::new(Bruck::new(team.clone(), size_parts(0, team.size)));
+                Plan::new(
+                    "sizes_then_parts",
+                    after(sizes, move |round| {
+                        let parts = Parts::listed(Area::Output, round.sizes);
+                        Some(rules.all_gather(input, parts, team).algorithm)
+                    }),
+                )
+            }
+            Kind::Gather => Plan::new(
+                "star",
+                once(move |round| {
+                    star::gather(round, &team, root, input);
+                    None
+                }),
+            ),
+            Kind::Scatter => {
+                buffers.sizes = vec![input.len as u64];
+                Plan::new(
+                    "star",
+                    after(rules.share_size(&team, root), move |round| {
+                        let input = Span::of(Area::Input, round.sizes[0] as usize);
+                        star::scatter(round, &team, root, &Parts::even(input, team.size, unit));
+                        None
+                    }),
+                )
+            }
+            Kind::AllToAll => Plan::new(
+                "pairwise",
+                once(move |round| {
+                    let parts = |area| Parts::even(Span::of(area, input.len), team.size, unit);
+                    let (outgoing, incoming) = (parts(Area::Input), parts(Area::Output));
+                    Some(all_to_all(round, team, outgoing, incoming))
+                }),
+            ),
+            Kind::AllToAllV => {
+                // Our own count is the one that no peer overwrites.
+                buffers.sizes.extend_from_within(..);
+                let n = team.size;
+                let sizes = Pairwise::new(team.clone(), size_parts(0, n), size_parts(n, n));
+                Plan::new(
+                    "pairwise",
+                    after(Box::new(sizes), move |round| {
+                        let outgoing = Parts::listed(Area::Input, &round.sizes[..n]);
+                        let incoming = Parts::listed(Area::Output, &round.sizes[n..]);
+                        Some(all_to_all(round, team, outgoing, incoming))
+                    }),
+                )
+            }
+            Kind::BroadcastValue => {
+                buffers.sizes = vec![output.len as u64];
+                Plan::new("size_then_value", rules.broadcast_value(team, root))
+            }
+            Kind::AllReduceValue => {
+                buffers.sizes = vec![output.len as u64, 0];
+                let merge = Box::new(TreeMerge::new(team.clone()));
+                Plan::new("tree_merge", sequence([merge, rules.broadcast_value(team, 0)]))
+            }
+        }
+    }
+
+    /// The same plan, begun only once every rank has reached it.
+    pub fn after_barrier(&self, Plan { name, algorithm }: Plan) -> Plan {
+        Plan::new(name, after(self.barrier(), |_| Some(algorithm)))
+    }
+
+    fn barrier(&self) -> Boxed {
+        Box::new(RecursiveDoubling::new(self.team.clone(), Span::of(Area::Output, 0)))
+    }
+
+    fn all_reduce(&self, span: Span, unit: usize) -> Plan {
+        let rules = self.rules;
+        let Some((small, large)) = &self.levels else {
+            return rules.flat_all_reduce(self.team.clone(), span, unit);
+        };
+        let levels = if span.len <= rules.tuning.doubling_max { small } else { large };
+        let across = move |team, part| rules.flat_all_reduce(team, part, unit).algorithm;
+        Plan::new("two_level", two_level(levels.clone(), span, unit, rules.tuning.pace, across))
+    }
+}
+
+impl Rules {
+    fn flat_all_reduce(self, team: Team, span: Span, unit: usize) -> Plan {
+        let Tuning { pace, doubling_max, ring_part_min, .. } = self.tuning;
+        let choice = match self.forced {
+            _ if team.size == 1 => Forced::RecursiveDoubling,
+            Forced::RecursiveDoubling | Forced::HalvingDoubling | Forced::Ring => self.forced,
+            _ if span.len <= doubling_max => Forced::RecursiveDoubling,
+            _ if self.reproducible || span.len / team.size < ring_part_min => {
+                Forced::HalvingDoubling
+            }
+            _ => Forced::Ring,
+        };
+        match choice {
+            Forced::Ring => {
+                let parts = Parts::even(span, team.size, unit);
+                Plan::new("ring", Box::new(Ring::new(team, parts, pace, Laps::Both)))
+            }
+            Forced::HalvingDoubling => {
+                let windows = span.windows(team.size * pace.stripe());
+                Plan::new(
+                    "halving_doubling",
+                    sequence(windows.map(move |window| {
+                        Box::new(HalvingDoubling::new(team.clone(), window, unit)) as Boxed
+                    })),
+                )
+            }
+            _ => Plan::new("recursive_doubling", Box::new(RecursiveDoubling::new(team, span))),
+        }
+    }
+
+    fn reduce_scatter(self, team: Team, input: Span, unit: usize) -> Plan {
+        let parts = Parts::even(input, team.size, unit);
+        if team.size > 1 && !self.reproducible {
+            return Plan::new(
+                "ring",
+                Box::new(RingReduceScatter::new(team, parts, self.tuning.pace)),
+            );
+        }
+        // A ring's order of addition depends on whose part an element is in, and so on the length.
+        // Instead, all-reduce a copy of each window and keep our share of it.
+        let ours = parts.part(team.me);
+        let window_len = team.size * self.tuning.pace.stripe();
+        let windows = input.windows(window_len).flat_map(move |window| {
+            let sum = Span::of(Area::Scratch, window.len);
+            let load = once(move |round| {
+                round.copy(window, sum);
+                None
+            });
+            let keep = once(move |round| {
+                let share = window.intersection(ours);
+                let within =
+                    |whole: Span, area| Span { area, start: share.start - whole.start, ..share };
+                round.copy(within(window, Area::Scratch), within(ours, Area::Output));
+                None
+            });
+            [load, self.flat_all_reduce(team.clone(), sum, unit).algorithm, keep]
+        });
+        Plan::new(
+            "all_reduce_and_keep",
+            once(move |round| {
+                round.resize(Area::Output, ours.len);
+                round.resize(Area::Scratch, window_len.min(input.len));
+                Some(sequence(windows))
+            }),
+        )
+    }
+
+    /// Member 0 is the root.
+    fn broadcast(self, team: Team, span: Span) -> Plan {
+        let Tuning { pace, scatter_part_min, .. } = self.tuning;
+        let scatters = match self.forced {
+            Forced::ScatterGather => team.size > 1,
+            Forced::Tree => false,
+            // Up to 4 ranks, the root of a tree sends no more than 2B either.
+            _ => team.size > 4 && span.len / team.size >= scatter_part_min,
+        };
+        if scatters {
+            Plan::new("scatter_gather", scatter_gather(team, span, pace))
+        } else {
+            Plan::new("tree", Box::new(TreeBroadcast::new(team, span, pace.block)))
+        }
+    }
+
+    /// Broadcasts the root's first size.
+    fn share_size(self, team: &Team, root: usize) -> Boxed {
+        let team = team.clone().rooted_at(root);
+        Box::new(TreeBroadcast::new(team, Span::sizes(0, 1), self.tuning.pace.block))
+    }
+
+    fn broadcast_value(self, team: Team, root: usize) -> Boxed {
+        after(self.share_size(&team, root), move |round| {
+            let value = Span::of(Area::Output, round.sizes[0] as usize);
+            round.resize(Area::Output, value.len);
+            Some(self.broadcast(team.rooted_at(root), value).algorithm)
+        })
+    }
+
+    fn all_gather(self, input: Span, parts: Parts, team: Team) -> Plan {
+        let Tuning { pace, ring_part_min, .. } = self.tuning;
+        let rings = match self.forced {
+            _ if team.size == 1 => false,
+            Forced::Ring => true,
+            Forced::Bruck => false,
+            _ => parts.whole().len / team.size >= ring_part_min,
+        };
+        Plan::new(
+            if rings { "ring" } else { "bruck" },
+            once(move |round| {
+                round.resize(Area::Output, parts.whole().len);
+                if rings {
+                    return Some(Box::new(Ring::new(team, parts, pace, Laps::GatherFrom(input))));
+                }
+                round.copy(input, parts.part(team.me));
+                Some(Box::new(Bruck::new(team, parts)))
+            }),
+        )
+    }
+}
+
+/// `count` sizes from `first`, one a member.
+fn size_parts(first: usize, count: usize) -> Parts {
+    Parts::even(Span::sizes(first, count), count, size_of::<u64>())
+}
+
+fn all_to_all(round: &mut Round<'_>, team: Team, outgoing: Parts, incoming: Parts) -> Boxed {
+    round.resize(Area::Output, incoming.whole().len);
+    round.copy(outgoing.part(team.me), incoming.part(team.me));
+    Box::new(Pairwise::new(team, outgoing, incoming))
+}

@@ -1,0 +1,105 @@
+//! Where a group's ranks are, and the sizes that suit what lies between them. Every rank derives
+//! these from the same roster, so all make the same choices.
+
+use std::collections::BTreeMap;
+
+use super::step::Span;
+
+const KIB: usize = 1024;
+
+/// The ranks of a group by host.
+pub(crate) struct Layout {
+    pub(super) rank: usize,
+    pub(super) size: usize,
+    /// Each host's ranks, ascending, with the hosts in the order of their lowest rank.
+    pub(super) hosts: Vec<Vec<usize>>,
+}
+
+impl Layout {
+    /// `host_of` gives each rank's host, in rank order.
+    pub fn new<H: Ord>(rank: usize, host_of: impl IntoIterator<Item = H>) -> Self {
+        let mut by_host: BTreeMap<H, Vec<usize>> = BTreeMap::new();
+        for (rank, host) in host_of.into_iter().enumerate() {
+            by_host.entry(host).or_default().push(rank);
+        }
+        let mut hosts: Vec<Vec<usize>> = by_host.into_values().collect();
+        hosts.sort_unstable();
+        Self { rank, size: hosts.iter().map(Vec::len).sum(), hosts }
+    }
+
+    pub fn host_count(&self) -> usize {
+        self.hosts.len()
+    }
+}
+
+/// The slowest thing between any two ranks of a group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Medium {
+    Memory,
+    Loopback,
+    Network,
+}
+
+/// How a large buffer is cut up.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Pace {
+    /// The bytes in one frame; a multiple of every element size.
+    pub block: usize,
+    /// The blocks in flight on one link. More than one hides a network's latency.
+    pub lanes: usize,
+}
+
+impl Pace {
+    /// The bytes in flight on one link.
+    pub fn stripe(self) -> usize {
+        self.block * self.lanes
+    }
+
+    /// Where the blocks of the stripe at `start` begin, in parts of at most `longest` bytes.
+    pub fn offsets(self, start: usize, longest: usize) -> impl Iterator<Item = usize> {
+        (start..longest.clamp(1, start + self.stripe())).step_by(self.block)
+    }
+
+    /// The block of `part` at `offset`. An empty part has one, so that its frame is sent.
+    pub fn block_of(self, part: Span, offset: usize) -> Option<Span> {
+        (offset == 0 || offset < part.len).then(|| part.window(offset, self.block))
+    }
+}
+
+/// Block sizes, and the buffer sizes at which one algorithm gives way to another, in bytes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Tuning {
+    pub(super) pace: Pace,
+    /// The largest buffer for recursive doubling.
+    pub(super) doubling_max: usize,
+    /// The smallest part a rank at which a ring's many rounds pay.
+    pub(super) ring_part_min: usize,
+    /// The smallest part a rank at which a broadcast scatters.
+    pub(super) scatter_part_min: usize,
+}
+
+impl Tuning {
+    pub fn for_medium(medium: Medium) -> Self {
+        match medium {
+            Medium::Memory => Self {
+                pace: Pace { block: 64 * KIB, lanes: 1 },
+                doubling_max: 8 * KIB,
+                ring_part_min: 64 * KIB,
+                // Within a host the root's link is no bottleneck.
+                scatter_part_min: usize::MAX,
+            },
+            Medium::Loopback => Self {
+                pace: Pace { block: 256 * KIB, lanes: 1 },
+                doubling_max: 64 * KIB,
+                ring_part_min: 256 * KIB,
+                scatter_part_min: usize::MAX,
+            },
+            Medium::Network => Self {
+                pace: Pace { block: 256 * KIB, lanes: 8 },
+                doubling_max: 32 * KIB,
+                ring_part_min: 128 * KIB,
+                scatter_part_min: 64 * KIB,
+            },
+        }
+    }
+}

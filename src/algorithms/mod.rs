@@ -1,0 +1,51 @@
+//! The collectives, each as a state machine that asks for transfers and is told when they are
+//! done. Machines see only ranks and ranges: no link, no clock, no runtime.
+//!
+//! An [`Algorithm`] lists its steps a round at a time, in program order. The [`Machine`] around it
+//! starts each step as soon as no earlier one still uses the same bytes, so transfers overlap
+//! without any algorithm having to track them.
+//!
+//! In the cost notes at the top of each file, n is the number of ranks and B the buffer's bytes.
+
+mod bruck;
+mod choice;
+mod fold;
+mod halving_doubling;
+mod layout;
+mod machine;
+mod pairwise;
+mod parts;
+mod recursive_doubling;
+mod ring;
+mod ring_reduce_scatter;
+mod scatter_gather;
+mod sequence;
+mod star;
+mod step;
+mod team;
+#[cfg(test)]
+mod tests;
+mod tree_broadcast;
+mod tree_merge;
+mod tree_reduce;
+mod two_level;
+mod workspace;
+
+pub(crate) use choice::Planner;
+pub(crate) use layout::{Layout, Medium, Tuning};
+pub(crate) use machine::{Action, Machine, StepDone, Ticket};
+pub(crate) use step::{Direction, Landing, Span, Transfer};
+pub(crate) use workspace::Workspace;
+
+use step::Round;
+
+/// One rank's part in a collective.
+///
+/// Two rules keep a group free of deadlock however little its links buffer. Any two ranks list
+/// the transfers between them in the same order, and a rank lists a send and a receive that must
+/// run together next to each other.
+pub(crate) trait Algorithm: Send {
+    /// Moves to the next state and lists its steps. Returns false, and lists nothing, once there
+    /// are no more states.
+    fn advance(&mut self, round: &mut Round<'_>) -> bool;
+}

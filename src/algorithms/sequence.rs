@@ -1,0 +1,63 @@
+//! Ways to make one algorithm of several.
+
+use super::Algorithm;
+use super::step::Round;
+
+pub(super) type Boxed = Box<dyn Algorithm>;
+
+/// One algorithm after another, each made only when its turn comes. Their transfers still overlap
+/// where they touch different bytes.
+pub(super) fn sequence(
+    algorithms: impl IntoIterator<Item = Boxed, IntoIter: Send + 'static>,
+) -> Boxed {
+    Box::new(Sequence { current: None, rest: algorithms.into_iter() })
+}
+
+/// A single round, followed by the algorithm that it returns, if any.
+pub(super) fn once(list: impl FnOnce(&mut Round<'_>) -> Option<Boxed> + Send + 'static) -> Boxed {
+    Box::new(Once { list: Some(list), then: None })
+}
+
+/// All of `first`, and only then what `next` makes of the sizes that it brought.
+pub(super) fn after(
+    first: Boxed,
+    next: impl FnOnce(&mut Round<'_>) -> Option<Boxed> + Send + 'static,
+) -> Boxed {
+    let wait = once(|round| {
+        round.wait();
+        Some(once(next))
+    });
+    sequence([first, wait])
+}
+
+struct Sequence<I> {
+    current: Option<Boxed>,
+    rest: I,
+}
+
+impl<I: Iterator<Item = Boxed> + Send> Algorithm for Sequence<I> {
+    fn advance(&mut self, round: &mut Round<'_>) -> bool {
+        while !self.current.as_mut().is_some_and(|current| current.advance(round)) {
+            self.current = self.rest.next();
+            if self.current.is_none() {
+                return false;
+            }
+        }
+        true
+    }
+}
+
+struct Once<F> {
+    list: Option<F>,
+    then: Option<Boxed>,
+}
+
+impl<F: FnOnce(&mut Round<'_>) -> Option<Boxed> + Send> Algorithm for Once<F> {
+    fn advance(&mut self, round: &mut Round<'_>) -> bool {
+        let Some(list) = self.list.take() else {
+            return self.then.as_mut().is_some_and(|then| then.advance(round));
+        };
+        self.then = list(round);
+        true
+    }
+}

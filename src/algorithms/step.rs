@@ -1,0 +1,168 @@
+//! The vocabulary in which algorithms ask for work.
+
+use std::collections::VecDeque;
+
+/// One of a call's buffers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Area {
+    /// The caller's data, never written.
+    Input,
+    /// The result. Calls that work in place start with the caller's data here.
+    Output,
+    /// Working space of a bounded size.
+    Scratch,
+    /// Byte counts, which an algorithm may read once they have arrived.
+    Sizes,
+}
+
+/// A range of bytes in an area.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Span {
+    pub area: Area,
+    pub start: usize,
+    pub len: usize,
+}
+
+impl Span {
+    /// The first `len` bytes of an area.
+    pub fn of(area: Area, len: usize) -> Self {
+        Self { area, start: 0, len }
+    }
+
+    /// `count` entries of the sizes, from `first`.
+    pub fn sizes(first: usize, count: usize) -> Self {
+        Self { area: Area::Sizes, start: first * size_of::<u64>(), len: count * size_of::<u64>() }
+    }
+
+    /// At most `len` bytes from `offset`; empty past the end.
+    #[inline]
+    pub fn window(self, offset: usize, len: usize) -> Self {
+        let offset = offset.min(self.len);
+        Self { area: self.area, start: self.start + offset, len: len.min(self.len - offset) }
+    }
+
+    /// Everything from `offset`.
+    #[inline]
+    pub fn from(self, offset: usize) -> Self {
+        self.window(offset, usize::MAX)
+    }
+
+    /// Consecutive windows of `len` bytes. An empty span has one, so that its frames are sent.
+    pub fn windows(self, len: usize) -> impl Iterator<Item = Self> + Send {
+        (0..self.len.div_ceil(len).max(1)).map(move |index| self.window(index * len, len))
+    }
+
+    /// The bytes in both spans.
+    pub fn intersection(self, other: Self) -> Self {
+        let start = self.start.max(other.start);
+        let end = (self.start + self.len).min(other.start + other.len);
+        let len = if self.area == other.area { end.saturating_sub(start) } else { 0 };
+        Self { area: self.area, start, len }
+    }
+
+    #[inline]
+    pub fn overlaps(self, other: Self) -> bool {
+        self.intersection(other).len > 0
+    }
+}
+
+/// What happens to arriving bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Landing {
+    Copy,
+    Reduce,
+    /// Reduced into the very span that the previous step sends to the same peer, each byte only
+    /// after it has been sent. Whichever side has sent less can always go on, so the exchange
+    /// needs neither a copy nor any room in the link.
+    ReduceBehindSend,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Direction {
+    Send,
+    Receive(Landing),
+}
+
+/// One frame to or from a peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Transfer {
+    pub peer: usize,
+    pub span: Span,
+    pub direction: Direction,
+}
+
+/// Work that involves no peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Local {
+    /// Between two different areas.
+    Copy {
+        from: Span,
+        to: Span,
+    },
+    Resize {
+        area: Area,
+        len: usize,
+    },
+    /// Merges the value in the scratch area into that in the output, and notes the new length in
+    /// the first size.
+    Merge,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Step {
+    Transfer(Transfer),
+    Local(Local),
+    /// Holds back later steps until all earlier ones are done.
+    Wait,
+}
+
+/// Collects the steps of an algorithm's next state.
+pub(crate) struct Round<'a> {
+    pub(super) steps: &'a mut VecDeque<Step>,
+    /// Up to date only if the previous round ended with [`wait`](Self::wait).
+    pub(super) sizes: &'a [u64],
+}
+
+impl Round<'_> {
+    pub(super) fn send(&mut self, to: usize, span: Span) {
+        self.transfer(to, span, Direction::Send);
+    }
+
+    pub(super) fn receive(&mut self, from: usize, span: Span) {
+        self.transfer(from, span, Direction::Receive(Landing::Copy));
+    }
+
+    pub(super) fn reduce(&mut self, from: usize, span: Span) {
+        self.transfer(from, span, Direction::Receive(Landing::Reduce));
+    }
+
+    /// Sends `span` to a peer that does the same, and reduces its bytes into ours.
+    pub(super) fn exchange(&mut self, with: usize, span: Span) {
+        self.send(with, span);
+        self.transfer(with, span, Direction::Receive(Landing::ReduceBehindSend));
+    }
+
+    pub(super) fn copy(&mut self, from: Span, to: Span) {
+        debug_assert_eq!(from.len, to.len);
+        if from.len > 0 {
+            self.steps.push_back(Step::Local(Local::Copy { from, to }));
+        }
+    }
+
+    pub(super) fn resize(&mut self, area: Area, len: usize) {
+        self.steps.push_back(Step::Local(Local::Resize { area, len }));
+    }
+
+    pub(super) fn merge(&mut self) {
+        self.steps.push_back(Step::Local(Local::Merge));
+    }
+
+    pub(super) fn wait(&mut self) {
+        self.steps.push_back(Step::Wait);
+    }
+
+    #[inline]
+    fn transfer(&mut self, peer: usize, span: Span, direction: Direction) {
+        self.steps.push_back(Step::Transfer(Transfer { peer, span, direction }));
+    }
+}

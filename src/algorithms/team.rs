@@ -1,0 +1,72 @@
+//! The ranks that run an algorithm together, numbered as that algorithm likes.
+
+use std::sync::Arc;
+
+/// Some ranks of a group as members `0..size`.
+#[derive(Clone, Debug)]
+pub(super) struct Team {
+    pub me: usize,
+    pub size: usize,
+    shift: usize,
+    /// `None` for the whole group in rank order.
+    ranks: Option<Arc<[usize]>>,
+}
+
+impl Team {
+    pub fn everyone(me: usize, size: usize) -> Self {
+        Self { me, size, shift: 0, ranks: None }
+    }
+
+    /// The team of `ranks`, if `my_rank` is among them.
+    pub fn of(ranks: impl IntoIterator<Item = usize>, my_rank: usize) -> Option<Self> {
+        let ranks: Arc<[usize]> = ranks.into_iter().collect();
+        let me = ranks.iter().position(|&rank| rank == my_rank)?;
+        Some(Self { me, size: ranks.len(), shift: 0, ranks: Some(ranks) })
+    }
+
+    /// The same team, renumbered so that member `root` is member 0.
+    pub fn rooted_at(self, root: usize) -> Self {
+        Self { me: self.behind(root), shift: self.wrap(self.shift + root), ..self }
+    }
+
+    /// A member's rank in the group.
+    #[inline]
+    pub fn rank(&self, member: usize) -> usize {
+        let index = self.wrap(member + self.shift);
+        self.ranks.as_ref().map_or(index, |ranks| ranks[index])
+    }
+
+    /// The member `distance` places after this one around the ring, for up to one lap.
+    pub fn ahead(&self, distance: usize) -> usize {
+        self.wrap(self.me + distance)
+    }
+
+    /// The member `distance` places before this one around the ring, for up to one lap.
+    pub fn behind(&self, distance: usize) -> usize {
+        self.wrap(self.me + self.size - distance)
+    }
+
+    /// Our parent in the binomial tree rooted at member 0: our number less its lowest bit.
+    pub fn parent(&self) -> Option<usize> {
+        (self.me != 0).then(|| self.me & (self.me - 1))
+    }
+
+    /// Our children in that tree, nearest first.
+    pub fn children(&self) -> impl DoubleEndedIterator<Item = usize> + use<> {
+        let (me, reach) = (self.me, self.subtree_end(self.me) - self.me);
+        (0..reach.next_power_of_two().ilog2()).map(move |bit| me + (1 << bit))
+    }
+
+    /// The members below `member` in that tree, itself included, are `member..end`.
+    pub fn subtree_end(&self, member: usize) -> usize {
+        match member {
+            0 => self.size,
+            _ => self.size.min(member + (1 << member.trailing_zeros())),
+        }
+    }
+
+    #[inline]
+    fn wrap(&self, member: usize) -> usize {
+        if member >= self.size { member - self.size } else { member }
+    }
+}

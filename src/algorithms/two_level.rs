@@ -1,0 +1,84 @@
+//! All-reduce for several ranks on each of several hosts.
+//!
+//! The first k ranks of each host are its *carriers*, where k is at most the size of the smallest
+//! host. Window by window:
+//!
+//! 1. the host's other ranks reduce into the carriers;
+//! 2. the carriers reduce-scatter, so that each holds 1/k of the host's sum;
+//! 3. each all-reduces its part with its counterparts on the other hosts;
+//! 4. the carriers all-gather, and broadcast to the other ranks.
+//!
+//! Only step 3 leaves the host, and what it moves is what one rank a host would move.
+
+use super::layout::{Layout, Pace};
+use super::parts::Parts;
+use super::ring::{Laps, Ring};
+use super::sequence::{Boxed, sequence};
+use super::step::Span;
+use super::team::Team;
+use super::tree_broadcast::TreeBroadcast;
+use super::tree_reduce::{Others, TreeReduce};
+
+/// This rank's teams for some number of carriers a host.
+#[derive(Clone)]
+pub(super) struct Levels {
+    /// A carrier, and the ranks that reduce into it.
+    crew: Team,
+    carrier: Option<Carrier>,
+    /// The number of ranks that carry a part of each window, on all hosts together.
+    all_carriers: usize,
+}
+
+#[derive(Clone)]
+struct Carrier {
+    on_host: Team,
+    across_hosts: Team,
+}
+
+impl Levels {
+    pub fn new(layout: &Layout, carriers: usize) -> Self {
+        let me = layout.rank;
+        let (host, index) = layout
+            .hosts
+            .iter()
+            .find_map(|host| Some((host, host.iter().position(|&rank| rank == me)?)))
+            .expect("every rank is on a host");
+        let crew = host.iter().copied().skip(index % carriers).step_by(carriers);
+        let on_host = Team::of(host[..carriers].iter().copied(), me);
+        let across_hosts = Team::of(layout.hosts.iter().map(|host| host[index % carriers]), me);
+        Self {
+            crew: Team::of(crew, me).expect("the crew steps through our index"),
+            carrier: on_host
+                .zip(across_hosts)
+                .map(|(on_host, across_hosts)| Carrier { on_host, across_hosts }),
+            all_carriers: carriers * layout.hosts.len(),
+        }
+    }
+}
+
+/// `across` makes the all-reduce of step 3.
+pub(super) fn two_level(
+    levels: Levels,
+    span: Span,
+    unit: usize,
+    pace: Pace,
+    across: impl Fn(Team, Span) -> Boxed + Send + 'static,
+) -> Boxed {
+    sequence(span.windows(levels.all_carriers * pace.stripe()).flat_map(move |window| {
+        let crew = || levels.crew.clone();
+        let mut stages: Vec<Boxed> =
+            vec![Box::new(TreeReduce::new(crew(), window, pace.block, Others::Overwritten))];
+        if let Some(Carrier { on_host, across_hosts }) = &levels.carrier {
+            let parts = Parts::even(window, on_host.size, unit);
+            let lap = |laps| -> Option<Boxed> {
+                let ring = || Ring::new(on_host.clone(), parts.clone(), pace, laps);
+                (on_host.size > 1).then(|| Box::new(ring()) as Boxed)
+            };
+            stages.extend(lap(Laps::Reduce));
+            stages.push(across(across_hosts.clone(), parts.part(on_host.me)));
+            stages.extend(lap(Laps::Gather));
+        }
+        stages.push(Box::new(TreeBroadcast::new(crew(), window, pace.block)));
+        stages
+    }))
+}

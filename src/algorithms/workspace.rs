@@ -1,0 +1,74 @@
+//! The memory that a machine's spans refer to.
+
+use super::step::{Area, Local, Span};
+use crate::call::{Buffer, Buffers, Fault};
+
+#[derive(Default)]
+pub(crate) struct Workspace {
+    pub buffers: Buffers,
+    scratch: Option<Buffer>,
+}
+
+impl Workspace {
+    pub fn new(buffers: Buffers) -> Self {
+        Self { buffers, scratch: None }
+    }
+
+    /// The start of `span`: all of it, unless the caller's buffer is in several slices.
+    #[inline]
+    pub fn piece(&self, Span { area, start, len }: Span) -> &[u8] {
+        match area {
+            Area::Input => self.buffers.input.piece(start, len),
+            Area::Output => self.buffers.output.piece(start, len),
+            Area::Scratch => self.scratch.as_ref().map_or(&[], |area| area.piece(start, len)),
+            Area::Sizes => &bytemuck::cast_slice(&self.buffers.sizes)[start..start + len],
+        }
+    }
+
+    /// As [`piece`](Self::piece), for writing.
+    #[inline]
+    pub fn piece_mut(&mut self, Span { area, start, len }: Span) -> &mut [u8] {
+        match area {
+            Area::Sizes => {
+                &mut bytemuck::cast_slice_mut(&mut self.buffers.sizes)[start..start + len]
+            }
+            _ => self.buffer(area).piece_mut(start, len),
+        }
+    }
+
+    /// Does a local step, and returns how many bytes it moved.
+    pub fn perform(&mut self, local: Local) -> Result<usize, Fault> {
+        match local {
+            Local::Copy { from, to } => {
+                let mut target = std::mem::take(self.buffer(to.area));
+                target.piece_mut(to.start, to.len).copy_from_slice(self.piece(from));
+                *self.buffer(to.area) = target;
+                Ok(to.len)
+            }
+            Local::Resize { area, len } => {
+                self.buffer(area).resize(len).map(|()| 0).map_err(Fault::invalid)
+            }
+            Local::Merge => {
+                let Buffers { output, sizes, merge, .. } = &mut self.buffers;
+                let merge = merge.as_mut().expect("only calls with a merge function merge");
+                let theirs = self.scratch.take().unwrap_or_default();
+                let merged =
+                    merge.apply(output.piece(0, output.len()), theirs.piece(0, theirs.len()))?;
+                sizes[0] = merged.len() as u64;
+                *output = Buffer::resizable(merged);
+                Ok(output.len())
+            }
+        }
+    }
+
+    #[inline]
+    fn buffer(&mut self, area: Area) -> &mut Buffer {
+        match area {
+            Area::Output => &mut self.buffers.output,
+            Area::Scratch => {
+                self.scratch.get_or_insert_with(|| Buffer::resizable::<u8>(Vec::new()))
+            }
+            Area::Input | Area::Sizes => unreachable!("steps write only to output and scratch"),
+        }
+    }
+}

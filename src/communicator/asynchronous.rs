@@ -1,0 +1,423 @@
+//! The async handle.
+
+use std::fmt;
+use std::panic::Location;
+use std::sync::Arc;
+
+use futures::channel::oneshot;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::calls::{self, Calls, new_vec};
+use super::{Ragged, join};
+use crate::actors::Placement;
+use crate::call::{Backend, Buffer, Buffers, Call, Fault};
+use crate::config::Config;
+use crate::error::{Error, ErrorKind, Result};
+use crate::reduce::{Element, Op};
+
+/// One rank's handle to its group, for async code on any executor.
+///
+/// Every rank must make the same collective calls in the same order. A method queues its call at
+/// once, so the order is that of the calls, not of the `.await`s, and several may be in flight. A
+/// call whose future is dropped still runs and counts.
+///
+/// Calls own their buffers, which can be anything that is `AsMut<[T]>`, and hand them back.
+///
+/// # Sharing
+///
+/// Clones are the same rank in the same group. **Give each task that calls on its own schedule a
+/// [`duplicate`](Self::duplicate)**: calls of the same shape from two tasks could otherwise pair up
+/// crosswise, which no check can detect.
+///
+/// # Errors
+///
+/// A failure anywhere in the group becomes an [`Error`] on every rank, which names the ranks at
+/// fault; later calls fail at once with the same cause. A collective with a bad argument, such as
+/// a root that does not exist, fails the whole group with [`ErrorKind::InvalidInput`].
+///
+/// # Leaving
+///
+/// Dropping the last clone (and the last future) leaves the group: the others can finish every call
+/// that this rank finished. That drop blocks for a moment, 10 seconds at worst, so that the process
+/// can exit safely afterwards. Dropping it in a panic aborts the group.
+#[derive(Clone)]
+pub struct Communicator {
+    pub(super) backend: Arc<dyn Backend>,
+    rank: usize,
+    world_size: usize,
+    is_distributed: bool,
+}
+
+impl Communicator {
+    pub(crate) fn new(backend: Arc<dyn Backend>, is_distributed: bool) -> Self {
+        Self { rank: backend.rank(), world_size: backend.size(), backend, is_distributed }
+    }
+
+    /// Joins the group that `config` describes, once all its ranks have arrived. Calls run on a
+    /// thread of their own.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Config`] for a bad setting, and [`ErrorKind::Join`] if this rank is refused or
+    /// the group is not complete within the join timeout.
+    pub async fn join(config: Config) -> Result<Self> {
+        join::join(config, Placement::OwnThread).await
+    }
+
+    /// As [`join`](Self::join), but calls run on the caller's thread, between its other tasks. That
+    /// saves two thread switches a call. It needs a tokio `LocalSet` or an actix system.
+    pub async fn join_local(config: Config) -> Result<Self> {
+        join::join(config, Placement::CallersThread).await
+    }
+
+    /// Makes a whole group within this process, and returns its ranks in order.
+    pub async fn in_memory(world_size: usize) -> Result<Vec<Self>> {
+        join::in_memory(world_size).await
+    }
+
+    /// This rank's number in the group, from 0.
+    pub fn rank(&self) -> usize {
+        self.rank
+    }
+
+    /// The number of ranks in the group.
+    pub fn world_size(&self) -> usize {
+        self.world_size
+    }
+
+    /// Whether this rank joined a group, even a group of one, as opposed to being alone.
+    pub fn is_distributed(&self) -> bool {
+        self.is_distributed
+    }
+
+    /// Combines the ranks' buffers element by element. Every rank gets the same bits.
+    #[track_caller]
+    pub fn all_reduce<T: Element, B: AsMut<[T]> + Send + 'static>(
+        &self,
+        buffer: B,
+        op: Op,
+    ) -> impl Future<Output = Result<B>> + Send + use<T, B> {
+        self.submit(self.calls::<T>().all_reduce(Buffer::owned(buffer), op), output)
+    }
+
+    /// Combines the ranks' buffers into that of `root`. The others get theirs back unchanged.
+    #[track_caller]
+    pub fn reduce<T: Element, B: AsMut<[T]> + Send + 'static>(
+        &self,
+        buffer: B,
+        op: Op,
+        root: usize,
+    ) -> impl Future<Output = Result<B>> + Send + use<T, B> {
+        self.submit(self.calls::<T>().reduce(Buffer::owned(buffer), op, root), output)
+    }
+
+    /// Combines the ranks' buffers, and gives each rank its part of the result.
+    ///
+    /// The parts are consecutive and in rank order. Each has `len / world_size` elements, and the
+    /// first `len % world_size` have one more.
+    #[track_caller]
+    pub fn reduce_scatter<T: Element, B: AsMut<[T]> + Send + 'static>(
+        &self,
+        buffer: B,
+        op: Op,
+    ) -> impl Future<Output = Result<Vec<T>>> + Send + use<T, B> {
+        self.submit(
+            self.calls::<T>().reduce_scatter(Buffer::owned(buffer), new_vec::<T>(), op),
+            output,
+        )
+    }
+
+    /// Fills every rank's buffer with that of `root`. All must have the same length.
+    #[track_caller]
+    pub fn broadcast<T: Element, B: AsMut<[T]> + Send + 'static>(
+        &self,
+        buffer: B,
+        root: usize,
+    ) -> impl Future<Output = Result<B>> + Send + use<T, B> {
+        self.submit(self.calls::<T>().broadcast(Buffer::owned(buffer), root), output)
+    }
+
+    /// Joins the ranks' parts, which must have the same length, in rank order.
+    #[track_caller]
+    pub fn all_gather<T: Element, B: AsMut<[T]> + Send + 'static>(
+        &self,
+        part: B,
+    ) -> impl Future<Output = Result<Vec<T>>> + Send + use<T, B> {
+        self.submit(self.calls::<T>().all_gather(Buffer::owned(part), new_vec::<T>()), output)
+    }
+
+    /// As [`all_gather`](Self::all_gather), into an `output` of exactly the right length. Hands
+    /// back both buffers.
+    #[track_caller]
+    pub fn all_gather_into<T, B, O>(
+        &self,
+        part: B,
+        output: O,
+    ) -> impl Future<Output = Result<(B, O)>> + Send + use<T, B, O>
+    where
+        T: Element,
+        B: AsMut<[T]> + Send + 'static,
+        O: AsMut<[T]> + Send + 'static,
+    {
+        self.submit(self.calls::<T>().all_gather(Buffer::owned(part), Buffer::owned(output)), both)
+    }
+
+    /// Joins the ranks' parts, of any lengths, in rank order.
+    #[track_caller]
+    pub fn all_gather_v<T: Element, B: AsMut<[T]> + Send + 'static>(
+        &self,
+        part: B,
+    ) -> impl Future<Output = Result<Ragged<T>>> + Send + use<T, B> {
+        self.submit(self.calls::<T>().all_gather_v(Buffer::owned(part), new_vec::<T>()), ragged)
+    }
+
+    /// As [`all_gather_v`](Self::all_gather_v), into the start of an `output` that is long enough.
+    /// Hands back both buffers, and the length of each rank's part.
+    #[track_caller]
+    pub fn all_gather_v_into<T, B, O>(
+        &self,
+        part: B,
+        output: O,
+    ) -> impl Future<Output = Result<(B, O, Vec<usize>)>> + Send + use<T, B, O>
+    where
+        T: Element,
+        B: AsMut<[T]> + Send + 'static,
+        O: AsMut<[T]> + Send + 'static,
+    {
+        let call = self.calls::<T>().all_gather_v(Buffer::owned(part), Buffer::owned(output));
+        self.submit(call, |buffers, backend| {
+            let counts = calls::received_counts::<T>(&buffers, backend.size());
+            both(buffers, backend).map(|(part, output)| (part, output, counts))
+        })
+    }
+
+    /// Joins the ranks' parts, which must have the same length, at `root`. The others get `None`.
+    #[track_caller]
+    pub fn gather<T: Element, B: AsMut<[T]> + Send + 'static>(
+        &self,
+        part: B,
+        root: usize,
+    ) -> impl Future<Output = Result<Option<Vec<T>>>> + Send + use<T, B> {
+        let call = self.calls::<T>().gather(Buffer::owned(part), new_vec::<T>(), root);
+        self.submit(call, move |buffers, backend| {
+            Ok((backend.rank() == root).then(|| calls::into_vec(buffers)))
+        })
+    }
+
+    /// As [`gather`](Self::gather), into an `output` of exactly the right length. Only the root's
+    /// is used, so the others may be empty. Hands back both buffers.
+    #[track_caller]
+    pub fn gather_into<T, B, O>(
+        &self,
+        part: B,
+        output: O,
+        root: usize,
+    ) -> impl Future<Output = Result<(B, O)>> + Send + use<T, B, O>
+    where
+        T: Element,
+        B: AsMut<[T]> + Send + 'static,
+        O: AsMut<[T]> + Send + 'static,
+    {
+        self.submit(
+            self.calls::<T>().gather(Buffer::owned(part), Buffer::owned(output), root),
+            both,
+        )
+    }
+
+    /// Gives each rank its part of the root's buffer, cut as by
+    /// [`reduce_scatter`](Self::reduce_scatter). What the others pass is ignored.
+    #[track_caller]
+    pub fn scatter<T: Element, B: AsMut<[T]> + Send + 'static>(
+        &self,
+        buffer: Option<B>,
+        root: usize,
+    ) -> impl Future<Output = Result<Vec<T>>> + Send + use<T, B> {
+        self.submit(
+            self.calls::<T>().scatter(buffer.map(Buffer::owned), new_vec::<T>(), root),
+            output,
+        )
+    }
+
+    /// Cuts each rank's buffer into `world_size` equal parts and sends part r to rank r. Returns
+    /// the parts received, in rank order.
+    #[track_caller]
+    pub fn all_to_all<T: Element, B: AsMut<[T]> + Send + 'static>(
+        &self,
+        buffer: B,
+    ) -> impl Future<Output = Result<Vec<T>>> + Send + use<T, B> {
+        self.submit(self.calls::<T>().all_to_all(Buffer::owned(buffer), new_vec::<T>()), output)
+    }
+
+    /// As [`all_to_all`](Self::all_to_all), with `counts[r]` elements in the part for rank r.
+    #[track_caller]
+    pub fn all_to_all_v<T: Element, B: AsMut<[T]> + Send + 'static>(
+        &self,
+        buffer: B,
+        counts: &[usize],
+    ) -> impl Future<Output = Result<Ragged<T>>> + Send + use<T, B> {
+        self.submit(
+            self.calls::<T>().all_to_all_v(Buffer::owned(buffer), counts, new_vec::<T>()),
+            ragged,
+        )
+    }
+
+    /// Finishes once every rank has called it.
+    #[track_caller]
+    pub fn barrier(&self) -> impl Future<Output = Result<()>> + Send + use<> {
+        self.submit(self.calls::<u8>().barrier(), |_, _| Ok(()))
+    }
+
+    /// Sends a message to rank `to`, which may be this one, and hands the buffer back.
+    ///
+    /// Messages with the same tag arrive in order, and are independent of collectives. Up to 64 KiB
+    /// is sent without waiting for the matching [`receive`](Self::receive), until 4 MiB is
+    /// unreceived; a longer message waits for it.
+    #[track_caller]
+    pub fn send<T: Element, B: AsMut<[T]> + Send + 'static>(
+        &self,
+        buffer: B,
+        to: usize,
+        tag: u64,
+    ) -> impl Future<Output = Result<B>> + Send + use<T, B> {
+        self.submit(self.calls::<T>().send(Buffer::owned(buffer), to, tag), |buffers, _| {
+            Ok(buffers.input.into_inner())
+        })
+    }
+
+    /// Receives the next message with this tag from rank `from`, whatever its length. If the future
+    /// is dropped, the call still takes that message.
+    #[track_caller]
+    pub fn receive<T: Element>(
+        &self,
+        from: usize,
+        tag: u64,
+    ) -> impl Future<Output = Result<Vec<T>>> + Send + use<T> {
+        self.submit(self.calls::<T>().receive(new_vec::<T>(), from, tag), output)
+    }
+
+    /// Gives every rank the root's value. What the others pass is ignored.
+    ///
+    /// Any serde value will do, up to 2 GiB once encoded. Ranks must use types of the same name.
+    #[track_caller]
+    pub fn broadcast_value<V: Serialize + DeserializeOwned + 'static>(
+        &self,
+        value: Option<V>,
+        root: usize,
+    ) -> impl Future<Output = Result<V>> + Send + use<V> {
+        self.submit(self.calls::<u8>().broadcast_value(value, root), calls::into_value)
+    }
+
+    /// Gives every rank all the ranks' values, in rank order.
+    #[track_caller]
+    pub fn all_gather_value<V: Serialize + DeserializeOwned + 'static>(
+        &self,
+        value: V,
+    ) -> impl Future<Output = Result<Vec<V>>> + Send + use<V> {
+        self.submit(self.calls::<u8>().all_gather_value(value), calls::into_values)
+    }
+
+    /// Merges the ranks' values along a tree, and gives every rank the same result.
+    ///
+    /// `merge` gets the values of two adjacent runs of ranks, the lower first, so it should be
+    /// associative but need not commute. It must not call this communicator. If it panics, the
+    /// group is aborted.
+    #[track_caller]
+    pub fn all_reduce_value<V, F>(
+        &self,
+        value: V,
+        merge: F,
+    ) -> impl Future<Output = Result<V>> + Send + use<V, F>
+    where
+        V: Serialize + DeserializeOwned + 'static,
+        F: FnMut(V, V) -> V + Send + 'static,
+    {
+        self.submit(self.calls::<u8>().all_reduce_value(value, merge), calls::into_value)
+    }
+
+    /// Splits the group into one sub-group for each `color`, with its ranks ordered by `key` and
+    /// then by their rank here.
+    ///
+    /// A sub-group's calls run beside this group's and in no order with them. A failure in either
+    /// fails both, but ranks may leave one and stay in the other.
+    #[track_caller]
+    pub fn split(
+        &self,
+        color: usize,
+        key: usize,
+    ) -> impl Future<Output = Result<Self>> + Send + use<> {
+        self.sub_group(Some((color, key)))
+    }
+
+    /// A sub-group with the same ranks as this group, for a task that calls on its own schedule.
+    #[track_caller]
+    pub fn duplicate(&self) -> impl Future<Output = Result<Self>> + Send + use<> {
+        self.sub_group(None)
+    }
+
+    /// Fails every rank's calls, in every sub-group too, with [`ErrorKind::Aborted`] and this text.
+    /// It blocks until the coordinator has heard, 2 seconds at worst, so the process may then exit.
+    pub fn abort(&self, reason: impl fmt::Display) {
+        self.backend.fail(Fault { kind: ErrorKind::Aborted, reason: reason.to_string() });
+    }
+
+    /// Leaves the group after the calls made so far, and waits until every rank has left.
+    ///
+    /// It returns the group's error, if any, even one that this rank's calls had not met. Closing
+    /// the group that was joined also leaves its sub-groups and ends its threads. Later calls fail.
+    pub fn close(&self) -> impl Future<Output = Result<()>> + Send + use<> {
+        self.backend.close()
+    }
+
+    #[track_caller]
+    #[inline]
+    pub(super) fn calls<T: Element>(&self) -> Calls {
+        Calls::of::<T>(self.rank, self.world_size)
+    }
+
+    #[track_caller]
+    fn sub_group(
+        &self,
+        choice: Option<(usize, usize)>,
+    ) -> impl Future<Output = Result<Self>> + Send + use<> {
+        let (parent, split) = (self.clone(), self.backend.split(choice, Location::caller()));
+        async move { Ok(Self::new(split.await?, parent.is_distributed)) }
+    }
+
+    /// Queues `call` now. The future keeps the rank in its group, and makes a result with `finish`.
+    fn submit<R, F>(
+        &self,
+        call: Call,
+        finish: F,
+    ) -> impl Future<Output = Result<R>> + Send + use<R, F>
+    where
+        F: FnOnce(Buffers, &dyn Backend) -> Result<R> + Send + 'static,
+    {
+        let (reply, outcome) = oneshot::channel();
+        self.backend.submit(call, Box::new(|outcome| drop(reply.send(outcome))));
+        let backend = self.backend.clone();
+        async move { finish(outcome.await.map_err(Error::unanswered)??, &*backend) }
+    }
+}
+
+fn output<B: 'static>(buffers: Buffers, _: &dyn Backend) -> Result<B> {
+    Ok(buffers.output.into_inner())
+}
+
+fn both<B: 'static, O: 'static>(buffers: Buffers, _: &dyn Backend) -> Result<(B, O)> {
+    Ok((buffers.input.into_inner(), buffers.output.into_inner()))
+}
+
+fn ragged<T: Element>(buffers: Buffers, backend: &dyn Backend) -> Result<Ragged<T>> {
+    Ok(calls::into_ragged(buffers, backend.size()))
+}
+
+impl fmt::Debug for Communicator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Communicator");
+        fields
+            .field("rank", &self.rank)
+            .field("world_size", &self.world_size)
+            .finish_non_exhaustive()
+    }
+}

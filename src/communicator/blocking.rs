@@ -1,0 +1,310 @@
+//! The blocking handle, for training loops and other code that is not async.
+
+use std::fmt;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::Ragged;
+use super::calls::{self, new_vec};
+use crate::actors::block_on;
+use crate::call::{Backend, Buffer, Buffers, Call, Loan};
+use crate::config::Config;
+use crate::error::Result;
+use crate::reduce::{Element, Op};
+
+/// Slices shorter than this on average are packed into one buffer, since each costs a write.
+const SMALL_SLICE_BYTES: usize = 4096;
+/// The most that is packed.
+const MAX_PACKED_BYTES: usize = 1 << 20;
+
+/// One rank's handle to its group, whose calls run on the calling thread and on borrowed slices.
+/// It has the lowest latency of the handles.
+///
+/// Each method is described at the [async handle](crate::Communicator), and so are sharing, errors
+/// and leaving. In particular, **threads that call on their own schedule each need a
+/// [`duplicate`](Self::duplicate)**. It may be used inside an async runtime, whose thread it blocks.
+///
+/// ```
+/// use allhands::{Config, Op, blocking};
+///
+/// let comm = blocking::Communicator::join(Config::from_env()?)?;
+/// let mut gradients = [0.5f32; 1024];
+/// comm.all_reduce(&mut gradients, Op::Sum)?;
+/// assert_eq!(gradients[0], 0.5 * comm.world_size() as f32);
+/// comm.close()?;
+/// # Ok::<(), allhands::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Communicator(super::Communicator);
+
+impl Communicator {
+    /// Joins the group that `config` describes, once all its ranks have arrived.
+    pub fn join(config: Config) -> Result<Self> {
+        block_on(super::Communicator::join(config)).map(Self)
+    }
+
+    /// Makes a whole group within this process, and returns its ranks in order, one for each thread.
+    pub fn in_memory(world_size: usize) -> Result<Vec<Self>> {
+        Ok(block_on(super::Communicator::in_memory(world_size))?.into_iter().map(Self).collect())
+    }
+
+    /// This rank's number in the group, from 0.
+    pub fn rank(&self) -> usize {
+        self.0.rank()
+    }
+
+    /// The number of ranks in the group.
+    pub fn world_size(&self) -> usize {
+        self.0.world_size()
+    }
+
+    /// Whether this rank joined a group, even a group of one, as opposed to being alone.
+    pub fn is_distributed(&self) -> bool {
+        self.0.is_distributed()
+    }
+
+    /// Runs async code with this rank's async handle, and waits for it.
+    ///
+    /// This is the way to use async helpers, and to have several calls in flight:
+    ///
+    /// ```
+    /// # let comm = allhands::blocking::Communicator::join(Default::default())?;
+    /// let (rank, n) = (comm.rank(), comm.world_size());
+    /// let from_the_left = comm.block_on(async |comm| {
+    ///     let sent = comm.send([rank], (rank + 1) % n, 0);
+    ///     let received = comm.receive::<usize>((rank + n - 1) % n, 0);
+    ///     sent.await?;
+    ///     received.await
+    /// })?;
+    /// assert_eq!(from_the_left, [(rank + n - 1) % n]);
+    /// # Ok::<(), allhands::Error>(())
+    /// ```
+    pub fn block_on<F: Future>(&self, work: impl FnOnce(super::Communicator) -> F) -> F::Output {
+        block_on(work(self.0.clone()))
+    }
+
+    /// Combines the ranks' buffers element by element, in place.
+    #[track_caller]
+    pub fn all_reduce<T: Element>(&self, buffer: &mut [T], op: Op) -> Result<()> {
+        let calls = self.0.calls::<T>();
+        self.lend(Loan::default().output(buffer), |_, data| calls.all_reduce(data, op)).map(drop)
+    }
+
+    /// One [`all_reduce`](Self::all_reduce) of several slices, such as a model's layers, as if they
+    /// were joined end to end.
+    #[track_caller]
+    pub fn all_reduce_many<T: Element>(&self, buffers: &mut [&mut [T]], op: Op) -> Result<()> {
+        let bytes: usize = buffers.iter().map(|buffer| size_of_val(*buffer)).sum();
+        if bytes > MAX_PACKED_BYTES.min(buffers.len() * SMALL_SLICE_BYTES) {
+            let calls = self.0.calls::<T>();
+            return self
+                .lend(Loan::default().outputs(buffers), |_, data| calls.all_reduce(data, op))
+                .map(drop);
+        }
+        let mut packed = buffers.concat();
+        self.all_reduce(&mut packed, op)?;
+        buffers.iter_mut().fold(&packed[..], |rest, buffer| {
+            buffer.copy_from_slice(&rest[..buffer.len()]);
+            &rest[buffer.len()..]
+        });
+        Ok(())
+    }
+
+    /// Combines the ranks' buffers into that of `root`. The others' stay unchanged.
+    #[track_caller]
+    pub fn reduce<T: Element>(&self, buffer: &mut [T], op: Op, root: usize) -> Result<()> {
+        let calls = self.0.calls::<T>();
+        self.lend(Loan::default().output(buffer), |_, data| calls.reduce(data, op, root)).map(drop)
+    }
+
+    /// Combines the ranks' buffers, and returns this rank's part of the result.
+    #[track_caller]
+    pub fn reduce_scatter<T: Element>(&self, buffer: &[T], op: Op) -> Result<Vec<T>> {
+        let calls = self.0.calls::<T>();
+        self.collect(buffer, |input, output| calls.reduce_scatter(input, output, op))
+            .map(calls::into_vec)
+    }
+
+    /// Fills every rank's buffer with that of `root`.
+    #[track_caller]
+    pub fn broadcast<T: Element>(&self, buffer: &mut [T], root: usize) -> Result<()> {
+        let calls = self.0.calls::<T>();
+        self.lend(Loan::default().output(buffer), |_, data| calls.broadcast(data, root)).map(drop)
+    }
+
+    /// Joins the ranks' parts, which must have the same length, in rank order.
+    #[track_caller]
+    pub fn all_gather<T: Element>(&self, part: &[T]) -> Result<Vec<T>> {
+        let calls = self.0.calls::<T>();
+        self.collect(part, |part, output| calls.all_gather(part, output)).map(calls::into_vec)
+    }
+
+    /// As [`all_gather`](Self::all_gather), into an `output` of exactly the right length.
+    #[track_caller]
+    pub fn all_gather_into<T: Element>(&self, part: &[T], output: &mut [T]) -> Result<()> {
+        let calls = self.0.calls::<T>();
+        self.lend(Loan::default().input(part).output(output), |part, output| {
+            calls.all_gather(part, output)
+        })
+        .map(drop)
+    }
+
+    /// Joins the ranks' parts, of any lengths, in rank order.
+    #[track_caller]
+    pub fn all_gather_v<T: Element>(&self, part: &[T]) -> Result<Ragged<T>> {
+        let calls = self.0.calls::<T>();
+        let buffers = self.collect(part, |part, output| calls.all_gather_v(part, output))?;
+        Ok(calls::into_ragged(buffers, self.world_size()))
+    }
+
+    /// As [`all_gather_v`](Self::all_gather_v), into the start of an `output` that is long enough.
+    /// Returns the length of each rank's part.
+    #[track_caller]
+    pub fn all_gather_v_into<T: Element>(
+        &self,
+        part: &[T],
+        output: &mut [T],
+    ) -> Result<Vec<usize>> {
+        let (calls, loan) = (self.0.calls::<T>(), Loan::default().input(part).output(output));
+        let buffers = self.lend(loan, |part, output| calls.all_gather_v(part, output))?;
+        Ok(calls::received_counts::<T>(&buffers, self.world_size()))
+    }
+
+    /// Joins the ranks' parts, which must have the same length, at `root`. The others get `None`.
+    #[track_caller]
+    pub fn gather<T: Element>(&self, part: &[T], root: usize) -> Result<Option<Vec<T>>> {
+        let calls = self.0.calls::<T>();
+        let buffers = self.collect(part, |part, output| calls.gather(part, output, root))?;
+        Ok((self.rank() == root).then(|| calls::into_vec(buffers)))
+    }
+
+    /// As [`gather`](Self::gather), into an `output` of exactly the right length. Only the root's
+    /// is used, so the others may be empty.
+    #[track_caller]
+    pub fn gather_into<T: Element>(&self, part: &[T], output: &mut [T], root: usize) -> Result<()> {
+        let (calls, loan) = (self.0.calls::<T>(), Loan::default().input(part).output(output));
+        self.lend(loan, |part, output| calls.gather(part, output, root)).map(drop)
+    }
+
+    /// Returns this rank's part of the root's buffer. What the others pass is ignored.
+    #[track_caller]
+    pub fn scatter<T: Element>(&self, buffer: Option<&[T]>, root: usize) -> Result<Vec<T>> {
+        let calls = self.0.calls::<T>();
+        let describe = |input, output| calls.scatter(buffer.and(Some(input)), output, root);
+        self.collect(buffer.unwrap_or_default(), describe).map(calls::into_vec)
+    }
+
+    /// Sends part r of `world_size` equal parts to rank r, and returns the parts received.
+    #[track_caller]
+    pub fn all_to_all<T: Element>(&self, buffer: &[T]) -> Result<Vec<T>> {
+        let calls = self.0.calls::<T>();
+        self.collect(buffer, |input, output| calls.all_to_all(input, output)).map(calls::into_vec)
+    }
+
+    /// As [`all_to_all`](Self::all_to_all), with `counts[r]` elements in the part for rank r.
+    #[track_caller]
+    pub fn all_to_all_v<T: Element>(&self, buffer: &[T], counts: &[usize]) -> Result<Ragged<T>> {
+        let calls = self.0.calls::<T>();
+        let buffers =
+            self.collect(buffer, |input, output| calls.all_to_all_v(input, counts, output))?;
+        Ok(calls::into_ragged(buffers, self.world_size()))
+    }
+
+    /// Returns once every rank has called it.
+    #[track_caller]
+    pub fn barrier(&self) -> Result<()> {
+        self.backend().run(self.0.calls::<u8>().barrier()).map(drop)
+    }
+
+    /// Sends a message to rank `to`. One longer than 64 KiB waits for the matching
+    /// [`receive`](Self::receive), so two ranks that swap such messages should use
+    /// [`block_on`](Self::block_on).
+    #[track_caller]
+    pub fn send<T: Element>(&self, buffer: &[T], to: usize, tag: u64) -> Result<()> {
+        let calls = self.0.calls::<T>();
+        self.lend(Loan::default().input(buffer), |input, _| calls.send(input, to, tag)).map(drop)
+    }
+
+    /// Receives the next message with this tag from rank `from`, whatever its length.
+    #[track_caller]
+    pub fn receive<T: Element>(&self, from: usize, tag: u64) -> Result<Vec<T>> {
+        self.backend()
+            .run(self.0.calls::<T>().receive(new_vec::<T>(), from, tag))
+            .map(calls::into_vec)
+    }
+
+    /// Gives every rank the root's value. What the others pass is ignored.
+    #[track_caller]
+    pub fn broadcast_value<V: Serialize + DeserializeOwned>(
+        &self,
+        value: Option<V>,
+        root: usize,
+    ) -> Result<V> {
+        let buffers = self.backend().run(self.0.calls::<u8>().broadcast_value(value, root))?;
+        calls::into_value(buffers, self.backend())
+    }
+
+    /// Gives every rank all the ranks' values, in rank order.
+    #[track_caller]
+    pub fn all_gather_value<V: Serialize + DeserializeOwned>(&self, value: V) -> Result<Vec<V>> {
+        let buffers = self.backend().run(self.0.calls::<u8>().all_gather_value(value))?;
+        calls::into_values(buffers, self.backend())
+    }
+
+    /// Merges the ranks' values along a tree, the lower ranks' on the left.
+    #[track_caller]
+    pub fn all_reduce_value<V, F>(&self, value: V, merge: F) -> Result<V>
+    where
+        V: Serialize + DeserializeOwned,
+        F: FnMut(V, V) -> V + Send + 'static,
+    {
+        let buffers = self.backend().run(self.0.calls::<u8>().all_reduce_value(value, merge))?;
+        calls::into_value(buffers, self.backend())
+    }
+
+    /// Splits the group into one sub-group for each `color`, with its ranks ordered by `key`.
+    #[track_caller]
+    pub fn split(&self, color: usize, key: usize) -> Result<Self> {
+        block_on(self.0.split(color, key)).map(Self)
+    }
+
+    /// A sub-group with the same ranks as this group, for a thread that calls on its own schedule.
+    #[track_caller]
+    pub fn duplicate(&self) -> Result<Self> {
+        block_on(self.0.duplicate()).map(Self)
+    }
+
+    /// Fails every rank's calls with this text.
+    pub fn abort(&self, reason: impl fmt::Display) {
+        self.0.abort(reason);
+    }
+
+    /// Leaves the group, waits until every rank has, and returns the group's error, if any.
+    pub fn close(&self) -> Result<()> {
+        block_on(self.0.close())
+    }
+
+    #[inline]
+    fn backend(&self) -> &dyn Backend {
+        &*self.0.backend
+    }
+
+    #[inline]
+    fn lend(
+        &self,
+        loan: Loan<'_>,
+        describe: impl FnOnce(Buffer, Buffer) -> Call,
+    ) -> Result<Buffers> {
+        loan.run(self.backend(), describe)
+    }
+
+    /// Runs a call that reads `input` and makes a new vector.
+    fn collect<T: Element>(
+        &self,
+        input: &[T],
+        describe: impl FnOnce(Buffer, Buffer) -> Call,
+    ) -> Result<Buffers> {
+        self.lend(Loan::default().input(input), |input, _| describe(input, new_vec::<T>()))
+    }
+}

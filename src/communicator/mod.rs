@@ -1,0 +1,10 @@
+//! The handles that users call.
+
+mod asynchronous;
+pub mod blocking;
+mod calls;
+mod join;
+mod ragged;
+
+pub use asynchronous::Communicator;
+pub use ragged::Ragged;

@@ -1,0 +1,47 @@
+//! The one use of bincode: fixed-width, little-endian, and with a limit on every decode.
+
+use bincode::config::{Config, legacy};
+use bincode::enc::write::SizeWriter;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// With fixed widths, the limit counts exactly the bytes that are read.
+fn config<const LIMIT: usize>() -> impl Config {
+    legacy().with_limit::<LIMIT>()
+}
+
+/// Appends `value` to `bytes`.
+pub(crate) fn encode(value: &impl Serialize, bytes: &mut Vec<u8>) -> Result<(), String> {
+    bincode::serde::encode_into_std_write(value, bytes, legacy())
+        .map(drop)
+        .map_err(|e| e.to_string())
+}
+
+/// How many bytes [`encode`] would append, if it can encode `value`.
+pub(crate) fn encoded_len(value: &impl Serialize) -> Option<usize> {
+    let mut counter = SizeWriter::default();
+    bincode::serde::encode_into_writer(value, &mut counter, legacy()).ok()?;
+    Some(counter.bytes_written)
+}
+
+/// Decodes a value that fills `bytes`. A length inside it that passes `LIMIT` is refused before
+/// anything is allocated for it.
+pub(crate) fn decode<T: DeserializeOwned, const LIMIT: usize>(bytes: &[u8]) -> Result<T, String> {
+    match bincode::serde::decode_from_slice(bytes, config::<LIMIT>()) {
+        Ok((value, read)) if read == bytes.len() => Ok(value),
+        Ok((_, read)) => Err(format!("{} bytes are left over", bytes.len() - read)),
+        Err(error) => Err(error.to_string()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_absurd_length_and_trailing_bytes_are_refused() {
+        let error = decode::<String, 1024>(&(1u64 << 50).to_le_bytes()).unwrap_err();
+        assert!(error.contains("Limit"), "{error}");
+        assert_eq!(decode::<u8, 1024>(&[1, 2]).unwrap_err(), "1 bytes are left over");
+    }
+}

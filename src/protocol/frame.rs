@@ -1,0 +1,102 @@
+//! The fixed headers in front of data. The payload follows as raw little-endian elements.
+
+use super::signature::Signature;
+use crate::reduce::ElementType;
+
+/// Six words, so that a header and one more word fill a cell of a shared-memory ring.
+pub(crate) type Header = [u64; 6];
+pub(crate) const HEADER_BYTES: usize = size_of::<Header>();
+
+/// Which call a collective's frames belong to.
+///
+/// The receiver knows every word of the header that it expects, so it never parses one: it builds
+/// its own and compares.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Stamp {
+    /// Tells this group from every other, past or present.
+    pub generation: u64,
+    pub call: u64,
+    pub signature: Signature,
+    /// The hash of all the group's signatures up to and including this one.
+    pub hash: u64,
+}
+
+impl Stamp {
+    #[inline]
+    pub fn header(&self, payload_bytes: usize) -> Header {
+        let Self { generation, call, signature, hash } = self;
+        [*generation, *call, signature.shape(), signature.len, *hash, payload_bytes as u64]
+    }
+}
+
+/// A frame of point-to-point traffic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Note {
+    /// A small message, sent without asking. Its payload follows.
+    Eager(Label),
+    /// A message that will be sent once its receiver accepts it.
+    Offer { id: u64, label: Label },
+    /// Asks for an offered message. `cleared` is the total cost of the eager messages that the
+    /// receiver has been rid of so far.
+    Accept { id: u64, cleared: u64 },
+    /// An accepted message. Its payload follows.
+    Delivery { id: u64 },
+}
+
+/// What a point-to-point message says about itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Label {
+    pub tag: u64,
+    pub element: ElementType,
+    pub bytes: usize,
+}
+
+impl Note {
+    pub fn header(self, generation: u64) -> Header {
+        let labelled = |kind, id, Label { tag, element, bytes }| {
+            [generation, kind, id, tag, element as u64, bytes as u64]
+        };
+        match self {
+            Self::Eager(label) => labelled(1, 0, label),
+            Self::Offer { id, label } => labelled(2, id, label),
+            Self::Accept { id, cleared } => [generation, 3, id, cleared, 0, 0],
+            Self::Delivery { id } => [generation, 4, id, 0, 0, 0],
+        }
+    }
+
+    /// Reads a header, unless it is malformed or another group's.
+    pub fn parse(header: Header, generation: u64) -> Option<Self> {
+        let [_, kind, id, word, element, bytes] = header;
+        let (element, bytes) = (*ElementType::ALL.get(element as usize)?, bytes as usize);
+        let label = Label { tag: word, element, bytes };
+        let note = match kind {
+            1 => Self::Eager(label),
+            2 => Self::Offer { id, label },
+            3 => Self::Accept { id, cleared: word },
+            4 => Self::Delivery { id },
+            _ => return None,
+        };
+        (note.header(generation) == header && bytes % element.size() == 0).then_some(note)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn notes_are_read_back_only_whole_and_in_their_group() {
+        let label = Label { tag: 9, element: ElementType::F32, bytes: 12 };
+        for note in [
+            Note::Eager(label),
+            Note::Offer { id: 5, label },
+            Note::Accept { id: 5, cleared: 77 },
+            Note::Delivery { id: 5 },
+        ] {
+            assert_eq!(Note::parse(note.header(1), 1), Some(note));
+            assert_eq!(Note::parse(note.header(1), 2), None);
+        }
+        assert_eq!(Note::parse(Note::Eager(Label { bytes: 13, ..label }).header(1), 1), None);
+        assert_eq!(Note::parse([1, 1, 0, 0, 99, 0], 1), None);
+    }
+}

@@ -1,0 +1,134 @@
+//! The opening of every connection, to the coordinator or between ranks.
+//!
+//! 1. Both ends send a [`Greeting`]: the magic bytes, the protocol version and a fresh nonce.
+//! 2. The dialler proves that it knows the token, with an HMAC of both nonces.
+//! 3. The listener answers with its own proof, or with [`REFUSAL`]. It speaks second so that a
+//!    stranger learns nothing to guess the token by.
+//!
+//! A group without a token uses the empty one. A data link then names its purpose in a [`Hello`].
+
+use hmac::{Hmac, KeyInit, Mac};
+use serde::{Deserialize, Serialize};
+use sha2::Sha256;
+
+use super::control::GroupId;
+use crate::config::Token;
+
+const MAGIC: &[u8; 8] = b"ALLHANDS";
+/// Changes whenever ranks of two releases could misunderstand each other.
+const VERSION: u32 = 1;
+
+pub(crate) type Nonce = [u8; 16];
+pub(crate) type Greeting = [u8; 28];
+pub(crate) type Proof = [u8; 32];
+
+/// Sent in place of the listener's proof when the dialler's is wrong.
+pub(crate) const REFUSAL: Proof = [0; 32];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Side {
+    Dialler,
+    Listener,
+}
+
+pub(crate) fn greeting(nonce: Nonce) -> Greeting {
+    let mut greeting = [0; 28];
+    greeting[..8].copy_from_slice(MAGIC);
+    greeting[8..12].copy_from_slice(&VERSION.to_le_bytes());
+    greeting[12..].copy_from_slice(&nonce);
+    greeting
+}
+
+pub(crate) fn check_greeting(greeting: &Greeting) -> Result<(), String> {
+    let version = u32::from_le(bytemuck::pod_read_unaligned(&greeting[8..12]));
+    if !greeting.starts_with(MAGIC) {
+        Err("the other end does not speak the allhands protocol".to_owned())
+    } else if version != VERSION {
+        Err(format!("the other end speaks protocol version {version}, and this release {VERSION}"))
+    } else {
+        Ok(())
+    }
+}
+
+/// The greetings of one connection, to which its proofs are tied.
+pub(crate) struct Challenge<'a> {
+    pub token: &'a Token,
+    pub dialler: Greeting,
+    pub listener: Greeting,
+}
+
+impl Challenge<'_> {
+    pub fn prove(&self, side: Side) -> Proof {
+        self.mac(side).finalize().into_bytes().into()
+    }
+
+    /// Compares in constant time.
+    pub fn verify(&self, side: Side, proof: &Proof) -> bool {
+        self.mac(side).verify_slice(proof).is_ok()
+    }
+
+    fn mac(&self, side: Side) -> Hmac<Sha256> {
+        Hmac::new_from_slice(self.token.0.as_bytes())
+            .expect("HMAC takes a key of any length")
+            .chain_update([side as u8])
+            .chain_update(self.dialler)
+            .chain_update(self.listener)
+    }
+}
+
+/// The two kinds of traffic in a group. Each has links of its own, so that a message nobody has
+/// asked for yet cannot block a collective.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Lane {
+    Collectives,
+    Messages,
+}
+
+/// What a data link is for. Ranks are in the world's numbering.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Hello {
+    pub job: u64,
+    pub group: GroupId,
+    pub lane: Lane,
+    pub from: usize,
+    pub to: usize,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Answer {
+    Accepted,
+    /// Both ends dialled at once, and the other connection is the one to use.
+    Crossed,
+    /// The listener is another rank or in another job.
+    WrongPeer,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_proof_holds_for_one_token_side_and_connection() {
+        let (token, other) = (Token("a".into()), Token("b".into()));
+        let challenge = |token, nonce| Challenge {
+            token,
+            dialler: greeting([1; 16]),
+            listener: greeting([nonce; 16]),
+        };
+        let proof = challenge(&token, 2).prove(Side::Dialler);
+        assert!(challenge(&token, 2).verify(Side::Dialler, &proof));
+        assert!(!challenge(&token, 2).verify(Side::Listener, &proof));
+        assert!(!challenge(&token, 3).verify(Side::Dialler, &proof));
+        assert!(!challenge(&other, 2).verify(Side::Dialler, &proof));
+    }
+
+    #[test]
+    fn other_protocols_and_versions_are_told_apart() {
+        assert!(
+            check_greeting(b"GET /healthz HTTP/1.1\r\nHost:").unwrap_err().contains("not speak")
+        );
+        let mut newer = greeting([0; 16]);
+        newer[8] += 1;
+        assert!(check_greeting(&newer).unwrap_err().contains("version 2"));
+    }
+}

@@ -1,0 +1,107 @@
+//! How bytes travel: TCP, shared memory, and memory within one process.
+//!
+//! A [`Network`] makes [`Stream`]s, which carry handshakes and control messages as ordinary async
+//! I/O. A stream between two ranks then becomes a [`Link`], which the engine polls itself.
+
+mod memory;
+mod patience;
+mod ring;
+#[cfg(target_os = "linux")]
+mod shm;
+mod tcp;
+mod watch;
+
+use std::io;
+use std::task::{Context, Poll};
+
+use futures::future::{BoxFuture, LocalBoxFuture};
+use tokio::io::{AsyncRead, AsyncWrite};
+
+pub(crate) use memory::MemoryNetwork;
+pub(crate) use patience::{Patience, Pause, Waiting};
+#[cfg(target_os = "linux")]
+pub(crate) use shm::ShmNetwork;
+pub(crate) use tcp::TcpNetwork;
+
+use crate::protocol::handshake::Side;
+
+pub(crate) type Pending<T> = LocalBoxFuture<'static, io::Result<T>>;
+
+pub(crate) trait Network: Send + Sync {
+    fn dial(&self, address: &str) -> Pending<Box<dyn Stream>>;
+
+    /// The empty address stands for any that is free and private to this host.
+    fn listen(&self, address: &str) -> Pending<Box<dyn Listener>>;
+}
+
+pub(crate) trait Listener {
+    /// What to dial to reach this listener.
+    fn address(&self) -> &str;
+
+    /// Whether other hosts may be able to reach it.
+    fn is_exposed(&self) -> bool {
+        false
+    }
+
+    fn poll_accept(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Box<dyn Stream>>>;
+}
+
+pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin {
+    /// Where to listen so as to be reached by the route that this stream took.
+    fn return_address(&self) -> io::Result<String> {
+        Ok(String::new())
+    }
+
+    /// Both ends call this once they have read all that the other wrote.
+    fn into_link(self: Box<Self>, side: Side) -> Pending<Box<dyn Link>>;
+}
+
+/// What a waiting engine needs of a link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Interest {
+    pub data: bool,
+    pub room: bool,
+}
+
+/// An ordered byte stream to one peer, with room for at least one element. No method blocks.
+///
+/// Bytes that `send` has taken reach the peer even if this rank never touches the link again.
+pub(crate) trait Link: Send {
+    /// Takes as much of `head`, then `body`, as there is room for, and says how much.
+    fn send(&mut self, head: &[u8], body: &[u8]) -> io::Result<usize>;
+
+    /// Some of the bytes that have arrived, or none. `wanted` is how many the caller could use.
+    /// The end of the stream is an error.
+    fn peek(&mut self, wanted: usize) -> io::Result<&[u8]>;
+
+    /// Discards the first `count` of the bytes that `peek` just gave.
+    fn consume(&mut self, count: usize);
+
+    /// Moves bytes that have arrived into `target`, and says how many.
+    fn read(&mut self, target: &mut [u8]) -> io::Result<usize> {
+        read_peeked(self, target)
+    }
+
+    /// Arranges to wake `cx` when the link can make progress or has failed. It may be ready, or
+    /// wake, for no reason.
+    fn arm(&mut self, cx: &mut Context<'_>, interest: Interest) -> Poll<()>;
+
+    /// Undoes `arm`, so that traffic costs no wake-ups while the engine is polling.
+    fn disarm(&mut self);
+
+    /// Ends the stream. The future finishes once this process can exit without losing sent bytes.
+    fn close(self: Box<Self>) -> BoxFuture<'static, ()>;
+}
+
+#[inline]
+fn read_peeked(link: &mut (impl Link + ?Sized), target: &mut [u8]) -> io::Result<usize> {
+    let arrived = link.peek(target.len())?;
+    let count = arrived.len().min(target.len());
+    target[..count].copy_from_slice(&arrived[..count]);
+    link.consume(count);
+    Ok(count)
+}
+
+fn closed_by_peer() -> io::Error {
+    io::Error::new(io::ErrorKind::UnexpectedEof, "the other end closed it")
+}

@@ -1,0 +1,71 @@
+//! How long to keep polling a quiet link before going to sleep.
+//!
+//! Waking a sleeping thread costs tens of microseconds, many times a small all-reduce. So a rank
+//! spins at first, then offers its core to others between polls, and only then parks.
+
+use std::time::{Duration, Instant};
+
+const SPIN: Duration = Duration::from_micros(25);
+const YIELD: Duration = Duration::from_millis(1);
+/// Reading the clock costs more than polling a ring.
+const SPINS_PER_CLOCK_READ: u32 = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Patience {
+    /// Every rank on this host can have a core.
+    Spin,
+    /// The rank that we wait for may need our core.
+    Yield,
+    /// For links in virtual time, which nothing can change while we run.
+    None,
+}
+
+/// What to do after a poll that found nothing.
+pub(crate) enum Pause {
+    /// Poll again at once.
+    Spin,
+    /// Poll again, after letting this thread's other tasks run.
+    Yield,
+    Park,
+}
+
+/// One stretch of fruitless polls.
+pub(crate) struct Waiting {
+    patience: Patience,
+    polls: u32,
+    since: Option<Instant>,
+    is_spinning: bool,
+}
+
+impl Waiting {
+    pub fn new(patience: Patience) -> Self {
+        Self { patience, polls: 0, since: None, is_spinning: patience == Patience::Spin }
+    }
+
+    /// Something has moved, so the next wait starts afresh.
+    #[inline]
+    pub fn reset(&mut self) {
+        *self = Self::new(self.patience);
+    }
+
+    #[inline]
+    pub fn pause(&mut self) -> Pause {
+        if self.is_spinning {
+            self.polls += 1;
+            self.is_spinning =
+                !self.polls.is_multiple_of(SPINS_PER_CLOCK_READ) || self.elapsed() < SPIN;
+            std::hint::spin_loop();
+            Pause::Spin
+        } else if self.patience != Patience::None && self.elapsed() < YIELD {
+            std::thread::yield_now();
+            Pause::Yield
+        } else {
+            Pause::Park
+        }
+    }
+
+    fn elapsed(&mut self) -> Duration {
+        let now = Instant::now();
+        now - *self.since.get_or_insert(now)
+    }
+}

@@ -1,0 +1,144 @@
+//! The memory that the two ends of a ring share, and the only code that touches it.
+//!
+//! Each end has a *side*, which only it writes (apart from the other clearing its wishes):
+//!
+//! | Bytes | Holds |
+//! |---|---|
+//! | 128 | its receipt: how much of the other side it has consumed |
+//! | 128 | its wishes: what it is asleep for |
+//! | [`CELLS`] x 64 | cells, each a label and a few bytes of data |
+//! | [`BULK_BYTES`] | data too long for a cell |
+//!
+//! Every index is checked here, so nothing that a peer writes can lead outside the mapping. The
+//! ring's protocol gives data bytes to one end at a time. A peer that broke it could change bytes
+//! while we read them; they are only ever copied or added up, never used as an index.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use memmap2::{MmapOptions, MmapRaw};
+
+pub(super) const LINE_BYTES: usize = 64;
+pub(super) const CELLS: usize = 512;
+pub(super) const INLINE_BYTES: usize = LINE_BYTES - size_of::<u64>();
+pub(super) const BULK_BYTES: usize = 512 * 1024;
+
+// Two lines apart, because processors fetch lines in pairs.
+const RECEIPT_AT: usize = 0;
+const WISHES_AT: usize = 2 * LINE_BYTES;
+const CELLS_AT: usize = 4 * LINE_BYTES;
+const BULK_AT: usize = (CELLS_AT + CELLS * LINE_BYTES).next_multiple_of(4096);
+const SIDE_BYTES: usize = BULK_AT + BULK_BYTES;
+pub(in crate::transport) const REGION_BYTES: usize = 2 * SIDE_BYTES;
+
+/// A zeroed mapping of [`REGION_BYTES`]. Its pages cost nothing until they are used.
+#[derive(Clone)]
+pub(in crate::transport) struct Region(Arc<MmapRaw>);
+
+impl Region {
+    /// For two ends in this process.
+    pub fn private() -> io::Result<Self> {
+        Ok(Self(Arc::new(MmapOptions::new().len(REGION_BYTES).map_anon()?.into())))
+    }
+
+    /// Maps a memory file, which must be sealed so that nobody can cut it short under us.
+    #[cfg(target_os = "linux")]
+    pub fn shared(file: &std::fs::File) -> io::Result<Self> {
+        let is_sealed = rustix::fs::fcntl_get_seals(file)?.contains(rustix::fs::SealFlags::SHRINK);
+        if !is_sealed || file.metadata()?.len() != REGION_BYTES as u64 {
+            return Err(io::Error::other("the shared memory has the wrong size or is not sealed"));
+        }
+        Ok(Self(Arc::new(MmapOptions::new().len(REGION_BYTES).map_raw(file)?)))
+    }
+
+    pub(super) fn sides(self) -> [Side; 2] {
+        [Side { region: self.clone(), start: 0 }, Side { region: self, start: SIDE_BYTES }]
+    }
+}
+
+pub(super) struct Side {
+    region: Region,
+    start: usize,
+}
+
+impl Side {
+    #[inline]
+    pub fn receipt(&self) -> &AtomicU64 {
+        self.word(RECEIPT_AT)
+    }
+
+    #[inline]
+    pub fn wishes(&self) -> &AtomicU64 {
+        self.word(WISHES_AT)
+    }
+
+    #[inline]
+    pub fn label(&self, cell: u32) -> &AtomicU64 {
+        self.word(cell_at(cell))
+    }
+
+    #[inline]
+    pub fn inline(&self, cell: u32, offset: usize, len: usize) -> &[u8] {
+        self.bytes(inline_at(cell, offset, len), len)
+    }
+
+    #[inline]
+    pub fn bulk(&self, offset: usize, len: usize) -> &[u8] {
+        self.bytes(bulk_at(offset, len), len)
+    }
+
+    #[inline]
+    pub fn write_inline(&mut self, cell: u32, offset: usize, bytes: &[u8]) {
+        self.write(inline_at(cell, offset, bytes.len()), bytes);
+    }
+
+    #[inline]
+    pub fn write_bulk(&mut self, offset: usize, bytes: &[u8]) {
+        self.write(bulk_at(offset, bytes.len()), bytes);
+    }
+
+    #[inline]
+    fn pointer(&self, at: usize) -> *mut u8 {
+        self.region.0.as_mut_ptr().wrapping_add(self.start + at)
+    }
+
+    #[inline]
+    fn word(&self, at: usize) -> &AtomicU64 {
+        // SAFETY: callers pass the start of a line within the side. The mapping lives as long as
+        // `self`, and these words are only ever accessed as atomics.
+        unsafe { AtomicU64::from_ptr(self.pointer(at).cast()) }
+    }
+
+    #[inline]
+    fn bytes(&self, at: usize, len: usize) -> &[u8] {
+        // SAFETY: the range was checked to lie in the side's data bytes. Their writer published
+        // them, and does not reuse them until our receipt says so, which takes `&mut` of the link.
+        unsafe { std::slice::from_raw_parts(self.pointer(at), len) }
+    }
+
+    #[inline]
+    fn write(&mut self, at: usize, bytes: &[u8]) {
+        // SAFETY: the range was checked to lie in the side's data bytes, which the reader has given
+        // back and will not look at again before we publish them.
+        unsafe { std::ptr::copy_nonoverlapping(bytes.as_ptr(), self.pointer(at), bytes.len()) }
+    }
+}
+
+#[inline]
+fn cell_at(cell: u32) -> usize {
+    CELLS_AT + cell as usize % CELLS * LINE_BYTES
+}
+
+#[inline]
+fn inline_at(cell: u32, offset: usize, len: usize) -> usize {
+    assert!(offset <= INLINE_BYTES && len <= INLINE_BYTES - offset);
+    cell_at(cell) + size_of::<u64>() + offset
+}
+
+#[inline]
+fn bulk_at(offset: usize, len: usize) -> usize {
+    assert!(offset <= BULK_BYTES && len <= BULK_BYTES - offset);
+    BULK_AT + offset
+}

@@ -1,0 +1,217 @@
+//! TCP over IPv4 and IPv6.
+
+use std::io::{self, IoSlice};
+use std::net::{Shutdown, SocketAddr};
+use std::ops::Range;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, SendAncillaryBuffer, SendFlags};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+
+use super::watch::Watched;
+use super::{Interest, Link, Listener, Network, Pending, Stream, closed_by_peer, read_peeked};
+use crate::protocol::handshake::Side;
+
+/// Room for every rank of a large group to dial at once.
+const BACKLOG: u32 = 4096;
+/// The most that is read ahead of a reduction.
+const STAGING_BYTES: usize = 128 * 1024;
+/// Every read asks for at least this much, so that a run of small frames takes one system call.
+const MIN_READ_BYTES: usize = 2048;
+const DRAIN_POLL: Duration = Duration::from_millis(2);
+
+/// A program may have restored SIGPIPE's default action, which is to die.
+#[cfg(target_os = "linux")]
+pub(super) const SEND_FLAGS: SendFlags = SendFlags::NOSIGNAL;
+#[cfg(not(target_os = "linux"))]
+const SEND_FLAGS: SendFlags = SendFlags::empty();
+
+pub(crate) struct TcpNetwork;
+
+impl Network for TcpNetwork {
+    fn dial(&self, address: &str) -> Pending<Box<dyn Stream>> {
+        let address = address.to_owned();
+        Box::pin(async move {
+            let stream = TcpStream::connect(address).await?;
+            // Redialling a local port on which nobody listens yet can draw that very port.
+            if stream.local_addr()? == stream.peer_addr()? {
+                return Err(io::ErrorKind::ConnectionRefused.into());
+            }
+            prepare(stream)
+        })
+    }
+
+    fn listen(&self, address: &str) -> Pending<Box<dyn Listener>> {
+        let address = if address.is_empty() { "127.0.0.1:0" } else { address }.to_owned();
+        Box::pin(async move {
+            let mut outcome = Err(io::Error::other("the name has no address"));
+            for address in tokio::net::lookup_host(address).await? {
+                outcome = outcome.or_else(|_| bind(address));
+            }
+            outcome
+        })
+    }
+}
+
+fn bind(address: SocketAddr) -> io::Result<Box<dyn Listener>> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    // A restarted coordinator needs its old port back at once.
+    socket.set_reuseaddr(address.port() != 0)?;
+    socket.bind(address)?;
+    let listener = socket.listen(BACKLOG)?;
+    let address = listener.local_addr()?;
+    let is_exposed = !address.ip().to_canonical().is_loopback();
+    Ok(Box::new(Acceptor { listener, address: address.to_string(), is_exposed }))
+}
+
+fn prepare(stream: TcpStream) -> io::Result<Box<dyn Stream>> {
+    stream.set_nodelay(true)?;
+    Ok(Box::new(stream))
+}
+
+struct Acceptor {
+    listener: TcpListener,
+    address: String,
+    is_exposed: bool,
+}
+
+impl Listener for Acceptor {
+    fn address(&self) -> &str {
+        &self.address
+    }
+
+    fn is_exposed(&self) -> bool {
+        self.is_exposed
+    }
+
+    fn poll_accept(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Box<dyn Stream>>> {
+        Poll::Ready(prepare(ready!(self.listener.poll_accept(cx))?.0))
+    }
+}
+
+impl Stream for TcpStream {
+    fn return_address(&self) -> io::Result<String> {
+        let mut address = self.local_addr()?;
+        address.set_port(0);
+        Ok(address.to_string())
+    }
+
+    fn into_link(self: Box<Self>, _: Side) -> Pending<Box<dyn Link>> {
+        Box::pin(async move {
+            let socket = Watched::new(self.into_std()?);
+            Ok(Box::new(TcpLink { socket, staging: Vec::new(), staged: 0..0, failure: None }) as _)
+        })
+    }
+}
+
+struct TcpLink {
+    socket: Watched<std::net::TcpStream>,
+    /// Holds headers, small payloads and bytes to be reduced. It grows as needed, up to a bound.
+    staging: Vec<u8>,
+    staged: Range<usize>,
+    /// Why the link could not be armed.
+    failure: Option<io::Error>,
+}
+
+impl TcpLink {
+    fn check(&self) -> io::Result<()> {
+        self.failure.as_ref().map_or(Ok(()), |e| Err(io::Error::new(e.kind(), e.to_string())))
+    }
+}
+
+fn receive(socket: &std::net::TcpStream, target: &mut [u8]) -> io::Result<usize> {
+    match rustix::net::recv(socket, target, RecvFlags::empty()) {
+        Ok((0, _)) => Err(closed_by_peer()),
+        other => unless_blocked(other.map(|(count, _)| count)),
+    }
+}
+
+fn unless_blocked(outcome: Result<usize, Errno>) -> io::Result<usize> {
+    match outcome {
+        Err(Errno::AGAIN | Errno::INTR) => Ok(0),
+        other => Ok(other?),
+    }
+}
+
+impl Link for TcpLink {
+    fn send(&mut self, head: &[u8], body: &[u8]) -> io::Result<usize> {
+        self.check()?;
+        let slices = [IoSlice::new(head), IoSlice::new(body)];
+        let no_extras = &mut SendAncillaryBuffer::default();
+        unless_blocked(rustix::net::sendmsg(&*self.socket.socket, &slices, no_extras, SEND_FLAGS))
+    }
+
+    fn peek(&mut self, wanted: usize) -> io::Result<&[u8]> {
+        if self.staged.is_empty() {
+            self.check()?;
+            let wanted = wanted.clamp(MIN_READ_BYTES, STAGING_BYTES);
+            if self.staging.len() < wanted {
+                self.staging = vec![0; wanted.next_power_of_two()];
+            }
+            self.staged = 0..receive(&self.socket.socket, &mut self.staging[..wanted])?;
+        }
+        Ok(&self.staging[self.staged.clone()])
+    }
+
+    fn consume(&mut self, count: usize) {
+        self.staged.start += count;
+    }
+
+    fn read(&mut self, target: &mut [u8]) -> io::Result<usize> {
+        if self.staged.is_empty() && target.len() >= MIN_READ_BYTES {
+            self.check()?;
+            receive(&self.socket.socket, target)
+        } else {
+            read_peeked(self, target)
+        }
+    }
+
+    fn arm(&mut self, cx: &mut Context<'_>, interest: Interest) -> Poll<()> {
+        if interest.data && !self.staged.is_empty() {
+            return Poll::Ready(());
+        }
+        self.socket.arm(cx, interest).map(|outcome| self.failure = outcome.err())
+    }
+
+    fn disarm(&mut self) {
+        self.socket.disarm();
+    }
+
+    /// Closing a socket with unread input resets it and discards its unsent bytes, so input is
+    /// thrown away until the peer's kernel has everything.
+    fn close(self: Box<Self>) -> BoxFuture<'static, ()> {
+        let socket = self.socket.socket;
+        async move {
+            let mut is_open = socket.shutdown(Shutdown::Write).is_ok();
+            while is_open && !is_delivered(&socket) {
+                match receive(&socket, &mut [0; 16 * 1024]) {
+                    Ok(0) => tokio::time::sleep(DRAIN_POLL).await,
+                    Ok(_) => tokio::task::yield_now().await,
+                    Err(_) => is_open = false,
+                }
+            }
+        }
+        .boxed()
+    }
+}
+
+/// Whether the peer has acknowledged all but the closing FIN.
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+fn is_delivered(socket: &std::net::TcpStream) -> bool {
+    use std::os::fd::AsRawFd;
+    let mut unacknowledged: libc::c_int = 0;
+    // SAFETY: the descriptor is open, and this request writes one `int` through the pointer.
+    let status = unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &mut unacknowledged) };
+    status == 0 && unacknowledged <= 1
+}
+
+/// With no way to ask, wait for the peer to close its end.
+#[cfg(not(target_os = "linux"))]
+fn is_delivered(_: &std::net::TcpStream) -> bool {
+    false
+}
