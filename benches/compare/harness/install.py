@@ -1,0 +1,120 @@
+"""Installs the peers and builds the workers. Each step is skipped when it is up to date."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tomllib
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import HarnessError
+from .plan import VARIANTS
+
+HOME = Path(__file__).resolve().parents[1]
+REPOSITORY = HOME.parents[1]
+WORKERS = HOME / "workers"
+
+CONDA_PACKAGES = ["openmpi=5", "pytorch-cpu=2.13", "numpy"]
+XGBOOST_VERSION = "3.2.0"
+
+
+@dataclass(frozen=True)
+class Installation:
+    work: Path
+    conda: Path
+
+    def program(self, name: str) -> Path:
+        return self.work / "bin" / name
+
+    def prepare(self, contenders: Collection[str]) -> None:
+        (self.work / "bin").mkdir(parents=True, exist_ok=True)
+        if any(name in contenders for name in ("allhands", *VARIANTS)):
+            self._cargo(REPOSITORY, "--bin=allhands", "--bench=compare")
+        if "openmpi" in contenders or "gloo" in contenders:
+            self._create_conda_prefix()
+        if "openmpi" in contenders:
+            self._compile(
+                "openmpi", self.conda / "lib/libmpi.so", self.conda / "include"
+            )
+        if "xgboost" in contenders:
+            self._compile("xgboost", self._install_xgboost())
+        if "nexar" in contenders:
+            self._cargo(WORKERS / "nexar", f"--target-dir={self.work / 'nexar'}")
+        if "memcpy" in contenders:
+            self._compile("memcpy")
+
+    def versions(self, contenders: Collection[str]) -> list[str]:
+        versions = [f"allhands {_version_of_allhands()}"]
+        if "openmpi" in contenders:
+            versions.append(f"Open MPI {self._conda_version('openmpi')}")
+        if "gloo" in contenders:
+            versions.append(f"Gloo of PyTorch {self._conda_version('pytorch')}")
+        if "xgboost" in contenders:
+            versions.append(f"XGBoost {XGBOOST_VERSION}")
+        if "nexar" in contenders:
+            manifest = tomllib.loads((WORKERS / "nexar/Cargo.toml").read_text())
+            versions.append(f"nexar {manifest['dependencies']['nexar'].lstrip('=')}")
+        return versions
+
+    def _create_conda_prefix(self) -> None:
+        if self.conda.exists():
+            return
+        conda = next(filter(shutil.which, ["micromamba", "mamba", "conda"]), None)
+        if conda is None:
+            raise HarnessError("Open MPI and Gloo need micromamba, mamba or conda")
+        options = ["--yes", "--override-channels", "--channel=conda-forge"]
+        _run(conda, "create", *options, "--prefix", self.conda, *CONDA_PACKAGES)
+
+    def _conda_version(self, package: str) -> str:
+        for record in (self.conda / "conda-meta").glob(f"{package}-[0-9]*.json"):
+            return record.name.split("-")[-2]
+        raise HarnessError(f"{self.conda} does not have {package}")
+
+    def _install_xgboost(self) -> Path:
+        target = self.work / f"xgboost-{XGBOOST_VERSION}"
+        if not target.exists():
+            pip = [sys.executable, "-m", "pip", "install", "--no-deps"]
+            _run(*pip, "--target", target, f"xgboost=={XGBOOST_VERSION}")
+        return target / "xgboost/lib/libxgboost.so"
+
+    def _compile(
+        self, name: str, library: Path | None = None, headers: Path | None = None
+    ) -> None:
+        """Takes a fraction of a second, so it is done every time."""
+        options = ["-O2", "-Wall", "-Wextra"]
+        if library:
+            options += [str(library), f"-Wl,-rpath,{library.parent}"]
+        if headers:
+            options += ["-isystem", str(headers)]
+        sources = [WORKERS / f"{name}.c", WORKERS / "method.c"]
+        _run(os.environ.get("CC", "cc"), "-o", self.program(name), *sources, *options)
+
+    def _cargo(self, package: Path, *options: str) -> None:
+        """Links what it builds into `bin`, since a bench target's name ends in a hash."""
+        build = [
+            "cargo",
+            "build",
+            "--release",
+            "--message-format=json-render-diagnostics",
+        ]
+        messages = _run(*build, "--manifest-path", package / "Cargo.toml", *options)
+        for message in map(json.loads, messages.splitlines()):
+            if executable := message.get("executable"):
+                link = self.program(message["target"]["name"])
+                link.unlink(missing_ok=True)
+                link.symlink_to(executable)
+
+
+def _version_of_allhands() -> str:
+    manifest = tomllib.loads((REPOSITORY / "Cargo.toml").read_text())
+    return str(manifest["package"]["version"])
+
+
+def _run(*command: str | Path) -> str:
+    done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
+    if done.returncode != 0:
+        raise HarnessError(f"this command failed: {' '.join(map(str, command))}")
+    return done.stdout

@@ -1,0 +1,137 @@
+"""How each library starts its ranks."""
+
+import json
+import os
+import secrets
+import shlex
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+
+from .group import Group
+from .hosts import Host
+from .install import WORKERS, Installation
+from .plan import Layout
+
+OPEN_MPI_TRANSPORTS = {"shm": "self,sm", "tcp": "self,tcp", "link": "self,sm,tcp"}
+
+
+@dataclass(frozen=True)
+class Launcher:
+    installation: Installation
+    layout: Layout
+    hosts: list[Host]
+
+    def launch(self, group: Group) -> None:
+        match group.name:
+            case "allhands":
+                self._allhands(group, "blocking")
+            case "join_local" | "join":
+                self._allhands(group, group.name)
+            case "reproducible":
+                self._allhands(group, "blocking", ALLHANDS_REPRODUCIBLE=1)
+            case "openmpi":
+                self._open_mpi(group)
+            case "gloo":
+                self._gloo(group)
+            case "xgboost":
+                self._xgboost(group)
+            case "nexar":
+                self._nexar(group)
+            case "memcpy":
+                program = self.installation.program("memcpy")
+                group.start(self.hosts[0], program, group.socket_path)
+        group.await_ranks(1 if group.name == "memcpy" else self.layout.ranks)
+
+    def _placement(self) -> list[tuple[int, Host]]:
+        """Neighbouring ranks share a host, which is the kindest order for a ring."""
+        ranks = self.layout.ranks
+        return [(r, self.hosts[r * len(self.hosts) // ranks]) for r in range(ranks)]
+
+    def _allhands(self, group: Group, handle: str, **settings: object) -> None:
+        command, first = self.installation.program("allhands"), self.hosts[0]
+        worker = [self.installation.program("compare"), group.socket_path, handle]
+        ranks = self.layout.ranks
+        # `shm` means TCP between hosts. Unlike `auto`, it cannot fall back unnoticed.
+        settings["ALLHANDS_TRANSPORT"] = (
+            "tcp" if self.layout.transport == "tcp" else "shm"
+        )
+        if len(self.hosts) == 1:
+            group.start(first, command, "run", "-n", ranks, "--", *worker, **settings)
+            return
+        settings["ALLHANDS_TOKEN"] = secrets.token_hex()
+        coordinator = [command, "coordinator", "-n", ranks, "--listen", f"{first.ip}:0"]
+        address = group.start_server(first, *coordinator, **settings).split()[-1]
+        settings |= {"ALLHANDS_COORDINATOR": address, "ALLHANDS_WORLD_SIZE": ranks}
+        for rank, host in self._placement():
+            group.start(
+                host, *worker, ALLHANDS_RANK=rank, ALLHANDS_HOST=host.ip, **settings
+            )
+
+    def _open_mpi(self, group: Group) -> None:
+        ranks, first = self.layout.ranks, self.hosts[0]
+        options = f"""
+            -n {ranks} --allow-run-as-root
+            --mca pml ob1 --mca btl {OPEN_MPI_TRANSPORTS[self.layout.transport]}
+            --mca btl_tcp_if_include {first.interface}
+        """.split()
+        crowded = ranks > len(os.sched_getaffinity(0))
+        if crowded:
+            options += ["--oversubscribe", "--mca", "mpi_yield_when_idle", "1"]
+        # Two hosts that are one machine would each bind a rank to the same core.
+        if crowded or len(self.hosts) > 1:
+            options += ["--bind-to", "none"]
+        if len(self.hosts) > 1:
+            slots = ",".join(
+                f"{host.ip}:{ranks // len(self.hosts)}" for host in self.hosts
+            )
+            shell = _write_remote_shell(group.folder, self.hosts[1])
+            options += ["--host", slots, "--prtemca", "plm_ssh_agent", str(shell)]
+        mpirun = self.installation.conda / "bin/mpirun"
+        worker = [self.installation.program("openmpi"), group.socket_path]
+        group.start(first, mpirun, *options, *worker)
+
+    def _gloo(self, group: Group) -> None:
+        python = self.installation.conda / "bin/python"
+        worker = [python, "-B", WORKERS / "gloo.py", group.socket_path]
+        for rank, host in self._placement():
+            store = group.folder / "store"
+            group.start(host, *worker, rank, self.layout.ranks, host.ip, store)
+
+    def _xgboost(self, group: Group) -> None:
+        program, first = self.installation.program("xgboost"), self.hosts[0]
+        sort_by_task = 1
+        tracker = {
+            "dmlc_communicator": "rabit",
+            "host": first.ip,
+            "port": 0,
+            "n_workers": self.layout.ranks,
+            "sortby": sort_by_task,
+        }
+        settings = json.loads(
+            group.start_server(first, program, "tracker", json.dumps(tracker))
+        )
+        for rank, host in self._placement():
+            own_settings = json.dumps(settings | {"dmlc_task_id": str(rank)})
+            group.start(host, program, group.socket_path, own_settings)
+
+    def _nexar(self, group: Group) -> None:
+        worker = [self.installation.program("nexar-worker"), group.socket_path]
+        seed, token = f"{self.hosts[0].ip}:{_free_udp_port()}", secrets.token_hex()
+        for rank, host in self._placement():
+            arguments = [rank, self.layout.ranks, host.ip, seed]
+            group.start(host, *worker, *arguments, NEXAR_CLUSTER_TOKEN=token)
+
+
+def _write_remote_shell(folder: Path, host: Host) -> Path:
+    """Stands in for ssh, which takes a host's name and then a command line."""
+    script = folder / "remote-shell"
+    script.write_text(f'#!/bin/sh\nshift\nexec {shlex.join(host.enter)} sh -c "$*"\n')
+    script.chmod(0o700)
+    return script
+
+
+def _free_udp_port() -> int:
+    with socket.socket(type=socket.SOCK_DGRAM) as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])

@@ -1,0 +1,80 @@
+"""What there is to measure: which contenders meet in which cells."""
+
+from dataclasses import dataclass
+
+KIB = 1 << 10
+MIB = 1 << 20
+FLOAT_BYTES = 4
+
+SIZES = [8, 4 * KIB, 64 * KIB, MIB, 16 * MIB, 128 * MIB]
+RANKS = [2, 4]
+ROUNDS = 9
+LINK_GBIT_PER_SECOND = 1
+LARGEST_ON_LINK = 16 * MIB
+
+# Each maps a name on the command line to a name in the tables.
+COLLECTIVES = {
+    "all_reduce": "All-reduce",
+    "broadcast": "Broadcast",
+    "all_gather": "All-gather",
+}
+TRANSPORTS = {
+    "shm": "shared memory",
+    "tcp": "TCP",
+    "link": f"two hosts, {LINK_GBIT_PER_SECOND} Gbit/s",
+}
+PEERS = {"openmpi": "Open MPI", "gloo": "Gloo", "xgboost": "XGBoost", "nexar": "nexar"}
+VARIANTS = {
+    "join_local": "`join_local`",
+    "join": "`join`",
+    "reproducible": "Reproducible",
+}
+CONTENDERS = {"allhands": "allhands", **VARIANTS, **PEERS, "memcpy": "`memcpy`"}
+
+
+@dataclass(frozen=True)
+class Layout:
+    transport: str
+    ranks: int
+
+    def __str__(self) -> str:
+        return f"{self.ranks} ranks, {TRANSPORTS[self.transport]}"
+
+
+@dataclass(frozen=True)
+class Cell:
+    layout: Layout
+    collective: str
+    size: int
+
+    @property
+    def calls_per_burst(self) -> int:
+        """Enough to hide the start of a burst, and too few for a sum to overflow."""
+        return max(1, min(32, 16 * MIB // self.size))
+
+    def place(self) -> tuple[int, int, int]:
+        """Sorts cells as the tables show them."""
+        layout = self.layout
+        return list(TRANSPORTS).index(layout.transport), layout.ranks, self.size
+
+    def admits(self, contender: str) -> bool:
+        transport, ranks = self.layout.transport, self.layout.ranks
+        if self.collective == "all_gather" and self.size % (ranks * FLOAT_BYTES):
+            return False
+        if transport == "link":
+            worth_the_wait = (
+                self.collective == "all_reduce" and self.size <= LARGEST_ON_LINK
+            )
+            return worth_the_wait and contender in ("allhands", "reproducible", *PEERS)
+        if contender in VARIANTS:
+            return self.collective == "all_reduce"
+        if transport == "shm":
+            return contender in ("allhands", "openmpi", "memcpy")
+        return contender != "memcpy"
+
+
+def size_label(size: int) -> str:
+    for unit, name in (MIB, "MiB"), (KIB, "KiB"):
+        if size % unit == 0:
+            return f"{size // unit} {name}"
+    return f"{size} B"

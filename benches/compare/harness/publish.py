@@ -1,0 +1,22 @@
+"""Puts results into docs/performance.md, and leaves its prose alone."""
+
+from . import HarnessError
+from .chart import chart
+from .install import REPOSITORY
+from .results import Results
+from .tables import report
+
+PAGE = REPOSITORY / "docs/performance.md"
+CHART = PAGE.with_suffix(".svg")
+BEGIN, END = "<!-- begin: benches/compare/run -->", "<!-- end: benches/compare/run -->"
+
+
+def publish(results: Results) -> None:
+    before, _, rest = PAGE.read_text(encoding="utf-8").partition(BEGIN)
+    _, found, after = rest.partition(END)
+    if not found:
+        raise HarnessError(f"{PAGE} needs the lines {BEGIN} and {END}")
+    CHART.write_text(chart(results), encoding="utf-8")
+    image = f"![Each peer's all-reduce time as a multiple of allhands']({CHART.name})"
+    parts = [before + BEGIN, image, report(results), END + after]
+    PAGE.write_text("\n\n".join(parts), encoding="utf-8")

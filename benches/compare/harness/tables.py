@@ -1,0 +1,99 @@
+"""Results as Markdown tables, padded so that they read well in a terminal too."""
+
+from collections.abc import Iterator
+from statistics import median
+
+from .plan import COLLECTIVES, CONTENDERS, PEERS, VARIANTS, Cell, size_label
+from .results import (
+    Results,
+    Times,
+    extra_microseconds,
+    fastest_peer,
+    left_early,
+    ratio,
+    ratios,
+)
+from .targets import HANDLE_ALLOWANCES, target_share
+
+# A row maps headings to entries. A column with no entries is left out.
+Row = dict[str, str]
+
+MET, MISSED = "met", "**missed**"
+
+
+def report(results: Results) -> str:
+    sections = [
+        _table(f"{title}, {layout}", [_peer_row(*item) for item in cells.items()])
+        for collective, title in COLLECTIVES.items()
+        for layout, cells in results.by_layout(collective).items()
+    ]
+    sections += [
+        _table(
+            f"Handles and settings, {layout}", [_variant_row(*i) for i in cells.items()]
+        )
+        for layout, cells in results.by_layout("all_reduce").items()
+        if any(name in times for times in cells.values() for name in VARIANTS)
+    ]
+    body = "\n\n".join(sections)
+    return "\n\n".join([results.conditions, body, " ".join(_notes(results, body))])
+
+
+def _notes(results: Results, body: str) -> Iterator[str]:
+    rounds = sorted({max(map(len, times.values())) for times in results.cells.values()})
+    yield f"Times are microseconds a call. Rounds: {' or '.join(map(str, rounds))}."
+    met, missed = body.count(f" {MET} "), body.count(MISSED)
+    if met or missed:
+        yield f"Targets met: {met} of {met + missed}."
+    if "†" in body:
+        yield "† Far behind another peer and slow to time, so timed in the first rounds only."
+
+
+def _peer_row(cell: Cell, times: Times) -> Row:
+    row = {"Size": size_label(cell.size)}
+    row |= {
+        CONTENDERS[name]: _time(times, name) for name in ("allhands", *PEERS, "memcpy")
+    }
+    if peer := fastest_peer(times):
+        share, each_round = (
+            ratio(times, "allhands", peer),
+            ratios(times, "allhands", peer),
+        )
+        row["Ratio"] = f"{share:.2f}"
+        row["Range"] = f"{min(each_round):.2f} to {max(each_round):.2f}"
+        if target := target_share(cell):
+            row["Target"] = f"{target:.1f} {MET if share <= target else MISSED}"
+    return row
+
+
+def _variant_row(cell: Cell, times: Times) -> Row:
+    row = {"Size": size_label(cell.size), "Blocking": _time(times, "allhands")}
+    for name, title in VARIANTS.items():
+        row[title] = _time(times, name)
+        if name not in times or "allhands" not in times:
+            continue
+        share = ratio(times, name, "allhands")
+        row[title] += f" ({share:.2f})"
+        if allowance := HANDLE_ALLOWANCES.get(name):
+            met = allowance.covers(extra_microseconds(times, name, "allhands"), share)
+            row[f"Within {allowance}"] = MET if met else MISSED
+    return row
+
+
+def _time(times: Times, contender: str) -> str:
+    if contender not in times:
+        return ""
+    rounded = float(f"{median(times[contender]):.3g}")
+    digits = f"{rounded:,.0f}" if rounded >= 100 else f"{rounded:#.3g}"
+    return digits + ("†" if left_early(times, contender) else "")
+
+
+def _table(title: str, rows: list[Row]) -> str:
+    headings = [h for h in max(rows, key=len) if any(row.get(h) for row in rows)]
+    lines = [
+        headings,
+        *([row.get(heading, "") for heading in headings] for row in rows),
+    ]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * (width - 1) + ":" for width in widths])
+    padded = (" | ".join(map(str.rjust, line, widths)) for line in lines)
+    return f"### {title}\n\n" + "\n".join(f"| {line} |" for line in padded)
