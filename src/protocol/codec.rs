@@ -1,7 +1,8 @@
 //! The one use of bincode: fixed-width, little-endian, and with a limit on every decode.
 
 use bincode::config::{Config, legacy};
-use bincode::enc::write::SizeWriter;
+use bincode::enc::write::Writer;
+use bincode::error::EncodeError;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -17,11 +18,20 @@ pub(crate) fn encode(value: &impl Serialize, bytes: &mut Vec<u8>) -> Result<(), 
         .map_err(|e| e.to_string())
 }
 
-/// How many bytes [`encode`] would append, if it can encode `value`.
-pub(crate) fn encoded_len(value: &impl Serialize) -> Option<usize> {
-    let mut counter = SizeWriter::default();
-    bincode::serde::encode_into_writer(value, &mut counter, legacy()).ok()?;
-    Some(counter.bytes_written)
+/// The count and the sum of the bytes that [`encode`] would append, if it can encode `value`.
+/// Neither depends on the order in which a hash map lists its entries.
+pub(crate) fn tally(value: &impl Serialize) -> Option<(usize, u64)> {
+    struct Tally(usize, u64);
+    impl Writer for Tally {
+        fn write(&mut self, bytes: &[u8]) -> Result<(), EncodeError> {
+            self.0 += bytes.len();
+            self.1 += bytes.iter().copied().map(u64::from).sum::<u64>();
+            Ok(())
+        }
+    }
+    let mut tally = Tally(0, 0);
+    bincode::serde::encode_into_writer(value, &mut tally, legacy()).ok()?;
+    Some((tally.0, tally.1))
 }
 
 /// Decodes a value that fills `bytes`. A length inside it that passes `LIMIT` is refused before

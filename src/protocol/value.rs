@@ -21,8 +21,8 @@ pub(crate) fn encode<T: Serialize + DeserializeOwned>(value: &T) -> Result<Vec<u
     let mut bytes = vec![MESSAGE_PACK];
     rmp_serde::encode::write_named(&mut bytes, value).map_err(|e| unfit(e.to_string()))?;
     check_len(&bytes)?;
-    // A lost `Some` shows as a shorter bincode form.
-    let survives = |copy: T| codec::encoded_len(&copy) == codec::encoded_len(value);
+    // In bincode, a lost `Some` turns a 1 into a 0.
+    let survives = |copy: T| codec::tally(&copy) == codec::tally(value);
     if decode(&bytes).is_ok_and(survives) {
         return Ok(bytes);
     }
