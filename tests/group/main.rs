@@ -1,0 +1,12 @@
+//! Groups whose ranks are threads of this process, in memory and over real sockets.
+
+mod collectives;
+mod handles;
+mod huge;
+mod joining;
+mod leaving;
+mod messages;
+mod mismatches;
+mod sub_groups;
+mod support;
+mod training;
