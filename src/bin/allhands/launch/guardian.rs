@@ -7,21 +7,21 @@
 
 use std::io::{self, Read};
 use std::os::unix::process::CommandExt;
-use std::process::Stdio;
+use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, Resource, Rlimit, Signal};
 
 const SCRIPT: &str = "trap '' HUP INT QUIT TERM; echo; read -r _; kill -s KILL 0";
 
 pub struct Guardian {
-    shell: std::process::Child,
+    shell: Child,
     /// The limit on open files that the ranks would have had without us.
     file_limit: Rlimit,
 }
 
 impl Guardian {
     pub fn start(file_limit: Rlimit) -> io::Result<Self> {
-        let mut shell = std::process::Command::new("/bin/sh")
+        let mut shell = Command::new("/bin/sh")
             .args(["-c", SCRIPT])
             .env_clear()
             .stdin(Stdio::piped())
@@ -35,10 +35,7 @@ impl Guardian {
     }
 
     /// Starts a rank. This must be the main thread, whose end is what Linux tells the rank of.
-    pub fn spawn(
-        &self,
-        command: &mut tokio::process::Command,
-    ) -> io::Result<tokio::process::Child> {
+    pub fn spawn(&self, command: &mut Command) -> io::Result<Child> {
         let file_limit = self.file_limit;
         let prepare = move || {
             // Covers a rank that leaves the process group.

@@ -1,24 +1,21 @@
 //! Runs a group of processes on this host, with a coordinator for them.
 
+mod children;
 mod guardian;
 mod output;
 
 use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::os::unix::process::ExitStatusExt;
-use std::process::{ExitCode, ExitStatus, Stdio};
+use std::process::{Command, ExitCode, ExitStatus, Stdio};
 use std::time::Duration;
 
 use allhands::{Config, Coordinator, ErrorKind};
-use futures::StreamExt;
-use futures::future::LocalBoxFuture;
-use futures::stream::FuturesUnordered;
 use rustix::process::Signal;
-use tokio::process::Command;
 use tokio::signal::unix::{self, SignalKind};
-
 use tokio::time::timeout;
 
+use children::Children;
 use guardian::Guardian;
 use output::Forwarders;
 pub use output::Prefix;
@@ -59,15 +56,15 @@ impl Launch {
         let guardian = Guardian::start(crate::allow_many_files())?;
         let config = Config::default().world_size(self.world_size).token(&token);
         let coordinator = Coordinator::start("127.0.0.1:0", config).await?;
-        let mut ranks = Ranks { running: FuturesUnordered::new(), ended: Vec::new(), coordinator };
+        let mut ranks = Ranks { running: Children::new()?, ended: Vec::new(), coordinator };
         let mut forwarders = Forwarders::default();
         for rank in 0..self.world_size {
             let mut command = self.command_for(rank, ranks.coordinator.address(), &token);
             let mut child = guardian.spawn(&mut command).map_err(|error| {
                 format!("cannot start rank {rank} as {:?}: {error}", self.command[0])
             })?;
-            forwarders.add(&mut child, rank, self.stdout);
-            ranks.running.push(Box::pin(async move { (rank, child.wait().await) }));
+            forwarders.add(&mut child, rank, self.stdout)?;
+            ranks.running.add(rank, child);
         }
 
         let finish = async {
@@ -117,14 +114,13 @@ impl Launch {
             .env("ALLHANDS_TOKEN", token)
             .stdin(if has_stdin { Stdio::inherit() } else { Stdio::null() })
             .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .kill_on_drop(true);
+            .stderr(Stdio::piped());
         command
     }
 }
 
 struct Ranks {
-    running: FuturesUnordered<LocalBoxFuture<'static, (usize, std::io::Result<ExitStatus>)>>,
+    running: Children,
     /// In the order they ended.
     ended: Vec<(usize, ExitStatus)>,
     coordinator: Coordinator,
@@ -134,7 +130,6 @@ impl Ranks {
     /// Waits until all have ended, or one has with a status that `stops`.
     async fn wait_for(&mut self, stops: impl Fn(ExitStatus) -> bool) {
         while let Some((rank, status)) = self.running.next().await {
-            let status = status.unwrap_or(ExitStatus::from_raw(1 << 8));
             self.ended.push((rank, status));
             self.coordinator.report_exit(rank, &describe(status)).await;
             if stops(status) {

@@ -1,11 +1,12 @@
 //! Passes the ranks' output on, a whole line at a time so that lines never mix.
 
 use std::io::{self, Write};
+use std::process::Child;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
-use tokio::process::Child;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::net::unix::pipe::Receiver;
 use tokio::task::JoinSet;
 
 /// A longer line is passed on in pieces, each as a line of its own.
@@ -29,15 +30,18 @@ pub enum Prefix {
 pub struct Forwarders(JoinSet<()>);
 
 impl Forwarders {
-    pub fn add(&mut self, child: &mut Child, rank: usize, stdout_prefix: Prefix) {
+    pub fn add(&mut self, child: &mut Child, rank: usize, stdout_prefix: Prefix) -> io::Result<()> {
         let prefix = format!("[{rank}] ");
         if let Some(pipe) = child.stdout.take() {
+            let pipe = Receiver::from_owned_fd(pipe.into())?;
             let prefix = if stdout_prefix == Prefix::Rank { prefix.clone() } else { String::new() };
             self.0.spawn(forward(pipe, prefix, |lines| io::stdout().write_all(lines)));
         }
         if let Some(pipe) = child.stderr.take() {
+            let pipe = Receiver::from_owned_fd(pipe.into())?;
             self.0.spawn(forward(pipe, prefix, |lines| io::stderr().write_all(lines)));
         }
+        Ok(())
     }
 
     /// Waits for all output to be passed on, however slowly it is read, but not for an idle pipe
@@ -55,7 +59,7 @@ impl Forwarders {
 }
 
 /// If our own output is closed, so is the rank's, just as if it wrote there itself.
-async fn forward(pipe: impl AsyncRead + Unpin, prefix: String, write: fn(&[u8]) -> io::Result<()>) {
+async fn forward(pipe: Receiver, prefix: String, write: fn(&[u8]) -> io::Result<()>) {
     let mut reader = BufReader::with_capacity(32 * 1024, pipe);
     let mut lines = Vec::new();
     loop {

@@ -1,0 +1,45 @@
+//! The processes that are running, and news of their ends.
+//!
+//! tokio's own children hold a descriptor each. With two pipes and a connection for each rank as
+//! well, 256 ranks would pass the usual limit of 1,024.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::process::{Child, ExitStatus};
+
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+pub struct Children {
+    by_rank: BTreeMap<usize, Child>,
+    ends: Signal,
+}
+
+impl Children {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self { by_rank: BTreeMap::new(), ends: signal(SignalKind::child())? })
+    }
+
+    pub fn add(&mut self, rank: usize, child: Child) {
+        self.by_rank.insert(rank, child);
+    }
+
+    /// The next rank to end, or `None` if all have.
+    pub async fn next(&mut self) -> Option<(usize, ExitStatus)> {
+        while !self.by_rank.is_empty() {
+            let mut children = self.by_rank.iter_mut();
+            let ended = children.find_map(|(&rank, child)| Some((rank, child.try_wait().ok()??)));
+            if let Some((rank, _)) = ended {
+                self.by_rank.remove(&rank);
+                return ended;
+            }
+            self.ends.recv().await;
+        }
+        None
+    }
+}
+
+impl Drop for Children {
+    fn drop(&mut self) {
+        self.by_rank.values_mut().for_each(|child| drop(child.kill()));
+    }
+}
