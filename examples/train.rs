@@ -22,6 +22,7 @@ const EPOCHS: u64 = 30;
 const BATCH: usize = 48;
 const LEARNING_RATE: f32 = 0.3;
 
+/// Joins the launcher's group, or else makes one.
 pub fn main() -> Result<()> {
     let comm = Communicator::join(Config::from_env()?)?;
     if comm.is_distributed() {

@@ -14,6 +14,8 @@ mod park;
 mod rank;
 mod session;
 mod switchboard;
+#[cfg(test)]
+mod tests;
 mod uplink;
 
 pub use coordinator::Coordinator;

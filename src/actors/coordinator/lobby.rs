@@ -59,8 +59,9 @@ impl Lobby {
     }
 
     pub fn remove(&mut self, id: ConnectionId) {
-        if let Some(rank) = self.waiting.remove(&id).and_then(|application| application.rank) {
-            self.claims.remove(&rank);
+        if let Some(Application { rank, contact, .. }) = self.waiting.remove(&id) {
+            info!("a rank that had arrived ({contact}) has gone again");
+            rank.and_then(|rank| self.claims.remove(&rank));
         }
     }
 

@@ -100,11 +100,9 @@ impl Network {
             for route in routes {
                 // Passing over some links once others have moved lets those get far ahead.
                 if !has_moved || rng.bool() {
-                    has_moved |= if rng.bool() {
-                        self.send(route) || self.land(route)
-                    } else {
-                        self.land(route) || self.send(route)
-                    };
+                    let mut moves = [Self::send, Self::land];
+                    rng.shuffle(&mut moves);
+                    has_moved |= moves.iter().any(|attempt| attempt(self, route));
                 }
             }
             self.links.retain(|_, link| {
