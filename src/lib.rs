@@ -69,3 +69,7 @@ pub use communicator::{Communicator, Ragged, blocking};
 pub use config::{Algorithm, Config, Transport};
 pub use error::{Error, ErrorKind, Result};
 pub use reduce::{Element, Op};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct ReadmeExamples;
