@@ -55,6 +55,7 @@
 compile_error!("allhands needs a 64-bit, little-endian Unix system");
 
 mod actors;
+pub mod aggregate;
 mod algorithms;
 mod call;
 mod communicator;
