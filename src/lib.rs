@@ -63,6 +63,10 @@ mod config;
 mod error;
 mod protocol;
 mod reduce;
+#[cfg(feature = "sketch")]
+pub mod sketch;
+#[cfg(feature = "table")]
+pub mod table;
 mod transport;
 
 pub use actors::Coordinator;

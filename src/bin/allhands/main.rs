@@ -4,6 +4,7 @@ mod bench;
 mod coordinator;
 mod launch;
 mod run;
+mod sketch;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
@@ -32,6 +33,8 @@ enum Command {
     Coordinator(coordinator::Args),
     /// Measure a collective's time and bus bandwidth
     Bench(bench::Args),
+    /// Print the quantile cuts of a table
+    Sketch(Box<sketch::Args>),
 }
 
 fn main() -> ExitCode {
@@ -42,6 +45,7 @@ fn main() -> ExitCode {
         Command::Run(args) => run::run(args),
         Command::Coordinator(args) => coordinator::run(args),
         Command::Bench(args) => bench::run(args),
+        Command::Sketch(args) => sketch::run(&args),
     };
     outcome.unwrap_or_else(|error| {
         say(error);

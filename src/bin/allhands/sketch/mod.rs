@@ -1,0 +1,106 @@
+//! `allhands sketch`: the quantile cuts of a table.
+
+mod profile;
+mod progress;
+mod report;
+
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::thread;
+
+use allhands::Config;
+use allhands::aggregate::Split;
+use allhands::blocking::Communicator;
+use allhands::table::{Options, Table};
+use clap::ValueEnum;
+use clap::error::ErrorKind;
+
+use self::profile::Profile;
+use crate::{Outcome, say};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// CSV, TSV or LIBSVM files, plain or gzipped, that together are one table
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+
+    /// Run this many ranks, as threads
+    #[arg(short = 'n', value_name = "N")]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=256))]
+    ranks: Option<u16>,
+
+    /// The most bins in a numeric column
+    #[arg(long, value_name = "B", default_value_t = 256)]
+    #[arg(value_parser = clap::value_parser!(u32).range(2..=65_536))]
+    bins: u32,
+
+    /// What the ranks divide among themselves
+    #[arg(long, value_enum, default_value_t = Division::Rows)]
+    split: Division,
+
+    /// Print the cuts and categories as one JSON object
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten, next_help_heading = "Reading the table")]
+    table: Options,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Division {
+    Rows,
+    Columns,
+}
+
+pub fn run(args: &Args) -> Outcome {
+    let joined = Communicator::join(Config::from_env()?)?;
+    let group = match args.ranks {
+        None => vec![joined],
+        Some(_) if joined.is_distributed() => {
+            let conflict = "the launcher has already set the number of ranks; leave out -n\n";
+            clap::Error::raw(ErrorKind::ArgumentConflict, conflict).exit()
+        }
+        Some(ranks) => Communicator::in_memory(ranks.into())?,
+    };
+    let speaks = group[0].rank() == 0;
+    let (rows, profiles) = thread::scope(|scope| {
+        let mut group = group.into_iter();
+        let first = group.next().expect("a group has a rank");
+        // Every rank ends with the same result or error, so the first can speak for all.
+        group.for_each(|comm| drop(scope.spawn(move || run_rank(comm, args))));
+        run_rank(first, args)
+    })?;
+    if !speaks {
+        return Ok(ExitCode::SUCCESS);
+    }
+    let write = if args.json { report::write_json } else { report::write_table };
+    let mut out = BufWriter::new(io::stdout().lock());
+    match write(&mut out, rows, &profiles).and_then(|()| out.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(ExitCode::SUCCESS),
+    }
+}
+
+fn run_rank(comm: Communicator, args: &Args) -> allhands::Result<(u64, Vec<Profile>)> {
+    let split = match args.split {
+        Division::Rows => Split::Rows,
+        Division::Columns => Split::Columns,
+    };
+    let mut options = args.table.clone();
+    // Clones share their progress, and each rank needs its own.
+    options.progress = Default::default();
+    let progress = options.progress.clone();
+    let work = || -> allhands::Result<_> {
+        let table = Table::open(&comm, &args.files, split, options)?;
+        let profiles = profile::profile(&comm, &table, split, args.bins as usize)?;
+        Ok((table, profiles))
+    };
+    let speaks = comm.rank() == 0;
+    let (table, profiles) = if speaks { progress::show_during(&progress, work) } else { work() }?;
+    if speaks {
+        table.notes().iter().for_each(|note| say(format_args!("note: {note}")));
+    }
+    comm.close()?;
+    Ok((table.rows(), profiles))
+}

@@ -1,0 +1,128 @@
+//! One rank's work: stream its share into a sketch, and describe the columns.
+
+use allhands::aggregate::{self, Split};
+use allhands::blocking::Communicator;
+use allhands::sketch::{Batch, Quantiles, Sketch};
+use allhands::table::{Column, Row, Table};
+use serde::{Deserialize, Serialize};
+
+/// Enough to be worth sharing among threads.
+const BATCH_VALUES: usize = 1 << 18;
+
+pub const HISTOGRAM_BARS: usize = 16;
+
+#[derive(Serialize, Deserialize)]
+pub struct Profile {
+    pub name: String,
+    pub missing: u64,
+    pub values: Values,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Values {
+    Numeric { min_value: f32, cuts: Vec<f32>, spread: Option<Spread> },
+    Categorical { categories: Vec<String>, weights: Vec<f64> },
+}
+
+/// Where a column's numbers lie, if it has any.
+#[derive(Serialize, Deserialize)]
+pub struct Spread {
+    pub smallest: f32,
+    pub median: f32,
+    pub largest: f32,
+    /// The weight in each of some equal steps from the smallest to the largest.
+    pub histogram: Vec<f64>,
+}
+
+/// The profile of every column of the table, on every rank.
+pub fn profile(
+    comm: &Communicator,
+    table: &Table,
+    split: Split,
+    bins: usize,
+) -> allhands::Result<Vec<Profile>> {
+    let columns = table.columns();
+    let mut sketch = Sketch::new(columns.iter().map(Column::kind), bins);
+    let count = |column: &Column| vec![0.0; column.categories().map_or(0, <[_]>::len)];
+    let mut category_weights: Vec<Vec<f64>> = columns.iter().map(count).collect();
+    let mut rows = SparseRows::default();
+    table.read(comm, |row| {
+        for (&column, &code) in row.columns.iter().zip(&row.values) {
+            if let Some(weight) = category_weights[column as usize].get_mut(code as usize) {
+                *weight += f64::from(row.weight);
+            }
+        }
+        rows.push(row);
+        if rows.values.len() + rows.weights.len() >= BATCH_VALUES {
+            rows.drain_into(&mut sketch);
+        }
+    })?;
+    rows.drain_into(&mut sketch);
+
+    let quantiles = comm.block_on(async |comm| sketch.quantiles(&comm, split).await)?;
+    let category_weights =
+        comm.block_on(async |comm| aggregate::sum(&comm, split, category_weights.concat()).await)?;
+    let profiles = describe(columns, &quantiles, category_weights);
+    if split == Split::Rows {
+        return Ok(profiles);
+    }
+    Ok(comm.all_gather_value(profiles)?.into_iter().flatten().collect())
+}
+
+fn describe(columns: &[Column], quantiles: &Quantiles, category_weights: Vec<f64>) -> Vec<Profile> {
+    let cuts = quantiles.cuts();
+    let mut category_weights = category_weights.into_iter();
+    let describe_column = |(index, column): (usize, &Column)| {
+        let values = match column.categories() {
+            Some(categories) => Values::Categorical {
+                categories: categories.to_vec(),
+                weights: category_weights.by_ref().take(categories.len()).collect(),
+            },
+            None => Values::Numeric {
+                min_value: cuts.min_values()[index],
+                cuts: cuts.column(index).to_vec(),
+                spread: spread(quantiles, index),
+            },
+        };
+        Profile { name: column.name().to_owned(), missing: column.missing(), values }
+    };
+    columns.iter().enumerate().map(describe_column).collect()
+}
+
+fn spread(quantiles: &Quantiles, column: usize) -> Option<Spread> {
+    let at = |fraction| quantiles.quantile(column, fraction);
+    let (smallest, median, largest) = (at(0.0)?, at(0.5)?, at(1.0)?);
+    let step = (f64::from(largest) - f64::from(smallest)) / HISTOGRAM_BARS as f64;
+    let edges = (0..HISTOGRAM_BARS).map(|bar| (f64::from(smallest) + step * bar as f64) as f32);
+    let below = edges.chain([f32::INFINITY]).map(|edge| quantiles.weight_below(column, edge));
+    let below: Vec<f64> = below.collect::<Option<_>>()?;
+    let histogram = below.array_windows().map(|[lower, upper]| upper - lower).collect();
+    Some(Spread { smallest, median, largest, histogram })
+}
+
+struct SparseRows {
+    pointers: Vec<usize>,
+    columns: Vec<u32>,
+    values: Vec<f32>,
+    weights: Vec<f32>,
+}
+
+impl Default for SparseRows {
+    fn default() -> Self {
+        Self { pointers: vec![0], columns: Vec::new(), values: Vec::new(), weights: Vec::new() }
+    }
+}
+
+impl SparseRows {
+    fn push(&mut self, row: &Row) {
+        self.columns.extend(&row.columns);
+        self.values.extend(&row.values);
+        self.pointers.push(self.values.len());
+        self.weights.push(row.weight);
+    }
+
+    fn drain_into(&mut self, sketch: &mut Sketch) {
+        let Self { pointers, columns, values, weights } = std::mem::take(self);
+        sketch.push(Batch::sparse_rows(&pointers, &columns, &values).weights(&weights));
+    }
+}

@@ -1,0 +1,221 @@
+//! Borrowed input: three layouts and three kinds of weight.
+
+use std::ops::Range;
+
+/// Values in a tile of dense rows: few enough to stay in cache while it is read column by column.
+const TILE_VALUES: usize = 8192;
+
+/// Some rows of a table, borrowed, to [push](super::Sketch::push) into a sketch.
+///
+/// NaN is missing, and so is an entry that a sparse layout leaves out. A row counts with the
+/// product of its weight, its group's weight and its hessian, each 1 unless given.
+///
+/// ```
+/// use allhands::sketch::Batch;
+///
+/// // The same two rows, [1, missing] and [3, 4], three ways.
+/// let dense = Batch::dense(&[1.0, f32::NAN, 3.0, 4.0], 2);
+/// let by_row = Batch::sparse_rows(&[0, 1, 3], &[0, 0, 1], &[1.0, 3.0, 4.0]);
+/// let by_column = Batch::sorted_columns(&[0, 2, 3], &[0, 1, 1], &[1.0, 3.0, 4.0], 2);
+///
+/// let weighted = dense.weights(&[0.5, 2.0]);
+/// ```
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Batch<'a> {
+    layout: Layout<'a>,
+    values: &'a [f32],
+    weights: Option<&'a [f32]>,
+    groups: Option<(&'a [usize], &'a [f32])>,
+    hessians: Option<&'a [f32]>,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Layout<'a> {
+    Dense { columns: usize },
+    SparseRows { pointers: &'a [usize], columns: &'a [u32] },
+    SortedColumns { pointers: &'a [usize], rows: &'a [u32], row_count: usize },
+}
+
+impl<'a> Batch<'a> {
+    /// Whole rows of `columns` values each, one row after another.
+    pub fn dense(values: &'a [f32], columns: usize) -> Self {
+        Self::new(Layout::Dense { columns }, values)
+    }
+
+    /// Compressed sparse rows (CSR): row `r` owns `pointers[r]..pointers[r + 1]` of `columns`
+    /// and `values`. A slice of a larger matrix's pointers is a batch of its rows.
+    pub fn sparse_rows(pointers: &'a [usize], columns: &'a [u32], values: &'a [f32]) -> Self {
+        Self::new(Layout::SparseRows { pointers, columns }, values)
+    }
+
+    /// Compressed sparse columns (CSC) of `row_count` rows: column `c` owns
+    /// `pointers[c]..pointers[c + 1]` of `rows` and `values`.
+    ///
+    /// Values that ascend within their column need no sorting. Any other order is only slower.
+    pub fn sorted_columns(
+        pointers: &'a [usize],
+        rows: &'a [u32],
+        values: &'a [f32],
+        row_count: usize,
+    ) -> Self {
+        Self::new(Layout::SortedColumns { pointers, rows, row_count }, values)
+    }
+
+    fn new(layout: Layout<'a>, values: &'a [f32]) -> Self {
+        Self { layout, values, weights: None, groups: None, hessians: None }
+    }
+
+    /// One weight for each row of this batch.
+    pub fn weights(self, weights: &'a [f32]) -> Self {
+        Self { weights: Some(weights), ..self }
+    }
+
+    /// One weight for each run of rows, as in ranking: group `g` is rows
+    /// `pointers[g]..pointers[g + 1]` of this batch, and the groups cover it.
+    pub fn group_weights(self, pointers: &'a [usize], weights: &'a [f32]) -> Self {
+        Self { groups: Some((pointers, weights)), ..self }
+    }
+
+    /// One second derivative of the loss for each row of this batch.
+    pub fn hessians(self, hessians: &'a [f32]) -> Self {
+        Self { hessians: Some(hessians), ..self }
+    }
+
+    pub(super) fn rows(&self) -> usize {
+        match self.layout {
+            Layout::Dense { columns } => self.values.len().checked_div(columns).unwrap_or(0),
+            Layout::SparseRows { pointers, .. } => pointers.len().saturating_sub(1),
+            Layout::SortedColumns { row_count, .. } => row_count,
+        }
+    }
+
+    /// Checks all that [`Self::visit`] relies on, for a sketch of `width` columns, and returns
+    /// the number of values stored.
+    pub(super) fn check_shape(&self, width: usize) -> Result<usize, String> {
+        let stored = self.values.len();
+        let has_width = |columns: usize| {
+            if columns == width {
+                return Ok(());
+            }
+            Err(format!("a batch has {columns} columns, but the sketch has {width}"))
+        };
+        match self.layout {
+            Layout::Dense { columns } => {
+                has_width(columns)?;
+                if self.rows() * columns != stored {
+                    return Err(format!("{stored} values are not whole rows of {columns} columns"));
+                }
+                Ok(stored)
+            }
+            Layout::SparseRows { pointers, columns } => {
+                check_sparse(pointers, columns, stored, ("column", width))
+            }
+            Layout::SortedColumns { pointers, rows, row_count } => {
+                has_width(pointers.len().saturating_sub(1))?;
+                check_sparse(pointers, rows, stored, ("row", row_count))
+            }
+        }
+    }
+
+    /// What each row counts with, or `None` if all count 1. Messages number rows from `first_row`.
+    ///
+    /// No product of three finite `f32` overflows an `f64` or vanishes in it.
+    pub(super) fn row_weights(&self, first_row: u64) -> Result<Option<Vec<f64>>, String> {
+        let rows = self.rows();
+        let by_group = self.groups.map(|groups| spread_over_rows(groups, rows)).transpose()?;
+        let factors = [
+            ("weight", self.weights),
+            ("group weight", by_group.as_deref()),
+            ("hessian", self.hessians),
+        ];
+        let mut products = None;
+        for (name, factor) in factors {
+            let Some(factor) = factor else { continue };
+            if factor.len() != rows {
+                return Err(format!("a batch of {rows} rows has {} {name}s", factor.len()));
+            }
+            let products = products.get_or_insert_with(|| vec![1.0; rows]);
+            for ((product, &value), row) in products.iter_mut().zip(factor).zip(first_row..) {
+                if !(value.is_finite() && value >= 0.0) {
+                    return Err(format!(
+                        "row {row} has the {name} {value}, which must be finite and not negative"
+                    ));
+                }
+                *product *= f64::from(value);
+            }
+        }
+        Ok(products)
+    }
+
+    /// Calls `each(row, column, value)` for what is stored in the columns of `share`. A column's
+    /// values come in the order stored, whatever the share.
+    #[inline]
+    pub(super) fn visit(&self, share: Range<usize>, mut each: impl FnMut(usize, usize, f32)) {
+        match self.layout {
+            Layout::Dense { .. } if share.is_empty() => {}
+            Layout::Dense { columns } => {
+                let tile_rows = (TILE_VALUES / share.len()).max(16);
+                for (tile, values) in self.values.chunks(tile_rows * columns).enumerate() {
+                    for column in share.clone() {
+                        for (row, values) in values.chunks_exact(columns).enumerate() {
+                            each(tile * tile_rows + row, column, values[column]);
+                        }
+                    }
+                }
+            }
+            Layout::SparseRows { pointers, columns } => {
+                for (row, &[start, end]) in pointers.array_windows().enumerate() {
+                    for (&column, &value) in columns[start..end].iter().zip(&self.values[start..]) {
+                        if share.contains(&(column as usize)) {
+                            each(row, column as usize, value);
+                        }
+                    }
+                }
+            }
+            Layout::SortedColumns { pointers, rows, .. } => {
+                for column in share {
+                    let (start, end) = (pointers[column], pointers[column + 1]);
+                    for (&row, &value) in rows[start..end].iter().zip(&self.values[start..]) {
+                        each(row as usize, column, value);
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Returns the number of entries that the pointers span.
+fn check_sparse(
+    pointers: &[usize],
+    indices: &[u32],
+    stored: usize,
+    (axis, count): (&str, usize),
+) -> Result<usize, String> {
+    if indices.len() != stored {
+        return Err(format!("a batch has {stored} values, but {} {axis} indices", indices.len()));
+    }
+    let span = *pointers.first().unwrap_or(&0)..*pointers.last().unwrap_or(&0);
+    if !pointers.is_sorted() || span.end > stored {
+        return Err(format!("a batch's pointers must ascend and stay within its {stored} values"));
+    }
+    match indices[span.clone()].iter().find(|&&index| index as usize >= count) {
+        Some(index) => Err(format!("a batch has an entry in {axis} {index} of {count} {axis}s")),
+        None => Ok(span.len()),
+    }
+}
+
+fn spread_over_rows(
+    (pointers, weights): (&[usize], &[f32]),
+    rows: usize,
+) -> Result<Vec<f32>, String> {
+    if pointers.first() != Some(&0) || pointers.last() != Some(&rows) || !pointers.is_sorted() {
+        return Err(format!("group pointers must ascend from 0 to the batch's {rows} rows"));
+    }
+    let groups = pointers.len() - 1;
+    if weights.len() != groups {
+        return Err(format!("a batch of {groups} groups has {} group weights", weights.len()));
+    }
+    let runs = pointers.array_windows().zip(weights);
+    Ok(runs.flat_map(|(&[start, end], &weight)| std::iter::repeat_n(weight, end - start)).collect())
+}

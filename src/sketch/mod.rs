@@ -1,0 +1,205 @@
+//! Weighted quantiles of a table that is spread over ranks, and bin boundaries made from them.
+//!
+//! Each rank pushes its rows into a [`Sketch`], batch by batch. One collective call then gives
+//! every rank the same [`Cuts`], to the bit.
+//!
+//! ```
+//! use allhands::aggregate::Split;
+//! use allhands::sketch::{Batch, ColumnKind, Sketch};
+//! use allhands::{Communicator, Config};
+//!
+//! # futures::executor::block_on(async {
+//! let comm = Communicator::join(Config::from_env()?).await?;
+//! let values: Vec<f32> = (0..100).map(|value| value as f32).collect();
+//!
+//! let mut sketch = Sketch::new([ColumnKind::Numeric], 4);
+//! sketch.push(Batch::dense(&values, 1));
+//! let cuts = sketch.cuts(&comm, Split::Rows).await?;
+//!
+//! assert_eq!(cuts.column(0), [25.0, 50.0, 75.0, 198.00002]);
+//! assert_eq!(cuts.bin(0, 60.0), Some(2));
+//! # Ok::<(), allhands::Error>(()) }).unwrap();
+//! ```
+//!
+//! # Error bound
+//!
+//! Take a column of total weight T and k bins. For every i there is a bin edge whose weight below
+//! is within T / 16k of iT / k, plus half the weight of the one value that no edge can divide.
+//! This holds for any input, in any order, on any number of ranks; nothing is random.
+
+mod batch;
+mod column;
+mod cuts;
+mod group;
+mod quantiles;
+mod shares;
+mod summary;
+
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+pub use self::batch::Batch;
+use self::column::{Column, Digest, Precision};
+pub use self::cuts::Cuts;
+pub use self::quantiles::Quantiles;
+pub(crate) use self::shares::share_columns;
+
+const BIN_RANGE: std::ops::RangeInclusive<usize> = 2..=65_536;
+
+/// From here on an `f32` cannot tell all whole numbers apart.
+const CATEGORY_LIMIT: u32 = 1 << 24;
+
+/// A smaller batch is not worth waking threads for.
+const MIN_PARALLEL_VALUES: usize = 16_384;
+
+/// What the values of a column mean.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum ColumnKind {
+    /// Finite numbers.
+    Numeric,
+    /// Codes of categories: whole numbers from 0 to 2^24 - 1. Each gets a bin.
+    Categorical,
+}
+
+/// One rank's running summary of its part of a table.
+///
+/// Bad input does not fail where it is given, because a rank that returned early would leave the
+/// others waiting. The sketch keeps the first fault and ignores later batches, and
+/// [`cuts`](Self::cuts) reports it on every rank.
+///
+/// The result depends on each column's values and their order, and not on how they were cut into
+/// batches, on the layout or on the number of threads.
+#[derive(Clone, Debug)]
+pub struct Sketch {
+    columns: Vec<Column>,
+    bins: usize,
+    threads: Option<usize>,
+    rows: u64,
+    fault: Option<String>,
+}
+
+/// A value that its column cannot hold. The first in the table sorts first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Refused {
+    row: usize,
+    column: usize,
+    value_bits: u32,
+}
+
+impl Sketch {
+    /// An empty sketch of these columns, for 2 to 65,536 `bins` a numeric column.
+    pub fn new(kinds: impl IntoIterator<Item = ColumnKind>, bins: usize) -> Self {
+        let (fewest, most) = BIN_RANGE.into_inner();
+        let fault = (!BIN_RANGE.contains(&bins))
+            .then(|| format!("{bins} bins were asked for, but the range is {fewest} to {most}"));
+        let columns = kinds.into_iter().map(Column::new).collect();
+        Self { columns, bins, threads: None, rows: 0, fault }
+    }
+
+    /// Uses at most this many threads of the current rayon pool, where the default is all of
+    /// them. With 1, all work stays on the caller's thread.
+    #[must_use]
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads: Some(threads.max(1)), ..self }
+    }
+
+    /// Adds a batch of rows.
+    pub fn push(&mut self, batch: Batch<'_>) {
+        if self.fault.is_none() {
+            self.fault = self.try_push(batch).err();
+        }
+    }
+
+    /// What was wrong with the input, if anything, so that a rank can stop reading early. It must
+    /// still call [`cuts`](Self::cuts) with the others.
+    pub fn fault(&self) -> Option<&str> {
+        self.fault.as_deref()
+    }
+
+    fn try_push(&mut self, batch: Batch<'_>) -> Result<(), String> {
+        let width = self.columns.len();
+        let stored = batch.check_shape(width)?;
+        if width == 0 {
+            return Ok(());
+        }
+        let weights = batch.row_weights(self.rows)?;
+        let precision = Precision::for_bins(self.bins);
+        let fill = |(first, columns): (usize, &mut [Column])| match &weights {
+            Some(weights) => fill(columns, first, batch, |row| weights[row], precision),
+            None => fill(columns, first, batch, |_| 1.0, precision),
+        };
+
+        let threads = self.thread_count(stored);
+        let refused = if threads == 1 {
+            fill((0, &mut self.columns))
+        } else {
+            let mut entries = vec![0; width];
+            batch.visit(0..width, |_, column, value| entries[column] += u64::from(!value.is_nan()));
+            let mut rest = &mut self.columns[..];
+            let shares: Vec<_> = share_columns(&entries, threads)
+                .into_iter()
+                .filter_map(|share| Some((share.start, rest.split_off_mut(..share.len())?)))
+                .collect();
+            shares.into_par_iter().filter_map(fill).min()
+        };
+        if let Some(refused) = refused {
+            return Err(self.explain(refused));
+        }
+        self.rows = self.rows.saturating_add(batch.rows() as u64);
+        Ok(())
+    }
+
+    /// The digests of some of the columns, which sorts what they still have pending.
+    fn digests(&self, columns: &[Column]) -> Vec<Digest> {
+        let digest = |column: &Column| column.digest(Precision::for_bins(self.bins));
+        match self.thread_count(columns.iter().map(Column::pending).sum()) {
+            1 => columns.iter().map(digest).collect(),
+            threads => {
+                let shares = columns.par_chunks(columns.len().div_ceil(threads));
+                shares.flat_map_iter(|share| share.iter().map(digest)).collect()
+            }
+        }
+    }
+
+    fn thread_count(&self, values: usize) -> usize {
+        if values < MIN_PARALLEL_VALUES {
+            return 1;
+        }
+        self.threads.unwrap_or_else(rayon::current_num_threads).min(self.columns.len()).max(1)
+    }
+
+    fn explain(&self, Refused { row, column, value_bits }: Refused) -> String {
+        let (row, value) = (self.rows.saturating_add(row as u64), f32::from_bits(value_bits));
+        let rule = match self.columns[column].kind() {
+            ColumnKind::Numeric => "a number must be finite".to_owned(),
+            ColumnKind::Categorical => {
+                format!("a category must be a whole number from 0 to {}", CATEGORY_LIMIT - 1)
+            }
+        };
+        format!("column {column} has {value:?} in row {row}, but {rule}")
+    }
+}
+
+/// Pushes into `columns`, which are the batch's from `first` on.
+fn fill(
+    columns: &mut [Column],
+    first: usize,
+    batch: Batch<'_>,
+    weight: impl Fn(usize) -> f64,
+    precision: Precision,
+) -> Option<Refused> {
+    let mut refused: Option<Refused> = None;
+    batch.visit(
+        first..first + columns.len(),
+        #[inline(always)]
+        |row, column, value| {
+            if !columns[column - first].push(value, weight(row), precision) {
+                let this = Refused { row, column, value_bits: value.to_bits() };
+                refused = Some(refused.map_or(this, |earlier| earlier.min(this)));
+            }
+        },
+    );
+    refused
+}

@@ -1,0 +1,21 @@
+//! Messages about a table, with others' text made safe to print.
+
+use std::path::Path;
+
+use crate::error::printable;
+
+/// Why a table cannot be read. It stays text until all ranks have heard of it.
+pub(super) type Fault = String;
+
+pub(super) fn file_name(path: &Path) -> String {
+    printable(&path.to_string_lossy())
+}
+
+/// A cell or a name in quotes, cut to a length that leaves the message readable.
+pub(super) fn quoted(text: &str) -> String {
+    const SHOWN_CHARS: usize = 60;
+    match text.char_indices().nth(SHOWN_CHARS) {
+        Some((end, _)) => format!("\"{}…\"", printable(&text[..end])),
+        None => format!("\"{}\"", printable(text)),
+    }
+}

@@ -1,0 +1,219 @@
+//! Works out from a file's first rows how it is written and where its data starts.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::delimited::Delimited;
+use super::fault::{Fault, file_name, quoted};
+use super::lines::Lines;
+use super::{MAX_COLUMNS, Options, cell, libsvm};
+
+/// In order of preference. The comma is last since it also turns up inside numbers and text.
+const DELIMITERS: [u8; 4] = *b"\t;|,";
+
+const SAMPLE_ROWS: usize = 200;
+const SAMPLE_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Layout {
+    pub name: String,
+    pub bytes: u64,
+    /// The lines before the first row of data.
+    pub lines_above: u64,
+    pub format: Format,
+    /// What was assumed, for the user to check.
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) enum Format {
+    Delimited { delimiter: u8, names: Vec<String>, first_line: u64 },
+    Libsvm,
+}
+
+struct SampleRow {
+    first_line: u64,
+    last_line: u64,
+    cells: Vec<String>,
+}
+
+impl SampleRow {
+    fn filled(&self) -> usize {
+        self.cells.iter().filter(|cell| !cell.is_empty()).count()
+    }
+
+    fn first_number(&self) -> Option<&String> {
+        self.cells.iter().find(|cell| !cell.is_empty() && !cell::is_word(cell))
+    }
+}
+
+impl Layout {
+    pub fn detect(path: &Path, options: &Options) -> Result<Self, Fault> {
+        let name = file_name(path);
+        let metadata = path.metadata().map_err(|cause| format!("{name}: {cause}"))?;
+        if metadata.is_dir() {
+            return Err(format!("{name}: this is a directory; name the files in it"));
+        } else if !metadata.is_file() {
+            return Err(format!("{name}: a table is read twice, so it must be a file, not a pipe"));
+        }
+        let lines_above = options.skip_lines.unwrap_or(0);
+        let open = || open_below(path, lines_above, options);
+        let (bytes, format) = (metadata.len(), Format::Libsvm);
+        let mut layout = Self { name, bytes, lines_above, format, notes: Vec::new() };
+
+        let (delimiter, rows) = match options.delimiter_byte()? {
+            Some(delimiter) => (delimiter, sample(open()?, delimiter)?),
+            None if is_libsvm(open()?)? => return Ok(layout),
+            None => guess_delimiter(open)?,
+        };
+        if rows.is_empty() {
+            return Err(format!("{}: the file has no header and no rows", layout.name));
+        }
+        if options.delimiter.is_none() && is_spaced(&rows) {
+            let fix = "pass --delimiter ' ', or --delimiter , to take each line as one cell";
+            return Err(
+                layout.fault(&rows[0], &format!("cells seem to be parted by spaces; {fix}"))
+            );
+        }
+        let first = &rows[layout.pass_titles(&rows, options)];
+        let names = layout.name_columns(first, options)?;
+        layout.format = Format::Delimited { delimiter, names, first_line: first.first_line };
+        Ok(layout)
+    }
+
+    /// The index of the table's first row.
+    fn pass_titles(&mut self, rows: &[SampleRow], options: &Options) -> usize {
+        if options.skip_lines.is_some() || options.header == Some(false) {
+            return 0;
+        }
+        let full = rows.iter().map(SampleRow::filled).max().unwrap_or(0).min(usual_width(rows).0);
+        let partial = rows.iter().take_while(|row| row.filled() < full).count();
+        let blank_line_above = |row: usize| rows[row].first_line > rows[row - 1].last_line + 1;
+        let set_apart = (1..=partial).rfind(|&row| blank_line_above(row)).unwrap_or(0);
+        let is_title = |row: &&SampleRow| 2 * row.filled() <= full || row.cells[0].starts_with('#');
+        let titles = set_apart + rows[set_apart..partial].iter().take_while(is_title).count();
+
+        // Without a header below them, those were short rows of data, or a header too short.
+        if titles == 0 || (options.header.is_none() && rows[titles].first_number().is_some()) {
+            return 0;
+        }
+        self.notes
+            .push(self.fault(&rows[titles], "this is the header; lines above it are skipped"));
+        titles
+    }
+
+    fn name_columns(&mut self, first: &SampleRow, options: &Options) -> Result<Vec<String>, Fault> {
+        if first.cells.len() > MAX_COLUMNS {
+            return Err(
+                self.fault(first, &format!("this is over the limit of {MAX_COLUMNS} columns"))
+            );
+        }
+        let is_name =
+            |cell: &&String| !cell::is_missing(cell, &options.missing) && cell::is_word(cell);
+        let word = first.cells.iter().find(is_name);
+        let has_header = match (options.header, first.first_number(), word) {
+            (Some(has_header), ..) => has_header,
+            (None, None, _) => true,
+            (None, Some(_), None) => {
+                let note = "this row is all numbers, so it is data (if not, pass --header yes)";
+                self.notes.push(self.fault(first, note));
+                false
+            }
+            (None, Some(number), Some(word)) => {
+                let (number, word) = (quoted(number), quoted(word));
+                let doubt = format!("with both {word} and {number}, this may be a header or data");
+                return Err(
+                    self.fault(first, &format!("{doubt}; pass --header yes or --header no"))
+                );
+            }
+        };
+        let numbered = |index: usize| format!("column {}", index + 1);
+        if !has_header {
+            self.lines_above = first.first_line - 1;
+            return Ok((0..first.cells.len()).map(numbered).collect());
+        }
+        self.lines_above = first.last_line;
+        // A delimiter at the end of each line does not make a column.
+        let width =
+            first.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1);
+        let name = |(index, cell): (usize, &String)| match cell.as_str() {
+            "" => numbered(index),
+            name => cell::composed(name).into_owned(),
+        };
+        Ok(first.cells[..width].iter().enumerate().map(name).collect())
+    }
+
+    fn fault(&self, row: &SampleRow, cause: &str) -> Fault {
+        format!("{}, line {}: {cause}", self.name, row.first_line)
+    }
+}
+
+/// The file's lines after the first `lines_above`.
+pub(super) fn open_below(path: &Path, lines_above: u64, options: &Options) -> Result<Lines, Fault> {
+    let mut lines = Lines::open(path, options.text_encoding()?)?;
+    let mut line = String::new();
+    while lines.number() < lines_above && lines.read(&mut line)? {}
+    Ok(lines)
+}
+
+/// Comments and rows with only a label leave the question open.
+fn is_libsvm(mut lines: Lines) -> Result<bool, Fault> {
+    let mut line = String::new();
+    while lines.fingerprint().bytes < SAMPLE_BYTES as u64 && lines.read(&mut line)? {
+        let content = libsvm::content(&line);
+        if !content.is_empty() && content.parse::<f32>().is_err() {
+            return Ok(libsvm::is_row(&line));
+        }
+    }
+    Ok(false)
+}
+
+/// The first rows. A fault after the first is left for the full reading to report, since it may
+/// come from a wrong guess at the delimiter.
+fn sample(lines: Lines, delimiter: u8) -> Result<Vec<SampleRow>, Fault> {
+    let mut input = Delimited::new(lines, delimiter);
+    let (mut rows, mut bytes) = (Vec::new(), 0);
+    while rows.len() < SAMPLE_ROWS && bytes < SAMPLE_BYTES {
+        let first_line = match input.advance() {
+            Ok(Some(line)) => line,
+            Err(fault) if rows.is_empty() => return Err(fault),
+            _ => break,
+        };
+        bytes += input.text().len();
+        let cells = input.split()?.take(MAX_COLUMNS + 1).map(str::to_owned).collect();
+        rows.push(SampleRow { first_line, last_line: input.lines.number(), cells });
+    }
+    Ok(rows)
+}
+
+/// The delimiter that gives the most rows the same number of cells, or a comma for one column.
+fn guess_delimiter(open: impl Fn() -> Result<Lines, Fault>) -> Result<(u8, Vec<SampleRow>), Fault> {
+    let (mut best, mut best_count) = (b',', 0);
+    for delimiter in DELIMITERS {
+        let (width, count) = usual_width(&sample(open()?, delimiter).unwrap_or_default());
+        if width > 1 && count > best_count {
+            (best, best_count) = (delimiter, count);
+        }
+    }
+    Ok((best, sample(open()?, best)?))
+}
+
+/// The most common number of cells, the largest if several tie, and the rows that have it.
+fn usual_width(rows: &[SampleRow]) -> (usize, usize) {
+    let mut counts = BTreeMap::new();
+    rows.iter().for_each(|row| *counts.entry(row.cells.len()).or_insert(0) += 1);
+    counts.into_iter().max_by_key(|&(_, count)| count).unwrap_or_default()
+}
+
+/// Whether what was read as one column of text is mostly several numbers a line.
+fn is_spaced(rows: &[SampleRow]) -> bool {
+    let holds_numbers = |row: &&SampleRow| match &row.cells[..] {
+        [only] if cell::is_word(only) => {
+            only.split_whitespace().filter(|part| !cell::is_word(part)).count() >= 2
+        }
+        _ => false,
+    };
+    2 * rows.iter().filter(holds_numbers).count() >= rows.len()
+}

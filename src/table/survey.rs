@@ -1,0 +1,119 @@
+//! The first pass: what kinds of cell each column holds. Ranks' surveys merge into one.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::cell::{self, Spelling};
+use super::fault::{Fault, quoted};
+use super::layout::Layout;
+use super::scan::{Pass, Share, scan};
+use super::selection::{Role, Selection};
+use super::{MAX_CATEGORIES, Options};
+
+/// A cell kept as evidence for a message. The earliest sorts first.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct Sighting {
+    /// The rank whose own files it is in, or 0 if files are shared.
+    pub owner: usize,
+    pub file: usize,
+    pub line: u64,
+    /// Already in quotes.
+    pub cell: String,
+}
+
+/// What has been seen in one slot.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Tally {
+    /// Cells that are not missing.
+    pub filled: u64,
+    /// Cells that are not numbers, decorated or otherwise.
+    pub words: u64,
+    /// Distinct cells that are not bare numbers; all distinct cells in a categorical slot.
+    pub categories: HashSet<String>,
+    firsts: Vec<(Spelling, Sighting)>,
+}
+
+impl Tally {
+    /// The earliest cell with a spelling that is `wanted`.
+    pub fn first(&self, wanted: impl Fn(Spelling) -> bool) -> Option<&Sighting> {
+        self.firsts.iter().filter(|(spelling, _)| wanted(*spelling)).map(|(_, seen)| seen).min()
+    }
+
+    fn count(&mut self, cell: &str, is_categorical: bool, sighting: impl FnOnce() -> Sighting) {
+        self.filled += 1;
+        let spelling = if is_categorical { Spelling::Word } else { cell::spelling(cell) };
+        if !self.firsts.iter().any(|(seen, _)| *seen == spelling) {
+            self.firsts.push((spelling, sighting()));
+        }
+        self.words += u64::from(spelling == Spelling::Word);
+        if spelling.is_word() {
+            let cell = cell::composed(cell);
+            if !self.categories.contains(&*cell) {
+                self.categories.insert(cell.into_owned());
+            }
+        }
+    }
+
+    fn absorb(&mut self, other: Self) {
+        self.filled += other.filled;
+        self.words += other.words;
+        // Once over the limit, the table will be refused whatever else is in it.
+        if self.categories.len() <= MAX_CATEGORIES {
+            self.categories.extend(other.categories);
+        }
+        self.firsts.extend(other.firsts);
+        self.firsts.sort_unstable();
+        self.firsts.dedup_by_key(|(spelling, _)| *spelling);
+    }
+}
+
+/// A tally for each slot.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Survey(pub Vec<Tally>);
+
+impl Survey {
+    pub fn take(
+        files: &[(PathBuf, Layout)],
+        options: &Options,
+        selection: &Selection,
+        (owner, share): (usize, Share),
+    ) -> Result<(Self, Pass), Fault> {
+        let mut tallies = vec![Tally::default(); selection.least_slots()];
+        let pass = scan(files, options, share, |mut row| {
+            let (file, line) = (row.file, row.line);
+            row.cells(|slot, cell| {
+                if slot >= tallies.len() {
+                    tallies.resize_with(slot + 1, Tally::default);
+                }
+                if selection.role(slot) == Role::Unused || cell::is_missing(cell, &options.missing)
+                {
+                    return Ok(());
+                }
+                let sighting = || Sighting { owner, file, line, cell: quoted(cell) };
+                tallies[slot].count(cell, selection.categorical.contains(&slot), sighting);
+                check_category_limit(&tallies[slot], selection, slot)
+            })
+        })?;
+        Ok((Self(tallies), pass))
+    }
+
+    pub fn merge(mut self, other: Self) -> Self {
+        self.0.resize_with(self.0.len().max(other.0.len()), Tally::default);
+        self.0.iter_mut().zip(other.0).for_each(|(ours, theirs)| ours.absorb(theirs));
+        self
+    }
+}
+
+pub(super) fn check_category_limit(
+    tally: &Tally,
+    selection: &Selection,
+    slot: usize,
+) -> Result<(), String> {
+    if tally.categories.len() <= MAX_CATEGORIES {
+        return Ok(());
+    }
+    let name = quoted(&selection.name(slot));
+    Err(format!("column {name} is over the limit of {MAX_CATEGORIES} categories; --ignore it"))
+}

@@ -1,0 +1,152 @@
+//! From a survey to the kind of each column and the decimal mark. Where the evidence allows two
+//! readings, the answer is a fault that shows the evidence and names the option that settles it.
+
+use std::collections::HashMap;
+
+use super::cell::{self, Mark, Spelling};
+use super::fault::{Fault, quoted};
+use super::layout::{Format, Layout};
+use super::selection::{Role, Selection};
+use super::survey::{Sighting, Survey, Tally, check_category_limit};
+use super::{Column, Options};
+
+/// With fewer distinct words than this beside its numbers, a column may well be numeric, and the
+/// words its ways of saying "unknown".
+const FEWEST_WORDS_OF_MIXED_TEXT: usize = 10;
+
+/// Each rank's files, for messages about cells that other ranks read.
+pub(super) struct Judge<'a> {
+    pub layouts: &'a [Vec<Layout>],
+    pub selection: &'a Selection,
+    pub options: &'a Options,
+}
+
+#[derive(Debug)]
+pub(super) struct Verdict {
+    pub mark: Mark,
+    /// The columns in use, each with its slot.
+    pub columns: Vec<(usize, Column)>,
+    /// Slots of text in which some cells look like numbers. The survey did not keep those.
+    pub mixed: Vec<usize>,
+    pub notes: Vec<String>,
+}
+
+impl Judge<'_> {
+    pub fn decide(&self, survey: &Survey, rows: u64) -> Result<Verdict, Fault> {
+        let (mut columns, mut mixed, mut notes) = (Vec::new(), Vec::new(), Vec::new());
+        let mut numeric = Vec::new();
+        for (slot, tally) in survey.0.iter().enumerate() {
+            let absent = tally.filled == 0 && self.selection.exists_only_if_filled(slot);
+            if absent || self.selection.role(slot) == Role::Unused {
+                continue;
+            }
+            check_category_limit(tally, self.selection, slot)?;
+            let name = self.selection.name(slot);
+            let categories = if self.is_text(slot, tally, &name)? {
+                if let Some(number) = tally.first(|spelling| spelling != Spelling::Word) {
+                    let column = quoted(&name);
+                    notes.push(self.at(number, &format!("is text, like most of column {column}")));
+                    mixed.push(slot);
+                }
+                let mut categories: Vec<String> = tally.categories.iter().cloned().collect();
+                categories.sort_unstable();
+                notes.extend(note_near_twins(&name, &categories));
+                Some(categories)
+            } else {
+                numeric.push(tally);
+                None
+            };
+            columns.push((slot, Column { name, missing: rows - tally.filled, categories }));
+        }
+        let mark = self.decimal_mark(&numeric, &mut notes)?;
+        Ok(Verdict { mark, columns, mixed, notes })
+    }
+
+    fn is_text(&self, slot: usize, tally: &Tally, name: &str) -> Result<bool, Fault> {
+        let is_weight = self.selection.role(slot) == Role::Weight;
+        let Some(word) = tally.first(Spelling::is_word) else {
+            return Ok(self.selection.categorical.contains(&slot));
+        };
+        let mostly_words = 2 * tally.words > tally.filled;
+        let varied = tally.categories.len() >= FEWEST_WORDS_OF_MIXED_TEXT;
+        if !is_weight && (tally.words == tally.filled || (mostly_words && varied)) {
+            return Ok(true);
+        }
+        let name = quoted(name);
+        let as_text = format!("--categorical {name} to take the column as text");
+        Err(match tally.first(|spelling| spelling != Spelling::Word) {
+            _ if is_weight => self.at(word, &format!("is in the weight column {name}")),
+            Some(number) if mostly_words => {
+                let fix = format!("pass {as_text}, or --missing for each word, like {}", word.cell);
+                self.at(number, &format!("is a number among the words of column {name}; {fix}"))
+            }
+            _ if tally.first(|spelling| spelling == Spelling::Decorated) == Some(word) => {
+                let fix = format!("write the bare number, or pass {as_text}");
+                self.at(word, &format!("in column {name} is a number with a unit or sign; {fix}"))
+            }
+            _ => {
+                let fix = format!("correct it, or pass --missing {}, or {as_text}", word.cell);
+                self.at(word, &format!("is not a number, unlike most of column {name}; {fix}"))
+            }
+        })
+    }
+
+    /// One mark holds for the whole table, so one clear number settles all the unclear ones.
+    fn decimal_mark(&self, numeric: &[&Tally], notes: &mut Vec<String>) -> Result<Mark, Fault> {
+        let first = |wanted| numeric.iter().filter_map(|t| t.first(|s| s == wanted)).min();
+        let [point, comma] = [Mark::Point, Mark::Comma].map(|mark| first(Spelling::Only(mark)));
+        let mark = match (self.options.mark()?, point, comma) {
+            (Some(Mark::Point), _, Some(other)) | (Some(Mark::Comma), Some(other), _) => {
+                return Err(self.at(other, "is not a number with the mark that --decimal gives"));
+            }
+            (Some(mark), ..) => return Ok(mark),
+            (None, Some(point), Some(comma)) => {
+                let (earlier, later) = (point.min(comma), point.max(comma));
+                let earlier = format!("{} in {}", earlier.cell, self.place(earlier));
+                let fix = "correct one, or pass --categorical for a column that is text";
+                return Err(
+                    self.at(later, &format!("has another decimal mark than {earlier}; {fix}"))
+                );
+            }
+            (None, Some(_), None) => Mark::Point,
+            (None, None, Some(_)) => Mark::Comma,
+            (None, None, None) => {
+                // Semicolons are how a table is saved where points group thousands.
+                let points =
+                    first(Spelling::Ambiguous(Mark::Point)).filter(|_| self.has_semicolons());
+                if let Some(unclear) = first(Spelling::Ambiguous(Mark::Comma)).or(points) {
+                    let fix = "pass --decimal . or --decimal ,";
+                    return Err(self.at(unclear, &format!("may have decimals or thousands; {fix}")));
+                }
+                Mark::Point
+            }
+        };
+        let grouping = if mark == Mark::Point { Mark::Comma } else { Mark::Point };
+        let grouped = first(Spelling::Ambiguous(grouping));
+        notes.extend(grouped.map(|seen| self.at(seen, "is read as thousands, not decimals")));
+        Ok(mark)
+    }
+
+    fn has_semicolons(&self) -> bool {
+        let mut layouts = self.layouts.iter().flatten();
+        layouts.any(|layout| matches!(layout.format, Format::Delimited { delimiter: b';', .. }))
+    }
+
+    fn place(&self, seen: &Sighting) -> String {
+        format!("{}, line {}", self.layouts[seen.owner][seen.file].name, seen.line)
+    }
+
+    fn at(&self, seen: &Sighting, predicate: &str) -> Fault {
+        format!("{}: {} {predicate}", self.place(seen), seen.cell)
+    }
+}
+
+/// Two categories that are likely one, typed twice. Only the user can tell, so both are kept.
+fn note_near_twins(name: &str, categories: &[String]) -> Option<String> {
+    let mut seen = HashMap::new();
+    categories.iter().find_map(|category| {
+        let twin = seen.insert(cell::folded(category), category)?;
+        let (name, twin, category) = (quoted(name), quoted(twin), quoted(category));
+        Some(format!("column {name} has both {twin} and {category}, which count as two categories"))
+    })
+}
