@@ -32,6 +32,12 @@ impl Precision {
         Tolerance(self.local().0 * (1.0 + climbed))
     }
 
+    /// Columns are merged a few at a time, so that a message does not grow with the table's width.
+    pub fn columns_per_merge(self) -> usize {
+        const STEPS_PER_MERGE: usize = 1 << 20;
+        (STEPS_PER_MERGE / self.steps).max(1)
+    }
+
     /// Values to collect before a sort: enough to make the merge that follows cheap beside it.
     fn pending_limit(self) -> usize {
         8 * self.steps

@@ -8,10 +8,6 @@ use crate::aggregate::Split;
 use crate::aggregate::agreement::{check_equal, gather_outcomes};
 use crate::{Communicator, Result};
 
-/// Columns are merged a few at a time, so that a message is some tens of megabytes at most however
-/// wide the table is.
-const BINS_PER_MERGE: usize = 1 << 16;
-
 /// What ranks must agree on.
 #[derive(PartialEq, Serialize, Deserialize)]
 struct Shape {
@@ -61,7 +57,7 @@ impl Sketch {
             lower
         };
         let mut digests = Vec::with_capacity(self.columns.len());
-        for columns in self.columns.chunks(BINS_PER_MERGE / self.bins) {
+        for columns in self.columns.chunks(precision.columns_per_merge()) {
             let mut part = Merged { ranks: 1, digests: self.digests(columns) };
             if split == Split::Rows && world_size > 1 {
                 part = comm.all_reduce_value(part, merge).await?;
