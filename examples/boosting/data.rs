@@ -29,7 +29,12 @@ pub struct Data {
 }
 
 impl Data {
-    pub fn read(comm: &blocking::Communicator, table: &Table, split: Split) -> Result<Self> {
+    pub fn read(
+        comm: &blocking::Communicator,
+        table: &Table,
+        split: Split,
+        own_files: bool,
+    ) -> Result<Self> {
         let mut data = Self { pointers: vec![0], ..Self::default() };
         let (mut indices, mut unlabelled) = (Vec::new(), Vec::new());
         table.read(comm, |row| {
@@ -44,6 +49,8 @@ impl Data {
 
         // Counting through the whole table holds out the same rows in every split.
         let mut unlabelled = match split {
+            // Each rank numbers the rows of its own files from 0.
+            Split::Rows if own_files => unlabelled,
             Split::Rows => comm.all_gather_v(&unlabelled[..])?.values().to_vec(),
             _ => comm.block_on(async |comm| {
                 aggregate::apply_with_labels(&comm, split, || Ok::<_, Infallible>(unlabelled)).await

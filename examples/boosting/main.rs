@@ -101,7 +101,7 @@ fn learn(comm: &blocking::Communicator, args: &Args) -> allhands::Result<Outcome
     if comm.rank() == 0 {
         table.notes().iter().for_each(|note| eprintln!("note: {note}"));
     }
-    let data = Data::read(comm, &table, args.split)?;
+    let data = Data::read(comm, &table, args.split, args.table.own_files)?;
     comm.block_on(async |comm| boost(&comm, &table, data, args).await)
 }
 

@@ -43,6 +43,16 @@ fn a_numeric_label() {
 }
 
 #[test]
+fn a_gap_in_one_ranks_own_labels_costs_no_other_rank_a_row() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("0.csv"), "x,y\n1,NA\n").unwrap();
+    std::fs::write(folder.path().join("1.csv"), "x,y\n1,7\n1,4\n").unwrap();
+    let flags = format!("{}/{{rank}}.csv --own-files --label y", folder.path().display());
+    // The 7 is held out, and the 4 is all there is to learn from.
+    assert_eq!(learn_on(2, &flags).unwrap().held_out, 3.0);
+}
+
+#[test]
 fn a_fault_in_the_labels_reaches_ranks_that_cannot_see_them() {
     let error = learn_on(3, "--above 1 --split vertical").unwrap_err();
     assert!(error.to_string().contains("--above needs a numeric label"), "{error}");
