@@ -3,6 +3,9 @@
 Prints Markdown tables, and exits with 1 if a target is missed.
 """
 
+# Only this benchmark installs NumPy and XGBoost.
+# mypy: disable-error-code="import-not-found"
+
 import argparse
 import json
 import math
@@ -13,13 +16,13 @@ import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import xgboost
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float32]
+Floats: TypeAlias = NDArray[np.float32]
 
 ROWS, COLUMNS, BINS = 1_000_000, 32, 256
 LEAST_SPEEDUP = 3.0
@@ -91,21 +94,32 @@ def compare_speed(worker: Worker, repeats: int) -> bool:
     for name, weights in (("None", None), ("Uniform", rng.random(ROWS, np.float32))):
         # Taking turns spreads the machine's changes of pace over both sides.
         turns = [
-            (worker.sketch(values, weights, 1).seconds, xgboost_sketch(values, weights).seconds)
+            (
+                worker.sketch(values, weights, 1).seconds,
+                xgboost_sketch(values, weights).seconds,
+            )
             for _ in range(repeats)
         ]
-        ours, theirs = (values.size / 1e6 / statistics.median(side) for side in zip(*turns))
+        ours, theirs = (
+            values.size / 1e6 / statistics.median(side) for side in zip(*turns)
+        )
         speedups.append(ours / theirs)
         rows.append([name, f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.1f}"])
-    print_table(["Weights", "allhands, M values/s", "XGBoost, M values/s", "Ratio"], rows)
-    return speedups[0] >= LEAST_SPEEDUP
+    print_table(
+        ["Weights", "allhands, M values/s", "XGBoost, M values/s", "Ratio"], rows
+    )
+    return bool(speedups[0] >= LEAST_SPEEDUP)
 
 
 def measure_memory(worker: Worker) -> bool:
     sizes = [ROWS // 10, ROWS, ROWS * 10]
-    peaks: list[int] = [worker.run("memory", COLUMNS, BINS, rows)["bytes"] for rows in sizes]
+    peaks: list[int] = [
+        worker.run("memory", COLUMNS, BINS, rows)["bytes"] for rows in sizes
+    ]
     cells = [f"{peak / 2**20:.1f}" for peak in peaks]
-    print_table(["Rows", *(f"{rows:,}" for rows in sizes)], [["Peak memory, MiB", *cells]])
+    print_table(
+        ["Rows", *(f"{rows:,}" for rows in sizes)], [["Peak memory, MiB", *cells]]
+    )
     return peaks[2] / peaks[1] <= math.log(sizes[2]) / math.log(sizes[1])
 
 
@@ -115,7 +129,10 @@ def compare_error(worker: Worker) -> bool:
     shifts = (np.arange(ROWS) * 64 // ROWS).astype(np.float32).reshape(-1, 1)
     inputs: dict[str, tuple[Floats, Floats | None]] = {
         "Normal": (normal, None),
-        "Heavy-tailed (Cauchy)": (rng.standard_cauchy((ROWS, 1)).astype(np.float32), None),
+        "Heavy-tailed (Cauchy)": (
+            rng.standard_cauchy((ROWS, 1)).astype(np.float32),
+            None,
+        ),
         "Sorted": (np.sort(normal, axis=0), None),
         "Weighted (exponential)": (normal, rng.standard_exponential(ROWS, np.float32)),
         "A range for each rank": (normal + 3 * shifts, None),
@@ -134,7 +151,9 @@ def compare_error(worker: Worker) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("worker", type=Path)
-    parser.add_argument("--repeats", type=int, default=3, help="timings to take the median of")
+    parser.add_argument(
+        "--repeats", type=int, default=3, help="timings to take the median of"
+    )
     args = parser.parse_args()
     worker = Worker(args.worker)
 
