@@ -61,6 +61,8 @@ mod call;
 mod communicator;
 mod config;
 mod error;
+#[cfg(feature = "federated")]
+pub mod federated;
 mod protocol;
 mod reduce;
 #[cfg(feature = "sketch")]

@@ -4,8 +4,11 @@ use super::*;
 
 /// The outcome on `ranks` threads, after checking that all agree on it.
 fn learn_on(ranks: usize, flags: &str) -> allhands::Result<Outcome> {
+    learn_in(blocking::Communicator::in_memory(ranks)?, flags)
+}
+
+fn learn_in(group: Vec<blocking::Communicator>, flags: &str) -> allhands::Result<Outcome> {
     let args = &Args::parse_from(format!("boosting --rounds 10 {flags}").split_whitespace());
-    let group = blocking::Communicator::in_memory(ranks)?;
     let mut outcomes: Vec<_> = thread::scope(|scope| {
         let spawn = |comm| scope.spawn(move || learn(&comm, args));
         let threads: Vec<_> = group.into_iter().map(spawn).collect();
@@ -56,6 +59,20 @@ fn a_gap_in_one_ranks_own_labels_costs_no_other_rank_a_row() {
 fn a_fault_in_the_labels_reaches_ranks_that_cannot_see_them() {
     let error = learn_on(3, "--above 1 --split vertical").unwrap_err();
     assert!(error.to_string().contains("--above needs a numeric label"), "{error}");
+}
+
+#[cfg(feature = "federated")]
+#[test]
+fn federated_parties_learn_what_any_other_group_does() {
+    use allhands::federated::{Hub, HubConfig};
+
+    let hub = Hub::start(HubConfig::new(2)).unwrap();
+    let config = Config::default().federated_server_address(hub.address().to_string());
+    let config = config.federated_world_size(2);
+    let join = |rank| blocking::Communicator::join(config.clone().federated_rank(rank)).unwrap();
+    for flags in ["--split rows", "--split columns", "--split vertical"] {
+        assert_eq!(learn_in(vec![join(0), join(1)], flags).unwrap(), learn_on(2, flags).unwrap());
+    }
 }
 
 #[test]

@@ -185,9 +185,9 @@ impl Clock for TokioClock {
     }
 }
 
-struct Threads {
+pub(crate) struct Threads {
     /// A reactor costs descriptors, which groups in memory can do without.
-    have_sockets: bool,
+    pub have_sockets: bool,
 }
 
 impl Spawner for Threads {

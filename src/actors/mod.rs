@@ -10,6 +10,8 @@ mod coordinator;
 mod engine;
 mod environment;
 mod group;
+#[cfg(feature = "federated")]
+pub(crate) mod hub;
 mod park;
 mod rank;
 mod session;
@@ -22,3 +24,8 @@ pub use coordinator::Coordinator;
 pub(crate) use environment::Environment;
 pub(crate) use park::block_on;
 pub(crate) use session::{Placement, join};
+#[cfg(feature = "federated")]
+pub(crate) use {
+    environment::{Spawner, Thread, Threads},
+    park::block_until,
+};

@@ -40,7 +40,7 @@ pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> T {
 
 /// Blocks until `future` is done, or gives up at `deadline`.
 #[inline]
-pub(super) fn block_until<T>(
+pub(crate) fn block_until<T>(
     deadline: Option<Instant>,
     future: impl Future<Output = T>,
 ) -> Option<T> {

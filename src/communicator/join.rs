@@ -11,18 +11,28 @@ use super::Communicator;
 use crate::actors::{self, Coordinator, Environment, Placement};
 use crate::config::Config;
 use crate::error::Result;
+#[cfg(feature = "federated")]
+use crate::federated::client::join as join_federation;
 
 pub(super) async fn join(config: Config, placement: Placement) -> Result<Communicator> {
     config.validate()?;
     let (backend, is_distributed) = if let Some(address) = config.coordinator.clone() {
         let env = Environment::between_processes(&config);
         (actors::join(address, config, env, placement, None).await?, true)
+    } else if config.is_federated() {
+        (join_federation(config).await?, true)
     } else if let Some(world_size) = config.in_memory_world_size {
         return MeetingPlace::named(&config, world_size).join(config, placement).await;
     } else {
         (MeetingPlace::new(&config, 1).join(config, placement).await?.backend, false)
     };
     Ok(Communicator::new(backend, is_distributed))
+}
+
+#[cfg(not(feature = "federated"))]
+async fn join_federation(_: Config) -> Result<Arc<dyn crate::call::Backend>> {
+    let text = "this program was built without the `federated` feature of allhands";
+    Err(crate::Error::new(crate::ErrorKind::Unsupported, text))
 }
 
 pub(super) async fn in_memory(world_size: usize) -> Result<Vec<Communicator>> {

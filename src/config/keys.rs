@@ -6,13 +6,13 @@ use std::time::Duration;
 use serde::de::{DeserializeOwned, IntoDeserializer};
 use serde_json::Value;
 
-use super::{Config, Fault, Token};
+use super::{Config, Fault, Token, federated};
 use crate::error::{Error, ErrorKind, Result};
 
 /// The version of the JSON form, which a file may state under the key `format`.
 const JSON_FORMAT: usize = 1;
 
-type Setter = fn(&mut Config, &Given<'_>) -> Result<(), String>;
+pub(super) type Setter = fn(&mut Config, &Given<'_>) -> Result<(), String>;
 
 /// Keys that are variables too.
 const KEYS: &[(&str, Setter)] = &[
@@ -44,14 +44,17 @@ const JSON_ONLY_KEYS: &[(&str, Setter)] = &[
 ];
 
 impl Config {
-    /// Reads the `ALLHANDS_*` variables. With none set, the rank is alone. An empty variable
-    /// counts as not set.
+    /// Reads the `ALLHANDS_*` and `FEDERATED_*` variables. With none set, the rank is alone. An
+    /// empty variable counts as not set.
     ///
     /// # Errors
     ///
     /// [`ErrorKind::Config`], naming the variable, for a malformed value or one out of range.
     pub fn from_env() -> Result<Self> {
-        Self::from_variables(|name| std::env::var_os(name))
+        let config = Self::from_variables(|name| std::env::var_os(name))?;
+        let names = std::env::vars_os().map(|(name, _)| name);
+        config.check_federated_spelling(names).map_err(|fault| fault.into_error(str::to_owned))?;
+        Ok(config)
     }
 
     /// Reads a JSON object whose keys are the names of this type's setting methods.
@@ -74,8 +77,9 @@ impl Config {
     }
 
     fn from_variables(lookup: impl Fn(&str) -> Option<OsString>) -> Result<Self> {
-        let variable = |key: &str| format!("ALLHANDS_{}", key.to_uppercase());
-        let given = KEYS.iter().filter_map(|&(key, _)| {
+        let prefix = |key: &str| if key.starts_with("federated_") { "" } else { "ALLHANDS_" };
+        let variable = |key: &str| format!("{}{}", prefix(key), key.to_uppercase());
+        let given = KEYS.iter().chain(federated::KEYS).filter_map(|&(key, _)| {
             let value = lookup(&variable(key)).filter(|value| !value.is_empty())?;
             Some((key, Given::Variable(value)))
         });
@@ -83,7 +87,7 @@ impl Config {
     }
 
     fn read<'a>(given: impl Iterator<Item = (&'a str, Given<'a>)>) -> Result<Self, Fault> {
-        let known = || KEYS.iter().chain(JSON_ONLY_KEYS);
+        let known = || KEYS.iter().chain(JSON_ONLY_KEYS).chain(federated::KEYS);
         let mut config = Self::default();
         for (key, value) in given {
             let Some((_, set)) = known().find(|(name, _)| *name == key) else {
@@ -101,14 +105,14 @@ impl Config {
 }
 
 /// A value as the user gave it. JSON has types, and `"1"` is no number; a variable is all text.
-enum Given<'a> {
+pub(super) enum Given<'a> {
     Json(&'a Value),
     Variable(OsString),
 }
 
 impl Given<'_> {
     /// Its error does not show the value, which may be the token.
-    fn text(&self) -> Result<String, String> {
+    pub(super) fn text(&self) -> Result<String, String> {
         match self {
             Self::Json(value) => value.as_str().ok_or("must be a string"),
             Self::Variable(value) => value.to_str().ok_or("must be valid UTF-8"),
@@ -117,7 +121,7 @@ impl Given<'_> {
         .map_err(str::to_owned)
     }
 
-    fn count(&self) -> Result<usize, String> {
+    pub(super) fn count(&self) -> Result<usize, String> {
         match self {
             Self::Json(value) => value.as_u64().map(|count| count as usize),
             Self::Variable(_) => self.text()?.trim().parse().ok(),

@@ -1,5 +1,6 @@
 //! Settings, and the checks that they make sense together.
 
+pub(crate) mod federated;
 mod keys;
 
 use std::fmt;
@@ -96,6 +97,7 @@ pub struct Config {
     pub(crate) in_memory_world_size: Option<usize>,
     pub(crate) in_memory_rank: Option<usize>,
     pub(crate) in_memory_group: Option<String>,
+    pub(crate) federated: federated::Settings,
 }
 
 impl Default for Config {
@@ -116,6 +118,7 @@ impl Default for Config {
             in_memory_world_size: None,
             in_memory_rank: None,
             in_memory_group: None,
+            federated: federated::Settings::default(),
         }
     }
 }
@@ -217,6 +220,7 @@ impl Config {
 
     fn check(&self) -> Result<(), Fault> {
         self.check_ranges()?;
+        self.check_federated()?;
         self.check_group()
     }
 

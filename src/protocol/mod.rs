@@ -3,6 +3,8 @@
 pub(crate) mod codec;
 pub(crate) mod control;
 pub(crate) mod frame;
+#[cfg(feature = "federated")]
+pub(crate) mod grpc;
 pub(crate) mod handshake;
 pub(crate) mod signature;
 pub(crate) mod value;

@@ -1,7 +1,11 @@
 //! The `allhands` command. Results go to standard output; logs and progress to standard error.
 
 mod bench;
+#[cfg(feature = "federated")]
+mod certs;
 mod coordinator;
+#[cfg(feature = "federated")]
+mod hub;
 mod launch;
 mod run;
 mod sketch;
@@ -35,17 +39,29 @@ enum Command {
     Bench(bench::Args),
     /// Print the quantile cuts of a table
     Sketch(Box<sketch::Args>),
+    /// Run the server of a federated group, for allhands parties and XGBoost workers
+    #[cfg(feature = "federated")]
+    Hub(hub::Args),
+    /// Write a CA and certificates for a hub and its parties, or sign a party's own request
+    #[cfg(feature = "federated")]
+    Certs(certs::Args),
 }
 
 fn main() -> ExitCode {
     let command = Cli::parse().command;
     let is_server = matches!(command, Command::Coordinator(_));
+    #[cfg(feature = "federated")]
+    let is_server = is_server || matches!(command, Command::Hub(_));
     log_to_stderr(if is_server { LevelFilter::INFO } else { LevelFilter::WARN });
     let outcome = match command {
         Command::Run(args) => run::run(args),
         Command::Coordinator(args) => coordinator::run(args),
         Command::Bench(args) => bench::run(args),
-        Command::Sketch(args) => sketch::run(&args),
+        Command::Sketch(args) => sketch::run(*args),
+        #[cfg(feature = "federated")]
+        Command::Hub(args) => hub::run(args),
+        #[cfg(feature = "federated")]
+        Command::Certs(args) => certs::run(args),
     };
     outcome.unwrap_or_else(|error| {
         say(error);
@@ -73,6 +89,23 @@ fn say(message: impl std::fmt::Display) {
 /// The parser of every `-n`.
 fn world_size() -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..=65_536)
+}
+
+/// The parser of every size in bytes.
+fn parse_bytes(text: &str) -> Result<usize, String> {
+    let upper = text.trim().to_uppercase();
+    let (digits, unit) =
+        upper.split_at(upper.find(|c: char| !c.is_ascii_digit()).unwrap_or(upper.len()));
+    let shift = match unit.trim() {
+        "" | "B" => Some(0),
+        "K" | "KB" | "KIB" => Some(10),
+        "M" | "MB" | "MIB" => Some(20),
+        "G" | "GB" | "GIB" => Some(30),
+        _ => None,
+    };
+    let (count, shift) =
+        digits.parse::<usize>().ok().zip(shift).ok_or("a size looks like 8, 4K, 16M or 1G")?;
+    Ok(count.saturating_mul(1 << shift))
 }
 
 /// Runs a subcommand's async part on this thread.

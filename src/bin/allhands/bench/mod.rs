@@ -120,19 +120,7 @@ fn median(mut samples: Vec<f64>) -> Option<f64> {
 }
 
 fn parse_size(text: &str) -> Result<usize, String> {
-    let upper = text.trim().to_uppercase();
-    let (digits, unit) =
-        upper.split_at(upper.find(|c: char| !c.is_ascii_digit()).unwrap_or(upper.len()));
-    let shift = match unit.trim() {
-        "" | "B" => Some(0),
-        "K" | "KB" | "KIB" => Some(10),
-        "M" | "MB" | "MIB" => Some(20),
-        "G" | "GB" | "GIB" => Some(30),
-        _ => None,
-    };
-    let (count, shift) =
-        digits.parse::<usize>().ok().zip(shift).ok_or("a size looks like 8, 4K, 16M or 1G")?;
-    match count.saturating_mul(1 << shift) {
+    match crate::parse_bytes(text)? {
         bytes if bytes > MAX_SIZE_BYTES => Err("the limit is 1024G".to_owned()),
         bytes if bytes % size_of::<f32>() != 0 => {
             Err("a size must be a multiple of 4 bytes, one f32".to_owned())

@@ -43,6 +43,10 @@ pub struct Args {
     #[arg(long)]
     json: bool,
 
+    /// In a federated group, where --own-files is the default: all parties have the same files
+    #[arg(long, conflicts_with = "own_files")]
+    shared_files: bool,
+
     #[command(flatten, next_help_heading = "Reading the table")]
     table: Options,
 }
@@ -53,8 +57,11 @@ enum Division {
     Columns,
 }
 
-pub fn run(args: &Args) -> Outcome {
-    let joined = Communicator::join(Config::from_env()?)?;
+pub fn run(mut args: Args) -> Outcome {
+    let config = Config::from_env()?;
+    let is_federated = config.is_federated();
+    args.table.own_files |= is_federated && !args.shared_files;
+    let (args, joined) = (&args, Communicator::join(config)?);
     let group = match args.ranks {
         None => vec![joined],
         Some(_) if joined.is_distributed() => {
@@ -63,13 +70,14 @@ pub fn run(args: &Args) -> Outcome {
         }
         Some(ranks) => Communicator::in_memory(ranks.into())?,
     };
-    let speaks = group[0].rank() == 0;
+    // Each party of a federation has a terminal of its own.
+    let speaks = is_federated || group[0].rank() == 0;
     let (rows, profiles) = thread::scope(|scope| {
         let mut group = group.into_iter();
         let first = group.next().expect("a group has a rank");
         // Every rank ends with the same result or error, so the first can speak for all.
-        group.for_each(|comm| drop(scope.spawn(move || run_rank(comm, args))));
-        run_rank(first, args)
+        group.for_each(|comm| drop(scope.spawn(move || run_rank(comm, args, false))));
+        run_rank(first, args, speaks)
     })?;
     if !speaks {
         return Ok(ExitCode::SUCCESS);
@@ -82,7 +90,11 @@ pub fn run(args: &Args) -> Outcome {
     }
 }
 
-fn run_rank(comm: Communicator, args: &Args) -> allhands::Result<(u64, Vec<Profile>)> {
+fn run_rank(
+    comm: Communicator,
+    args: &Args,
+    speaks: bool,
+) -> allhands::Result<(u64, Vec<Profile>)> {
     let split = match args.split {
         Division::Rows => Split::Rows,
         Division::Columns => Split::Columns,
@@ -96,7 +108,6 @@ fn run_rank(comm: Communicator, args: &Args) -> allhands::Result<(u64, Vec<Profi
         let profiles = profile::profile(&comm, &table, split, args.bins as usize)?;
         Ok((table, profiles))
     };
-    let speaks = comm.rank() == 0;
     let (table, profiles) = if speaks { progress::show_during(&progress, work) } else { work() }?;
     if speaks {
         table.notes().iter().for_each(|note| say(format_args!("note: {note}")));

@@ -1,0 +1,232 @@
+//! One job: a party for each rank, and the round that they have reached.
+
+use std::time::Duration;
+
+use super::Rules;
+use super::party::{Party, State, Waiter, answer};
+use super::round::{self, Outcome, Request};
+use crate::error::{Error, ErrorKind, Result, name_ranks};
+use crate::protocol::grpc::framing::field_bytes;
+
+/// How long a disagreement waits for the other requests, which show who is in the majority.
+const MISMATCH_PATIENCE: Duration = Duration::from_secs(1);
+const FIRST_NOTICE: Duration = Duration::from_secs(5);
+const NOTICE_INTERVAL: Duration = Duration::from_secs(60);
+
+pub(super) struct Job {
+    pub number: u64,
+    /// The number of the open round.
+    pub sequence: u64,
+    /// By rank. Only in round 0 can a seat be empty.
+    pub seats: Vec<Option<Party>>,
+    /// The last round's reply, kept for a party that did not get it.
+    last_outcome: Option<Outcome>,
+    /// How long the round may be open before the log says who is being waited for.
+    next_notice: Duration,
+    rules: Rules,
+}
+
+impl Job {
+    pub fn new(number: u64, rules: Rules) -> Self {
+        let seats = (0..rules.world_size).map(|_| None).collect();
+        Self { number, sequence: 0, seats, last_outcome: None, next_notice: FIRST_NOTICE, rules }
+    }
+
+    pub fn parties(&self) -> impl Iterator<Item = &Party> + Clone {
+        self.seats.iter().flatten()
+    }
+
+    fn ranks(&self, wanted: impl Fn(&Party) -> bool) -> Vec<usize> {
+        self.parties().filter(|party| wanted(party)).map(|party| party.caller.rank).collect()
+    }
+
+    fn empty_seats(&self) -> Vec<usize> {
+        (0..self.seats.len()).filter(|&rank| self.seats[rank].is_none()).collect()
+    }
+
+    /// Takes the request of a seated party. An error is the whole job's, and `waiter` has had it.
+    pub fn accept(
+        &mut self,
+        rank: usize,
+        request: Request,
+        waiter: Waiter<Outcome>,
+        now: Duration,
+    ) -> Result<()> {
+        let party = self.seats[rank].as_mut().expect("callers are seated first");
+        let (number, open) = (request.sequence, self.sequence);
+        let error = match (&mut party.state, &self.last_outcome) {
+            (State::Computing, _) if number == open => match request.check(self.rules.world_size) {
+                Ok(()) => {
+                    (party.state, party.waiting_since) =
+                        (State::Calling(request, vec![waiter]), now);
+                    return Ok(());
+                }
+                Err(why) => {
+                    let text = format!("rank {rank} called {}, but {why}", request.describe());
+                    Error::blaming(ErrorKind::InvalidInput, [rank], text)
+                }
+            },
+            (State::Calling(first, waiters), _) if number == open => {
+                if first.method == request.method && first.payload.bytes == request.payload.bytes {
+                    waiters.retain(|waiter| !waiter.is_closed());
+                    waiters.push(waiter);
+                } else {
+                    answer([waiter], Err(duplicate(rank)));
+                }
+                return Ok(());
+            }
+            (_, Some(outcome)) if party.answered == Some(request.digest()) => {
+                answer([waiter], Ok(outcome.clone()));
+                return Ok(());
+            }
+            _ => wrong_sequence(rank, number, open),
+        };
+        answer([waiter], Err(error.clone()));
+        Err(error)
+    }
+
+    /// Does whatever has become due, and fails if the job cannot go on.
+    pub fn advance(&mut self, now: Duration) -> Result<()> {
+        // A party that died in round 0 has probably been started again, with other data.
+        let is_in = |party: &Party| match self.sequence {
+            0 => party.is_awaiting(),
+            _ => party.request().is_some(),
+        };
+        if self.seats.iter().all(|seat| seat.as_ref().is_some_and(is_in)) {
+            self.finish_round()
+        } else if self.parties().any(|party| party.request().is_some()) {
+            self.wait_for_round(now)
+        } else if self.parties().any(|party| matches!(party.state, State::Closing(_))) {
+            self.wait_for_close(now)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Whether every party has left or been lost.
+    pub fn is_deserted(&self, now: Duration) -> bool {
+        self.parties().all(|party| {
+            matches!(party.state, State::Left) || party.is_lost(self.rules.liveness_timeout, now)
+        })
+    }
+
+    fn compare(&self) -> Result<()> {
+        let requests = self.parties().filter_map(|it| Some((it.caller.rank, it.request()?)));
+        round::compare(requests)
+    }
+
+    fn finish_round(&mut self) -> Result<()> {
+        self.compare()?;
+        self.check_reply_size()?;
+        let (mut requests, mut waiters) = (Vec::with_capacity(self.seats.len()), Vec::new());
+        for party in self.seats.iter_mut().flatten() {
+            if let State::Calling(request, its_waiters) =
+                std::mem::replace(&mut party.state, State::Computing)
+            {
+                party.answered = Some(request.digest());
+                requests.push(request);
+                waiters.extend(its_waiters);
+            }
+        }
+        let outcome = round::combine(requests);
+        answer(waiters, Ok(outcome.clone()));
+        self.last_outcome = Some(outcome);
+        self.sequence += 1;
+        self.next_notice = FIRST_NOTICE;
+        Ok(())
+    }
+
+    fn check_reply_size(&self) -> Result<()> {
+        let gathered = self.parties().filter_map(Party::request).map(Request::gathered_bytes);
+        let (bytes, limit) = (field_bytes(gathered.sum()), self.rules.max_message_bytes);
+        if bytes <= limit {
+            return Ok(());
+        }
+        let text = format!("the reply has {bytes} bytes, over the hub's message limit of {limit}");
+        Err(Error::new(ErrorKind::InvalidInput, text))
+    }
+
+    fn wait_for_round(&mut self, now: Duration) -> Result<()> {
+        let left = self.ranks(Party::is_done);
+        if !left.is_empty() {
+            let text = format!("{} left before call {}", name_ranks(&left), self.sequence);
+            return Err(Error::blaming(ErrorKind::RankLeft, left, text));
+        }
+        self.check_alive(|_| true, now)?;
+        let callers = self.parties().filter(|party| party.request().is_some());
+        let last_call = callers.map(|party| party.waiting_since).max();
+        if last_call.is_some_and(|at| now - at >= MISMATCH_PATIENCE) {
+            self.compare()?;
+        }
+        self.check_patience(|party| party.request().is_none(), now)
+    }
+
+    /// Stock workers cannot close, so nobody waits for them to.
+    fn wait_for_close(&mut self, now: Duration) -> Result<()> {
+        let is_awaited = |party: &Party| party.caller.token.is_some() && !party.is_done();
+        if self.seats.iter().any(|seat| seat.as_ref().is_none_or(is_awaited)) {
+            self.check_alive(is_awaited, now)?;
+            return self.check_patience(is_awaited, now);
+        }
+        let closers = self.seats.iter_mut().flatten().filter(|party| party.is_done());
+        closers.for_each(|party| party.dismiss(Ok(())));
+        Ok(())
+    }
+
+    fn check_alive(&self, matters: impl Fn(&Party) -> bool, now: Duration) -> Result<()> {
+        let timeout = self.rules.liveness_timeout;
+        self.lose(self.ranks(|party| matters(party) && party.is_lost(timeout, now)))
+    }
+
+    /// The error for having lost these ranks, if there are any.
+    pub fn lose(&self, lost: Vec<usize>) -> Result<()> {
+        if lost.is_empty() {
+            return Ok(());
+        }
+        let timeout = self.rules.liveness_timeout;
+        let text = format!("lost {}: no sign of life for {timeout:?}", name_ranks(&lost));
+        Err(Error::blaming(ErrorKind::RankLost, lost, text))
+    }
+
+    /// Fails if a party has waited too long for those that are `late` or have not arrived.
+    fn check_patience(&mut self, late: impl Fn(&Party) -> bool, now: Duration) -> Result<()> {
+        let forming = self.seats.iter().any(Option::is_none);
+        let awaited = || if forming { self.empty_seats() } else { self.ranks(&late) };
+        let deed =
+            || if forming { "arrive".into() } else { format!("make call {}", self.sequence) };
+        let mut longest = Duration::ZERO;
+        for party in self.parties() {
+            if !matches!(party.state, State::Calling(..) | State::Closing(_)) {
+                continue;
+            }
+            let waited = now - party.waiting_since;
+            let (kind, limit) = match forming {
+                true => (ErrorKind::Join, party.patience.join),
+                false => (ErrorKind::Timeout, party.patience.call),
+            };
+            if waited > limit && !awaited().is_empty() {
+                let (names, limit) = (name_ranks(&awaited()), humantime::format_duration(limit));
+                let text = format!("timed out after {limit} waiting for {names} to {}", deed());
+                return Err(Error::blaming(kind, awaited(), text));
+            }
+            longest = longest.max(waited);
+        }
+        if longest >= self.next_notice && !awaited().is_empty() {
+            let (job, seconds, names) = (self.number, longest.as_secs(), name_ranks(&awaited()));
+            tracing::warn!("job {job} has waited {seconds}s for {names} to {}", deed());
+            self.next_notice = longest + NOTICE_INTERVAL;
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn duplicate(rank: usize) -> Error {
+    let text = format!("duplicate rank: another party is already at work as rank {rank}");
+    Error::blaming(ErrorKind::Join, [rank], text)
+}
+
+pub(super) fn wrong_sequence(rank: usize, sent: u64, expected: u64) -> Error {
+    let text =
+        format!("wrong sequence number: rank {rank} sent {sent} where the hub expected {expected}");
+    Error::blaming(ErrorKind::Mismatch, [rank], text)
+}

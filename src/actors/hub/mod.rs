@@ -1,0 +1,108 @@
+//! The federated hub's actor, which answers each call once every party has made it.
+
+mod job;
+mod jobs;
+mod party;
+mod round;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::{Actor, AsyncContext, Context, Handler, Message};
+use tokio::time::Instant;
+
+use crate::error::Error;
+use jobs::Jobs;
+use party::answer;
+pub(crate) use party::{Caller, Connection, Patience, STOCK_PING_DELAY, Waiter};
+pub(crate) use round::{Outcome, Payload, Request};
+
+/// The settings that the hub's logic goes by.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Rules {
+    pub world_size: usize,
+    pub liveness_timeout: Duration,
+    pub call_timeout: Duration,
+    pub max_message_bytes: usize,
+}
+
+/// What the gRPC services tell the actor. Every caller's rank is in range.
+pub(crate) enum Event {
+    Join {
+        caller: Caller,
+        sequence: u64,
+        patience: Patience,
+        waiter: Waiter<()>,
+    },
+    Call(Caller, Request, Waiter<Outcome>),
+    Close(Caller, Waiter<()>),
+    Leave(Caller),
+    Abort(Caller, Error),
+    /// A request was too large to read. The waiter always gets an error.
+    Refuse {
+        connection: Arc<Connection>,
+        reason: String,
+        waiter: Waiter<()>,
+    },
+    Stop,
+}
+
+impl Message for Event {
+    type Result = ();
+}
+
+/// Started by the hub's server, on the thread that serves the connections, and dropped with it.
+/// After [`Event::Stop`] it only refuses.
+pub(crate) struct HubActor {
+    jobs: Jobs,
+    tick: Duration,
+    last_tick: Instant,
+    /// How long the hub has been listening. This leaves out any time for which the hub itself was
+    /// held up, since it could not have heard the parties then.
+    attentive: Duration,
+}
+
+impl HubActor {
+    pub fn new(rules: Rules) -> Self {
+        let tick = (rules.liveness_timeout / 20).min(Duration::from_millis(100));
+        Self { jobs: Jobs::new(rules), tick, last_tick: Instant::now(), attentive: Duration::ZERO }
+    }
+
+    fn on_tick(&mut self, context: &mut Context<Self>) {
+        let before = std::mem::replace(&mut self.last_tick, Instant::now());
+        self.attentive += (self.last_tick - before).min(2 * self.tick);
+        self.jobs.tick(self.attentive);
+        // An interval would make up for missed ticks in a burst.
+        context.run_later(self.tick, Self::on_tick);
+    }
+}
+
+impl Actor for HubActor {
+    type Context = Context<Self>;
+
+    fn started(&mut self, context: &mut Context<Self>) {
+        self.on_tick(context);
+    }
+}
+
+impl Handler<Event> for HubActor {
+    type Result = ();
+
+    fn handle(&mut self, event: Event, _: &mut Context<Self>) {
+        match event {
+            Event::Join { caller, sequence, patience, waiter } => {
+                answer([waiter], self.jobs.join(caller, sequence, patience));
+            }
+            Event::Call(caller, request, waiter) => self.jobs.call(caller, request, waiter),
+            Event::Close(caller, waiter) => self.jobs.close(&caller, waiter),
+            Event::Leave(caller) => self.jobs.leave(&caller),
+            Event::Abort(caller, error) => self.jobs.abort(&caller, error),
+            Event::Refuse { connection, reason, waiter } => {
+                answer([waiter], Err(self.jobs.refuse(&connection, &reason)));
+            }
+            Event::Stop => self.jobs.stop(),
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! What the hub knows of one party: who it is, whether it lives, and what it waits for.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+
+use super::round::{Outcome, Request};
+use crate::error::Result;
+
+/// Between calls, the gRPC library in XGBoost's workers reads its socket only every 5 seconds, so
+/// a worker that is computing answers pings that much later.
+pub(crate) const STOCK_PING_DELAY: Duration = Duration::from_secs(6);
+
+/// Takes the answer to a request. It is closed once the request has been cancelled.
+pub(crate) type Waiter<T> = oneshot::Sender<Result<T>>;
+
+/// A connection to the hub. The task that serves it writes here, and the hub's ticks read.
+#[derive(Debug, Default)]
+pub(crate) struct Connection {
+    /// The other end's address and the name in its certificate, for the log.
+    pub peer: String,
+    /// Greater than that of every connection accepted before it.
+    pub number: u64,
+    /// A count that grows with every sign of life.
+    pub pulse: Arc<AtomicU64>,
+    pub closed: AtomicBool,
+}
+
+/// Who sent a request.
+#[derive(Clone)]
+pub(crate) struct Caller {
+    pub rank: usize,
+    /// The token of an allhands party. A stock worker has none, and is known by its connection.
+    pub token: Option<u64>,
+    pub connection: Arc<Connection>,
+}
+
+impl Caller {
+    pub(super) fn is(&self, other: &Self) -> bool {
+        self.token == other.token
+            && (self.token.is_some() || Arc::ptr_eq(&self.connection, &other.connection))
+    }
+}
+
+/// How long a party lets others keep it waiting.
+#[derive(Clone, Copy)]
+pub(crate) struct Patience {
+    /// For ranks that have not arrived.
+    pub join: Duration,
+    /// For ranks that have.
+    pub call: Duration,
+}
+
+pub(super) enum State {
+    Computing,
+    /// In the open round. A repeated request adds a waiter.
+    Calling(Request, Vec<Waiter<Outcome>>),
+    Closing(Waiter<()>),
+    Left,
+}
+
+pub(super) struct Party {
+    pub caller: Caller,
+    pub state: State,
+    pub patience: Patience,
+    /// When it began to call or to close.
+    pub waiting_since: Duration,
+    /// The digest of its request in the last finished round.
+    pub answered: Option<u64>,
+    heard_at: Duration,
+    pulse: u64,
+    closed: bool,
+}
+
+impl Party {
+    pub fn new(caller: Caller, patience: Patience, now: Duration) -> Self {
+        Self {
+            caller,
+            state: State::Computing,
+            patience,
+            waiting_since: now,
+            answered: None,
+            heard_at: now,
+            pulse: 0,
+            closed: false,
+        }
+    }
+
+    /// Notes a request from this party, perhaps on a new connection.
+    pub fn hear(&mut self, caller: Caller, now: Duration) {
+        if !Arc::ptr_eq(&caller.connection, &self.caller.connection) {
+            tracing::info!("rank {} came back from {}", caller.rank, caller.connection.peer);
+        }
+        (self.caller, self.heard_at, self.closed) = (caller, now, false);
+    }
+
+    /// Looks for signs of life. The end of a connection starts the time allowed to come back.
+    pub fn take_pulse(&mut self, liveness_timeout: Duration, now: Duration) {
+        let pulse = self.caller.connection.pulse.load(Ordering::Relaxed);
+        let closed = !self.is_connected();
+        if pulse != self.pulse || (closed && !self.closed && !self.is_lost(liveness_timeout, now)) {
+            self.heard_at = now;
+        }
+        (self.pulse, self.closed) = (pulse, closed);
+    }
+
+    pub fn is_connected(&self) -> bool {
+        !self.caller.connection.closed.load(Ordering::Relaxed)
+    }
+
+    pub fn is_lost(&self, liveness_timeout: Duration, now: Duration) -> bool {
+        let answers_late = self.caller.token.is_none() && !self.closed && !self.is_awaiting();
+        let grace = if answers_late { STOCK_PING_DELAY } else { Duration::ZERO };
+        !matches!(self.state, State::Left) && now - self.heard_at > liveness_timeout + grace
+    }
+
+    pub fn request(&self) -> Option<&Request> {
+        match &self.state {
+            State::Calling(request, _) => Some(request),
+            _ => None,
+        }
+    }
+
+    /// Whether it is in the open round and still listens for the reply.
+    pub fn is_awaiting(&self) -> bool {
+        matches!(&self.state, State::Calling(_, waiters) if waiters.iter().any(|w| !w.is_closed()))
+    }
+
+    /// Whether it will make no more calls.
+    pub fn is_done(&self) -> bool {
+        matches!(self.state, State::Closing(_) | State::Left)
+    }
+
+    /// Whether it is known to be at work, so that nobody else may have its rank. A stock worker
+    /// never says when it has finished, so only an open call shows that it has not.
+    pub fn holds_its_rank(&self, liveness_timeout: Duration, now: Duration) -> bool {
+        let at_work = self.is_awaiting() || (self.caller.token.is_some() && !self.is_done());
+        // Pings come more often than this, so a longer silence means a broken connection.
+        at_work && self.is_connected() && now - self.heard_at <= liveness_timeout / 2
+    }
+
+    /// Answers whatever it waits for with `result`, after which it counts as gone.
+    pub fn dismiss(&mut self, result: Result<()>) {
+        match (std::mem::replace(&mut self.state, State::Left), result) {
+            (State::Calling(_, waiters), Err(error)) => answer(waiters, Err(error)),
+            (State::Closing(waiter), result) => answer([waiter], result),
+            _ => {}
+        }
+    }
+}
+
+/// A waiter that has hung up is no concern here: its party repeats the request or is found lost.
+pub(super) fn answer<T: Clone>(waiters: impl IntoIterator<Item = Waiter<T>>, result: Result<T>) {
+    for waiter in waiters {
+        let _ = waiter.send(result.clone());
+    }
+}

@@ -1,0 +1,160 @@
+//! One round: whether the parties' requests agree, and the reply that they make together.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use bytes::{Bytes, BytesMut};
+use tokio::sync::OwnedSemaphorePermit;
+
+use crate::error::{Error, ErrorKind, Result, name_ranks, printable};
+use crate::protocol::grpc::Method;
+use crate::reduce::{Kernel, kernel};
+
+/// The reply of a round, in pieces that all parties share.
+pub(crate) type Outcome = Arc<[Bytes]>;
+
+/// A party's bytes, which count against the hub's memory limit for as long as they live.
+#[derive(Default)]
+pub(crate) struct Payload {
+    pub bytes: BytesMut,
+    pub _reservation: Option<Arc<OwnedSemaphorePermit>>,
+}
+
+impl AsRef<[u8]> for Payload {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+/// What one party sends for a round.
+pub(crate) struct Request {
+    pub sequence: u64,
+    pub method: Method,
+    /// The call that an allhands party is making, which says more than the method does.
+    pub purpose: Option<String>,
+    pub payload: Payload,
+}
+
+impl Request {
+    /// Tells a repeat from another request with the same number. It reads only the payload's
+    /// start, since it guards against a mistake and must cost next to nothing.
+    pub(super) fn digest(&self) -> u64 {
+        let bytes = &self.payload.bytes;
+        let mut hasher = DefaultHasher::new();
+        (self.sequence, self.method, bytes.len(), &bytes[..bytes.len().min(256)]).hash(&mut hasher);
+        hasher.finish()
+    }
+
+    /// Fails if no round could honour this request.
+    pub(super) fn check(&self, world_size: usize) -> Result<(), String> {
+        match self.method {
+            Method::Allreduce(_) => self.kernel().map(drop),
+            Method::Broadcast { root } if !(0..world_size as i32).contains(&root) => {
+                Err(format!("the root must be from 0 to {}", world_size - 1))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn kernel(&self) -> Result<Kernel, String> {
+        let Method::Allreduce(reduction) = self.method else {
+            unreachable!("only reductions ask for a kernel");
+        };
+        let element = reduction.element().ok_or("the hub does not reduce this type")?;
+        let op = reduction.op().ok_or("the hub has no such operation")?;
+        if !self.payload.bytes.len().is_multiple_of(element.size()) {
+            return Err(format!("each element takes {} bytes", element.size()));
+        }
+        kernel(element, op).ok_or_else(|| "bitwise operations take integers only".to_owned())
+    }
+
+    /// The bytes that this request adds to a gather. No other reply outgrows its request.
+    pub(super) fn gathered_bytes(&self) -> usize {
+        match self.method {
+            Method::Allgather | Method::AllgatherV => self.payload.bytes.len(),
+            Method::Allreduce(_) | Method::Broadcast { .. } => 0,
+        }
+    }
+
+    /// What every party's request must have in common.
+    fn shape(&self) -> (Method, usize) {
+        match self.method {
+            Method::Allgather | Method::Allreduce(_) => (self.method, self.payload.bytes.len()),
+            Method::AllgatherV | Method::Broadcast { .. } => (self.method, 0),
+        }
+    }
+
+    /// As in `Allreduce(16 bytes, SUM of FLOAT)`.
+    pub(super) fn describe(&self) -> String {
+        let (name, len) = (self.method.name(), self.payload.bytes.len());
+        match self.method {
+            Method::Allgather => format!("{name}({len} bytes)"),
+            Method::AllgatherV => name.to_owned(),
+            Method::Allreduce(reduction) => format!("{name}({len} bytes, {reduction})"),
+            Method::Broadcast { root } => format!("{name}(root {root})"),
+        }
+    }
+}
+
+/// Fails if the requests differ. Each comes with its rank.
+pub(super) fn compare<'a>(
+    requests: impl Iterator<Item = (usize, &'a Request)> + Clone,
+) -> Result<()> {
+    let purposes = requests.clone().filter_map(|(rank, it)| Some((rank, it.purpose.as_deref()?)));
+    let same_shapes = all_equal(requests.clone().map(|(_, request)| request.shape()));
+    let same_purposes = all_equal(purposes.clone().map(|(_, purpose)| purpose));
+    // A purpose is in the caller's own terms, so it is the one to show if it covers everybody.
+    let all_state_purposes = purposes.clone().count() == requests.clone().count();
+    if !same_purposes && (same_shapes || all_state_purposes) {
+        Err(mismatch(purposes.map(|(rank, purpose)| (rank, printable(purpose)))))
+    } else if !same_shapes {
+        Err(mismatch(requests.map(|(rank, request)| (rank, request.describe()))))
+    } else {
+        Ok(())
+    }
+}
+
+fn all_equal<T: PartialEq>(mut items: impl Iterator<Item = T>) -> bool {
+    items.next().is_none_or(|first| items.all(|item| item == first))
+}
+
+fn mismatch(calls: impl Iterator<Item = (usize, String)>) -> Error {
+    let mut camps: HashMap<String, Vec<usize>> = HashMap::new();
+    for (rank, call) in calls {
+        camps.entry(call).or_default().push(rank);
+    }
+    let mut camps: Vec<_> = camps.into_iter().collect();
+    camps.sort_by_key(|(_, ranks)| (Reverse(ranks.len()), ranks[0]));
+    let has_majority = matches!(&camps[..], [first, second, ..] if first.1.len() > second.1.len());
+    let blamed = camps.iter().skip(has_majority.into()).flat_map(|(_, ranks)| ranks).copied();
+    let calls: Vec<_> =
+        camps.iter().map(|(call, ranks)| format!("{} called {call}", name_ranks(ranks))).collect();
+    Error::blaming(ErrorKind::Mismatch, blamed, format!("mismatched calls: {}", calls.join("; ")))
+}
+
+/// The reply to requests that are valid, agree, and stand in rank order. It is made of their own
+/// memory, so a round needs no more than its requests hold.
+pub(super) fn combine(mut requests: Vec<Request>) -> Outcome {
+    match requests[0].method {
+        Method::Allgather | Method::AllgatherV => {}
+        Method::Broadcast { root } => requests = vec![requests.swap_remove(root as usize)],
+        Method::Allreduce(_) => {
+            let others = requests.split_off(1);
+            reduce(&mut requests[0], &others);
+        }
+    }
+    requests.into_iter().map(|request| Bytes::from_owner(request.payload)).collect()
+}
+
+fn reduce(first: &mut Request, others: &[Request]) {
+    /// Small enough for the running result to stay in cache while every rank is added to it.
+    const BLOCK_BYTES: usize = 64 << 10;
+    let kernel = first.kernel().expect("requests are checked on arrival");
+    for (index, block) in first.payload.bytes.chunks_mut(BLOCK_BYTES).enumerate() {
+        for other in others {
+            kernel(block, &other.payload.bytes[index * BLOCK_BYTES..][..block.len()]);
+        }
+    }
+}

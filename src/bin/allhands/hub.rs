@@ -1,0 +1,101 @@
+//! `allhands hub`
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use allhands::federated::{Hub, HubConfig};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::Outcome;
+
+/// It prints its address, then serves one job after another until it gets TERM or INT.
+#[derive(clap::Args)]
+pub struct Args {
+    /// The number of parties in each job
+    #[arg(short = 'n', long = "ranks", value_name = "N", value_parser = crate::world_size())]
+    world_size: usize,
+
+    /// The host and port to listen on; port 0 takes any that is free
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9091")]
+    listen: String,
+
+    /// The hub's certificate (PEM), for mutual TLS
+    #[arg(long, value_name = "FILE", requires_all = ["key", "ca"])]
+    cert: Option<PathBuf>,
+
+    /// The hub's private key (PEM)
+    #[arg(long, value_name = "FILE", requires = "cert")]
+    key: Option<PathBuf>,
+
+    /// The CA that signed the parties' certificates, or those certificates themselves (PEM)
+    #[arg(long, value_name = "FILE", requires = "cert")]
+    ca: Option<PathBuf>,
+
+    /// Let each party act only as the rank that its certificate names
+    #[arg(long, requires = "cert")]
+    tie_ranks: bool,
+
+    /// Listen beyond loopback even without TLS, so that anyone may join or listen in
+    #[arg(long, conflicts_with_all = ["cert", "key", "ca"])]
+    insecure: bool,
+
+    /// How long a party may be disconnected or silent [default: 10s]
+    #[arg(long, value_name = "TIME", env = "ALLHANDS_LIVENESS_TIMEOUT", value_parser = parse_time)]
+    liveness_timeout: Option<Duration>,
+
+    /// How long a call waits for a party that is slow or has not arrived [default: 30m]
+    #[arg(long, value_name = "TIME", env = "ALLHANDS_CALL_TIMEOUT", value_parser = parse_time)]
+    call_timeout: Option<Duration>,
+
+    /// The largest request or reply, such as 64M [default: 2 GiB - 1]
+    #[arg(long, value_name = "SIZE", value_parser = crate::parse_bytes)]
+    max_message: Option<usize>,
+
+    /// The most bytes of requests and replies held at once [default: 16G]
+    #[arg(long, value_name = "SIZE", value_parser = crate::parse_bytes)]
+    max_memory: Option<usize>,
+}
+
+/// A bare number is seconds, as in the settings.
+fn parse_time(text: &str) -> Result<Duration, &'static str> {
+    match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(text).ok(),
+    }
+    .ok_or("expected a duration such as 500ms, 10s or 5m")
+}
+
+impl Args {
+    fn into_config(self) -> HubConfig {
+        let mut config = HubConfig::new(self.world_size)
+            .listen(self.listen)
+            .tie_ranks(self.tie_ranks)
+            .insecure(self.insecure);
+        if let (Some(cert), Some(key), Some(ca)) = (self.cert, self.key, self.ca) {
+            config = config.tls(cert, key, ca);
+        }
+        config = self.liveness_timeout.into_iter().fold(config, HubConfig::liveness_timeout);
+        config = self.call_timeout.into_iter().fold(config, HubConfig::call_timeout);
+        config = self.max_message.into_iter().fold(config, HubConfig::max_message_bytes);
+        self.max_memory.into_iter().fold(config, HubConfig::max_memory_bytes)
+    }
+}
+
+pub fn run(args: Args) -> Outcome {
+    crate::allow_many_files();
+    crate::block_on(async {
+        // Before the address is printed, since whoever reads it may signal at once.
+        let (mut term, mut int) =
+            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let hub = Hub::start(args.into_config())?;
+        writeln!(std::io::stdout(), "listening on {}", hub.address())?;
+        tokio::select! {
+            _ = term.recv() => {}
+            _ = int.recv() => {}
+        }
+        tracing::info!("stopping");
+        Ok(ExitCode::SUCCESS)
+    })
+}

@@ -1,0 +1,231 @@
+//! Every collective, in terms of the server's four methods.
+
+use bytes::Bytes;
+
+use super::session::{Server, Session};
+use super::widen::Widening;
+use crate::call::{Buffer, Buffers, Fault, Merge};
+use crate::error::{Error, ErrorKind};
+use crate::protocol::grpc::{MAX_MESSAGE_BYTES, Method, Reduction};
+use crate::protocol::signature::{Kind, Signature};
+use crate::reduce::{ElementType, Op};
+
+/// Leaves room in a message for the fields beside the payload.
+const MAX_PAYLOAD_BYTES: usize = MAX_MESSAGE_BYTES - 256;
+
+/// Why a call ended early.
+pub(super) enum Stop {
+    /// The server knows, or cannot be told.
+    Failed(Error),
+    /// Only we know so far.
+    Own(Fault),
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl From<Fault> for Stop {
+    fn from(fault: Fault) -> Self {
+        Self::Own(fault)
+    }
+}
+
+/// One collective under way.
+pub(super) struct Composer<'a> {
+    pub session: &'a mut Session,
+    pub signature: Signature,
+    /// What the hub compares between parties.
+    pub purpose: String,
+}
+
+impl Composer<'_> {
+    pub async fn run(&mut self, buffers: &mut Buffers) -> Result<(), Stop> {
+        let Buffers { input, output, sizes, merge } = buffers;
+        let (rank, size) = (self.session.rank, self.session.size);
+        let is_root = rank == self.signature.root as usize;
+        let unit = self.signature.element.size();
+        let result = match self.signature.kind {
+            Kind::AllReduce | Kind::Reduce => self.all_reduce(read(output)?).await?,
+            Kind::ReduceScatter => {
+                even_part(&self.all_reduce(read(input)?).await?, rank, size, unit)
+            }
+            Kind::Broadcast => {
+                let data = if is_root { read(output)? } else { Bytes::new() };
+                self.broadcast(data, output.len()).await?
+            }
+            Kind::BroadcastValue => self.broadcast_unsized(output).await?,
+            Kind::Scatter => even_part(&self.broadcast_unsized(input).await?, rank, size, unit),
+            Kind::AllGather | Kind::Gather => self.all_gather(read(input)?).await?,
+            Kind::AllGatherV | Kind::AllGatherValue => {
+                *sizes = self.all_gather_counts(&[input.len() as u64]).await?;
+                self.all_gather_v(read(input)?, sizes).await?
+            }
+            Kind::AllReduceValue => {
+                let counts = self.all_gather_counts(&[output.len() as u64]).await?;
+                let values = split(self.all_gather_v(read(output)?, &counts).await?, &counts);
+                merge_all(values, merge.take().expect("this call comes with its merge")).await?
+            }
+            Kind::AllToAll => {
+                let all = self.all_gather(read(input)?).await?;
+                let inputs = (0..size).map(|sender| even_part(&all, sender, size, unit));
+                join(inputs.map(|theirs| even_part(&theirs, rank, size, unit)))
+            }
+            Kind::AllToAllV => self.all_to_all_v(read(input)?, sizes).await?,
+            Kind::Barrier => return self.all_gather(Bytes::from_static(&[0])).await.map(drop),
+            Kind::Split | Kind::Duplicate => unreachable!("sub-groups are refused unqueued"),
+        };
+        if matches!(self.signature.kind, Kind::Reduce | Kind::Gather) && !is_root {
+            return Ok(());
+        }
+        Ok(write(output, &result)?)
+    }
+
+    /// One round, whose reply must have `expected` bytes.
+    async fn round(&mut self, method: Method, data: Bytes, expected: usize) -> Result<Bytes, Stop> {
+        check_len(data.len().max(expected))?;
+        let reply = self.session.exchange(method, &self.purpose, data).await?;
+        if reply.len() == expected {
+            return Ok(reply);
+        }
+        let (method, got) = (method.name(), reply.len());
+        let reason = format!("{method} returned {got} bytes where {expected} were expected");
+        Err(Fault { kind: ErrorKind::Mismatch, reason }.into())
+    }
+
+    async fn all_reduce(&mut self, data: Bytes) -> Result<Bytes, Stop> {
+        let element = self.signature.element;
+        let op: Op = self.signature.op.expect("a reduction has an operator");
+        let method = |element| {
+            Method::Allreduce(Reduction::new(element, op).expect("Product is refused unqueued"))
+        };
+        // The schema has no bf16, and XGBoost's server hangs on any type of 16 bits.
+        let is_stock = self.session.connect().await? == Server::Stock;
+        match Widening::of(element).filter(|_| is_stock || element == ElementType::Bf16) {
+            Some(Widening { wide, widen, narrow }) => {
+                Ok(narrow(&self.round(method(wide), widen(&data), 2 * data.len()).await?))
+            }
+            None => self.round(method(element), data.clone(), data.len()).await,
+        }
+    }
+
+    async fn broadcast(&mut self, data: Bytes, len: usize) -> Result<Bytes, Stop> {
+        self.round(Method::Broadcast { root: self.signature.root as i32 }, data, len).await
+    }
+
+    /// The root's length, then its bytes.
+    async fn broadcast_unsized(&mut self, buffer: &mut Buffer) -> Result<Bytes, Stop> {
+        let (len, data) = match self.session.rank == self.signature.root as usize {
+            true => (pack_counts(&[buffer.len() as u64]), read(buffer)?),
+            false => Default::default(),
+        };
+        let len = unpack_counts(&self.broadcast(len, size_of::<u64>()).await?);
+        self.broadcast(data, total(&len)).await
+    }
+
+    async fn all_gather(&mut self, data: Bytes) -> Result<Bytes, Stop> {
+        let expected = data.len() * self.session.size;
+        self.round(Method::Allgather, data, expected).await
+    }
+
+    /// Everybody's byte counts, in rank order.
+    async fn all_gather_counts(&mut self, ours: &[u64]) -> Result<Vec<u64>, Stop> {
+        let counts = unpack_counts(&self.all_gather(pack_counts(ours)).await?);
+        let (element, rank) = (self.signature.element, self.session.rank);
+        let are_whole = counts.iter().all(|count| count.is_multiple_of(element.size() as u64));
+        if are_whole && counts[rank * ours.len()..][..ours.len()] == *ours {
+            return Ok(counts);
+        }
+        let reason = format!("the parties' byte counts are not those of lists of {element}");
+        Err(Fault { kind: ErrorKind::Mismatch, reason }.into())
+    }
+
+    async fn all_gather_v(&mut self, data: Bytes, counts: &[u64]) -> Result<Bytes, Stop> {
+        self.round(Method::AllgatherV, data, total(counts)).await
+    }
+
+    /// Gathers everything that anybody sends, and keeps what is for us.
+    async fn all_to_all_v(&mut self, data: Bytes, sizes: &mut Vec<u64>) -> Result<Bytes, Stop> {
+        let counts = self.all_gather_counts(sizes).await?;
+        let parts = split(self.all_gather_v(data, &counts).await?, &counts);
+        let ours = parts.into_iter().skip(self.session.rank).step_by(self.session.size);
+        sizes.extend(ours.clone().map(|part| part.len() as u64));
+        Ok(join(ours))
+    }
+}
+
+/// Merges neighbours level by level, which is the order of the tree that other groups use. It runs
+/// on another thread, since this one must answer the hub's pings however long a merge takes.
+async fn merge_all(mut values: Vec<Bytes>, mut merge: Merge) -> Result<Bytes, Fault> {
+    let merged = tokio::task::spawn_blocking(move || {
+        while values.len() > 1 {
+            let level = values.chunks(2).map(|pair| match pair {
+                [lower, higher] => merge.apply(lower, higher).map(Bytes::from),
+                _ => Ok(pair[0].clone()),
+            });
+            values = level.collect::<Result<_, _>>()?;
+        }
+        Ok(values.swap_remove(0))
+    });
+    merged.await.unwrap_or_else(|error| Err(Fault::invalid(format!("it could not merge: {error}"))))
+}
+
+fn check_len(len: usize) -> Result<(), Fault> {
+    if len <= MAX_PAYLOAD_BYTES {
+        return Ok(());
+    }
+    Err(Fault::invalid(format!(
+        "{len} bytes exceed the {MAX_PAYLOAD_BYTES} that a message can hold"
+    )))
+}
+
+/// A copy, since the connection may outlive a borrowed buffer and a retry needs the bytes again.
+fn read(buffer: &Buffer) -> Result<Bytes, Fault> {
+    check_len(buffer.len())?;
+    let mut bytes = Vec::with_capacity(buffer.len());
+    while bytes.len() < buffer.len() {
+        bytes.extend_from_slice(buffer.piece(bytes.len(), buffer.len() - bytes.len()));
+    }
+    Ok(bytes.into())
+}
+
+fn write(buffer: &mut Buffer, bytes: &[u8]) -> Result<(), Fault> {
+    buffer.resize(bytes.len()).map_err(Fault::invalid)?;
+    let mut done = 0;
+    while done < bytes.len() {
+        let piece = buffer.piece_mut(done, bytes.len() - done);
+        piece.copy_from_slice(&bytes[done..][..piece.len()]);
+        done += piece.len();
+    }
+    Ok(())
+}
+
+fn pack_counts(counts: &[u64]) -> Bytes {
+    Bytes::copy_from_slice(bytemuck::cast_slice(counts))
+}
+
+fn unpack_counts(bytes: &[u8]) -> Vec<u64> {
+    bytemuck::pod_collect_to_vec(bytes)
+}
+
+/// The counts come from other parties, so an absurd total saturates, to be refused as too long.
+fn total(counts: &[u64]) -> usize {
+    counts.iter().fold(0, |sum, &count| sum.saturating_add(count as usize))
+}
+
+fn split(mut whole: Bytes, counts: &[u64]) -> Vec<Bytes> {
+    counts.iter().map(|&count| whole.split_to(count as usize)).collect()
+}
+
+fn join(parts: impl Iterator<Item = Bytes>) -> Bytes {
+    parts.collect::<Vec<_>>().concat().into()
+}
+
+/// Part `index` of `count` that are as equal as whole units allow, the longer ones first.
+fn even_part(whole: &Bytes, index: usize, count: usize, unit: usize) -> Bytes {
+    let units = whole.len() / unit;
+    let bound = |index: usize| (index * (units / count) + index.min(units % count)) * unit;
+    whole.slice(bound(index)..bound(index + 1))
+}

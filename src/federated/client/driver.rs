@@ -1,0 +1,186 @@
+//! The task that makes a party's calls, one at a time, and says goodbye after the last.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use futures::channel::oneshot;
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+use tracing::{Instrument, debug_span};
+
+use super::compose::{Composer, Stop};
+use super::session::Session;
+use crate::call::{Call, Fault, Reply, Request};
+use crate::error::{Error, ErrorKind, Result};
+use crate::federated::blame;
+use crate::protocol::signature::Signature;
+use crate::reduce::Op;
+
+/// The longest wait for the hub to hear that we leave or abort.
+pub(super) const GOODBYE_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub(super) enum Command {
+    Call(Call, Reply),
+    Close(oneshot::Sender<Result<()>>),
+}
+
+/// Dropped once the hub knows that we have gone, or cannot be told.
+type Farewell = oneshot::Sender<()>;
+
+pub(super) struct Driver {
+    /// `None` once we have closed or failed.
+    session: Option<Session>,
+    farewell: Option<Farewell>,
+    rank: usize,
+    /// The first cause, which a handle may set too.
+    failure: Arc<OnceLock<Error>>,
+    commands: mpsc::UnboundedReceiver<Command>,
+    /// An abort overtakes the calls that are queued.
+    aborts: mpsc::UnboundedReceiver<Fault>,
+    calls: u64,
+    /// Collectives that were refused as unsupported, and so never reached the server.
+    skipped: u64,
+}
+
+impl Driver {
+    pub fn new(
+        session: Session,
+        failure: Arc<OnceLock<Error>>,
+        commands: mpsc::UnboundedReceiver<Command>,
+        aborts: mpsc::UnboundedReceiver<Fault>,
+        farewell: Farewell,
+    ) -> Self {
+        let (rank, session, farewell) = (session.rank, Some(session), Some(farewell));
+        Self { session, farewell, rank, failure, commands, aborts, calls: 0, skipped: 0 }
+    }
+
+    /// Runs until the last handle has been dropped and its calls are done.
+    pub async fn run(mut self) {
+        while let Some(command) = self.next_command().await {
+            match command {
+                Command::Call(mut call, reply) => {
+                    let result = self.call(&mut call).await;
+                    reply(result.map(|()| call.buffers));
+                }
+                Command::Close(reply) => drop(reply.send(self.close().await)),
+            }
+        }
+        if let Some(session) = self.session.take() {
+            let _ = timeout(GOODBYE_TIMEOUT, session.leave()).await;
+        }
+    }
+
+    async fn next_command(&mut self) -> Option<Command> {
+        while let Some(session) = &mut self.session {
+            let stop = tokio::select! {
+                biased;
+                Some(fault) = self.aborts.recv() => Stop::Own(fault),
+                command = self.commands.recv() => return command,
+                error = session.keep_alive() => Stop::Failed(error),
+            };
+            self.fail(stop).await;
+        }
+        self.commands.recv().await
+    }
+
+    async fn call(&mut self, call: &mut Call) -> Result<()> {
+        let (kind, signature) = match &call.request {
+            Request::Collective(signature) => (signature.kind, Ok(*signature)),
+            Request::Refused { kind, reason } => (*kind, Err(Fault::invalid(reason.clone()))),
+            Request::Send(_) | Request::Receive(_) => return Err(unsupported("send and receive")),
+        };
+        let number = self.calls;
+        self.calls += 1;
+        let outcome = match (signature, &mut self.session) {
+            (_, None) => Err(self.why_gone()),
+            (Err(fault), _) => Err(self.fail(Stop::Own(fault)).await),
+            (Ok(Signature { op: Some(Op::Product), .. }), _) => {
+                self.skipped += 1;
+                Err(unsupported("Op::Product"))
+            }
+            (Ok(signature), Some(session)) => {
+                let purpose = purpose(signature, self.skipped);
+                let mut composer = Composer { session, signature, purpose };
+                let span = debug_span!("call", rank = self.rank, number, algorithm = "federated");
+                let composed = composer.run(&mut call.buffers).instrument(span);
+                match unless_aborted(&mut self.aborts, composed).await {
+                    Ok(()) => Ok(()),
+                    Err(stop) => Err(self.fail(stop).await),
+                }
+            }
+        };
+        outcome.map_err(|error| error.context(format_args!("{} #{number} failed", kind.name())))
+    }
+
+    async fn close(&mut self) -> Result<()> {
+        if let Some(session) = &mut self.session {
+            match unless_aborted(&mut self.aborts, async { Ok(session.close().await?) }).await {
+                Ok(()) => (self.session, self.farewell) = (None, None),
+                Err(stop) => drop(self.fail(stop).await),
+            }
+        }
+        self.failure.get().cloned().map_or(Ok(()), Err)
+    }
+
+    /// Ends the session, and returns the first cause.
+    async fn fail(&mut self, stop: Stop) -> Error {
+        let (cause, fault) = match stop {
+            Stop::Failed(error) => (error, None),
+            Stop::Own(fault) => (blame(self.rank, &fault), Some(fault)),
+        };
+        let cause = self.failure.get_or_init(|| cause).clone();
+        if let (Some(session), Some(fault)) = (self.session.take(), fault) {
+            let _ = timeout(GOODBYE_TIMEOUT, session.abort(&fault)).await;
+        }
+        self.farewell = None;
+        cause
+    }
+
+    fn why_gone(&self) -> Error {
+        self.failure.get().cloned().unwrap_or_else(|| {
+            let text = format!("rank {} has closed its communicator", self.rank);
+            Error::blaming(ErrorKind::RankLeft, [self.rank], text)
+        })
+    }
+}
+
+async fn unless_aborted(
+    aborts: &mut mpsc::UnboundedReceiver<Fault>,
+    work: impl Future<Output = Result<(), Stop>>,
+) -> Result<(), Stop> {
+    tokio::select! {
+        biased;
+        Some(fault) = aborts.recv() => Err(Stop::Own(fault)),
+        outcome = work => outcome,
+    }
+}
+
+/// The text by which the hub compares calls. A party that has skipped a call that the others made
+/// is out of step, even if its next call looks like theirs.
+fn purpose(signature: Signature, skipped: u64) -> String {
+    match skipped {
+        0 => signature.to_string(),
+        _ => format!("{signature} after {skipped} unsupported"),
+    }
+}
+
+pub(super) fn unsupported(what: &str) -> Error {
+    Error::new(ErrorKind::Unsupported, format!("a federated group does not support {what}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::protocol::signature::Kind;
+    use crate::reduce::ElementType;
+
+    /// Parties upgrade at different times, so this text is part of the wire format.
+    #[test]
+    fn purposes_keep_their_wording() {
+        let reduce = Signature::new(Kind::Reduce, ElementType::F32, 4);
+        let reduce = Signature { op: Some(Op::Sum), root: 1, ..reduce };
+        assert_eq!(purpose(reduce, 0), "reduce(4 x f32, Sum, root 1)");
+        let value = Signature::new(Kind::AllGatherValue, ElementType::U8, 0xabc);
+        assert_eq!(purpose(value, 2), "all_gather_value(type abc) after 2 unsupported");
+    }
+}

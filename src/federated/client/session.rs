@@ -1,0 +1,288 @@
+//! A party's dealings with the server, over however many connections they take.
+
+use std::error::Error as _;
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
+use tonic::{Code, Request, Response, Status};
+
+use super::line::{Attachment, Channel, Dialer, Line, Setback};
+use crate::call::Fault;
+use crate::config::Config;
+use crate::error::{Error, ErrorKind, Result, printable};
+use crate::protocol::grpc::federated::federated_client::FederatedClient;
+use crate::protocol::grpc::federated::*;
+use crate::protocol::grpc::membership::membership_client::MembershipClient;
+use crate::protocol::grpc::membership::*;
+use crate::protocol::grpc::{MAX_MESSAGE_BYTES, Method, status};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+/// The longest that one attempt to connect may take.
+const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
+/// A request that takes this many connections down with it will never get through.
+const MAX_SENDS: usize = 32;
+
+/// Which server answered our first `Join`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Server {
+    Hub,
+    /// XGBoost's. It would count a repeated request twice.
+    Stock,
+}
+
+pub(super) struct Session {
+    pub rank: usize,
+    pub size: usize,
+    party: Party,
+    sequence: u64,
+    dialer: Dialer,
+    line: Option<Line>,
+    server: Option<Server>,
+    /// While there is no line: when to stop dialling, and what was last in the way.
+    outage: (Instant, String),
+    /// A goodbye is not worth waiting for a server that does not answer.
+    is_parting: bool,
+    join_timeout: Duration,
+    call_timeout: Duration,
+    /// The hub's own, once it has told us.
+    liveness_timeout: Duration,
+}
+
+impl Session {
+    /// Reads the TLS files and dials once.
+    pub async fn open(config: &Config) -> Result<Self> {
+        let federation = config.federation().expect("the settings have been checked");
+        let token = getrandom::u64().map_err(|error| {
+            Error::new(ErrorKind::Join, format!("the system gave no random number: {error}"))
+        })?;
+        let mut session = Self {
+            rank: federation.rank,
+            size: federation.world_size,
+            party: Party { rank: federation.rank as i32, token },
+            sequence: 0,
+            dialer: Dialer::new(&federation)?,
+            line: None,
+            server: None,
+            outage: (Instant::now() + config.join_timeout, "no answer".to_owned()),
+            is_parting: false,
+            join_timeout: config.join_timeout,
+            call_timeout: config.call_timeout,
+            liveness_timeout: config.liveness_timeout,
+        };
+        session.try_connect().await?;
+        Ok(session)
+    }
+
+    /// Dials once, unless connected. It fails only if the server refuses us.
+    async fn try_connect(&mut self) -> Result<()> {
+        if self.line.is_some() {
+            return Ok(());
+        }
+        match timeout_at(self.outage.0.min(Instant::now() + DIAL_TIMEOUT), self.greet()).await {
+            Ok(Ok(line)) => self.line = Some(line),
+            Ok(Err(Setback::Refused(error))) => return Err(error),
+            Ok(Err(Setback::Unreachable(why))) if why != self.outage.1 => {
+                tracing::info!("waiting for the server at {}: {why}", self.dialer.address);
+                self.outage.1 = why;
+            }
+            Ok(Err(Setback::Unreachable(_))) | Err(_) => {}
+        }
+        Ok(())
+    }
+
+    /// Dials until connected, or until the server has been away for too long.
+    pub async fn connect(&mut self) -> Result<Server> {
+        let mut pause = FIRST_PAUSE;
+        loop {
+            self.try_connect().await?;
+            if let (Some(_), Some(server)) = (&self.line, self.server) {
+                return Ok(server);
+            }
+            let (address, (deadline, why)) = (&self.dialer.address, &self.outage);
+            if self.is_parting || Instant::now() >= *deadline {
+                let (kind, what, limit) = match self.server {
+                    None => (ErrorKind::Join, "did not come up", self.join_timeout),
+                    Some(_) => {
+                        (ErrorKind::CoordinatorLost, "did not return", self.liveness_timeout)
+                    }
+                };
+                let limit = humantime::format_duration(limit);
+                let text = format!("the server at {address} {what} within {limit}: {why}");
+                return Err(Error::new(kind, text));
+            }
+            sleep_until((Instant::now() + pause).min(*deadline)).await;
+            pause = (2 * pause).min(LONGEST_PAUSE).min(self.liveness_timeout / 8);
+        }
+    }
+
+    async fn greet(&mut self) -> Result<Line, Setback> {
+        let mut line = self.dialer.dial().await?;
+        let request = JoinRequest {
+            party: Some(self.party),
+            world_size: self.size as u64,
+            sequence_number: self.sequence,
+            join_timeout_ms: self.join_timeout.as_millis() as u64,
+            call_timeout_ms: self.call_timeout.as_millis() as u64,
+        };
+        let mut hub =
+            MembershipClient::with_origin(line.channel.clone(), self.dialer.origin.clone());
+        let status = match hub.join(request).await {
+            Ok(reply) => {
+                self.liveness_timeout = Duration::from_millis(reply.get_ref().liveness_timeout_ms);
+                self.server = Some(Server::Hub);
+                line.start_heartbeat(hub, self.liveness_timeout);
+                return Ok(line);
+            }
+            Err(status) => status,
+        };
+        if status.code() == Code::Unimplemented && self.server != Some(Server::Hub) {
+            self.server = Some(Server::Stock);
+            Ok(line)
+        } else if !is_dropped(&status) {
+            Err(Setback::Refused(status::decode("Join", &status)))
+        } else if let Some(cause) = line.tls_failure.get() {
+            Err(self.dialer.refusal(cause))
+        } else if self.server.is_some() || status.source().is_none() {
+            Err(Setback::Unreachable(printable(status.message())))
+        } else if self.dialer.uses_tls() {
+            // This is all that XGBoost's server says of a certificate that it does not trust.
+            Err(self
+                .dialer
+                .refusal("it hung up after the handshake, probably over our certificate"))
+        } else {
+            Err(Setback::Unreachable("it hung up at once; does it need TLS?".to_owned()))
+        }
+    }
+
+    fn hang_up(&mut self, why: String) {
+        tracing::info!("lost the connection to {}: {why}", self.dialer.address);
+        self.line = None;
+        self.outage = (Instant::now() + self.liveness_timeout, why);
+    }
+
+    /// Stays connected between calls, which is how the hub knows that we are only busy. It ends
+    /// only when it cannot.
+    pub async fn keep_alive(&mut self) -> Error {
+        loop {
+            if let Err(error) = self.connect().await {
+                return error;
+            }
+            let why = self.line.as_mut().expect("just connected").broken().await;
+            self.hang_up(why.to_owned());
+        }
+    }
+
+    /// Our hub keeps our timeouts for us and names who is late, so there this is only a backstop.
+    fn answer_timeout(&self, server: Server) -> Duration {
+        match server {
+            Server::Hub => self.join_timeout + 2 * self.call_timeout + self.liveness_timeout,
+            Server::Stock => self.call_timeout,
+        }
+    }
+
+    /// Makes one request, and on our hub makes it again if its connection drops.
+    async fn request<T, Sent: Future<Output = Result<T, Status>>>(
+        &mut self,
+        method: &str,
+        send: impl Fn(Channel, hyper::Uri) -> Sent,
+    ) -> Result<T> {
+        let mut sends = 0;
+        loop {
+            let server = self.connect().await?;
+            let limit = self.answer_timeout(server);
+            let line = self.line.as_mut().expect("just connected");
+            let sent = timeout(limit, send(line.channel.clone(), self.dialer.origin.clone()));
+            let status = tokio::select! {
+                biased;
+                answer = sent => match answer {
+                    Ok(Ok(reply)) => return Ok(reply),
+                    Ok(Err(status)) => status,
+                    Err(_) => {
+                        let limit = humantime::format_duration(limit);
+                        let text = format!("{method} had no answer within {limit}");
+                        return Err(Error::new(ErrorKind::Timeout, text));
+                    }
+                },
+                () = line.silence() => Status::unavailable("the hub fell silent"),
+            };
+            sends += 1;
+            if server == Server::Stock || status::is_verdict(&status) || sends == MAX_SENDS {
+                return Err(status::decode(method, &status));
+            }
+            self.hang_up(printable(status.message()));
+        }
+    }
+
+    /// Takes part in the next round.
+    pub async fn exchange(&mut self, method: Method, purpose: &str, data: Bytes) -> Result<Bytes> {
+        let (sequence_number, Party { rank, token }) = (self.sequence, self.party);
+        let send = |channel, origin| {
+            let mut client = FederatedClient::with_origin(channel, origin)
+                .max_decoding_message_size(MAX_MESSAGE_BYTES);
+            let (send_buffer, attachment) = (Bytes::new(), Attachment(data.clone()));
+            let origin = Some(Origin { token, purpose: purpose.to_owned() });
+            macro_rules! call {
+                ($call:ident, $request:ident $(, $field:ident: $value:expr)*) => {{
+                    let message =
+                        $request { sequence_number, rank, send_buffer, origin $(, $field: $value)* };
+                    let mut request = Request::new(message);
+                    request.extensions_mut().insert(attachment);
+                    Ok(client.$call(request).await?.into_inner().receive_buffer)
+                }};
+            }
+            async move {
+                match method {
+                    Method::Allgather => call!(allgather, AllgatherRequest),
+                    Method::AllgatherV => call!(allgather_v, AllgatherVRequest),
+                    Method::Broadcast { root } => call!(broadcast, BroadcastRequest, root: root),
+                    Method::Allreduce(it) => call!(
+                        allreduce, AllreduceRequest,
+                        data_type: it.data_type, reduce_operation: it.operation
+                    ),
+                }
+            }
+        };
+        let reply = self.request(method.name(), send).await?;
+        self.sequence += 1;
+        Ok(reply)
+    }
+
+    /// Makes a request that only our hub takes. With XGBoost's server there is nothing to do.
+    async fn tell<Sent: Future<Output = Result<Response<Done>, Status>>>(
+        &mut self,
+        method: &str,
+        send: impl Fn(MembershipClient<Channel>) -> Sent,
+    ) -> Result<()> {
+        if self.server == Some(Server::Stock) || self.connect().await? == Server::Stock {
+            return Ok(());
+        }
+        let send = |channel, origin| send(MembershipClient::with_origin(channel, origin));
+        self.request(method, send).await.map(drop)
+    }
+
+    pub async fn close(&mut self) -> Result<()> {
+        let party = self.party;
+        self.tell("Close", |mut hub| async move { hub.close(party).await }).await
+    }
+
+    pub async fn leave(mut self) -> Result<()> {
+        let party = self.party;
+        self.is_parting = true;
+        self.tell("Leave", |mut hub| async move { hub.leave(party).await }).await
+    }
+
+    pub async fn abort(mut self, fault: &Fault) -> Result<()> {
+        self.is_parting = true;
+        let (party, cause) = (Some(self.party), status::cause_of(fault.kind).into());
+        let request = &AbortRequest { party, cause, reason: printable(&fault.reason) };
+        self.tell("Abort", |mut hub| async move { hub.abort(request.clone()).await }).await
+    }
+}
+
+/// Whether the request was lost on the way, rather than answered. tonic gives a status a source
+/// only when it made it from a broken connection, and a proxy says `Unavailable`.
+fn is_dropped(status: &Status) -> bool {
+    !status::is_verdict(status) && (status.source().is_some() || status.code() == Code::Unavailable)
+}

@@ -1,0 +1,31 @@
+//! The beats that an allhands party and the hub send each other.
+//!
+//! HTTP/2 pings are not enough. A ping or its answer waits behind a large message for as long as a
+//! slow tunnel holds that, whereas a beat needs only the direction that is free.
+
+use std::time::Duration;
+
+use futures::{Stream, stream};
+use tonic::Streaming;
+
+use crate::protocol::grpc::membership::Beat;
+
+/// How often each end beats, and how often the hub pings a quiet connection.
+pub(super) const BEATS_PER_LIVENESS_TIMEOUT: u32 = 8;
+
+pub(super) fn period(liveness_timeout: Duration) -> Duration {
+    (liveness_timeout / BEATS_PER_LIVENESS_TIMEOUT).max(Duration::from_millis(1))
+}
+
+pub(super) fn beats(liveness_timeout: Duration) -> impl Stream<Item = Beat> {
+    let period = period(liveness_timeout);
+    stream::unfold((), move |()| async move {
+        tokio::time::sleep(period).await;
+        Some((Beat {}, ()))
+    })
+}
+
+/// Discards the other end's beats until they stop. The socket has counted them already.
+pub(super) async fn drain(mut beats: Streaming<Beat>) {
+    while let Ok(Some(_)) = beats.message().await {}
+}

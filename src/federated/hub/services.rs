@@ -1,0 +1,197 @@
+//! The gRPC services of one connection, which check who is calling and pass it on to the actor.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::Addr;
+use bytes::Bytes;
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use tokio::sync::{oneshot, watch};
+use tonic::{Code, Extensions, Request, Response, Status, Streaming};
+
+use crate::actors::hub::{
+    self, Caller, Connection, Event, HubActor, Patience, Payload, Rules, Waiter,
+};
+use crate::call::Fault;
+use crate::error::{Error, ErrorKind};
+use crate::federated::heartbeat;
+use crate::protocol::grpc::federated::federated_server::Federated;
+use crate::protocol::grpc::federated::*;
+use crate::protocol::grpc::membership::membership_server::Membership;
+use crate::protocol::grpc::membership::*;
+use crate::protocol::grpc::{Method, Reduction, status};
+
+type Answer<T> = Result<Response<T>, Status>;
+
+/// The ranks that a connection may act as.
+#[derive(Clone, Copy)]
+pub(super) enum Entitlement {
+    Any,
+    /// What its certificate names.
+    Only(Option<usize>),
+}
+
+pub(super) struct Services {
+    pub actor: Addr<HubActor>,
+    pub connection: Arc<Connection>,
+    pub entitlement: Entitlement,
+    pub rules: Rules,
+    pub stopping: watch::Receiver<bool>,
+}
+
+/// What the four requests have in common.
+struct Common {
+    sequence_number: u64,
+    rank: i32,
+    send_buffer: Bytes,
+    origin: Option<Origin>,
+}
+
+macro_rules! common {
+    ($request:ident) => {
+        Common {
+            sequence_number: $request.sequence_number,
+            rank: $request.rank,
+            send_buffer: $request.send_buffer,
+            origin: $request.origin,
+        }
+    };
+}
+
+impl Services {
+    fn caller(&self, rank: i32, token: Option<u64>) -> Result<Caller, Status> {
+        let size = self.rules.world_size;
+        let Some(rank) = usize::try_from(rank).ok().filter(|&rank| rank < size) else {
+            let text = format!("rank {rank} is out of range: the hub has ranks 0 to {}", size - 1);
+            return Err(self.turn_away(Code::InvalidArgument, usize::try_from(rank).ok(), text));
+        };
+        if let Entitlement::Only(named) = self.entitlement
+            && named != Some(rank)
+        {
+            let named = named.map_or("no rank".to_owned(), |named| format!("rank {named}"));
+            let text = format!("a certificate for {named} cannot act as rank {rank}");
+            return Err(self.turn_away(Code::PermissionDenied, Some(rank), text));
+        }
+        Ok(Caller { rank, token, connection: self.connection.clone() })
+    }
+
+    fn member(&self, party: Option<Party>) -> Result<Caller, Status> {
+        let party = party.ok_or_else(|| Status::invalid_argument("the request names no party"))?;
+        self.caller(party.rank, Some(party.token))
+    }
+
+    fn turn_away(&self, code: Code, rank: Option<usize>, text: String) -> Status {
+        let error = Error::blaming(ErrorKind::Join, rank, text);
+        tracing::warn!("turned away {}: {error}", self.connection.peer);
+        status::encode_as(code, &error)
+    }
+
+    pub async fn ask<T>(&self, event: impl FnOnce(Waiter<T>) -> Event) -> Result<T, Error> {
+        let (waiter, answer) = oneshot::channel();
+        self.actor.do_send(event(waiter));
+        let dropped = |_| Error::new(ErrorKind::CoordinatorLost, "the hub dropped the request");
+        answer.await.map_err(dropped)?
+    }
+
+    /// The reply is left empty, and the round's outcome rides along for the router to send.
+    async fn take_part<Reply: Default>(
+        &self,
+        method: Method,
+        request: Common,
+        mut extensions: Extensions,
+    ) -> Answer<Reply> {
+        let (token, purpose) = request.origin.map(|it| (it.token, it.purpose)).unzip();
+        let caller = self.caller(request.rank, token)?;
+        let payload =
+            Payload { bytes: request.send_buffer.into(), _reservation: extensions.remove() };
+        let request = hub::Request { sequence: request.sequence_number, method, purpose, payload };
+        let outcome = self.ask(|waiter| Event::Call(caller, request, waiter)).await;
+        let mut response = Response::new(Reply::default());
+        response.extensions_mut().insert(outcome.map_err(status::encode)?);
+        Ok(response)
+    }
+}
+
+#[tonic::async_trait]
+impl Federated for Services {
+    async fn allgather(&self, request: Request<AllgatherRequest>) -> Answer<AllgatherReply> {
+        let (_, extensions, request) = request.into_parts();
+        self.take_part(Method::Allgather, common!(request), extensions).await
+    }
+
+    async fn allgather_v(&self, request: Request<AllgatherVRequest>) -> Answer<AllgatherVReply> {
+        let (_, extensions, request) = request.into_parts();
+        self.take_part(Method::AllgatherV, common!(request), extensions).await
+    }
+
+    async fn allreduce(&self, request: Request<AllreduceRequest>) -> Answer<AllreduceReply> {
+        let (_, extensions, request) = request.into_parts();
+        let reduction =
+            Reduction { data_type: request.data_type, operation: request.reduce_operation };
+        self.take_part(Method::Allreduce(reduction), common!(request), extensions).await
+    }
+
+    async fn broadcast(&self, request: Request<BroadcastRequest>) -> Answer<BroadcastReply> {
+        let (_, extensions, request) = request.into_parts();
+        self.take_part(Method::Broadcast { root: request.root }, common!(request), extensions).await
+    }
+}
+
+#[tonic::async_trait]
+impl Membership for Services {
+    async fn join(&self, request: Request<JoinRequest>) -> Answer<JoinReply> {
+        let request = request.into_inner();
+        let (theirs, ours) = (request.world_size, self.rules.world_size);
+        if theirs != ours as u64 {
+            let rank = request.party.and_then(|party| usize::try_from(party.rank).ok());
+            let text = format!("the hub's world size is {ours}, not {theirs}");
+            return Err(self.turn_away(Code::FailedPrecondition, rank, text));
+        }
+        let (caller, sequence) = (self.member(request.party)?, request.sequence_number);
+        let patience = Patience {
+            join: Duration::from_millis(request.join_timeout_ms),
+            call: Duration::from_millis(request.call_timeout_ms),
+        };
+        let joined = self.ask(|waiter| Event::Join { caller, sequence, patience, waiter });
+        joined.await.map_err(status::encode)?;
+        let liveness_timeout_ms = self.rules.liveness_timeout.as_millis() as u64;
+        Ok(Response::new(JoinReply { liveness_timeout_ms }))
+    }
+
+    type HeartbeatStream = BoxStream<'static, Result<Beat, Status>>;
+
+    async fn heartbeat(&self, request: Request<Streaming<Beat>>) -> Answer<Self::HeartbeatStream> {
+        let mut stopping = self.stopping.clone();
+        // A stopping hub waits for its open streams.
+        let end = async move {
+            tokio::select! {
+                biased;
+                _ = stopping.wait_for(|&stopping| stopping) => {}
+                () = heartbeat::drain(request.into_inner()) => {}
+            }
+        };
+        let beats = heartbeat::beats(self.rules.liveness_timeout).take_until(end);
+        Ok(Response::new(beats.map(Ok).boxed()))
+    }
+
+    async fn close(&self, request: Request<Party>) -> Answer<Done> {
+        let caller = self.member(Some(request.into_inner()))?;
+        self.ask(|waiter| Event::Close(caller, waiter)).await.map_err(status::encode)?;
+        Ok(Response::new(Done {}))
+    }
+
+    async fn leave(&self, request: Request<Party>) -> Answer<Done> {
+        self.actor.do_send(Event::Leave(self.member(Some(request.into_inner()))?));
+        Ok(Response::new(Done {}))
+    }
+
+    async fn abort(&self, request: Request<AbortRequest>) -> Answer<Done> {
+        let request = request.into_inner();
+        let caller = self.member(request.party)?;
+        let fault = Fault { kind: status::kind_of(request.cause), reason: request.reason };
+        let error = crate::federated::blame(caller.rank, &fault);
+        self.actor.do_send(Event::Abort(caller, error));
+        Ok(Response::new(Done {}))
+    }
+}

@@ -1,0 +1,153 @@
+//! Mutual TLS from PEM files, for the hub and for its clients.
+
+mod trust;
+
+use std::fmt::Display;
+use std::io::{self, Read};
+use std::path::Path;
+use std::sync::Arc;
+
+use tokio_rustls::rustls::pki_types::pem::{self, PemObject};
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::rustls::{self, AlertDescription, CertificateError, crypto};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+use x509_parser::extensions::GeneralName;
+use x509_parser::prelude::X509Certificate;
+
+use super::RANK_URI_PREFIX;
+use crate::error::{Error, ErrorKind, Result, printable};
+use trust::Trust;
+
+/// Several times the size of a system's whole CA bundle.
+const MAX_PEM_BYTES: u64 = 4 << 20;
+const ALPN_HTTP2: &[u8] = b"h2";
+
+/// A file, and what an error should call it.
+#[derive(Clone, Copy)]
+pub(super) struct Pem<'a> {
+    pub role: &'static str,
+    pub path: &'a Path,
+}
+
+impl Pem<'_> {
+    fn error(self, problem: impl Display) -> Error {
+        let text = format!("{} {:?} {problem}", self.role, self.path);
+        Error::new(ErrorKind::Config, printable(&text))
+    }
+
+    /// Every item of this kind in the file: at least one.
+    fn read<T: PemObject>(self, kind: &str) -> Result<Vec<T>> {
+        let mut bytes = Vec::new();
+        std::fs::File::open(self.path)
+            .and_then(|file| file.take(MAX_PEM_BYTES + 1).read_to_end(&mut bytes))
+            .map_err(|error| self.error(format_args!("cannot be read: {error}")))?;
+        if bytes.len() as u64 > MAX_PEM_BYTES {
+            return Err(self.error(format_args!("is larger than {MAX_PEM_BYTES} bytes")));
+        }
+        let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+        match T::pem_slice_iter(text).collect::<Result<Vec<T>, pem::Error>>() {
+            Ok(items) if items.is_empty() => Err(self.error(format_args!("holds no {kind}"))),
+            Ok(items) => Ok(items),
+            // The parser's message may quote a line of a private key.
+            Err(_) => Err(self.error("is damaged: it is not valid PEM")),
+        }
+    }
+
+    fn certificates(self) -> Result<Vec<CertificateDer<'static>>> {
+        self.read("PEM certificate")
+    }
+
+    fn key(self) -> Result<PrivateKeyDer<'static>> {
+        Ok(self.read("unencrypted PEM private key")?.swap_remove(0))
+    }
+
+    fn trust(self) -> Result<Arc<Trust>> {
+        let trust = Trust::new(self.certificates()?, provider());
+        trust.map(Arc::new).map_err(|why| self.error(format_args!("cannot be trusted: {why}")))
+    }
+
+    fn misfit(self, certificate: Self, why: rustls::Error) -> Error {
+        self.error(format_args!("cannot be used with {:?}: {why}", certificate.path))
+    }
+}
+
+/// Named outright, since a program that embeds us may have another provider as its default.
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but is far lighter to build")]
+fn provider() -> Arc<crypto::CryptoProvider> {
+    Arc::new(crypto::ring::default_provider())
+}
+
+pub(super) fn acceptor(certificate: Pem, key: Pem, trusted: Pem) -> Result<TlsAcceptor> {
+    let mut config = rustls::ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .expect("ring supports the default versions")
+        .with_client_cert_verifier(trusted.trust()?)
+        .with_single_cert(certificate.certificates()?, key.key()?)
+        .map_err(|why| key.misfit(certificate, why))?;
+    config.alpn_protocols = vec![ALPN_HTTP2.to_vec()];
+    Ok(Arc::new(config).into())
+}
+
+pub(super) fn connector(certificate: Pem, key: Pem, trusted: Pem) -> Result<TlsConnector> {
+    let mut config = rustls::ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .expect("ring supports the default versions")
+        .dangerous()
+        .with_custom_certificate_verifier(trusted.trust()?)
+        .with_client_auth_cert(certificate.certificates()?, key.key()?)
+        .map_err(|why| key.misfit(certificate, why))?;
+    config.alpn_protocols = vec![ALPN_HTTP2.to_vec()];
+    Ok(Arc::new(config).into())
+}
+
+/// What a party's certificate says of it.
+#[derive(Default)]
+pub(super) struct Identity {
+    pub name: Option<String>,
+    pub rank: Option<usize>,
+}
+
+impl Identity {
+    pub fn of(certificate: &CertificateDer<'_>) -> Self {
+        let Ok((_, certificate)) = x509_parser::parse_x509_certificate(certificate) else {
+            return Self::default();
+        };
+        let rank = alternative_names(&certificate).iter().find_map(|name| match name {
+            GeneralName::URI(uri) => uri.strip_prefix(RANK_URI_PREFIX)?.parse().ok(),
+            _ => None,
+        });
+        Self { name: common_name(&certificate).map(printable), rank }
+    }
+}
+
+fn common_name<'a>(certificate: &'a X509Certificate<'_>) -> Option<&'a str> {
+    certificate.subject().iter_common_name().next()?.as_str().ok()
+}
+
+fn alternative_names<'a>(certificate: &'a X509Certificate<'_>) -> &'a [GeneralName<'a>] {
+    let extension = certificate.subject_alternative_name().ok().flatten();
+    extension.map_or(&[], |extension| &extension.value.general_names)
+}
+
+/// If `error` came from TLS, its cause in plain words, in which "it" is the other end.
+pub(super) fn failure(error: &io::Error) -> Option<String> {
+    use AlertDescription::{CertificateExpired, CertificateRequired, UnknownCA};
+    use CertificateError::{BadSignature, UnknownIssuer};
+    use rustls::Error::*;
+
+    let error = error.get_ref()?.downcast_ref::<rustls::Error>()?;
+    let cause = match error {
+        NoCertificatesPresented => "it sent no certificate",
+        InvalidCertificate(UnknownIssuer | BadSignature) => {
+            "its certificate is not from a CA that we trust"
+        }
+        InvalidCertificate(_) => "its certificate is not acceptable",
+        AlertReceived(UnknownCA) => "it does not trust the CA of our certificate",
+        AlertReceived(CertificateRequired) => "it wants a certificate",
+        AlertReceived(CertificateExpired) => "it finds our certificate out of date",
+        AlertReceived(_) => "it refused the handshake, probably over our certificate",
+        InvalidMessage(_) => "it does not speak TLS",
+        _ => "TLS failed",
+    };
+    Some(printable(&format!("{cause} ({error})")))
+}

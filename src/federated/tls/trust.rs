@@ -1,0 +1,132 @@
+//! Whom a file of certificates lets in: those that it signed, and those that it lists.
+//!
+//! XGBoost's users give each side the other's self-signed certificate, as `openssl req -x509`
+//! makes it. That marks it as a CA and often names the host only in the subject, and rustls refuses
+//! both. So a certificate that is itself in the file needs only to be in date and, for a server, to
+//! name the host. Every other goes through rustls's own checks, as do all handshake signatures.
+
+use std::sync::Arc;
+
+use tokio_rustls::rustls::client::danger::{
+    HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier,
+};
+use tokio_rustls::rustls::client::{WebPkiServerVerifier, verify_server_name};
+use tokio_rustls::rustls::crypto::CryptoProvider;
+use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use tokio_rustls::rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use tokio_rustls::rustls::server::{ParsedCertificate, WebPkiClientVerifier};
+use tokio_rustls::rustls::{
+    CertificateError, DigitallySignedStruct, DistinguishedName, Error, RootCertStore,
+    SignatureScheme,
+};
+use x509_parser::prelude::X509Certificate;
+
+use super::{alternative_names, common_name};
+
+#[derive(Debug)]
+pub(super) struct Trust {
+    listed: Vec<CertificateDer<'static>>,
+    clients: Arc<dyn ClientCertVerifier>,
+    servers: Arc<WebPkiServerVerifier>,
+}
+
+impl Trust {
+    pub fn new(
+        listed: Vec<CertificateDer<'static>>,
+        provider: Arc<CryptoProvider>,
+    ) -> Result<Self, Box<dyn std::error::Error>> {
+        let mut roots = RootCertStore::empty();
+        listed.iter().try_for_each(|certificate| roots.add(certificate.clone()))?;
+        let roots = Arc::new(roots);
+        let clients = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone());
+        let servers = WebPkiServerVerifier::builder_with_provider(roots, provider);
+        Ok(Self { listed, clients: clients.build()?, servers: servers.build()? })
+    }
+}
+
+fn parse_in_date<'a>(
+    certificate: &'a CertificateDer<'_>,
+    now: UnixTime,
+) -> Result<X509Certificate<'a>, CertificateError> {
+    let (_, parsed) = x509_parser::parse_x509_certificate(certificate)
+        .map_err(|_| CertificateError::BadEncoding)?;
+    match now.as_secs() as i64 {
+        now if now < parsed.validity().not_before.timestamp() => Err(CertificateError::NotValidYet),
+        now if now > parsed.validity().not_after.timestamp() => Err(CertificateError::Expired),
+        _ => Ok(parsed),
+    }
+}
+
+/// The three methods that both of rustls's verifier traits have.
+macro_rules! check_signatures_with {
+    ($verifier:ident) => {
+        fn verify_tls12_signature(
+            &self,
+            message: &[u8],
+            certificate: &CertificateDer<'_>,
+            signature: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, Error> {
+            self.$verifier.verify_tls12_signature(message, certificate, signature)
+        }
+
+        fn verify_tls13_signature(
+            &self,
+            message: &[u8],
+            certificate: &CertificateDer<'_>,
+            signature: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, Error> {
+            self.$verifier.verify_tls13_signature(message, certificate, signature)
+        }
+
+        fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+            self.$verifier.supported_verify_schemes()
+        }
+    };
+}
+
+impl ClientCertVerifier for Trust {
+    /// With hints, a client may hold back a certificate from another CA, and the log would say
+    /// that it has none.
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        &[]
+    }
+
+    fn verify_client_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        now: UnixTime,
+    ) -> Result<ClientCertVerified, Error> {
+        if !self.listed.contains(certificate) {
+            return self.clients.verify_client_cert(certificate, intermediates, now);
+        }
+        parse_in_date(certificate, now)?;
+        Ok(ClientCertVerified::assertion())
+    }
+
+    check_signatures_with!(clients);
+}
+
+impl ServerCertVerifier for Trust {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        host: &ServerName<'_>,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        if !self.listed.contains(certificate) {
+            return self.servers.verify_server_cert(certificate, intermediates, host, ocsp, now);
+        }
+        let parsed = parse_in_date(certificate, now)?;
+        let named_in_subject = alternative_names(&parsed).is_empty()
+            && common_name(&parsed).is_some_and(|name| name.eq_ignore_ascii_case(&host.to_str()));
+        if !named_in_subject {
+            verify_server_name(&ParsedCertificate::try_from(certificate)?, host)?;
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    check_signatures_with!(servers);
+}

@@ -1,0 +1,32 @@
+//! Frames a message so that its payload can follow from where it lies, which tonic would copy.
+//!
+//! Protocol buffers allow fields in any order, so the payload can always be the last.
+
+use bytes::{BufMut, Bytes, BytesMut};
+
+/// A gRPC message starts with a flag for compression and its length in four bytes.
+pub(crate) const PREFIX_BYTES: usize = 5;
+
+/// The field that holds the payload, by its number.
+#[derive(Clone, Copy)]
+pub(crate) enum Field {
+    ReceiveBuffer = 1,
+    SendBuffer = 3,
+}
+
+/// The length of a payload's field, in which it follows a tag and its own length.
+pub(crate) fn field_bytes(payload_bytes: usize) -> usize {
+    1 + prost::length_delimiter_len(payload_bytes) + payload_bytes
+}
+
+/// All that comes before the payload, in a message whose other fields are encoded in `others`.
+pub(crate) fn head(others: &[u8], field: Field, payload_bytes: usize) -> Bytes {
+    const LENGTH_DELIMITED: u8 = 2;
+    let mut head = BytesMut::with_capacity(others.len() + 16);
+    head.put_u8(0);
+    head.put_u32((others.len() + field_bytes(payload_bytes)) as u32);
+    head.put_slice(others);
+    head.put_u8((field as u8) << 3 | LENGTH_DELIMITED);
+    prost::encode_length_delimiter(payload_bytes, &mut head).expect("a BytesMut grows");
+    head.freeze()
+}

@@ -1,0 +1,192 @@
+//! `allhands certs`, and who gets in with its files.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::process::Output;
+
+use allhands::blocking::Communicator;
+use allhands::federated::{Hub, HubConfig};
+use allhands::{Config, ErrorKind, Op};
+use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, KeyPair, SanType};
+use tempfile::TempDir;
+
+use crate::command::{HubProcess, allhands, assert_refused};
+use crate::{assert_fails, party, run, start_hub};
+
+struct Folder(TempDir);
+
+impl Folder {
+    fn empty() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    fn with_certs(args: &str) -> Self {
+        let folder = Self::empty();
+        assert!(folder.certs(args).status.success());
+        folder
+    }
+
+    fn certs(&self, args: &str) -> Output {
+        allhands(&format!("certs --out . {args}")).current_dir(&self.0).output().unwrap()
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn write(&self, name: &str, text: impl AsRef<[u8]>) {
+        std::fs::write(self.path(name), text).unwrap();
+    }
+
+    fn hub(&self, world_size: usize) -> HubConfig {
+        let [certificate, key, ca] =
+            ["server.pem", "server-key.pem", "ca.pem"].map(|it| self.path(it));
+        HubConfig::new(world_size).tls(certificate, key, ca)
+    }
+
+    /// Trusts this folder's CA, and shows the certificate of this name.
+    fn as_holder(&self, name: &str, config: Config) -> Config {
+        config
+            .federated_server_cert_path(self.path("ca.pem"))
+            .federated_client_key_path(self.path(&format!("{name}-key.pem")))
+            .federated_client_cert_path(self.path(&format!("{name}.pem")))
+    }
+}
+
+#[test]
+fn parties_with_their_own_certificates_reduce_64_mib() {
+    let ca = Folder::with_certs("-n 2 --host localhost,127.0.0.1");
+    let hub = Hub::start(ca.hub(2).tie_ranks(true)).unwrap();
+    let addresses = [hub.address().to_string(), format!("localhost:{}", hub.address().port())];
+    let configs = [0, 1].map(|r| ca.as_holder(&format!("party-{r}"), party(&addresses[r], 2, r)));
+    run(configs, |comm| {
+        let mut values: Vec<u32> = (comm.rank() as u32..).take(16 << 20).collect();
+        comm.all_reduce(&mut values, Op::Sum).unwrap();
+        assert!(values.into_iter().eq((1..).step_by(2).take(16 << 20)));
+    });
+}
+
+#[test]
+fn each_stranger_is_refused_and_both_ends_say_why() {
+    let [ca, other] = [(); 2].map(|()| Folder::with_certs("-n 2 --host 127.0.0.1"));
+    let args = "hub -n 2 --tie-ranks --cert server.pem --key server-key.pem --ca ca.pem";
+    let hub = HubProcess::start(allhands(args).current_dir(&ca.0));
+    let plain = || party(hub.address, 2, 0);
+    let by_name = party(format!("localhost:{}", hub.address.port()), 2, 0);
+    let of_other_ca = other.as_holder("party-0", plain());
+    let cases = [
+        (plain(), "the hub needs TLS", "it speaks plaintext"),
+        (
+            of_other_ca.clone().federated_server_cert_path(ca.path("ca.pem")),
+            "it does not trust the CA of our certificate",
+            "its certificate is not from a CA that we trust",
+        ),
+        (of_other_ca, "not from a CA that we trust", "it does not trust the CA of our certificate"),
+        (ca.as_holder("party-0", by_name), "not valid for name", "probably over our certificate"),
+        (ca.as_holder("server", plain()), "probably over our certificate", "client authentication"),
+        (ca.as_holder("party-1", plain()), "for rank 1 cannot act as rank 0", "(party 1)"),
+    ];
+    for (config, told, _) in &cases {
+        let error = Communicator::join(config.clone()).unwrap_err();
+        assert!(error.kind() == ErrorKind::Join && error.to_string().contains(told), "{error:?}");
+    }
+    let log = hub.stop();
+    for (_, _, logged) in cases {
+        assert!(log.contains(logged), "no {logged:?} in {log}");
+    }
+}
+
+#[test]
+fn a_party_with_tls_never_falls_back_to_plaintext() {
+    let (ca, hub) = (Folder::with_certs("-n 1 --host 127.0.0.1"), start_hub(1));
+    let joined = Communicator::join(ca.as_holder("party-0", party(hub.address(), 1, 0)));
+    assert_fails(joined, ErrorKind::Join, &[], "it does not speak TLS");
+}
+
+#[test]
+fn an_unusable_file_is_named() {
+    let ca = Folder::with_certs("-n 2 --host 127.0.0.1");
+    ca.write("cut.pem", &std::fs::read(ca.path("ca.pem")).unwrap()[..100]);
+    let hub = start_hub(1);
+    let good = || ca.as_holder("party-0", party(hub.address(), 1, 0));
+    for (config, key, text) in [
+        (good().federated_server_cert_path(ca.path("absent")), "server_cert", "cannot be read"),
+        (good().federated_server_cert_path(ca.path("cut.pem")), "server_cert", "is damaged"),
+        (
+            good().federated_client_cert_path(ca.path("ca-key.pem")),
+            "client_cert",
+            "holds no PEM cert",
+        ),
+        (good().federated_client_key_path(ca.path("ca.pem")), "client_key", "holds no unencrypted"),
+        (
+            good().federated_client_key_path(ca.path("party-1-key.pem")),
+            "client_key",
+            "cannot be used",
+        ),
+    ] {
+        let error = Communicator::join(config).unwrap_err();
+        assert!(error.to_string().starts_with(&format!("federated_{key}_path")), "{error}");
+        assert_fails::<()>(Err(error), ErrorKind::Config, &[], text);
+    }
+}
+
+#[test]
+fn keys_are_private_and_nothing_is_overwritten() {
+    let ca = Folder::with_certs("-n 1 --host localhost");
+    for key in ["ca-key.pem", "server-key.pem", "party-0-key.pem"] {
+        assert_eq!(ca.path(key).metadata().unwrap().permissions().mode() & 0o077, 0);
+    }
+    let before = std::fs::read(ca.path("ca-key.pem")).unwrap();
+    assert_refused(ca.certs("-n 2 --host localhost"), 1, "ca.pem exists");
+    assert_eq!(std::fs::read(ca.path("ca-key.pem")).unwrap(), before);
+    assert!(!ca.path("party-1.pem").exists());
+}
+
+#[test]
+fn a_signed_request_gets_the_operators_rank_not_the_one_it_asks_for() {
+    let (ca, key) = (Folder::with_certs("--host 127.0.0.1"), KeyPair::generate().unwrap());
+    let mut request = CertificateParams::default();
+    request.subject_alt_names = vec![SanType::URI("urn:allhands:rank:0".try_into().unwrap())];
+    ca.write("request.pem", request.serialize_request(&key).unwrap().pem().unwrap());
+    ca.write("party-1-key.pem", key.serialize_pem());
+    assert_refused(ca.certs("--sign ca.pem --rank 1"), 1, "not a PEM certificate request");
+    assert!(ca.certs("--sign request.pem --rank 1").status.success());
+
+    let hub = Hub::start(ca.hub(2).tie_ranks(true)).unwrap();
+    let join = |rank| Communicator::join(ca.as_holder("party-1", party(hub.address(), 2, rank)));
+    assert_fails(join(0), ErrorKind::Join, &[0], "a certificate for rank 1");
+    join(1).unwrap();
+}
+
+/// As `openssl req -x509` makes them: marked as a CA, and naming the host only in the subject.
+#[test]
+fn a_self_signed_certificate_is_taken_only_if_listed_in_date_and_for_the_host() {
+    let folder = Folder::empty();
+    let mut listed = String::new();
+    for (name, host, last_year) in [
+        ("server", "localhost", 4000),
+        ("good", "party", 4000),
+        ("expired", "old party", 2000),
+        ("unlisted", "party", 4000),
+    ] {
+        let (mut params, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
+        params.distinguished_name.push(DnType::CommonName, host);
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.not_after = rcgen::date_time_ymd(last_year, 1, 1);
+        let certificate = params.self_signed(&key).unwrap().pem();
+        folder.write(&format!("{name}.pem"), &certificate);
+        folder.write(&format!("{name}-key.pem"), key.serialize_pem());
+        listed.extend((name != "unlisted").then_some(certificate));
+    }
+    folder.write("ca.pem", listed);
+
+    let hub = Hub::start(folder.hub(1)).unwrap();
+    let join = |name, host| {
+        let address = format!("{host}:{}", hub.address().port());
+        Communicator::join(folder.as_holder(name, party(address, 1, 0)))
+    };
+    join("good", "localhost").unwrap().barrier().unwrap();
+    assert_fails(join("good", "127.0.0.1"), ErrorKind::Join, &[], "not valid for name");
+    assert_fails(join("expired", "localhost"), ErrorKind::Join, &[], "out of date");
+    assert_fails(join("unlisted", "localhost"), ErrorKind::Join, &[], "our certificate");
+}
