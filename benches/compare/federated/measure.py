@@ -5,7 +5,6 @@ import ctypes
 import statistics
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 import tasks
@@ -121,7 +120,7 @@ def label(size_bytes: int) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(
-        prog=str(Path(__file__).with_name("run")), description=__doc__
+        "benches/compare/run federated", description=__doc__
     )
     parser.add_argument("-n", type=int, default=2, help="parties in the all-reduces")
     parser.add_argument(

@@ -10,7 +10,8 @@ from . import plan
 from .install import HOME
 
 DESCRIPTION = """Measures allhands beside its peers, prints the tables and saves the raw
-times. With no filter it also rewrites the results in docs/performance.md."""
+times. With no filter it also rewrites the results in docs/performance.md. Given
+`sketch` or `federated` as its first word, it measures that beside XGBoost's instead."""
 EXAMPLE = "example: %(prog)s --libraries allhands,openmpi --ranks 2 --rounds 3"
 
 FILTERS = {

@@ -3,9 +3,6 @@
 Prints Markdown tables, and exits with 1 if a target is missed.
 """
 
-# Only this benchmark installs NumPy and XGBoost.
-# mypy: disable-error-code="import-not-found"
-
 import argparse
 import json
 import math
@@ -149,8 +146,8 @@ def compare_error(worker: Worker) -> bool:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("worker", type=Path)
+    parser = argparse.ArgumentParser("benches/compare/run sketch", description=__doc__)
+    parser.add_argument("worker", type=Path, help=argparse.SUPPRESS)
     parser.add_argument(
         "--repeats", type=int, default=3, help="timings to take the median of"
     )
