@@ -81,3 +81,17 @@ fn a_message_of_another_type_is_a_mismatch() {
         failed(outcome, Mismatch, &[0, 1], "sent f32 with tag 5, but rank 1 asked for i32");
     });
 }
+
+#[test]
+fn a_mismatch_is_not_blamed_on_the_senders_leaving() {
+    for fabric in FABRICS {
+        run(fabric, 2, |comm| {
+            if comm.rank() == 0 {
+                comm.send(&[1.0f32], 1, 5).unwrap();
+                return;
+            }
+            failed(comm.receive::<u8>(0, 0), RankLeft, &[0], "receive from rank 0 with tag 0");
+            failed(comm.receive::<i32>(0, 5), Mismatch, &[0, 1], "sent f32 with tag 5");
+        });
+    }
+}

@@ -65,6 +65,8 @@ pub(super) struct Exchange {
     is_dialled: bool,
     cannot_send: bool,
     cannot_receive: bool,
+    /// A receive has failed the group. That is its cause, even if the peer has left since.
+    awaits_verdict: bool,
     /// Every unfinished call, by serial number. The other fields refer to calls by that number.
     calls: BTreeMap<u64, Pending>,
     /// Frames to send, each with the call whose payload it carries.
@@ -96,6 +98,7 @@ impl Exchange {
             is_dialled: false,
             cannot_send: false,
             cannot_receive: false,
+            awaits_verdict: false,
             calls: BTreeMap::new(),
             outgoing: VecDeque::new(),
             unmatched: VecDeque::new(),
@@ -156,7 +159,7 @@ impl Exchange {
                 1
             });
         }
-        if let Some(error) = departure {
+        if let Some(error) = departure.filter(|_| !self.awaits_verdict) {
             // What it sent before it left is still due to the receives.
             let is_drained = self.cannot_receive || self.wire.is_none();
             let doomed = self.calls.extract_if(.., |_, call| is_drained || call.wait.is_send);
@@ -267,6 +270,7 @@ impl Exchange {
     fn pair(&mut self, serial: u64, Arrival { label, body }: Arrival, out: &mut Outbox) {
         let call = self.calls.get_mut(&serial).expect("only unfinished receives are matched");
         if label.element != call.element {
+            self.awaits_verdict = true;
             let (sender, receiver) = (call.wait.peer, self.members.world_rank());
             let text = format!(
                 "rank {sender} sent {} with tag {}, but rank {receiver} asked for {}",
@@ -279,6 +283,7 @@ impl Exchange {
             )));
         }
         if let Err(reason) = call.buffers.output.resize(label.bytes) {
+            self.awaits_verdict = true;
             return out.emit(Event::Fail(self.members.confess(Fault::invalid(reason))));
         }
         match body {
