@@ -47,7 +47,8 @@ fn calls_that_look_alike_on_the_wire_are_still_told_apart() {
 
 #[test]
 fn whatever_stops_one_party_reaches_the_others_with_its_reason() {
-    let deeds: [(fn(Communicator), ErrorKind, &str); 4] = [
+    type Deed = fn(Communicator);
+    let deeds: [(Deed, ErrorKind, &str); 4] = [
         (|comm| comm.abort("disk\nfull"), ErrorKind::Aborted, "rank 1 aborted: disk\\nfull"),
         (|comm| drop(comm.broadcast(&mut [0u8], 9)), ErrorKind::InvalidInput, "root"),
         (drop, ErrorKind::RankLeft, "rank 1 left before call 1"),
