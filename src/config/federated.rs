@@ -1,7 +1,7 @@
 //! The `federated_*` settings, which have XGBoost's names.
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::keys::{Given, Setter};
 use super::{Config, Fault, check_membership, is_host_and_port};
@@ -37,13 +37,13 @@ pub(crate) struct Settings {
 }
 
 /// The settings once they are known to be complete.
-#[cfg_attr(not(feature = "federated"), expect(dead_code))]
+#[cfg(feature = "federated")]
 pub(crate) struct Federation<'a> {
     pub server_address: &'a str,
     pub world_size: usize,
     pub rank: usize,
     /// What to trust the server by, our key, and our certificate.
-    pub tls: Option<[&'a Path; 3]>,
+    pub tls: Option<[&'a std::path::Path; 3]>,
 }
 
 /// Settings for a federated group, whose parties reach each other only
@@ -93,6 +93,7 @@ impl Config {
     }
 
     /// The federated group that valid settings describe, if they describe one.
+    #[cfg(feature = "federated")]
     pub(crate) fn federation(&self) -> Option<Federation<'_>> {
         let Settings { server_address, world_size, rank, tls } = &self.federated;
         let tls = match tls {
