@@ -72,6 +72,12 @@ fn every_party_gets_the_sketch_of_the_whole_table_from_its_own_file() {
 }
 
 #[test]
+fn a_party_cannot_ask_for_ranks_of_its_own() {
+    let output = sketch_as_parties(&[PENGUINS.to_owned()], "-n 2").remove(0);
+    assert_refused(output, 2, "a federated party is one rank");
+}
+
+#[test]
 fn a_fault_in_one_partys_file_is_told_to_all() {
     let tables = ["x,y\n1,2\n", "x,z\n1,2\n"].map(str::to_owned);
     sketch_as_parties(&tables, "").into_iter().for_each(|it| assert_refused(it, 1, "\"z\""));

@@ -60,13 +60,16 @@ enum Division {
 pub fn run(mut args: Args) -> Outcome {
     let config = Config::from_env()?;
     let is_federated = config.is_federated();
+    // Before joining, or the other parties would see this one arrive and leave.
+    if is_federated && args.ranks.is_some() {
+        refuse_ranks("a federated party is one rank");
+    }
     args.table.own_files |= is_federated && !args.shared_files;
     let (args, joined) = (&args, Communicator::join(config)?);
     let group = match args.ranks {
         None => vec![joined],
         Some(_) if joined.is_distributed() => {
-            let conflict = "the launcher has already set the number of ranks; leave out -n\n";
-            clap::Error::raw(ErrorKind::ArgumentConflict, conflict).exit()
+            refuse_ranks("the launcher has already set the number of ranks")
         }
         Some(ranks) => Communicator::in_memory(ranks.into())?,
     };
@@ -88,6 +91,10 @@ pub fn run(mut args: Args) -> Outcome {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(ExitCode::SUCCESS),
     }
+}
+
+fn refuse_ranks(why: &str) -> ! {
+    clap::Error::raw(ErrorKind::ArgumentConflict, format!("{why}; leave out -n\n")).exit()
 }
 
 fn run_rank(
