@@ -65,7 +65,8 @@ impl Quantiles {
 
 /// A column's min value and cuts.
 fn numeric_cuts(summary: &Summary, bins: usize) -> (f32, Vec<f32>) {
-    let above = |value: f32| (value + (value.abs() + MARGIN)).min(f32::MAX);
+    // The margin is added last, which rounds as XGBoost does.
+    let above = |value: f32| (value + value.abs() + MARGIN).min(f32::MAX);
     let (Some(smallest), Some(largest)) = (summary.values().next(), summary.values().next_back())
     else {
         return (MARGIN, vec![above(MARGIN)]);

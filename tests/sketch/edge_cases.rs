@@ -13,7 +13,7 @@ fn few_distinct_values_each_get_a_bin_however_rare() {
     let mut values = vec![5.0; 100_000];
     values.extend([-2.0, 7.0, 6.0]);
     let cuts = cuts_of(&[one_column(&values, 4), one_column(&[5.0], 4)], Split::Rows);
-    assert_eq!(cuts.values(), [5.0, 6.0, 7.0, 7.0 + (7.0 + 1e-5)]);
+    assert_eq!(cuts.values(), [5.0, 6.0, 7.0, 14.0 + 1e-5]);
     assert_eq!(cuts.min_values(), [-4.0 - 1e-5]);
 }
 
@@ -109,4 +109,11 @@ fn a_number_goes_to_the_first_cut_above_it_or_else_the_last_bin() {
     let cuts = cuts_alone(&one_column(&[1.0, 2.0, 3.0], 4));
     let bins = [f32::NEG_INFINITY, 1.9, 2.0, 3.0, 1e9, NAN].map(|value| cuts.bin(0, value));
     assert_eq!(bins, [Some(0), Some(0), Some(1), Some(2), Some(2), None]);
+}
+
+#[test]
+fn the_last_cut_is_rounded_as_xgboost_rounds_it() {
+    for (largest, last_cut) in [(99.0, 198.00002), (-1000.0, 1e-5)] {
+        assert_eq!(cuts_alone(&one_column(&[largest], 4)).values(), [last_cut]);
+    }
 }
