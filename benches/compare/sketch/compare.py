@@ -32,6 +32,7 @@ class Sketched:
 
     seconds: float
     cuts: Floats
+    look_up_seconds: float = math.nan
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,11 @@ class Worker:
                     array.tofile(files[-1])
             report = self.run("cuts", values.shape[1], BINS, ranks, *files)
         cuts = report["cuts"]["values"][: report["cuts"]["pointers"][1]]
-        return Sketched(report["seconds"], np.array(cuts, dtype=np.float32))
+        return Sketched(
+            report["seconds"],
+            np.array(cuts, dtype=np.float32),
+            report["look_up_seconds"],
+        )
 
 
 def xgboost_sketch(values: Floats, weights: Floats | None) -> Sketched:
@@ -106,6 +111,12 @@ def compare_speed(worker: Worker, repeats: int) -> bool:
         ["Weights", "allhands, M values/s", "XGBoost, M values/s", "Ratio"], rows
     )
     return bool(speedups[0] >= LEAST_SPEEDUP)
+
+
+def measure_look_up(worker: Worker, repeats: int) -> None:
+    values = np.random.default_rng(0).standard_normal((ROWS, COLUMNS), dtype=np.float32)
+    turns = [worker.sketch(values, None, 1).look_up_seconds for _ in range(repeats)]
+    print(f"Look-up: {statistics.median(turns) / values.size * 1e9:.1f} ns a value\n")
 
 
 def measure_memory(worker: Worker) -> bool:
@@ -160,6 +171,7 @@ def main() -> int:
         "memory": measure_memory(worker),
         "rank error": compare_error(worker),
     }
+    measure_look_up(worker, args.repeats)
     missed = [target for target, held in met.items() if not held]
     if missed:
         print("missed:", ", ".join(missed), file=sys.stderr)

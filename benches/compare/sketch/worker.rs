@@ -4,6 +4,7 @@
 //! - `memory COLUMNS BINS ROWS` streams random rows through a sketch.
 
 use std::error::Error;
+use std::hint::black_box;
 use std::time::Instant;
 
 use allhands::Communicator;
@@ -40,7 +41,8 @@ fn read_floats(path: &str) -> Result<Vec<f32>> {
     Ok(std::fs::read(path)?.as_chunks().0.iter().copied().map(f32::from_ne_bytes).collect())
 }
 
-/// From values in memory to finished cuts. Each rank has a consecutive run of the rows.
+/// From values in memory to finished cuts, then to each value's bin. Each rank has a consecutive
+/// run of the rows.
 fn time_cuts(
     empty: &Sketch,
     columns: usize,
@@ -59,7 +61,16 @@ fn time_cuts(
         sketch.cuts(comm, Split::Rows).await
     };
     let cuts: Vec<Cuts> = block_on(try_join_all(group.iter().map(one_rank)))?;
-    Ok(json!({"seconds": start.elapsed().as_secs_f64(), "cuts": cuts[0]}))
+    let seconds = start.elapsed().as_secs_f64();
+
+    let start = Instant::now();
+    for row in values.chunks(columns) {
+        for (column, &value) in row.iter().enumerate() {
+            black_box(cuts[0].bin(column, value));
+        }
+    }
+    let look_up_seconds = start.elapsed().as_secs_f64();
+    Ok(json!({"seconds": seconds, "look_up_seconds": look_up_seconds, "cuts": cuts[0]}))
 }
 
 /// How far sketching raises the process's peak resident memory.
