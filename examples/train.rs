@@ -6,69 +6,132 @@
 //! cargo run --release --example train
 //! ```
 //!
-//! Under a launcher, it is one rank of that group:
+//! Under a launcher, it is one rank of that group. It goes on when a rank is lost, and takes in any
+//! that is started in its place:
 //!
 //! ```sh
-//! cargo run --release -- run -n 4 -- target/release/examples/train
+//! cargo run --release -- run -n 4 --min-ranks 2 --restarts 3 -- target/release/examples/train
 //! ```
 
 mod digits;
 
 use allhands::blocking::Communicator;
-use allhands::{Config, Op, Result};
+use allhands::{Config, Error, ErrorKind, Op, Result};
+use serde::{Deserialize, Serialize};
 
-const EPOCHS: u64 = 30;
+const EPOCHS: usize = 30;
 /// Images in one step, on all ranks together, so that any number of ranks learn the same.
 const BATCH: usize = 48;
 const LEARNING_RATE: f32 = 0.3;
+
+/// All that a rank needs to carry on where another is.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Model {
+    pub weights: Vec<f32>,
+    /// The epochs that are complete, and the steps since.
+    pub epoch: usize,
+    step: usize,
+    /// The mean loss, as far as the latest epoch has come.
+    loss: f32,
+    /// On the held-out images, after the last complete epoch.
+    pub accuracy: f32,
+}
 
 /// Joins the launcher's group, or else makes one.
 pub fn main() -> Result<()> {
     let comm = Communicator::join(Config::from_env()?)?;
     if comm.is_distributed() {
-        return train(comm).map(drop);
+        return train(comm, report).map(drop);
     }
     let group = Communicator::in_memory(4)?;
     let threads: Vec<_> =
-        group.into_iter().map(|comm| std::thread::spawn(|| train(comm))).collect();
+        group.into_iter().map(|comm| std::thread::spawn(|| train(comm, report))).collect();
     threads.into_iter().try_for_each(|thread| thread.join().expect("a rank panicked").map(drop))
 }
 
-/// One rank's part in the training. Returns the weights, and their held-out accuracy.
-pub fn train(comm: Communicator) -> Result<(Vec<f32>, f32)> {
-    let (rank, ranks) = (comm.rank(), comm.world_size());
-    let (images, held_out) = digits::load();
-    let mut weights = digits::random_weights(rank as u64);
-    comm.broadcast(&mut weights, 0)?;
+/// Prints every fifth epoch.
+pub fn report(comm: &Communicator, &Model { epoch, loss, accuracy, .. }: &Model) -> Result<()> {
+    if comm.rank() == 0 && epoch % 5 == 0 {
+        println!("epoch {epoch:2}: loss {loss:.4}, held-out accuracy {accuracy:.3}");
+    }
+    Ok(())
+}
 
-    for epoch in 1..=EPOCHS {
-        let mut order: Vec<&digits::Image> = images.iter().collect();
-        fastrand::Rng::with_seed(epoch).shuffle(&mut order);
-        let mut loss = [0.0];
-        for batch in order.chunks(BATCH) {
-            let mut gradient = vec![0.0; digits::WEIGHTS];
-            for image in batch.iter().skip(rank).step_by(ranks) {
-                loss[0] += digits::backpropagate(&weights, image, &mut gradient);
+/// One rank's part in the training, through however many groups it takes.
+pub fn train(
+    mut comm: Communicator,
+    after_epoch: impl Fn(&Communicator, &Model) -> Result<()>,
+) -> Result<Model> {
+    let mut model =
+        Model { weights: digits::random_weights(comm.rank() as u64), ..Model::default() };
+    loop {
+        comm = match train_in_group(&comm, &mut model, &after_epoch) {
+            Ok(None) => break,
+            Ok(Some(larger)) => larger,
+            Err(error) if is_mishap(&error) => {
+                eprintln!("recovering, as {error}");
+                comm.recover()?
             }
-            comm.all_reduce(&mut gradient, Op::Sum)?;
-            let step = LEARNING_RATE / batch.len() as f32;
-            weights.iter_mut().zip(gradient).for_each(|(weight, slope)| *weight -= step * slope);
+            Err(error) => return Err(error),
+        };
+    }
+    match comm.close() {
+        // A rank that is lost this late takes nothing with it.
+        Err(error) if !is_mishap(&error) => Err(error),
+        _ => Ok(model),
+    }
+}
+
+/// A wrong call is a bug, and would only happen again.
+fn is_mishap(error: &Error) -> bool {
+    !matches!(error.kind(), ErrorKind::Mismatch | ErrorKind::InvalidInput | ErrorKind::Join)
+}
+
+/// Trains to the end, or until there are newcomers, and then returns the group that has them.
+fn train_in_group(
+    comm: &Communicator,
+    model: &mut Model,
+    after_epoch: impl Fn(&Communicator, &Model) -> Result<()>,
+) -> Result<Option<Communicator>> {
+    // Survivors may be a step apart, and newcomers know nothing.
+    let progress = comm.all_gather_value((model.epoch, model.step))?;
+    let furthest = (0..progress.len()).rev().max_by_key(|&rank| progress[rank]).unwrap_or(0);
+    *model = comm.broadcast_value(Some(model.clone()), furthest)?;
+
+    let (images, held_out) = digits::load();
+    while model.epoch < EPOCHS {
+        if comm.newcomers()? > 0 {
+            return comm.admit().map(Some);
         }
-        comm.all_reduce(&mut loss, Op::Sum)?;
-        if rank == 0 && epoch % 5 == 0 {
-            let (loss, accuracy) =
-                (loss[0] / images.len() as f32, digits::accuracy(&weights, &held_out));
-            println!("epoch {epoch:2}: loss {loss:.4}, held-out accuracy {accuracy:.3}");
+        let mut order: Vec<&digits::Image> = images.iter().collect();
+        fastrand::Rng::with_seed(model.epoch as u64 + 1).shuffle(&mut order);
+        for batch in order.chunks(BATCH).skip(model.step) {
+            let loss = descend(comm, &mut model.weights, batch)? / images.len() as f32;
+            model.loss = if model.step == 0 { loss } else { model.loss + loss };
+            model.step += 1;
         }
+        (model.epoch, model.step) = (model.epoch + 1, 0);
+        model.accuracy = digits::accuracy(&model.weights, &held_out);
+        after_epoch(comm, model)?;
     }
 
-    let bits: Vec<u32> = weights.iter().map(|weight| weight.to_bits()).collect();
+    let bits: Vec<u32> = model.weights.iter().map(|weight| weight.to_bits()).collect();
     let everyones = comm.all_gather(&bits)?;
     assert!(everyones.chunks(bits.len()).all(|theirs| theirs == bits), "the ranks drifted apart");
-    if rank == 0 {
-        println!("all {ranks} ranks hold the same weights, bit for bit");
+    if comm.rank() == 0 {
+        println!("all {} ranks hold the same weights, bit for bit", comm.world_size());
     }
-    comm.close()?;
-    let accuracy = digits::accuracy(&weights, &held_out);
-    Ok((weights, accuracy))
+    Ok(None)
+}
+
+/// Takes one step, or on an error none. Returns the batch's total loss.
+fn descend(comm: &Communicator, weights: &mut [f32], batch: &[&digits::Image]) -> Result<f32> {
+    let (mut gradient, mut loss) = (vec![0.0; digits::WEIGHTS], [0.0]);
+    for image in batch.iter().skip(comm.rank()).step_by(comm.world_size()) {
+        loss[0] += digits::backpropagate(weights, image, &mut gradient);
+    }
+    comm.all_reduce_many(&mut [&mut gradient, &mut loss], Op::Sum)?;
+    let rate = LEARNING_RATE / batch.len() as f32;
+    weights.iter_mut().zip(gradient).for_each(|(weight, slope)| *weight -= rate * slope);
+    Ok(loss[0])
 }

@@ -70,6 +70,10 @@ impl Error {
         Self::new(ErrorKind::Aborted, "a thread of the communicator stopped before it answered")
     }
 
+    pub(crate) fn no_thread(error: std::io::Error) -> Self {
+        Self::new(ErrorKind::Join, format!("cannot start a thread: {error}"))
+    }
+
     /// This error as the cause of what `context` describes.
     pub(crate) fn context(&self, context: impl fmt::Display) -> Self {
         Self(Arc::new(Details {

@@ -71,10 +71,15 @@ pub mod sketch;
 pub mod table;
 mod transport;
 
-pub use actors::Coordinator;
+#[cfg(fuzzing)]
+pub use actors::fuzzing;
+pub use actors::{Coordinator, Event};
+pub use call::{CallRecord, Stats};
 pub use communicator::{Communicator, Ragged, blocking};
 pub use config::{Algorithm, Config, Transport};
 pub use error::{Error, ErrorKind, Result};
+pub use protocol::control::Origin;
+pub use protocol::status::{RankState, RankStatus, Status};
 pub use reduce::{Element, Op};
 
 #[cfg(doctest)]

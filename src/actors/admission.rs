@@ -1,31 +1,35 @@
 //! A rank's way into a group: dial the coordinator, apply, and wait for the others.
 
 use std::io;
+use std::net::IpAddr;
 use std::pin::pin;
-use std::sync::Arc;
 use std::time::Duration;
 
+use humantime::format_duration;
+use tokio::io::AsyncRead;
 use tracing::{debug, warn};
 
 use super::Environment;
-use super::connection::{check_exposure, read_message, shake_hands, write_message};
-use crate::config::{Config, Transport};
-use crate::error::{Error, ErrorKind, Result};
-use crate::protocol::control::{Application, Contact, Steering, ToCoordinator, ToRank};
-use crate::protocol::handshake::Side;
-use crate::transport::{Listener, Stream};
+use super::connection::{read_message, write_message};
+use super::credentials::{Credentials, is_refusal};
+use super::listening::Listening;
+use crate::config::Config;
+use crate::error::{Error, ErrorKind, Result, printable};
+use crate::protocol::control::{Application, Past, Steering, ToCoordinator, ToRank, Welcome};
+use crate::transport::{Listener, Stream, descriptor_shortage, explain};
 
 const FIRST_RETRY: Duration = Duration::from_millis(5);
 const LONGEST_RETRY: Duration = Duration::from_millis(250);
+/// The least that one attempt to connect gets. The next looks the address up again.
+const MIN_DIAL_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long to wait, after giving up, to be told who is missing.
 const GIVE_UP_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct Admission {
     pub stream: Box<dyn Stream>,
     pub listeners: Vec<Box<dyn Listener>>,
-    pub rank: usize,
-    pub job: u64,
-    pub roster: Arc<[Contact]>,
+    pub credentials: Credentials,
+    pub welcome: Welcome,
 }
 
 enum Setback {
@@ -36,9 +40,10 @@ enum Setback {
 
 impl From<io::Error> for Setback {
     fn from(error: io::Error) -> Self {
-        match error.kind() {
-            io::ErrorKind::InvalidData | io::ErrorKind::PermissionDenied => refusal(error).into(),
-            _ => Self::Passing(error),
+        if is_refusal(&error) || descriptor_shortage(&error).is_some() {
+            Error::new(ErrorKind::Join, explain(&error)).into()
+        } else {
+            Self::Passing(error)
         }
     }
 }
@@ -49,37 +54,64 @@ impl From<Error> for Setback {
     }
 }
 
-fn refusal(why: impl ToString) -> Error {
-    Error::new(ErrorKind::Join, why.to_string())
+fn timed_out() -> io::Error {
+    io::ErrorKind::TimedOut.into()
 }
 
-/// Keeps trying the coordinator at `address` until the join timeout.
-pub(super) async fn apply(address: &str, config: &Config, env: &Environment) -> Result<Admission> {
-    let deadline = env.clock.now() + config.join_timeout;
-    let applicant = Applicant { address, config, env, deadline };
+/// Keeps trying the coordinator at `address`: until the join timeout, or for a rank with a `past`
+/// until the recovery timeout.
+pub(super) async fn apply(
+    address: &str,
+    config: &Config,
+    env: &Environment,
+    past: Option<Past>,
+) -> Result<Admission> {
+    let (timeout, kind, aim) = match past {
+        None => (config.join_timeout, ErrorKind::Join, "join the group"),
+        Some(_) => (config.recovery_timeout, ErrorKind::CoordinatorLost, "form the next group"),
+    };
+    let mut applicant = Applicant {
+        address,
+        config,
+        env,
+        credentials: Credentials::load(config)?,
+        past,
+        deadline: env.clock.now() + timeout,
+        has_applied: false,
+        wildcard: None,
+    };
     let mut pause = FIRST_RETRY;
     let error = loop {
         let error = match applicant.attempt().await {
-            Ok(admission) => return Ok(admission),
+            Ok(Some(admission)) => return Ok(admission),
+            Ok(None) => continue,
             Err(Setback::Final(error)) => break error,
             Err(Setback::Passing(error)) => error,
         };
         debug!(%error, address, "no coordinator yet");
         env.clock.sleep(pause.min(applicant.time_left())).await;
         if applicant.time_left().is_zero() {
-            let timeout = humantime::format_duration(config.join_timeout);
-            break refusal(format!("no coordinator answered within {timeout}: {error}"));
+            let timeout = format_duration(timeout);
+            let text = format!(
+                "no coordinator answered within {timeout}: {error}; is ALLHANDS_COORDINATOR right?"
+            );
+            break Error::new(kind, text);
         }
         pause = LONGEST_RETRY.min(2 * pause);
     };
-    Err(error.context(format_args!("cannot join the group at {address}")))
+    Err(error.context(format_args!("cannot {aim} at {address}")))
 }
 
 struct Applicant<'a> {
     address: &'a str,
     config: &'a Config,
     env: &'a Environment,
+    credentials: Credentials,
+    past: Option<Past>,
     deadline: Duration,
+    has_applied: bool,
+    /// Where the coordinator has told us to listen.
+    wildcard: Option<IpAddr>,
 }
 
 impl Applicant<'_> {
@@ -87,84 +119,68 @@ impl Applicant<'_> {
         self.deadline.saturating_sub(self.env.clock.now())
     }
 
-    async fn attempt(&self) -> Result<Admission, Setback> {
-        let Self { config, env, .. } = self;
-        let timed_out = || io::Error::from(io::ErrorKind::TimedOut);
-        let connect = async {
-            let mut stream = env.network.dial(self.address).await?;
-            shake_hands(&mut stream, Side::Dialler, &config.token.clone().unwrap_or_default(), env)
-                .await?;
-            io::Result::Ok(stream)
-        };
-        let mut stream = env.timeout(self.time_left(), connect).await.ok_or_else(timed_out)??;
+    /// `None` if we must apply again, listening elsewhere.
+    async fn attempt(&mut self) -> Result<Option<Admission>, Setback> {
+        let Self { config, env, .. } = *self;
+        let limit = self.time_left().min(MIN_DIAL_TIMEOUT.max(config.liveness_timeout));
+        let dial = self.credentials.dial(&*env.network, self.address, env);
+        let mut stream = env.timeout(limit, dial).await.ok_or_else(timed_out)??;
 
-        let listener = self.listen(&stream.return_address()?).await?;
-        let nearby = self.listen_nearby().await?;
-        let contact = Contact {
-            host: env.host.clone(),
-            host_id: env.host_id,
-            process: env.process,
-            address: listener.address().to_owned(),
-            nearby_address: nearby.as_ref().map(|listener| listener.address().to_owned()),
-        };
-        write_message(&mut stream, &ToCoordinator::Join(self.application(contact))).await?;
+        let listening =
+            Listening::start(stream.route(), self.wildcard, config, &self.credentials, env).await?;
+        let application = Box::new(self.application(&listening));
+        write_message(&mut stream, &ToCoordinator::Join(application)).await?;
+        if self.past.is_some() && !std::mem::replace(&mut self.has_applied, true) {
+            // The coordinator now keeps the time, so ours must run out after its.
+            self.deadline = env.clock.now() + config.recovery_timeout + config.liveness_timeout;
+        }
 
-        let answer = {
-            let (mut reader, mut writer) = tokio::io::split(&mut stream);
-            let mut answer = pin!(read_message(&mut reader));
-            match env.timeout(self.time_left(), &mut answer).await {
-                Some(answer) => answer?,
-                None => {
-                    write_message(&mut writer, &ToCoordinator::GiveUp).await?;
-                    env.timeout(GIVE_UP_TIMEOUT, answer).await.ok_or_else(timed_out)??
-                }
+        match self.await_answer(&mut stream).await? {
+            ToRank::Welcome(welcome) if welcome.rank < welcome.roster.len() => {
+                let (listeners, credentials) = (listening.listeners, self.credentials.clone());
+                Ok(Some(Admission { stream, listeners, credentials, welcome }))
             }
-        };
-        match answer {
-            ToRank::Welcome { rank, job, roster } if rank < roster.len() => {
-                let listeners = [listener].into_iter().chain(nearby).collect();
-                Ok(Admission { stream, listeners, rank, job, roster })
+            ToRank::ListenOn(wildcard) if listening.may_widen => {
+                self.wildcard = Some(wildcard);
+                Ok(None)
             }
             ToRank::Refused(cause) => Err(Error::from(cause).into()),
-            _ => Err(refusal("the coordinator's answer makes no sense").into()),
+            _ => Err(Error::new(ErrorKind::Join, "the coordinator's answer makes no sense").into()),
         }
     }
 
-    fn application(&self, contact: Contact) -> Application {
-        let Config { algorithm, reproducible, liveness_timeout, call_timeout, .. } = *self.config;
+    async fn await_answer(&self, stream: &mut Box<dyn Stream>) -> io::Result<ToRank> {
+        let (reader, mut writer) = tokio::io::split(stream);
+        let mut answer = pin!(read_answer(reader));
+        if let Some(answer) = self.env.timeout(self.time_left(), &mut answer).await {
+            return answer;
+        }
+        write_message(&mut writer, &ToCoordinator::GiveUp).await?;
+        self.env.timeout(GIVE_UP_TIMEOUT, answer).await.ok_or_else(timed_out)?
+    }
+
+    fn application(&self, listening: &Listening) -> Application {
+        let config = self.config;
         Application {
-            rank: self.config.in_memory_rank.or(self.config.rank),
-            world_size: self.config.in_memory_world_size.or(self.config.world_size),
-            contact,
-            steering: Steering { algorithm, reproducible },
-            liveness_timeout,
-            call_timeout,
+            rank: config.in_memory_rank.or(config.rank),
+            world_size: config.in_memory_world_size.or(config.world_size),
+            contact: listening.contact.clone(),
+            steering: Steering::of(config),
+            liveness_timeout: config.liveness_timeout,
+            call_timeout: config.call_timeout,
+            recovery_timeout: config.recovery_timeout,
+            min_ranks: config.min_ranks,
+            may_listen_widely: listening.may_widen,
+            past: self.past.clone(),
         }
     }
+}
 
-    async fn listen(&self, address: &str) -> Result<Box<dyn Listener>> {
-        let listener = self.env.network.listen(address).await;
-        let listener =
-            listener.map_err(|error| refusal(format!("cannot listen on {address}: {error}")))?;
-        check_exposure(&*listener, self.config)?;
-        Ok(listener)
-    }
-
-    async fn listen_nearby(&self) -> Result<Option<Box<dyn Listener>>> {
-        let outcome = match &self.env.nearby {
-            Some(nearby) => nearby.listen("").await,
-            None => Err(io::Error::other("it needs Linux")),
-        };
-        match (outcome, self.config.transport) {
-            (Ok(listener), _) => return Ok(Some(listener)),
-            (Err(error), Transport::Shm) => {
-                return Err(refusal(format!("cannot use shared memory: {error}")));
-            }
-            (Err(error), Transport::Auto) => {
-                warn!("using TCP, as shared memory is unavailable: {error}")
-            }
-            (Err(_), Transport::Tcp) => {}
+async fn read_answer(mut stream: impl AsyncRead + Unpin) -> io::Result<ToRank> {
+    loop {
+        match read_message(&mut stream).await? {
+            ToRank::Warning(text) => warn!("{}", printable(&text)),
+            answer => return Ok(answer),
         }
-        Ok(None)
     }
 }

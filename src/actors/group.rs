@@ -13,13 +13,14 @@ use std::task::{Context, Poll, Wake, Waker};
 use actix::Addr;
 use parking_lot::Mutex;
 
-use super::engine::{Engine, Event, Input, Ledger, Members};
+use super::engine::{Engine, Event, Input, Ledger, Members, Tally};
+use super::environment::Clock;
 use super::park::block_on;
 use super::rank::{Attend, RankActor};
 use super::uplink::{FromEngine, Uplink};
 use crate::algorithms::{Layout, Medium, Planner, Tuning};
-use crate::call::{Buffers, Call, Fault};
-use crate::error::{ErrorKind, Result, panic_text};
+use crate::call::{Buffers, Call, Fault, Meter, Stats};
+use crate::error::{Error, ErrorKind, Result, panic_text};
 use crate::protocol::control::{Report, Steering};
 use crate::protocol::signature::mix;
 use crate::transport::{Patience, Pause, Waiting};
@@ -33,6 +34,7 @@ pub(super) struct Group {
     pub members: Members,
     engine: Mutex<Engine>,
     ledger: Arc<Mutex<Ledger>>,
+    meter: Arc<Meter>,
     inbox: Mutex<Inbox>,
     has_input: AtomicBool,
     sleepers: Arc<Sleepers>,
@@ -44,6 +46,7 @@ pub(super) struct Group {
 pub(super) struct Staff {
     pub rank_actor: Addr<RankActor>,
     pub uplink: Addr<Uplink>,
+    pub clock: Arc<dyn Clock>,
     pub job: u64,
     pub steering: Steering,
     pub patience: Patience,
@@ -96,14 +99,16 @@ impl Group {
             true => Medium::Memory,
             false => Medium::Loopback,
         };
-        let Steering { algorithm, reproducible } = staff.steering;
+        let Steering { algorithm, reproducible, .. } = staff.steering;
         let planner = Planner::new(&layout, Tuning::for_medium(medium), algorithm, reproducible);
         let generation = mix(staff.job, members.group);
         let ledger = Arc::<Mutex<Ledger>>::default();
+        let meter = ledger.lock().meter.clone();
         Self {
             engine: Mutex::new(Engine::new(members.clone(), generation, planner, ledger.clone())),
             members,
             ledger,
+            meter,
             inbox: Mutex::default(),
             has_input: AtomicBool::new(false),
             sleepers: Arc::default(),
@@ -112,7 +117,28 @@ impl Group {
     }
 
     pub fn report(&self) -> Report {
-        self.ledger.lock().report(self.members.group)
+        self.ledger.lock().report(self.members.group, self.is_parked())
+    }
+
+    pub fn stats(&self) -> Stats {
+        self.ledger.lock().stats()
+    }
+
+    /// Whether a driver is asleep, and nothing has happened that should wake it.
+    pub fn is_parked(&self) -> bool {
+        self.sleepers.is_occupied.load(Ordering::SeqCst)
+    }
+
+    /// The links' counts, or none while the engine is being driven.
+    pub fn tallies(&self) -> Vec<Tally> {
+        self.engine.try_lock().map_or(Vec::new(), |engine| engine.tallies())
+    }
+
+    /// Ends every unfinished call before it returns, so that the count of finished ones is final.
+    pub fn cancel(&self, error: Error) {
+        self.post(Input::Cancel(error));
+        let mut waiting = Waiting::new(self.staff.patience);
+        block_on(poll_fn(|cx| self.drive(cx, &mut waiting, |_| {}, |_| Some(()))));
     }
 
     /// Hands the engine an input, which it sees before any call made after this.
@@ -192,27 +218,34 @@ impl Group {
         waiting: &mut Waiting,
         mut outcome: impl FnMut(&mut Engine) -> Option<T>,
     ) -> Poll<T> {
+        let now = || self.staff.clock.now();
         let mut budget = SLICE_BYTES;
         while budget > 0 {
             engine.disarm();
             self.deliver(engine);
             let moved = engine.step();
             self.dispatch(engine);
-            if let Some(outcome) = outcome(engine) {
+            let outcome = outcome(engine);
+            if moved > 0 || outcome.is_some() {
+                self.meter.waited_nanos.add(waiting.end(now).as_nanos() as u64);
+            }
+            if let Some(outcome) = outcome {
                 // Sleepers must arm the links that we disarmed.
                 self.sleepers.wake_all();
                 return Poll::Ready(outcome);
             }
             if moved > 0 {
-                waiting.reset();
                 budget = budget.saturating_sub(moved.max(MIN_STEP_BYTES));
                 continue;
             }
-            match waiting.pause() {
+            match waiting.pause(now) {
                 Pause::Spin => {}
                 Pause::Yield => break,
                 Pause::Park if self.park(engine, cx).is_pending() => return Poll::Pending,
-                Pause::Park => break,
+                Pause::Park => {
+                    self.sleepers.wake_all();
+                    break;
+                }
             }
         }
         cx.waker().wake_by_ref();

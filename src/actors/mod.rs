@@ -7,25 +7,35 @@
 mod admission;
 mod connection;
 mod coordinator;
+mod credentials;
+mod directory;
 mod engine;
 mod environment;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod group;
 #[cfg(feature = "federated")]
 pub(crate) mod hub;
+mod inquiry;
+mod listening;
+mod member;
 mod park;
 mod rank;
+mod reception;
+mod regroup;
 mod session;
 mod switchboard;
 #[cfg(test)]
 mod tests;
 mod uplink;
 
-pub use coordinator::Coordinator;
+pub use coordinator::{Coordinator, Event};
 pub(crate) use environment::Environment;
 pub(crate) use park::block_on;
-pub(crate) use session::{Placement, join};
+pub(crate) use session::{Placement, Recipe};
 #[cfg(feature = "federated")]
 pub(crate) use {
+    engine::Ledger,
     environment::{Spawner, Thread, Threads},
     park::block_until,
 };

@@ -7,24 +7,27 @@
 //! connection is kept.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
 use std::rc::Rc;
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 
 use actix::fut::wrap_future;
 use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, Message};
-use tracing::warn;
+use futures::channel::oneshot;
+use futures::future::join_all;
 
-use super::Environment;
-use super::connection::{HANDSHAKE_TIMEOUT, read_message, serve, shake_hands, write_message};
+use super::connection::write_message;
+use super::directory::Directory;
 use super::engine::Input;
 use super::environment::Task;
 use super::group::Group;
-use crate::config::{Token, Transport};
-use crate::error::printable;
-use crate::protocol::control::{Contact, Departure, GroupId};
+use super::reception::{Visit, receive};
+use super::uplink::Bulletin;
+use crate::protocol::control::{Departure, GroupId, Welcome};
 use crate::protocol::handshake::{Answer, Hello, Lane, Side};
-use crate::transport::{Link, Listener, Network, Stream};
+use crate::transport::{Link, Listener, Stream};
+
+/// Our side's attempt to open a line. It yields no link if the peer's attempt wins.
+type Attempt = Result<Option<Box<dyn Link>>, String>;
 
 /// One link, which may not exist yet. The peer is in the world's numbering.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,19 +45,12 @@ pub(super) enum Order {
     /// Tell the group of a departure, but only after any link that the leaver may have written to.
     Departed(GroupId, Departure),
     Forget(GroupId),
-}
-
-/// What a dialler needs to know.
-pub(super) struct Directory {
-    pub env: Environment,
-    pub token: Token,
-    pub transport: Transport,
-    pub job: u64,
-    pub rank: usize,
-    pub roster: Arc<[Contact]>,
+    /// Try these ranks, and answer with those that cannot be reached.
+    Survey(Vec<usize>, oneshot::Sender<Vec<usize>>),
 }
 
 pub(super) struct Switchboard {
+    bulletin: Arc<Bulletin>,
     directory: Rc<Directory>,
     listeners: Vec<Box<dyn Listener>>,
     acceptors: Vec<Task>,
@@ -73,8 +69,13 @@ enum State {
 }
 
 impl Switchboard {
-    pub fn new(directory: Directory, listeners: Vec<Box<dyn Listener>>) -> Self {
+    pub fn new(
+        directory: Directory,
+        listeners: Vec<Box<dyn Listener>>,
+        bulletin: Arc<Bulletin>,
+    ) -> Self {
         Self {
+            bulletin,
             directory: Rc::new(directory),
             listeners,
             acceptors: Vec::new(),
@@ -86,38 +87,68 @@ impl Switchboard {
         }
     }
 
-    fn answer(&self, hello: &Hello, line: Line) -> Answer {
-        let Directory { job, rank, ref roster, .. } = *self.directory;
+    fn answer(&mut self, mut stream: Box<dyn Stream>, hello: Hello, ctx: &mut Context<Self>) {
+        let Welcome { job, rank, ref roster, .. } = self.directory.welcome;
         let is_ours = hello.job == job && hello.to == rank && hello.from < roster.len();
-        match self.lines.get(&line) {
-            _ if !is_ours || self.forgotten.contains(&line.group) => Answer::WrongPeer,
+        let answer = match hello.purpose.map(|(group, lane)| Line { group, peer: hello.from, lane })
+        {
+            _ if !is_ours => Answer::WrongPeer,
             None => Answer::Accepted,
-            Some(State::Opening(Side::Dialler)) if line.peer < rank => Answer::Accepted,
-            Some(_) => Answer::Crossed,
+            Some(line) if self.forgotten.contains(&line.group) => Answer::WrongPeer,
+            Some(line) if self.has_precedence(line) => Answer::Crossed,
+            Some(line) => {
+                let directory = self.directory.clone();
+                return self.open(
+                    line,
+                    Side::Listener,
+                    async move { directory.accept(stream).await },
+                    ctx,
+                );
+            }
+        };
+        ctx.spawn(wrap_future(async move { drop(write_message(&mut stream, &answer).await) }));
+    }
+
+    /// Whether we have a connection for this line that wins over one from the peer.
+    fn has_precedence(&self, line: Line) -> bool {
+        match self.lines.get(&line) {
+            Some(State::Opening(Side::Dialler)) => self.directory.welcome.rank < line.peer,
+            state => state.is_some(),
         }
     }
 
-    /// Runs our side's attempt to open a line. It yields no link if the peer's attempt wins.
     fn open(
         &mut self,
         line: Line,
         side: Side,
-        attempt: impl Future<Output = io::Result<Option<Box<dyn Link>>>> + 'static,
+        attempt: impl Future<Output = Attempt> + 'static,
         ctx: &mut Context<Self>,
     ) {
         self.lines.insert(line, State::Opening(side));
-        let env = self.directory.env.clone();
-        let attempt = async move {
-            let outcome = env.timeout(HANDSHAKE_TIMEOUT, attempt).await;
-            outcome.unwrap_or_else(|| Err(io::ErrorKind::TimedOut.into()))
-        };
         ctx.spawn(
             wrap_future(attempt)
                 .map(move |outcome, board: &mut Self, _| board.settle(line, side, outcome)),
         );
     }
 
-    fn settle(&mut self, line: Line, side: Side, outcome: io::Result<Option<Box<dyn Link>>>) {
+    fn survey(
+        &self,
+        peers: Vec<usize>,
+        reply: oneshot::Sender<Vec<usize>>,
+        ctx: &mut Context<Self>,
+    ) {
+        let directory = self.directory.clone();
+        // The other survivors are waiting, and their time is running.
+        let limit = directory.open_timeout().min(directory.config.recovery_timeout / 2);
+        ctx.spawn(wrap_future(async move {
+            let is_lost = async |peer| (!directory.can_reach(peer, limit).await).then_some(peer);
+            let _ = reply.send(
+                join_all(peers.into_iter().map(is_lost)).await.into_iter().flatten().collect(),
+            );
+        }));
+    }
+
+    fn settle(&mut self, line: Line, side: Side, outcome: Attempt) {
         if self.lines.get(&line) != Some(&State::Opening(side)) {
             return;
         }
@@ -152,39 +183,23 @@ impl Actor for Switchboard {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        let Directory { env, token, .. } = &*self.directory;
+        let Directory { env, credentials, .. } = &*self.directory;
         for listener in self.listeners.drain(..) {
-            let (arrivals, queue) = futures::channel::mpsc::unbounded();
-            // Streams cannot cross threads, so they cannot go through the mailbox.
-            let deliver =
-                move |stream, hello| drop(arrivals.unbounded_send(Arrival(stream, hello)));
-            self.acceptors.push(env.spawn(serve(listener, token.clone(), env.clone(), deliver)));
-            ctx.add_message_stream(queue);
+            let (acceptor, visits) = receive::<Hello>(listener, credentials.clone(), env);
+            self.acceptors.push(acceptor);
+            ctx.add_message_stream(visits);
         }
     }
 }
 
-#[derive(Message)]
-#[rtype(result = "()")]
-struct Arrival(Box<dyn Stream>, Hello);
-
-impl Handler<Arrival> for Switchboard {
+impl Handler<Visit<Hello>> for Switchboard {
     type Result = ();
 
-    fn handle(&mut self, Arrival(mut stream, hello): Arrival, ctx: &mut Context<Self>) {
-        let line = Line { group: hello.group, peer: hello.from, lane: hello.lane };
-        match self.answer(&hello, line) {
-            Answer::Accepted => {
-                let accept = async move {
-                    write_message(&mut stream, &Answer::Accepted).await?;
-                    stream.into_link(Side::Listener).await.map(Some)
-                };
-                self.open(line, Side::Listener, accept, ctx);
-            }
-            refusal => {
-                ctx.spawn(wrap_future(
-                    async move { drop(write_message(&mut stream, &refusal).await) },
-                ));
+    fn handle(&mut self, visit: Visit<Hello>, ctx: &mut Context<Self>) {
+        match visit {
+            Visit::Admitted(stream, hello) => self.answer(stream, hello, ctx),
+            Visit::NoRoom(why) => {
+                *self.bulletin.shortage.lock() = Some((self.directory.env.clock.now(), why))
             }
         }
     }
@@ -202,8 +217,11 @@ impl Handler<Order> for Switchboard {
             }
             Order::Dial(line) if self.lines.contains_key(&line) => {}
             Order::Dial(line) => {
-                self.open(line, Side::Dialler, self.directory.clone().dial(line), ctx)
+                let directory = self.directory.clone();
+                let dial = async move { directory.dial(line.peer, line.group, line.lane).await };
+                self.open(line, Side::Dialler, dial, ctx);
             }
+            Order::Survey(peers, reply) => self.survey(peers, reply, ctx),
             Order::Departed(group, departure) => self.announce(group, departure),
             Order::Forget(id) => {
                 self.groups.remove(&id).iter().for_each(|group| group.drop_late_links());
@@ -211,54 +229,5 @@ impl Handler<Order> for Switchboard {
                 self.forgotten.insert(id);
             }
         }
-    }
-}
-
-impl Directory {
-    /// Dials through memory if the peer is on this host, and over the network otherwise.
-    async fn dial(self: Rc<Self>, line: Line) -> io::Result<Option<Box<dyn Link>>> {
-        let (ours, theirs) = (&self.roster[self.rank], &self.roster[line.peer]);
-        let is_nearby = ours.host_id == theirs.host_id && ours.nearby_address.is_some();
-        let nearby =
-            self.env.nearby.as_deref().zip(theirs.nearby_address.as_ref()).filter(|_| is_nearby);
-        let mut stream = match nearby {
-            Some((network, address)) => match self.connect(network, address).await {
-                Err(error) if self.transport == Transport::Auto => {
-                    let stream = self.connect(&*self.env.network, &theirs.address).await?;
-                    static NOTICE: Once = Once::new();
-                    NOTICE.call_once(|| {
-                        warn!("using TCP, as shared memory is out of reach: {error}")
-                    });
-                    stream
-                }
-                outcome => outcome?,
-            },
-            None => self.connect(&*self.env.network, &theirs.address).await?,
-        };
-        let Line { group, lane, peer } = line;
-        write_message(
-            &mut stream,
-            &Hello { job: self.job, group, lane, from: self.rank, to: peer },
-        )
-        .await?;
-        match read_message(&mut stream).await? {
-            Answer::Accepted => stream.into_link(Side::Dialler).await.map(Some),
-            Answer::Crossed => Ok(None),
-            Answer::WrongPeer => {
-                Err(io::Error::other("the rank that answered is not in this group"))
-            }
-        }
-    }
-
-    async fn connect(&self, network: &dyn Network, address: &str) -> io::Result<Box<dyn Stream>> {
-        let connect = async {
-            let mut stream = network.dial(address).await?;
-            shake_hands(&mut stream, Side::Dialler, &self.token, &self.env).await?;
-            Ok(stream)
-        };
-        let name_address = |error: io::Error| {
-            io::Error::new(error.kind(), format!("{}: {error}", printable(address)))
-        };
-        connect.await.map_err(name_address)
     }
 }

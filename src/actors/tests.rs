@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use super::environment::{Clock, MakeTask, Random, Spawner, Thread};
-use super::{Coordinator, Environment, Placement, join};
+use super::{Coordinator, Environment, Placement, Recipe};
 use crate::{Communicator, Config, ErrorKind, Op, Result};
 
 struct Virtual {
@@ -60,7 +60,9 @@ impl Random for Virtual {
 async fn run_rank(world: Arc<Virtual>, env: Environment, address: &str) -> Result<()> {
     let dawdle = || sleep(Duration::from_millis(world.rng.lock().u64(..700)));
     dawdle().await;
-    let backend = join(address.into(), Config::default(), env, Placement::OwnThread, None).await?;
+    let backend = Recipe::new(address.into(), Config::default(), env, Placement::OwnThread)
+        .join(None)
+        .await?;
     let comm = Communicator::new(backend, true);
     let half = comm.split(comm.rank() % 2, 0).await?;
     for len in [1, 3_000, 200_000] {

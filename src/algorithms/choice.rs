@@ -72,8 +72,8 @@ impl Planner {
         let input = Span::of(Area::Input, buffers.input.len());
         let output = Span::of(Area::Output, buffers.output.len());
         match signature.kind {
-            Kind::AllReduce => self.all_reduce(output, unit),
-            Kind::Barrier => Plan::new("recursive_doubling", self.barrier()),
+            Kind::AllReduce | Kind::Newcomers => self.all_reduce(output, unit),
+            Kind::Barrier | Kind::Admit => Plan::new("recursive_doubling", self.barrier()),
             Kind::Broadcast => rules.broadcast(team.rooted_at(root), output),
             Kind::Reduce => {
                 let (team, block) = (team.rooted_at(root), rules.tuning.pace.block);

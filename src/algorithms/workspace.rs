@@ -2,6 +2,7 @@
 
 use super::step::{Area, Local, Span};
 use crate::call::{Buffer, Buffers, Fault};
+use crate::reduce;
 
 #[derive(Default)]
 pub(crate) struct Workspace {
@@ -41,7 +42,7 @@ impl Workspace {
         match local {
             Local::Copy { from, to } => {
                 let mut target = std::mem::take(self.buffer(to.area));
-                target.piece_mut(to.start, to.len).copy_from_slice(self.piece(from));
+                reduce::copy(target.piece_mut(to.start, to.len), self.piece(from));
                 *self.buffer(to.area) = target;
                 Ok(to.len)
             }

@@ -1,6 +1,7 @@
 //! A call as a back end sees it: what to do, and the memory to do it in.
 
 mod buffer;
+mod stats;
 
 use std::panic::{AssertUnwindSafe, Location, catch_unwind};
 use std::sync::Arc;
@@ -8,8 +9,11 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 
 pub(crate) use buffer::{Buffer, Loan};
+pub(crate) use stats::Meter;
+pub use stats::{CallRecord, Stats};
 
 use crate::error::{ErrorKind, Result, panic_text};
+use crate::protocol::control::Origin;
 use crate::protocol::signature::{Kind, Signature};
 use crate::reduce::ElementType;
 
@@ -124,4 +128,29 @@ pub(crate) trait Backend: Send + Sync {
 
     /// Starts to close at once. The future ends when all ranks have closed or left.
     fn close(&self) -> BoxFuture<'static, Result<()>>;
+
+    fn stats(&self) -> Stats;
+
+    /// Refuses if no group can take over from this one.
+    fn check_regrouping(&self) -> Result<()>;
+
+    /// Joins the group that takes over from this one.
+    fn regroup(&self, occasion: Occasion) -> BoxFuture<'static, Result<Arc<dyn Backend>>>;
+
+    /// How many ranks were waiting for admission when this rank last heard.
+    fn newcomers(&self) -> usize {
+        0
+    }
+
+    fn origins(&self) -> &[Origin] {
+        &[]
+    }
+}
+
+/// Why ranks form a new group.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Occasion {
+    Recovery,
+    /// To take in newcomers. Every member has agreed to it in a call.
+    Admission,
 }

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use super::calls::{self, Calls, new_vec};
 use super::{Ragged, join};
 use crate::actors::Placement;
-use crate::call::{Backend, Buffer, Buffers, Call, Fault};
+use crate::call::{Backend, Buffer, Buffers, Call, Fault, Stats};
 use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
 use crate::reduce::{Element, Op};
@@ -34,7 +34,8 @@ use crate::reduce::{Element, Op};
 ///
 /// A failure anywhere in the group becomes an [`Error`] on every rank, which names the ranks at
 /// fault; later calls fail at once with the same cause. A collective with a bad argument, such as
-/// a root that does not exist, fails the whole group with [`ErrorKind::InvalidInput`].
+/// a root that does not exist, fails the whole group with [`ErrorKind::InvalidInput`]. To go on
+/// with the ranks that are left, call [`recover`](Self::recover).
 ///
 /// # Leaving
 ///
@@ -355,6 +356,12 @@ impl Communicator {
         self.sub_group(None)
     }
 
+    /// This rank's counts of calls, bytes and waiting time in this group, and its last calls. It can
+    /// be read at any time, also after a failure.
+    pub fn stats(&self) -> Stats {
+        self.backend.stats()
+    }
+
     /// Fails every rank's calls, in every sub-group too, with [`ErrorKind::Aborted`] and this text.
     /// It blocks until the coordinator has heard, 2 seconds at worst, so the process may then exit.
     pub fn abort(&self, reason: impl fmt::Display) {
@@ -385,7 +392,7 @@ impl Communicator {
     }
 
     /// Queues `call` now. The future keeps the rank in its group, and makes a result with `finish`.
-    fn submit<R, F>(
+    pub(super) fn submit<R, F>(
         &self,
         call: Call,
         finish: F,

@@ -5,12 +5,13 @@ use std::fmt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::Ragged;
 use super::calls::{self, new_vec};
+use super::{Ragged, membership};
 use crate::actors::block_on;
-use crate::call::{Backend, Buffer, Buffers, Call, Loan};
+use crate::call::{Backend, Buffer, Buffers, Call, Loan, Stats};
 use crate::config::Config;
 use crate::error::Result;
+use crate::protocol::control::Origin;
 use crate::reduce::{Element, Op};
 
 /// Slices shorter than this on average are packed into one buffer, since each costs a write.
@@ -273,6 +274,33 @@ impl Communicator {
     #[track_caller]
     pub fn duplicate(&self) -> Result<Self> {
         block_on(self.0.duplicate()).map(Self)
+    }
+
+    /// This rank's counts of calls, bytes and waiting time in this group, and its last calls.
+    pub fn stats(&self) -> Stats {
+        self.0.stats()
+    }
+
+    /// After a failure, forms a new group with the other survivors, and returns its communicator.
+    pub fn recover(&self) -> Result<Self> {
+        block_on(self.0.recover()).map(Self)
+    }
+
+    /// How many ranks wait for admission. It is a collective, with the same answer on every rank.
+    #[track_caller]
+    pub fn newcomers(&self) -> Result<usize> {
+        self.backend().run(self.0.count_newcomers()).map(membership::into_count)
+    }
+
+    /// Forms a new group of these ranks and the newcomers, and returns its communicator.
+    #[track_caller]
+    pub fn admit(&self) -> Result<Self> {
+        block_on(self.0.admit()).map(Self)
+    }
+
+    /// Where each rank was in the group that this one took over from. Newcomers have no entry.
+    pub fn origins(&self) -> &[Origin] {
+        self.0.origins()
     }
 
     /// Fails every rank's calls with this text.

@@ -105,6 +105,14 @@ impl Calls {
         self.draft(Kind::Barrier, 0).in_place(Buffer::default())
     }
 
+    pub fn newcomers(self, count: Buffer) -> Call {
+        self.sized(Kind::Newcomers, &count).op(Op::Max).in_place(count)
+    }
+
+    pub fn admit(self) -> Call {
+        self.draft(Kind::Admit, 0).in_place(Buffer::default())
+    }
+
     pub fn send(self, input: Buffer, to: usize, tag: u64) -> Call {
         let request = Request::Send(Envelope { peer: to, tag, element: self.element });
         Call { request, buffers: Buffers { input, ..Buffers::default() }, site: self.site }

@@ -8,7 +8,7 @@ use futures::future::{BoxFuture, Shared, try_join_all};
 use parking_lot::Mutex;
 
 use super::Communicator;
-use crate::actors::{self, Coordinator, Environment, Placement};
+use crate::actors::{Coordinator, Environment, Placement, Recipe};
 use crate::config::Config;
 use crate::error::Result;
 #[cfg(feature = "federated")]
@@ -18,7 +18,7 @@ pub(super) async fn join(config: Config, placement: Placement) -> Result<Communi
     config.validate()?;
     let (backend, is_distributed) = if let Some(address) = config.coordinator.clone() {
         let env = Environment::between_processes(&config);
-        (actors::join(address, config, env, placement, None).await?, true)
+        (Recipe::new(address, config, env, placement).join(None).await?, true)
     } else if config.is_federated() {
         (join_federation(config).await?, true)
     } else if let Some(world_size) = config.in_memory_world_size {
@@ -74,9 +74,7 @@ impl MeetingPlace {
     async fn join(&self, config: Config, placement: Placement) -> Result<Communicator> {
         let coordinator = self.coordinator.clone().await?;
         let (address, env) = (coordinator.address().to_owned(), self.env.clone().on_host(&config));
-        Ok(Communicator::new(
-            actors::join(address, config, env, placement, Some(coordinator)).await?,
-            true,
-        ))
+        let recipe = Recipe::new(address, config, env, placement).hosting(coordinator);
+        Ok(Communicator::new(recipe.join(None).await?, true))
     }
 }

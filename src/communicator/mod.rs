@@ -4,6 +4,7 @@ mod asynchronous;
 pub mod blocking;
 mod calls;
 mod join;
+mod membership;
 mod ragged;
 
 pub use asynchronous::Communicator;

@@ -1,6 +1,8 @@
 //! Reads settings from JSON and from the environment, through one table of keys.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use serde::de::{DeserializeOwned, IntoDeserializer};
@@ -23,11 +25,20 @@ const KEYS: &[(&str, Setter)] = &[
     ("algorithm", |config, given| given.choice().map(|x| config.algorithm = x)),
     ("reproducible", |config, given| given.flag().map(|x| config.reproducible = x)),
     ("host", |config, given| given.text().map(|x| config.host = Some(x))),
+    ("bind", |config, given| given.text().map(|x| config.bind = Some(x))),
+    ("advertise", |config, given| given.text().map(|x| config.advertise = Some(x))),
+    ("ports", |config, given| given.ports().map(|x| config.ports = Some(x))),
+    ("checksum", |config, given| given.flag().map(|x| config.checksum = x)),
+    ("tls_ca", |config, given| given.text().map(|x| config.tls.ca = Some(x.into()))),
+    ("tls_cert", |config, given| given.text().map(|x| config.tls.cert = Some(x.into()))),
+    ("tls_key", |config, given| given.text().map(|x| config.tls.key = Some(x.into()))),
     ("token", |config, given| given.text().map(|x| config.token = Some(Token(x)))),
     ("insecure", |config, given| given.flag().map(|x| config.insecure = x)),
     ("join_timeout", |config, given| given.duration().map(|x| config.join_timeout = x)),
     ("liveness_timeout", |config, given| given.duration().map(|x| config.liveness_timeout = x)),
     ("call_timeout", |config, given| given.duration().map(|x| config.call_timeout = x)),
+    ("recovery_timeout", |config, given| given.duration().map(|x| config.recovery_timeout = x)),
+    ("min_ranks", |config, given| given.count().map(|x| config.min_ranks = Some(x))),
 ];
 
 /// Keys that make no sense for a whole process.
@@ -51,10 +62,24 @@ impl Config {
     ///
     /// [`ErrorKind::Config`], naming the variable, for a malformed value or one out of range.
     pub fn from_env() -> Result<Self> {
-        let config = Self::from_variables(|name| std::env::var_os(name))?;
-        let names = std::env::vars_os().map(|(name, _)| name);
-        config.check_federated_spelling(names).map_err(|fault| fault.into_error(str::to_owned))?;
-        Ok(config)
+        Self::from_variables(std::env::vars_os())
+    }
+
+    /// As [`from_env`](Self::from_env), from these names and values in place of the environment's.
+    pub fn from_variables(
+        variables: impl IntoIterator<Item = (impl Into<OsString>, impl Into<OsString>)>,
+    ) -> Result<Self> {
+        let variables: BTreeMap<OsString, OsString> =
+            variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
+        let prefix = |key: &str| if key.starts_with("federated_") { "" } else { "ALLHANDS_" };
+        let variable = |key: &str| format!("{}{}", prefix(key), key.to_uppercase());
+        let given = KEYS.iter().chain(federated::KEYS).filter_map(|&(key, _)| {
+            let value = variables.get(&OsString::from(variable(key)))?;
+            (!value.is_empty()).then(|| (key, Given::Variable(value.clone())))
+        });
+        let config = Self::read(given).map_err(|fault| fault.into_error(variable))?;
+        let spelling = config.check_federated_spelling(variables.into_keys());
+        spelling.map(|()| config).map_err(|fault| fault.into_error(str::to_owned))
     }
 
     /// Reads a JSON object whose keys are the names of this type's setting methods.
@@ -74,16 +99,6 @@ impl Config {
         };
         Self::read(object.iter().map(|(key, value)| (key.as_str(), Given::Json(value))))
             .map_err(|fault| fault.into_error(str::to_owned))
-    }
-
-    fn from_variables(lookup: impl Fn(&str) -> Option<OsString>) -> Result<Self> {
-        let prefix = |key: &str| if key.starts_with("federated_") { "" } else { "ALLHANDS_" };
-        let variable = |key: &str| format!("{}{}", prefix(key), key.to_uppercase());
-        let given = KEYS.iter().chain(federated::KEYS).filter_map(|&(key, _)| {
-            let value = lookup(&variable(key)).filter(|value| !value.is_empty())?;
-            Some((key, Given::Variable(value)))
-        });
-        Self::read(given).map_err(|fault| fault.into_error(variable))
     }
 
     fn read<'a>(given: impl Iterator<Item = (&'a str, Given<'a>)>) -> Result<Self, Fault> {
@@ -152,6 +167,17 @@ impl Given<'_> {
         .ok_or_else(|| self.expected("a duration such as 500ms, 10s or 5m"))
     }
 
+    fn ports(&self) -> Result<RangeInclusive<u16>, String> {
+        let text = self.count().map(|port| port.to_string()).or_else(|_| self.text());
+        let parse = |text: String| {
+            let (first, last) = text.split_once('-').unwrap_or((&text, &text));
+            Some(first.trim().parse().ok()?..=last.trim().parse().ok()?)
+        };
+        text.ok()
+            .and_then(parse)
+            .ok_or_else(|| self.expected("a port or a range such as 7100-7199"))
+    }
+
     fn choice<T: DeserializeOwned>(&self) -> Result<T, String> {
         let name = self.text()?.trim().to_lowercase();
         T::deserialize(name.into_deserializer())
@@ -172,9 +198,7 @@ mod tests {
     use crate::Transport;
 
     fn from_variables(variables: &[(&str, &str)]) -> Result<Config> {
-        Config::from_variables(|name| {
-            variables.iter().find(|(key, _)| *key == name).map(|(_, value)| value.into())
-        })
+        Config::from_variables(variables.iter().copied())
     }
 
     #[test]
@@ -188,10 +212,13 @@ mod tests {
             ("ALLHANDS_TOKEN", "open sesame"),
             ("ALLHANDS_JOIN_TIMEOUT", "1m 30s"),
             ("ALLHANDS_LIVENESS_TIMEOUT", "0.5"),
+            ("ALLHANDS_PORTS", "7100 - 7199"),
+            ("ALLHANDS_BIND", "[::]"),
         ])
         .unwrap();
         assert_eq!((config.world_size, config.rank), (Some(4), None));
         assert_eq!((config.transport, config.reproducible), (Transport::Tcp, true));
+        assert_eq!(config.ports, Some(7100..=7199));
         assert_eq!(config.join_timeout, Duration::from_secs(90));
         assert_eq!(config.liveness_timeout, Duration::from_millis(500));
         assert!(!format!("{config:?}").contains("sesame"));
@@ -205,6 +232,12 @@ mod tests {
             ("ALLHANDS_RANK", "-1", "ALLHANDS_RANK"),
             ("ALLHANDS_COORDINATOR", "::1:7000", "ALLHANDS_COORDINATOR"),
             ("ALLHANDS_TRANSPORT", "udp", "ALLHANDS_TRANSPORT"),
+            ("ALLHANDS_PORTS", "7199-7100", "ALLHANDS_PORTS"),
+            ("ALLHANDS_PORTS", "70000", "ALLHANDS_PORTS"),
+            ("ALLHANDS_BIND", "node:7000", "ALLHANDS_BIND"),
+            ("ALLHANDS_ADVERTISE", "0.0.0.0", "ALLHANDS_ADVERTISE"),
+            ("ALLHANDS_TLS_CA", "ca.pem", "ALLHANDS_TLS_CERT"),
+            ("ALLHANDS_MIN_RANKS", "0", "ALLHANDS_MIN_RANKS"),
             ("ALLHANDS_CALL_TIMEOUT", "nan", "ALLHANDS_CALL_TIMEOUT"),
         ] {
             let error = from_variables(&[(name, value)]).unwrap_err();

@@ -2,11 +2,16 @@
 
 pub(crate) mod federated;
 mod keys;
+mod network;
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+
+use network::is_host_and_port;
+pub(crate) use network::{TlsFiles, ip_of};
 
 use crate::error::{Error, ErrorKind, Result};
 
@@ -15,7 +20,7 @@ pub(crate) const MAX_WORLD_SIZE: usize = 65_536;
 /// The longest host name, in bytes.
 pub(crate) const MAX_HOST_BYTES: usize = 255;
 const MIN_LIVENESS_TIMEOUT: Duration = Duration::from_millis(100);
-const MAX_TIMEOUT: Duration = Duration::from_secs(366 * 24 * 3600);
+pub(crate) const MAX_TIMEOUT: Duration = Duration::from_secs(366 * 24 * 3600);
 
 /// How ranks in different processes carry their data.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
@@ -89,11 +94,18 @@ pub struct Config {
     pub(crate) algorithm: Algorithm,
     pub(crate) reproducible: bool,
     pub(crate) host: Option<String>,
+    pub(crate) bind: Option<String>,
+    pub(crate) advertise: Option<String>,
+    pub(crate) ports: Option<RangeInclusive<u16>>,
+    pub(crate) checksum: bool,
+    pub(crate) tls: TlsFiles,
     pub(crate) token: Option<Token>,
     pub(crate) insecure: bool,
     pub(crate) join_timeout: Duration,
     pub(crate) liveness_timeout: Duration,
     pub(crate) call_timeout: Duration,
+    pub(crate) recovery_timeout: Duration,
+    pub(crate) min_ranks: Option<usize>,
     pub(crate) in_memory_world_size: Option<usize>,
     pub(crate) in_memory_rank: Option<usize>,
     pub(crate) in_memory_group: Option<String>,
@@ -110,11 +122,18 @@ impl Default for Config {
             algorithm: Algorithm::Auto,
             reproducible: false,
             host: None,
+            bind: None,
+            advertise: None,
+            ports: None,
+            checksum: false,
+            tls: TlsFiles::default(),
             token: None,
             insecure: false,
             join_timeout: Duration::from_secs(5 * 60),
             liveness_timeout: Duration::from_secs(10),
             call_timeout: Duration::from_secs(30 * 60),
+            recovery_timeout: Duration::from_secs(60),
+            min_ranks: None,
             in_memory_world_size: None,
             in_memory_rank: None,
             in_memory_group: None,
@@ -162,17 +181,6 @@ impl Config {
         Self { host: Some(name.into()), ..self }
     }
 
-    /// The group's shared secret. Both ends of every connection prove that they know it; it is
-    /// never sent or logged.
-    pub fn token(self, token: impl Into<String>) -> Self {
-        Self { token: Some(Token(token.into())), ..self }
-    }
-
-    /// Allows listening beyond loopback with no token.
-    pub fn insecure(self, insecure: bool) -> Self {
-        Self { insecure, ..self }
-    }
-
     /// How long to wait for the coordinator and the whole group. The default is 5 minutes.
     pub fn join_timeout(self, join_timeout: Duration) -> Self {
         Self { join_timeout, ..self }
@@ -187,6 +195,18 @@ impl Config {
     /// How long to wait for a live rank that does not call. The default is 30 minutes.
     pub fn call_timeout(self, call_timeout: Duration) -> Self {
         Self { call_timeout, ..self }
+    }
+
+    /// How long [`recover`](crate::Communicator::recover) waits for the other survivors, and before
+    /// that for a lost coordinator. The default is 1 minute.
+    pub fn recovery_timeout(self, recovery_timeout: Duration) -> Self {
+        Self { recovery_timeout, ..self }
+    }
+
+    /// The fewest ranks with which a group may recover. Fewer survivors wait for newcomers to make
+    /// up the number. The default is 1, and the highest that any rank or the coordinator has wins.
+    pub fn min_ranks(self, min_ranks: usize) -> Self {
+        Self { min_ranks: Some(min_ranks), ..self }
     }
 
     /// Joins a group of this many threads of this process, each of which joins on its own.
@@ -234,6 +254,7 @@ impl Config {
             ("join_timeout", self.join_timeout, Duration::from_millis(1)),
             ("liveness_timeout", self.liveness_timeout, MIN_LIVENESS_TIMEOUT),
             ("call_timeout", self.call_timeout, Duration::from_millis(1)),
+            ("recovery_timeout", self.recovery_timeout, Duration::from_millis(1)),
         ] {
             if !(least..=MAX_TIMEOUT).contains(&timeout) {
                 return Fault::at(
@@ -242,9 +263,8 @@ impl Config {
                 );
             }
         }
-        if self.token.as_ref().is_some_and(|token| token.0.is_empty()) {
-            return Fault::at("token", "must not be empty");
-        }
+        check_membership(("min_ranks", self.min_ranks), ("rank", None))?;
+        self.check_network()?;
         if self.host.as_ref().is_some_and(|host| !(1..=MAX_HOST_BYTES).contains(&host.len())) {
             return Fault::at("host", format!("must be 1 to {MAX_HOST_BYTES} bytes long"));
         }
@@ -309,14 +329,4 @@ fn check_membership(
         }
         _ => Ok(()),
     }
-}
-
-fn is_host_and_port(address: &str) -> bool {
-    let is_name = |host: &str| {
-        !host.is_empty() && host.chars().all(|c| c.is_alphanumeric() || "-._".contains(c))
-    };
-    address.rsplit_once(':').is_some_and(|(host, port)| {
-        port.parse::<u16>().is_ok_and(|port| port != 0)
-            && (is_name(host) || address.parse::<std::net::SocketAddr>().is_ok())
-    })
 }

@@ -1,6 +1,7 @@
 //! The opening of every connection, to the coordinator or between ranks.
 //!
-//! 1. Both ends send a [`Greeting`]: the magic bytes, the protocol version and a fresh nonce.
+//! 1. Both ends send a [`Greeting`]: the magic bytes, the protocol version, whether it wants TLS,
+//!    and a fresh nonce. If both want TLS, it starts here.
 //! 2. The dialler proves that it knows the token, with an HMAC of both nonces.
 //! 3. The listener answers with its own proof, or with [`REFUSAL`]. It speaks second so that a
 //!    stranger learns nothing to guess the token by.
@@ -19,7 +20,10 @@ const MAGIC: &[u8; 8] = b"ALLHANDS";
 const VERSION: u32 = 1;
 
 pub(crate) type Nonce = [u8; 16];
-pub(crate) type Greeting = [u8; 28];
+/// The magic bytes and the version, with which every release begins.
+pub(crate) type Banner = [u8; 12];
+/// A flag for TLS, and a nonce.
+pub(crate) type Terms = [u8; 17];
 pub(crate) type Proof = [u8; 32];
 
 /// Sent in place of the listener's proof when the dialler's is wrong.
@@ -31,17 +35,34 @@ pub(crate) enum Side {
     Listener,
 }
 
-pub(crate) fn greeting(nonce: Nonce) -> Greeting {
-    let mut greeting = [0; 28];
-    greeting[..8].copy_from_slice(MAGIC);
-    greeting[8..12].copy_from_slice(&VERSION.to_le_bytes());
-    greeting[12..].copy_from_slice(&nonce);
-    greeting
+#[derive(Clone, Copy)]
+pub(crate) struct Greeting {
+    pub uses_tls: bool,
+    pub nonce: Nonce,
 }
 
-pub(crate) fn check_greeting(greeting: &Greeting) -> Result<(), String> {
-    let version = u32::from_le(bytemuck::pod_read_unaligned(&greeting[8..12]));
-    if !greeting.starts_with(MAGIC) {
+impl Greeting {
+    pub fn to_bytes(self) -> Vec<u8> {
+        [&MAGIC[..], &VERSION.to_le_bytes(), &[self.uses_tls.into()], &self.nonce].concat()
+    }
+
+    /// Reads the other end's answer to this greeting, whose banner has been checked.
+    pub fn parse_answer(self, [uses_tls, nonce @ ..]: Terms) -> Result<Self, String> {
+        let (with, without) = match (self.uses_tls, uses_tls != 0) {
+            (true, false) => ("this", "the other"),
+            (false, true) => ("the other", "this"),
+            (uses_tls, _) => return Ok(Self { uses_tls, nonce }),
+        };
+        Err(format!(
+            "{with} end uses TLS and {without} does not; set ALLHANDS_TLS_CA, ALLHANDS_TLS_CERT \
+             and ALLHANDS_TLS_KEY on both"
+        ))
+    }
+}
+
+pub(crate) fn check_banner(banner: &Banner) -> Result<(), String> {
+    let version = u32::from_le(bytemuck::pod_read_unaligned(&banner[MAGIC.len()..]));
+    if !banner.starts_with(MAGIC) {
         Err("the other end does not speak the allhands protocol".to_owned())
     } else if version != VERSION {
         Err(format!("the other end speaks protocol version {version}, and this release {VERSION}"))
@@ -71,8 +92,8 @@ impl Challenge<'_> {
         Hmac::new_from_slice(self.token.0.as_bytes())
             .expect("HMAC takes a key of any length")
             .chain_update([side as u8])
-            .chain_update(self.dialler)
-            .chain_update(self.listener)
+            .chain_update(self.dialler.to_bytes())
+            .chain_update(self.listener.to_bytes())
     }
 }
 
@@ -88,10 +109,10 @@ pub(crate) enum Lane {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Hello {
     pub job: u64,
-    pub group: GroupId,
-    pub lane: Lane,
     pub from: usize,
     pub to: usize,
+    /// `None` only asks whether the listener can be reached.
+    pub purpose: Option<(GroupId, Lane)>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -112,8 +133,8 @@ mod tests {
         let (token, other) = (Token("a".into()), Token("b".into()));
         let challenge = |token, nonce| Challenge {
             token,
-            dialler: greeting([1; 16]),
-            listener: greeting([nonce; 16]),
+            dialler: Greeting { uses_tls: false, nonce: [1; 16] },
+            listener: Greeting { uses_tls: false, nonce: [nonce; 16] },
         };
         let proof = challenge(&token, 2).prove(Side::Dialler);
         assert!(challenge(&token, 2).verify(Side::Dialler, &proof));
@@ -124,11 +145,7 @@ mod tests {
 
     #[test]
     fn other_protocols_and_versions_are_told_apart() {
-        assert!(
-            check_greeting(b"GET /healthz HTTP/1.1\r\nHost:").unwrap_err().contains("not speak")
-        );
-        let mut newer = greeting([0; 16]);
-        newer[8] += 1;
-        assert!(check_greeting(&newer).unwrap_err().contains("version 2"));
+        assert!(check_banner(b"GET /healthz").unwrap_err().contains("not speak"));
+        assert!(check_banner(b"ALLHANDS\x02\0\0\0").unwrap_err().contains("version 2"));
     }
 }

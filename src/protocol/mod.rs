@@ -2,9 +2,11 @@
 
 pub(crate) mod codec;
 pub(crate) mod control;
+pub(crate) mod envelope;
 pub(crate) mod frame;
 #[cfg(feature = "federated")]
 pub(crate) mod grpc;
 pub(crate) mod handshake;
 pub(crate) mod signature;
+pub(crate) mod status;
 pub(crate) mod value;

@@ -25,6 +25,8 @@ pub(crate) enum Kind {
     AllReduceValue,
     Split,
     Duplicate,
+    Newcomers,
+    Admit,
 }
 
 impl Kind {
@@ -47,6 +49,8 @@ impl Kind {
             Self::AllReduceValue => "all_reduce_value",
             Self::Split => "split",
             Self::Duplicate => "duplicate",
+            Self::Newcomers => "newcomers",
+            Self::Admit => "admit",
         }
     }
 
@@ -105,7 +109,7 @@ impl fmt::Display for Signature {
         use Kind::*;
         write!(f, "{}(", self.kind.name())?;
         match self.kind {
-            Barrier | Split | Duplicate => {}
+            Barrier | Split | Duplicate | Newcomers | Admit => {}
             AllGatherV | AllToAllV | Scatter => write!(f, "{}", self.element)?,
             BroadcastValue | AllGatherValue | AllReduceValue => write!(f, "type {:x}", self.len)?,
             AllReduce | Reduce | ReduceScatter | Broadcast | AllGather | Gather | AllToAll => {

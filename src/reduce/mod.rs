@@ -1,5 +1,6 @@
 //! Element types, operators, and the kernels that apply one to the other.
 
+mod copy;
 mod dispatch;
 mod kernels;
 
@@ -8,6 +9,7 @@ use std::fmt;
 use half::{bf16, f16};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use copy::copy;
 pub(crate) use kernels::{Kernel, kernel};
 
 /// How a reduction combines two elements.

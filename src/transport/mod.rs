@@ -3,20 +3,26 @@
 //! A [`Network`] makes [`Stream`]s, which carry handshakes and control messages as ordinary async
 //! I/O. A stream between two ranks then becomes a [`Link`], which the engine polls itself.
 
+mod checksum;
+mod coded;
 mod memory;
 mod patience;
 mod ring;
 #[cfg(target_os = "linux")]
 mod shm;
 mod tcp;
+#[cfg_attr(not(feature = "tls"), path = "no_tls.rs")]
+pub(crate) mod tls;
 mod watch;
 
 use std::io;
+use std::net::SocketAddr;
 use std::task::{Context, Poll};
 
 use futures::future::{BoxFuture, LocalBoxFuture};
 use tokio::io::{AsyncRead, AsyncWrite};
 
+pub(crate) use checksum::with_checksums;
 pub(crate) use memory::MemoryNetwork;
 pub(crate) use patience::{Patience, Pause, Waiting};
 #[cfg(target_os = "linux")]
@@ -24,6 +30,7 @@ pub(crate) use shm::ShmNetwork;
 pub(crate) use tcp::TcpNetwork;
 
 use crate::protocol::handshake::Side;
+use crate::reduce;
 
 pub(crate) type Pending<T> = LocalBoxFuture<'static, io::Result<T>>;
 
@@ -46,10 +53,17 @@ pub(crate) trait Listener {
     fn poll_accept(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Box<dyn Stream>>>;
 }
 
+/// The two ends of a connection over IP.
+#[derive(Clone, Copy)]
+pub(crate) struct Route {
+    pub local: SocketAddr,
+    pub peer: SocketAddr,
+}
+
 pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin {
-    /// Where to listen so as to be reached by the route that this stream took.
-    fn return_address(&self) -> io::Result<String> {
-        Ok(String::new())
+    /// `None` for a stream that cannot leave this host.
+    fn route(&self) -> Option<Route> {
+        None
     }
 
     /// Both ends call this once they have read all that the other wrote.
@@ -57,7 +71,7 @@ pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin {
 }
 
 /// What a waiting engine needs of a link.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Interest {
     pub data: bool,
     pub room: bool,
@@ -67,7 +81,8 @@ pub(crate) struct Interest {
 ///
 /// Bytes that `send` has taken reach the peer even if this rank never touches the link again.
 pub(crate) trait Link: Send {
-    /// Takes as much of `head`, then `body`, as there is room for, and says how much.
+    /// Takes as much of `head`, then `body`, as there is room for, and says how much. The next call
+    /// must begin with the bytes that were not taken.
     fn send(&mut self, head: &[u8], body: &[u8]) -> io::Result<usize>;
 
     /// Some of the bytes that have arrived, or none. `wanted` is how many the caller could use.
@@ -97,9 +112,20 @@ pub(crate) trait Link: Send {
 fn read_peeked(link: &mut (impl Link + ?Sized), target: &mut [u8]) -> io::Result<usize> {
     let arrived = link.peek(target.len())?;
     let count = arrived.len().min(target.len());
-    target[..count].copy_from_slice(&arrived[..count]);
+    reduce::copy(&mut target[..count], &arrived[..count]);
     link.consume(count);
     Ok(count)
+}
+
+/// What to tell the user, if `error` means that no more descriptors can be had.
+pub(crate) fn descriptor_shortage(error: &io::Error) -> Option<String> {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
+        .then(|| format!("{error}; raise the limit on open files with `ulimit -n`"))
+}
+
+/// The text of an error, with advice where there is some.
+pub(crate) fn explain(error: &io::Error) -> String {
+    tls::failure(error).or_else(|| descriptor_shortage(error)).unwrap_or_else(|| error.to_string())
 }
 
 fn closed_by_peer() -> io::Error {

@@ -3,7 +3,7 @@
 //! Waking a sleeping thread costs tens of microseconds, many times a small all-reduce. So a rank
 //! spins at first, then offers its core to others between polls, and only then parks.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 const SPIN: Duration = Duration::from_micros(25);
 const YIELD: Duration = Duration::from_millis(1);
@@ -33,30 +33,37 @@ pub(crate) enum Pause {
 pub(crate) struct Waiting {
     patience: Patience,
     polls: u32,
-    since: Option<Instant>,
+    since: Option<Duration>,
+    /// When the clock was last read.
+    elapsed: Duration,
     is_spinning: bool,
 }
 
 impl Waiting {
     pub fn new(patience: Patience) -> Self {
-        Self { patience, polls: 0, since: None, is_spinning: patience == Patience::Spin }
+        let is_spinning = patience == Patience::Spin;
+        Self { patience, polls: 0, since: None, elapsed: Duration::ZERO, is_spinning }
     }
 
-    /// Something has moved, so the next wait starts afresh.
+    /// Something has moved, so the next wait starts afresh. Returns how long this one took.
     #[inline]
-    pub fn reset(&mut self) {
-        *self = Self::new(self.patience);
+    pub fn end(&mut self, now: impl Fn() -> Duration) -> Duration {
+        // After a spin the last reading is near enough, and the caller is in a hurry.
+        if !self.is_spinning && self.since.is_some() {
+            self.read_clock(now);
+        }
+        std::mem::replace(self, Self::new(self.patience)).elapsed
     }
 
     #[inline]
-    pub fn pause(&mut self) -> Pause {
+    pub fn pause(&mut self, now: impl Fn() -> Duration) -> Pause {
         if self.is_spinning {
             self.polls += 1;
             self.is_spinning =
-                !self.polls.is_multiple_of(SPINS_PER_CLOCK_READ) || self.elapsed() < SPIN;
+                !self.polls.is_multiple_of(SPINS_PER_CLOCK_READ) || self.read_clock(now) < SPIN;
             std::hint::spin_loop();
             Pause::Spin
-        } else if self.patience != Patience::None && self.elapsed() < YIELD {
+        } else if self.read_clock(now) < YIELD && self.patience != Patience::None {
             std::thread::yield_now();
             Pause::Yield
         } else {
@@ -64,8 +71,9 @@ impl Waiting {
         }
     }
 
-    fn elapsed(&mut self) -> Duration {
-        let now = Instant::now();
-        now - *self.since.get_or_insert(now)
+    fn read_clock(&mut self, now: impl Fn() -> Duration) -> Duration {
+        let now = now();
+        self.elapsed = now.saturating_sub(*self.since.get_or_insert(now));
+        self.elapsed
     }
 }

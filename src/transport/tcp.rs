@@ -7,13 +7,15 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures::FutureExt;
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, select_ok};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendAncillaryBuffer, SendFlags};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
 use super::watch::Watched;
-use super::{Interest, Link, Listener, Network, Pending, Stream, closed_by_peer, read_peeked};
+use super::{
+    Interest, Link, Listener, Network, Pending, Route, Stream, closed_by_peer, read_peeked,
+};
 use crate::protocol::handshake::Side;
 
 /// Room for every rank of a large group to dial at once.
@@ -22,6 +24,8 @@ const BACKLOG: u32 = 4096;
 const STAGING_BYTES: usize = 128 * 1024;
 /// Every read asks for at least this much, so that a run of small frames takes one system call.
 const MIN_READ_BYTES: usize = 2048;
+/// The head start that each of a name's addresses gets over the next, as in RFC 8305.
+const DIAL_STAGGER: Duration = Duration::from_millis(250);
 const DRAIN_POLL: Duration = Duration::from_millis(2);
 
 /// A program may have restored SIGPIPE's default action, which is to die.
@@ -36,20 +40,18 @@ impl Network for TcpNetwork {
     fn dial(&self, address: &str) -> Pending<Box<dyn Stream>> {
         let address = address.to_owned();
         Box::pin(async move {
-            let stream = TcpStream::connect(address).await?;
-            // Redialling a local port on which nobody listens yet can draw that very port.
-            if stream.local_addr()? == stream.peer_addr()? {
-                return Err(io::ErrorKind::ConnectionRefused.into());
-            }
-            prepare(stream)
+            let addresses = look_up(address).await?.into_iter().zip(0..);
+            let attempts =
+                addresses.map(|(address, place)| Box::pin(connect(address, place * DIAL_STAGGER)));
+            prepare(select_ok(attempts).await?.0)
         })
     }
 
     fn listen(&self, address: &str) -> Pending<Box<dyn Listener>> {
         let address = if address.is_empty() { "127.0.0.1:0" } else { address }.to_owned();
         Box::pin(async move {
-            let mut outcome = Err(io::Error::other("the name has no address"));
-            for address in tokio::net::lookup_host(address).await? {
+            let mut outcome = Err(io::ErrorKind::AddrNotAvailable.into());
+            for address in look_up(address).await? {
                 outcome = outcome.or_else(|_| bind(address));
             }
             outcome
@@ -57,12 +59,40 @@ impl Network for TcpNetwork {
     }
 }
 
+/// At least one address.
+async fn look_up(address: String) -> io::Result<Vec<SocketAddr>> {
+    let addresses: Vec<_> = tokio::net::lookup_host(address).await?.collect();
+    if addresses.is_empty() {
+        Err(io::Error::other("the name has no address"))
+    } else {
+        Ok(addresses)
+    }
+}
+
+async fn connect(address: SocketAddr, delay: Duration) -> io::Result<TcpStream> {
+    if !delay.is_zero() {
+        tokio::time::sleep(delay).await;
+    }
+    let stream = TcpStream::connect(address).await?;
+    // Redialling a local port on which nobody listens yet can draw that very port.
+    if stream.local_addr()? == stream.peer_addr()? {
+        return Err(io::ErrorKind::ConnectionRefused.into());
+    }
+    Ok(stream)
+}
+
 fn bind(address: SocketAddr) -> io::Result<Box<dyn Listener>> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    // A restarted coordinator needs its old port back at once.
+    // A restarted coordinator needs its old port back at once, which both must have allowed. But
+    // allowed before port 0 is bound, it could give two listeners the same port.
     socket.set_reuseaddr(address.port() != 0)?;
+    if address.is_ipv6() {
+        // So that `[::]` takes IPv4 too. Some systems never allow that.
+        let _ = rustix::net::sockopt::set_ipv6_v6only(&socket, false);
+    }
     socket.bind(address)?;
     let listener = socket.listen(BACKLOG)?;
+    rustix::net::sockopt::set_socket_reuseaddr(&listener, true)?;
     let address = listener.local_addr()?;
     let is_exposed = !address.ip().to_canonical().is_loopback();
     Ok(Box::new(Acceptor { listener, address: address.to_string(), is_exposed }))
@@ -94,10 +124,8 @@ impl Listener for Acceptor {
 }
 
 impl Stream for TcpStream {
-    fn return_address(&self) -> io::Result<String> {
-        let mut address = self.local_addr()?;
-        address.set_port(0);
-        Ok(address.to_string())
+    fn route(&self) -> Option<Route> {
+        Some(Route { local: self.local_addr().ok()?, peer: self.peer_addr().ok()? })
     }
 
     fn into_link(self: Box<Self>, _: Side) -> Pending<Box<dyn Link>> {

@@ -107,8 +107,8 @@ fn aggregates_reduce_rows_and_hand_out_the_label_holders_work() {
 
 #[test]
 fn the_training_example_learns_the_digits() {
-    let parties = run_job(&start_hub(2), 2, |comm| example::train(comm).unwrap());
-    let (_, accuracy) = parties[0];
+    let parties = run_job(&start_hub(2), 2, |comm| example::train(comm, example::report).unwrap());
+    let accuracy = parties[0].accuracy;
     assert!(accuracy >= 0.96, "{accuracy}");
-    assert!(parties[0] == parties[1]);
+    assert!(parties[0].weights == parties[1].weights);
 }

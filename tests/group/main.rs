@@ -7,6 +7,8 @@ mod joining;
 mod leaving;
 mod messages;
 mod mismatches;
+mod regrouping;
+mod stats;
 mod sub_groups;
 mod support;
 mod training;

@@ -23,6 +23,8 @@ fn wrong_usage_exits_with_2() {
         ("run -n 2", "<PROGRAM>"),
         ("bench --sizes 7", "a multiple of 4 bytes"),
         ("coordinator", "--ranks"),
+        ("run -n 2 --min-ranks 3 -- true", "not be more than -n"),
+        ("status", "<ADDR>"),
     ] {
         Process::start(&mut allhands(arguments)).exits_with(2, reason);
     }

@@ -1,7 +1,7 @@
 //! `allhands run`
 
 #[path = "../../examples/train.rs"]
-mod train;
+pub mod train;
 
 use std::io::Read;
 

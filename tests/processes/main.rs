@@ -2,6 +2,15 @@
 
 mod commands;
 mod deaths;
+mod elastic;
+mod freezes;
 mod launcher;
+mod links;
+mod networks;
+mod proxy;
+mod recovery;
 mod resources;
+mod soak;
+mod stragglers;
+mod strangers;
 mod support;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use allhands::Op;
 use allhands::blocking::Communicator;
 
-use crate::support::{Job, Process, Program, TRANSPORTS, allhands, hold, join};
+use crate::support::{Job, Process, Program, TRANSPORTS, hold, join, with_file_limit};
 
 /// A figure from `/proc/self/status`.
 fn status(key: &str) -> usize {
@@ -138,9 +138,6 @@ fn a_group_of_256_processes_fits_in_1024_descriptors() {
         assert_eq!(count, [256; 1000]);
         comm.close()
     });
-    let (launcher, mut limited) = (program.launcher("-n 256"), std::process::Command::new("sh"));
-    limited.args(["-c", "ulimit -n 1024 && exec \"$@\"", "sh"]);
-    limited.arg(allhands("").get_program()).args(launcher.get_args());
-    limited.envs(launcher.get_envs().filter_map(|(name, value)| Some((name, value?))));
-    Process::start(&mut limited).exits_with(0, "[255] joined");
+    Process::start(&mut with_file_limit(1024, &program.launcher("-n 256")))
+        .exits_with(0, "[255] joined");
 }

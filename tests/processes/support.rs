@@ -3,10 +3,10 @@
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use allhands::blocking::Communicator;
-use allhands::{Config, Result};
+use allhands::{Config, Op, Result};
 use rustix::process::{Pid, Signal};
 
 /// Turns a hang into a failed test.
@@ -63,6 +63,35 @@ pub fn join() -> Result<Communicator> {
     Ok(comm)
 }
 
+/// Checks a sum to which every rank adds, large enough to need every link that a group has.
+pub fn check_sum(comm: &Communicator) -> Result<()> {
+    let (mut sums, size) = (vec![comm.rank() + 1; 50_000], comm.world_size());
+    comm.all_reduce(&mut sums, Op::Sum)?;
+    assert!(sums.iter().all(|&sum| sum == size * (size + 1) / 2), "a wrong sum");
+    Ok(())
+}
+
+/// Joins, checks a sum and closes.
+pub fn sum_once() -> Result<()> {
+    let comm = join()?;
+    check_sum(&comm)?;
+    comm.close()
+}
+
+/// Prints an error that the rank means to survive.
+pub fn note(outcome: Result<()>) {
+    let error = outcome.unwrap_err();
+    println!("noted: {:?} {:?} {error}", error.kind(), error.ranks());
+}
+
+/// Prints who is in a new group, checks that it works, and closes it.
+pub fn finish_in(comm: Communicator) -> Result<()> {
+    check_sum(&comm)?;
+    let origins: Vec<usize> = comm.origins().iter().map(|origin| origin.rank).collect();
+    println!("rank {} of {}, from {origins:?}", comm.rank(), comm.world_size());
+    comm.close()
+}
+
 /// In a rank, waits for [`Process::release`].
 pub fn hold() {
     std::io::stdin().read_line(&mut String::new()).unwrap();
@@ -111,14 +140,29 @@ impl Process {
     /// Waits until it has ended, and so has everything else that holds its output open.
     #[track_caller]
     pub fn finish(&mut self) -> ExitStatus {
-        while self.next_line().is_some() {}
+        self.await_end();
         self.child.wait().unwrap()
+    }
+
+    /// As [`finish`](Self::finish), but leaves its standard input open.
+    #[track_caller]
+    pub fn await_end(&mut self) {
+        while self.next_line().is_some() {}
     }
 
     #[track_caller]
     pub fn exits_with(&mut self, code: i32, text: &str) {
         assert_eq!(self.finish().code(), Some(code), "{}", self.output);
         assert!(self.output.contains(text), "no {text:?} in:\n{}", self.output);
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_none()
+    }
+
+    /// Makes [`after`](Self::after) pass over what has been printed so far.
+    pub fn skip_output(&mut self) {
+        self.lines.try_iter().for_each(|line| self.output += &format!("{line}\n"));
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -145,28 +189,69 @@ impl Drop for Process {
     }
 }
 
+/// Turns `TRANSPORT=tcp CALL_TIMEOUT=1s` into variables.
+pub fn variables(settings: &str) -> impl Iterator<Item = (String, &str)> {
+    settings.split_whitespace().map(|setting| {
+        let (name, value) = setting.split_once('=').unwrap();
+        (format!("ALLHANDS_{name}"), value)
+    })
+}
+
+/// `command`, with room for only this many open files.
+pub fn with_file_limit(limit: usize, command: &Command) -> Command {
+    let mut limited = Command::new("sh");
+    limited.args(["-c", &format!("ulimit -n {limit} && exec \"$@\""), "sh"]);
+    limited.arg(command.get_program()).args(command.get_args());
+    limited.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    limited
+}
+
 /// `allhands coordinator`, and a way to start ranks for it.
 pub struct Job {
     pub coordinator: Process,
-    settings: Vec<(String, String)>,
+    pub address: String,
+    settings: String,
 }
 
 impl Job {
-    /// `settings` are for the ranks, as in `TRANSPORT=tcp CALL_TIMEOUT=1s`.
+    /// `settings` are for the coordinator and the ranks, as [`variables`] takes them.
     pub fn new(options: &str, settings: &str) -> Self {
-        let mut coordinator = Process::start(&mut allhands(&format!("coordinator {options}")));
+        Self::under(allhands(&format!("coordinator {options}")), settings)
+    }
+
+    pub fn under(mut coordinator: Command, settings: &str) -> Self {
+        let mut coordinator = Process::start(coordinator.envs(variables(settings)));
         let address = coordinator.after("listening on ");
-        let settings = format!("COORDINATOR={address} {settings}");
-        let settings = settings.split_whitespace().map(|setting| {
-            let (name, value) = setting.split_once('=').unwrap();
-            (format!("ALLHANDS_{name}"), value.to_owned())
-        });
-        Self { coordinator, settings: settings.collect() }
+        Self { coordinator, settings: format!("COORDINATOR={address} {settings}"), address }
+    }
+
+    /// `command`, with the job's settings and then these.
+    pub fn configure(&self, mut command: Command, settings: &str) -> Command {
+        command.envs(variables(&self.settings).chain(variables(settings)));
+        command
     }
 
     pub fn rank(&self, program: &Program, rank: usize) -> Process {
-        let mut command = program.command();
-        Process::start(command.envs(self.settings.clone()).env("ALLHANDS_RANK", rank.to_string()))
+        self.rank_with(program, rank, "")
+    }
+
+    pub fn rank_with(&self, program: &Program, rank: usize, settings: &str) -> Process {
+        Process::start(&mut self.configure(program.command(), &format!("RANK={rank} {settings}")))
+    }
+
+    /// Asks `allhands status` until the ranks are in these states, and returns its JSON.
+    #[track_caller]
+    pub fn await_states(&self, states: &[&str]) -> serde_json::Value {
+        let start = Instant::now();
+        loop {
+            let output = self.configure(allhands("status --json"), "").output().unwrap();
+            let status: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+            if status["ranks"].as_array().unwrap().iter().map(|rank| &rank["state"]).eq(states) {
+                return status;
+            }
+            assert!(start.elapsed() < PATIENCE, "never {states:?}: {status}");
+            std::thread::sleep(Duration::from_millis(20));
+        }
     }
 
     /// Starts ranks `0..N`, and waits until they have joined.

@@ -13,15 +13,15 @@ use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler,
 use futures::channel::{mpsc, oneshot};
 use parking_lot::Mutex;
 
-use super::ConnectionId;
-use super::registry::{Output, Registry};
+use super::{ConnectionId, Event, Output, Registry, Terms};
 use crate::actors::Environment;
-use crate::actors::connection::{converse, serve};
+use crate::actors::connection::converse;
+use crate::actors::credentials::Credentials;
 use crate::actors::environment::Task;
-use crate::config::Token;
+use crate::actors::reception::{Visit, receive};
 use crate::error::{Error, Result};
 use crate::protocol::control::{ToCoordinator, ToRank};
-use crate::transport::{Listener, Stream};
+use crate::transport::Listener;
 
 const TICK: Duration = Duration::from_millis(50);
 /// How long stopping waits for ranks to read their last messages.
@@ -31,12 +31,26 @@ const FLUSH_TIMEOUT: Duration = Duration::from_millis(500);
 pub(super) struct Watch {
     pub failure: Arc<Mutex<Option<Error>>>,
     pub finish: Option<oneshot::Sender<Result<()>>>,
+    pub subscribers: Vec<mpsc::UnboundedSender<Event>>,
+}
+
+impl Watch {
+    fn publish(&mut self, event: Event) {
+        match &event {
+            Event::Formed(_) => *self.failure.lock() = None,
+            Event::Failed(error) => drop(self.failure.lock().get_or_insert_with(|| error.clone())),
+            Event::Ended(outcome) => drop(self.finish.take().map(|f| f.send(outcome.clone()))),
+            Event::Silent(_) | Event::Newcomers(_) => {}
+        }
+        self.subscribers.retain(|subscriber| subscriber.unbounded_send(event.clone()).is_ok());
+    }
 }
 
 #[derive(Message)]
 #[rtype(result = "()")]
 pub(super) enum Command {
     Exited { rank: usize, how: String, done: oneshot::Sender<()> },
+    Subscribe(mpsc::UnboundedSender<Event>),
     Stop,
 }
 
@@ -47,10 +61,6 @@ enum Signal {
     Heard(ConnectionId, ToCoordinator),
     Disconnected(ConnectionId, String),
 }
-
-#[derive(Message)]
-#[rtype(result = "()")]
-struct Arrival(Box<dyn Stream>, ToCoordinator);
 
 pub(super) struct CoordinatorActor {
     env: Environment,
@@ -66,21 +76,17 @@ impl CoordinatorActor {
     pub async fn run(
         mailbox: AddressReceiver<Self>,
         listener: Box<dyn Listener>,
-        token: Token,
-        world_size: usize,
+        credentials: Credentials,
+        terms: Terms,
         env: Environment,
         watch: Watch,
     ) {
         let mut ctx = Context::with_receiver(mailbox);
-        let (address, (arrivals, queue)) = (ctx.address(), mpsc::unbounded());
-        // Streams cannot cross threads, so they cannot go through the mailbox.
-        let deliver = move |stream, first| drop(arrivals.unbounded_send(Arrival(stream, first)));
-        ctx.add_message_stream(queue);
-        let services = vec![
-            env.spawn(serve(listener, token, env.clone(), deliver)),
-            env.every(TICK, move || address.do_send(Signal::Tick)),
-        ];
-        let registry = Registry::new(world_size, u64::from_le_bytes(env.random_bytes()));
+        let address = ctx.address();
+        let (reception, visits) = receive::<ToCoordinator>(listener, credentials, &env);
+        ctx.add_message_stream(visits);
+        let services = vec![reception, env.every(TICK, move || address.do_send(Signal::Tick))];
+        let registry = Registry::new(terms, u64::from_le_bytes(env.random_bytes()));
         let connections = BTreeMap::new();
         ctx.into_future(Self { env, registry, watch, connections, next_connection: 0, services })
             .await;
@@ -88,7 +94,7 @@ impl CoordinatorActor {
 
     /// Carries out what the registry has decided. Every handler ends with this.
     fn flush(&mut self, ctx: &mut Context<Self>) {
-        for output in self.registry.take_outputs() {
+        for output in self.registry.poll(self.env.clock.now()) {
             match output {
                 // A connection that has closed is reported as `Signal::Disconnected`.
                 Output::Send(id, message) => drop(
@@ -97,11 +103,7 @@ impl CoordinatorActor {
                 Output::HangUp(id) => {
                     self.connections.get(&id).iter().for_each(|(sender, _)| sender.close_channel())
                 }
-                Output::Formed => *self.watch.failure.lock() = None,
-                Output::Failed(error) => drop(self.watch.failure.lock().get_or_insert(error)),
-                Output::Ended(outcome) => {
-                    drop(self.watch.finish.take().map(|finish| finish.send(outcome)))
-                }
+                Output::Event(event) => self.watch.publish(event),
             }
         }
         if self.services.is_empty() && self.connections.is_empty() {
@@ -114,10 +116,17 @@ impl Actor for CoordinatorActor {
     type Context = Context<Self>;
 }
 
-impl Handler<Arrival> for CoordinatorActor {
+impl Handler<Visit<ToCoordinator>> for CoordinatorActor {
     type Result = ();
 
-    fn handle(&mut self, Arrival(stream, first): Arrival, ctx: &mut Context<Self>) {
+    fn handle(&mut self, visit: Visit<ToCoordinator>, ctx: &mut Context<Self>) {
+        let (stream, first) = match visit {
+            Visit::Admitted(stream, first) => (stream, first),
+            Visit::NoRoom(why) => {
+                self.registry.run_out_of_descriptors(&why);
+                return self.flush(ctx);
+            }
+        };
         let (id, address, (sender, outgoing)) =
             (self.next_connection, ctx.address(), mpsc::unbounded());
         self.next_connection += 1;
@@ -162,6 +171,7 @@ impl Handler<Command> for CoordinatorActor {
                 self.flush(ctx);
                 let _ = done.send(());
             }
+            Command::Subscribe(subscriber) => self.watch.subscribers.push(subscriber),
             Command::Stop => {
                 self.services.clear();
                 self.connections.values().for_each(|(sender, _)| sender.close_channel());

@@ -2,39 +2,67 @@
 //! carries payload.
 //!
 //! The decisions are made by plain logic that is given messages and the time: [`lobby`] until a
-//! group is complete, then [`job`]. The [`actor`] connects that logic to the network.
+//! group is complete, then [`job`], and after a failure [`reunion`]. The [`actor`] connects that
+//! logic to the network.
 
 mod actor;
 mod job;
 mod lobby;
-mod mismatch;
-mod progress;
 mod registry;
+mod reunion;
 
-use actix::Addr;
-use futures::FutureExt;
-use futures::channel::oneshot;
-use futures::future::Shared;
-use parking_lot::Mutex;
 use std::sync::Arc;
 
+use actix::Addr;
+use futures::channel::{mpsc, oneshot};
+use futures::future::Shared;
+use futures::{FutureExt, Stream};
+use parking_lot::Mutex;
+
 use actor::{Command, CoordinatorActor, Watch};
+pub(super) use registry::{Registry, Terms};
 
 use super::Environment;
-use super::connection::check_exposure;
+use super::credentials::Credentials;
 use super::environment::{Thread, mailbox};
 use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
+use crate::protocol::control::ToRank;
+use crate::protocol::status::{RankStatus, Status};
 
 /// Numbers the coordinator's connections.
 type ConnectionId = u64;
 
+/// What the logic asks of the actor.
+pub(crate) enum Output {
+    Send(ConnectionId, ToRank),
+    /// Close the connection once what was sent is written.
+    HangUp(ConnectionId),
+    Event(Event),
+}
+
+/// Something that has happened to a coordinator's group.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Event {
+    /// A group has formed, afresh or from an earlier one, with these members.
+    Formed(Status),
+    /// The group has failed, or failed to form. Its ranks may yet recover.
+    Failed(Error),
+    /// A member was given up for its silence, so its process may be frozen and never end.
+    Silent(RankStatus),
+    /// This many ranks now wait for admission.
+    Newcomers(usize),
+    /// Every rank has gone, and no group has taken over.
+    Ended(Result<()>),
+}
+
 /// A coordinator running on a thread of this process, for launchers and other programs that start
 /// ranks themselves.
 ///
-/// Ranks name its [`address`](Self::address) in [`Config::coordinator`]. It forms a group each time
-/// that enough of them have arrived. Dropping it stops it, and groups that are still running fail
-/// with [`ErrorKind::CoordinatorLost`].
+/// Ranks name its [`address`](Self::address) in [`Config::coordinator`]. It forms a group once
+/// enough of them have arrived, and may form another when that has ended. Dropping it stops it, and
+/// a group that is still running fails with [`ErrorKind::CoordinatorLost`].
 ///
 /// ```
 /// use allhands::{Communicator, Config, Coordinator};
@@ -56,12 +84,12 @@ pub struct Coordinator {
 
 impl Coordinator {
     /// Listens on `listen`, a `host:port` whose port may be 0. Of `config` it uses the world size,
-    /// which must be set, the token and `insecure`.
+    /// which must be set, `min_ranks`, the recovery timeout, and the settings that keep strangers out.
     ///
     /// # Errors
     ///
     /// [`ErrorKind::Config`] if it cannot listen there, or if other hosts could reach it and there
-    /// is neither a token nor the `insecure` setting.
+    /// is no token, no TLS and no `insecure` setting.
     pub async fn start(listen: &str, config: Config) -> Result<Self> {
         let env = Environment::between_processes(&config);
         Self::start_in(env, listen.to_owned(), config).await
@@ -69,11 +97,13 @@ impl Coordinator {
 
     pub(crate) async fn start_in(env: Environment, listen: String, config: Config) -> Result<Self> {
         let world_size = config.validate_for_coordinator()?;
+        let credentials = Credentials::load(&config)?;
         let (actor, receiver) = mailbox();
         let (listening, address) = oneshot::channel();
         let (finish, finished) = oneshot::channel();
         let failure = Arc::<Mutex<Option<Error>>>::default();
-        let watch = Watch { failure: failure.clone(), finish: Some(finish) };
+        let watch =
+            Watch { failure: failure.clone(), finish: Some(finish), subscribers: Vec::new() };
         let spawner = env.spawner.clone();
         let serve = async move || {
             let listener = env.network.listen(&listen).await;
@@ -81,20 +111,22 @@ impl Coordinator {
                 .map_err(|error| {
                     Error::new(ErrorKind::Config, format!("cannot listen on {listen:?}: {error}"))
                 })
-                .and_then(|listener| check_exposure(&*listener, &config).map(|()| listener));
+                .and_then(|listener| credentials.check_exposure(&*listener).map(|()| listener));
             let address = listener.as_ref().map(|listener| listener.address().to_owned());
             if let (Ok(()), Ok(listener)) =
                 (listening.send(address.map_err(Error::clone)), listener)
             {
-                let token = config.token.unwrap_or_default();
-                CoordinatorActor::run(receiver, listener, token, world_size, env, watch).await;
+                let socket = listener.address().parse::<std::net::SocketAddr>();
+                let wildcard =
+                    socket.ok().map(|socket| socket.ip()).filter(|ip| ip.is_unspecified());
+                let Config { min_ranks, recovery_timeout, .. } = config;
+                let terms = Terms { world_size, min_ranks, recovery_timeout, wildcard };
+                CoordinatorActor::run(receiver, listener, credentials, terms, env, watch).await;
             }
         };
         let thread =
             spawner.spawn_apart("allhands-coordinator", true, Box::new(|| serve().boxed_local()));
-        let thread = thread.map_err(|error| {
-            Error::new(ErrorKind::Join, format!("cannot start a thread: {error}"))
-        })?;
+        let thread = thread.map_err(Error::no_thread)?;
         // Made first, so that the actor is stopped if this future is dropped.
         let mut coordinator =
             Self { address: String::new(), actor, failure, finished: finished.shared(), thread };
@@ -107,7 +139,15 @@ impl Coordinator {
         &self.address
     }
 
-    /// Waits until the first group has ended or failed to form, and returns its error, if any.
+    /// What happens from now on. The stream ends when the coordinator is dropped.
+    pub fn events(&self) -> impl Stream<Item = Event> + Send + Unpin + use<> {
+        let (subscriber, events) = mpsc::unbounded();
+        self.actor.do_send(Command::Subscribe(subscriber));
+        events
+    }
+
+    /// Waits until the first group, and any that took over from it, has ended or failed to form.
+    /// Returns the last one's error, if any.
     pub async fn finished(&self) -> Result<()> {
         self.finished.clone().await.map_err(Error::unanswered)?
     }
@@ -117,9 +157,9 @@ impl Coordinator {
         self.failure.lock().clone()
     }
 
-    /// Tells it that a rank's process has ended, as in `"exited with status 3"`, and waits until
-    /// [`failure`](Self::failure) reflects that. Nobody then waits for this rank, to join or to
-    /// call. A rank that had left its group is no failure.
+    /// Tells it that the process that asked for `rank` has ended, as in `"exited with status 3"`, and
+    /// waits until [`failure`](Self::failure) reflects that. Nobody then waits for it to call, nor,
+    /// unless `min_ranks` is set, to join. A rank that had left its group is no failure.
     pub async fn report_exit(&self, rank: usize, how: &str) {
         let (done, handled) = oneshot::channel();
         self.actor.do_send(Command::Exited { rank, how: how.to_owned(), done });

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tracing::{Span, debug, debug_span};
 
 use super::transfers::Transfers;
-use super::wire::Reduction;
+use super::wire::{Reduction, Wire};
 use super::{Event, Ledger, Members, Outbox, Waiter};
 use crate::algorithms::{Action, Direction, Machine, Planner, Workspace};
 use crate::call::{Call, Fault, Request, Site};
@@ -278,7 +278,7 @@ impl Collectives {
         let cause = match departure {
             Some((_, departure)) if self.error.is_none() => {
                 self.ledger.lock().overran = true;
-                out.emit(Event::Overran);
+                out.emit(Event::Overran(departure.clone()));
                 departure
             }
             _ => error,
@@ -299,8 +299,12 @@ impl Collectives {
         self.running.is_empty() && self.queued.is_empty()
     }
 
-    pub fn connect(&mut self, peer: usize, link: Result<Box<dyn Link>, String>, out: &mut Outbox) {
-        self.transfers.connect(peer, link, out);
+    pub fn connect(&mut self, peer: usize, wire: Result<Wire, String>, out: &mut Outbox) {
+        self.transfers.connect(peer, wire, out);
+    }
+
+    pub fn wires(&self) -> impl Iterator<Item = &Wire> {
+        self.transfers.wires()
     }
 
     pub fn take_links(&mut self) -> impl Iterator<Item = Box<dyn Link>> + use<> {

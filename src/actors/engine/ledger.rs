@@ -2,37 +2,71 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use crate::call::Site;
+use std::sync::Arc;
+
+use crate::call::{CallRecord, Meter, Site, Stats};
 use crate::protocol::control::{GroupId, MessageWait, Report};
+use crate::protocol::handshake::Lane;
 use crate::protocol::signature::Signature;
+
+/// How many calls are kept for the caller to read, even once they are confirmed.
+const RECENT_CALLS: usize = 32;
 
 #[derive(Default)]
 pub(crate) struct Ledger {
     started: u64,
     finished: u64,
-    unconfirmed: VecDeque<(Signature, Site)>,
+    /// How many calls every member is known to have made alike.
+    confirmed: u64,
+    /// The latest calls, which include all the unconfirmed ones.
+    calls: VecDeque<(Signature, Site)>,
+    pub meter: Arc<Meter>,
     pub(super) overran: bool,
     pub(super) message_wait: Option<MessageWait>,
 }
 
 impl Ledger {
     #[inline]
-    pub(super) fn start(&mut self, signature: Signature, site: Site) {
+    pub fn start(&mut self, signature: Signature, site: Site) {
         self.started += 1;
-        self.unconfirmed.push_back((signature, site));
+        self.calls.push_back((signature, site));
     }
 
     /// Calls finish in order. One that `synchronised` has heard the same running hash from every
     /// rank, which confirms it and all before it.
     #[inline]
-    pub(super) fn finish(&mut self, synchronised: bool) {
+    pub fn finish(&mut self, synchronised: bool) {
         self.finished += 1;
-        while synchronised && self.unconfirmed.len() as u64 > self.started - self.finished {
-            self.unconfirmed.pop_front();
+        if synchronised {
+            self.confirmed = self.finished;
+            while self.calls.len() > self.unconfirmed().max(RECENT_CALLS) {
+                self.calls.pop_front();
+            }
         }
     }
 
-    pub fn report(&self, group: GroupId) -> Report {
+    #[inline]
+    fn unconfirmed(&self) -> usize {
+        (self.started - self.confirmed) as usize
+    }
+
+    fn latest(&self, count: usize) -> impl ExactSizeIterator<Item = &(Signature, Site)> {
+        self.calls.range(self.calls.len().saturating_sub(count)..)
+    }
+
+    pub fn stats(&self) -> Stats {
+        let recent = self.latest(RECENT_CALLS);
+        let numbers = self.started - recent.len() as u64..;
+        let record = |(number, &(signature, site))| CallRecord {
+            number,
+            signature,
+            site,
+            is_finished: number < self.finished,
+        };
+        self.meter.stats(self.finished, numbers.zip(recent).map(record).collect())
+    }
+
+    pub fn report(&self, group: GroupId, is_parked: bool) -> Report {
         let mut sites = Vec::new();
         let mut indices = BTreeMap::new();
         let mut index_of = |site: Site| {
@@ -41,8 +75,10 @@ impl Ledger {
                 sites.len() as u32 - 1
             })
         };
-        let calls = self.unconfirmed.iter().map(|&(signature, site)| (signature, index_of(site)));
+        let calls =
+            self.latest(self.unconfirmed()).map(|&(signature, site)| (signature, index_of(site)));
         let Self { started, finished, overran, message_wait, .. } = *self;
+        let traffic = self.meter.lane(Lane::Collectives);
         Report {
             group,
             started,
@@ -51,6 +87,8 @@ impl Ledger {
             unconfirmed: calls.collect(),
             sites,
             message_wait,
+            progress: traffic.sent.get().wrapping_add(traffic.received.get()),
+            is_parked,
         }
     }
 }

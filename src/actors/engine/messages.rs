@@ -7,6 +7,7 @@ use std::task::{Context, Poll};
 use parking_lot::Mutex;
 
 use super::peer_messages::{Exchange, Pending};
+use super::wire::Wire;
 use super::{Ledger, Members, Outbox, Waiter};
 use crate::call::{Call, Request};
 use crate::error::{Error, ErrorKind};
@@ -86,8 +87,12 @@ impl Messages {
         self.busy.is_empty()
     }
 
-    pub fn connect(&mut self, peer: usize, link: Result<Box<dyn Link>, String>, out: &mut Outbox) {
-        self.exchange(peer).connect(link, out);
+    pub fn connect(&mut self, peer: usize, wire: Result<Wire, String>, out: &mut Outbox) {
+        self.exchange(peer).connect(wire, out);
+    }
+
+    pub fn wires(&self) -> impl Iterator<Item = &Wire> {
+        self.exchanges.values().filter_map(Exchange::wire)
     }
 
     pub fn part_from(&mut self, peer: usize, departure: Error) {

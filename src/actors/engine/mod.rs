@@ -24,9 +24,11 @@ pub(crate) use ledger::Ledger;
 pub(crate) use members::Members;
 use messages::Messages;
 pub(crate) use outbox::{Event, Outbox, Waiter};
+pub(crate) use wire::Tally;
+use wire::Wire;
 
 use crate::algorithms::Planner;
-use crate::call::{Buffers, Call, Reply, Request};
+use crate::call::{Buffers, Call, Meter, Reply, Request};
 use crate::error::{Error, Result};
 use crate::protocol::control::Departure;
 use crate::protocol::handshake::Lane;
@@ -64,6 +66,7 @@ pub(crate) struct Engine {
     collectives: Collectives,
     messages: Messages,
     pub outbox: Outbox,
+    meter: Arc<Meter>,
     membership: Membership,
     failure: Option<Error>,
     next_caller: u64,
@@ -78,7 +81,9 @@ impl Engine {
         planner: Planner,
         ledger: Arc<Mutex<Ledger>>,
     ) -> Self {
+        let meter = ledger.lock().meter.clone();
         Self {
+            meter,
             collectives: Collectives::new(members.clone(), generation, planner, ledger.clone()),
             messages: Messages::new(members.clone(), generation, ledger),
             members,
@@ -98,11 +103,14 @@ impl Engine {
                 self.submit(call, Waiter::Reply(reply));
             }
             Input::Link { .. } if self.membership == Membership::Gone => {}
-            Input::Link { lane, peer, link } => match (self.members.member(peer), lane) {
-                (Some(peer), Lane::Collectives) => self.collectives.connect(peer, link, out),
-                (Some(peer), Lane::Messages) => self.messages.connect(peer, link, out),
-                (None, _) => {}
-            },
+            Input::Link { lane, peer, link } => {
+                let wire = link.map(|link| Wire::new(link, lane, peer, self.meter.clone()));
+                match (self.members.member(peer), lane) {
+                    (Some(peer), Lane::Collectives) => self.collectives.connect(peer, wire, out),
+                    (Some(peer), Lane::Messages) => self.messages.connect(peer, wire, out),
+                    (None, _) => {}
+                }
+            }
             Input::Departed(departure) => {
                 if let Some(peer) = self.members.member(departure.rank) {
                     let error = departure.error(&self.members.roster[departure.rank]);
@@ -167,6 +175,10 @@ impl Engine {
     pub fn needs_actor(&self) -> bool {
         self.outbox.unanswered > 0 && !self.is_idle()
             || matches!(self.membership, Membership::Leaving { .. })
+    }
+
+    pub fn tallies(&self) -> Vec<Tally> {
+        self.collectives.wires().chain(self.messages.wires()).map(|wire| wire.tally).collect()
     }
 
     /// Arranges to wake `cx` when a link that is needed becomes ready.

@@ -25,8 +25,8 @@ pub(crate) enum Event {
     /// The group must fail. The calls concerned wait for the verdict, so that every rank gives the
     /// same cause.
     Fail(Error),
-    /// A call has gone beyond those of a member that left.
-    Overran,
+    /// A call has gone beyond those of a member that left, and has this error.
+    Overran(Error),
     /// The engine has no more calls and will take none. `error` is what its calls had run into.
     Left {
         links: Vec<Box<dyn Link>>,

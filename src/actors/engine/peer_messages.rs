@@ -303,9 +303,9 @@ impl Exchange {
         self.calls.values().next().map(|call| call.wait)
     }
 
-    pub fn connect(&mut self, link: Result<Box<dyn Link>, String>, out: &mut Outbox) {
-        match link {
-            Ok(link) => self.wire = Some(Wire::new(link)),
+    pub fn connect(&mut self, wire: Result<Wire, String>, out: &mut Outbox) {
+        match wire {
+            Ok(wire) => self.wire = Some(wire),
             Err(reason) => out.suspect(&self.members, self.peer, None, reason),
         }
     }
@@ -319,6 +319,10 @@ impl Exchange {
         (self.cannot_send, self.cannot_receive) = (true, true);
         self.unmatched.clear();
         std::mem::take(&mut self.calls).into_values().for_each(|call| call.fail(error, out));
+    }
+
+    pub fn wire(&self) -> Option<&Wire> {
+        self.wire.as_ref()
     }
 
     pub fn into_link(self) -> Option<Box<dyn Link>> {

@@ -111,11 +111,11 @@ impl Transfers {
         moved
     }
 
-    pub fn connect(&mut self, rank: usize, link: Result<Box<dyn Link>, String>, out: &mut Outbox) {
+    pub fn connect(&mut self, rank: usize, wire: Result<Wire, String>, out: &mut Outbox) {
         let index = self.index_of(rank);
         let peer = &mut self.peers[index];
-        match link {
-            Ok(link) => peer.wire = Some(Wire::new(link)),
+        match wire {
+            Ok(wire) => peer.wire = Some(wire),
             Err(reason) => {
                 let first_calls =
                     [&peer.sends, &peer.receives].map(|queue| queue.next().map(|f| f.call));
@@ -131,6 +131,10 @@ impl Transfers {
             peer.sends.frames.retain(|frame| frame.call < first);
             peer.receives.frames.retain(|frame| frame.call < first);
         }
+    }
+
+    pub fn wires(&self) -> impl Iterator<Item = &Wire> {
+        self.peers.iter().filter_map(|peer| peer.wire.as_ref())
     }
 
     pub fn take_links(&mut self) -> impl Iterator<Item = Box<dyn Link>> + use<> {

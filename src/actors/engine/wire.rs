@@ -1,9 +1,12 @@
 //! Frames over one link, in as many pieces as the link likes.
 
 use std::io;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use crate::call::Meter;
 use crate::protocol::frame::{HEADER_BYTES, Header};
+use crate::protocol::handshake::Lane;
 use crate::reduce::Kernel;
 use crate::transport::{Interest, Link};
 
@@ -18,8 +21,21 @@ pub(super) struct Reduction {
     pub unit: usize,
 }
 
+/// All that has crossed one link, and what its engine is asleep for.
+#[derive(Clone, Copy)]
+pub(crate) struct Tally {
+    pub lane: Lane,
+    /// In the world's numbering.
+    pub peer: usize,
+    pub sent: u64,
+    pub received: u64,
+    pub wanted: Interest,
+}
+
 pub(super) struct Wire {
     link: Box<dyn Link>,
+    pub tally: Tally,
+    meter: Arc<Meter>,
     /// Bytes of the outgoing frame that the link has taken, its header included.
     sent: usize,
     header: Header,
@@ -32,9 +48,11 @@ pub(super) struct Wire {
 }
 
 impl Wire {
-    pub fn new(link: Box<dyn Link>) -> Self {
+    pub fn new(link: Box<dyn Link>, lane: Lane, peer: usize, meter: Arc<Meter>) -> Self {
         Self {
             link,
+            tally: Tally { lane, peer, sent: 0, received: 0, wanted: Interest::default() },
+            meter,
             sent: 0,
             header: [0; 6],
             header_len: 0,
@@ -61,6 +79,8 @@ impl Wire {
         let head = &bytemuck::bytes_of(header)[self.sent.min(HEADER_BYTES)..];
         let moved = self.link.send(head, next)?;
         self.sent += moved;
+        self.tally.sent += moved as u64;
+        self.meter.lane(self.tally.lane).sent.add(moved as u64);
         let is_done = self.sent == HEADER_BYTES + len;
         if is_done {
             self.sent = 0;
@@ -85,6 +105,7 @@ impl Wire {
             missing[..count].copy_from_slice(&arrived[..count]);
             self.link.consume(count);
             self.header_len += count;
+            self.count_received(count);
         }
         Ok(count)
     }
@@ -103,7 +124,10 @@ impl Wire {
             return Ok(0);
         }
         let Some(Reduction { kernel, unit }) = reduction else {
-            return self.link.read(next).inspect(|count| self.landed += count);
+            let count = self.link.read(next)?;
+            self.landed += count;
+            self.count_received(count);
+            return Ok(count);
         };
         let arrived = self.link.peek(next.len() - self.carry_len)?;
         let mut count = arrived.len().min(next.len()) & !(unit - 1);
@@ -120,7 +144,14 @@ impl Wire {
             }
         }
         self.link.consume(count);
+        self.count_received(count);
         Ok(count)
+    }
+
+    #[inline]
+    fn count_received(&mut self, count: usize) {
+        self.tally.received += count as u64;
+        self.meter.lane(self.tally.lane).received.add(count as u64);
     }
 
     /// Makes ready for the next incoming frame.
@@ -130,10 +161,12 @@ impl Wire {
     }
 
     pub fn arm(&mut self, cx: &mut Context<'_>, interest: Interest) -> Poll<()> {
+        self.tally.wanted = interest;
         if interest.data || interest.room { self.link.arm(cx, interest) } else { Poll::Pending }
     }
 
     pub fn disarm(&mut self) {
+        self.tally.wanted = Interest::default();
         self.link.disarm();
     }
 }

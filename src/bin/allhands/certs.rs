@@ -1,4 +1,4 @@
-//! `allhands certs`: a private CA, and the certificates for a hub and its parties.
+//! `allhands certs`: a private CA, and the certificates for a group, or a hub and its parties.
 
 use std::fs::OpenOptions;
 use std::io::{Read, Write};
@@ -30,8 +30,12 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 pub struct Args {
     /// A name or IP address by which parties will dial the hub; repeat it or list them with commas
     #[arg(long = "host", value_name = "NAME", value_delimiter = ',', value_parser = host)]
-    #[arg(required_unless_present = "sign")]
+    #[arg(required_unless_present_any = ["sign", "group"])]
     hosts: Vec<String>,
+
+    /// Write one certificate for all the ranks of a group and its coordinator, in place of a hub's
+    #[arg(long, conflicts_with_all = ["hosts", "world_size", "sign"])]
+    group: bool,
 
     /// Also write keys and certificates for ranks 0 to N-1
     #[arg(short = 'n', long = "ranks", value_name = "N", value_parser = crate::world_size())]
@@ -97,6 +101,16 @@ fn create(args: &Args) -> Outcome<Vec<Pem>> {
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
     let ca = CertifiedIssuer::self_signed(params, ca_key)?;
     let mut files = vec![Pem::public(CA_CERTIFICATE, ca.pem()), Pem::key(CA_KEY, ca.key())];
+
+    if args.group {
+        let (member, key) = (
+            leaf("allhands group", ExtendedKeyUsagePurpose::ClientAuth, args.days),
+            KeyPair::generate()?,
+        );
+        files.push(Pem::public("member.pem", member.signed_by(&key, &ca)?.pem()));
+        files.push(Pem::key("member-key.pem", &key));
+        return Ok(files);
+    }
 
     let mut server = leaf("allhands hub", ExtendedKeyUsagePurpose::ServerAuth, args.days);
     server.subject_alt_names = CertificateParams::new(args.hosts.clone())?.subject_alt_names;

@@ -3,18 +3,22 @@
 use std::io::Write;
 use std::process::ExitCode;
 
-use allhands::{Config, Coordinator};
+use allhands::Coordinator;
 use clap::builder::FalseyValueParser;
 
 use crate::Outcome;
 
-/// It prints its address, serves one group, and exits with 0 if that group ended well. Ranks must
-/// know the token in ALLHANDS_TOKEN, if that is set.
+/// It prints its address, serves one group and any that take over from it, and exits with 0 if the
+/// last ended well. It reads ALLHANDS_TOKEN and the TLS settings, as the ranks do.
 #[derive(clap::Args)]
 pub struct Args {
     /// The number of ranks
     #[arg(short = 'n', long = "ranks", value_name = "N", value_parser = crate::world_size())]
     world_size: usize,
+
+    /// The fewest ranks with which the group may recover; it also waits for ranks that it has lost touch with
+    #[arg(long, value_name = "M", value_parser = crate::world_size())]
+    min_ranks: Option<usize>,
 
     /// The host and port to listen on; port 0 takes any that is free
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0")]
@@ -25,11 +29,12 @@ pub struct Args {
     insecure: bool,
 }
 
-pub fn run(Args { world_size, listen, insecure }: Args) -> Outcome {
+pub fn run(Args { world_size, min_ranks, listen, insecure }: Args) -> Outcome {
+    crate::check_min_ranks(min_ranks, world_size);
     crate::allow_many_files();
-    let mut config = Config::default().world_size(world_size).insecure(insecure);
-    if let Some(token) = crate::launch::given_token()? {
-        config = config.token(token);
+    let mut config = crate::ambient_config()?.world_size(world_size).insecure(insecure);
+    if let Some(min_ranks) = min_ranks {
+        config = config.min_ranks(min_ranks);
     }
     crate::block_on(async {
         let coordinator = Coordinator::start(&listen, config).await?;

@@ -9,12 +9,14 @@ mod hub;
 mod launch;
 mod run;
 mod sketch;
+mod status;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
 
+use allhands::Config;
 use clap::builder::RangedU64ValueParser;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
 
@@ -35,6 +37,8 @@ enum Command {
     Run(run::Args),
     /// Run the coordinator alone, for ranks that you start yourself
     Coordinator(coordinator::Args),
+    /// Show what each rank of a running group is doing
+    Status(status::Args),
     /// Measure a collective's time and bus bandwidth
     Bench(bench::Args),
     /// Print the quantile cuts of a table
@@ -42,7 +46,7 @@ enum Command {
     /// Run the server of a federated group, for allhands parties and XGBoost workers
     #[cfg(feature = "federated")]
     Hub(hub::Args),
-    /// Write a CA and certificates for a hub and its parties, or sign a party's own request
+    /// Write a CA and certificates for a group or a hub, or sign a party's own request
     #[cfg(feature = "federated")]
     Certs(certs::Args),
 }
@@ -56,6 +60,7 @@ fn main() -> ExitCode {
     let outcome = match command {
         Command::Run(args) => run::run(args),
         Command::Coordinator(args) => coordinator::run(args),
+        Command::Status(args) => status::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Sketch(args) => sketch::run(*args),
         #[cfg(feature = "federated")]
@@ -89,6 +94,23 @@ fn say(message: impl std::fmt::Display) {
 /// The parser of every `-n`.
 fn world_size() -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..=65_536)
+}
+
+/// Exits as for any other wrong usage if the minimum could never be met.
+fn check_min_ranks(min_ranks: Option<usize>, world_size: usize) {
+    if min_ranks > Some(world_size) {
+        let text = format!("--min-ranks must not be more than -n, which is {world_size}");
+        Cli::command().error(clap::error::ErrorKind::ArgumentConflict, text).exit();
+    }
+}
+
+/// The settings in our environment, without those that would make us a rank of some group.
+fn ambient_config() -> allhands::Result<Config> {
+    let placing = ["ALLHANDS_COORDINATOR", "ALLHANDS_WORLD_SIZE", "ALLHANDS_RANK"];
+    let is_ambient = |name: &str| name.starts_with("ALLHANDS_") && !placing.contains(&name);
+    Config::from_variables(
+        std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_ambient)),
+    )
 }
 
 /// The parser of every size in bytes.

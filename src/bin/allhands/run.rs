@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use crate::Outcome;
-use crate::launch::{Launch, Prefix};
+use crate::launch::{Elasticity, Launch, Prefix};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -11,11 +11,28 @@ pub struct Args {
     #[arg(short = 'n', long = "ranks", value_name = "N", value_parser = crate::world_size())]
     world_size: usize,
 
+    /// Let the group go on after a failure, as long as this many ranks are left
+    #[arg(long, value_name = "M", value_parser = crate::world_size())]
+    min_ranks: Option<usize>,
+
+    /// Start failed ranks again, this many times in all; without --min-ranks the others wait for them
+    #[arg(long, value_name = "K")]
+    restarts: Option<usize>,
+
+    /// The coordinator's host and port, for `allhands status` and for newcomers
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+
     /// The program and its arguments
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
 }
 
-pub fn run(Args { world_size, command }: Args) -> Outcome {
-    Launch { world_size, command, stdout: Prefix::Rank }.run()
+pub fn run(Args { world_size, min_ranks, restarts, listen, command }: Args) -> Outcome {
+    crate::check_min_ranks(min_ranks, world_size);
+    let elasticity = min_ranks.or(restarts).map(|_| Elasticity {
+        min_ranks: min_ranks.unwrap_or(world_size),
+        restarts: restarts.unwrap_or(0),
+    });
+    Launch { listen, elasticity, ..Launch::new(world_size, command, Prefix::Rank) }.run()
 }

@@ -48,7 +48,9 @@ impl Composer<'_> {
         let is_root = rank == self.signature.root as usize;
         let unit = self.signature.element.size();
         let result = match self.signature.kind {
-            Kind::AllReduce | Kind::Reduce => self.all_reduce(read(output)?).await?,
+            Kind::AllReduce | Kind::Reduce | Kind::Newcomers => {
+                self.all_reduce(read(output)?).await?
+            }
             Kind::ReduceScatter => {
                 even_part(&self.all_reduce(read(input)?).await?, rank, size, unit)
             }
@@ -75,7 +77,9 @@ impl Composer<'_> {
             }
             Kind::AllToAllV => self.all_to_all_v(read(input)?, sizes).await?,
             Kind::Barrier => return self.all_gather(Bytes::from_static(&[0])).await.map(drop),
-            Kind::Split | Kind::Duplicate => unreachable!("sub-groups are refused unqueued"),
+            Kind::Split | Kind::Duplicate | Kind::Admit => {
+                unreachable!("new groups are refused unqueued")
+            }
         };
         if matches!(self.signature.kind, Kind::Reduce | Kind::Gather) && !is_root {
             return Ok(());

@@ -4,12 +4,14 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures::channel::oneshot;
+use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tracing::{Instrument, debug_span};
 
 use super::compose::{Composer, Stop};
 use super::session::Session;
+use crate::actors::Ledger;
 use crate::call::{Call, Fault, Reply, Request};
 use crate::error::{Error, ErrorKind, Result};
 use crate::federated::blame;
@@ -34,6 +36,7 @@ pub(super) struct Driver {
     rank: usize,
     /// The first cause, which a handle may set too.
     failure: Arc<OnceLock<Error>>,
+    ledger: Arc<Mutex<Ledger>>,
     commands: mpsc::UnboundedReceiver<Command>,
     /// An abort overtakes the calls that are queued.
     aborts: mpsc::UnboundedReceiver<Fault>,
@@ -46,12 +49,13 @@ impl Driver {
     pub fn new(
         session: Session,
         failure: Arc<OnceLock<Error>>,
+        ledger: Arc<Mutex<Ledger>>,
         commands: mpsc::UnboundedReceiver<Command>,
         aborts: mpsc::UnboundedReceiver<Fault>,
         farewell: Farewell,
     ) -> Self {
         let (rank, session, farewell) = (session.rank, Some(session), Some(farewell));
-        Self { session, farewell, rank, failure, commands, aborts, calls: 0, skipped: 0 }
+        Self { session, farewell, rank, failure, ledger, commands, aborts, calls: 0, skipped: 0 }
     }
 
     /// Runs until the last handle has been dropped and its calls are done.
@@ -89,7 +93,7 @@ impl Driver {
             Request::Refused { kind, reason } => (*kind, Err(Fault::invalid(reason.clone()))),
             Request::Send(_) | Request::Receive(_) => return Err(unsupported("send and receive")),
         };
-        let number = self.calls;
+        let number = self.calls - self.skipped;
         self.calls += 1;
         let outcome = match (signature, &mut self.session) {
             (_, None) => Err(self.why_gone()),
@@ -99,12 +103,16 @@ impl Driver {
                 Err(unsupported("Op::Product"))
             }
             (Ok(signature), Some(session)) => {
+                self.ledger.lock().start(signature, call.site);
                 let purpose = purpose(signature, self.skipped);
                 let mut composer = Composer { session, signature, purpose };
                 let span = debug_span!("call", rank = self.rank, number, algorithm = "federated");
                 let composed = composer.run(&mut call.buffers).instrument(span);
                 match unless_aborted(&mut self.aborts, composed).await {
-                    Ok(()) => Ok(()),
+                    Ok(()) => {
+                        self.ledger.lock().finish(true);
+                        Ok(())
+                    }
                     Err(stop) => Err(self.fail(stop).await),
                 }
             }

@@ -16,11 +16,12 @@ use std::time::Instant;
 use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::future::{BoxFuture, Shared, ready};
+use parking_lot::Mutex;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
 use super::{blame, spawn_thread};
-use crate::actors::{Thread, block_on, block_until};
-use crate::call::{Backend, Buffers, Call, Fault, Reply, Site};
+use crate::actors::{Ledger, Thread, block_on, block_until};
+use crate::call::{Backend, Buffers, Call, Fault, Occasion, Reply, Site, Stats};
 use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
 use driver::{Command, Driver, GOODBYE_TIMEOUT, unsupported};
@@ -32,24 +33,29 @@ pub(crate) async fn join(config: Config) -> Result<Arc<dyn Backend>> {
     let failure = Arc::<OnceLock<Error>>::default();
     let ((commands, queued), (aborts, urgent)) = (unbounded_channel(), unbounded_channel());
     let ((farewell, gone), (report, joined)) = (oneshot::channel(), oneshot::channel());
-    let drivers_failure = failure.clone();
-    let drive = async move || match Session::open(&config).await {
+    let ledger = Arc::<Mutex<Ledger>>::default();
+    let (drivers_failure, drivers_ledger) = (failure.clone(), ledger.clone());
+    let meter = ledger.lock().meter.clone();
+    let drive = async move || match Session::open(&config, meter).await {
         Ok(session) => {
             let _ = report.send(Ok((session.rank, session.size)));
-            Driver::new(session, drivers_failure, queued, urgent, farewell).run().await;
+            Driver::new(session, drivers_failure, drivers_ledger, queued, urgent, farewell)
+                .run()
+                .await;
         }
         Err(error) => drop(report.send(Err(error))),
     };
     let thread = spawn_thread("allhands-party", drive)?;
     let (rank, size) = joined.await.map_err(Error::unanswered)??;
     let (commands, gone) = (Some(commands), gone.shared());
-    Ok(Arc::new(Client { rank, size, failure, commands, aborts, gone, thread }))
+    Ok(Arc::new(Client { rank, size, failure, ledger, commands, aborts, gone, thread }))
 }
 
 struct Client {
     rank: usize,
     size: usize,
     failure: Arc<OnceLock<Error>>,
+    ledger: Arc<Mutex<Ledger>>,
     /// Dropped to make the driver leave.
     commands: Option<UnboundedSender<Command>>,
     aborts: UnboundedSender<Fault>,
@@ -108,6 +114,18 @@ impl Backend for Client {
         let (reply, outcome) = oneshot::channel();
         self.send(Command::Close(reply));
         outcome.map(|outcome| outcome.map_err(Error::unanswered)?).boxed()
+    }
+
+    fn stats(&self) -> Stats {
+        self.ledger.lock().stats()
+    }
+
+    fn check_regrouping(&self) -> Result<()> {
+        Err(unsupported("admission"))
+    }
+
+    fn regroup(&self, _: Occasion) -> BoxFuture<'static, Result<Arc<dyn Backend>>> {
+        ready(Err(unsupported("recovery"))).boxed()
     }
 }
 

@@ -1,6 +1,7 @@
 //! A party's dealings with the server, over however many connections they take.
 
 use std::error::Error as _;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -8,7 +9,7 @@ use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use tonic::{Code, Request, Response, Status};
 
 use super::line::{Attachment, Channel, Dialer, Line, Setback};
-use crate::call::Fault;
+use crate::call::{Fault, Meter};
 use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result, printable};
 use crate::protocol::grpc::federated::federated_client::FederatedClient;
@@ -16,6 +17,7 @@ use crate::protocol::grpc::federated::*;
 use crate::protocol::grpc::membership::membership_client::MembershipClient;
 use crate::protocol::grpc::membership::*;
 use crate::protocol::grpc::{MAX_MESSAGE_BYTES, Method, status};
+use crate::protocol::handshake::Lane;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
@@ -37,6 +39,7 @@ pub(super) struct Session {
     pub size: usize,
     party: Party,
     sequence: u64,
+    meter: Arc<Meter>,
     dialer: Dialer,
     line: Option<Line>,
     server: Option<Server>,
@@ -52,7 +55,7 @@ pub(super) struct Session {
 
 impl Session {
     /// Reads the TLS files and dials once.
-    pub async fn open(config: &Config) -> Result<Self> {
+    pub async fn open(config: &Config, meter: Arc<Meter>) -> Result<Self> {
         let federation = config.federation().expect("the settings have been checked");
         let token = getrandom::u64().map_err(|error| {
             Error::new(ErrorKind::Join, format!("the system gave no random number: {error}"))
@@ -62,6 +65,7 @@ impl Session {
             size: federation.world_size,
             party: Party { rank: federation.rank as i32, token },
             sequence: 0,
+            meter,
             dialer: Dialer::new(&federation)?,
             line: None,
             server: None,
@@ -244,7 +248,13 @@ impl Session {
                 }
             }
         };
-        let reply = self.request(method.name(), send).await?;
+        let start = Instant::now();
+        let reply = self.request(method.name(), send).await;
+        self.meter.waited_nanos.add(start.elapsed().as_nanos() as u64);
+        let reply: Bytes = reply?;
+        let traffic = self.meter.lane(Lane::Collectives);
+        traffic.sent.add(data.len() as u64);
+        traffic.received.add(reply.len() as u64);
         self.sequence += 1;
         Ok(reply)
     }

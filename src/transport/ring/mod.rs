@@ -7,6 +7,7 @@
 //! to have run out.
 
 mod region;
+mod stores;
 #[cfg(test)]
 mod tests;
 
@@ -21,6 +22,7 @@ use futures::future::BoxFuture;
 pub(super) use region::REGION_BYTES;
 pub(super) use region::Region;
 use region::{BULK_BYTES, CELLS, INLINE_BYTES, LINE_BYTES, Side};
+use stores::Stores;
 
 use super::{Interest, Link};
 use crate::protocol::handshake;
@@ -79,6 +81,7 @@ pub(super) struct RingLink<B> {
     ours: Side,
     theirs: Side,
     bell: B,
+    stores: Stores,
     written: Position,
     /// The peer's receipt when we last looked.
     freed: Position,
@@ -101,6 +104,7 @@ impl<B: Bell> RingLink<B> {
             ours,
             theirs,
             bell,
+            stores: Stores::default(),
             written: start,
             freed: start,
             read: start,
@@ -177,7 +181,8 @@ impl<B: Bell> Link for RingLink<B> {
             self.ours.write_inline(cell, head.len(), body);
             record.inline += body.len();
         } else {
-            self.ours.write_bulk(self.written.bulk_offset(), &body[..record.bulk]);
+            let (offset, bytes) = (self.written.bulk_offset(), &body[..record.bulk]);
+            self.stores.write(bytes.len(), |way| self.ours.write_bulk(offset, bytes, way));
         }
         self.ours.write_inline(cell, 0, head);
         self.written = self.written.after(record);

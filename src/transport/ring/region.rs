@@ -20,6 +20,9 @@ use std::sync::atomic::AtomicU64;
 
 use memmap2::{MmapOptions, MmapRaw};
 
+use super::stores::Way;
+use crate::reduce;
+
 pub(super) const LINE_BYTES: usize = 64;
 pub(super) const CELLS: usize = 512;
 pub(super) const INLINE_BYTES: usize = LINE_BYTES - size_of::<u64>();
@@ -95,8 +98,37 @@ impl Side {
     }
 
     #[inline]
-    pub fn write_bulk(&mut self, offset: usize, bytes: &[u8]) {
-        self.write(bulk_at(offset, bytes.len()), bytes);
+    pub fn write_bulk(&mut self, offset: usize, bytes: &[u8], way: Way) {
+        let at = bulk_at(offset, bytes.len());
+        let streamed = if way == Way::Streamed { self.stream(at, bytes) } else { 0 };
+        self.write(at + streamed, &bytes[streamed..]);
+    }
+
+    /// Writes the whole lines of `bytes` past the cache, and returns how many bytes that was.
+    #[cfg(target_arch = "x86_64")]
+    fn stream(&mut self, at: usize, bytes: &[u8]) -> usize {
+        use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+        assert!(at.is_multiple_of(LINE_BYTES));
+        let (lines, _) = bytes.as_chunks::<LINE_BYTES>();
+        let target = self.pointer(at).cast::<[__m128i; 4]>();
+        // SAFETY: as for `write`, and the target is aligned. Every x86-64 has SSE2. The fence orders
+        // these stores before the label that publishes them.
+        unsafe {
+            for (index, line) in lines.iter().enumerate() {
+                let (from, to) =
+                    (line.as_ptr().cast::<__m128i>(), target.add(index).cast::<__m128i>());
+                (0..4).for_each(|part| {
+                    _mm_stream_si128(to.add(part), _mm_loadu_si128(from.add(part)))
+                });
+            }
+            _mm_sfence();
+        }
+        size_of_val(lines)
+    }
+
+    #[cfg(not(target_arch = "x86_64"))]
+    fn stream(&mut self, _: usize, _: &[u8]) -> usize {
+        0
     }
 
     #[inline]
@@ -122,7 +154,10 @@ impl Side {
     fn write(&mut self, at: usize, bytes: &[u8]) {
         // SAFETY: the range was checked to lie in the side's data bytes, which the reader has given
         // back and will not look at again before we publish them.
-        unsafe { std::ptr::copy_nonoverlapping(bytes.as_ptr(), self.pointer(at), bytes.len()) }
+        reduce::copy(
+            unsafe { std::slice::from_raw_parts_mut(self.pointer(at), bytes.len()) },
+            bytes,
+        );
     }
 }
 

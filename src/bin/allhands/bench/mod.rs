@@ -56,7 +56,7 @@ pub fn run(args: Args) -> Outcome {
     command.push(format!("--sizes={}", sizes.join(",")).into());
     command.push(format!("--collective={}", args.collective).into());
     command.extend(args.json.then(|| "--json".into()));
-    Launch { world_size: args.world_size.unwrap_or(2), command, stdout: Prefix::None }.run()
+    Launch::new(args.world_size.unwrap_or(2), command, Prefix::None).run()
 }
 
 fn measure(args: &Args) -> Outcome {

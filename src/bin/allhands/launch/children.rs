@@ -23,6 +23,15 @@ impl Children {
         self.by_rank.insert(rank, child);
     }
 
+    pub fn len(&self) -> usize {
+        self.by_rank.len()
+    }
+
+    /// Its end is reported like any other.
+    pub fn kill(&mut self, rank: usize) {
+        self.by_rank.entry(rank).and_modify(|child| drop(child.kill()));
+    }
+
     /// The next rank to end, or `None` if all have.
     pub async fn next(&mut self) -> Option<(usize, ExitStatus)> {
         while !self.by_rank.is_empty() {

@@ -5,15 +5,21 @@
 //! the rank has left every group and its sends have drained, and takes the rank's other actors with
 //! it. However it stops, every unfinished call gets an error.
 
+mod audit;
+mod groups;
+
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use actix::fut::wrap_future;
-use actix::{Actor, ActorContext, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message};
+use actix::{Actor, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message};
 use futures::channel::{mpsc, oneshot};
-use futures::future::join_all;
-use tracing::debug;
+use parking_lot::Mutex;
+use tracing::{debug, warn};
+
+use audit::Audit;
 
 use super::Environment;
 use super::connection::converse;
@@ -23,10 +29,12 @@ use super::group::Group;
 use super::rank::{Attend, RankActor, Stop};
 use super::switchboard::{Line, Order, Switchboard};
 use crate::config::Config;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, printable};
 use crate::protocol::control::{GroupId, Report, ToCoordinator, ToRank, WORLD};
-use crate::transport::{Link, Stream};
+use crate::transport::Stream;
 
+/// How long a shortage of descriptors counts as the cause of a link that would not open.
+const SHORTAGE_MEMORY: Duration = Duration::from_secs(3);
 const LONGEST_HEARTBEAT: Duration = Duration::from_millis(250);
 /// How long calls made before a verdict may still finish. Without it, a rank that fails just after
 /// a call would fail that same call on ranks that are a moment behind.
@@ -35,6 +43,17 @@ const GRACE: Duration = Duration::from_millis(100);
 pub(super) const ABANDON_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long leaving waits for peers to take delivery. The kernel goes on trying after that.
 pub(super) const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// What a rank's threads leave for each other to read.
+#[derive(Default)]
+pub(super) struct Bulletin {
+    /// The verdict.
+    pub failure: OnceLock<Error>,
+    /// How many ranks wait for admission.
+    pub newcomers: AtomicUsize,
+    /// When we last could not accept a connection, and why.
+    pub shortage: Mutex<Option<(Duration, String)>>,
+}
 
 pub(super) struct Uplink {
     env: Environment,
@@ -50,7 +69,10 @@ pub(super) struct Uplink {
     groups: BTreeMap<GroupId, Arc<Group>>,
     /// Who is told how each group ended, until it has.
     closers: BTreeMap<GroupId, oneshot::Sender<Result<()>>>,
-    failure: Arc<OnceLock<Error>>,
+    bulletin: Arc<Bulletin>,
+    audit: Audit,
+    /// The first departure that failed a call of ours.
+    overrun: Option<Error>,
     /// Told once the group has a verdict.
     aborters: Vec<oneshot::Sender<()>>,
     stage: Stage,
@@ -77,6 +99,10 @@ pub(super) enum Command {
     Open(Arc<Group>, oneshot::Sender<Result<()>>),
     /// Fail the job with this error, and answer once there is a verdict.
     Abort(Error, oneshot::Sender<()>),
+    /// As `Abort`, unless a departure has failed our calls, which is then the cause.
+    Recover(Error, oneshot::Sender<()>),
+    /// Answer with those of these ranks that cannot be reached.
+    Survey(Vec<usize>, oneshot::Sender<Vec<usize>>),
     /// Leave every group, with `wait` for the other ranks to leave too.
     Depart { wait: bool },
 }
@@ -101,7 +127,7 @@ pub(super) struct Colleagues {
     pub own_address: Addr<Uplink>,
     pub rank_actor: Addr<RankActor>,
     pub switchboard: Switchboard,
-    pub failure: Arc<OnceLock<Error>>,
+    pub bulletin: Arc<Bulletin>,
 }
 
 impl Uplink {
@@ -138,7 +164,9 @@ impl Uplink {
             probe: 0,
             groups: BTreeMap::new(),
             closers: BTreeMap::new(),
-            failure: with.failure,
+            bulletin: with.bulletin,
+            audit: Audit::new(config.liveness_timeout),
+            overrun: None,
             aborters: Vec::new(),
             stage: Stage::Member,
             held_leave: None,
@@ -154,13 +182,39 @@ impl Uplink {
 
     fn send_heartbeat(&self) {
         let reports = self.groups.values().map(|group| group.report()).collect();
-        self.tell(ToCoordinator::Heartbeat { probe: self.probe, reports });
+        let starvations = audit::starvations(self.groups.values(), self.env.clock.now());
+        self.tell(ToCoordinator::Heartbeat { probe: self.probe, reports, starvations });
+    }
+
+    /// Asks for a verdict. `aborter` is dropped once there is one.
+    fn abort(&mut self, error: &Error, aborter: oneshot::Sender<()>) {
+        if self.bulletin.failure.get().is_none() {
+            self.aborters.push(aborter);
+            self.send_heartbeat();
+            self.tell(ToCoordinator::Fail(error.into()));
+        }
+    }
+
+    /// A rank that cannot reach us knows only that nobody answers.
+    fn own_up_to_shortage(&self) {
+        let is_recent = |(when, _): &(Duration, _)| self.env.clock.now() < *when + SHORTAGE_MEMORY;
+        if let Some((_, why)) = self.bulletin.shortage.lock().take().filter(is_recent)
+            && let Some(world) = self.groups.get(&WORLD)
+        {
+            let rank = world.members.rank;
+            let text =
+                format!("rank {rank} ({}) cannot accept a link: {why}", world.members.roster[rank]);
+            self.tell(ToCoordinator::Fail(
+                (&Error::blaming(ErrorKind::LinkLost, [rank], text)).into(),
+            ));
+        }
     }
 
     fn hear(&mut self, message: ToRank, ctx: &mut Context<Self>) {
         self.silence = Duration::ZERO;
         match message {
             ToRank::Probe(probe) => {
+                self.own_up_to_shortage();
                 self.probe = probe;
                 self.send_heartbeat();
             }
@@ -173,7 +227,19 @@ impl Uplink {
                 self.closed(group, error.map_or(Ok(()), |cause| Err(cause.into())))
             }
             ToRank::Failed(cause) => self.fail(cause.into(), ctx),
-            ToRank::Heartbeat | ToRank::Welcome { .. } | ToRank::Refused(_) => {}
+            ToRank::Heartbeat { newcomers } => {
+                self.bulletin.newcomers.store(newcomers, Ordering::Relaxed)
+            }
+            ToRank::Warning(text) => warn!("{}", printable(&text)),
+            ToRank::Awaited { waiter, starvation } => {
+                let (group, now) = (self.groups.get(&starvation.group), self.env.clock.now());
+                if let Some(error) =
+                    group.and_then(|group| self.audit.judge(group, waiter, starvation, now))
+                {
+                    self.tell(ToCoordinator::Fail((&error).into()));
+                }
+            }
+            ToRank::Welcome(_) | ToRank::Refused(_) | ToRank::ListenOn(_) | ToRank::Status(_) => {}
         }
     }
 
@@ -190,7 +256,7 @@ impl Uplink {
     }
 
     fn fail(&mut self, error: Error, ctx: &mut Context<Self>) {
-        let error = self.failure.get_or_init(|| error).clone();
+        let error = self.bulletin.failure.get_or_init(|| error).clone();
         debug!(%error, "the group has failed");
         self.groups.values().for_each(|group| group.post(Input::Failed(error.clone())));
         self.aborters.clear();
@@ -209,106 +275,6 @@ impl Uplink {
                 ));
             }
         }));
-    }
-
-    fn closed(&mut self, group: GroupId, outcome: Result<()>) {
-        if let Some(closer) = self.closers.remove(&group) {
-            let _ = closer.send(outcome);
-        }
-    }
-
-    fn open(
-        &mut self,
-        group: Arc<Group>,
-        closer: oneshot::Sender<Result<()>>,
-        ctx: &mut Context<Self>,
-    ) {
-        let id = group.members.group;
-        if id != WORLD {
-            self.tell(ToCoordinator::Open {
-                group: id,
-                members: group.members.world_ranks.clone(),
-            });
-        }
-        match self.failure.get() {
-            Some(error) => {
-                group.post(Input::Cancel(error.clone()));
-                let _ = closer.send(Err(error.clone()));
-            }
-            None => drop(self.closers.insert(id, closer)),
-        }
-        if self.stage != Stage::Member {
-            Self::leave(group.clone(), ctx);
-        }
-        self.switchboard.do_send(Order::Open(group.clone()));
-        self.groups.insert(id, group);
-    }
-
-    /// The engine is driven here, since the rank actor may share a thread with the `drop` that is
-    /// waiting for it.
-    fn leave(group: Arc<Group>, ctx: &mut Context<Self>) {
-        group.post(Input::Leave { wait: false });
-        ctx.spawn(wrap_future(async move { group.attend().await }));
-    }
-
-    fn depart(&mut self, wait: bool, ctx: &mut Context<Self>) {
-        let stage = if wait { Stage::Closing } else { Stage::Leaving };
-        if self.stage >= stage {
-            return;
-        }
-        self.stage = stage;
-        for (&id, group) in &self.groups {
-            if wait {
-                group.request(Input::Leave { wait: id == WORLD });
-            } else {
-                Self::leave(group.clone(), ctx);
-            }
-        }
-        if !wait {
-            self.cancel_after(ABANDON_TIMEOUT, None, ctx);
-        }
-    }
-
-    fn left(&mut self, id: GroupId, wait: bool, error: Option<Error>) {
-        let Some(group) = self.groups.remove(&id) else { return };
-        self.switchboard.do_send(Order::Forget(id));
-        let wait = wait && error.is_none();
-        if !wait {
-            self.closed(id, error.map_or(Ok(()), Err));
-        }
-        match id {
-            WORLD if self.stage == Stage::Closing => self.held_leave = Some((group.report(), wait)),
-            _ => self.tell(ToCoordinator::Leave { report: group.report(), wait }),
-        }
-    }
-
-    fn drain(&mut self, links: Vec<Box<dyn Link>>, ctx: &mut Context<Self>) {
-        let env = self.env.clone();
-        let limit = if self.failure.get().is_some() { Duration::ZERO } else { DRAIN_TIMEOUT };
-        let drained =
-            async move { env.timeout(limit, join_all(links.into_iter().map(Link::close))).await };
-        self.draining += 1;
-        ctx.spawn(wrap_future(drained).map(|_, uplink: &mut Self, ctx| {
-            uplink.draining -= 1;
-            uplink.advance(ctx);
-        }));
-    }
-
-    /// Takes the next step of departing, if its time has come. Every handler ends with this.
-    fn advance(&mut self, ctx: &mut Context<Self>) {
-        if self.stage == Stage::Member || !self.groups.is_empty() {
-            return;
-        }
-        if let Some((report, wait)) = self.held_leave.take() {
-            self.tell(ToCoordinator::Leave { report, wait });
-        }
-        if self.stage == Stage::Leaving || self.stage == Stage::Closing && self.closers.is_empty() {
-            self.stage = Stage::SaidGoodbye;
-            self.tell(ToCoordinator::Goodbye);
-        }
-        if self.stage == Stage::SaidGoodbye && !self.is_connected && self.draining == 0 {
-            ctx.stop();
-        }
     }
 }
 
@@ -343,12 +309,11 @@ impl Handler<Command> for Uplink {
     fn handle(&mut self, command: Command, ctx: &mut Context<Self>) {
         match command {
             Command::Open(group, closer) => self.open(group, closer, ctx),
-            Command::Abort(..) if self.failure.get().is_some() => {}
-            Command::Abort(error, aborter) => {
-                self.aborters.push(aborter);
-                self.send_heartbeat();
-                self.tell(ToCoordinator::Fail((&error).into()));
+            Command::Abort(error, aborter) => self.abort(&error, aborter),
+            Command::Recover(error, aborter) => {
+                self.abort(&self.overrun.clone().unwrap_or(error), aborter)
             }
+            Command::Survey(peers, reply) => self.switchboard.do_send(Order::Survey(peers, reply)),
             Command::Depart { wait } => self.depart(wait, ctx),
         }
         self.advance(ctx);
@@ -363,7 +328,10 @@ impl Handler<FromEngine> for Uplink {
             Event::Dial { lane, peer } => {
                 self.switchboard.do_send(Order::Dial(Line { group, peer, lane }))
             }
-            Event::Overran => self.send_heartbeat(),
+            Event::Overran(departure) => {
+                self.overrun.get_or_insert(departure);
+                self.send_heartbeat();
+            }
             Event::Fail(error) => self.tell(ToCoordinator::Fail((&error).into())),
             Event::Symptom(symptom) => {
                 // The calls that we have made may explain it.
@@ -394,7 +362,7 @@ impl Drop for Uplink {
         for group in self.groups.values() {
             let stopped =
                 || Error::new(ErrorKind::CoordinatorLost, "this rank's control thread has stopped");
-            group.post(Input::Cancel(self.failure.get_or_init(stopped).clone()));
+            group.post(Input::Cancel(self.bulletin.failure.get_or_init(stopped).clone()));
         }
     }
 }

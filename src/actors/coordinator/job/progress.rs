@@ -27,7 +27,7 @@ pub(super) struct Standing {
     pub has_left: bool,
     /// It has left by `close`, and waits to hear that all have.
     pub is_closing: bool,
-    /// When it was first seen waiting in its present collective, and in its present send or receive.
+    /// When its collectives were last seen to move, and when its present send or receive began.
     pub call_since: Duration,
     pub message_since: Duration,
 }
@@ -48,7 +48,9 @@ impl Progress {
         let Some(member) = self.members.get_mut(&rank).filter(|member| !member.has_left) else {
             return;
         };
-        if !member.is_in_call() || member.report.finished != report.finished {
+        let has_moved =
+            (member.report.finished, member.report.progress) != (report.finished, report.progress);
+        if !member.is_in_call() || has_moved {
             member.call_since = now;
         }
         if member.report.message_wait != report.message_wait {
@@ -95,15 +97,17 @@ impl Progress {
             .filter(|limit| reports.any(|report| report.overran || report.started > limit.finished))
     }
 
-    /// The members furthest behind, if they have not begun call `number`, and how many they began.
-    pub fn stragglers(&self, number: u64) -> Option<(Vec<usize>, u64)> {
-        let present = || self.members.iter().filter(|(_, member)| !member.has_left);
-        let fewest = present()
-            .map(|(_, member)| member.report.started)
-            .min()
-            .filter(|&fewest| fewest <= number)?;
-        let ranks =
-            present().filter(|(_, member)| member.report.started == fewest).map(|(&rank, _)| rank);
-        Some((ranks.collect(), fewest))
+    pub fn ranks_that(&self, holds: impl Fn(&Standing) -> bool) -> Vec<usize> {
+        self.members.iter().filter(|(_, member)| holds(member)).map(|(&rank, _)| rank).collect()
+    }
+
+    /// Who holds up call `number`: the members furthest behind, if they have not begun it, or else
+    /// those who are in a call but not seeing to it.
+    pub fn stragglers(&self, number: u64) -> Vec<usize> {
+        let present = self.members.values().filter(|member| !member.has_left);
+        match present.map(|member| member.report.started).min().filter(|&fewest| fewest <= number) {
+            Some(fewest) => self.ranks_that(|m| !m.has_left && m.report.started == fewest),
+            None => self.ranks_that(|member| member.is_in_call() && !member.report.is_parked),
+        }
     }
 }

@@ -23,8 +23,18 @@ use x509_parser::prelude::X509Certificate;
 
 use super::{alternative_names, common_name};
 
+/// What is asked of a server's certificate.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Servers {
+    /// It is a server's, for the host that was dialled.
+    Named,
+    /// It would do for a client. The ranks of a group are equals, at addresses not known in advance.
+    Peers,
+}
+
 #[derive(Debug)]
 pub(super) struct Trust {
+    expected: Servers,
     listed: Vec<CertificateDer<'static>>,
     clients: Arc<dyn ClientCertVerifier>,
     servers: Arc<WebPkiServerVerifier>,
@@ -33,6 +43,7 @@ pub(super) struct Trust {
 impl Trust {
     pub fn new(
         listed: Vec<CertificateDer<'static>>,
+        expected: Servers,
         provider: Arc<CryptoProvider>,
     ) -> Result<Self, Box<dyn std::error::Error>> {
         let mut roots = RootCertStore::empty();
@@ -40,7 +51,7 @@ impl Trust {
         let roots = Arc::new(roots);
         let clients = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone());
         let servers = WebPkiServerVerifier::builder_with_provider(roots, provider);
-        Ok(Self { listed, clients: clients.build()?, servers: servers.build()? })
+        Ok(Self { expected, listed, clients: clients.build()?, servers: servers.build()? })
     }
 }
 
@@ -116,6 +127,10 @@ impl ServerCertVerifier for Trust {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
+        if self.expected == Servers::Peers {
+            self.verify_client_cert(certificate, intermediates, now)?;
+            return Ok(ServerCertVerified::assertion());
+        }
         if !self.listed.contains(certificate) {
             return self.servers.verify_server_cert(certificate, intermediates, host, ocsp, now);
         }

@@ -1,5 +1,6 @@
-//! Mutual TLS from PEM files, for the hub and for its clients.
+//! Mutual TLS from PEM files.
 
+mod stream;
 mod trust;
 
 use std::fmt::Display;
@@ -10,21 +11,21 @@ use std::sync::Arc;
 use tokio_rustls::rustls::pki_types::pem::{self, PemObject};
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::{self, AlertDescription, CertificateError, crypto};
-use tokio_rustls::{TlsAcceptor, TlsConnector};
+
 use x509_parser::extensions::GeneralName;
 use x509_parser::prelude::X509Certificate;
 
-use super::RANK_URI_PREFIX;
 use crate::error::{Error, ErrorKind, Result, printable};
+pub(crate) use stream::Tls;
+pub(crate) use trust::Servers;
 use trust::Trust;
 
 /// Several times the size of a system's whole CA bundle.
 const MAX_PEM_BYTES: u64 = 4 << 20;
-const ALPN_HTTP2: &[u8] = b"h2";
 
 /// A file, and what an error should call it.
 #[derive(Clone, Copy)]
-pub(super) struct Pem<'a> {
+pub(crate) struct Pem<'a> {
     pub role: &'static str,
     pub path: &'a Path,
 }
@@ -61,8 +62,8 @@ impl Pem<'_> {
         Ok(self.read("unencrypted PEM private key")?.swap_remove(0))
     }
 
-    fn trust(self) -> Result<Arc<Trust>> {
-        let trust = Trust::new(self.certificates()?, provider());
+    fn trust(self, servers: Servers) -> Result<Arc<Trust>> {
+        let trust = Trust::new(self.certificates()?, servers, provider());
         trust.map(Arc::new).map_err(|why| self.error(format_args!("cannot be trusted: {why}")))
     }
 
@@ -77,60 +78,45 @@ fn provider() -> Arc<crypto::CryptoProvider> {
     Arc::new(crypto::ring::default_provider())
 }
 
-pub(super) fn acceptor(certificate: Pem, key: Pem, trusted: Pem) -> Result<TlsAcceptor> {
-    let mut config = rustls::ServerConfig::builder_with_provider(provider())
+pub(crate) fn server_config(
+    certificate: Pem,
+    key: Pem,
+    trusted: Pem,
+) -> Result<rustls::ServerConfig> {
+    rustls::ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .expect("ring supports the default versions")
-        .with_client_cert_verifier(trusted.trust()?)
+        .with_client_cert_verifier(trusted.trust(Servers::Named)?)
         .with_single_cert(certificate.certificates()?, key.key()?)
-        .map_err(|why| key.misfit(certificate, why))?;
-    config.alpn_protocols = vec![ALPN_HTTP2.to_vec()];
-    Ok(Arc::new(config).into())
+        .map_err(|why| key.misfit(certificate, why))
 }
 
-pub(super) fn connector(certificate: Pem, key: Pem, trusted: Pem) -> Result<TlsConnector> {
-    let mut config = rustls::ClientConfig::builder_with_provider(provider())
+pub(crate) fn client_config(
+    certificate: Pem,
+    key: Pem,
+    trusted: Pem,
+    servers: Servers,
+) -> Result<rustls::ClientConfig> {
+    rustls::ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .expect("ring supports the default versions")
         .dangerous()
-        .with_custom_certificate_verifier(trusted.trust()?)
+        .with_custom_certificate_verifier(trusted.trust(servers)?)
         .with_client_auth_cert(certificate.certificates()?, key.key()?)
-        .map_err(|why| key.misfit(certificate, why))?;
-    config.alpn_protocols = vec![ALPN_HTTP2.to_vec()];
-    Ok(Arc::new(config).into())
+        .map_err(|why| key.misfit(certificate, why))
 }
 
-/// What a party's certificate says of it.
-#[derive(Default)]
-pub(super) struct Identity {
-    pub name: Option<String>,
-    pub rank: Option<usize>,
-}
-
-impl Identity {
-    pub fn of(certificate: &CertificateDer<'_>) -> Self {
-        let Ok((_, certificate)) = x509_parser::parse_x509_certificate(certificate) else {
-            return Self::default();
-        };
-        let rank = alternative_names(&certificate).iter().find_map(|name| match name {
-            GeneralName::URI(uri) => uri.strip_prefix(RANK_URI_PREFIX)?.parse().ok(),
-            _ => None,
-        });
-        Self { name: common_name(&certificate).map(printable), rank }
-    }
-}
-
-fn common_name<'a>(certificate: &'a X509Certificate<'_>) -> Option<&'a str> {
+pub(crate) fn common_name<'a>(certificate: &'a X509Certificate<'_>) -> Option<&'a str> {
     certificate.subject().iter_common_name().next()?.as_str().ok()
 }
 
-fn alternative_names<'a>(certificate: &'a X509Certificate<'_>) -> &'a [GeneralName<'a>] {
+pub(crate) fn alternative_names<'a>(certificate: &'a X509Certificate<'_>) -> &'a [GeneralName<'a>] {
     let extension = certificate.subject_alternative_name().ok().flatten();
     extension.map_or(&[], |extension| &extension.value.general_names)
 }
 
 /// If `error` came from TLS, its cause in plain words, in which "it" is the other end.
-pub(super) fn failure(error: &io::Error) -> Option<String> {
+pub(crate) fn failure(error: &io::Error) -> Option<String> {
     use AlertDescription::{CertificateExpired, CertificateRequired, UnknownCA};
     use CertificateError::{BadSignature, UnknownIssuer};
     use rustls::Error::*;

@@ -1,0 +1,295 @@
+//! A formed group and its sub-groups, from the welcome to the last goodbye.
+//!
+//! A job gets at most one *verdict*: the first cause of failure, which goes to every rank.
+
+mod departures;
+mod inquest;
+mod mismatch;
+mod progress;
+mod stragglers;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use humantime::format_duration;
+use tracing::info;
+
+use super::{ConnectionId, Event, Output};
+use crate::error::{Error, ErrorKind, Result};
+use crate::protocol::control::{
+    Application, Contact, GroupId, Lineage, Report, Starvation, Symptom, ToCoordinator, ToRank,
+    WORLD, Welcome,
+};
+use crate::protocol::status::{RankState, RankStatus};
+use progress::Progress;
+
+/// A silent rank is given up this much early, so that the others have their error by the timeout.
+const VERDICT_ALLOWANCE: Duration = Duration::from_millis(200);
+
+pub(super) struct Job {
+    pub lineage: Lineage,
+    /// Its survivors have gone on as another job.
+    pub is_superseded: bool,
+    pub outputs: Vec<Output>,
+    members: Vec<Member>,
+    present: usize,
+    groups: BTreeMap<GroupId, Progress>,
+    /// Symptoms, each with its reporter and the probe that the suspect must answer.
+    suspicions: Vec<(usize, Symptom, u64)>,
+    /// A mismatch whose verdict is waiting for votes: its group, and when it was found.
+    inquiry: Option<(GroupId, Duration)>,
+    probes: u64,
+    last_tick: Duration,
+    last_warning: Duration,
+    last_departure: Duration,
+    has_verdict: bool,
+    /// The verdict, or an earlier departure that failed calls without one.
+    failure: Option<Error>,
+}
+
+struct Member {
+    connection: ConnectionId,
+    application: Application,
+    presence: Presence,
+    silence: Duration,
+    answered_probe: u64,
+    /// The calls that it has finished in the world.
+    finished: u64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Presence {
+    Present,
+    /// Its connection broke or fell silent, but it may be alive.
+    Lost,
+    /// Its process ended while it was needed.
+    Dead,
+    Left,
+}
+
+impl Job {
+    pub fn new(
+        job: u64,
+        lineage: Lineage,
+        ranks: Vec<(ConnectionId, Application)>,
+        now: Duration,
+    ) -> Self {
+        let applications = || ranks.iter().map(|(_, application)| application);
+        let roster: Arc<[Contact]> = applications().map(|a| a.contact.clone()).collect();
+        let origins: Arc<[_]> =
+            applications().flat_map(|a| &a.past).map(|past| past.origin).collect();
+        let welcome = |(rank, (connection, _)): (usize, &(ConnectionId, _))| {
+            let (roster, origins) = (roster.clone(), origins.clone());
+            let welcome = Welcome { rank, job, lineage, roster, origins };
+            Output::Send(*connection, ToRank::Welcome(welcome))
+        };
+        let member = |(connection, application)| Member {
+            connection,
+            application,
+            presence: Presence::Present,
+            silence: Duration::ZERO,
+            answered_probe: 0,
+            finished: 0,
+        };
+        let mut world = Progress::new(0..ranks.len());
+        world.members.values_mut().for_each(|member| member.has_opened = true);
+        Self {
+            lineage,
+            is_superseded: false,
+            outputs: ranks.iter().enumerate().map(welcome).collect(),
+            present: ranks.len(),
+            members: ranks.into_iter().map(member).collect(),
+            groups: [(WORLD, world)].into(),
+            suspicions: Vec::new(),
+            inquiry: None,
+            probes: 0,
+            last_tick: now,
+            last_warning: now,
+            last_departure: now,
+            has_verdict: false,
+            failure: None,
+        }
+    }
+
+    /// How the job ended, once every rank is gone. Lost ranks get `linger` to come back and recover.
+    pub fn outcome(&self, linger: Duration, now: Duration) -> Option<Result<()>> {
+        let may_return = || {
+            now < self.last_departure + linger
+                && self.members.iter().all(|member| member.presence != Presence::Left)
+                && self.members.iter().any(|member| member.presence == Presence::Lost)
+        };
+        (self.present == 0 && !may_return()).then(|| self.failure.clone().map_or(Ok(()), Err))
+    }
+
+    pub fn failure(&self) -> Option<&Error> {
+        self.failure.as_ref()
+    }
+
+    /// Whether it is sound, and not just seeing its ranks out.
+    pub fn is_under_way(&self) -> bool {
+        self.failure.is_none() && self.groups.contains_key(&WORLD)
+    }
+
+    pub fn presence(&self, rank: usize) -> Presence {
+        self.members.get(rank).map_or(Presence::Left, |member| member.presence)
+    }
+
+    /// One member's application, for the settings that all share.
+    pub fn founder(&self) -> &Application {
+        &self.members[0].application
+    }
+
+    /// `newcomers` is how many ranks wait for admission.
+    pub fn handle(&mut self, rank: usize, message: ToCoordinator, newcomers: usize, now: Duration) {
+        if self.members[rank].presence != Presence::Present {
+            return;
+        }
+        self.members[rank].silence = Duration::ZERO;
+        match message {
+            ToCoordinator::Heartbeat { probe, reports, starvations } => {
+                self.members[rank].answered_probe = probe;
+                self.send(rank, ToRank::Heartbeat { newcomers });
+                reports.into_iter().for_each(|report| self.record(rank, report, now));
+                starvations.into_iter().for_each(|starvation| self.pass_on(rank, starvation));
+            }
+            ToCoordinator::Open { group, members } => self.open(rank, group, &members, now),
+            ToCoordinator::Symptom(symptom) => self.suspect(rank, symptom),
+            ToCoordinator::Fail(cause) => self.fail(cause.into()),
+            ToCoordinator::Leave { report, wait } => {
+                let id = report.group;
+                self.record(rank, report, now);
+                self.depart(rank, id, wait, now);
+            }
+            ToCoordinator::Goodbye => self.dismiss(rank, Presence::Left, now),
+            // It may have given up just as the group formed.
+            ToCoordinator::GiveUp | ToCoordinator::Join(_) | ToCoordinator::Status => {}
+        }
+        if self.inquiry.is_some() || !self.suspicions.is_empty() {
+            self.review(now);
+        }
+    }
+
+    fn record(&mut self, rank: usize, report: Report, now: Duration) {
+        if report.group == WORLD {
+            self.members[rank].finished = report.finished;
+        }
+        self.groups.entry(report.group).and_modify(|group| group.record(rank, report, now));
+    }
+
+    /// Tells the sender that a rank is waiting for its bytes. A sender that has left has sent them
+    /// all, so then the waiter keeps the time itself.
+    fn pass_on(&mut self, waiter: usize, starvation: Starvation) {
+        let group = self.groups.get(&starvation.group).filter(|_| !self.has_verdict);
+        if let Some(sender) = group.and_then(|group| group.members.get(&starvation.sender)) {
+            let judge = if sender.has_left { waiter } else { starvation.sender };
+            self.send(judge, ToRank::Awaited { waiter, starvation });
+        }
+    }
+
+    /// A rank has died or fallen silent. That is no failure if it had left all its groups.
+    pub fn lose(&mut self, rank: usize, why: &str, now: Duration) {
+        let is_needed =
+            |group: &Progress| group.members.get(&rank).is_some_and(|member| !member.has_left);
+        if self.groups.values().any(is_needed) {
+            let text = format!("{} was lost: {why}", self.name(rank));
+            self.fail(Error::blaming(ErrorKind::RankLost, [rank], text));
+        }
+        self.dismiss(rank, Presence::Lost, now);
+    }
+
+    /// The process that asked for rank `asked_for` has ended.
+    pub fn bury(&mut self, asked_for: usize, how: &str, now: Duration) {
+        let is_it = |member: &Member| member.application.rank == Some(asked_for);
+        if let Some(rank) = self.members.iter().position(is_it) {
+            self.lose(rank, how, now);
+            if self.members[rank].presence == Presence::Lost {
+                self.members[rank].presence = Presence::Dead;
+            }
+        }
+    }
+
+    pub fn tick(&mut self, now: Duration) {
+        let elapsed = now.saturating_sub(std::mem::replace(&mut self.last_tick, now));
+        for rank in 0..self.members.len() {
+            let member = &mut self.members[rank];
+            let timeout = member.application.liveness_timeout;
+            // A long gap between ticks means that we were paused, not that the rank was silent.
+            member.silence += elapsed.min(timeout / 4);
+            if member.silence + VERDICT_ALLOWANCE.min(timeout / 5) >= timeout
+                && member.presence == Presence::Present
+            {
+                self.lose(rank, &format!("it was silent for {}", format_duration(timeout)), now);
+                self.outputs.push(Output::Event(Event::Silent(self.status_of(rank, now))));
+            }
+        }
+        self.review(now);
+        if let Some((id, _)) = self.inquiry {
+            self.probe_group(id);
+        }
+        self.group_ids().into_iter().for_each(|id| self.announce(id));
+        self.check_waits(now);
+    }
+
+    pub fn status(&self, now: Duration) -> Vec<RankStatus> {
+        (0..self.members.len()).map(|rank| self.status_of(rank, now)).collect()
+    }
+
+    fn status_of(&self, rank: usize, now: Duration) -> RankStatus {
+        let member = &self.members[rank];
+        let wait = self.wait_of(rank).filter(|_| !self.has_verdict);
+        let state = match member.presence {
+            Presence::Lost | Presence::Dead => RankState::Lost,
+            Presence::Left => RankState::Left,
+            Presence::Present if self.has_verdict => RankState::Failed,
+            Presence::Present if wait.is_some() => RankState::InCall,
+            Presence::Present if self.is_closing(rank) => RankState::Closing,
+            Presence::Present => RankState::Computing,
+        };
+        RankStatus {
+            rank: Some(rank),
+            finished: member.finished,
+            call: wait.as_ref().map(|wait| wait.in_full()),
+            waited_seconds: wait.map(|wait| now.saturating_sub(wait.since).as_secs_f64()),
+            ..RankStatus::new(&member.application, state)
+        }
+    }
+
+    /// Gives the verdict, unless a mismatch that is still being looked into came first.
+    fn fail(&mut self, error: Error) {
+        self.conclude_inquiry();
+        self.note_overrun();
+        self.pronounce(error);
+    }
+
+    fn pronounce(&mut self, error: Error) {
+        if !std::mem::replace(&mut self.has_verdict, true) {
+            info!("the group has failed: {error}");
+            self.suspicions.clear();
+            (0..self.members.len())
+                .for_each(|rank| self.send(rank, ToRank::Failed((&error).into())));
+            self.note_failure(error);
+        }
+    }
+
+    fn note_failure(&mut self, error: Error) {
+        if self.failure.is_none() && !self.is_superseded {
+            self.outputs.push(Output::Event(Event::Failed(error.clone())));
+        }
+        self.failure.get_or_insert(error);
+    }
+
+    fn send(&mut self, rank: usize, message: ToRank) {
+        if self.members[rank].presence == Presence::Present {
+            self.outputs.push(Output::Send(self.members[rank].connection, message));
+        }
+    }
+
+    fn group_ids(&self) -> Vec<GroupId> {
+        self.groups.keys().copied().collect()
+    }
+
+    fn name(&self, rank: usize) -> String {
+        format!("rank {rank} ({})", self.members[rank].application.contact)
+    }
+}

@@ -1,0 +1,221 @@
+//! Sorts what the coordinator hears between the lobby, the running jobs and their reunions.
+
+mod founding;
+mod regrouping;
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use tracing::info;
+
+use super::job::Job;
+use super::lobby::Lobby;
+use super::reunion::Reunion;
+use super::{ConnectionId, Event, Output};
+use crate::error::{Error, ErrorKind, printable};
+use crate::protocol::control::{Application, Lineage, ToCoordinator, ToRank};
+use crate::protocol::signature::mix;
+use crate::protocol::status::{RankState, RankStatus, Status};
+
+/// The coordinator's own settings.
+pub(crate) struct Terms {
+    pub world_size: usize,
+    /// With this set, a rank that is gone may yet return or be replaced.
+    pub min_ranks: Option<usize>,
+    pub recovery_timeout: Duration,
+    /// The address that we listen on, if it stands for every interface.
+    pub wildcard: Option<IpAddr>,
+}
+
+pub(crate) struct Registry {
+    terms: Terms,
+    lobby: Lobby,
+    /// Usually one, and those that it took over from while their ranks are on their way out.
+    jobs: BTreeMap<u64, Job>,
+    /// The job and rank of each admitted connection.
+    seats: BTreeMap<ConnectionId, (u64, usize)>,
+    /// By the root of their lineage.
+    reunions: BTreeMap<u64, Reunion>,
+    /// The epoch and job that each lineage has reached, if it has ever regrouped.
+    latest: BTreeMap<u64, (u64, u64)>,
+    last_job: u64,
+    announced_newcomers: usize,
+    outputs: Vec<Output>,
+}
+
+impl Registry {
+    /// `seed` makes job numbers that no other coordinator uses.
+    pub fn new(terms: Terms, seed: u64) -> Self {
+        let (jobs, seats, reunions, latest, outputs) = Default::default();
+        let lobby = Lobby::new(terms.world_size);
+        Self {
+            terms,
+            lobby,
+            jobs,
+            seats,
+            reunions,
+            latest,
+            last_job: seed,
+            announced_newcomers: 0,
+            outputs,
+        }
+    }
+
+    /// Draws the consequences of the inputs so far, and returns what is to be done.
+    pub fn poll(&mut self, now: Duration) -> Vec<Output> {
+        self.collect(now);
+        self.review_reunions(now);
+        self.collect(now);
+        self.review_lobby(now);
+        let newcomers = if self.is_running() { self.lobby.len() } else { 0 };
+        if std::mem::replace(&mut self.announced_newcomers, newcomers) != newcomers {
+            self.outputs.push(Output::Event(Event::Newcomers(newcomers)));
+        }
+        std::mem::take(&mut self.outputs)
+    }
+
+    pub fn handle(&mut self, id: ConnectionId, message: ToCoordinator, now: Duration) {
+        match (self.seats.get(&id), message) {
+            (Some((job, rank)), message) => {
+                if let Some(job) = self.jobs.get_mut(job) {
+                    job.handle(*rank, message, self.lobby.len(), now);
+                }
+            }
+            (None, ToCoordinator::GiveUp) if self.lobby.contains(id) => self.time_out(id),
+            (None, message) => {
+                self.withdraw(id);
+                match message {
+                    ToCoordinator::Join(application) => self.join(id, *application, now),
+                    ToCoordinator::Status => self.answer(id, ToRank::Status(self.status(now))),
+                    _ => self.outputs.push(Output::HangUp(id)),
+                }
+            }
+        }
+    }
+
+    pub fn disconnected(&mut self, id: ConnectionId, why: &str, now: Duration) {
+        match self.seats.remove(&id) {
+            Some((job, rank)) => {
+                self.jobs.entry(job).and_modify(|job| job.lose(rank, why, now));
+            }
+            None => self.withdraw(id),
+        }
+    }
+
+    /// The process that asked for `rank` has ended.
+    pub fn exited(&mut self, rank: usize, how: &str, now: Duration) {
+        let how = format!("its process {}", printable(how));
+        self.jobs.values_mut().for_each(|job| job.bury(rank, &how, now));
+        let ghost = self.lobby.waiting().find(|(_, waiting)| waiting.rank == Some(rank));
+        if let Some((id, _)) = ghost {
+            self.withdraw(id);
+        }
+        if self.terms.min_ranks.is_none() {
+            self.lobby.rule_out(rank, &how);
+        }
+    }
+
+    pub fn tick(&mut self, now: Duration) {
+        self.jobs.values_mut().for_each(|job| job.tick(now));
+    }
+
+    fn join(&mut self, id: ConnectionId, application: Application, now: Duration) {
+        let outcome = match (self.terms.wildcard, application.past.clone()) {
+            _ if !application.is_sane() => Err("the application is malformed".to_owned()),
+            (Some(wildcard), _) if application.may_listen_widely => {
+                return self.answer(id, ToRank::ListenOn(wildcard));
+            }
+            (_, Some(past)) => self.rejoin(id, application, past, now),
+            (_, None) => self.arrive(id, application),
+        };
+        if let Err(why) = outcome {
+            self.refuse_because(id, why);
+        }
+    }
+
+    fn withdraw(&mut self, id: ConnectionId) {
+        self.reunions.values_mut().for_each(|reunion| reunion.remove(id));
+        if let Some(Application { contact, .. }) = self.lobby.remove(id) {
+            info!("a rank that had arrived ({contact}) has gone again");
+        }
+    }
+
+    /// `parent` is the lineage of the group that this one takes over from.
+    fn start_job(
+        &mut self,
+        ranks: Vec<(ConnectionId, Application)>,
+        parent: Option<Lineage>,
+        now: Duration,
+    ) -> u64 {
+        self.last_job = mix(self.last_job, 1);
+        let id = self.last_job;
+        let lineage = parent.map_or(Lineage { root: id, epoch: 0 }, Lineage::next);
+        info!("formed a group of {}", ranks.len());
+        self.seats.extend(ranks.iter().enumerate().map(|(rank, (seat, _))| (*seat, (id, rank))));
+        let mut job = Job::new(id, lineage, ranks, now);
+        let status = Status { ranks: job.status(now), failure: None };
+        self.outputs.push(Output::Event(Event::Formed(status)));
+        self.outputs.append(&mut job.outputs);
+        self.jobs.insert(id, job);
+        id
+    }
+
+    /// Takes the jobs' outputs, and forgets the jobs that are over.
+    fn collect(&mut self, now: Duration) {
+        let linger = self.terms.min_ranks.map_or(Duration::ZERO, |_| self.terms.recovery_timeout);
+        self.jobs.retain(|_, job| {
+            self.outputs.append(&mut job.outputs);
+            if job.is_superseded {
+                return job.outcome(Duration::ZERO, now).is_none();
+            }
+            let is_regrouping = self.reunions.contains_key(&job.lineage.root);
+            let Some(outcome) = job.outcome(linger, now).filter(|_| !is_regrouping) else {
+                return true;
+            };
+            self.outputs.push(Output::Event(Event::Ended(outcome)));
+            false
+        });
+    }
+
+    /// The group that newcomers would join: a sound one, if there is a choice.
+    fn current_job(&self) -> Option<&Job> {
+        let jobs = self.jobs.values().filter(|job| !job.is_superseded);
+        jobs.min_by_key(|job| job.failure().is_some())
+    }
+
+    fn is_running(&self) -> bool {
+        self.current_job().is_some() || !self.reunions.is_empty()
+    }
+
+    fn status(&self, now: Duration) -> Status {
+        let job = self.current_job();
+        let mut ranks = job.map_or(Vec::new(), |job| job.status(now));
+        for application in self.reunions.values().flat_map(Reunion::applications) {
+            let origin = application.past.as_ref().map(|past| past.origin);
+            ranks.retain(|known| known.rank != origin.map(|origin| origin.rank));
+            ranks.push(RankStatus {
+                rank: origin.map(|origin| origin.rank),
+                finished: origin.map_or(0, |origin| origin.finished),
+                ..RankStatus::new(application, RankState::Recovering)
+            });
+        }
+        ranks.sort_by_key(|status| status.rank);
+        let state = if self.is_running() { RankState::Newcomer } else { RankState::Joining };
+        ranks.extend(self.lobby.waiting().map(|(_, waiting)| RankStatus::new(waiting, state)));
+        Status { ranks, failure: job.and_then(Job::failure).map(Error::to_string) }
+    }
+
+    fn refuse_because(&mut self, id: ConnectionId, why: String) {
+        info!("refused a rank: {why}");
+        self.refuse(id, &Error::new(ErrorKind::Join, why));
+    }
+
+    fn refuse(&mut self, id: ConnectionId, error: &Error) {
+        self.answer(id, ToRank::Refused(error.into()));
+    }
+
+    fn answer(&mut self, id: ConnectionId, last_word: ToRank) {
+        self.outputs.extend([Output::Send(id, last_word), Output::HangUp(id)]);
+    }
+}

@@ -1,0 +1,124 @@
+//! A rank's way from one group to the next, for `recover` and `admit`.
+//!
+//! The next group is a new [`Session`], which shares no link, thread or counter with the old one.
+//! The old one lives on until then, so that the coordinator can tell who is still to come.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::channel::oneshot;
+
+use super::engine::Input;
+use super::group::Group;
+use super::session::{Recipe, Session};
+use super::uplink::Command;
+use crate::call::{Backend, Fault, Occasion};
+use crate::error::{Error, ErrorKind, Result};
+use crate::protocol::control::{Contact, Origin, Past};
+
+/// How many other ranks the two ends of a lost link try, to show which of them is cut off.
+const WITNESSES: usize = 4;
+
+/// A link whose loss led to the present group.
+#[derive(Clone, Copy)]
+pub(super) struct Strike {
+    /// The host and process of its other end, since ranks change.
+    peer: (u64, u32),
+    /// If it is lost again before this, it counts as staying lost even if it can be opened.
+    until: Duration,
+}
+
+fn identity(contact: &Contact) -> (u64, u32) {
+    (contact.host_id, contact.process)
+}
+
+/// A session's recipe, which goes back unless the rank has moved on.
+struct Borrowed<'a> {
+    session: &'a Session,
+    recipe: Option<Recipe>,
+}
+
+impl Drop for Borrowed<'_> {
+    fn drop(&mut self) {
+        *self.session.recipe.lock() = self.recipe.take();
+    }
+}
+
+pub(super) async fn regroup(
+    world: Arc<Group>,
+    session: Arc<Session>,
+    occasion: Occasion,
+) -> Result<Arc<dyn Backend>> {
+    let Some(mut recipe) = session.recipe.lock().take() else {
+        let rank = world.members.rank;
+        let text = format!("rank {rank} has closed this communicator, or is replacing it already");
+        return Err(Error::blaming(ErrorKind::RankLeft, [rank], text));
+    };
+    let mut borrowed = Borrowed { session: &session, recipe: Some(recipe.clone()) };
+
+    let (mut lost_peer, mut unreachable) = (None, Vec::new());
+    if occasion == Occasion::Recovery {
+        let verdict = await_verdict(&world, &session).await;
+        lost_peer = other_end(&verdict, &world);
+        world.cancel(verdict);
+    }
+    if let Some(peer) = lost_peer {
+        unreachable = unreachable_ranks(peer, &world, &session, &recipe).await;
+    }
+    let past = Past {
+        job: world.staff.job,
+        lineage: session.welcome().lineage,
+        size: world.members.roster.len(),
+        origin: Origin { rank: world.members.rank, finished: world.stats().calls },
+        admits: occasion == Occasion::Admission,
+        unreachable,
+    };
+    let window = recipe.config.liveness_timeout + recipe.config.recovery_timeout;
+    recipe.strike = lost_peer.map(|peer| Strike {
+        peer: identity(&world.members.roster[peer]),
+        until: recipe.env.clock.now() + window,
+    });
+
+    let next = recipe.join(Some(past)).await?;
+    borrowed.recipe = None;
+    // Posted here, so that no call can slip into the old group after we return.
+    world.post(Input::Leave { wait: false });
+    session.uplink.do_send(Command::Depart { wait: false });
+    Ok(next)
+}
+
+/// Fails the group, unless it has failed already, so that every rank comes to recover.
+async fn await_verdict(world: &Group, session: &Session) -> Error {
+    let reason = "it called recover".to_owned();
+    let own = world.members.confess(Fault { kind: ErrorKind::Aborted, reason });
+    let (aborter, verdict) = oneshot::channel();
+    session.uplink.do_send(Command::Recover(own.clone(), aborter));
+    let _ = verdict.await;
+    session.bulletin.failure.get().cloned().unwrap_or(own)
+}
+
+/// The other end, if the verdict is on a link of ours.
+fn other_end(verdict: &Error, world: &Group) -> Option<usize> {
+    let (rank, size) = (world.members.rank, world.members.roster.len());
+    let other = verdict.ranks().iter().copied().find(|&end| end != rank && end < size);
+    other.filter(|_| verdict.kind() == ErrorKind::LinkLost && verdict.ranks().contains(&rank))
+}
+
+async fn unreachable_ranks(
+    peer: usize,
+    world: &Group,
+    session: &Session,
+    recipe: &Recipe,
+) -> Vec<usize> {
+    let (rank, roster) = (world.members.rank, &world.members.roster);
+    let spread = (0..roster.len()).step_by(roster.len().div_ceil(WITNESSES));
+    let peers = spread.filter(|&witness| witness != rank && witness != peer).chain([peer]);
+    let (reply, unreachable) = oneshot::channel();
+    session.uplink.do_send(Command::Survey(peers.collect(), reply));
+    let mut unreachable = unreachable.await.unwrap_or_default();
+    let is_repeat = |strike: Strike| {
+        strike.peer == identity(&roster[peer]) && recipe.env.clock.now() < strike.until
+    };
+    unreachable.extend(recipe.strike.is_some_and(is_repeat).then_some(peer));
+    unreachable
+}

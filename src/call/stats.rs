@@ -1,0 +1,110 @@
+//! What a rank has done so far, for its caller to read.
+
+use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use super::Site;
+use crate::protocol::handshake::Lane;
+use crate::protocol::signature::Signature;
+
+/// One rank's work in one group. A sub-group has figures of its own.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Stats {
+    /// The collectives that have finished.
+    pub calls: u64,
+    /// The bytes sent to other ranks, with frame headers and point-to-point messages.
+    pub bytes_sent: u64,
+    /// The bytes received, counted in the same way.
+    pub bytes_received: u64,
+    /// The time that calls have spent waiting for other ranks, summed over threads.
+    pub waited: Duration,
+    /// The last 32 collectives that began, oldest first.
+    pub recent_calls: Vec<CallRecord>,
+}
+
+/// A collective that a rank has begun. It displays as in
+/// `#41 all_reduce(1024 x f32, Sum) at src/main.rs:20`.
+#[derive(Clone, Copy, Debug)]
+pub struct CallRecord {
+    pub(crate) number: u64,
+    pub(crate) signature: Signature,
+    pub(crate) site: Site,
+    pub(crate) is_finished: bool,
+}
+
+impl CallRecord {
+    /// Its place among the group's collectives, from 0.
+    pub fn number(&self) -> u64 {
+        self.number
+    }
+
+    /// The method that made it, such as `"all_reduce"`.
+    pub fn name(&self) -> &'static str {
+        self.signature.kind.name()
+    }
+
+    /// The source line that made it.
+    pub fn location(&self) -> &'static std::panic::Location<'static> {
+        self.site
+    }
+
+    /// Whether it has succeeded, as opposed to running still or having failed.
+    pub fn is_finished(&self) -> bool {
+        self.is_finished
+    }
+}
+
+impl fmt::Display for CallRecord {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { number, signature, site, .. } = self;
+        write!(f, "#{number} {signature} at {}:{}", site.file(), site.line())
+    }
+}
+
+/// The running totals behind [`Stats`].
+#[derive(Default)]
+pub(crate) struct Meter {
+    lanes: [Traffic; 2],
+    pub waited_nanos: Counter,
+}
+
+#[derive(Default)]
+pub(crate) struct Traffic {
+    pub sent: Counter,
+    pub received: Counter,
+}
+
+impl Meter {
+    #[inline]
+    pub fn lane(&self, lane: Lane) -> &Traffic {
+        &self.lanes[lane as usize]
+    }
+
+    pub fn stats(&self, calls: u64, recent_calls: Vec<CallRecord>) -> Stats {
+        Stats {
+            calls,
+            bytes_sent: self.lanes.iter().map(|lane| lane.sent.get()).sum(),
+            bytes_received: self.lanes.iter().map(|lane| lane.received.get()).sum(),
+            waited: Duration::from_nanos(self.waited_nanos.get()),
+            recent_calls,
+        }
+    }
+}
+
+/// A total with many readers but one writer at a time, which spares it a locked instruction.
+#[derive(Default)]
+pub(crate) struct Counter(AtomicU64);
+
+impl Counter {
+    #[inline]
+    pub fn add(&self, amount: u64) {
+        self.0.store(self.get().wrapping_add(amount), Relaxed);
+    }
+
+    #[inline]
+    pub fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}

@@ -1,0 +1,94 @@
+//! The calls that change who is in a group.
+
+use super::Communicator;
+use crate::call::{Buffer, Buffers, Call, Occasion};
+use crate::error::Result;
+use crate::protocol::control::Origin;
+
+impl Communicator {
+    /// After a failure, forms a new group with the other survivors, and returns its communicator.
+    ///
+    /// The survivors keep their order and are numbered from 0; [`origins`](Self::origins) says who
+    /// was who. **They may have finished different numbers of calls**, so bring their state into
+    /// line before going on. This handle and its sub-groups stay failed.
+    ///
+    /// A rank that does not call it within the [recovery timeout](crate::Config::recovery_timeout)
+    /// is dropped, and so is one end of a link that stays lost. Newcomers are taken only to make up
+    /// [`min_ranks`](crate::Config::min_ranks). If the group has not failed, this fails it. Unlike
+    /// a collective, it does nothing until it is awaited.
+    ///
+    /// ```
+    /// use allhands::{Communicator, Op};
+    /// use futures::future::try_join_all;
+    ///
+    /// # futures::executor::block_on(async {
+    /// let mut group = Communicator::in_memory(3).await?;
+    /// group.remove(0).abort("disk full");
+    /// try_join_all(group.into_iter().map(async |comm| {
+    ///     assert!(comm.barrier().await.is_err());
+    ///     let next = comm.recover().await?;
+    ///     assert_eq!(next.origins()[next.rank()].rank, comm.rank());
+    ///     assert_eq!(next.all_reduce([1], Op::Sum).await?, [2]);
+    ///     next.close().await
+    /// }))
+    /// .await
+    /// # }).unwrap();
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// - [`Join`](crate::ErrorKind::Join) if this rank was dropped or too few are left. It may
+    ///   still [`join`](Self::join) as a newcomer.
+    /// - [`CoordinatorLost`](crate::ErrorKind::CoordinatorLost) if no coordinator answers in time.
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported) in a sub-group or a federated group.
+    pub fn recover(&self) -> impl Future<Output = Result<Self>> + Send + use<> {
+        self.clone().regroup(Occasion::Recovery)
+    }
+
+    /// How many ranks have dialled the running group and wait to be [admitted](Self::admit).
+    ///
+    /// It is a collective that costs as much as a barrier, and every rank gets the same answer.
+    /// News of a newcomer takes up to a quarter of a second.
+    #[track_caller]
+    pub fn newcomers(&self) -> impl Future<Output = Result<usize>> + Send + use<> {
+        self.submit(self.count_newcomers(), |buffers, _| Ok(into_count(buffers)))
+    }
+
+    /// Forms a new group of these ranks and all who wait for admission, and returns its
+    /// communicator. Every member must call it and await it.
+    ///
+    /// The newcomers get the highest ranks, and their [`join`](Self::join) returns. This handle and
+    /// its sub-groups are closed. A member that is lost meanwhile is missing from
+    /// [`origins`](Self::origins); if the call fails, [`recover`](Self::recover).
+    #[track_caller]
+    pub fn admit(&self) -> impl Future<Output = Result<Self>> + Send + use<> {
+        let call = self.calls::<u8>().admit();
+        let agreement = self.backend.check_regrouping().map(|()| self.submit(call, |_, _| Ok(())));
+        let old = self.clone();
+        async move {
+            agreement?.await?;
+            old.regroup(Occasion::Admission).await
+        }
+    }
+
+    /// Where each rank was in the group that this one took over from, by its present rank.
+    ///
+    /// The ranks past its end are newcomers. It is empty in a group that started afresh, and in
+    /// sub-groups.
+    pub fn origins(&self) -> &[Origin] {
+        self.backend.origins()
+    }
+
+    #[track_caller]
+    pub(super) fn count_newcomers(&self) -> Call {
+        self.calls::<usize>().newcomers(Buffer::owned([self.backend.newcomers()]))
+    }
+
+    async fn regroup(self, occasion: Occasion) -> Result<Self> {
+        Ok(Self::new(self.backend.regroup(occasion).await?, self.is_distributed()))
+    }
+}
+
+pub(super) fn into_count(buffers: Buffers) -> usize {
+    buffers.output.into_inner::<[usize; 1]>()[0]
+}

@@ -1,0 +1,109 @@
+//! What a rank tells the coordinator of its calls and links.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Contact, GroupId};
+use crate::error::{Error, ErrorKind, printable};
+use crate::protocol::handshake::Lane;
+use crate::protocol::signature::Signature;
+
+/// How far a rank has come in one group.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Report {
+    pub group: GroupId,
+    pub started: u64,
+    pub finished: u64,
+    /// It tried a call that a member who has left never made.
+    pub overran: bool,
+    /// Its latest calls, ending with number `started - 1`: all that it does not know the other
+    /// members to have made alike. Each has an index into `sites`.
+    pub unconfirmed: Vec<(Signature, u32)>,
+    /// Source lines, as `file:line`.
+    pub sites: Vec<String>,
+    pub message_wait: Option<MessageWait>,
+    /// Changes while its collectives move bytes.
+    pub progress: u64,
+    /// Its engine has done all that it can, and sleeps on its links.
+    pub is_parked: bool,
+}
+
+impl Report {
+    /// The unconfirmed calls, with their numbers and source lines.
+    pub fn calls(&self) -> impl Iterator<Item = (u64, Signature, &str)> {
+        let numbers = (0..self.started).rev();
+        numbers.zip(self.unconfirmed.iter().rev()).map(|(number, &(signature, site))| {
+            (number, signature, self.sites.get(site as usize).map_or("?", String::as_str))
+        })
+    }
+
+    /// The oldest unfinished collective, and its source line.
+    pub fn present_call(&self) -> Option<(Signature, &str)> {
+        self.calls().find(|call| call.0 == self.finished).map(|(_, call, site)| (call, site))
+    }
+}
+
+/// A rank's oldest unfinished send or receive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct MessageWait {
+    /// Tells one wait from the next.
+    pub serial: u64,
+    pub peer: usize,
+    pub tag: u64,
+    pub is_send: bool,
+}
+
+/// As in `send to rank 2 with tag 7`.
+impl fmt::Display for MessageWait {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let call = if self.is_send { "send to" } else { "receive from" };
+        write!(f, "{call} rank {} with tag {}", self.peer, self.tag)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Symptom {
+    pub group: GroupId,
+    pub peer: usize,
+    /// The collective that needed the link, if it was not a send or receive.
+    pub call: Option<u64>,
+    /// The link broke, would not open, or brought a frame other than the one expected.
+    pub reason: String,
+}
+
+/// The error for a link between two live ranks.
+pub(crate) fn link_lost(one: (usize, &Contact), other: (usize, &Contact), why: &str) -> Error {
+    let [first, second] = [one, other].map(|(rank, contact)| format!("rank {rank} ({contact})"));
+    let text = format!("the link between {first} and {second} was lost: {why}");
+    Error::blaming(ErrorKind::LinkLost, [one.0, other.0], printable(&text))
+}
+
+/// A rank is asleep until more bytes come from `sender`.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Starvation {
+    pub group: GroupId,
+    pub lane: Lane,
+    pub sender: usize,
+    /// All that it has had on this link.
+    pub received: u64,
+    /// By its own clock.
+    pub at: Duration,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Departure {
+    pub rank: usize,
+    /// The calls that it finished. The others can finish as many, and no more.
+    pub finished: u64,
+}
+
+impl Departure {
+    pub fn error(self, contact: &Contact) -> Error {
+        let Self { rank, finished } = self;
+        let calls = if finished == 1 { "call" } else { "calls" };
+        let text = format!("rank {rank} ({contact}) left the group after {finished} {calls}");
+        Error::blaming(ErrorKind::RankLeft, [rank], text)
+    }
+}

@@ -1,0 +1,61 @@
+//! Copies payload without falling into a trap of the C library's `memcpy`.
+//!
+//! For a few KiB or more that uses `rep movsb`, which AMD's Zen 3 runs 15 times slower if the target
+//! is 1 to 31 bytes further into its page than the source. That is the usual case here: a ring's
+//! records start on a page, and a large allocation 16 bytes into one.
+
+use std::sync::atomic::{Ordering, compiler_fence};
+
+use super::dispatch::vectorised;
+
+const PAGE_BYTES: usize = 4096;
+const MIN_TRAPPED_BYTES: usize = 2048;
+
+/// As `copy_from_slice`.
+#[inline]
+pub(crate) fn copy(target: &mut [u8], source: &[u8]) {
+    let lead = target.as_ptr().addr().wrapping_sub(source.as_ptr().addr()) % PAGE_BYTES;
+    if source.len() >= MIN_TRAPPED_BYTES && (1..32).contains(&lead) {
+        copy_by_lines(target, source);
+    } else {
+        target.copy_from_slice(source);
+    }
+}
+
+fn copy_by_lines(target: &mut [u8], source: &[u8]) {
+    // Stores that straddle two cache lines are the costlier ones.
+    let (head, target) = target.split_at_mut(target.as_ptr().addr().wrapping_neg() % 64);
+    head.copy_from_slice(&source[..head.len()]);
+    let (target, target_tail) = target.as_chunks_mut::<64>();
+    let (source, source_tail) = source[head.len()..].as_chunks::<64>();
+    vectorised(
+        #[inline(always)]
+        || {
+            for (target, source) in target.iter_mut().zip(source) {
+                *target = *source;
+                // Keeps the compiler from turning the loop back into `memcpy`.
+                compiler_fence(Ordering::SeqCst);
+            }
+        },
+    );
+    target_tail.copy_from_slice(source_tail);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_alignment_copies_exactly_its_bytes() {
+        let mut rng = fastrand::Rng::with_seed(3);
+        for (start, lead) in (0..70).flat_map(|start| (0..34).map(move |lead| (start, lead))) {
+            let mut memory = vec![0; 2 * PAGE_BYTES];
+            rng.fill(&mut memory);
+            let (len, mut expected) = (MIN_TRAPPED_BYTES + rng.usize(..130), memory.clone());
+            expected.copy_within(start..start + len, PAGE_BYTES + start + lead);
+            let (source, target) = memory.split_at_mut(PAGE_BYTES);
+            copy(&mut target[start + lead..][..len], &source[start..][..len]);
+            assert!(memory == expected, "{start} {lead} {len}");
+        }
+    }
+}

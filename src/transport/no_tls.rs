@@ -1,0 +1,26 @@
+//! Stands in for TLS in a build without it, so that asking for TLS can never yield plaintext.
+
+use std::io;
+use std::path::Path;
+
+use super::Stream;
+use crate::error::{Error, ErrorKind, Result};
+use crate::protocol::handshake::Side;
+
+#[derive(Clone)]
+pub(crate) enum Tls {}
+
+impl Tls {
+    pub fn load(_: &Path, _: &Path, _: &Path) -> Result<Self> {
+        let text = "this program was built without the `tls` feature of allhands";
+        Err(Error::new(ErrorKind::Unsupported, text))
+    }
+
+    pub async fn secure(&self, _: Box<dyn Stream>, _: Side) -> io::Result<Box<dyn Stream>> {
+        match *self {}
+    }
+}
+
+pub(crate) fn failure(_: &io::Error) -> Option<String> {
+    None
+}

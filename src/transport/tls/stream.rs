@@ -1,0 +1,98 @@
+//! TLS on the connections of a group, where each end is a server to some and a client to others.
+
+use std::io::{self, BufRead, IoSlice, Write};
+use std::net::Ipv4Addr;
+use std::path::Path;
+use std::sync::Arc;
+
+use tokio_rustls::rustls::client::Resumption;
+use tokio_rustls::rustls::{Connection, Error};
+use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
+
+use super::{Pem, Servers, client_config, server_config};
+use crate::error::Result;
+use crate::protocol::handshake::Side;
+use crate::transport::coded::{Codec, CodedLink};
+use crate::transport::{Link, Pending, Route, Stream};
+
+#[derive(Clone)]
+pub(crate) struct Tls {
+    acceptor: TlsAcceptor,
+    connector: TlsConnector,
+}
+
+impl Tls {
+    pub fn load(ca: &Path, certificate: &Path, key: &Path) -> Result<Self> {
+        let ca = Pem { role: "tls_ca", path: ca };
+        let certificate = Pem { role: "tls_cert", path: certificate };
+        let key = Pem { role: "tls_key", path: key };
+        let mut server = server_config(certificate, key, ca)?;
+        let mut client = client_config(certificate, key, ca, Servers::Peers)?;
+        // All peers go by one name, so one's session would be offered to another.
+        server.send_tls13_tickets = 0;
+        client.resumption = Resumption::disabled();
+        Ok(Self { acceptor: Arc::new(server).into(), connector: Arc::new(client).into() })
+    }
+
+    pub async fn secure(&self, stream: Box<dyn Stream>, side: Side) -> io::Result<Box<dyn Stream>> {
+        let unchecked_name = Ipv4Addr::UNSPECIFIED.into();
+        let stream: TlsStream<_> = match side {
+            Side::Dialler => self.connector.connect(unchecked_name, stream).await?.into(),
+            Side::Listener => self.acceptor.accept(stream).await?.into(),
+        };
+        Ok(Box::new(stream))
+    }
+}
+
+impl Stream for TlsStream<Box<dyn Stream>> {
+    fn route(&self) -> Option<Route> {
+        self.get_ref().0.route()
+    }
+
+    fn into_link(self: Box<Self>, side: Side) -> Pending<Box<dyn Link>> {
+        let (stream, mut connection) = match *self {
+            Self::Client(client) => {
+                let (stream, connection) = client.into_inner();
+                (stream, Connection::from(connection))
+            }
+            Self::Server(server) => {
+                let (stream, connection) = server.into_inner();
+                (stream, Connection::from(connection))
+            }
+        };
+        // The link bounds what it encodes at a time.
+        connection.set_buffer_limit(None);
+        Box::pin(async move { Ok(CodedLink::wrap(stream.into_link(side).await?, connection)) })
+    }
+}
+
+impl Codec for Connection {
+    fn encode(&mut self, head: &[u8], body: &[u8], coded: &mut Vec<u8>) -> io::Result<()> {
+        let taken = self.writer().write_vectored(&[IoSlice::new(head), IoSlice::new(body)])?;
+        if taken < head.len() + body.len() {
+            return Err(io::ErrorKind::WriteZero.into());
+        }
+        while self.wants_write() {
+            self.write_tls(coded)?;
+        }
+        Ok(())
+    }
+
+    fn decode(&mut self, mut coded: &[u8], plain: &mut Vec<u8>) -> io::Result<()> {
+        let failed = |error: Error| io::Error::other(format!("TLS failed: {error}"));
+        loop {
+            while self.process_new_packets().map_err(failed)?.plaintext_bytes_to_read() > 0 {
+                let chunk = self.reader().into_first_chunk()?;
+                plain.extend_from_slice(chunk);
+                let count = chunk.len();
+                self.reader().consume(count);
+            }
+            if coded.is_empty() {
+                return Ok(());
+            }
+            if self.read_tls(&mut coded)? == 0 {
+                return Err(crate::transport::closed_by_peer());
+            }
+        }
+    }
+}
