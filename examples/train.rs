@@ -27,6 +27,7 @@ const LEARNING_RATE: f32 = 0.3;
 /// All that a rank needs to carry on where another is.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Model {
+    /// Of both layers.
     pub weights: Vec<f32>,
     /// The epochs that are complete, and the steps since.
     pub epoch: usize,

@@ -84,4 +84,5 @@ pub use reduce::{Element, Op};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/failures.md")]
 struct ReadmeExamples;

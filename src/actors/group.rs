@@ -13,10 +13,11 @@ use std::task::{Context, Poll, Wake, Waker};
 use actix::Addr;
 use parking_lot::Mutex;
 
-use super::engine::{Engine, Event, Input, Ledger, Members, Tally};
+use super::engine::{Engine, Event, Input, Ledger, Members, Outbox, Tally};
 use super::environment::Clock;
 use super::park::block_on;
 use super::rank::{Attend, RankActor};
+use super::session::Placement;
 use super::uplink::{FromEngine, Uplink};
 use crate::algorithms::{Layout, Medium, Planner, Tuning};
 use crate::call::{Buffers, Call, Fault, Meter, Stats};
@@ -47,6 +48,7 @@ pub(super) struct Staff {
     pub rank_actor: Addr<RankActor>,
     pub uplink: Addr<Uplink>,
     pub clock: Arc<dyn Clock>,
+    pub placement: Placement,
     pub job: u64,
     pub steering: Steering,
     pub patience: Patience,
@@ -173,9 +175,20 @@ impl Group {
         poll_fn(|cx| self.drive(cx, &mut waiting, |_| {}, is_free)).await;
     }
 
+    /// Takes one turn in the rank actor's place. That often finishes a small call, and saves the trip
+    /// through the executor.
+    pub fn assist(&self) {
+        let (mut waiting, cx) =
+            (Waiting::new(self.staff.patience), &mut Context::from_waker(Waker::noop()));
+        let _ =
+            self.drive(cx, &mut waiting, |_| {}, |engine| (!engine.needs_actor()).then_some(()));
+        // Nobody follows up on our turn, so sleepers must arm the links again.
+        self.sleepers.wake_all();
+    }
+
     /// Makes a call and drives the engine on this thread until it is done.
     #[inline]
-    pub fn run(&self, call: Call) -> Result<Buffers> {
+    pub fn run(&self, call: Call) -> Result<Box<Buffers>> {
         let (mut call, number) = (Some(call), std::cell::Cell::new(0));
         let mut waiting = Waiting::new(self.staff.patience);
         block_on(poll_fn(|cx| {
@@ -261,27 +274,37 @@ impl Group {
         engine.arm(&mut Context::from_waker(&self.sleepers.clone().into()))
     }
 
-    #[inline]
+    #[inline(always)]
     fn deliver(&self, engine: &mut Engine) {
         if self.has_input.load(Ordering::Acquire) {
-            let mut inbox = self.inbox.lock();
-            self.has_input.store(false, Ordering::Relaxed);
-            let inputs = std::mem::take(&mut inbox.inputs);
-            drop(inbox);
-            inputs.into_iter().for_each(|input| engine.handle(input));
+            self.deliver_inputs(engine);
         }
     }
 
-    #[inline]
+    fn deliver_inputs(&self, engine: &mut Engine) {
+        let mut inbox = self.inbox.lock();
+        self.has_input.store(false, Ordering::Relaxed);
+        let inputs = std::mem::take(&mut inbox.inputs);
+        drop(inbox);
+        inputs.into_iter().for_each(|input| engine.handle(input));
+    }
+
+    #[inline(always)]
     fn dispatch(&self, engine: &mut Engine) {
         let outbox = &mut engine.outbox;
         if std::mem::take(&mut outbox.has_news) {
-            for event in outbox.events.drain(..) {
-                self.staff.uplink.do_send(FromEngine { group: self.members.group, event });
+            if !(outbox.events.is_empty() && outbox.replies.is_empty()) {
+                self.dispatch_news(outbox);
             }
-            outbox.replies.drain(..).for_each(|(reply, outcome)| reply(outcome));
             self.sleepers.wake_all();
         }
+    }
+
+    fn dispatch_news(&self, outbox: &mut Outbox) {
+        for event in outbox.events.drain(..) {
+            self.staff.uplink.do_send(FromEngine { group: self.members.group, event });
+        }
+        outbox.replies.drain(..).for_each(|(reply, outcome)| reply(outcome));
     }
 
     /// A bug of ours, or a buffer whose destructor panics, aborts the group like any other panic.

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::engine::{Input, Members};
 use super::group::{Group, Staff};
 use super::regroup::regroup;
-use super::session::{ACKNOWLEDGE_TIMEOUT, Session};
+use super::session::{ACKNOWLEDGE_TIMEOUT, Placement, Session};
 use super::uplink::Command;
 use crate::call::{Backend, Buffer, Buffers, Call, Fault, Occasion, Reply, Request, Site, Stats};
 use crate::error::{Error, ErrorKind, Result};
@@ -70,7 +70,13 @@ impl Backend for Member {
         self.seat.group.request(Input::Call(call, reply));
     }
 
-    fn run(&self, call: Call) -> Result<Buffers> {
+    fn assist(&self) {
+        if self.seat.group.staff.placement == Placement::CallersThread {
+            self.seat.group.assist();
+        }
+    }
+
+    fn run(&self, call: Call) -> Result<Box<Buffers>> {
         self.seat.group.run(call)
     }
 
@@ -83,7 +89,7 @@ impl Backend for Member {
         let (color, key) = choice.unwrap_or_default();
         let request = Request::Collective(Signature::new(kind, ElementType::U64, 2));
         let (input, output) = (Buffer::owned([color, key]), Buffer::resizable::<usize>(Vec::new()));
-        let call = Call { request, buffers: Buffers { input, output, ..Buffers::default() }, site };
+        let call = Call::new(request, input, output, site);
 
         // The sub-group is founded as the call ends, not when it is awaited. If the future is gone
         // by then, the seat is dropped, and the other members learn that this rank has left.

@@ -141,6 +141,7 @@ impl Recipe {
             rank_actor: session.rank_actor.clone(),
             uplink: session.uplink.clone(),
             clock: self.env.clock.clone(),
+            placement: self.placement,
             job,
             steering: Steering::of(&self.config),
             patience: patience(rank, &roster, self.env.cores),

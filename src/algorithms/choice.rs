@@ -66,6 +66,7 @@ impl Planner {
     }
 
     /// Plans a call, and sets up the sizes that it will exchange.
+    #[inline]
     pub fn plan(&self, signature: &Signature, buffers: &mut Buffers) -> Plan {
         let (rules, team) = (self.rules, self.team.clone());
         let (root, unit) = (signature.root as usize, signature.element.size());
@@ -168,6 +169,7 @@ impl Planner {
 }
 
 impl Rules {
+    #[inline]
     fn flat_all_reduce(self, team: Team, span: Span, unit: usize) -> Plan {
         let Tuning { pace, doubling_max, ring_part_min, .. } = self.tuning;
         let choice = match self.forced {

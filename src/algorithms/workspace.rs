@@ -6,12 +6,12 @@ use crate::reduce;
 
 #[derive(Default)]
 pub(crate) struct Workspace {
-    pub buffers: Buffers,
-    scratch: Option<Buffer>,
+    pub buffers: Box<Buffers>,
+    scratch: Option<Box<Buffer>>,
 }
 
 impl Workspace {
-    pub fn new(buffers: Buffers) -> Self {
+    pub fn new(buffers: Box<Buffers>) -> Self {
         Self { buffers, scratch: None }
     }
 
@@ -50,7 +50,7 @@ impl Workspace {
                 self.buffer(area).resize(len).map(|()| 0).map_err(Fault::invalid)
             }
             Local::Merge => {
-                let Buffers { output, sizes, merge, .. } = &mut self.buffers;
+                let Buffers { output, sizes, merge, .. } = &mut *self.buffers;
                 let merge = merge.as_mut().expect("only calls with a merge function merge");
                 let theirs = self.scratch.take().unwrap_or_default();
                 let merged =
@@ -67,7 +67,7 @@ impl Workspace {
         match area {
             Area::Output => &mut self.buffers.output,
             Area::Scratch => {
-                self.scratch.get_or_insert_with(|| Buffer::resizable::<u8>(Vec::new()))
+                self.scratch.get_or_insert_with(|| Box::new(Buffer::resizable::<u8>(Vec::new())))
             }
             Area::Input | Area::Sizes => unreachable!("steps write only to output and scratch"),
         }

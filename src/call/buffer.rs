@@ -195,7 +195,7 @@ impl<'a> Loan<'a> {
         self,
         backend: &dyn Backend,
         describe: impl FnOnce(Buffer, Buffer) -> Call,
-    ) -> Result<Buffers> {
+    ) -> Result<Box<Buffers>> {
         let mut buffers = backend.run(describe(self.input, self.output))?;
         for buffer in [&mut buffers.input, &mut buffers.output] {
             if !matches!(buffer.memory, Memory::Owned { .. }) {

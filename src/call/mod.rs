@@ -22,8 +22,20 @@ pub(crate) type Site = &'static Location<'static>;
 
 pub(crate) struct Call {
     pub request: Request,
-    pub buffers: Buffers,
+    /// Boxed, as moving them from hand to hand would take a fifth of a small call's time.
+    pub buffers: Box<Buffers>,
     pub site: Site,
+}
+
+impl Call {
+    #[inline]
+    pub fn new(request: Request, input: Buffer, output: Buffer, site: Site) -> Self {
+        Self {
+            request,
+            buffers: Box::new(Buffers { input, output, sizes: Vec::new(), merge: None }),
+            site,
+        }
+    }
 }
 
 pub(crate) enum Request {
@@ -100,7 +112,7 @@ impl Fault {
 }
 
 /// Takes a call's outcome. It is called exactly once, when the back end has let go of the buffers.
-pub(crate) type Reply = Box<dyn FnOnce(Result<Buffers>) + Send>;
+pub(crate) type Reply = Box<dyn FnOnce(Result<Box<Buffers>>) + Send>;
 
 /// What a handle needs from whatever carries out its calls. Dropping it leaves the group, or
 /// aborts it during a panic.
@@ -112,9 +124,12 @@ pub(crate) trait Backend: Send + Sync {
     /// Queues a call behind those made before it.
     fn submit(&self, call: Call, reply: Reply);
 
+    /// Works on the queued calls for a moment, if they would run on this thread anyway.
+    fn assist(&self) {}
+
     /// Makes a call and waits for it on this thread. The buffers may be borrowed, so nothing may
     /// touch them once this returns or unwinds.
-    fn run(&self, call: Call) -> Result<Buffers>;
+    fn run(&self, call: Call) -> Result<Box<Buffers>>;
 
     /// Queues a `split` by color and key, or with `None` a `duplicate`.
     fn split(

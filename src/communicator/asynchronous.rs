@@ -16,6 +16,9 @@ use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
 use crate::reduce::{Element, Op};
 
+/// The largest call on which its own future works. Beyond it, a trip through the executor is noise.
+const MAX_ASSISTED_BYTES: usize = 256 * 1024;
+
 /// One rank's handle to its group, for async code on any executor.
 ///
 /// Every rank must make the same collective calls in the same order. A method queues its call at
@@ -401,9 +404,18 @@ impl Communicator {
         F: FnOnce(Buffers, &dyn Backend) -> Result<R> + Send + 'static,
     {
         let (reply, outcome) = oneshot::channel();
+        let is_small =
+            call.buffers.input.len().max(call.buffers.output.len()) <= MAX_ASSISTED_BYTES;
         self.backend.submit(call, Box::new(|outcome| drop(reply.send(outcome))));
         let backend = self.backend.clone();
-        async move { finish(outcome.await.map_err(Error::unanswered)??, &*backend) }
+        async move {
+            if is_small {
+                // A loop of calls that never wait must still let the thread's other tasks run.
+                tokio::task::coop::consume_budget().await;
+                backend.assist();
+            }
+            finish(*outcome.await.map_err(Error::unanswered)??, &*backend)
+        }
     }
 }
 

@@ -215,7 +215,7 @@ impl Communicator {
     /// Returns once every rank has called it.
     #[track_caller]
     pub fn barrier(&self) -> Result<()> {
-        self.backend().run(self.0.calls::<u8>().barrier()).map(drop)
+        self.run(self.0.calls::<u8>().barrier()).map(drop)
     }
 
     /// Sends a message to rank `to`. One longer than 64 KiB waits for the matching
@@ -230,9 +230,7 @@ impl Communicator {
     /// Receives the next message with this tag from rank `from`, whatever its length.
     #[track_caller]
     pub fn receive<T: Element>(&self, from: usize, tag: u64) -> Result<Vec<T>> {
-        self.backend()
-            .run(self.0.calls::<T>().receive(new_vec::<T>(), from, tag))
-            .map(calls::into_vec)
+        self.run(self.0.calls::<T>().receive(new_vec::<T>(), from, tag)).map(calls::into_vec)
     }
 
     /// Gives every rank the root's value. What the others pass is ignored.
@@ -242,14 +240,14 @@ impl Communicator {
         value: Option<V>,
         root: usize,
     ) -> Result<V> {
-        let buffers = self.backend().run(self.0.calls::<u8>().broadcast_value(value, root))?;
+        let buffers = self.run(self.0.calls::<u8>().broadcast_value(value, root))?;
         calls::into_value(buffers, self.backend())
     }
 
     /// Gives every rank all the ranks' values, in rank order.
     #[track_caller]
     pub fn all_gather_value<V: Serialize + DeserializeOwned>(&self, value: V) -> Result<Vec<V>> {
-        let buffers = self.backend().run(self.0.calls::<u8>().all_gather_value(value))?;
+        let buffers = self.run(self.0.calls::<u8>().all_gather_value(value))?;
         calls::into_values(buffers, self.backend())
     }
 
@@ -260,7 +258,7 @@ impl Communicator {
         V: Serialize + DeserializeOwned,
         F: FnMut(V, V) -> V + Send + 'static,
     {
-        let buffers = self.backend().run(self.0.calls::<u8>().all_reduce_value(value, merge))?;
+        let buffers = self.run(self.0.calls::<u8>().all_reduce_value(value, merge))?;
         calls::into_value(buffers, self.backend())
     }
 
@@ -289,7 +287,7 @@ impl Communicator {
     /// How many ranks wait for admission. It is a collective, with the same answer on every rank.
     #[track_caller]
     pub fn newcomers(&self) -> Result<usize> {
-        self.backend().run(self.0.count_newcomers()).map(membership::into_count)
+        self.run(self.0.count_newcomers()).map(membership::into_count)
     }
 
     /// Forms a new group of these ranks and the newcomers, and returns its communicator.
@@ -323,8 +321,13 @@ impl Communicator {
         &self,
         loan: Loan<'_>,
         describe: impl FnOnce(Buffer, Buffer) -> Call,
-    ) -> Result<Buffers> {
+    ) -> Result<Box<Buffers>> {
         loan.run(self.backend(), describe)
+    }
+
+    /// Runs a call that borrows nothing.
+    fn run(&self, call: Call) -> Result<Buffers> {
+        self.backend().run(call).map(|buffers| *buffers)
     }
 
     /// Runs a call that reads `input` and makes a new vector.
@@ -334,5 +337,6 @@ impl Communicator {
         describe: impl FnOnce(Buffer, Buffer) -> Call,
     ) -> Result<Buffers> {
         self.lend(Loan::default().input(input), |input, _| describe(input, new_vec::<T>()))
+            .map(|buffers| *buffers)
     }
 }

@@ -36,7 +36,7 @@ impl Calls {
         Self { element: ElementType::of::<T>(), rank, size, site: Location::caller() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn all_reduce(self, data: Buffer, op: Op) -> Call {
         self.sized(Kind::AllReduce, &data).op(op).in_place(data)
     }
@@ -115,12 +115,12 @@ impl Calls {
 
     pub fn send(self, input: Buffer, to: usize, tag: u64) -> Call {
         let request = Request::Send(Envelope { peer: to, tag, element: self.element });
-        Call { request, buffers: Buffers { input, ..Buffers::default() }, site: self.site }
+        Call::new(request, input, Buffer::default(), self.site)
     }
 
     pub fn receive(self, output: Buffer, from: usize, tag: u64) -> Call {
         let request = Request::Receive(Envelope { peer: from, tag, element: self.element });
-        Call { request, buffers: Buffers { output, ..Buffers::default() }, site: self.site }
+        Call::new(request, Buffer::default(), output, self.site)
     }
 
     pub fn broadcast_value<V: Serialize + DeserializeOwned>(
@@ -226,11 +226,7 @@ impl Draft {
             None => Request::Collective(self.signature),
             Some(reason) => Request::Refused { kind: self.signature.kind, reason },
         };
-        Call {
-            request,
-            buffers: Buffers { input, output, sizes: Vec::new(), merge: None },
-            site: self.calls.site,
-        }
+        Call::new(request, input, output, self.calls.site)
     }
 }
 

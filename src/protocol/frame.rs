@@ -27,6 +27,13 @@ impl Stamp {
         let Self { generation, call, signature, hash } = self;
         [*generation, *call, signature.shape(), signature.len, *hash, payload_bytes as u64]
     }
+
+    /// Compares in registers, where `==` on arrays would call `memcmp`.
+    #[inline]
+    pub fn matches(&self, header: &Header, payload_bytes: usize) -> bool {
+        let expected = self.header(payload_bytes);
+        header.iter().zip(expected).fold(0, |differences, (a, b)| differences | (a ^ b)) == 0
+    }
 }
 
 /// A frame of point-to-point traffic.

@@ -134,6 +134,8 @@ fn unsupported(comm: &Communicator) {
         comm.receive::<u8>(0, 0).map(drop),
         comm.split(0, 0).map(drop),
         comm.duplicate().map(drop),
+        comm.recover().map(drop),
+        comm.admit().map(drop),
     ] {
         assert_eq!(refused.unwrap_err().kind(), ErrorKind::Unsupported);
     }

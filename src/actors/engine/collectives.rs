@@ -30,7 +30,7 @@ const MAX_UNSYNCHRONISED: u32 = 1024;
 /// A call that has started.
 pub(super) struct Running {
     pub stamp: Stamp,
-    pub machine: Machine,
+    pub machine: Box<Machine>,
     pub workspace: Workspace,
     pub reduction: Option<Reduction>,
     synchronises: bool,
@@ -47,7 +47,10 @@ pub(super) struct Collectives {
     queued: VecDeque<(Call, Waiter)>,
     running: VecDeque<Running>,
     transfers: Transfers,
-    spare_machines: Vec<Machine>,
+    #[expect(clippy::vec_box, reason = "they move to and from `running`")]
+    spare_machines: Vec<Box<Machine>>,
+    /// No step can start until a transfer moves, or a call arrives or ends.
+    is_blocked: bool,
     next_call: u64,
     hash: u64,
     unsynchronised: u32,
@@ -75,6 +78,7 @@ impl Collectives {
             queued: VecDeque::new(),
             running: VecDeque::new(),
             spare_machines: Vec::new(),
+            is_blocked: false,
             next_call: 0,
             hash: 0,
             unsynchronised: 0,
@@ -85,8 +89,9 @@ impl Collectives {
     }
 
     /// Queues a call, or fails it at once with `refusal`.
-    #[inline]
+    #[inline(always)]
     pub fn submit(&mut self, call: Call, waiter: Waiter, refusal: Option<Error>, out: &mut Outbox) {
+        self.is_blocked = false;
         match refusal {
             None if self.queued.is_empty() && self.may_start(&call) => {
                 self.start(call, waiter, out)
@@ -104,7 +109,7 @@ impl Collectives {
         if self.is_idle() {
             return 0;
         }
-        let mut moved = self.issue(out);
+        let mut moved = if self.is_blocked { 0 } else { self.issue(out) };
         let transferred = self.transfers.pump(&mut self.running, out);
         if transferred > 0 {
             moved += transferred + self.issue(out);
@@ -121,10 +126,12 @@ impl Collectives {
             out.finish(call.waiter, Ok(call.workspace.buffers));
             moved += 1;
         }
+        self.is_blocked = moved == 0;
         moved
     }
 
-    /// Starts every step that can start, but stops after a local one that moved bytes.
+    /// Starts every step that can start, but stops after a call's first send, and after a local step
+    /// that moved bytes.
     #[inline]
     fn issue(&mut self, out: &mut Outbox) -> usize {
         let mut issued = 0;
@@ -135,6 +142,10 @@ impl Collectives {
                 match call.machine.poll_step(&call.workspace.buffers.sizes) {
                     Some(Action::Start(ticket, transfer)) => {
                         self.transfers.start(call.stamp.call, ticket, transfer, out);
+                        // The rest can be set up while the first frame is on its way.
+                        if ticket == 0 && transfer.direction == Direction::Send {
+                            return issued + 1;
+                        }
                     }
                     Some(Action::Perform(local)) => {
                         match call.span.in_scope(|| call.workspace.perform(local)) {
@@ -170,7 +181,7 @@ impl Collectives {
             && self.running.len() < MAX_RUNNING
     }
 
-    #[inline]
+    #[inline(always)]
     fn start(&mut self, mut call: Call, waiter: Waiter, out: &mut Outbox) {
         let number = self.next_call;
         if let Some((_, error)) = self.limit.as_ref().filter(|(limit, _)| number >= *limit) {
@@ -246,6 +257,7 @@ impl Collectives {
 
     /// Fails the running calls from number `first` on.
     fn fail_running(&mut self, first: u64, error: &Error, out: &mut Outbox) {
+        self.is_blocked = false;
         self.transfers.cancel_from(first);
         let spared = self.running.partition_point(|call| call.stamp.call < first);
         for call in self.running.split_off(spared) {

@@ -146,7 +146,7 @@ impl Engine {
 
     /// A caller's outcome. Once it is here, the engine no longer holds that call's buffers.
     #[inline]
-    pub fn collect(&mut self, number: u64) -> Option<Result<Buffers>> {
+    pub fn collect(&mut self, number: u64) -> Option<Result<Box<Buffers>>> {
         let finished = &mut self.outbox.for_callers;
         match finished.iter().position(|&(caller, _)| caller == number) {
             Some(index) => Some(finished.swap_remove(index).1),
@@ -199,7 +199,7 @@ impl Engine {
         self.collectives.is_idle() && self.messages.is_idle()
     }
 
-    #[inline]
+    #[inline(always)]
     fn submit(&mut self, call: Call, waiter: Waiter) {
         let refusal = self.failure.clone();
         if self.membership != Membership::Member && refusal.is_none() {

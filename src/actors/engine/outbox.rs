@@ -38,8 +38,8 @@ pub(crate) enum Event {
 #[derive(Default)]
 pub(crate) struct Outbox {
     pub events: Vec<Event>,
-    pub replies: Vec<(Reply, Result<Buffers>)>,
-    pub(super) for_callers: Vec<(u64, Result<Buffers>)>,
+    pub replies: Vec<(Reply, Result<Box<Buffers>>)>,
+    pub(super) for_callers: Vec<(u64, Result<Box<Buffers>>)>,
     /// Calls with a [`Waiter::Reply`] that have not finished.
     pub(super) unanswered: usize,
     /// Whether anything was added since the driver last cleared this.
@@ -47,8 +47,8 @@ pub(crate) struct Outbox {
 }
 
 impl Outbox {
-    #[inline]
-    pub(super) fn finish(&mut self, waiter: Waiter, outcome: Result<Buffers>) {
+    #[inline(always)]
+    pub(super) fn finish(&mut self, waiter: Waiter, outcome: Result<Box<Buffers>>) {
         self.has_news = true;
         match waiter {
             Waiter::Caller(number) => self.for_callers.push((number, outcome)),

@@ -26,7 +26,7 @@ const STASH_BYTES: u64 = 4 << 20;
 pub(super) struct Pending {
     pub wait: MessageWait,
     pub element: ElementType,
-    pub buffers: Buffers,
+    pub buffers: Box<Buffers>,
     pub waiter: Waiter,
 }
 

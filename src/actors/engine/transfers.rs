@@ -60,6 +60,10 @@ impl Transfers {
 
     #[inline]
     fn index_of(&mut self, rank: usize) -> usize {
+        // Most ranks have few peers, and a scan beats the tree.
+        if let Some(index) = self.peers.iter().take(4).position(|peer| peer.rank == rank) {
+            return index;
+        }
         *self.indices.entry(rank).or_insert_with(|| {
             self.peers.push(Peer { rank, ..Peer::default() });
             self.peers.len() - 1
@@ -197,7 +201,7 @@ impl Peer {
         let Some(header) = wire.header() else { return Ok(()) };
         let index = index_in(calls, frame);
         let call = &mut calls[index];
-        if *header != call.stamp.header(frame.span.len) {
+        if !call.stamp.matches(header, frame.span.len) {
             return Err(io::Error::other("a frame arrived that does not belong to the call"));
         }
         let reduction = call.reduction.filter(|_| frame.landing != Landing::Copy);

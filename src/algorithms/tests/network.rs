@@ -47,7 +47,10 @@ pub fn run(
         planners.iter().zip(&mut buffers).map(|(planner, b)| planner.plan(&signature, b)).collect();
     let algorithm = plans[0].name;
     let mut network = Network {
-        ranks: buffers.into_iter().map(|b| (Machine::default(), Workspace::new(b))).collect(),
+        ranks: buffers
+            .into_iter()
+            .map(|b| (Machine::default(), Workspace::new(b.into())))
+            .collect(),
         links: BTreeMap::new(),
         is_buffered: rng.bool(),
         kernel: signature.op.and_then(|op| reduce::kernel(signature.element, op)),
@@ -67,7 +70,7 @@ pub fn run(
     assert_eq!(finished(&network), planners.len(), "deadlock");
     assert!(network.links.is_empty(), "a frame was never received");
 
-    let buffers = network.ranks.into_iter().map(|(_, workspace)| workspace.buffers).collect();
+    let buffers = network.ranks.into_iter().map(|(_, workspace)| *workspace.buffers).collect();
     Outcome { buffers, bytes: network.bytes, algorithm }
 }
 

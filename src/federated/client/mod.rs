@@ -89,7 +89,7 @@ impl Backend for Client {
         self.send(Command::Call(call, reply));
     }
 
-    fn run(&self, call: Call) -> Result<Buffers> {
+    fn run(&self, call: Call) -> Result<Box<Buffers>> {
         let (reply, outcome) = oneshot::channel();
         self.submit(call, Box::new(|outcome| drop(reply.send(outcome))));
         block_on(outcome).map_err(Error::unanswered)?
