@@ -65,6 +65,8 @@ mod error;
 pub mod federated;
 mod protocol;
 mod reduce;
+#[cfg(feature = "sim")]
+pub mod sim;
 #[cfg(feature = "sketch")]
 pub mod sketch;
 #[cfg(feature = "table")]

@@ -14,7 +14,7 @@ use super::session::{ACKNOWLEDGE_TIMEOUT, Placement, Session};
 use super::uplink::Command;
 use crate::call::{Backend, Buffer, Buffers, Call, Fault, Occasion, Reply, Request, Site, Stats};
 use crate::error::{Error, ErrorKind, Result};
-use crate::protocol::control::{Origin, WORLD};
+use crate::protocol::control::{WORLD, Welcome};
 use crate::protocol::signature::{Kind, Signature};
 use crate::reduce::ElementType;
 
@@ -165,8 +165,8 @@ impl Backend for Member {
         self.session.bulletin.newcomers.load(std::sync::atomic::Ordering::Relaxed)
     }
 
-    fn origins(&self) -> &[Origin] {
-        if self.is_world() { &self.session.welcome().origins } else { &[] }
+    fn welcome(&self) -> Option<&Welcome> {
+        self.is_world().then(|| self.session.welcome())
     }
 }
 

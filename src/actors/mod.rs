@@ -31,11 +31,11 @@ mod uplink;
 
 pub use coordinator::{Coordinator, Event};
 pub(crate) use environment::Environment;
+#[cfg(feature = "sim")]
+pub(crate) use environment::{Clock, MakeTask, Random};
+#[cfg(any(feature = "federated", feature = "sim"))]
+pub(crate) use environment::{Spawner, Thread};
 pub(crate) use park::block_on;
 pub(crate) use session::{Placement, Recipe};
 #[cfg(feature = "federated")]
-pub(crate) use {
-    engine::Ledger,
-    environment::{Spawner, Thread, Threads},
-    park::block_until,
-};
+pub(crate) use {engine::Ledger, environment::Threads, park::block_until};

@@ -176,6 +176,8 @@ impl Rules {
             _ if team.size == 1 => Forced::RecursiveDoubling,
             Forced::RecursiveDoubling | Forced::HalvingDoubling | Forced::Ring => self.forced,
             _ if span.len <= doubling_max => Forced::RecursiveDoubling,
+            // It sends as few bytes as the ring, in fewer rounds.
+            _ if team.size > 2 && team.size.is_power_of_two() => Forced::HalvingDoubling,
             _ if self.reproducible || span.len / team.size < ring_part_min => {
                 Forced::HalvingDoubling
             }

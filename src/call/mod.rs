@@ -13,7 +13,7 @@ pub(crate) use stats::Meter;
 pub use stats::{CallRecord, Stats};
 
 use crate::error::{ErrorKind, Result, panic_text};
-use crate::protocol::control::Origin;
+use crate::protocol::control::Welcome;
 use crate::protocol::signature::{Kind, Signature};
 use crate::reduce::ElementType;
 
@@ -38,6 +38,7 @@ impl Call {
     }
 }
 
+#[derive(Clone)]
 pub(crate) enum Request {
     Collective(Signature),
     /// A collective whose arguments are wrong. It takes its turn, then fails the group.
@@ -157,8 +158,9 @@ pub(crate) trait Backend: Send + Sync {
         0
     }
 
-    fn origins(&self) -> &[Origin] {
-        &[]
+    /// What the coordinator said of this group, if it formed it.
+    fn welcome(&self) -> Option<&Welcome> {
+        None
     }
 }
 

@@ -47,7 +47,7 @@ const MAX_ASSISTED_BYTES: usize = 256 * 1024;
 /// can exit safely afterwards. Dropping it in a panic aborts the group.
 #[derive(Clone)]
 pub struct Communicator {
-    pub(super) backend: Arc<dyn Backend>,
+    pub(crate) backend: Arc<dyn Backend>,
     rank: usize,
     world_size: usize,
     is_distributed: bool,

@@ -76,7 +76,7 @@ impl Communicator {
     /// The ranks past its end are newcomers. It is empty in a group that started afresh, and in
     /// sub-groups.
     pub fn origins(&self) -> &[Origin] {
-        self.backend.origins()
+        self.backend.welcome().map_or(&[], |welcome| &welcome.origins)
     }
 
     #[track_caller]

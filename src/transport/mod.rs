@@ -128,6 +128,6 @@ pub(crate) fn explain(error: &io::Error) -> String {
     tls::failure(error).or_else(|| descriptor_shortage(error)).unwrap_or_else(|| error.to_string())
 }
 
-fn closed_by_peer() -> io::Error {
+pub(crate) fn closed_by_peer() -> io::Error {
     io::Error::new(io::ErrorKind::UnexpectedEof, "the other end closed it")
 }

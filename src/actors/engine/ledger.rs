@@ -89,6 +89,7 @@ impl Ledger {
             message_wait,
             progress: traffic.sent.get().wrapping_add(traffic.received.get()),
             is_parked,
+            message_bytes: Vec::new(),
         }
     }
 }

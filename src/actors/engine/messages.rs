@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 
 use parking_lot::Mutex;
 
-use super::peer_messages::{Exchange, Pending};
+use super::peer_messages::{Exchange, Parting, Pending};
 use super::wire::Wire;
 use super::{Ledger, Members, Outbox, Waiter};
 use crate::call::{Call, Request};
@@ -21,7 +21,7 @@ pub(super) struct Messages {
     exchanges: BTreeMap<usize, Exchange>,
     /// The peers with unfinished calls. Other links are not read, which holds their senders back.
     busy: BTreeSet<usize>,
-    departures: BTreeMap<usize, Error>,
+    departures: BTreeMap<usize, Parting>,
     next_serial: u64,
 }
 
@@ -95,7 +95,7 @@ impl Messages {
         self.exchanges.values().filter_map(Exchange::wire)
     }
 
-    pub fn part_from(&mut self, peer: usize, departure: Error) {
+    pub fn part_from(&mut self, peer: usize, departure: Parting) {
         self.departures.insert(peer, departure);
     }
 

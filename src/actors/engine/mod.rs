@@ -24,6 +24,7 @@ pub(crate) use ledger::Ledger;
 pub(crate) use members::Members;
 use messages::Messages;
 pub(crate) use outbox::{Event, Outbox, Waiter};
+use peer_messages::Parting;
 pub(crate) use wire::Tally;
 use wire::Wire;
 
@@ -115,7 +116,14 @@ impl Engine {
                 if let Some(peer) = self.members.member(departure.rank) {
                     let error = departure.error(&self.members.roster[departure.rank]);
                     self.collectives.limit(departure.finished, &error, out);
-                    self.messages.part_from(peer, error);
+                    let to_us = departure
+                        .message_bytes
+                        .iter()
+                        .find(|(to, _)| *to == self.members.world_rank());
+                    self.messages.part_from(
+                        peer,
+                        Parting { error, sent: to_us.map_or(0, |&(_, bytes)| bytes) },
+                    );
                 }
             }
             Input::Failed(error) => drop(self.failure.get_or_insert(error)),
@@ -164,9 +172,11 @@ impl Engine {
             && self.is_idle()
         {
             self.membership = Membership::Gone;
+            let message_bytes =
+                self.messages.wires().map(|wire| (wire.tally.peer, wire.tally.sent)).collect();
             let links = self.collectives.take_links().chain(self.messages.take_links()).collect();
             let error = self.collectives.error().or(self.failure.as_ref()).cloned();
-            self.outbox.emit(Event::Left { links, wait, error });
+            self.outbox.emit(Event::Left { links, message_bytes, wait, error });
         }
         moved
     }

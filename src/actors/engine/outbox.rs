@@ -3,7 +3,7 @@
 use super::Members;
 use crate::call::{Buffers, Reply};
 use crate::error::{Error, Result};
-use crate::protocol::control::Symptom;
+use crate::protocol::control::{MessageBytes, Symptom};
 use crate::protocol::handshake::Lane;
 use crate::transport::Link;
 
@@ -30,6 +30,7 @@ pub(crate) enum Event {
     /// The engine has no more calls and will take none. `error` is what its calls had run into.
     Left {
         links: Vec<Box<dyn Link>>,
+        message_bytes: MessageBytes,
         wait: bool,
         error: Option<Error>,
     },

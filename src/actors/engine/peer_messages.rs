@@ -13,7 +13,7 @@ use super::wire::Wire;
 use super::{Event, Members, Outbox, Waiter};
 use crate::call::{Buffers, Fault};
 use crate::error::{Error, ErrorKind};
-use crate::protocol::control::MessageWait;
+use crate::protocol::control::{MessageWait, link_lost};
 use crate::protocol::frame::{HEADER_BYTES, Label, Note};
 use crate::protocol::handshake::Lane;
 use crate::reduce::ElementType;
@@ -38,6 +38,14 @@ impl Pending {
     fn finish(self, out: &mut Outbox) {
         out.finish(self.waiter, Ok(self.buffers));
     }
+}
+
+/// The peer has left.
+pub(super) struct Parting {
+    /// For the calls that it can no longer match.
+    pub error: Error,
+    /// The bytes that it had sent us.
+    pub sent: u64,
 }
 
 /// A message that has arrived, or been offered.
@@ -141,9 +149,8 @@ impl Exchange {
         }
     }
 
-    /// Moves what can be moved. `departure` is the error for calls that the peer, having left, can
-    /// no longer match.
-    pub fn step(&mut self, departure: Option<&Error>, out: &mut Outbox) -> usize {
+    /// Moves what can be moved.
+    pub fn step(&mut self, departure: Option<&Parting>, out: &mut Outbox) -> usize {
         let mut moved = 0;
         if !self.cannot_send && departure.is_none() {
             moved += self.send(out).unwrap_or_else(|error| {
@@ -159,9 +166,22 @@ impl Exchange {
                 1
             });
         }
-        if let Some(error) = departure.filter(|_| !self.awaits_verdict) {
+        if let Some(Parting { error, sent }) = departure.filter(|_| !self.awaits_verdict) {
             // What it sent before it left is still due to the receives.
             let is_drained = self.cannot_receive || self.wire.is_none();
+            if is_drained && self.wire.as_ref().map_or(0, |wire| wire.tally.received) < *sent {
+                self.awaits_verdict = true;
+                let end = |member: usize| {
+                    let rank = self.members.world_ranks[member];
+                    (rank, &self.members.roster[rank])
+                };
+                out.emit(Event::Fail(link_lost(
+                    end(self.peer),
+                    end(self.members.rank),
+                    "it ended before all messages had arrived",
+                )));
+                return moved;
+            }
             let doomed = self.calls.extract_if(.., |_, call| is_drained || call.wait.is_send);
             doomed.for_each(|(_, call)| call.fail(error, out));
             self.unmatched.retain(|serial| self.calls.contains_key(serial));

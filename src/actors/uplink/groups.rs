@@ -13,7 +13,7 @@ use crate::actors::engine::Input;
 use crate::actors::group::Group;
 use crate::actors::switchboard::Order;
 use crate::error::{Error, Result};
-use crate::protocol::control::{GroupId, ToCoordinator, WORLD};
+use crate::protocol::control::{GroupId, MessageBytes, Report, ToCoordinator, WORLD};
 use crate::transport::Link;
 
 impl Uplink {
@@ -75,7 +75,13 @@ impl Uplink {
         }
     }
 
-    pub(super) fn left(&mut self, id: GroupId, wait: bool, error: Option<Error>) {
+    pub(super) fn left(
+        &mut self,
+        id: GroupId,
+        message_bytes: MessageBytes,
+        wait: bool,
+        error: Option<Error>,
+    ) {
         let Some(group) = self.groups.remove(&id) else { return };
         self.switchboard.do_send(Order::Forget(id));
         self.audit.forget(id);
@@ -83,9 +89,10 @@ impl Uplink {
         if !wait {
             self.closed(id, error.map_or(Ok(()), Err));
         }
+        let report = Report { message_bytes, ..group.report() };
         match id {
-            WORLD if self.stage == Stage::Closing => self.held_leave = Some((group.report(), wait)),
-            _ => self.tell(ToCoordinator::Leave { report: group.report(), wait }),
+            WORLD if self.stage == Stage::Closing => self.held_leave = Some((report, wait)),
+            _ => self.tell(ToCoordinator::Leave { report, wait }),
         }
     }
 

@@ -219,8 +219,8 @@ impl Uplink {
                 self.send_heartbeat();
             }
             ToRank::Left { group, departures } => {
-                departures.iter().for_each(|&departure| {
-                    self.switchboard.do_send(Order::Departed(group, departure))
+                departures.iter().for_each(|departure| {
+                    self.switchboard.do_send(Order::Departed(group, departure.clone()))
                 });
             }
             ToRank::Closed { group, error } => {
@@ -338,8 +338,8 @@ impl Handler<FromEngine> for Uplink {
                 self.send_heartbeat();
                 self.tell(ToCoordinator::Symptom(symptom));
             }
-            Event::Left { links, wait, error } => {
-                self.left(group, wait, error);
+            Event::Left { links, message_bytes, wait, error } => {
+                self.left(group, message_bytes, wait, error);
                 self.drain(links, ctx);
             }
         }

@@ -7,7 +7,10 @@ mod coordinator;
 #[cfg(feature = "federated")]
 mod hub;
 mod launch;
+mod progress;
 mod run;
+#[cfg(feature = "sim")]
+mod sim;
 mod sketch;
 mod status;
 
@@ -41,6 +44,9 @@ enum Command {
     Status(status::Args),
     /// Measure a collective's time and bus bandwidth
     Bench(bench::Args),
+    /// Run groups over faulty links in virtual time, and check the promises
+    #[cfg(feature = "sim")]
+    Sim(sim::Args),
     /// Print the quantile cuts of a table
     Sketch(Box<sketch::Args>),
     /// Run the server of a federated group, for allhands parties and XGBoost workers
@@ -56,12 +62,18 @@ fn main() -> ExitCode {
     let is_server = matches!(command, Command::Coordinator(_));
     #[cfg(feature = "federated")]
     let is_server = is_server || matches!(command, Command::Hub(_));
-    log_to_stderr(if is_server { LevelFilter::INFO } else { LevelFilter::WARN });
+    let level = if is_server { LevelFilter::INFO } else { LevelFilter::WARN };
+    // Simulated ranks have much to warn of.
+    #[cfg(feature = "sim")]
+    let level = if matches!(command, Command::Sim(_)) { LevelFilter::ERROR } else { level };
+    log_to_stderr(level);
     let outcome = match command {
         Command::Run(args) => run::run(args),
         Command::Coordinator(args) => coordinator::run(args),
         Command::Status(args) => status::run(args),
         Command::Bench(args) => bench::run(args),
+        #[cfg(feature = "sim")]
+        Command::Sim(args) => sim::run(args),
         Command::Sketch(args) => sketch::run(*args),
         #[cfg(feature = "federated")]
         Command::Hub(args) => hub::run(args),
@@ -99,9 +111,13 @@ fn world_size() -> RangedU64ValueParser<usize> {
 /// Exits as for any other wrong usage if the minimum could never be met.
 fn check_min_ranks(min_ranks: Option<usize>, world_size: usize) {
     if min_ranks > Some(world_size) {
-        let text = format!("--min-ranks must not be more than -n, which is {world_size}");
-        Cli::command().error(clap::error::ErrorKind::ArgumentConflict, text).exit();
+        usage_error(format_args!("--min-ranks must not be more than -n, which is {world_size}"));
     }
+}
+
+/// Exits as clap does.
+fn usage_error(text: impl std::fmt::Display) -> ! {
+    Cli::command().error(clap::error::ErrorKind::ArgumentConflict, text).exit()
 }
 
 /// The settings in our environment, without those that would make us a rank of some group.

@@ -13,7 +13,9 @@ use super::status::Status;
 pub(crate) use cause::Cause;
 pub use membership::Origin;
 pub(crate) use membership::{Application, Contact, Lineage, Past, Steering, Welcome};
-pub(crate) use report::{Departure, MessageWait, Report, Starvation, Symptom, link_lost};
+pub(crate) use report::{
+    Departure, MessageBytes, MessageWait, Report, Starvation, Symptom, link_lost,
+};
 
 /// The longest control message. The roster of the largest group, with the longest names, fits.
 pub(crate) const MAX_MESSAGE_BYTES: usize = 64 << 20;

@@ -28,7 +28,13 @@ pub(crate) struct Report {
     pub progress: u64,
     /// Its engine has done all that it can, and sleeps on its links.
     pub is_parked: bool,
+    /// Only in its last report.
+    pub message_bytes: MessageBytes,
 }
+
+/// The point-to-point bytes that a leaver has sent to each peer. A peer that has had fewer when the
+/// link ends has lost some, and must not blame the leaver.
+pub(crate) type MessageBytes = Vec<(usize, u64)>;
 
 impl Report {
     /// The unconfirmed calls, with their numbers and source lines.
@@ -92,16 +98,17 @@ pub(crate) struct Starvation {
     pub at: Duration,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Departure {
     pub rank: usize,
     /// The calls that it finished. The others can finish as many, and no more.
     pub finished: u64,
+    pub message_bytes: MessageBytes,
 }
 
 impl Departure {
-    pub fn error(self, contact: &Contact) -> Error {
-        let Self { rank, finished } = self;
+    pub fn error(&self, contact: &Contact) -> Error {
+        let Self { rank, finished, .. } = *self;
         let calls = if finished == 1 { "call" } else { "calls" };
         let text = format!("rank {rank} ({contact}) left the group after {finished} {calls}");
         Error::blaming(ErrorKind::RankLeft, [rank], text)

@@ -66,9 +66,14 @@ impl Progress {
             return false;
         };
         (member.has_left, member.is_closing) = (true, is_closing);
-        let departure = Departure { rank, finished: member.report.finished };
-        self.departures.push(departure);
-        let lowers_limit = self.limit.is_none_or(|limit| departure.finished < limit.finished);
+        let departure = Departure {
+            rank,
+            finished: member.report.finished,
+            message_bytes: std::mem::take(&mut member.report.message_bytes),
+        };
+        self.departures.push(departure.clone());
+        let lowers_limit =
+            self.limit.as_ref().is_none_or(|limit| departure.finished < limit.finished);
         if lowers_limit {
             self.limit = Some(departure);
         }
@@ -91,9 +96,10 @@ impl Progress {
     }
 
     /// The departure that came too soon, if some member has gone beyond it.
-    pub fn overrun(&self) -> Option<Departure> {
+    pub fn overrun(&self) -> Option<&Departure> {
         let mut reports = self.members.values().map(|member| &member.report);
         self.limit
+            .as_ref()
             .filter(|limit| reports.any(|report| report.overran || report.started > limit.finished))
     }
 

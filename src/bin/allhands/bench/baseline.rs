@@ -49,7 +49,8 @@ impl BareExchange {
         let (len, mut sent, mut received) = (self.outgoing.len(), 0, 0);
         while sent < len || received < len {
             let before = sent + received;
-            if sent < len {
+            // Running far ahead would only push the bytes out of the cache before they are read.
+            if sent < len.min(received + WRITE_BYTES) {
                 sent += unless_blocked(
                     self.socket.write(&self.outgoing[sent..len.min(sent + WRITE_BYTES)]),
                 )?;

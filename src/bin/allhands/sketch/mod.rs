@@ -1,7 +1,6 @@
 //! `allhands sketch`: the quantile cuts of a table.
 
 mod profile;
-mod progress;
 mod report;
 
 use std::io::{self, BufWriter, Write};
@@ -115,7 +114,11 @@ fn run_rank(
         let profiles = profile::profile(&comm, &table, split, args.bins as usize)?;
         Ok((table, profiles))
     };
-    let (table, profiles) = if speaks { progress::show_during(&progress, work) } else { work() }?;
+    let (table, profiles) = if speaks {
+        crate::progress::show_during("reading", || Some(progress.fraction()), work)
+    } else {
+        work()
+    }?;
     if speaks {
         table.notes().iter().for_each(|note| say(format_args!("note: {note}")));
     }

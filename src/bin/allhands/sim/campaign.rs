@@ -1,0 +1,69 @@
+//! Runs many seeds on all cores, with a result that does not depend on how they were shared out.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
+
+use allhands::sim::{Report, Scenario};
+use parking_lot::Mutex;
+use rayon::prelude::*;
+
+/// The most failed runs that are spelt out, and violations in each.
+const MAX_FAILURES: usize = 10;
+const MAX_VIOLATIONS: usize = 5;
+
+#[derive(Default)]
+pub struct Summary {
+    pub runs: u64,
+    /// The runs that broke a promise.
+    pub violations: u64,
+    /// The sum of the runs' digests.
+    pub digest: u64,
+    pub virtual_time: Duration,
+    /// Those of the lowest seeds.
+    pub failures: BTreeMap<u64, Vec<String>>,
+}
+
+impl Summary {
+    pub fn add(&mut self, seed: u64, outcome: Result<Report, String>) {
+        self.runs += 1;
+        let mut violations = outcome.map_or_else(
+            |why| vec![why],
+            |Report { run, violations, .. }| {
+                self.digest = self.digest.wrapping_add(run.digest);
+                self.virtual_time += run.duration;
+                violations
+            },
+        );
+        if !violations.is_empty() {
+            self.violations += 1;
+            violations.truncate(MAX_VIOLATIONS);
+            self.failures.insert(seed, violations);
+        }
+        if self.failures.len() > MAX_FAILURES {
+            self.failures.pop_last();
+        }
+    }
+}
+
+/// A panic is a finding too, and must not end the search.
+pub fn check(scenario: &Scenario) -> Result<Report, String> {
+    match catch_unwind(AssertUnwindSafe(|| scenario.check())) {
+        Ok(outcome) => outcome.map_err(|error| error.to_string()),
+        Err(_) => Err("it panicked, as standard error shows".to_owned()),
+    }
+}
+
+pub fn run(seeds: Range<u64>, scenario_of: impl Fn(u64) -> Scenario + Sync) -> Summary {
+    let (summary, total) = (Mutex::new(Summary::default()), (seeds.end - seeds.start) as f64);
+    let run_seed = |seed| {
+        let outcome = check(&scenario_of(seed));
+        summary.lock().add(seed, outcome);
+    };
+    let fraction = || Some(summary.lock().runs as f64 / total);
+    crate::progress::show_during("simulating", fraction, || {
+        seeds.into_par_iter().for_each(run_seed)
+    });
+    summary.into_inner()
+}

@@ -1,0 +1,172 @@
+//! `allhands sim`
+
+mod campaign;
+
+use std::fs::File;
+use std::io::{BufWriter, Read, Write};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use allhands::sim::{self, COORDINATOR, Report, Scenario};
+use serde_json::json;
+
+use crate::Outcome;
+use campaign::Summary;
+
+const JSON_FORMAT: u32 = 1;
+const MAX_FILE_BYTES: u64 = 16 << 20;
+const DEFAULT_SEEDS: Range<u64> = 0..100;
+/// In a larger group, only ranks that did not finish get a line.
+const MAX_LISTED_RANKS: usize = 16;
+
+/// It exits with 1 if a promise was broken: a wrong result, a rank that hangs, a rank wrongly
+/// blamed, or survivors who disagree. An error that a fault explains is no violation.
+#[derive(clap::Args)]
+pub struct Args {
+    /// A scenario in TOML; without one, each seed draws its own
+    #[arg(value_name = "SCENARIO")]
+    scenario: Option<PathBuf>,
+
+    /// The number of ranks, in place of the scenario's
+    #[arg(short = 'n', long = "ranks", value_name = "N", value_parser = crate::world_size())]
+    world_size: Option<usize>,
+
+    /// One seed, or those from A up to but not including B [default: the scenario's, or 0..100]
+    #[arg(long, value_name = "A..B", value_parser = parse_seeds)]
+    seeds: Option<Range<u64>>,
+
+    /// Print one JSON object in place of the text
+    #[arg(long)]
+    json: bool,
+
+    /// Write the timeline of a single run in Chrome's trace format, for Perfetto
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+}
+
+fn parse_seeds(text: &str) -> Result<Range<u64>, &'static str> {
+    let number = |text: &str| text.trim().parse::<u64>().ok();
+    let seeds = match text.split_once("..") {
+        Some((first, end)) => number(first).zip(number(end)),
+        None => number(text).and_then(|seed| Some((seed, seed.checked_add(1)?))),
+    };
+    let seeds = seeds.map(|(first, end)| first..end).filter(|seeds| !seeds.is_empty());
+    seeds.ok_or("seeds look like 7, or 0..1000 with the end above the start")
+}
+
+pub fn run(args: Args) -> Outcome {
+    let given = args.scenario.as_deref().map(|path| load(path, args.world_size)).transpose()?;
+    // `None` stands for the file's own seed.
+    let seeds = args.seeds.clone().or(given.is_none().then_some(DEFAULT_SEEDS));
+    let scenario_of = |seed: u64| match (&given, &seeds) {
+        (Some(given), None) => given.clone(),
+        (Some(given), Some(_)) => given.clone().seed(seed),
+        (None, _) => Scenario::draw(seed, args.world_size),
+    };
+    let range = seeds.clone().unwrap_or(0..1);
+    let (summary, mut text) = if range.end - range.start == 1 {
+        run_one(scenario_of(range.start), range.start, args.trace.as_deref())?
+    } else if args.trace.is_some() {
+        crate::usage_error(
+            "--trace needs a single run: give one seed, or a scenario and no --seeds",
+        );
+    } else {
+        (campaign::run(range, scenario_of), String::new())
+    };
+
+    let replay = |seed: u64| args.replay_command(seeds.as_ref().map(|_| seed));
+    let Summary { runs, violations, digest, failures, virtual_time } = &summary;
+    if args.json {
+        let failures = failures
+            .iter()
+            .map(|(seed, found)| json!({"replay": replay(*seed), "violations": found}));
+        let object = json!({
+            "format": JSON_FORMAT, "runs": runs, "violations": violations, "digest": format!("{digest:016x}"),
+            "virtual_seconds": virtual_time.as_secs_f64(), "failures": failures.collect::<Vec<_>>(),
+        });
+        text = format!("{object}\n");
+    } else {
+        for (seed, found) in failures {
+            text += &format!(
+                "violation: {}\n  replay: {}\n",
+                found.join("\nviolation: "),
+                replay(*seed)
+            );
+        }
+        text += &format!("runs: {runs}, with a violation: {violations}, digest: {digest:016x}\n");
+    }
+    std::io::stdout().write_all(text.as_bytes())?;
+    Ok(if *violations == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+impl Args {
+    fn replay_command(&self, seed: Option<u64>) -> String {
+        let quote =
+            |path: &PathBuf| format!(" '{}'", path.display().to_string().replace('\'', r"'\''"));
+        let parts = [
+            self.scenario.as_ref().map(quote),
+            self.world_size.map(|size| format!(" -n {size}")),
+            seed.map(|seed| format!(" --seeds {seed}")),
+        ];
+        format!("allhands sim{}", parts.into_iter().flatten().collect::<String>())
+    }
+}
+
+fn load(path: &Path, world_size: Option<usize>) -> Outcome<Scenario> {
+    let in_file = |why: &dyn std::fmt::Display| format!("{path:?}: {why}");
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|error| in_file(&error))?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(in_file(&format_args!(
+            "a scenario may have {} MiB at most",
+            MAX_FILE_BYTES >> 20
+        ))
+        .into());
+    }
+    // This heeds the byte-order mark of UTF-16. Text beyond ASCII can only be in comments.
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    Ok(Scenario::from_toml(&text, world_size).map_err(|error| in_file(&error))?)
+}
+
+fn run_one(scenario: Scenario, seed: u64, trace: Option<&Path>) -> Outcome<(Summary, String)> {
+    let unwritable = |error| format!("cannot write {:?}: {error}", trace.unwrap_or(Path::new("")));
+    let file = trace.map(File::create).transpose().map_err(unwritable)?;
+    let scenario = scenario.traced(file.is_some());
+    let outcome =
+        crate::progress::show_during("simulating", || None, || campaign::check(&scenario));
+    if let (Ok(report), Some(mut writer)) = (&outcome, file.map(BufWriter::new)) {
+        report.run.write_trace(&mut writer).and_then(|()| writer.flush()).map_err(unwritable)?;
+    }
+    let story = outcome.as_ref().map_or(String::new(), story);
+    let mut summary = Summary::default();
+    summary.add(seed, outcome);
+    Ok((summary, format!("{scenario}\n{story}")))
+}
+
+fn story(Report { run, .. }: &Report) -> String {
+    let mut lines: Vec<String> =
+        run.faults.iter().map(|(time, fault)| format!("at {time:.3?}, {fault}")).collect();
+    for (rank, outcome) in run.outcomes.iter().enumerate() {
+        lines.push(match outcome {
+            sim::Outcome::Finished(()) if run.outcomes.len() > MAX_LISTED_RANKS => continue,
+            sim::Outcome::Finished(()) => format!("rank {rank}: finished"),
+            sim::Outcome::Failed(error) => format!("rank {rank}: {error:?}"),
+            other => format!("rank {rank}: {}", format!("{other:?}").to_lowercase()),
+        });
+    }
+    let bytes = |is_control: bool| -> u64 {
+        let links = run
+            .bytes
+            .iter()
+            .filter(|((from, to), _)| [from, to].contains(&&COORDINATOR) == is_control);
+        links.map(|(_, bytes)| bytes).sum()
+    };
+    let (time, data, control) = (run.duration, bytes(false), bytes(true));
+    lines.push(format!(
+        "{time:.3?} of virtual time; {data} bytes between ranks, {control} with the coordinator\n"
+    ));
+    lines.join("\n")
+}

@@ -1,0 +1,293 @@
+//! The main loop: runs tasks until all wait, applies faults, and moves time on.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::future::{pending, poll_fn};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::agenda::Happening;
+use super::executor::{Executor, TaskId};
+use super::fault::Harm;
+use super::socket::COORDINATOR_ADDRESS;
+use super::world::{Node, World};
+use super::{COORDINATOR, Outcome, Run, Sim, observer};
+use crate::actors::{Coordinator, Placement, Recipe};
+use crate::{Communicator, Config, Error, ErrorKind, Result, Transport};
+
+/// The resolution of tokio's timers.
+const TICK: Duration = Duration::from_millis(1);
+/// A rank that is polled this often at one instant is spinning, and must let time pass.
+const MAX_POLLS_AT_ONCE: u32 = 10_000;
+const SPIN_PAUSE: Duration = Duration::from_millis(10);
+/// How often to look for a deadlock.
+const CHECK_PERIOD: Duration = Duration::from_secs(1);
+
+pub(super) fn run<T>(
+    sim: &Sim,
+    program: &impl AsyncFn(Node, Result<Communicator>) -> Result<T>,
+) -> Result<Run<T>> {
+    if tokio::runtime::Handle::try_current().is_ok() {
+        return Err(Error::new(
+            ErrorKind::Config,
+            "a simulation cannot run inside a tokio runtime",
+        ));
+    }
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    let runtime = runtime.enable_time().start_paused(true).build().map_err(Error::no_thread)?;
+    let (world, outcomes) = (Arc::new(Mutex::new(World::new(sim))), RefCell::default());
+    let drive = async {
+        let (executor, polls) = Default::default();
+        let driver = Driver {
+            sim,
+            program,
+            world: world.clone(),
+            outcomes: &outcomes,
+            executor,
+            polls,
+            start: Instant::now(),
+        };
+        driver.drive().await
+    };
+    // All tasks share one of tokio's, whose budget would run out.
+    Ok(tokio::task::LocalSet::new().block_on(&runtime, tokio::task::coop::unconstrained(drive)))
+}
+
+struct Driver<'a, T, P> {
+    sim: &'a Sim,
+    program: &'a P,
+    world: Arc<Mutex<World>>,
+    /// Of the ranks that have ended.
+    outcomes: &'a RefCell<BTreeMap<usize, Result<T>>>,
+    executor: Executor<'a>,
+    /// For each rank, at this instant.
+    polls: BTreeMap<usize, u32>,
+    start: Instant,
+}
+
+impl<'a, T, P: AsyncFn(Node, Result<Communicator>) -> Result<T>> Driver<'a, T, P> {
+    async fn drive(mut self) -> Run<T> {
+        (0..self.sim.world_size).chain([COORDINATOR]).for_each(|node| self.start_process(node));
+        let mut next_check = CHECK_PERIOD;
+        let standstill = loop {
+            self.settle();
+            if self.has_ended() {
+                break None;
+            }
+            let now = self.start.elapsed();
+            if now >= self.sim.time_limit {
+                break Some(self.describe_waits("the time limit has passed"));
+            }
+            if now >= next_check {
+                next_check = now + CHECK_PERIOD;
+                if self.is_deadlocked() {
+                    break Some(self.describe_waits("deadlock"));
+                }
+            }
+            let next = self.world.lock().fabric.agenda.next_time();
+            self.advance(next.unwrap_or(Duration::MAX).min(self.sim.time_limit)).await;
+        };
+        self.conclude(standstill)
+    }
+
+    fn config(&self) -> Config {
+        let Config {
+            algorithm,
+            reproducible,
+            join_timeout,
+            liveness_timeout,
+            call_timeout,
+            recovery_timeout,
+            min_ranks,
+            checksum,
+            ..
+        } = self.sim.config;
+        let corrupts =
+            self.sim.faults.iter().any(|fault| matches!(fault.harm, Harm::Corrupt { .. }));
+        Config {
+            algorithm,
+            reproducible,
+            join_timeout,
+            liveness_timeout,
+            call_timeout,
+            recovery_timeout,
+            min_ranks,
+            checksum: checksum || corrupts,
+            world_size: Some(self.sim.world_size),
+            transport: Transport::Tcp,
+            ..Config::default()
+        }
+    }
+
+    fn start_process(&mut self, id: usize) {
+        let (node, config) = (Node { world: self.world.clone(), id }, self.config());
+        let (env, address) = (node.environment(), COORDINATOR_ADDRESS.to_owned());
+        let Self { program, outcomes, .. } = *self;
+        let main = async move {
+            if id == COORDINATOR {
+                let _coordinator = Coordinator::start_in(env, address, config)
+                    .await
+                    .expect("the settings were checked");
+                return pending().await;
+            }
+            let recipe = Recipe::new(address, config.rank(id), env, Placement::OwnThread);
+            let outcome = program(node.clone(), observer::join(node, recipe).await).await;
+            outcomes.borrow_mut().insert(id, outcome);
+        };
+        self.executor.spawn(id, main.boxed_local());
+    }
+
+    /// Does all that is due at this instant. Faults come first, so that one can strike between a
+    /// call and its first byte.
+    fn settle(&mut self) {
+        loop {
+            let happening = self.world.lock().fabric.agenda.take_due();
+            match happening {
+                Some(Happening::Wake(waker)) => waker.wake(),
+                Some(Happening::Hop(hop)) => self.world.lock().fabric.handle(hop),
+                Some(Happening::Fault { index, begins }) => self.apply_fault(index, begins),
+                None => match self.next_task() {
+                    Some(id) => self.executor.poll(id),
+                    None => return self.polls.clear(),
+                },
+            }
+        }
+    }
+
+    /// A task that has been woken, and whose process can run.
+    fn next_task(&mut self) -> Option<TaskId> {
+        let fabric = &mut self.world.lock().fabric;
+        let (agenda, script) = (&mut fabric.agenda, &fabric.script);
+        loop {
+            let (id, task) = self.executor.pick(&mut agenda.rng)?;
+            if script.suffers(task.node, &Harm::Freeze) || task.not_before > Some(agenda.now) {
+                continue;
+            }
+            let polls = self.polls.entry(task.node).or_default();
+            *polls += 1;
+            let mut lag = if *polls > MAX_POLLS_AT_ONCE && task.node != COORDINATOR {
+                SPIN_PAUSE
+            } else {
+                Duration::ZERO
+            };
+            for fault in script.in_force().filter(|fault| fault.subject == task.node) {
+                if let Harm::Slow(most) = fault.harm {
+                    lag += agenda.up_to(most);
+                }
+            }
+            if task.not_before.take().is_some() || lag.is_zero() {
+                agenda.note(id as u64);
+                return Some(id);
+            }
+            task.not_before = Some(agenda.now + lag);
+            agenda.schedule(agenda.now + lag, Happening::Wake(task.waker.clone()));
+        }
+    }
+
+    fn apply_fault(&mut self, index: usize, begins: bool) {
+        let mut guard = self.world.lock();
+        let World { fabric, timeline, .. } = &mut *guard;
+        let fault = fabric.script.advance(index, begins, &mut fabric.agenda);
+        timeline.note_fault(&fault, begins, fabric.agenda.now);
+        let node = fault.subject;
+        let is_over = self.outcomes.borrow().contains_key(&node);
+        match (fault.harm, begins) {
+            (Harm::Crash, true) => {
+                fabric.crash(node);
+                drop(guard);
+                self.executor.kill(node);
+                self.world.lock().timeline.forget(node);
+            }
+            (Harm::Crash, false) if !is_over && !fabric.script.suffers(node, &Harm::Crash) => {
+                drop(guard);
+                self.executor.kill(node);
+                self.start_process(node);
+            }
+            (Harm::Freeze, false) => self.executor.wake(node),
+            (Harm::Reset { to }, true) => fabric.reset(node, to),
+            (Harm::Stall { .. } | Harm::Partition(_), false) => fabric.resume(),
+            _ => {}
+        }
+    }
+
+    /// Moves time on to `target`, or to one of tokio's timers that comes sooner.
+    ///
+    /// Only tokio knows of those, and it finds them only by sleeping. So it sleeps through the
+    /// whole ticks, and its clock is pushed through the rest.
+    async fn advance(&mut self, target: Duration) {
+        let whole_ticks = |time: Duration| Duration::from_millis(time.as_millis() as u64);
+        let now = self.start.elapsed();
+        // The clock moves when `advance` is first polled; it then only yields.
+        let push_to = |time: Duration| tokio::time::advance(time - now).now_or_never();
+        if whole_ticks(target) <= now {
+            push_to(target);
+        } else {
+            push_to(whole_ticks(now + TICK - Duration::from_nanos(1)));
+            tokio::select! {
+                biased;
+                () = poll_fn(|cx| self.executor.poll_woken(cx)) => {}
+                () = tokio::time::sleep_until(self.start + whole_ticks(target)) => {}
+            }
+        }
+        self.world.lock().fabric.agenda.now = self.start.elapsed();
+    }
+
+    /// The ranks that have not ended, and yet may.
+    fn live_ranks(&self, world: &World) -> impl Iterator<Item = usize> {
+        (0..self.sim.world_size).filter(|rank| {
+            !self.outcomes.borrow().contains_key(rank) && !world.fabric.script.is_gone(*rank)
+        })
+    }
+
+    fn has_ended(&self) -> bool {
+        let may_have = self.outcomes.borrow().len() + self.sim.faults.len() >= self.sim.world_size;
+        may_have && self.live_ranks(&self.world.lock()).next().is_none()
+    }
+
+    /// Whether all are in calls, and nothing has moved for longer than any fault takes to be found.
+    fn is_deadlocked(&self) -> bool {
+        let world = self.world.lock();
+        let patience = 3 * self.sim.config.liveness_timeout + Duration::from_secs(10);
+        let is_waiting = |rank| {
+            world.timeline.is_in_call(rank) && !world.fabric.script.suffers(rank, &Harm::Freeze)
+        };
+        let last_progress = world.fabric.last_payload.max(world.timeline.last_change);
+        world.fabric.agenda.now > last_progress + patience
+            && self.live_ranks(&world).all(is_waiting)
+    }
+
+    fn describe_waits(&self, why: &str) -> String {
+        let world = self.world.lock();
+        let waits: Vec<String> =
+            self.live_ranks(&world).map(|rank| world.timeline.describe_wait(rank)).collect();
+        format!("{why}: {}", waits.join("; "))
+    }
+
+    fn conclude(self, standstill: Option<String>) -> Run<T> {
+        let (mut ended, mut world) = (self.outcomes.take(), self.world.lock());
+        let World { fabric, timeline, .. } = &mut *world;
+        let outcome = |rank| match ended.remove(&rank) {
+            Some(Ok(value)) => Outcome::Finished(value),
+            Some(Err(error)) => Outcome::Failed(error),
+            None if fabric.script.suffers(rank, &Harm::Crash) => Outcome::Crashed,
+            None if fabric.script.suffers(rank, &Harm::Freeze) => Outcome::Frozen,
+            None => Outcome::Stuck,
+        };
+        let run = Run {
+            outcomes: (0..self.sim.world_size).map(outcome).collect(),
+            duration: fabric.agenda.now,
+            bytes: std::mem::take(&mut fabric.traffic),
+            deadlock: standstill,
+            digest: fabric.agenda.digest,
+            faults: std::mem::take(&mut timeline.faults),
+            trace: timeline.take_trace(fabric.agenda.now),
+        };
+        // The tasks lock the world as they are dropped.
+        drop(world);
+        run
+    }
+}

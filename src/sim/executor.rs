@@ -1,0 +1,122 @@
+//! Every process's tasks, polled one at a time in an order that the seed decides.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::LocalBoxFuture;
+use futures::task::AtomicWaker;
+use parking_lot::Mutex;
+
+thread_local! {
+    /// Tasks cannot be reached from an environment, which is `Send`, so they are handed over here.
+    static SPAWNED: RefCell<Vec<(usize, LocalBoxFuture<'static, ()>)>> = const { RefCell::new(Vec::new()) };
+}
+
+pub(super) fn spawn(node: usize, task: LocalBoxFuture<'static, ()>) {
+    SPAWNED.with_borrow_mut(|spawned| spawned.push((node, task)));
+}
+
+pub(super) type TaskId = usize;
+
+pub(super) struct Task<'a> {
+    pub node: usize,
+    pub waker: Waker,
+    /// When it may run, if it is being held back.
+    pub not_before: Option<Duration>,
+    future: LocalBoxFuture<'a, ()>,
+    bell: Arc<Bell>,
+}
+
+#[derive(Default)]
+struct Queue {
+    ready: Mutex<Vec<TaskId>>,
+    driver: AtomicWaker,
+}
+
+struct Bell {
+    task: TaskId,
+    is_queued: AtomicBool,
+    queue: Arc<Queue>,
+}
+
+impl Wake for Bell {
+    fn wake(self: Arc<Self>) {
+        if !self.is_queued.swap(true, Ordering::Relaxed) {
+            self.queue.ready.lock().push(self.task);
+            self.queue.driver.wake();
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Executor<'a> {
+    tasks: Vec<Option<Task<'a>>>,
+    queue: Arc<Queue>,
+}
+
+impl<'a> Executor<'a> {
+    pub fn spawn(&mut self, node: usize, future: LocalBoxFuture<'a, ()>) {
+        let bell = Arc::new(Bell {
+            task: self.tasks.len(),
+            is_queued: false.into(),
+            queue: self.queue.clone(),
+        });
+        bell.clone().wake();
+        self.tasks.push(Some(Task {
+            node,
+            waker: bell.clone().into(),
+            not_before: None,
+            future,
+            bell,
+        }));
+    }
+
+    /// Takes one of the tasks that have been woken.
+    pub fn pick(&mut self, rng: &mut fastrand::Rng) -> Option<(TaskId, &mut Task<'a>)> {
+        let mut ready = self.queue.ready.lock();
+        let id =
+            std::iter::from_fn(|| rng.choice(0..ready.len()).map(|index| ready.swap_remove(index)))
+                .find(|&id| self.tasks[id].is_some())?;
+        let task = self.tasks[id].as_mut()?;
+        task.bell.is_queued.store(false, Ordering::Relaxed);
+        Some((id, task))
+    }
+
+    pub fn poll(&mut self, id: TaskId) {
+        if let Some(task) = &mut self.tasks[id]
+            && task.future.poll_unpin(&mut Context::from_waker(&task.waker)).is_ready()
+        {
+            self.tasks[id] = None;
+        }
+        SPAWNED.take().into_iter().for_each(|(node, task)| self.spawn(node, task));
+    }
+
+    /// Ready once a task has been woken from outside, as by one of tokio's timers.
+    pub fn poll_woken(&self, cx: &mut Context<'_>) -> Poll<()> {
+        self.queue.driver.register(cx.waker());
+        if self.queue.ready.lock().is_empty() { Poll::Pending } else { Poll::Ready(()) }
+    }
+
+    pub fn wake(&self, node: usize) {
+        self.tasks
+            .iter()
+            .flatten()
+            .filter(|task| task.node == node)
+            .for_each(|task| task.waker.wake_by_ref());
+    }
+
+    pub fn kill(&mut self, node: usize) {
+        self.tasks.iter_mut().for_each(|task| drop(task.take_if(|task| task.node == node)));
+    }
+}
+
+/// After a panic, tasks that were never taken over must not reach the thread's next simulation.
+impl Drop for Executor<'_> {
+    fn drop(&mut self) {
+        drop(SPAWNED.take());
+    }
+}

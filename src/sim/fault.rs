@@ -1,0 +1,180 @@
+//! What can go wrong, and when.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::time::Duration;
+
+use super::{COORDINATOR, check_duration, check_node, name_node};
+
+/// Something that goes wrong once. Unless told otherwise, it strikes at the start and lasts.
+///
+/// Its *subject* is the first rank that it names, whose calls or bytes can set it off.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Fault {
+    pub(super) subject: usize,
+    pub(super) harm: Harm,
+    pub(super) cue: Cue,
+    pub(super) delay: Duration,
+    pub(super) duration: Option<Duration>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Harm {
+    Crash,
+    Freeze,
+    Slow(Duration),
+    Stall { to: usize },
+    Reset { to: usize },
+    Corrupt { to: usize },
+    Partition(BTreeSet<usize>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Cue {
+    Start,
+    Call(u64),
+    Bytes(u64),
+    Recovery,
+}
+
+impl Fault {
+    fn new(subject: usize, harm: Harm) -> Self {
+        Self { subject, harm, cue: Cue::Start, delay: Duration::ZERO, duration: None }
+    }
+
+    /// Kills a process, whose sockets close. With [`lasting`](Self::lasting) it is then restarted.
+    pub fn crash(rank: usize) -> Self {
+        Self::new(rank, Harm::Crash)
+    }
+
+    /// Starts a process only after `delay`.
+    pub fn late_start(rank: usize, delay: Duration) -> Self {
+        Self::crash(rank).lasting(delay)
+    }
+
+    /// Stops a process, whose sockets stay open.
+    pub fn freeze(rank: usize) -> Self {
+        Self::new(rank, Harm::Freeze)
+    }
+
+    /// Makes a process take up to `lag` to react to anything.
+    pub fn slow(rank: usize, lag: Duration) -> Self {
+        Self::new(rank, Harm::Slow(lag))
+    }
+
+    /// Lets nothing pass in one direction, without a word to either end.
+    pub fn stall(from: usize, to: usize) -> Self {
+        Self::new(from, Harm::Stall { to })
+    }
+
+    /// Breaks the connections between two processes, and loses what was on its way.
+    pub fn reset(from: usize, to: usize) -> Self {
+        Self::new(from, Harm::Reset { to })
+    }
+
+    /// Flips a bit in the next bytes that pass. It turns the group's `checksum` setting on.
+    pub fn corrupt(from: usize, to: usize) -> Self {
+        Self::new(from, Harm::Corrupt { to })
+    }
+
+    /// Lets nothing pass between these processes and the rest, the coordinator included.
+    pub fn partition(side: impl IntoIterator<Item = usize>) -> Self {
+        let side: Vec<usize> = side.into_iter().collect();
+        Self::new(
+            side.first().copied().unwrap_or(COORDINATOR),
+            Harm::Partition(side.into_iter().collect()),
+        )
+    }
+
+    /// Strikes this long after the start, or after the call, bytes or recovery that sets it off.
+    pub fn after(self, delay: Duration) -> Self {
+        Self { delay, ..self }
+    }
+
+    /// Is set off by the subject's call of this number, counting from 0 through all its groups.
+    /// If the subject is the coordinator, any rank's will do.
+    pub fn at_call(self, number: u64) -> Self {
+        Self { cue: Cue::Call(number), ..self }
+    }
+
+    /// Is set off once the subject has sent exactly this many bytes: on the link that the fault
+    /// names, or else in all. Handshakes and heartbeats count.
+    pub fn after_bytes(self, bytes: u64) -> Self {
+        Self { cue: Cue::Bytes(bytes), ..self }
+    }
+
+    /// Is set off when the subject calls `recover`. If it is the coordinator, any rank will do.
+    pub fn in_recovery(self) -> Self {
+        Self { cue: Cue::Recovery, ..self }
+    }
+
+    /// Ends after this long: the process is restarted, thawed or quick again, or the link repaired.
+    pub fn lasting(self, duration: Duration) -> Self {
+        Self { duration: Some(duration), ..self }
+    }
+
+    /// The other end, if the fault is one link's.
+    pub(super) fn target(&self) -> Option<usize> {
+        match self.harm {
+            Harm::Stall { to } | Harm::Reset { to } | Harm::Corrupt { to } => Some(to),
+            _ => None,
+        }
+    }
+
+    /// Whether it holds back bytes in this direction while it lasts.
+    pub(super) fn blocks(&self, from: usize, to: usize) -> bool {
+        match &self.harm {
+            Harm::Stall { to: target } => (self.subject, *target) == (from, to),
+            Harm::Partition(side) => side.contains(&from) != side.contains(&to),
+            _ => false,
+        }
+    }
+
+    pub(super) fn check(&self, world_size: usize) -> Result<(), String> {
+        let mut nodes = vec![self.subject];
+        nodes.extend(self.target());
+        match &self.harm {
+            Harm::Partition(side) if side.is_empty() => {
+                return Err("a partition needs a rank on its side".to_owned());
+            }
+            Harm::Partition(side) => nodes.extend(side),
+            Harm::Slow(lag) => check_duration(*lag)?,
+            Harm::Reset { .. } | Harm::Corrupt { .. } if self.duration.is_some() => {
+                return Err(
+                    "a reset or corruption happens at once, and cannot be lasting".to_owned()
+                );
+            }
+            _ if self.target() == Some(self.subject) => {
+                return Err("a link needs two different ends".to_owned());
+            }
+            _ => {}
+        }
+        check_duration(self.delay.max(self.duration.unwrap_or_default()))?;
+        nodes.into_iter().try_for_each(|node| check_node(node, world_size))
+    }
+}
+
+/// As in `rank 2 freezes for 5s`.
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let subject = name_node(self.subject);
+        let link = || {
+            format!("the link from {subject} to {}", name_node(self.target().unwrap_or_default()))
+        };
+        match &self.harm {
+            Harm::Crash if self.duration.is_some() => write!(f, "{subject} is down"),
+            Harm::Crash => write!(f, "{subject} crashes"),
+            Harm::Freeze => write!(f, "{subject} freezes"),
+            Harm::Slow(lag) => write!(f, "{subject} lags by up to {lag:?}"),
+            Harm::Stall { .. } => write!(f, "{} stalls", link()),
+            Harm::Reset { .. } => write!(f, "{} is reset", link()),
+            Harm::Corrupt { .. } => write!(f, "{} flips a bit", link()),
+            Harm::Partition(side) => {
+                let names: Vec<String> = side.iter().copied().map(name_node).collect();
+                write!(f, "a partition cuts off {}", names.join(", "))
+            }
+        }?;
+        self.duration.map_or(Ok(()), |duration| write!(f, " for {duration:?}"))
+    }
+}

@@ -1,0 +1,127 @@
+//! Stands between a handle and its real back end, to keep the timeline and to cue faults.
+
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+use super::fault::Cue;
+use super::timeline::{Activity, Ticket};
+use super::world::{Node, World};
+use crate::actors::Recipe;
+use crate::call::{Backend, Buffers, Call, Fault, Occasion, Reply, Site, Stats};
+use crate::protocol::control::Welcome;
+use crate::{Communicator, Error, Result};
+
+pub(super) async fn join(node: Node, recipe: Recipe) -> Result<Communicator> {
+    let watch = Watch::begin(&node, Activity::Forming("join"));
+    Ok(Communicator::new(watch.observe(recipe.join(None)).await?, true))
+}
+
+/// An activity, which ends when this is dropped if not before.
+struct Watch(Node, Ticket);
+
+impl Watch {
+    fn begin(node: &Node, activity: Activity) -> Self {
+        let World { fabric, timeline, .. } = &mut *node.world.lock();
+        if matches!(activity, Activity::Call(..) | Activity::Split(_)) {
+            fabric.script.cue(node.id, Cue::Call(timeline.calls[node.id]), &mut fabric.agenda);
+            timeline.calls[node.id] += 1;
+        }
+        Self(node.clone(), timeline.begin(node.id, activity, fabric.agenda.now))
+    }
+
+    fn record(&self, outcome: Option<Result<(), &Error>>) {
+        let World { fabric, timeline, .. } = &mut *self.0.world.lock();
+        timeline.end(self.1, outcome, fabric.agenda.now);
+    }
+
+    fn end<T>(&self, outcome: Result<T>) -> Result<T> {
+        self.record(Some(outcome.as_ref().map(drop)));
+        outcome
+    }
+
+    /// Waits for a new group's back end, and observes that too.
+    async fn observe(
+        self,
+        backend: impl Future<Output = Result<Arc<dyn Backend>>>,
+    ) -> Result<Arc<dyn Backend>> {
+        Ok(Arc::new(Observed { real: self.end(backend.await)?, node: self.0.clone() }))
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        self.record(None);
+    }
+}
+
+struct Observed {
+    real: Arc<dyn Backend>,
+    node: Node,
+}
+
+impl Backend for Observed {
+    fn rank(&self) -> usize {
+        self.real.rank()
+    }
+
+    fn size(&self) -> usize {
+        self.real.size()
+    }
+
+    fn submit(&self, call: Call, reply: Reply) {
+        let watch = Watch::begin(&self.node, Activity::Call(call.request.clone(), call.site));
+        self.real.submit(call, Box::new(move |outcome| reply(watch.end(outcome))));
+    }
+
+    fn run(&self, _: Call) -> Result<Box<Buffers>> {
+        unreachable!("a simulation has no blocking handle")
+    }
+
+    fn split(
+        &self,
+        choice: Option<(usize, usize)>,
+        site: Site,
+    ) -> BoxFuture<'static, Result<Arc<dyn Backend>>> {
+        Watch::begin(&self.node, Activity::Split(site))
+            .observe(self.real.split(choice, site))
+            .boxed()
+    }
+
+    fn fail(&self, fault: Fault) -> Error {
+        self.real.fail(fault)
+    }
+
+    fn close(&self) -> BoxFuture<'static, Result<()>> {
+        let watch = Watch::begin(&self.node, Activity::Close);
+        self.real.close().map(move |outcome| watch.end(outcome)).boxed()
+    }
+
+    fn stats(&self) -> Stats {
+        self.real.stats()
+    }
+
+    fn check_regrouping(&self) -> Result<()> {
+        self.real.check_regrouping()
+    }
+
+    fn regroup(&self, occasion: Occasion) -> BoxFuture<'static, Result<Arc<dyn Backend>>> {
+        if occasion == Occasion::Recovery {
+            let fabric = &mut self.node.world.lock().fabric;
+            fabric.script.cue(self.node.id, Cue::Recovery, &mut fabric.agenda);
+        }
+        let name = if occasion == Occasion::Recovery { "recover" } else { "admit" };
+        Watch::begin(&self.node, Activity::Forming(name))
+            .observe(self.real.regroup(occasion))
+            .boxed()
+    }
+
+    fn newcomers(&self) -> usize {
+        self.real.newcomers()
+    }
+
+    fn welcome(&self) -> Option<&Welcome> {
+        self.real.welcome()
+    }
+}

@@ -1,0 +1,118 @@
+//! One direction of one connection.
+//!
+//! As in TCP, its opening and its closing each count as a byte, so they travel like any other and
+//! keep their order. Place 0 is the opening.
+
+use std::collections::VecDeque;
+use std::io;
+use std::task::Waker;
+use std::time::Duration;
+
+use super::network::Link;
+
+/// Pipes come in pairs, so the other direction is `id ^ 1`. The even one is the dialler's.
+pub(super) type PipeId = usize;
+
+pub(super) struct Pipe {
+    pub from: usize,
+    pub to: usize,
+    pub link: Link,
+    pub is_shared: bool,
+    /// The listener that the dialler wants.
+    pub port: usize,
+    /// Written and not yet read.
+    pub bytes: VecDeque<u8>,
+    pub written: u64,
+    pub is_open: bool,
+    pub is_shut: bool,
+    /// How many places have left the sender, and reached the receiver.
+    pub transmitted: u64,
+    pub delivered: u64,
+    pub is_transmitting: bool,
+    pub last_arrival: Duration,
+    /// The reader has closed its socket.
+    pub is_abandoned: bool,
+    pub failure: Option<io::ErrorKind>,
+    pub reader: Option<Waker>,
+    pub writer: Option<Waker>,
+}
+
+impl Pipe {
+    pub fn new(from: usize, to: usize, port: usize, (link, is_shared): (Link, bool)) -> Self {
+        Self {
+            from,
+            to,
+            link,
+            is_shared,
+            port,
+            bytes: VecDeque::new(),
+            written: 0,
+            is_open: false,
+            is_shut: false,
+            transmitted: 0,
+            delivered: 0,
+            is_transmitting: false,
+            last_arrival: Duration::ZERO,
+            is_abandoned: false,
+            failure: None,
+            reader: None,
+            writer: None,
+        }
+    }
+
+    /// How many places there are to send.
+    pub fn end(&self) -> u64 {
+        if self.is_open { 1 + self.written + u64::from(self.is_shut) } else { 0 }
+    }
+
+    /// How many real bytes there are in the first `places`.
+    pub fn bytes_within(&self, places: u64) -> u64 {
+        places.saturating_sub(1).min(self.written)
+    }
+
+    /// Where the byte after the first `places` is in `bytes`.
+    pub fn index_after(&self, places: u64) -> usize {
+        self.bytes.len().saturating_sub((self.written - self.bytes_within(places)) as usize)
+    }
+
+    pub fn readable(&self) -> usize {
+        self.index_after(self.delivered)
+    }
+
+    pub fn room(&self) -> usize {
+        self.link.buffer - self.bytes.len()
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.is_shut && self.is_open && self.delivered == self.end()
+    }
+
+    pub fn check(&self) -> io::Result<()> {
+        self.failure.map_or(Ok(()), |kind| Err(kind.into()))
+    }
+
+    /// Fills `target`, which must be no longer than what is readable.
+    pub fn take(&mut self, target: &mut [u8]) {
+        io::Read::read_exact(&mut self.bytes, target).expect("these bytes have arrived");
+        if self.bytes.is_empty() {
+            self.bytes = VecDeque::new();
+        }
+        self.writer.take().into_iter().for_each(Waker::wake);
+    }
+
+    /// Loses what has not left the sender, as when its process dies.
+    pub fn truncate(&mut self) {
+        self.bytes.truncate(self.index_after(self.transmitted));
+        self.written = self.bytes_within(self.transmitted);
+    }
+
+    pub fn fail(&mut self, kind: io::ErrorKind) {
+        self.failure.get_or_insert(kind);
+        self.bytes = VecDeque::new();
+        self.wake();
+    }
+
+    pub fn wake(&mut self) {
+        self.reader.take().into_iter().chain(self.writer.take()).for_each(Waker::wake);
+    }
+}

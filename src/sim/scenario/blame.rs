@@ -1,0 +1,102 @@
+//! Decides whether an error names ranks that were really at fault.
+
+use super::journal::{Journal, Seat};
+use super::workload::Deed;
+use crate::sim::fault::Harm;
+use crate::sim::{COORDINATOR, Fault, Sim};
+use crate::{Error, ErrorKind};
+
+/// A rank that has got an error, and all that had happened by then.
+pub(super) struct Witness<'a> {
+    pub rank: usize,
+    /// `None` if it has not joined.
+    pub seat: Option<Seat>,
+    pub struck: Vec<Fault>,
+    pub journal: &'a Journal,
+    pub sim: &'a Sim,
+}
+
+impl Witness<'_> {
+    pub fn is_just(&self, error: &Error) -> bool {
+        let Some(seat) = self.seat else {
+            // A group cannot form without everyone.
+            return error.kind() == ErrorKind::Join && !self.struck.is_empty();
+        };
+        let processes = &self.journal.groups[&seat.job].processes;
+        let blamed: Option<Vec<usize>> =
+            error.ranks().iter().map(|&rank| processes.get(rank).copied()).collect();
+        let did = |rank, deeds: &[Deed]| {
+            let mut misdeeds = self.journal.misdeeds.iter();
+            misdeeds.any(|(misdeed, &(job, _))| {
+                (misdeed.rank, job) == (rank, seat.job) && deeds.contains(&misdeed.deed)
+            })
+        };
+        let was_troubled = |rank| self.journal.troubled.contains(&rank);
+        match (error.kind(), blamed.as_deref()) {
+            (ErrorKind::RankLost, Some(&[rank])) => self.lost_touch(rank),
+            (ErrorKind::CoordinatorLost, Some([])) => self.lost_touch(self.rank),
+            (ErrorKind::LinkLost, Some(&[one, other])) => {
+                self.link_suffered(one, other)
+                    || [one, other]
+                        .into_iter()
+                        .any(|end| self.died_closing(end) || self.froze_twice(end))
+            }
+            // A rank that has had an error may recover or quit before the others hear of the cause.
+            (ErrorKind::Aborted, Some(&[rank])) => did(rank, &[Deed::Abort]) || was_troubled(rank),
+            (ErrorKind::RankLeft, Some(&[rank])) => did(rank, &[Deed::Leave]) || was_troubled(rank),
+            (ErrorKind::Mismatch, Some(ranks)) => {
+                ranks.iter().any(|&rank| did(rank, &[Deed::WrongOperator, Deed::WrongCall]))
+            }
+            (ErrorKind::Timeout, Some(ranks)) => {
+                let is_late = |&rank: &usize| did(rank, &[Deed::Straggle]) || self.is_ill(rank);
+                !ranks.is_empty() && ranks.iter().all(is_late)
+            }
+            // It was dropped, or too few are left.
+            (ErrorKind::Join, Some(missing)) => {
+                self.lost_touch(self.rank)
+                    || did(self.rank, &[Deed::Straggle])
+                    || processes.iter().any(|&other| self.link_suffered(self.rank, other))
+                    || self.sim.config.min_ranks > Some(processes.len() - missing.len())
+            }
+            _ => false,
+        }
+    }
+
+    /// Whether the process itself has crashed, frozen or lagged.
+    fn is_ill(&self, node: usize) -> bool {
+        self.struck.iter().any(|fault| {
+            fault.subject == node
+                && matches!(fault.harm, Harm::Crash | Harm::Freeze | Harm::Slow(_))
+        })
+    }
+
+    /// Whether a rank and the coordinator can have lost each other.
+    fn lost_touch(&self, rank: usize) -> bool {
+        self.is_ill(rank) || self.is_ill(COORDINATOR) || self.link_suffered(rank, COORDINATOR)
+    }
+
+    fn link_suffered(&self, one: usize, other: usize) -> bool {
+        let hits = |fault: &Fault, from, to| {
+            fault.blocks(from, to) || (fault.subject, fault.target()) == (from, Some(to))
+        };
+        self.struck.iter().any(|fault| hits(fault, one, other) || hits(fault, other, one))
+    }
+
+    /// It can have sent a heartbeat in between, and yet have let a link time out.
+    fn froze_twice(&self, rank: usize) -> bool {
+        self.struck
+            .iter()
+            .filter(|fault| {
+                (fault.subject, &fault.harm) == (rank, &Harm::Freeze) && fault.duration.is_some()
+            })
+            .count()
+            > 1
+    }
+
+    /// It had left, so it is not missed, but it took its last bytes with it.
+    fn died_closing(&self, rank: usize) -> bool {
+        let has_left = self.journal.closing.contains(&rank)
+            || self.journal.misdeeds.keys().any(|it| (it.rank, it.deed) == (rank, Deed::Leave));
+        has_left && self.is_ill(rank)
+    }
+}

@@ -1,0 +1,76 @@
+//! A ready-made program and its faults, with a checker of the library's promises.
+
+mod blame;
+mod draw;
+mod file;
+mod journal;
+mod step;
+mod workload;
+
+use std::cell::RefCell;
+use std::fmt;
+
+use journal::Journal;
+use step::Step;
+use workload::{Misdeed, Workload};
+
+use super::{Run, Sim};
+use crate::Result;
+
+/// A list of calls, a network and some faults, read from a file or drawn from a seed. It is what
+/// `allhands sim` runs.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Scenario {
+    sim: Sim,
+    steps: Vec<Step>,
+    misdeeds: Vec<Misdeed>,
+    /// Whether ranks recover from an error, or end with it.
+    recovers: bool,
+}
+
+/// A scenario's run, and the promises that it broke.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Report {
+    /// The run itself.
+    pub run: Run<()>,
+    /// A sentence for each wrong result, rank that hung, rank wrongly blamed, and disagreement
+    /// between survivors.
+    pub violations: Vec<String>,
+}
+
+impl Scenario {
+    /// The same with another seed, which decides jitter, losses and the order of tasks.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { sim: Sim { seed, ..self.sim }, ..self }
+    }
+
+    /// See [`Sim::traced`].
+    pub fn traced(self, is_traced: bool) -> Self {
+        Self { sim: self.sim.traced(is_traced), ..self }
+    }
+
+    /// Runs it, and checks every result and error from outside.
+    ///
+    /// # Errors
+    ///
+    /// As [`Sim::run`].
+    pub fn check(&self) -> Result<Report> {
+        let workload = Workload { scenario: self, journal: RefCell::new(Journal::default()) };
+        let run = self.sim.run_staged(async |node, comm| workload.run(node, comm).await)?;
+        let mut violations = workload.journal.into_inner().violations;
+        violations.extend(run.deadlock.clone());
+        Ok(Report { run, violations })
+    }
+}
+
+/// As in `seed 7: 4 ranks, 12 steps, 1 planned fault`.
+impl fmt::Display for Scenario {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let count = |count, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+        let (ranks, steps) = (count(self.sim.world_size, "rank"), count(self.steps.len(), "step"));
+        let faults = count(self.sim.faults.len() + self.misdeeds.len(), "planned fault");
+        write!(f, "seed {}: {ranks}, {steps}, {faults}", self.sim.seed)
+    }
+}

@@ -1,0 +1,135 @@
+//! The calls of a scenario, each with the result that plain arithmetic says it must have.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use futures::future::{try_join, try_join_all};
+use serde::Deserialize;
+
+use crate::{Communicator, Op, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Kind {
+    AllReduce,
+    Reduce,
+    ReduceScatter,
+    Broadcast,
+    AllGather,
+    AllGatherV,
+    Gather,
+    Scatter,
+    AllToAll,
+    Barrier,
+    /// Each rank sends to the next, and receives from the one before.
+    SendReceive,
+    /// An all-reduce among the even ranks, and one among the odd.
+    Split,
+    /// Three all-reduces in flight at once.
+    Pipeline,
+    /// Takes in any newcomers.
+    Admit,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Step {
+    pub kind: Kind,
+    /// The `u32`s of the largest buffer.
+    pub len: usize,
+    /// Taken modulo the group's size, which can change.
+    pub root: usize,
+    /// How long each rank computes first.
+    pub compute: Duration,
+}
+
+/// The numbers of one step in one group. Any other step's, group's or rank's would show.
+#[derive(Clone, Copy)]
+pub(super) struct Numbers(pub u32);
+
+impl Numbers {
+    fn times(self, factor: usize, places: Range<usize>) -> impl Iterator<Item = u32> {
+        places.map(move |place| self.0.wrapping_add(place as u32).wrapping_mul(factor as u32))
+    }
+
+    pub fn of(self, rank: usize, places: Range<usize>) -> Vec<u32> {
+        self.times(rank + 1, places).collect()
+    }
+
+    fn sum(self, size: usize, places: Range<usize>) -> impl Iterator<Item = u32> {
+        self.times(size * (size + 1) / 2, places)
+    }
+
+    /// These places of each rank's, joined.
+    fn joined(
+        self,
+        size: usize,
+        places: impl Fn(usize) -> Range<usize>,
+    ) -> impl Iterator<Item = u32> {
+        (0..size).flat_map(move |rank| self.times(rank + 1, places(rank)))
+    }
+
+    async fn all_reduce(self, comm: &Communicator, len: usize) -> Result<bool> {
+        let sums = comm.all_reduce(self.of(comm.rank(), 0..len), Op::Sum).await?;
+        Ok(self.sum(comm.world_size(), 0..len).eq(sums))
+    }
+}
+
+impl Step {
+    /// Makes the calls, and says whether their results are right.
+    pub async fn perform(self, comm: &Communicator, numbers: Numbers) -> Result<bool> {
+        let (rank, size, len) = (comm.rank(), comm.world_size(), self.len);
+        let (root, part) = (self.root % size, len.div_ceil(size));
+        let ours = |len| numbers.of(rank, 0..len);
+        let our_part = rank * part..(rank + 1) * part;
+        Ok(match self.kind {
+            Kind::AllReduce => numbers.all_reduce(comm, len).await?,
+            Kind::Reduce => {
+                let result = comm.reduce(ours(len), Op::Sum, root).await?;
+                if rank == root {
+                    numbers.sum(size, 0..len).eq(result)
+                } else {
+                    result == ours(len)
+                }
+            }
+            Kind::ReduceScatter => numbers
+                .sum(size, our_part)
+                .eq(comm.reduce_scatter(ours(size * part), Op::Sum).await?),
+            Kind::Broadcast => comm.broadcast(ours(len), root).await? == numbers.of(root, 0..len),
+            Kind::AllGather => {
+                numbers.joined(size, |_| 0..part).eq(comm.all_gather(ours(part)).await?)
+            }
+            Kind::AllGatherV => {
+                let places = |rank: usize| 0..part * (rank % 3);
+                let all = comm.all_gather_v(numbers.of(rank, places(rank))).await?;
+                numbers.joined(size, places).eq(all.values().iter().copied())
+            }
+            Kind::Gather => match comm.gather(ours(part), root).await? {
+                Some(all) => rank == root && numbers.joined(size, |_| 0..part).eq(all),
+                None => rank != root,
+            },
+            Kind::Scatter => {
+                comm.scatter(Some(ours(size * part)), root).await? == numbers.of(root, our_part)
+            }
+            Kind::AllToAll => numbers
+                .joined(size, |_| our_part.clone())
+                .eq(comm.all_to_all(ours(size * part)).await?),
+            Kind::Barrier | Kind::Admit => comm.barrier().await.map(|()| true)?,
+            Kind::SendReceive => {
+                let (left, right) = ((rank + size - 1) % size, (rank + 1) % size);
+                let (_, message) =
+                    try_join(comm.send(ours(len), right, 0), comm.receive::<u32>(left, 0)).await?;
+                message == numbers.of(left, 0..len)
+            }
+            Kind::Split => {
+                let half = comm.split(rank % 2, 0).await?;
+                let is_right = half.rank() == rank / 2
+                    && Numbers(numbers.0 ^ (rank % 2) as u32).all_reduce(&half, len).await?;
+                half.close().await.map(|()| is_right)?
+            }
+            Kind::Pipeline => {
+                let calls = (0..3).map(|index| Numbers(numbers.0 ^ index).all_reduce(comm, len));
+                try_join_all(calls).await?.into_iter().all(|is_right| is_right)
+            }
+        })
+    }
+}

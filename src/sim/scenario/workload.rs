@@ -1,0 +1,162 @@
+//! The program that every rank of a scenario runs.
+
+use std::cell::RefCell;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::Scenario;
+use super::blame::Witness;
+use super::journal::{Journal, Seat};
+use super::step::{Kind, Numbers, Step};
+use crate::actors::Clock;
+use crate::protocol::signature::mix;
+use crate::sim::world::Node;
+use crate::{Communicator, Error, Op, Result};
+
+/// A rank gives up after this many groups, as faults that last can fail one after another.
+const MAX_GROUPS: usize = 12;
+
+/// Something wrong that a rank's program does, once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Misdeed {
+    pub rank: usize,
+    pub step: usize,
+    pub deed: Deed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Deed {
+    /// An all-reduce of the step's length, by an operator that nobody else uses.
+    WrongOperator,
+    /// A broadcast of a type that nobody else uses, which waits for its root and so sends nothing.
+    WrongCall,
+    Abort,
+    Leave,
+    /// It computes for longer than the call timeout.
+    Straggle,
+}
+
+impl Deed {
+    pub fn is_wrong_call(self) -> bool {
+        matches!(self, Self::WrongOperator | Self::WrongCall)
+    }
+
+    /// A wrong call needs a collective to differ from.
+    pub fn suits(self, step: Step) -> bool {
+        !(self.is_wrong_call() && step.kind == Kind::SendReceive)
+    }
+}
+
+pub(super) struct Workload<'a> {
+    pub scenario: &'a Scenario,
+    pub journal: RefCell<Journal>,
+}
+
+enum Ending {
+    Done,
+    Left,
+    Newcomers,
+}
+
+impl Workload<'_> {
+    pub async fn run(&self, node: Node, joined: Result<Communicator>) -> Result<()> {
+        let mut comm = joined.inspect_err(|error| self.judge(&node, None, error))?;
+        let mut seat = self.journal.borrow_mut().enter(&node, &comm, None);
+        for group in 1.. {
+            let next = match self.work(&node, &comm, seat).await {
+                Ok(Ending::Done) => break,
+                Ok(Ending::Left) => return Ok(()),
+                Ok(Ending::Newcomers) => comm.admit().await,
+                Err(error) => Err(error),
+            };
+            let next = match next.inspect_err(|error| self.judge(&node, Some(seat), error)) {
+                Err(_) if self.scenario.recovers && group < MAX_GROUPS => comm
+                    .recover()
+                    .await
+                    .inspect_err(|error| self.judge(&node, Some(seat), error))?,
+                next => next?,
+            };
+            seat = self.journal.borrow_mut().enter(&node, &next, Some((seat, comm.stats().calls)));
+            comm = next;
+        }
+        self.journal.borrow_mut().closing.insert(node.id);
+        comm.close().await.inspect_err(|error| self.judge(&node, Some(seat), error))?;
+        self.journal.borrow_mut().note_close(&node, seat);
+        Ok(())
+    }
+
+    async fn work(&self, node: &Node, comm: &Communicator, seat: Seat) -> Result<Ending> {
+        for (number, &step) in self.scenario.steps.iter().enumerate().skip(seat.first_step) {
+            self.journal.borrow_mut().reach(number);
+            node.sleep(step.compute).await;
+            let numbers = Numbers(mix(seat.job, number as u64) as u32);
+            let is_due = |misdeed: &&Misdeed| {
+                (misdeed.rank, misdeed.step) == (node.id, number) && comm.world_size() > 1
+            };
+            let misdeed = self.scenario.misdeeds.iter().find(is_due);
+            let deed = misdeed
+                .filter(|&&misdeed| self.journal.borrow_mut().commit(misdeed, seat, node.now()))
+                .map(|misdeed| misdeed.deed);
+            let is_right = match deed {
+                Some(Deed::Leave) => return Ok(Ending::Left),
+                Some(deed) => self.misbehave(deed, node, comm, step, numbers).await?,
+                None => true,
+            };
+            if is_right && step.kind == Kind::Admit && comm.newcomers().await? > 0 {
+                return Ok(Ending::Newcomers);
+            }
+            if !(is_right && step.perform(comm, numbers).await?) {
+                self.journal.borrow_mut().object(
+                    node,
+                    format_args!("got Ok with a wrong result at step {number}, {:?}", step.kind),
+                );
+            }
+        }
+        Ok(Ending::Done)
+    }
+
+    /// Says whether it is right that this has returned `Ok`.
+    async fn misbehave(
+        &self,
+        deed: Deed,
+        node: &Node,
+        comm: &Communicator,
+        step: Step,
+        numbers: Numbers,
+    ) -> Result<bool> {
+        let (rank, size) = (comm.rank(), comm.world_size());
+        match deed {
+            Deed::WrongOperator => {
+                return comm
+                    .all_reduce(numbers.of(rank, 0..step.len), Op::BitXor)
+                    .await
+                    .map(|_| false);
+            }
+            Deed::WrongCall => {
+                return comm
+                    .broadcast(vec![0i32; step.len], (rank + 1) % size)
+                    .await
+                    .map(|_| false);
+            }
+            Deed::Abort => comm.abort("as the scenario says"),
+            Deed::Straggle => {
+                node.sleep(self.scenario.sim.config.call_timeout + Duration::from_secs(5)).await
+            }
+            Deed::Leave => {}
+        }
+        Ok(true)
+    }
+
+    fn judge(&self, node: &Node, seat: Option<Seat>, error: &Error) {
+        let mut journal = self.journal.borrow_mut();
+        let struck = node.world.lock().fabric.script.struck().cloned().collect();
+        let witness =
+            Witness { rank: node.id, seat, struck, journal: &journal, sim: &self.scenario.sim };
+        if !witness.is_just(error) {
+            journal.object(node, format_args!("got an error that no fault explains: {error:?}"));
+        }
+        journal.troubled.insert(node.id);
+    }
+}

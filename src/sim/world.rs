@@ -1,0 +1,111 @@
+//! The state that a simulation's processes share, and the [`Environment`] that each sees it through.
+
+use std::future::poll_fn;
+use std::io;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::LocalBoxFuture;
+use parking_lot::Mutex;
+
+use super::agenda::{Agenda, Happening, Slot};
+use super::fabric::Fabric;
+use super::script::Script;
+use super::timeline::Timeline;
+use super::{COORDINATOR, Sim, executor};
+use crate::actors::{Clock, Environment, MakeTask, Random, Spawner, Thread};
+
+pub(super) struct World {
+    pub fabric: Fabric,
+    pub timeline: Timeline,
+    pub next_port: usize,
+}
+
+impl World {
+    pub fn new(sim: &Sim) -> Self {
+        let mut agenda = Agenda::new(sim.seed);
+        let script = Script::new(&sim.faults, &mut agenda);
+        let timeline = Timeline::new(sim.world_size, sim.is_traced);
+        Self { fabric: Fabric::new(agenda, script, sim.network.clone()), timeline, next_port: 1 }
+    }
+}
+
+/// One process's view of the world. The lock is only there for the traits, which ask for `Sync`.
+#[derive(Clone)]
+pub(super) struct Node {
+    pub world: Arc<Mutex<World>>,
+    /// Its first rank, or [`COORDINATOR`].
+    pub id: usize,
+}
+
+impl Node {
+    pub fn environment(&self) -> Environment {
+        let (node, world) = (Arc::new(self.clone()), self.world.lock());
+        let network = &world.fabric.network;
+        let host = network.host_of(self.id);
+        Environment {
+            clock: node.clone(),
+            spawner: node.clone(),
+            random: node.clone(),
+            nearby: (network.ranks_per_host > 1).then(|| node.clone() as _),
+            network: node,
+            host: if host == COORDINATOR { "coordinator".to_owned() } else { host.to_string() },
+            host_id: host as u64,
+            process: self.id as u32,
+            cores: None,
+        }
+    }
+}
+
+/// A place in the agenda, which is given up when its sleep is.
+struct Alarm(Node, Slot);
+
+impl Drop for Alarm {
+    fn drop(&mut self) {
+        self.0.world.lock().fabric.agenda.cancel(self.1);
+    }
+}
+
+impl Clock for Node {
+    fn now(&self) -> Duration {
+        self.world.lock().fabric.agenda.now
+    }
+
+    fn sleep(&self, duration: Duration) -> LocalBoxFuture<'static, ()> {
+        let deadline = self.now() + duration;
+        let alarm = Alarm(self.clone(), self.world.lock().fabric.agenda.reserve(deadline));
+        let sleep = poll_fn(move |cx| {
+            let Alarm(node, slot) = &alarm;
+            let agenda = &mut node.world.lock().fabric.agenda;
+            if agenda.now >= deadline {
+                return Poll::Ready(());
+            }
+            agenda.fill(*slot, Happening::Wake(cx.waker().clone()));
+            Poll::Pending
+        });
+        sleep.boxed_local()
+    }
+}
+
+impl Spawner for Node {
+    fn spawn(&self, task: LocalBoxFuture<'static, ()>) {
+        executor::spawn(self.id, task);
+    }
+
+    fn spawn_apart(&self, _: &str, _: bool, make: MakeTask) -> io::Result<Thread> {
+        self.spawn(async { make().await }.boxed_local());
+        Ok(Thread::default())
+    }
+
+    fn may_block(&self) -> bool {
+        false
+    }
+}
+
+impl Random for Node {
+    fn fill(&self, bytes: &mut [u8]) {
+        self.world.lock().fabric.agenda.rng.fill(bytes);
+    }
+}
