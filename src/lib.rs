@@ -73,18 +73,22 @@ pub mod sketch;
 pub mod table;
 mod transport;
 
+pub use actors::Coordinator;
 #[cfg(fuzzing)]
 pub use actors::fuzzing;
-pub use actors::{Coordinator, Event};
 pub use call::{CallRecord, Stats};
 pub use communicator::{Communicator, Ragged, blocking};
 pub use config::{Algorithm, Config, Transport};
 pub use error::{Error, ErrorKind, Result};
 pub use protocol::control::Origin;
+pub use protocol::event::Event;
 pub use protocol::status::{RankState, RankStatus, Status};
 pub use reduce::{Element, Op};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/failures.md")]
-struct ReadmeExamples;
+#[doc = include_str!("../docs/aggregate.md")]
+#[cfg_attr(feature = "sketch", doc = include_str!("../docs/sketch.md"))]
+#[cfg_attr(feature = "sim", doc = include_str!("../docs/simulation.md"))]
+struct DocExamples;

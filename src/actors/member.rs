@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use futures::FutureExt;
+use futures::channel::mpsc::UnboundedReceiver;
 use futures::channel::oneshot;
 use futures::future::{BoxFuture, Shared, ready};
 use parking_lot::Mutex;
@@ -15,6 +16,7 @@ use super::uplink::Command;
 use crate::call::{Backend, Buffer, Buffers, Call, Fault, Occasion, Reply, Request, Site, Stats};
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::control::{WORLD, Welcome};
+use crate::protocol::event::Event;
 use crate::protocol::signature::{Kind, Signature};
 use crate::reduce::ElementType;
 
@@ -127,9 +129,9 @@ impl Backend for Member {
     }
 
     fn close(&self) -> BoxFuture<'static, Result<()>> {
-        let is_world = self.is_world();
+        let (is_world, mut is_current) = (self.is_world(), false);
         if is_world {
-            self.session.recipe.lock().take();
+            is_current = self.session.recipe.lock().take().is_some();
             // First, so that the uplink knows why the world is being left.
             self.session.uplink.do_send(Command::Depart { wait: true });
         }
@@ -141,8 +143,20 @@ impl Backend for Member {
                 let _ = session.ended.clone().await;
                 session.release();
             }
+            if is_current {
+                session.bulletin.news.publish(Event::Ended(outcome.clone()));
+            }
             outcome
         })
+    }
+
+    fn local_rank(&self) -> usize {
+        let Welcome { rank, roster, .. } = self.session.welcome();
+        roster[..*rank].iter().filter(|contact| contact.host_id == roster[*rank].host_id).count()
+    }
+
+    fn events(&self) -> UnboundedReceiver<Event> {
+        self.session.bulletin.news.subscribe()
     }
 
     fn stats(&self) -> Stats {

@@ -19,6 +19,7 @@ pub(crate) mod hub;
 mod inquiry;
 mod listening;
 mod member;
+mod news;
 mod park;
 mod rank;
 mod reception;
@@ -29,7 +30,8 @@ mod switchboard;
 mod tests;
 mod uplink;
 
-pub use coordinator::{Coordinator, Event};
+use crate::protocol::event::Event;
+pub use coordinator::Coordinator;
 pub(crate) use environment::Environment;
 #[cfg(feature = "sim")]
 pub(crate) use environment::{Clock, MakeTask, Random};

@@ -18,6 +18,7 @@ use super::engine::Members;
 use super::environment::{Thread, mailbox};
 use super::group::Staff;
 use super::member::Member;
+use super::news::News;
 use super::park::block_until;
 use super::rank::{RankActor, Stop};
 use super::regroup::Strike;
@@ -49,17 +50,18 @@ pub(crate) struct Recipe {
     placement: Placement,
     host: Option<Arc<Coordinator>>,
     pub(super) strike: Option<Strike>,
+    news: Arc<News>,
 }
 
 impl Recipe {
     /// `address` is the coordinator's.
     pub fn new(address: String, config: Config, env: Environment, placement: Placement) -> Self {
-        Self { address, config, env, placement, host: None, strike: None }
+        Self { address, config, env, placement, host: None, strike: None, news: Arc::default() }
     }
 
     /// Keeps a coordinator running until the rank has left.
-    pub fn hosting(self, coordinator: Arc<Coordinator>) -> Self {
-        Self { host: Some(coordinator), ..self }
+    pub fn hosting(self, host: Option<Arc<Coordinator>>) -> Self {
+        Self { host, ..self }
     }
 
     /// Joins as a new rank, or with the `past` of an earlier group.
@@ -72,7 +74,7 @@ impl Recipe {
         let session = Arc::new(Session {
             uplink: uplink.clone(),
             rank_actor: rank_actor.clone(),
-            bulletin: Arc::default(),
+            bulletin: Arc::new(Bulletin { news: self.news.clone(), ..Bulletin::default() }),
             welcome: OnceLock::new(),
             recipe: Mutex::default(),
             may_block: env.spawner.may_block(),
@@ -96,7 +98,12 @@ impl Recipe {
                 Ok(admission) => admission,
                 Err(error) => return drop(admitted.send(Err(error))),
             };
+            bulletin.news.enter(&welcome.roster);
             let _ = admitted.send(Ok(welcome.clone()));
+            let host = welcome
+                .host
+                .filter(|&host| host != welcome.rank)
+                .and_then(|host| Some((host, welcome.roster.get(host)?.clone())));
             let coordinator_ip = stream.route().map(|route| route.peer.ip());
             let directory = Directory {
                 env: env.clone(),
@@ -106,7 +113,8 @@ impl Recipe {
                 coordinator_ip,
             };
             let switchboard = Switchboard::new(directory, listeners, bulletin.clone());
-            let colleagues = Colleagues { own_address: uplink, rank_actor, switchboard, bulletin };
+            let colleagues =
+                Colleagues { own_address: uplink, rank_actor, switchboard, bulletin, host };
             Context::with_receiver(uplink_mailbox)
                 .into_future(Uplink::new(stream, &config, env, colleagues))
                 .await;

@@ -6,6 +6,7 @@ mod stats;
 use std::panic::{AssertUnwindSafe, Location, catch_unwind};
 use std::sync::Arc;
 
+use futures::channel::mpsc::{UnboundedReceiver, unbounded};
 use futures::future::BoxFuture;
 
 pub(crate) use buffer::{Buffer, Loan};
@@ -14,6 +15,7 @@ pub use stats::{CallRecord, Stats};
 
 use crate::error::{ErrorKind, Result, panic_text};
 use crate::protocol::control::Welcome;
+use crate::protocol::event::Event;
 use crate::protocol::signature::{Kind, Signature};
 use crate::reduce::ElementType;
 
@@ -144,6 +146,14 @@ pub(crate) trait Backend: Send + Sync {
 
     /// Starts to close at once. The future ends when all ranks have closed or left.
     fn close(&self) -> BoxFuture<'static, Result<()>>;
+
+    fn local_rank(&self) -> usize {
+        0
+    }
+
+    fn events(&self) -> UnboundedReceiver<Event> {
+        unbounded().1
+    }
 
     fn stats(&self) -> Stats;
 

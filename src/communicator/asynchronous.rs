@@ -85,6 +85,12 @@ impl Communicator {
         self.rank
     }
 
+    /// This rank's index among those on its host, in the group that was joined. It is 0 for a
+    /// federated party.
+    pub fn local_rank(&self) -> usize {
+        self.backend.local_rank()
+    }
+
     /// The number of ranks in the group.
     pub fn world_size(&self) -> usize {
         self.world_size

@@ -55,6 +55,11 @@ impl Communicator {
         self.0.rank()
     }
 
+    /// This rank's index among those on its host, in the group that was joined.
+    pub fn local_rank(&self) -> usize {
+        self.0.local_rank()
+    }
+
     /// The number of ranks in the group.
     pub fn world_size(&self) -> usize {
         self.0.world_size()

@@ -18,7 +18,14 @@ pub(super) async fn join(config: Config, placement: Placement) -> Result<Communi
     config.validate()?;
     let (backend, is_distributed) = if let Some(address) = config.coordinator.clone() {
         let env = Environment::between_processes(&config);
-        (Recipe::new(address, config, env, placement).join(None).await?, true)
+        let host = Coordinator::start_for_rank(&config).await;
+        (
+            Recipe::new(address, config, env, placement)
+                .hosting(host.map(Arc::new))
+                .join(None)
+                .await?,
+            true,
+        )
     } else if config.is_federated() {
         (join_federation(config).await?, true)
     } else if let Some(world_size) = config.in_memory_world_size {
@@ -74,7 +81,7 @@ impl MeetingPlace {
     async fn join(&self, config: Config, placement: Placement) -> Result<Communicator> {
         let coordinator = self.coordinator.clone().await?;
         let (address, env) = (coordinator.address().to_owned(), self.env.clone().on_host(&config));
-        let recipe = Recipe::new(address, config, env, placement).hosting(coordinator);
+        let recipe = Recipe::new(address, config, env, placement).hosting(Some(coordinator));
         Ok(Communicator::new(recipe.join(None).await?, true))
     }
 }

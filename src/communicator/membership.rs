@@ -1,9 +1,12 @@
 //! The calls that change who is in a group.
 
+use futures::Stream;
+
 use super::Communicator;
 use crate::call::{Buffer, Buffers, Call, Occasion};
 use crate::error::Result;
 use crate::protocol::control::Origin;
+use crate::protocol::event::Event;
 
 impl Communicator {
     /// After a failure, forms a new group with the other survivors, and returns its communicator.
@@ -77,6 +80,14 @@ impl Communicator {
     /// sub-groups.
     pub fn origins(&self) -> &[Origin] {
         self.backend.welcome().map_or(&[], |welcome| &welcome.origins)
+    }
+
+    /// What happens to the group that was joined, and to those that take over from it.
+    ///
+    /// The stream begins with the present group, and ends when this rank has left for good. It tells
+    /// of a failure even while no call is being made. In a federated group it is empty.
+    pub fn events(&self) -> impl Stream<Item = Event> + Send + Unpin + use<> {
+        self.backend.events()
     }
 
     #[track_caller]

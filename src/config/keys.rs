@@ -1,6 +1,5 @@
 //! Reads settings from JSON and from the environment, through one table of keys.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -8,8 +7,9 @@ use std::time::Duration;
 use serde::de::{DeserializeOwned, IntoDeserializer};
 use serde_json::Value;
 
+use super::launchers::Variables;
 use super::{Config, Fault, Token, federated};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, printable};
 
 /// The version of the JSON form, which a file may state under the key `format`.
 const JSON_FORMAT: usize = 1;
@@ -58,9 +58,13 @@ impl Config {
     /// Reads the `ALLHANDS_*` and `FEDERATED_*` variables. With none set, the rank is alone. An
     /// empty variable counts as not set.
     ///
+    /// Under `mpirun`, `mpiexec`, `srun`, `torchrun` or a Kubernetes indexed Job, the rank and the world
+    /// size default to the launcher's, and rank 0 serves as the coordinator if nobody else does.
+    ///
     /// # Errors
     ///
-    /// [`ErrorKind::Config`], naming the variable, for a malformed value or one out of range.
+    /// [`ErrorKind::Config`], naming the variable, for a value that is malformed, out of range, or
+    /// missing under a launcher.
     pub fn from_env() -> Result<Self> {
         Self::from_variables(std::env::vars_os())
     }
@@ -69,7 +73,7 @@ impl Config {
     pub fn from_variables(
         variables: impl IntoIterator<Item = (impl Into<OsString>, impl Into<OsString>)>,
     ) -> Result<Self> {
-        let variables: BTreeMap<OsString, OsString> =
+        let variables: Variables =
             variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
         let prefix = |key: &str| if key.starts_with("federated_") { "" } else { "ALLHANDS_" };
         let variable = |key: &str| format!("{}{}", prefix(key), key.to_uppercase());
@@ -77,7 +81,11 @@ impl Config {
             let value = variables.get(&OsString::from(variable(key)))?;
             (!value.is_empty()).then(|| (key, Given::Variable(value.clone())))
         });
-        let config = Self::read(given).map_err(|fault| fault.into_error(variable))?;
+        let mut config = Self::read(given).map_err(|fault| fault.into_error(variable))?;
+        config
+            .adopt_launcher(&variables)
+            .map_err(|why| Error::new(ErrorKind::Config, printable(&why)))?;
+        config.check().map_err(|fault| fault.into_error(variable))?;
         let spelling = config.check_federated_spelling(variables.into_keys());
         spelling.map(|()| config).map_err(|fault| fault.into_error(str::to_owned))
     }
@@ -98,6 +106,7 @@ impl Config {
             return Err(malformed("a JSON object".to_owned()));
         };
         Self::read(object.iter().map(|(key, value)| (key.as_str(), Given::Json(value))))
+            .and_then(|config| config.check().map(|()| config))
             .map_err(|fault| fault.into_error(str::to_owned))
     }
 
@@ -114,7 +123,6 @@ impl Config {
             };
             set(&mut config, &value).or_else(|problem| Fault::at(key, problem))?;
         }
-        config.check()?;
         Ok(config)
     }
 }

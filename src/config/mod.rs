@@ -2,6 +2,7 @@
 
 pub(crate) mod federated;
 mod keys;
+mod launchers;
 mod network;
 
 use std::fmt;
@@ -88,6 +89,8 @@ impl fmt::Debug for Token {
 #[must_use]
 pub struct Config {
     pub(crate) coordinator: Option<String>,
+    /// It is rank 0 under a launcher that brings no coordinator.
+    pub(crate) may_host: bool,
     pub(crate) world_size: Option<usize>,
     pub(crate) rank: Option<usize>,
     pub(crate) transport: Transport,
@@ -116,6 +119,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             coordinator: None,
+            may_host: false,
             world_size: None,
             rank: None,
             transport: Transport::Auto,

@@ -3,6 +3,7 @@
 pub(crate) mod codec;
 pub(crate) mod control;
 pub(crate) mod envelope;
+pub(crate) mod event;
 pub(crate) mod frame;
 #[cfg(feature = "federated")]
 pub(crate) mod grpc;

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::control::Application;
+use super::control::{Application, Contact};
 use crate::error::printable;
 
 /// A group as its coordinator sees it, up to a quarter of a second ago.
@@ -84,11 +84,15 @@ impl Status {
 
 impl RankStatus {
     pub(crate) fn new(application: &Application, state: RankState) -> Self {
+        Self { asked_for: application.rank, ..Self::at(&application.contact, state) }
+    }
+
+    pub(crate) fn at(contact: &Contact, state: RankState) -> Self {
         Self {
             rank: None,
-            asked_for: application.rank,
-            host: printable(&application.contact.host),
-            process: application.contact.process,
+            asked_for: None,
+            host: printable(&contact.host),
+            process: contact.process,
             state,
             finished: 0,
             call: None,

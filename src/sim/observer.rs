@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use futures::FutureExt;
+use futures::channel::mpsc::UnboundedReceiver;
 use futures::future::BoxFuture;
 
 use super::fault::Cue;
@@ -11,7 +12,7 @@ use super::world::{Node, World};
 use crate::actors::Recipe;
 use crate::call::{Backend, Buffers, Call, Fault, Occasion, Reply, Site, Stats};
 use crate::protocol::control::Welcome;
-use crate::{Communicator, Error, Result};
+use crate::{Communicator, Error, Event, Result};
 
 pub(super) async fn join(node: Node, recipe: Recipe) -> Result<Communicator> {
     let watch = Watch::begin(&node, Activity::Forming("join"));
@@ -96,6 +97,14 @@ impl Backend for Observed {
     fn close(&self) -> BoxFuture<'static, Result<()>> {
         let watch = Watch::begin(&self.node, Activity::Close);
         self.real.close().map(move |outcome| watch.end(outcome)).boxed()
+    }
+
+    fn local_rank(&self) -> usize {
+        self.real.local_rank()
+    }
+
+    fn events(&self) -> UnboundedReceiver<Event> {
+        self.real.events()
     }
 
     fn stats(&self) -> Stats {

@@ -8,6 +8,7 @@ mod leaving;
 mod messages;
 mod mismatches;
 mod regrouping;
+mod services;
 mod stats;
 mod sub_groups;
 mod support;

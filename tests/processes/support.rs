@@ -1,6 +1,7 @@
 //! Starts processes for the tests, and makes sure that none is left behind.
 
 use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
@@ -10,7 +11,7 @@ use allhands::{Config, Op, Result};
 use rustix::process::{Pid, Signal};
 
 /// Turns a hang into a failed test.
-const PATIENCE: Duration = Duration::from_secs(120);
+pub const PATIENCE: Duration = Duration::from_secs(120);
 const IS_RANK: &str = "TEST_IS_A_RANK";
 
 pub const TRANSPORTS: [&str; 2] = ["shm", "tcp"];
@@ -206,6 +207,28 @@ pub fn with_file_limit(limit: usize, command: &Command) -> Command {
     limited
 }
 
+/// Runs `allhands status --json` until the ranks are in these states, and returns its JSON.
+#[track_caller]
+pub fn await_states(command: impl Fn() -> Command, states: &[&str]) -> serde_json::Value {
+    let start = Instant::now();
+    loop {
+        let status: serde_json::Value =
+            serde_json::from_slice(&command().output().unwrap().stdout).unwrap();
+        if status["ranks"].as_array().unwrap().iter().map(|rank| &rank["state"]).eq(states) {
+            return status;
+        }
+        assert!(start.elapsed() < PATIENCE, "never {states:?}: {status}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// A free address for a process to listen on later. No other test is given it while the listener,
+/// which has the same port on another loopback address, is kept.
+pub fn reserved_address() -> (String, TcpListener) {
+    let reservation = TcpListener::bind("127.0.0.4:0").unwrap();
+    (format!("127.0.0.10:{}", reservation.local_addr().unwrap().port()), reservation)
+}
+
 /// `allhands coordinator`, and a way to start ranks for it.
 pub struct Job {
     pub coordinator: Process,
@@ -239,19 +262,9 @@ impl Job {
         Process::start(&mut self.configure(program.command(), &format!("RANK={rank} {settings}")))
     }
 
-    /// Asks `allhands status` until the ranks are in these states, and returns its JSON.
     #[track_caller]
     pub fn await_states(&self, states: &[&str]) -> serde_json::Value {
-        let start = Instant::now();
-        loop {
-            let output = self.configure(allhands("status --json"), "").output().unwrap();
-            let status: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
-            if status["ranks"].as_array().unwrap().iter().map(|rank| &rank["state"]).eq(states) {
-                return status;
-            }
-            assert!(start.elapsed() < PATIENCE, "never {states:?}: {status}");
-            std::thread::sleep(Duration::from_millis(20));
-        }
+        await_states(|| self.configure(allhands("status --json"), ""), states)
     }
 
     /// Starts ranks `0..N`, and waits until they have joined.

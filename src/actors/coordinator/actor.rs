@@ -52,6 +52,7 @@ pub(super) enum Command {
     Exited { rank: usize, how: String, done: oneshot::Sender<()> },
     Subscribe(mpsc::UnboundedSender<Event>),
     Stop,
+    StopWhenIdle,
 }
 
 #[derive(Message)]
@@ -70,6 +71,7 @@ pub(super) struct CoordinatorActor {
     next_connection: ConnectionId,
     /// The acceptor and the ticker, until we are told to stop.
     services: Vec<Task>,
+    stops_when_idle: bool,
 }
 
 impl CoordinatorActor {
@@ -88,8 +90,16 @@ impl CoordinatorActor {
         let services = vec![reception, env.every(TICK, move || address.do_send(Signal::Tick))];
         let registry = Registry::new(terms, u64::from_le_bytes(env.random_bytes()));
         let connections = BTreeMap::new();
-        ctx.into_future(Self { env, registry, watch, connections, next_connection: 0, services })
-            .await;
+        ctx.into_future(Self {
+            env,
+            registry,
+            watch,
+            connections,
+            next_connection: 0,
+            services,
+            stops_when_idle: false,
+        })
+        .await;
     }
 
     /// Carries out what the registry has decided. Every handler ends with this.
@@ -105,6 +115,10 @@ impl CoordinatorActor {
                 }
                 Output::Event(event) => self.watch.publish(event),
             }
+        }
+        if self.stops_when_idle && !self.registry.is_running() {
+            self.stops_when_idle = false;
+            ctx.notify(Command::Stop);
         }
         if self.services.is_empty() && self.connections.is_empty() {
             ctx.stop();
@@ -172,6 +186,10 @@ impl Handler<Command> for CoordinatorActor {
                 let _ = done.send(());
             }
             Command::Subscribe(subscriber) => self.watch.subscribers.push(subscriber),
+            Command::StopWhenIdle => {
+                self.stops_when_idle = true;
+                self.flush(ctx);
+            }
             Command::Stop => {
                 self.services.clear();
                 self.connections.values().for_each(|(sender, _)| sender.close_channel());

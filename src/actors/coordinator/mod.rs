@@ -28,7 +28,7 @@ use super::environment::{Thread, mailbox};
 use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::control::ToRank;
-use crate::protocol::status::{RankStatus, Status};
+use crate::protocol::event::Event;
 
 /// Numbers the coordinator's connections.
 type ConnectionId = u64;
@@ -39,22 +39,6 @@ pub(crate) enum Output {
     /// Close the connection once what was sent is written.
     HangUp(ConnectionId),
     Event(Event),
-}
-
-/// Something that has happened to a coordinator's group.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub enum Event {
-    /// A group has formed, afresh or from an earlier one, with these members.
-    Formed(Status),
-    /// The group has failed, or failed to form. Its ranks may yet recover.
-    Failed(Error),
-    /// A member was given up for its silence, so its process may be frozen and never end.
-    Silent(RankStatus),
-    /// This many ranks now wait for admission.
-    Newcomers(usize),
-    /// Every rank has gone, and no group has taken over.
-    Ended(Result<()>),
 }
 
 /// A coordinator running on a thread of this process, for launchers and other programs that start
@@ -80,6 +64,8 @@ pub struct Coordinator {
     failure: Arc<Mutex<Option<Error>>>,
     finished: Shared<oneshot::Receiver<Result<()>>>,
     thread: Thread,
+    /// It is a rank's, and must outlast the other ranks.
+    lingers: bool,
 }
 
 impl Coordinator {
@@ -95,6 +81,17 @@ impl Coordinator {
         Self::start_in(env, listen.to_owned(), config).await
     }
 
+    /// Serves a launcher's group from its rank 0, unless that is somebody else's job.
+    pub(crate) async fn start_for_rank(config: &Config) -> Option<Self> {
+        for place in config.places_to_host() {
+            match Self::start(&place, config.clone()).await {
+                Ok(coordinator) => return Some(coordinator),
+                Err(error) => tracing::info!("this rank is not the coordinator: {error}"),
+            }
+        }
+        None
+    }
+
     pub(crate) async fn start_in(env: Environment, listen: String, config: Config) -> Result<Self> {
         let world_size = config.validate_for_coordinator()?;
         let credentials = Credentials::load(&config)?;
@@ -104,7 +101,8 @@ impl Coordinator {
         let failure = Arc::<Mutex<Option<Error>>>::default();
         let watch =
             Watch { failure: failure.clone(), finish: Some(finish), subscribers: Vec::new() };
-        let spawner = env.spawner.clone();
+        let (spawner, host) =
+            (env.spawner.clone(), config.may_host.then_some((env.host_id, env.process)));
         let serve = async move || {
             let listener = env.network.listen(&listen).await;
             let listener = listener
@@ -120,7 +118,7 @@ impl Coordinator {
                 let wildcard =
                     socket.ok().map(|socket| socket.ip()).filter(|ip| ip.is_unspecified());
                 let Config { min_ranks, recovery_timeout, .. } = config;
-                let terms = Terms { world_size, min_ranks, recovery_timeout, wildcard };
+                let terms = Terms { world_size, min_ranks, recovery_timeout, wildcard, host };
                 CoordinatorActor::run(receiver, listener, credentials, terms, env, watch).await;
             }
         };
@@ -128,8 +126,14 @@ impl Coordinator {
             spawner.spawn_apart("allhands-coordinator", true, Box::new(|| serve().boxed_local()));
         let thread = thread.map_err(Error::no_thread)?;
         // Made first, so that the actor is stopped if this future is dropped.
-        let mut coordinator =
-            Self { address: String::new(), actor, failure, finished: finished.shared(), thread };
+        let mut coordinator = Self {
+            address: String::new(),
+            actor,
+            failure,
+            finished: finished.shared(),
+            thread,
+            lingers: host.is_some(),
+        };
         coordinator.address = address.await.map_err(Error::unanswered)??;
         Ok(coordinator)
     }
@@ -175,7 +179,11 @@ impl std::fmt::Debug for Coordinator {
 
 impl Drop for Coordinator {
     fn drop(&mut self) {
-        self.actor.do_send(Command::Stop);
+        self.actor.do_send(if self.lingers && !std::thread::panicking() {
+            Command::StopWhenIdle
+        } else {
+            Command::Stop
+        });
         std::mem::take(&mut self.thread).join();
     }
 }

@@ -85,8 +85,13 @@ pub fn seeds() -> Vec<Vec<u8>> {
 
 /// Whatever the coordinator hears, it answers with messages that a rank can read.
 pub fn feed(mut bytes: &[u8]) {
-    let terms =
-        Terms { world_size: SIZE, min_ranks: Some(1), recovery_timeout: STEP, wildcard: None };
+    let terms = Terms {
+        world_size: SIZE,
+        min_ranks: Some(1),
+        recovery_timeout: STEP,
+        wildcard: None,
+        host: None,
+    };
     let (mut registry, mut now) = (Registry::new(terms, 0), Duration::ZERO);
     (0..SIZE as u32).for_each(|id| registry.handle(id.into(), application(id, None), now));
     loop {

@@ -26,11 +26,12 @@ use super::connection::converse;
 use super::engine::{Event, Input};
 use super::environment::Task;
 use super::group::Group;
+use super::news::News;
 use super::rank::{Attend, RankActor, Stop};
 use super::switchboard::{Line, Order, Switchboard};
 use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result, printable};
-use crate::protocol::control::{GroupId, Report, ToCoordinator, ToRank, WORLD};
+use crate::protocol::control::{Contact, GroupId, Report, ToCoordinator, ToRank, WORLD};
 use crate::transport::Stream;
 
 /// How long a shortage of descriptors counts as the cause of a link that would not open.
@@ -47,6 +48,7 @@ pub(super) const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 /// What a rank's threads leave for each other to read.
 #[derive(Default)]
 pub(super) struct Bulletin {
+    pub news: Arc<News>,
     /// The verdict.
     pub failure: OnceLock<Error>,
     /// How many ranks wait for admission.
@@ -70,6 +72,8 @@ pub(super) struct Uplink {
     /// Who is told how each group ended, until it has.
     closers: BTreeMap<GroupId, oneshot::Sender<Result<()>>>,
     bulletin: Arc<Bulletin>,
+    /// The other rank in whose process the coordinator runs, if one does.
+    host: Option<(usize, Contact)>,
     audit: Audit,
     /// The first departure that failed a call of ours.
     overrun: Option<Error>,
@@ -128,6 +132,7 @@ pub(super) struct Colleagues {
     pub rank_actor: Addr<RankActor>,
     pub switchboard: Switchboard,
     pub bulletin: Arc<Bulletin>,
+    pub host: Option<(usize, Contact)>,
 }
 
 impl Uplink {
@@ -165,6 +170,7 @@ impl Uplink {
             groups: BTreeMap::new(),
             closers: BTreeMap::new(),
             bulletin: with.bulletin,
+            host: with.host,
             audit: Audit::new(config.liveness_timeout),
             overrun: None,
             aborters: Vec::new(),
@@ -178,6 +184,13 @@ impl Uplink {
     fn tell(&self, message: ToCoordinator) {
         // A closed connection is reported as `Signal::Disconnected`.
         let _ = self.coordinator.unbounded_send(message);
+    }
+
+    /// A group that we are leaving may have been replaced, and is no longer news.
+    fn publish(&self, event: super::Event) {
+        if self.stage == Stage::Member {
+            self.bulletin.news.publish(event);
+        }
     }
 
     fn send_heartbeat(&self) {
@@ -228,7 +241,9 @@ impl Uplink {
             }
             ToRank::Failed(cause) => self.fail(cause.into(), ctx),
             ToRank::Heartbeat { newcomers } => {
-                self.bulletin.newcomers.store(newcomers, Ordering::Relaxed)
+                if self.bulletin.newcomers.swap(newcomers, Ordering::Relaxed) != newcomers {
+                    self.publish(super::Event::Newcomers(newcomers));
+                }
             }
             ToRank::Warning(text) => warn!("{}", printable(&text)),
             ToRank::Awaited { waiter, starvation } => {
@@ -248,14 +263,25 @@ impl Uplink {
         // Tells a coordinator that is alive after all.
         self.coordinator.close_channel();
         if self.stage != Stage::SaidGoodbye {
-            self.fail(
-                Error::new(ErrorKind::CoordinatorLost, format!("the coordinator was lost: {why}")),
-                ctx,
-            );
+            let error = match &self.host {
+                Some((rank, contact)) => Error::blaming(
+                    ErrorKind::RankLost,
+                    [*rank],
+                    format!("rank {rank} ({contact}) was lost, and its coordinator too: {why}"),
+                ),
+                None => Error::new(
+                    ErrorKind::CoordinatorLost,
+                    format!("the coordinator was lost: {why}"),
+                ),
+            };
+            self.fail(error, ctx);
         }
     }
 
     fn fail(&mut self, error: Error, ctx: &mut Context<Self>) {
+        if self.bulletin.failure.get().is_none() {
+            self.publish(super::Event::Failed(error.clone()));
+        }
         let error = self.bulletin.failure.get_or_init(|| error).clone();
         debug!(%error, "the group has failed");
         self.groups.values().for_each(|group| group.post(Input::Failed(error.clone())));

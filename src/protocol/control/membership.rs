@@ -98,6 +98,8 @@ pub(crate) struct Welcome {
     pub roster: Arc<[Contact]>,
     /// Of the ranks that come from an earlier group, which are the first.
     pub origins: Arc<[Origin]>,
+    /// The rank in whose process the coordinator runs, if it is part of one.
+    pub host: Option<usize>,
 }
 
 /// The settings that choose algorithms and formats, and so must be the same on every rank.

@@ -73,6 +73,7 @@ impl Job {
         job: u64,
         lineage: Lineage,
         ranks: Vec<(ConnectionId, Application)>,
+        host: Option<usize>,
         now: Duration,
     ) -> Self {
         let applications = || ranks.iter().map(|(_, application)| application);
@@ -81,7 +82,7 @@ impl Job {
             applications().flat_map(|a| &a.past).map(|past| past.origin).collect();
         let welcome = |(rank, (connection, _)): (usize, &(ConnectionId, _))| {
             let (roster, origins) = (roster.clone(), origins.clone());
-            let welcome = Welcome { rank, job, lineage, roster, origins };
+            let welcome = Welcome { rank, job, lineage, roster, origins, host };
             Output::Send(*connection, ToRank::Welcome(welcome))
         };
         let member = |(connection, application)| Member {

@@ -26,6 +26,8 @@ pub(crate) struct Terms {
     pub recovery_timeout: Duration,
     /// The address that we listen on, if it stands for every interface.
     pub wildcard: Option<IpAddr>,
+    /// Our host and process, if we are part of a rank.
+    pub host: Option<(u64, u32)>,
 }
 
 pub(crate) struct Registry {
@@ -153,7 +155,10 @@ impl Registry {
         let lineage = parent.map_or(Lineage { root: id, epoch: 0 }, Lineage::next);
         info!("formed a group of {}", ranks.len());
         self.seats.extend(ranks.iter().enumerate().map(|(rank, (seat, _))| (*seat, (id, rank))));
-        let mut job = Job::new(id, lineage, ranks, now);
+        let host = ranks.iter().position(|(_, Application { contact, .. })| {
+            Some((contact.host_id, contact.process)) == self.terms.host
+        });
+        let mut job = Job::new(id, lineage, ranks, host, now);
         let status = Status { ranks: job.status(now), failure: None };
         self.outputs.push(Output::Event(Event::Formed(status)));
         self.outputs.append(&mut job.outputs);
@@ -184,7 +189,7 @@ impl Registry {
         jobs.min_by_key(|job| job.failure().is_some())
     }
 
-    fn is_running(&self) -> bool {
+    pub fn is_running(&self) -> bool {
         self.current_job().is_some() || !self.reunions.is_empty()
     }
 

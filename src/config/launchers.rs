@@ -1,0 +1,188 @@
+//! Takes a rank's place from the variables of whichever launcher started it.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+
+use super::keys::Given;
+use super::{Config, ip_of};
+
+pub(super) type Variables = BTreeMap<OsString, OsString>;
+
+struct Launcher {
+    name: &'static str,
+    /// Set by this launcher alone, and only for its ranks.
+    mark: &'static str,
+    rank: &'static str,
+    size: Option<&'static str>,
+}
+
+/// Innermost first, since any of them may run inside a later one and inherit its variables.
+const LAUNCHERS: [Launcher; 5] = [
+    Launcher {
+        name: "torchrun",
+        mark: "TORCHELASTIC_RUN_ID",
+        rank: "RANK",
+        size: Some("WORLD_SIZE"),
+    },
+    Launcher {
+        name: "mpirun",
+        mark: "OMPI_COMM_WORLD_RANK",
+        rank: "OMPI_COMM_WORLD_RANK",
+        size: Some("OMPI_COMM_WORLD_SIZE"),
+    },
+    Launcher { name: "mpiexec", mark: "PMI_RANK", rank: "PMI_RANK", size: Some("PMI_SIZE") },
+    // A batch script has `SLURM_PROCID` too, but belongs to no step.
+    Launcher {
+        name: "srun",
+        mark: "SLURM_STEP_NUM_TASKS",
+        rank: "SLURM_PROCID",
+        size: Some("SLURM_STEP_NUM_TASKS"),
+    },
+    Launcher {
+        name: "a Kubernetes Job",
+        mark: "JOB_COMPLETION_INDEX",
+        rank: "JOB_COMPLETION_INDEX",
+        size: None,
+    },
+];
+
+fn number(variables: &Variables, name: &str) -> Result<Option<usize>, String> {
+    let value = variables.get(&OsString::from(name)).filter(|value| !value.is_empty());
+    let count = value.map(|value| Given::Variable(value.clone()).count());
+    count.transpose().map_err(|problem| format!("{name} {problem}"))
+}
+
+impl Config {
+    /// Fills in what the `ALLHANDS_*` variables have left open.
+    pub(super) fn adopt_launcher(&mut self, variables: &Variables) -> Result<(), String> {
+        let is_set = |name: &str| {
+            variables.get(&OsString::from(name)).is_some_and(|value| !value.is_empty())
+        };
+        let launcher = LAUNCHERS.iter().find(|launcher| is_set(launcher.mark));
+        let Some(launcher) = launcher.filter(|_| !self.is_federated()) else { return Ok(()) };
+        let Launcher { name, .. } = launcher;
+        let launched = launcher.size.map(|size| number(variables, size)).transpose()?.flatten();
+        let Some(size) = self.world_size.or(launched) else {
+            return Err(format!(
+                "ALLHANDS_WORLD_SIZE must be set under {name}, which does not say how many ranks there are"
+            ));
+        };
+        // Its numbers say nothing of a group of another size.
+        if launched.is_some_and(|launched| launched != size)
+            || size == 1 && self.coordinator.is_none()
+        {
+            return Ok(());
+        }
+        self.world_size = Some(size);
+        self.rank =
+            self.rank.map_or_else(|| number(variables, launcher.rank), |rank| Ok(Some(rank)))?;
+        let Some((host, port)) =
+            self.coordinator.as_ref().and_then(|address| address.rsplit_once(':'))
+        else {
+            return Err(format!(
+                "ALLHANDS_COORDINATOR must be set, as {name} has started {size} ranks: give rank \
+                 0's host and a free port, such as node0:7000, or ALLHANDS_WORLD_SIZE=1 to run alone"
+            ));
+        };
+        if *name == "torchrun" && number(variables, "MASTER_PORT")? == port.parse().ok() {
+            return Err(format!(
+                "ALLHANDS_COORDINATOR must have a port other than {port}, which is torchrun's own"
+            ));
+        }
+        let is_protected = self.token.is_some() || self.tls.ca.is_some() || self.insecure;
+        if !is_protected && !is_loopback(host) {
+            return Err(format!(
+                "ALLHANDS_TOKEN must be set to a shared secret, as other hosts can reach {host:?}"
+            ));
+        }
+        self.may_host = self.rank == Some(0);
+        Ok(())
+    }
+
+    /// Where this rank should try to serve as the coordinator, in order.
+    pub(crate) fn places_to_host(&self) -> Vec<String> {
+        let address = self.coordinator.as_ref().filter(|_| self.may_host);
+        match address.and_then(|address| address.rsplit_once(':')) {
+            Some((host, port)) if ip_of(host).is_some() || is_loopback(host) => {
+                vec![format!("{host}:{port}")]
+            }
+            // Here the name may resolve to loopback, to a proxy or not yet at all.
+            Some((_, port)) => vec![format!("[::]:{port}"), format!("0.0.0.0:{port}")],
+            None => Vec::new(),
+        }
+    }
+}
+
+fn is_loopback(host: &str) -> bool {
+    host.eq_ignore_ascii_case("localhost") || ip_of(host).is_some_and(|ip| ip.is_loopback())
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{Config, Result};
+
+    const LOCAL: &str = "ALLHANDS_COORDINATOR=localhost:7000";
+    const SRUN: &str = "SLURM_PROCID=0 SLURM_NTASKS=8 SLURM_STEP_NUM_TASKS=2";
+    const TORCHRUN: &str = "TORCHELASTIC_RUN_ID=none RANK=3 WORLD_SIZE=4 MASTER_PORT=29500";
+
+    fn read(parts: &[&str]) -> Result<Config> {
+        Config::from_variables(
+            parts.iter().flat_map(|part| part.split(' ')).flat_map(|it| it.split_once('=')),
+        )
+    }
+
+    #[test]
+    fn the_innermost_launcher_places_a_rank_unless_our_own_variables_do() {
+        for (variables, place) in [
+            (
+                &[LOCAL, "OMPI_COMM_WORLD_RANK=1 OMPI_COMM_WORLD_SIZE=3", SRUN][..],
+                (Some(1), Some(3)),
+            ),
+            (&[LOCAL, "PMI_RANK=2 PMI_SIZE=5", SRUN], (Some(2), Some(5))),
+            (&[LOCAL, SRUN, TORCHRUN], (Some(3), Some(4))),
+            (&[LOCAL, SRUN], (Some(0), Some(2))),
+            (&[LOCAL, "JOB_COMPLETION_INDEX=6 ALLHANDS_WORLD_SIZE=7"], (Some(6), Some(7))),
+            (&[LOCAL, SRUN, "ALLHANDS_RANK=1"], (Some(1), Some(2))),
+            (&[LOCAL, SRUN, "ALLHANDS_WORLD_SIZE=9"], (None, Some(9))),
+            (&[TORCHRUN, "ALLHANDS_WORLD_SIZE=1"], (None, Some(1))),
+            (&["SLURM_PROCID=0 SLURM_NTASKS=8"], (None, None)),
+            (&["SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1"], (None, None)),
+            (&["RANK=3 WORLD_SIZE=4"], (None, None)),
+        ] {
+            let config = read(variables).unwrap();
+            assert_eq!((config.rank, config.world_size), place, "{variables:?}");
+            assert_eq!(config.may_host, place.0 == Some(0), "{variables:?}");
+        }
+    }
+
+    #[test]
+    fn what_is_missing_is_named() {
+        for (variables, start) in [
+            (&[SRUN][..], "ALLHANDS_COORDINATOR must be set, as srun has started 2 ranks"),
+            (&[SRUN, "ALLHANDS_COORDINATOR=node0:7000"], "ALLHANDS_TOKEN must be set"),
+            (&[LOCAL, "JOB_COMPLETION_INDEX=0"], "ALLHANDS_WORLD_SIZE must be set"),
+            (
+                &[TORCHRUN, "ALLHANDS_COORDINATOR=localhost:29500"],
+                "ALLHANDS_COORDINATOR must have a port other",
+            ),
+            (&[LOCAL, "PMI_RANK=x PMI_SIZE=2"], "PMI_RANK must be a whole number"),
+        ] {
+            let error = read(variables).unwrap_err().to_string();
+            assert!(error.starts_with(start), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_named_host_serves_on_every_interface() {
+        let places = |address: &str| {
+            read(&[SRUN, "ALLHANDS_TOKEN=x", &format!("ALLHANDS_COORDINATOR={address}")])
+                .unwrap()
+                .places_to_host()
+        };
+        assert_eq!(places("node0:7"), ["[::]:7", "0.0.0.0:7"]);
+        assert_eq!(
+            [places("localhost:7"), places("[fd00::1]:7")],
+            [["localhost:7"], ["[fd00::1]:7"]]
+        );
+    }
+}

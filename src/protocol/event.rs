@@ -1,0 +1,22 @@
+//! News of a group, for the programs around it.
+
+use super::status::{RankStatus, Status};
+use crate::error::{Error, Result};
+
+/// Something that has happened to a group, as a [`Coordinator`](crate::Coordinator::events) or a
+/// [member](crate::Communicator::events) sees it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Event {
+    /// A group has formed, afresh or from an earlier one, with these members.
+    Formed(Status),
+    /// The group has failed, or failed to form. Its ranks may yet recover.
+    Failed(Error),
+    /// A member was given up for its silence, so its process may be frozen and never end. Only
+    /// a coordinator tells of this.
+    Silent(RankStatus),
+    /// This many ranks now wait for admission.
+    Newcomers(usize),
+    /// Every rank has gone and no group has taken over, or this member has closed.
+    Ended(Result<()>),
+}
