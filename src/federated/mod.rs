@@ -63,5 +63,5 @@ fn spawn_thread(name: &str, task: impl AsyncFnOnce() + Send + 'static) -> Result
     keep_freed_buffers();
     let make = Box::new(|| async { task().await }.boxed_local());
     let thread = Threads { have_sockets: true }.spawn_apart(name, true, make);
-    thread.map_err(|error| Error::new(ErrorKind::Join, format!("cannot start a thread: {error}")))
+    thread.map_err(Error::no_thread)
 }

@@ -2,7 +2,9 @@
 
 use std::net::TcpListener;
 
-use crate::support::{Job, Process, Program, check_sum, hold, join, sum_once, with_file_limit};
+use crate::support::{
+    Job, Process, Program, dial_from_rank_0, hold, join, reserved_port, sum_once, with_file_limit,
+};
 
 #[test]
 fn ranks_on_ipv4_and_ipv6_share_a_group() {
@@ -34,16 +36,9 @@ fn a_place_where_a_rank_cannot_listen_is_named_with_its_setting() {
 
 #[test]
 fn a_wrong_address_is_named_and_another_job_that_answers_there_is_unharmed() {
-    let program = Program::new(|| {
-        let comm = join()?;
-        hold();
-        comm.broadcast(&mut [0u8], 0)?;
-        check_sum(&comm)?;
-        comm.close()
-    });
-    // Holding the port on one loopback address keeps other tests from drawing it on ours.
-    let reserved = TcpListener::bind("127.0.0.4:0").unwrap();
-    let port = reserved.local_addr().unwrap().port();
+    #[expect(clippy::redundant_closure, reason = "its type names this test")]
+    let program = Program::new(|| dial_from_rank_0());
+    let (port, _reservation) = reserved_port();
     let start = |settings: &str| {
         let job = Job::new("-n 2", "TRANSPORT=tcp");
         let mut ranks = [

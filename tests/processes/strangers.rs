@@ -5,7 +5,9 @@ use std::net::{TcpListener, TcpStream};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::support::{Job, Process, Program, allhands, check_sum, hold, join};
+use crate::support::{
+    Job, Process, Program, allhands, check_sum, dial_from_rank_0, join, reserved_port,
+};
 
 /// Sends all kinds of things that are not a handshake, and returns 1,000 idle connections.
 fn pester(address: &str) -> Vec<TcpStream> {
@@ -27,15 +29,9 @@ fn pester(address: &str) -> Vec<TcpStream> {
 
 #[test]
 fn probes_garbage_and_idle_crowds_neither_stop_nor_disturb_a_group() {
-    let program = Program::new(|| {
-        let comm = join()?;
-        hold();
-        comm.broadcast(&mut [0u8], 0)?;
-        check_sum(&comm)?;
-        comm.close()
-    });
-    let reserved = TcpListener::bind("127.0.0.4:0").unwrap();
-    let port = reserved.local_addr().unwrap().port();
+    #[expect(clippy::redundant_closure, reason = "its type names this test")]
+    let program = Program::new(|| dial_from_rank_0());
+    let (port, _reservation) = reserved_port();
     let coordinator = crate::support::with_file_limit(256, &allhands("coordinator -n 2"));
     let mut job = Job::under(coordinator, "TRANSPORT=tcp TOKEN=secret");
     let before = pester(&job.address);

@@ -79,6 +79,15 @@ pub fn sum_once() -> Result<()> {
     comm.close()
 }
 
+/// Joins, and once released has rank 0 open the first link. Then checks a sum and closes.
+pub fn dial_from_rank_0() -> Result<()> {
+    let comm = join()?;
+    hold();
+    comm.broadcast(&mut [0u8], 0)?;
+    check_sum(&comm)?;
+    comm.close()
+}
+
 /// Prints an error that the rank means to survive.
 pub fn note(outcome: Result<()>) {
     let error = outcome.unwrap_err();
@@ -222,11 +231,17 @@ pub fn await_states(command: impl Fn() -> Command, states: &[&str]) -> serde_jso
     }
 }
 
-/// A free address for a process to listen on later. No other test is given it while the listener,
-/// which has the same port on another loopback address, is kept.
-pub fn reserved_address() -> (String, TcpListener) {
+/// A free port for a process to listen on later, at another loopback address than the listener's.
+/// No other test is given it while the listener is kept.
+pub fn reserved_port() -> (u16, TcpListener) {
     let reservation = TcpListener::bind("127.0.0.4:0").unwrap();
-    (format!("127.0.0.10:{}", reservation.local_addr().unwrap().port()), reservation)
+    (reservation.local_addr().unwrap().port(), reservation)
+}
+
+/// A [`reserved_port`] with an address to use it at.
+pub fn reserved_address() -> (String, TcpListener) {
+    let (port, reservation) = reserved_port();
+    (format!("127.0.0.10:{port}"), reservation)
 }
 
 /// `allhands coordinator`, and a way to start ranks for it.
