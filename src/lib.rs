@@ -57,7 +57,12 @@ compile_error!("allhands needs a 64-bit, little-endian Unix system");
 mod actors;
 pub mod aggregate;
 mod algorithms;
+#[doc(hidden)]
+pub mod binding;
 mod call;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
 mod communicator;
 mod config;
 mod error;

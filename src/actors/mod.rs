@@ -37,7 +37,8 @@ pub(crate) use environment::Environment;
 pub(crate) use environment::{Clock, MakeTask, Random};
 #[cfg(any(feature = "federated", feature = "sim"))]
 pub(crate) use environment::{Spawner, Thread};
-pub(crate) use park::block_on;
+pub use park::watching;
+pub(crate) use park::{block_on, block_until};
 pub(crate) use session::{Placement, Recipe};
 #[cfg(feature = "federated")]
-pub(crate) use {engine::Ledger, environment::Threads, park::block_until};
+pub(crate) use {engine::Ledger, environment::Threads};

@@ -3,12 +3,13 @@
 //! The usual executors panic when nested, but blocking calls and destructors must work anywhere.
 
 use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// Each wait has a flag of its own, since a nested one may use up the thread's one wake-up token.
 struct Signal {
@@ -30,6 +31,21 @@ impl Wake for Signal {
 thread_local! {
     /// Kept from the last wait, so that a blocking call allocates nothing for it.
     static SPARE: Cell<Option<(Arc<Signal>, Waker)>> = const { Cell::new(None) };
+    static WATCH: Cell<Option<Watch>> = const { Cell::new(None) };
+}
+
+struct Watch {
+    period: Duration,
+    check: Box<dyn FnMut()>,
+}
+
+/// Runs `work`, and calls `check` once a `period` whenever it waits without a deadline. No lock is
+/// held then, so `check` may abort the group to end the wait.
+pub fn watching<T>(period: Duration, check: impl FnMut() + 'static, work: impl FnOnce() -> T) -> T {
+    let outer = WATCH.replace(Some(Watch { period, check: Box::new(check) }));
+    let outcome = catch_unwind(AssertUnwindSafe(work));
+    WATCH.set(outer);
+    outcome.unwrap_or_else(|panic| resume_unwind(panic))
 }
 
 /// Blocks until `future` is done.
@@ -49,21 +65,38 @@ pub(crate) fn block_until<T>(
             Arc::new(Signal { thread: thread::current(), is_raised: AtomicBool::new(false) });
         (signal.clone(), signal.into())
     });
-    let mut future = pin!(future);
+    let (mut future, mut next_check) = (pin!(future), None);
     let output = loop {
         if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
             break output;
         }
-        while !signal.is_raised.swap(false, Ordering::Acquire) {
-            match deadline {
-                Some(deadline) => {
-                    thread::park_timeout(deadline.checked_duration_since(Instant::now())?)
-                }
-                None => thread::park(),
+        loop {
+            let until_check = deadline.map_or_else(|| keep_watch(&mut next_check), |_| None);
+            if signal.is_raised.swap(false, Ordering::Acquire) {
+                break;
             }
+            let pause = match deadline {
+                Some(deadline) => Some(deadline.checked_duration_since(Instant::now())?),
+                None => until_check,
+            };
+            pause.map_or_else(thread::park, thread::park_timeout);
         }
     };
     // This fails only while the thread is being torn down.
     let _ = SPARE.try_with(|spare| spare.set(Some((signal, waker))));
     Some(output)
+}
+
+/// Calls this thread's watch if it is `due`, and returns the time until it is due again.
+fn keep_watch(due: &mut Option<Instant>) -> Option<Duration> {
+    // Taken, so that the waits within its check are not watched.
+    let mut watch = WATCH.try_with(Cell::take).ok()??;
+    let now = Instant::now();
+    let due = due.get_or_insert(now + watch.period);
+    if now >= *due {
+        (watch.check)();
+        *due = now + watch.period;
+    }
+    WATCH.set(Some(watch));
+    Some(*due - now)
 }

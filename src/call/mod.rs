@@ -1,15 +1,18 @@
 //! A call as a back end sees it: what to do, and the memory to do it in.
 
 mod buffer;
+mod site;
 mod stats;
 
-use std::panic::{AssertUnwindSafe, Location, catch_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use futures::channel::mpsc::{UnboundedReceiver, unbounded};
 use futures::future::BoxFuture;
 
 pub(crate) use buffer::{Buffer, Loan};
+pub use site::ForeignLine;
+pub(crate) use site::Site;
 pub(crate) use stats::Meter;
 pub use stats::{CallRecord, Stats};
 
@@ -18,9 +21,6 @@ use crate::protocol::control::Welcome;
 use crate::protocol::event::Event;
 use crate::protocol::signature::{Kind, Signature};
 use crate::reduce::ElementType;
-
-/// The line of the caller's source that made a call.
-pub(crate) type Site = &'static Location<'static>;
 
 pub(crate) struct Call {
     pub request: Request,

@@ -47,7 +47,7 @@ impl CallRecord {
 
     /// The source line that made it.
     pub fn location(&self) -> &'static std::panic::Location<'static> {
-        self.site
+        self.site.location
     }
 
     /// Whether it has succeeded, as opposed to running still or having failed.
@@ -59,7 +59,7 @@ impl CallRecord {
 impl fmt::Display for CallRecord {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { number, signature, site, .. } = self;
-        write!(f, "#{number} {signature} at {}:{}", site.file(), site.line())
+        write!(f, "#{number} {signature} at {site}")
     }
 }
 

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use super::calls::{self, Calls, new_vec};
 use super::{Ragged, join};
 use crate::actors::Placement;
-use crate::call::{Backend, Buffer, Buffers, Call, Fault, Stats};
+use crate::call::{Backend, Buffer, Buffers, Call, Fault, ForeignLine, Site, Stats};
 use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
 use crate::reduce::{Element, Op};
@@ -51,11 +51,19 @@ pub struct Communicator {
     rank: usize,
     world_size: usize,
     is_distributed: bool,
+    /// Where a binding's caller is.
+    pub(crate) line: Option<&'static ForeignLine>,
 }
 
 impl Communicator {
     pub(crate) fn new(backend: Arc<dyn Backend>, is_distributed: bool) -> Self {
-        Self { rank: backend.rank(), world_size: backend.size(), backend, is_distributed }
+        Self {
+            rank: backend.rank(),
+            world_size: backend.size(),
+            backend,
+            is_distributed,
+            line: None,
+        }
     }
 
     /// Joins the group that `config` describes, once all its ranks have arrived. Calls run on a
@@ -306,6 +314,18 @@ impl Communicator {
         self.submit(self.calls::<T>().receive(new_vec::<T>(), from, tag), output)
     }
 
+    /// As [`receive`](Self::receive), into a `buffer` of exactly the message's length. Any other
+    /// length fails the group with [`ErrorKind::Mismatch`].
+    #[track_caller]
+    pub fn receive_into<T: Element, B: AsMut<[T]> + Send + 'static>(
+        &self,
+        buffer: B,
+        from: usize,
+        tag: u64,
+    ) -> impl Future<Output = Result<B>> + Send + use<T, B> {
+        self.submit(self.calls::<T>().receive(Buffer::owned(buffer), from, tag), output)
+    }
+
     /// Gives every rank the root's value. What the others pass is ignored.
     ///
     /// Any serde value will do, up to 2 GiB once encoded. Ranks must use types of the same name.
@@ -388,7 +408,13 @@ impl Communicator {
     #[track_caller]
     #[inline]
     pub(super) fn calls<T: Element>(&self) -> Calls {
-        Calls::of::<T>(self.rank, self.world_size)
+        Calls::of::<T>(self.rank, self.world_size, self.site())
+    }
+
+    #[track_caller]
+    #[inline]
+    fn site(&self) -> Site {
+        Site { location: Location::caller(), foreign: self.line }
     }
 
     #[track_caller]
@@ -396,7 +422,7 @@ impl Communicator {
         &self,
         choice: Option<(usize, usize)>,
     ) -> impl Future<Output = Result<Self>> + Send + use<> {
-        let (parent, split) = (self.clone(), self.backend.split(choice, Location::caller()));
+        let (parent, split) = (self.clone(), self.backend.split(choice, self.site()));
         async move { Ok(Self::new(split.await?, parent.is_distributed)) }
     }
 

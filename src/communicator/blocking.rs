@@ -37,7 +37,7 @@ const MAX_PACKED_BYTES: usize = 1 << 20;
 /// # Ok::<(), allhands::Error>(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct Communicator(super::Communicator);
+pub struct Communicator(pub(crate) super::Communicator);
 
 impl Communicator {
     /// Joins the group that `config` describes, once all its ranks have arrived.
@@ -236,6 +236,14 @@ impl Communicator {
     #[track_caller]
     pub fn receive<T: Element>(&self, from: usize, tag: u64) -> Result<Vec<T>> {
         self.run(self.0.calls::<T>().receive(new_vec::<T>(), from, tag)).map(calls::into_vec)
+    }
+
+    /// As [`receive`](Self::receive), into a `buffer` of exactly the message's length.
+    #[track_caller]
+    pub fn receive_into<T: Element>(&self, buffer: &mut [T], from: usize, tag: u64) -> Result<()> {
+        let calls = self.0.calls::<T>();
+        self.lend(Loan::default().output(buffer), |_, output| calls.receive(output, from, tag))
+            .map(drop)
     }
 
     /// Gives every rank the root's value. What the others pass is ignored.

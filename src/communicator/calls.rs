@@ -1,8 +1,6 @@
 //! Turns a method's arguments into a [`Call`], and its buffers back into a result. Both handles use
 //! these, so they check the same things.
 
-use std::panic::Location;
-
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -30,10 +28,9 @@ struct Draft {
 }
 
 impl Calls {
-    #[track_caller]
     #[inline]
-    pub fn of<T: Element>(rank: usize, size: usize) -> Self {
-        Self { element: ElementType::of::<T>(), rank, size, site: Location::caller() }
+    pub fn of<T: Element>(rank: usize, size: usize, site: Site) -> Self {
+        Self { element: ElementType::of::<T>(), rank, size, site }
     }
 
     #[inline(always)]

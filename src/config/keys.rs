@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use serde::de::{DeserializeOwned, IntoDeserializer};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::launchers::Variables;
 use super::{Config, Fault, Token, federated};
@@ -73,19 +73,28 @@ impl Config {
     pub fn from_variables(
         variables: impl IntoIterator<Item = (impl Into<OsString>, impl Into<OsString>)>,
     ) -> Result<Self> {
-        let variables: Variables =
-            variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
+        let variables = variables.into_iter().map(|(name, value)| (name.into(), value.into()));
+        Self::from_layers(variables.collect(), "{}")
+    }
+
+    /// Reads variables, except those whose settings the JSON object `overrides` has.
+    pub(crate) fn from_layers(variables: Variables, overrides: &str) -> Result<Self> {
+        let overrides = json_object(overrides)?;
         let prefix = |key: &str| if key.starts_with("federated_") { "" } else { "ALLHANDS_" };
         let variable = |key: &str| format!("{}{}", prefix(key), key.to_uppercase());
+        let spell =
+            |key: &str| if overrides.contains_key(key) { key.to_owned() } else { variable(key) };
         let given = KEYS.iter().chain(federated::KEYS).filter_map(|&(key, _)| {
             let value = variables.get(&OsString::from(variable(key)))?;
-            (!value.is_empty()).then(|| (key, Given::Variable(value.clone())))
+            let counts = !value.is_empty() && !overrides.contains_key(key);
+            counts.then(|| (key, Given::Variable(value.clone())))
         });
-        let mut config = Self::read(given).map_err(|fault| fault.into_error(variable))?;
+        let given = given.chain(Given::in_object(&overrides));
+        let mut config = Self::read(given).map_err(|fault| fault.into_error(spell))?;
         config
             .adopt_launcher(&variables)
             .map_err(|why| Error::new(ErrorKind::Config, printable(&why)))?;
-        config.check().map_err(|fault| fault.into_error(variable))?;
+        config.check().map_err(|fault| fault.into_error(spell))?;
         let spelling = config.check_federated_spelling(variables.into_keys());
         spelling.map(|()| config).map_err(|fault| fault.into_error(str::to_owned))
     }
@@ -99,13 +108,7 @@ impl Config {
     /// [`ErrorKind::Config`], naming the key, for an unknown key, a value of the wrong type or one
     /// out of range.
     pub fn from_json(json: &str) -> Result<Self> {
-        let json = json.trim_start_matches('\u{feff}');
-        let malformed = |why| Error::new(ErrorKind::Config, format!("the settings are not {why}"));
-        let value = serde_json::from_str(json).map_err(|e| malformed(format!("JSON: {e}")))?;
-        let Value::Object(object) = value else {
-            return Err(malformed("a JSON object".to_owned()));
-        };
-        Self::read(object.iter().map(|(key, value)| (key.as_str(), Given::Json(value))))
+        Self::read(Given::in_object(&json_object(json)?))
             .and_then(|config| config.check().map(|()| config))
             .map_err(|fault| fault.into_error(str::to_owned))
     }
@@ -127,6 +130,15 @@ impl Config {
     }
 }
 
+fn json_object(json: &str) -> Result<Map<String, Value>> {
+    let json = json.trim_start_matches('\u{feff}');
+    let malformed = |why| Error::new(ErrorKind::Config, format!("the settings are not {why}"));
+    match serde_json::from_str(json).map_err(|e| malformed(format!("JSON: {e}")))? {
+        Value::Object(object) => Ok(object),
+        _ => Err(malformed("a JSON object".to_owned())),
+    }
+}
+
 /// A value as the user gave it. JSON has types, and `"1"` is no number; a variable is all text.
 pub(super) enum Given<'a> {
     Json(&'a Value),
@@ -134,6 +146,10 @@ pub(super) enum Given<'a> {
 }
 
 impl Given<'_> {
+    fn in_object(object: &Map<String, Value>) -> impl Iterator<Item = (&str, Given<'_>)> {
+        object.iter().map(|(key, value)| (key.as_str(), Given::Json(value)))
+    }
+
     /// Its error does not show the value, which may be the token.
     pub(super) fn text(&self) -> Result<String, String> {
         match self {

@@ -42,7 +42,7 @@ impl fmt::Display for Activity {
 impl Activity {
     fn place(&self) -> Option<String> {
         let (Self::Call(_, site) | Self::Split(site)) = self else { return None };
-        Some(format!("{}:{}", site.file(), site.line()))
+        Some(site.to_string())
     }
 }
 

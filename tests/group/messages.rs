@@ -83,6 +83,26 @@ fn a_message_of_another_type_is_a_mismatch() {
 }
 
 #[test]
+fn a_message_fills_a_buffer_of_its_length_and_no_other() {
+    for (len, asked) in [(3, 2), (3, 4), (100_000, 99_999), (100_000, 100_001)] {
+        run(Fabric::Tcp, 2, |comm| {
+            let message: Vec<u32> = (0..len).collect();
+            let outcome = if comm.rank() == 0 {
+                comm.send(&message, 1, 5).unwrap();
+                comm.send(&message, 1, 5).and_then(|()| comm.close())
+            } else {
+                let mut buffer = vec![0u32; len as usize];
+                comm.receive_into(&mut buffer, 0, 5).unwrap();
+                assert_eq!(buffer, message);
+                comm.receive_into(&mut vec![0u32; asked], 0, 5)
+            };
+            let text = format!("sent {len} x u32 with tag 5, but rank 1 asked for {asked} x u32");
+            failed(outcome, Mismatch, &[0, 1], &text);
+        });
+    }
+}
+
+#[test]
 fn a_mismatch_is_not_blamed_on_the_senders_leaving() {
     for fabric in FABRICS {
         run(fabric, 2, |comm| {

@@ -65,7 +65,7 @@ pub struct Coordinator {
     finished: Shared<oneshot::Receiver<Result<()>>>,
     thread: Thread,
     /// It is a rank's, and must outlast the other ranks.
-    lingers: bool,
+    pub(crate) lingers: bool,
 }
 
 impl Coordinator {

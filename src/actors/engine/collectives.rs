@@ -230,8 +230,7 @@ impl Collectives {
     }
 
     fn halt(&mut self, kind: Kind, number: u64, site: Site, fault: Fault, out: &mut Outbox) {
-        let (name, file, line) = (kind.name(), site.file(), site.line());
-        let reason = format!("{} ({name} #{number} at {file}:{line})", fault.reason);
+        let reason = format!("{} ({} #{number} at {site})", fault.reason, kind.name());
         self.is_halted = true;
         out.emit(Event::Fail(self.members.confess(Fault { reason, ..fault })));
     }

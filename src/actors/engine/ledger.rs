@@ -70,8 +70,8 @@ impl Ledger {
         let mut sites = Vec::new();
         let mut indices = BTreeMap::new();
         let mut index_of = |site: Site| {
-            *indices.entry(site).or_insert_with(|| {
-                sites.push(format!("{}:{}", site.file(), site.line()));
+            *indices.entry(site.key()).or_insert_with(|| {
+                sites.push(site.to_string());
                 sites.len() as u32 - 1
             })
         };

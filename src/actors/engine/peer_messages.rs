@@ -35,6 +35,17 @@ impl Pending {
         out.finish(self.waiter, Err(error.context(format_args!("{} failed", self.wait))));
     }
 
+    /// What was sent and what this receive asks for, if they differ.
+    fn disagreement(&self, label: Label) -> Option<(String, String)> {
+        let output = &self.buffers.output;
+        if label.element != self.element {
+            return Some((label.element.to_string(), self.element.to_string()));
+        }
+        let describe = |bytes: usize| format!("{} x {}", bytes / self.element.size(), self.element);
+        let fits = output.is_resizable() || output.len() == label.bytes;
+        (!fits).then(|| (describe(label.bytes), describe(output.len())))
+    }
+
     fn finish(self, out: &mut Outbox) {
         out.finish(self.waiter, Ok(self.buffers));
     }
@@ -289,12 +300,12 @@ impl Exchange {
     /// group's verdict.
     fn pair(&mut self, serial: u64, Arrival { label, body }: Arrival, out: &mut Outbox) {
         let call = self.calls.get_mut(&serial).expect("only unfinished receives are matched");
-        if label.element != call.element {
+        if let Some((sent, asked)) = call.disagreement(label) {
             self.awaits_verdict = true;
             let (sender, receiver) = (call.wait.peer, self.members.world_rank());
             let text = format!(
-                "rank {sender} sent {} with tag {}, but rank {receiver} asked for {}",
-                label.element, label.tag, call.element,
+                "rank {sender} sent {sent} with tag {}, but rank {receiver} asked for {asked}",
+                label.tag
             );
             return out.emit(Event::Fail(Error::blaming(
                 ErrorKind::Mismatch,

@@ -4,9 +4,9 @@
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 
-use allhands::blocking::Communicator;
+use crate::blocking::Communicator;
 
-use crate::Outcome;
+use crate::cli::Outcome;
 
 const WRITE_BYTES: usize = 256 * 1024;
 

@@ -4,14 +4,14 @@ use std::io::IsTerminal;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::process::{Command, ExitStatus, Stdio};
 
-use allhands::{Coordinator, ErrorKind};
+use crate::{Coordinator, ErrorKind};
 
 use super::Launch;
 use super::children::Children;
 use super::guardian::Guardian;
 use super::output::Forwarders;
 use super::signals::{describe, exit_code};
-use crate::Outcome;
+use crate::cli::Outcome;
 
 /// A *slot* is the rank that a process is started with. Its rank can change when the group recovers.
 pub struct Crew<'a> {

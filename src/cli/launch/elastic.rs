@@ -3,12 +3,12 @@
 
 use std::process::ExitStatus;
 
-use allhands::{ErrorKind, Event};
+use crate::{ErrorKind, Event};
 use futures::{FutureExt, Stream, StreamExt};
 
 use super::crew::Crew;
 use super::signals::describe;
-use crate::{Outcome, say};
+use crate::cli::{Outcome, say};
 
 #[derive(Clone, Copy)]
 pub struct Elasticity {

@@ -8,10 +8,9 @@ mod output;
 mod signals;
 
 use std::ffi::OsString;
-use std::process::ExitCode;
 use std::time::Duration;
 
-use allhands::Coordinator;
+use crate::Coordinator;
 use rustix::process::Signal;
 use tokio::time::timeout;
 
@@ -24,7 +23,7 @@ use output::Forwarders;
 pub use output::Prefix;
 use signals::{Interrupts, signal_code, signal_name};
 
-use crate::{Outcome, say};
+use crate::cli::{Outcome, say};
 
 /// How long the other ranks get to report after one has failed.
 const REPORT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -54,12 +53,12 @@ impl Launch {
     }
 
     pub fn run(self) -> Outcome {
-        crate::block_on(self.supervise())
+        crate::cli::block_on(self.supervise())
     }
 
     async fn prepare(&self) -> Outcome<Crew<'_>> {
-        let (guardian, token) = (Guardian::start(crate::allow_many_files())?, token()?);
-        let mut config = crate::ambient_config()?.world_size(self.world_size).token(&token);
+        let (guardian, token) = (Guardian::start(crate::cli::allow_many_files())?, token()?);
+        let mut config = crate::cli::ambient_config()?.world_size(self.world_size).token(&token);
         if let Some(Elasticity { min_ranks, .. }) = self.elasticity {
             config = config.min_ranks(min_ranks);
         }
@@ -122,9 +121,9 @@ impl Launch {
                 format!("stopped by {}", signal_name(signal.as_raw())),
             ),
             (None, Some(verdict)) => verdict,
-            (None, None) => return Ok(ExitCode::SUCCESS),
+            (None, None) => return Ok(0),
         };
         say(text);
-        Ok(code.into())
+        Ok(code)
     }
 }

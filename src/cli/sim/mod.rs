@@ -6,12 +6,11 @@ use std::fs::File;
 use std::io::{BufWriter, Read, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
-use allhands::sim::{self, COORDINATOR, Report, Scenario};
+use crate::sim::{self, COORDINATOR, Report, Scenario};
 use serde_json::json;
 
-use crate::Outcome;
+use crate::cli::Outcome;
 use campaign::Summary;
 
 const JSON_FORMAT: u32 = 1;
@@ -29,7 +28,7 @@ pub struct Args {
     scenario: Option<PathBuf>,
 
     /// The number of ranks, in place of the scenario's
-    #[arg(short = 'n', long = "ranks", value_name = "N", value_parser = crate::world_size())]
+    #[arg(short = 'n', long = "ranks", value_name = "N", value_parser = crate::cli::world_size())]
     world_size: Option<usize>,
 
     /// One seed, or those from A up to but not including B [default: the scenario's, or 0..100]
@@ -68,7 +67,7 @@ pub fn run(args: Args) -> Outcome {
     let (summary, mut text) = if range.end - range.start == 1 {
         run_one(scenario_of(range.start), range.start, args.trace.as_deref())?
     } else if args.trace.is_some() {
-        crate::usage_error(
+        crate::cli::usage_error(
             "--trace needs a single run: give one seed, or a scenario and no --seeds",
         );
     } else {
@@ -97,7 +96,7 @@ pub fn run(args: Args) -> Outcome {
         text += &format!("runs: {runs}, with a violation: {violations}, digest: {digest:016x}\n");
     }
     std::io::stdout().write_all(text.as_bytes())?;
-    Ok(if *violations == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if *violations == 0 { 0 } else { 1 })
 }
 
 impl Args {
@@ -136,7 +135,7 @@ fn run_one(scenario: Scenario, seed: u64, trace: Option<&Path>) -> Outcome<(Summ
     let file = trace.map(File::create).transpose().map_err(unwritable)?;
     let scenario = scenario.traced(file.is_some());
     let outcome =
-        crate::progress::show_during("simulating", || None, || campaign::check(&scenario));
+        crate::cli::progress::show_during("simulating", || None, || campaign::check(&scenario));
     if let (Ok(report), Some(mut writer)) = (&outcome, file.map(BufWriter::new)) {
         report.run.write_trace(&mut writer).and_then(|()| writer.flush()).map_err(unwritable)?;
     }

@@ -2,17 +2,17 @@
 
 use std::ffi::OsString;
 
-use crate::Outcome;
-use crate::launch::{Elasticity, Launch, Prefix};
+use crate::cli::Outcome;
+use crate::cli::launch::{Elasticity, Launch, Prefix};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The number of processes
-    #[arg(short = 'n', long = "ranks", value_name = "N", value_parser = crate::world_size())]
+    #[arg(short = 'n', long = "ranks", value_name = "N", value_parser = crate::cli::world_size())]
     world_size: usize,
 
     /// Let the group go on after a failure, as long as this many ranks are left
-    #[arg(long, value_name = "M", value_parser = crate::world_size())]
+    #[arg(long, value_name = "M", value_parser = crate::cli::world_size())]
     min_ranks: Option<usize>,
 
     /// Start failed ranks again, this many times in all; without --min-ranks the others wait for them
@@ -29,7 +29,7 @@ pub struct Args {
 }
 
 pub fn run(Args { world_size, min_ranks, restarts, listen, command }: Args) -> Outcome {
-    crate::check_min_ranks(min_ranks, world_size);
+    crate::cli::check_min_ranks(min_ranks, world_size);
     let elasticity = min_ranks.or(restarts).map(|_| Elasticity {
         min_ranks: min_ranks.unwrap_or(world_size),
         restarts: restarts.unwrap_or(0),

@@ -1,13 +1,12 @@
 //! `allhands status`
 
 use std::io::Write;
-use std::process::ExitCode;
 
-use allhands::{RankStatus, Status};
+use crate::{RankStatus, Status};
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
-use crate::Outcome;
+use crate::cli::Outcome;
 
 const JSON_FORMAT: u32 = 1;
 const HEADINGS: [&str; 7] = ["rank", "host", "process", "state", "finished", "waited", "call"];
@@ -32,14 +31,15 @@ struct Versioned {
 }
 
 pub fn run(Args { address, json }: Args) -> Outcome {
-    let status =
-        futures::executor::block_on(Status::fetch(crate::ambient_config()?.coordinator(address)))?;
+    let status = futures::executor::block_on(Status::fetch(
+        crate::cli::ambient_config()?.coordinator(address),
+    ))?;
     let text = match json {
         true => serde_json::to_string(&Versioned { format: JSON_FORMAT, status })? + "\n",
         false => table(&status),
     };
     std::io::stdout().write_all(text.as_bytes())?;
-    Ok(ExitCode::SUCCESS)
+    Ok(0)
 }
 
 fn table(status: &Status) -> String {

@@ -4,10 +4,9 @@ use std::fs::OpenOptions;
 use std::io::{Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
-use allhands::federated::RANK_URI_PREFIX;
+use crate::federated::RANK_URI_PREFIX;
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType,
     ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose, PublicKeyData, SanType,
@@ -16,7 +15,7 @@ use rcgen::{
 use tokio_rustls::rustls::pki_types::ServerName;
 use x509_parser::prelude::{FromDer, X509CertificationRequest, parse_x509_pem};
 
-use crate::Outcome;
+use crate::cli::Outcome;
 
 const CA_CERTIFICATE: &str = "ca.pem";
 const CA_KEY: &str = "ca-key.pem";
@@ -38,7 +37,7 @@ pub struct Args {
     group: bool,
 
     /// Also write keys and certificates for ranks 0 to N-1
-    #[arg(short = 'n', long = "ranks", value_name = "N", value_parser = crate::world_size())]
+    #[arg(short = 'n', long = "ranks", value_name = "N", value_parser = crate::cli::world_size())]
     world_size: Option<usize>,
 
     /// Sign this certificate request (PEM) with the CA in the folder, so that the key stays with
@@ -90,7 +89,7 @@ pub fn run(args: Args) -> Outcome {
         _ => create(&args)?,
     };
     save(&args.out, &files)?;
-    Ok(ExitCode::SUCCESS)
+    Ok(0)
 }
 
 fn create(args: &Args) -> Outcome<Vec<Pem>> {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
-use allhands::sim::{Report, Scenario};
+use crate::sim::{Report, Scenario};
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
@@ -62,7 +62,7 @@ pub fn run(seeds: Range<u64>, scenario_of: impl Fn(u64) -> Scenario + Sync) -> S
         summary.lock().add(seed, outcome);
     };
     let fraction = || Some(summary.lock().runs as f64 / total);
-    crate::progress::show_during("simulating", fraction, || {
+    crate::cli::progress::show_during("simulating", fraction, || {
         seeds.into_par_iter().for_each(run_seed)
     });
     summary.into_inner()

@@ -5,18 +5,17 @@ mod report;
 
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
-use std::process::ExitCode;
 use std::thread;
 
-use allhands::Config;
-use allhands::aggregate::Split;
-use allhands::blocking::Communicator;
-use allhands::table::{Options, Table};
+use crate::Config;
+use crate::aggregate::Split;
+use crate::blocking::Communicator;
+use crate::table::{Options, Table};
 use clap::ValueEnum;
 use clap::error::ErrorKind;
 
 use self::profile::Profile;
-use crate::{Outcome, say};
+use crate::cli::{Outcome, say};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -82,13 +81,13 @@ pub fn run(mut args: Args) -> Outcome {
         run_rank(first, args, speaks)
     })?;
     if !speaks {
-        return Ok(ExitCode::SUCCESS);
+        return Ok(0);
     }
     let write = if args.json { report::write_json } else { report::write_table };
     let mut out = BufWriter::new(io::stdout().lock());
     match write(&mut out, rows, &profiles).and_then(|()| out.flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(ExitCode::SUCCESS),
+        _ => Ok(0),
     }
 }
 
@@ -96,11 +95,7 @@ fn refuse_ranks(why: &str) -> ! {
     clap::Error::raw(ErrorKind::ArgumentConflict, format!("{why}; leave out -n\n")).exit()
 }
 
-fn run_rank(
-    comm: Communicator,
-    args: &Args,
-    speaks: bool,
-) -> allhands::Result<(u64, Vec<Profile>)> {
+fn run_rank(comm: Communicator, args: &Args, speaks: bool) -> crate::Result<(u64, Vec<Profile>)> {
     let split = match args.split {
         Division::Rows => Split::Rows,
         Division::Columns => Split::Columns,
@@ -109,13 +104,13 @@ fn run_rank(
     // Clones share their progress, and each rank needs its own.
     options.progress = Default::default();
     let progress = options.progress.clone();
-    let work = || -> allhands::Result<_> {
+    let work = || -> crate::Result<_> {
         let table = Table::open(&comm, &args.files, split, options)?;
         let profiles = profile::profile(&comm, &table, split, args.bins as usize)?;
         Ok((table, profiles))
     };
     let (table, profiles) = if speaks {
-        crate::progress::show_during("reading", || Some(progress.fraction()), work)
+        crate::cli::progress::show_during("reading", || Some(progress.fraction()), work)
     } else {
         work()
     }?;

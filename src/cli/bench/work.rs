@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use allhands::Op;
-use allhands::blocking::Communicator;
+use crate::Op;
+use crate::blocking::Communicator;
 use clap::ValueEnum;
 
-use crate::Outcome;
+use crate::cli::Outcome;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Collective {

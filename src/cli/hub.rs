@@ -2,19 +2,18 @@
 
 use std::io::Write;
 use std::path::PathBuf;
-use std::process::ExitCode;
 use std::time::Duration;
 
-use allhands::federated::{Hub, HubConfig};
+use crate::federated::{Hub, HubConfig};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::Outcome;
+use crate::cli::Outcome;
 
 /// It prints its address, then serves one job after another until it gets TERM or INT.
 #[derive(clap::Args)]
 pub struct Args {
     /// The number of parties in each job
-    #[arg(short = 'n', long = "ranks", value_name = "N", value_parser = crate::world_size())]
+    #[arg(short = 'n', long = "ranks", value_name = "N", value_parser = crate::cli::world_size())]
     world_size: usize,
 
     /// The host and port to listen on; port 0 takes any that is free
@@ -50,11 +49,11 @@ pub struct Args {
     call_timeout: Option<Duration>,
 
     /// The largest request or reply, such as 64M [default: 2 GiB - 1]
-    #[arg(long, value_name = "SIZE", value_parser = crate::parse_bytes)]
+    #[arg(long, value_name = "SIZE", value_parser = crate::cli::parse_bytes)]
     max_message: Option<usize>,
 
     /// The most bytes of requests and replies held at once [default: 16G]
-    #[arg(long, value_name = "SIZE", value_parser = crate::parse_bytes)]
+    #[arg(long, value_name = "SIZE", value_parser = crate::cli::parse_bytes)]
     max_memory: Option<usize>,
 }
 
@@ -84,8 +83,8 @@ impl Args {
 }
 
 pub fn run(args: Args) -> Outcome {
-    crate::allow_many_files();
-    crate::block_on(async {
+    crate::cli::allow_many_files();
+    crate::cli::block_on(async {
         // Before the address is printed, since whoever reads it may signal at once.
         let (mut term, mut int) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -96,6 +95,6 @@ pub fn run(args: Args) -> Outcome {
             _ = int.recv() => {}
         }
         tracing::info!("stopping");
-        Ok(ExitCode::SUCCESS)
+        Ok(0)
     })
 }

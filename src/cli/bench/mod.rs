@@ -5,18 +5,17 @@ mod report;
 mod work;
 
 use std::ffi::OsString;
-use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use allhands::blocking::Communicator;
-use allhands::{Config, Op};
+use crate::blocking::Communicator;
+use crate::{Config, Op};
 
 use baseline::BareExchange;
 use report::{Report, Row};
 use work::{Collective, Work};
 
-use crate::Outcome;
-use crate::launch::{Launch, Prefix};
+use crate::cli::Outcome;
+use crate::cli::launch::{Launch, Prefix};
 
 /// The median of this many rounds is reported.
 const ROUNDS: usize = 9;
@@ -29,7 +28,7 @@ const MAX_SIZE_BYTES: usize = 1 << 40;
 #[derive(clap::Args)]
 pub struct Args {
     /// The number of processes to start [default: 2, or be one rank of ALLHANDS_COORDINATOR's group]
-    #[arg(short = 'n', long = "ranks", value_name = "N", value_parser = crate::world_size())]
+    #[arg(short = 'n', long = "ranks", value_name = "N", value_parser = crate::cli::world_size())]
     world_size: Option<usize>,
 
     /// Each rank's buffer sizes in bytes; K, M and G are powers of 1024
@@ -45,14 +44,18 @@ pub struct Args {
     json: bool,
 }
 
-pub fn run(args: Args) -> Outcome {
+pub fn run(args: Args, own_command: Option<Vec<OsString>>) -> Outcome {
     let is_rank =
         std::env::var_os("ALLHANDS_COORDINATOR").is_some_and(|address| !address.is_empty());
     if args.world_size.is_none() && is_rank {
         return measure(&args);
     }
     let sizes: Vec<String> = args.sizes.iter().map(usize::to_string).collect();
-    let mut command: Vec<OsString> = vec![std::env::current_exe()?.into(), "bench".into()];
+    let mut command = match own_command {
+        Some(command) => command,
+        None => vec![std::env::current_exe()?.into()],
+    };
+    command.push("bench".into());
     command.push(format!("--sizes={}", sizes.join(",")).into());
     command.push(format!("--collective={}", args.collective).into());
     command.extend(args.json.then(|| "--json".into()));
@@ -74,7 +77,7 @@ fn measure(args: &Args) -> Outcome {
     }
     report.map(Report::finish).transpose()?;
     comm.close()?;
-    Ok(ExitCode::SUCCESS)
+    Ok(0)
 }
 
 fn measure_size(
@@ -120,7 +123,7 @@ fn median(mut samples: Vec<f64>) -> Option<f64> {
 }
 
 fn parse_size(text: &str) -> Result<usize, String> {
-    match crate::parse_bytes(text)? {
+    match crate::cli::parse_bytes(text)? {
         bytes if bytes > MAX_SIZE_BYTES => Err("the limit is 1024G".to_owned()),
         bytes if bytes % size_of::<f32>() != 0 => {
             Err("a size must be a multiple of 4 bytes, one f32".to_owned())

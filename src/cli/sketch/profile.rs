@@ -1,9 +1,9 @@
 //! One rank's work: stream its share into a sketch, and describe the columns.
 
-use allhands::aggregate::{self, Split};
-use allhands::blocking::Communicator;
-use allhands::sketch::{Batch, Quantiles, Sketch};
-use allhands::table::{Column, Row, Table};
+use crate::aggregate::{self, Split};
+use crate::blocking::Communicator;
+use crate::sketch::{Batch, Quantiles, Sketch};
+use crate::table::{Column, Row, Table};
 use serde::{Deserialize, Serialize};
 
 /// Enough to be worth sharing among threads.
@@ -40,7 +40,7 @@ pub fn profile(
     table: &Table,
     split: Split,
     bins: usize,
-) -> allhands::Result<Vec<Profile>> {
+) -> crate::Result<Vec<Profile>> {
     let columns = table.columns();
     let mut sketch = Sketch::new(columns.iter().map(Column::kind), bins);
     let count = |column: &Column| vec![0.0; column.categories().map_or(0, <[_]>::len)];

@@ -1,23 +1,22 @@
 //! `allhands coordinator`
 
 use std::io::Write;
-use std::process::ExitCode;
 
-use allhands::Coordinator;
+use crate::Coordinator;
 use clap::builder::FalseyValueParser;
 
-use crate::Outcome;
+use crate::cli::Outcome;
 
 /// It prints its address, serves one group and any that take over from it, and exits with 0 if the
 /// last ended well. It reads ALLHANDS_TOKEN and the TLS settings, as the ranks do.
 #[derive(clap::Args)]
 pub struct Args {
     /// The number of ranks
-    #[arg(short = 'n', long = "ranks", value_name = "N", value_parser = crate::world_size())]
+    #[arg(short = 'n', long = "ranks", value_name = "N", value_parser = crate::cli::world_size())]
     world_size: usize,
 
     /// The fewest ranks with which the group may recover; it also waits for ranks that it has lost touch with
-    #[arg(long, value_name = "M", value_parser = crate::world_size())]
+    #[arg(long, value_name = "M", value_parser = crate::cli::world_size())]
     min_ranks: Option<usize>,
 
     /// The host and port to listen on; port 0 takes any that is free
@@ -30,16 +29,16 @@ pub struct Args {
 }
 
 pub fn run(Args { world_size, min_ranks, listen, insecure }: Args) -> Outcome {
-    crate::check_min_ranks(min_ranks, world_size);
-    crate::allow_many_files();
-    let mut config = crate::ambient_config()?.world_size(world_size).insecure(insecure);
+    crate::cli::check_min_ranks(min_ranks, world_size);
+    crate::cli::allow_many_files();
+    let mut config = crate::cli::ambient_config()?.world_size(world_size).insecure(insecure);
     if let Some(min_ranks) = min_ranks {
         config = config.min_ranks(min_ranks);
     }
-    crate::block_on(async {
+    crate::cli::block_on(async {
         let coordinator = Coordinator::start(&listen, config).await?;
         writeln!(std::io::stdout(), "listening on {}", coordinator.address())?;
         coordinator.finished().await?;
-        Ok(ExitCode::SUCCESS)
+        Ok(0)
     })
 }

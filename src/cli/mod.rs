@@ -1,0 +1,168 @@
+//! The `allhands` command. Results go to standard output; logs and progress to standard error.
+//!
+//! It is public only for the binary and the Python package, and may change in any release.
+
+mod bench;
+#[cfg(feature = "federated")]
+mod certs;
+mod coordinator;
+#[cfg(feature = "federated")]
+mod hub;
+mod launch;
+mod progress;
+mod run;
+#[cfg(feature = "sim")]
+mod sim;
+mod sketch;
+mod status;
+
+use std::ffi::OsString;
+use std::io::IsTerminal;
+
+use clap::builder::RangedU64ValueParser;
+use clap::{CommandFactory, Parser, Subcommand};
+use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::LevelFilter;
+
+use crate::Config;
+
+/// A subcommand's exit status, or the error to print before exiting with 1.
+type Outcome<T = u8> = Result<T, Box<dyn std::error::Error>>;
+
+/// Collective communication across threads, processes and hosts.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a program as a group of processes on this host
+    Run(run::Args),
+    /// Run the coordinator alone, for ranks that you start yourself
+    Coordinator(coordinator::Args),
+    /// Show what each rank of a running group is doing
+    Status(status::Args),
+    /// Measure a collective's time and bus bandwidth
+    Bench(bench::Args),
+    /// Run groups over faulty links in virtual time, and check the promises
+    #[cfg(feature = "sim")]
+    Sim(sim::Args),
+    /// Print the quantile cuts of a table
+    Sketch(Box<sketch::Args>),
+    /// Run the server of a federated group, for allhands parties and XGBoost workers
+    #[cfg(feature = "federated")]
+    Hub(hub::Args),
+    /// Write a CA and certificates for a group or a hub, or sign a party's own request
+    #[cfg(feature = "federated")]
+    Certs(certs::Args),
+}
+
+/// Runs a command line, and returns its exit status. `own_command` starts this command again, if the
+/// running executable does not.
+pub fn run(line: impl IntoIterator<Item = OsString>, own_command: Option<Vec<OsString>>) -> u8 {
+    let command = Cli::parse_from(line).command;
+    let is_server = matches!(command, Command::Coordinator(_));
+    #[cfg(feature = "federated")]
+    let is_server = is_server || matches!(command, Command::Hub(_));
+    let level = if is_server { LevelFilter::INFO } else { LevelFilter::WARN };
+    // Simulated ranks have much to warn of.
+    #[cfg(feature = "sim")]
+    let level = if matches!(command, Command::Sim(_)) { LevelFilter::ERROR } else { level };
+    log_to_stderr(level);
+    let outcome = match command {
+        Command::Run(args) => run::run(args),
+        Command::Coordinator(args) => coordinator::run(args),
+        Command::Status(args) => status::run(args),
+        Command::Bench(args) => bench::run(args, own_command),
+        #[cfg(feature = "sim")]
+        Command::Sim(args) => sim::run(args),
+        Command::Sketch(args) => sketch::run(*args),
+        #[cfg(feature = "federated")]
+        Command::Hub(args) => hub::run(args),
+        #[cfg(feature = "federated")]
+        Command::Certs(args) => certs::run(args),
+    };
+    outcome.unwrap_or_else(|error| {
+        say(error);
+        1
+    })
+}
+
+/// Logs from level `default` up, or as `RUST_LOG` says. Only the first call has an effect.
+pub fn log_to_stderr(default: LevelFilter) {
+    let _ = tracing_subscriber::fmt()
+        .with_env_filter(
+            EnvFilter::builder().with_default_directive(default.into()).from_env_lossy(),
+        )
+        .with_writer(std::io::stderr)
+        .with_ansi(std::io::stderr().is_terminal())
+        .with_target(false)
+        .try_init();
+}
+
+/// Prints a line of our own to standard error. Unlike `eprintln!`, it survives a closed pipe.
+fn say(message: impl std::fmt::Display) {
+    use std::io::Write;
+    let _ = std::io::stderr().write_all(format!("allhands: {message}\n").as_bytes());
+}
+
+/// The parser of every `-n`.
+fn world_size() -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=65_536)
+}
+
+/// Exits as for any other wrong usage if the minimum could never be met.
+fn check_min_ranks(min_ranks: Option<usize>, world_size: usize) {
+    if min_ranks > Some(world_size) {
+        usage_error(format_args!("--min-ranks must not be more than -n, which is {world_size}"));
+    }
+}
+
+/// Exits as clap does.
+fn usage_error(text: impl std::fmt::Display) -> ! {
+    Cli::command().error(clap::error::ErrorKind::ArgumentConflict, text).exit()
+}
+
+/// The settings in our environment, without those that would make us a rank of some group.
+fn ambient_config() -> crate::Result<Config> {
+    let placing = ["ALLHANDS_COORDINATOR", "ALLHANDS_WORLD_SIZE", "ALLHANDS_RANK"];
+    let is_ambient = |name: &str| name.starts_with("ALLHANDS_") && !placing.contains(&name);
+    Config::from_variables(
+        std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_ambient)),
+    )
+}
+
+/// The parser of every size in bytes.
+fn parse_bytes(text: &str) -> Result<usize, String> {
+    let upper = text.trim().to_uppercase();
+    let (digits, unit) =
+        upper.split_at(upper.find(|c: char| !c.is_ascii_digit()).unwrap_or(upper.len()));
+    let shift = match unit.trim() {
+        "" | "B" => Some(0),
+        "K" | "KB" | "KIB" => Some(10),
+        "M" | "MB" | "MIB" => Some(20),
+        "G" | "GB" | "GIB" => Some(30),
+        _ => None,
+    };
+    let (count, shift) =
+        digits.parse::<usize>().ok().zip(shift).ok_or("a size looks like 8, 4K, 16M or 1G")?;
+    Ok(count.saturating_mul(1 << shift))
+}
+
+/// Runs a subcommand's async part on this thread.
+fn block_on<T>(work: impl Future<Output = Outcome<T>>) -> Outcome<T> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+}
+
+/// Raises our limit on open files as far as is allowed, since each rank takes a few. Returns the
+/// limit as it was.
+fn allow_many_files() -> rustix::process::Rlimit {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let limit = getrlimit(Resource::Nofile);
+    // If this is refused, the old limit may still be enough.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    limit
+}
