@@ -102,7 +102,7 @@ def plant(source: Path) -> None:
 def build() -> Path:
     copy = TARGET / "source"
     shutil.rmtree(copy, ignore_errors=True)
-    skipped = shutil.ignore_patterns(".*", "target", "work", "fuzz", "python")
+    skipped = shutil.ignore_patterns(".*", "target", "work", "fuzz")
     shutil.copytree(ROOT, copy, ignore=skipped)
     plant(copy / "src")
     options = ["--quiet", "--no-default-features", "--features=cli,sim"]

@@ -17,7 +17,7 @@ from .install import Installation
 from .launch import Launcher
 from .measure import measure
 from .options import parse
-from .plan import Cell, Layout
+from .plan import Layout, cells_of
 from .publish import publish
 from .results import Results
 from .tables import report
@@ -49,9 +49,7 @@ def measure_layouts(installation: Installation, options: Namespace) -> Results:
     path = installation.work / "results" / time.strftime("%Y%m%d-%H%M%S.json")
     for transport, ranks in product(options.transports, options.ranks):
         layout, start = Layout(transport, ranks), time.monotonic()
-        cells = [
-            Cell(layout, *pair) for pair in product(options.collectives, options.sizes)
-        ]
+        cells = cells_of(layout, options.collectives, options.sizes)
         cells = [cell for cell in cells if any(map(cell.admits, options.libraries))]
         if not cells:
             continue

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from . import HarnessError
-from .plan import VARIANTS
+from .plan import FROM_PYTHON, VARIANTS
 
 HOME = Path(__file__).resolve().parents[1]
 REPOSITORY = HOME.parents[1]
@@ -29,12 +29,18 @@ class Installation:
     def program(self, name: str) -> Path:
         return self.work / "bin" / name
 
+    @property
+    def python_packages(self) -> Path:
+        return self.work / "python"
+
     def prepare(self, contenders: Collection[str]) -> None:
         (self.work / "bin").mkdir(parents=True, exist_ok=True)
         if any(name in contenders for name in ("allhands", *VARIANTS)):
             self._cargo(REPOSITORY, "--bin=allhands", "--bench=compare")
-        if "openmpi" in contenders or "gloo" in contenders:
+        if any(name in contenders for name in ("openmpi", "gloo", *FROM_PYTHON)):
             self._create_conda_prefix()
+        if any(name in contenders for name in FROM_PYTHON):
+            _pip_install(self.python_packages, REPOSITORY / "python")
         if "openmpi" in contenders:
             self._compile(
                 "openmpi", self.conda / "lib/libmpi.so", self.conda / "include"
@@ -50,7 +56,7 @@ class Installation:
         versions = [f"allhands {_version_of_allhands()}"]
         if "openmpi" in contenders:
             versions.append(f"Open MPI {self._conda_version('openmpi')}")
-        if "gloo" in contenders:
+        if any(name in contenders for name in ("gloo", *FROM_PYTHON)):
             versions.append(f"Gloo of PyTorch {self._conda_version('pytorch')}")
         if "xgboost" in contenders:
             versions.append(f"XGBoost {XGBOOST_VERSION}")
@@ -76,8 +82,7 @@ class Installation:
     def _install_xgboost(self) -> Path:
         target = self.work / f"xgboost-{XGBOOST_VERSION}"
         if not target.exists():
-            pip = [sys.executable, "-m", "pip", "install", "--no-deps"]
-            _run(*pip, "--target", target, f"xgboost=={XGBOOST_VERSION}")
+            _pip_install(target, f"xgboost=={XGBOOST_VERSION}")
         return target / "xgboost/lib/libxgboost.so"
 
     def _compile(
@@ -106,6 +111,11 @@ class Installation:
                 link = self.program(message["target"]["name"])
                 link.unlink(missing_ok=True)
                 link.symlink_to(executable)
+
+
+def _pip_install(target: Path, package: str | Path) -> None:
+    pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--upgrade"]
+    _run(*pip, "--target", target, package)
 
 
 def _version_of_allhands() -> str:

@@ -34,6 +34,8 @@ class Launcher:
                 self._open_mpi(group)
             case "gloo":
                 self._gloo(group)
+            case "numpy" | "torch_allhands" | "torch_gloo":
+                self._from_python(group)
             case "xgboost":
                 self._xgboost(group)
             case "nexar":
@@ -48,14 +50,15 @@ class Launcher:
         ranks = self.layout.ranks
         return [(r, self.hosts[r * len(self.hosts) // ranks]) for r in range(ranks)]
 
+    def _transport(self) -> str:
+        """`shm` means TCP between hosts. Unlike `auto`, it cannot fall back unnoticed."""
+        return "tcp" if self.layout.transport == "tcp" else "shm"
+
     def _allhands(self, group: Group, handle: str, **settings: object) -> None:
         command, first = self.installation.program("allhands"), self.hosts[0]
         worker = [self.installation.program("compare"), group.socket_path, handle]
         ranks = self.layout.ranks
-        # `shm` means TCP between hosts. Unlike `auto`, it cannot fall back unnoticed.
-        settings["ALLHANDS_TRANSPORT"] = (
-            "tcp" if self.layout.transport == "tcp" else "shm"
-        )
+        settings["ALLHANDS_TRANSPORT"] = self._transport()
         if len(self.hosts) == 1:
             group.start(first, command, "run", "-n", ranks, "--", *worker, **settings)
             return
@@ -97,6 +100,36 @@ class Launcher:
         for rank, host in self._placement():
             store = group.folder / "store"
             group.start(host, *worker, rank, self.layout.ranks, host.ip, store)
+
+    def _from_python(self, group: Group) -> None:
+        python, ranks = self.installation.conda / "bin/python", self.layout.ranks
+        worker = [
+            python,
+            "-B",
+            WORKERS / "from_python.py",
+            group.socket_path,
+            group.name,
+        ]
+        settings = {
+            "PYTHONPATH": self.installation.python_packages,
+            "ALLHANDS_TRANSPORT": self._transport(),
+        }
+        if group.name == "numpy":
+            command = [python, "-m", "allhands", "run", "-n", ranks, "--"]
+            group.start(self.hosts[0], *command, *worker, **settings)
+            return
+        for rank, host in self._placement():
+            group.start(
+                host,
+                *worker,
+                rank,
+                ranks,
+                group.folder / "store",
+                GLOO_SOCKET_IFNAME=host.interface,
+                ALLHANDS_BIND=host.ip,
+                ALLHANDS_HOST=host.ip,
+                **settings,
+            )
 
     def _xgboost(self, group: Group) -> None:
         program, first = self.installation.program("xgboost"), self.hosts[0]

@@ -16,7 +16,7 @@ EXAMPLE = "example: %(prog)s --libraries allhands,openmpi --ranks 2 --rounds 3"
 
 FILTERS = {
     "libraries": list(plan.CONTENDERS),
-    "collectives": list(plan.COLLECTIVES),
+    "collectives": [*plan.COLLECTIVES, *plan.STEPS],
     "sizes": plan.SIZES,
     "ranks": plan.RANKS,
     "transports": list(plan.TRANSPORTS),
@@ -32,7 +32,7 @@ def parse() -> argparse.Namespace:
     add = parser.add_argument_group("filters (lists take commas)").add_argument
     for flag, names in [
         ("--libraries", plan.CONTENDERS),
-        ("--collectives", plan.COLLECTIVES),
+        ("--collectives", plan.COLLECTIVES | plan.STEPS),
         ("--transports", plan.TRANSPORTS),
     ]:
         add(flag, type=_some_of(names), metavar="LIST", help=", ".join(names))

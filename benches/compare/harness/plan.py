@@ -10,7 +10,9 @@ SIZES = [8, 4 * KIB, 64 * KIB, MIB, 16 * MIB, 128 * MIB]
 RANKS = [2, 4]
 ROUNDS = 9
 LINK_GBIT_PER_SECOND = 1
-LARGEST_ON_LINK = 16 * MIB
+LARGEST_ON_LINK = LARGEST_FROM_PYTHON = 16 * MIB
+# ResNet-18 with ten classes.
+MODEL_BYTES = 11_181_642 * FLOAT_BYTES
 
 # Each maps a name on the command line to a name in the tables.
 COLLECTIVES = {
@@ -18,6 +20,7 @@ COLLECTIVES = {
     "broadcast": "Broadcast",
     "all_gather": "All-gather",
 }
+STEPS = {"step": "Training step", "lone_step": "The same under `no_sync`"}
 TRANSPORTS = {
     "shm": "shared memory",
     "tcp": "TCP",
@@ -29,7 +32,18 @@ VARIANTS = {
     "join": "`join`",
     "reproducible": "Reproducible",
 }
-CONTENDERS = {"allhands": "allhands", **VARIANTS, **PEERS, "memcpy": "`memcpy`"}
+FROM_PYTHON = {
+    "numpy": "NumPy, allhands",
+    "torch_allhands": "torch, allhands",
+    "torch_gloo": "torch, Gloo",
+}
+CONTENDERS = {
+    "allhands": "allhands",
+    **VARIANTS,
+    **PEERS,
+    "memcpy": "`memcpy`",
+    **FROM_PYTHON,
+}
 
 
 @dataclass(frozen=True)
@@ -59,6 +73,12 @@ class Cell:
 
     def admits(self, contender: str) -> bool:
         transport, ranks = self.layout.transport, self.layout.ranks
+        if self.collective in STEPS:
+            return ranks == 2 and contender in ("torch_allhands", "torch_gloo")
+        if contender in FROM_PYTHON:
+            is_small = self.size <= LARGEST_FROM_PYTHON
+            on_one_host = ranks == 2 and transport != "link"
+            return self.collective == "all_reduce" and is_small and on_one_host
         if self.collective == "all_gather" and self.size % (ranks * FLOAT_BYTES):
             return False
         if transport == "link":
@@ -71,6 +91,14 @@ class Cell:
         if transport == "shm":
             return contender in ("allhands", "openmpi", "memcpy")
         return contender != "memcpy"
+
+
+def cells_of(layout: Layout, collectives: list[str], sizes: list[int]) -> list[Cell]:
+    return [
+        Cell(layout, collective, size)
+        for collective in collectives
+        for size in ([MODEL_BYTES] if collective in STEPS else sizes)
+    ]
 
 
 def size_label(size: int) -> str:

@@ -3,7 +3,16 @@
 from collections.abc import Iterator
 from statistics import median
 
-from .plan import COLLECTIVES, CONTENDERS, PEERS, VARIANTS, Cell, size_label
+from .plan import (
+    COLLECTIVES,
+    CONTENDERS,
+    FROM_PYTHON,
+    PEERS,
+    STEPS,
+    VARIANTS,
+    Cell,
+    size_label,
+)
 from .results import (
     Results,
     Times,
@@ -13,7 +22,7 @@ from .results import (
     ratio,
     ratios,
 )
-from .targets import HANDLE_ALLOWANCES, target_share
+from .targets import HANDLE_ALLOWANCES, TORCH_SHARES, target_share
 
 # A row maps headings to entries. A column with no entries is left out.
 Row = dict[str, str]
@@ -26,6 +35,7 @@ def report(results: Results) -> str:
         _table(f"{title}, {layout}", [_peer_row(*item) for item in cells.items()])
         for collective, title in COLLECTIVES.items()
         for layout, cells in results.by_layout(collective).items()
+        if any(name not in FROM_PYTHON for times in cells.values() for name in times)
     ]
     sections += [
         _table(
@@ -34,8 +44,38 @@ def report(results: Results) -> str:
         for layout, cells in results.by_layout("all_reduce").items()
         if any(name in times for times in cells.values() for name in VARIANTS)
     ]
+    sections += _python_tables(results)
     body = "\n\n".join(sections)
     return "\n\n".join([results.conditions, body, " ".join(_notes(results, body))])
+
+
+def _python_tables(results: Results) -> Iterator[str]:
+    for layout, cells in results.by_layout("all_reduce").items():
+        rows = [
+            {"Size": size_label(cell.size)}
+            | _python_row(times, TORCH_SHARES.get(layout))
+            for cell, times in cells.items()
+            if any(name in times for name in FROM_PYTHON)
+        ]
+        if rows:
+            yield _table(f"All-reduce from Python, {layout}", rows)
+    steps = sorted(
+        (cell for cell in results.cells if cell.collective in STEPS), key=Cell.place
+    )
+    if steps:
+        rows = [
+            {"Ranks": str(cell.layout), "Work": STEPS[cell.collective]}
+            | _python_row(results.cells[cell], None)
+            for cell in steps
+        ]
+        yield _table("ResNet-18 under `DistributedDataParallel`", rows)
+
+
+def _python_row(times: Times, target: float | None) -> Row:
+    row = {title: _time(times, name) for name, title in FROM_PYTHON.items()}
+    if "torch_allhands" in times and "torch_gloo" in times:
+        row |= _comparison(times, "torch_allhands", "torch_gloo", target)
+    return row
 
 
 def _notes(results: Results, body: str) -> Iterator[str]:
@@ -54,14 +94,18 @@ def _peer_row(cell: Cell, times: Times) -> Row:
         CONTENDERS[name]: _time(times, name) for name in ("allhands", *PEERS, "memcpy")
     }
     if peer := fastest_peer(times):
-        share, each_round = (
-            ratio(times, "allhands", peer),
-            ratios(times, "allhands", peer),
-        )
-        row["Ratio"] = f"{share:.2f}"
-        row["Range"] = f"{min(each_round):.2f} to {max(each_round):.2f}"
-        if target := target_share(cell):
-            row["Target"] = f"{target:.1f} {MET if share <= target else MISSED}"
+        row |= _comparison(times, "allhands", peer, target_share(cell))
+    return row
+
+
+def _comparison(times: Times, subject: str, peer: str, target: float | None) -> Row:
+    share, each_round = ratio(times, subject, peer), ratios(times, subject, peer)
+    row = {
+        "Ratio": f"{share:.2f}",
+        "Range": f"{min(each_round):.2f} to {max(each_round):.2f}",
+    }
+    if target:
+        row["Target"] = f"{target:.1f} {MET if share <= target else MISSED}"
     return row
 
 

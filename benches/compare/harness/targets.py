@@ -13,6 +13,8 @@ ALL_REDUCE_SHARES = {
 }
 # Broadcast and all-gather, from 64 KiB up.
 OTHER_SHARE = 1.1
+# `torch.distributed.all_reduce` on our backend beside Gloo, with default settings.
+TORCH_SHARES = {Layout("shm", 2): 0.5}
 
 
 def target_share(cell: Cell) -> float | None:

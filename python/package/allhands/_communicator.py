@@ -1,0 +1,305 @@
+"""Joining a group, and the calls on it."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from types import TracebackType
+from typing import Any, Literal, NoReturn, Self, TypeAlias, TypeVar
+
+from numpy.typing import NDArray
+
+from . import _exit, _native, _rows, _settings
+from ._errors import describe
+from ._rows import Scalar
+from ._values import Codec
+
+Op: TypeAlias = Literal["sum", "product", "min", "max", "bit_and", "bit_or", "bit_xor"]
+Value = TypeVar("Value")
+
+
+def join(**settings: _settings.Setting) -> "Communicator":
+    """Joins a group, once all its ranks have arrived.
+
+    The `ALLHANDS_*` variables and the launcher's say which; without any, the rank is alone.
+    A keyword such as `coordinator`, `rank` or `call_timeout` outranks its variable.
+    """
+    return Communicator(_native.Handle.join(_settings.layers(os.environ, settings)))
+
+
+def in_memory(world_size: int) -> list["Communicator"]:
+    """Makes a whole group within this process: its ranks in order, one for each thread."""
+    return [Communicator(handle) for handle in _native.Handle.in_memory(world_size)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Origin:
+    """A rank's number in the group before this one, and how many calls it had finished."""
+
+    rank: int
+    finished: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stats:
+    """One rank's work in one group."""
+
+    calls: int
+    bytes_sent: int
+    bytes_received: int
+    seconds_waited: float
+    recent_calls: list[str]
+    """The last 32, as in `#41 all_reduce(1024 x f32, Sum) at train.py:20`."""
+
+
+class Transfer:
+    """A send or receive that goes on in the background. Leave its array alone until then."""
+
+    def __init__(self, transfer: _native.Transfer) -> None:
+        self._transfer = transfer
+        _exit.transfers.add(transfer)
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Whether it has finished within `timeout` seconds. If it failed, this raises."""
+        return self._transfer.wait(timeout)
+
+
+class Communicator:
+    """One rank's handle to its group. Get one from `join`.
+
+    Every rank must make the same collective calls in the same order, on C-contiguous arrays
+    of the same dtype and size. Threads that call on their own schedule each need a
+    `duplicate`, or calls of the same shape could pair up crosswise.
+
+    A failure anywhere in the group, a bad argument included, raises an `Error` on every
+    rank. After that, calls fail at once, and `recover` goes on with the ranks that are left.
+
+    A `with` block closes it at the end, or aborts the group if an exception escapes.
+    """
+
+    def __init__(self, handle: _native.Handle) -> None:
+        self._handle = handle
+        self._rank, self._local_rank, self._size, self._is_distributed = handle.place()
+        self._successor: Communicator | None = None
+        _exit.handles.add(handle)
+
+    @property
+    def rank(self) -> int:
+        """This rank's number in the group, from 0."""
+        return self._rank
+
+    @property
+    def local_rank(self) -> int:
+        """This rank's index among those on its host, in the group that was joined."""
+        return self._local_rank
+
+    @property
+    def world_size(self) -> int:
+        """The number of ranks in the group."""
+        return self._size
+
+    @property
+    def is_distributed(self) -> bool:
+        """Whether this rank joined a group, even a group of one, as opposed to being alone."""
+        return self._is_distributed
+
+    def all_reduce(self, array: NDArray[Scalar], op: Op = "sum") -> NDArray[Scalar]:
+        """Combines the ranks' arrays in place, to the same bits on all. Returns `array`."""
+        self._handle.all_reduce(array, op)
+        return array
+
+    def reduce(
+        self, array: NDArray[Scalar], op: Op = "sum", root: int = 0
+    ) -> NDArray[Scalar]:
+        """Combines the ranks' arrays into that of `root` only. Returns `array`."""
+        self._handle.reduce(array, op, root)
+        return array
+
+    def reduce_scatter(self, array: NDArray[Scalar], op: Op = "sum") -> NDArray[Scalar]:
+        """Combines the ranks' arrays, and returns this rank's part of the result.
+
+        A flat array of real numbers is cut as by `numpy.array_split`. Any other must have a
+        length that the world size divides.
+        """
+        return _rows.like(array, self._handle.reduce_scatter(array, op), self._rank)
+
+    def broadcast(self, array: NDArray[Scalar], root: int = 0) -> NDArray[Scalar]:
+        """Fills every rank's array with that of `root`. Returns `array`."""
+        self._handle.broadcast(array, root)
+        return array
+
+    def all_gather(
+        self, array: NDArray[Scalar], *, out: NDArray[Scalar] | None = None
+    ) -> NDArray[Scalar]:
+        """Joins the ranks' arrays along the first axis, in a new array or in `out`."""
+        if out is None:
+            return _rows.like(array, self._handle.all_gather(array), self._rank)
+        self._handle.all_gather_into(array, out)
+        return out
+
+    def all_gather_v(self, array: NDArray[Scalar]) -> list[NDArray[Scalar]]:
+        """Returns each rank's array. They may differ in the length of the first axis."""
+        return _rows.parts_like(array, *self._handle.all_gather_v(array))
+
+    def gather(self, array: NDArray[Scalar], root: int = 0) -> NDArray[Scalar] | None:
+        """As `all_gather` for `root`. The others get `None`."""
+        bits = self._handle.gather(array, root)
+        return None if bits is None else _rows.like(array, bits, root)
+
+    def scatter(self, array: NDArray[Scalar], root: int = 0) -> NDArray[Scalar]:
+        """Returns this rank's part of the root's array, cut as by `reduce_scatter`.
+
+        The others' arrays only give the dtype and the shape of a row, and may be empty.
+        """
+        return _rows.like(array, self._handle.scatter(array, root), root)
+
+    def all_to_all(self, array: NDArray[Scalar]) -> NDArray[Scalar]:
+        """Sends rank r part r of equal parts, and returns the parts received, joined."""
+        return _rows.like(array, self._handle.all_to_all(array), self._rank)
+
+    def all_to_all_v(
+        self, array: NDArray[Scalar], counts: Sequence[int]
+    ) -> list[NDArray[Scalar]]:
+        """Sends rank r the next `counts[r]` rows, and returns what each rank has sent."""
+        return _rows.parts_like(array, *self._handle.all_to_all_v(array, counts))
+
+    def barrier(self) -> None:
+        """Returns once every rank has called it."""
+        self._handle.barrier()
+
+    def send(self, array: NDArray[Any], to: int, tag: int = 0) -> None:
+        """Sends a message. Those with the same tag arrive in order.
+
+        One longer than 64 KiB waits for its `receive`, so two ranks that swap such
+        messages should use `start_send`.
+        """
+        self._handle.send(array, to, tag)
+
+    def receive(
+        self, array: NDArray[Scalar], source: int, tag: int = 0
+    ) -> NDArray[Scalar]:
+        """Fills `array` with the next message, which must be of its size. Returns `array`."""
+        self._handle.receive(array, source, tag)
+        return array
+
+    def start_send(self, array: NDArray[Any], to: int, tag: int = 0) -> Transfer:
+        """As `send`, in the background. The array stays as it is, but must be writeable."""
+        return Transfer(self._handle.start_send(array, to, tag))
+
+    def start_receive(self, array: NDArray[Any], source: int, tag: int = 0) -> Transfer:
+        """As `receive`, in the background."""
+        return Transfer(self._handle.start_receive(array, source, tag))
+
+    def broadcast_value(self, value: Value | None, root: int = 0) -> Value:
+        """Gives every rank a copy of the root's object. What the others pass is ignored.
+
+        Objects travel as pickles of up to 2 GiB. A federated group takes only built-in
+        numbers, strings, bytes and containers, since a pickle of anything else can run code.
+        """
+        codec = Codec(self._handle, "broadcast_value")
+        data = codec.encode(value if self._rank == root else None)
+        copy: Value = codec.decode(self._handle.broadcast_value(data, root))
+        return copy
+
+    def all_gather_value(self, value: Value) -> list[Value]:
+        """Gives every rank copies of all the ranks' objects, in rank order."""
+        codec = Codec(self._handle, "all_gather_value")
+        return list(
+            map(codec.decode, self._handle.all_gather_value(codec.encode(value)))
+        )
+
+    def all_reduce_value(
+        self, value: Value, merge: Callable[[Value, Value], Value]
+    ) -> Value:
+        """Merges the ranks' objects along a tree, the lower ranks' on the left.
+
+        `merge` should be associative, and must not call this communicator.
+        """
+        codec = Codec(self._handle, "all_reduce_value")
+
+        def merge_bytes(lower: bytes, upper: bytes) -> bytes:
+            return codec.encode(merge(codec.decode(lower), codec.decode(upper)))
+
+        data = self._handle.all_reduce_value(codec.encode(value), merge_bytes)
+        merged: Value = codec.decode(data)
+        return merged
+
+    def split(self, color: int, key: int = 0) -> "Communicator":
+        """Makes one sub-group for each `color`, ordered by `key` and then by rank."""
+        return Communicator(self._handle.split(color, key))
+
+    def duplicate(self) -> "Communicator":
+        """A sub-group of the same ranks, for a thread that calls on its own schedule."""
+        return Communicator(self._handle.duplicate())
+
+    def recover(self) -> "Communicator":
+        """After a failure, forms a new group of the survivors, and returns its communicator.
+
+        They keep their order and are numbered from 0. They may have finished different
+        numbers of calls, so bring their state into line before going on. This handle stays
+        failed, and its `with` block ends the new one.
+        """
+        self._successor = Communicator(self._handle.recover())
+        return self._successor
+
+    def newcomers(self) -> int:
+        """How many ranks wait for `admit`. It is a collective, with one answer for all."""
+        return self._handle.newcomers()
+
+    def admit(self) -> "Communicator":
+        """Forms a new group of these ranks and the newcomers, as `recover` does."""
+        self._successor = Communicator(self._handle.admit())
+        return self._successor
+
+    def origins(self) -> list[Origin]:
+        """Where each rank was before `recover` or `admit`. Newcomers have no entry."""
+        return [Origin(rank=r, finished=calls) for r, calls in self._handle.origins()]
+
+    def stats(self) -> Stats:
+        """This rank's counts and last calls. It can be read after a failure too."""
+        calls, sent, received, waited, recent = self._handle.stats()
+        return Stats(
+            calls=calls,
+            bytes_sent=sent,
+            bytes_received=received,
+            seconds_waited=waited,
+            recent_calls=recent,
+        )
+
+    def abort(self, reason: object) -> None:
+        """Fails every rank's calls with an `AbortedError` that has this text."""
+        self._handle.abort(str(reason))
+
+    def close(self) -> None:
+        """Leaves the group and waits until every rank has.
+
+        If the group has failed and no call has raised that yet, this does.
+        """
+        self._handle.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        exception: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        comm: Communicator = self
+        while comm._successor:
+            comm = comm._successor
+        if comm._handle.is_inherited:
+            return
+        if isinstance(exception, SystemExit) and exception.code in (None, 0):
+            exception = None
+        if exception is not None:
+            comm.abort(describe(exception))
+        comm.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "a communicator cannot be copied; each process must join by itself"
+        )
+
+    def __repr__(self) -> str:
+        return f"<allhands.Communicator: rank {self._rank} of {self._size}>"

@@ -1,0 +1,75 @@
+"""One exception class for each of the crate's error kinds, which finds it by its name."""
+
+from collections.abc import Iterable
+
+
+class Error(RuntimeError):
+    """A failure. Its text names the call that failed and the cause."""
+
+    __module__ = "allhands"
+
+    ranks: list[int]
+    """The ranks at fault, ascending and in the world's numbering, even in a sub-group.
+
+    For a mismatch these are the ranks outside the majority, or all that disagree if there
+    is no majority. It is empty when no rank is to blame.
+    """
+
+    def __init__(self, text: str, ranks: Iterable[int] = ()) -> None:
+        super().__init__(text)
+        self.ranks = list(ranks)
+
+    def __init_subclass__(cls) -> None:
+        # Tracebacks and pickles should have the public name.
+        if cls.__module__ == __name__:
+            cls.__module__ = "allhands"
+
+
+class ConfigError(Error, ValueError):
+    """A setting is malformed, out of range or at odds with another."""
+
+
+class InvalidInputError(Error, ValueError):
+    """A rank passed an argument that no call could honour."""
+
+
+class JoinError(Error):
+    """The group did not form, or it refused this rank."""
+
+
+class RankLostError(Error):
+    """A rank died or fell silent."""
+
+
+class RankLeftError(Error):
+    """A rank left the group without making this call."""
+
+
+class LinkLostError(Error):
+    """The link between two live ranks broke."""
+
+
+class CoordinatorLostError(Error):
+    """The coordinator died or fell silent."""
+
+
+class AbortedError(Error):
+    """A rank aborted, was interrupted, or let an exception escape."""
+
+
+class MismatchError(Error):
+    """Ranks made different calls at the same point."""
+
+
+class TimeoutError(Error):
+    """A live rank did not make its call in time."""
+
+
+class UnsupportedError(Error):
+    """This communicator cannot make such a call."""
+
+
+def describe(exception: BaseException) -> str:
+    """As the last line of a traceback."""
+    name = type(exception).__name__
+    return f"{name}: {exception}" if str(exception) else name

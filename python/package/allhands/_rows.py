@@ -1,0 +1,31 @@
+"""Gives the crate's flat results the dtype and the row shape of the caller's array."""
+
+from itertools import accumulate
+from math import prod
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._errors import MismatchError
+
+Scalar = TypeVar("Scalar", bound=np.generic)
+
+
+def like(array: NDArray[Scalar], bits: NDArray[Any], sender: int) -> NDArray[Scalar]:
+    row_shape = array.shape[1:]
+    row_bytes = prod(row_shape) * array.itemsize
+    rows = bits.nbytes // max(row_bytes, 1)
+    if rows * row_bytes != bits.nbytes:
+        problem = (
+            f"does not make whole rows of shape {row_shape} and dtype {array.dtype}"
+        )
+        raise MismatchError(f"what rank {sender} sent {problem}", [sender])
+    return bits.view(array.dtype).reshape(rows, *row_shape)
+
+
+def parts_like(
+    array: NDArray[Scalar], bits: NDArray[Any], lengths: list[int]
+) -> list[NDArray[Scalar]]:
+    parts = np.split(bits, list(accumulate(lengths[:-1])))
+    return [like(array, part, sender) for sender, part in enumerate(parts)]

@@ -1,0 +1,99 @@
+"""Tensors as NumPy arrays that share their memory."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+_NAMES_IN_COMMON = """
+    bool int8 int16 int32 int64 uint8 uint16 uint32 uint64
+    float16 float32 float64 complex64 complex128
+"""
+_DTYPES = {getattr(torch, name): np.dtype(name) for name in _NAMES_IN_COMMON.split()}
+_DTYPES[torch.bfloat16] = np.dtype([("bfloat16", np.uint16)])
+
+
+class BadArgument(Exception):
+    """Becomes an `InvalidInputError`."""
+
+
+class _Memory:
+    """Shows NumPy a tensor's memory, and keeps it alive.
+
+    `Tensor.numpy` would do, but it leaves the tensor unable to be resized, for good.
+    """
+
+    __slots__ = ("__array_interface__", "_storage")
+
+    def __init__(self, tensor: torch.Tensor, dtype: np.dtype[Any]) -> None:
+        self._storage, address = tensor.untyped_storage(), tensor.data_ptr()
+        # FSDP, for one, frees the memory of tensors that it goes on holding.
+        if address == 0 or self._storage.nbytes() == 0:
+            raise BadArgument("the tensor has no memory of its own")
+        strides = None
+        if not tensor.is_contiguous():
+            strides = tuple(step * dtype.itemsize for step in tensor.stride())
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (address, False),
+            "typestr": dtype.str,
+            "shape": tensor.shape,
+            "strides": strides,
+        }
+
+
+def check_device(tensor: torch.Tensor) -> None:
+    if not tensor.is_cpu:
+        raise BadArgument(
+            f"allhands works on CPU tensors, but this one is on {tensor.device}; "
+            "move it with .cpu(), or give it a group of another backend"
+        )
+
+
+def view(tensor: torch.Tensor) -> Array:
+    """The tensor's own memory, in whatever layout it has."""
+    check_device(tensor)
+    dtype = _DTYPES.get(tensor.dtype)
+    if dtype is None:
+        raise BadArgument(f"{tensor.dtype} is not supported")
+    if tensor.layout != torch.strided:
+        raise BadArgument(f"this call needs a dense tensor, not {tensor.layout}")
+    if tensor.is_conj() or tensor.is_neg():
+        raise BadArgument("the tensor needs resolve_conj() or resolve_neg() first")
+    if tensor.numel() == 0:
+        return np.empty(tuple(tensor.shape), dtype)
+    return np.asarray(_Memory(tensor, dtype)).view(dtype)
+
+
+def flat(tensor: torch.Tensor) -> Array:
+    """The tensor's values in order. It is a copy only if the tensor is not contiguous."""
+    return view(tensor).ravel()
+
+
+def joined(tensors: list[torch.Tensor]) -> Array:
+    if len(tensors) == 1:
+        return flat(tensors[0])
+    if len({tensor.dtype for tensor in tensors}) != 1:
+        raise BadArgument("the tensors must have one dtype")
+    return np.concatenate([*map(flat, tensors)])
+
+
+def fill(tensors: list[torch.Tensor], values: Array) -> None:
+    """The reverse of `joined`."""
+    room = sum(tensor.numel() for tensor in tensors)
+    if room != len(values):
+        raise BadArgument(f"the output has {room} elements, not {len(values)}")
+    for target in map(view, tensors):
+        if target.dtype != values.dtype:
+            raise BadArgument("the output has another dtype than the input")
+        target[...] = values[: target.size].reshape(target.shape)
+        values = values[target.size :]
+
+
+def write_back(tensors: list[torch.Tensor], values: Array) -> None:
+    """After a change to what `joined` returned, in case that was a copy."""
+    if len(tensors) > 1 or not tensors[0].is_contiguous():
+        fill(tensors, values)

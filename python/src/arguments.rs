@@ -1,0 +1,102 @@
+//! Reads the arguments that are not arrays. A fault is a plain text, so that it can fail the group.
+
+use std::ffi::OsString;
+
+use allhands::aggregate::Split;
+use allhands::{Config, Op, binding};
+use pyo3::prelude::*;
+use pyo3::types::PyString;
+use tracing::level_filters::LevelFilter;
+
+use crate::array::{Array, Meaning};
+use crate::errors::OrRaise;
+
+const OPERATORS: [(&str, Op); 7] = [
+    ("sum", Op::Sum),
+    ("product", Op::Product),
+    ("min", Op::Min),
+    ("max", Op::Max),
+    ("bit_and", Op::BitAnd),
+    ("bit_or", Op::BitOr),
+    ("bit_xor", Op::BitXor),
+];
+const SPLITS: [(&str, Split); 3] =
+    [("rows", Split::Rows), ("columns", Split::Columns), ("vertical", Split::Vertical)];
+
+/// The environment's variables, and a JSON object of settings that outrank them.
+#[derive(FromPyObject)]
+pub struct Settings(Vec<(OsString, OsString)>, String);
+
+impl Settings {
+    pub fn into_config(self, py: Python<'_>) -> PyResult<Config> {
+        // Not through Python's `logging`: heartbeats would then wait for the GIL.
+        allhands::cli::log_to_stderr(LevelFilter::WARN);
+        binding::config(self.0, &self.1).or_raise(py)
+    }
+}
+
+pub fn whole_number(name: &str, given: &Bound<'_, PyAny>) -> Result<usize, String> {
+    given.extract().map_err(|_| format!("{name} must be a whole number, 0 or more, not {given:?}"))
+}
+
+pub fn operator(given: &Bound<'_, PyAny>, array: &Array) -> Result<Op, String> {
+    match (array.meaning, choice("op", &OPERATORS, given)?) {
+        // As in NumPy. A sum of bytes would not be a valid boolean.
+        (Meaning::Boolean, Op::Sum) => Ok(Op::Max),
+        (Meaning::Complex, op) if op != Op::Sum => {
+            Err(format!("complex numbers have the op 'sum', but not {given:?}"))
+        }
+        (_, op) => Ok(op),
+    }
+}
+
+pub fn split(given: &Bound<'_, PyAny>) -> Result<Split, String> {
+    choice("split", &SPLITS, given)
+}
+
+/// Counts of rows, as counts of the array's numbers.
+pub fn counts(given: &Bound<'_, PyAny>, array: &Array) -> Result<Vec<usize>, String> {
+    let rows: Vec<usize> = given
+        .extract()
+        .map_err(|_| "counts must be a sequence of whole numbers, 0 or more".to_owned())?;
+    let total: u128 = rows.iter().map(|&count| count as u128).sum();
+    if total != array.rows as u128 {
+        return Err(format!(
+            "the counts add up to {total}, but the array's length is {}",
+            array.rows
+        ));
+    }
+    Ok(rows.into_iter().map(|count| count * array.row_len).collect())
+}
+
+/// The crate cuts between any two numbers, which must not be within a row.
+pub fn cuttable(array: Array, parts: usize) -> Result<Array, String> {
+    if array.row_len > 1 && !array.rows.is_multiple_of(parts) {
+        return Err(format!(
+            "an array of length {} does not make {parts} equal parts; only a flat array of real \
+             numbers can be cut unevenly",
+            array.rows
+        ));
+    }
+    Ok(array)
+}
+
+/// An array that a call fills from `input`.
+pub fn output_for(given: &Bound<'_, PyAny>, input: &Array) -> Result<Array, String> {
+    let output = Array::output(given).map_err(|fault| format!("for `out`, {fault}"))?;
+    if (output.number, output.meaning) != (input.number, input.meaning) {
+        return Err("`out` has another dtype than the array".to_owned());
+    }
+    if output.overlaps(input) {
+        return Err("`out` shares memory with the array".to_owned());
+    }
+    Ok(output)
+}
+
+fn choice<T: Copy>(name: &str, known: &[(&str, T)], given: &Bound<'_, PyAny>) -> Result<T, String> {
+    let text = given.cast::<PyString>().ok().and_then(|text| text.to_str().ok());
+    known.iter().find(|(word, _)| Some(*word) == text).map(|&(_, value)| value).ok_or_else(|| {
+        let words: Vec<String> = known.iter().map(|(word, _)| format!("'{word}'")).collect();
+        format!("{name} must be one of {}, not {given:?}", words.join(", "))
+    })
+}

@@ -1,0 +1,203 @@
+//! NumPy arrays as slices, and vectors as NumPy arrays, both without a copy.
+//!
+//! As with NumPy's own functions that release the GIL, it is the caller's part to keep other threads
+//! from writing to an array, or freeing its memory by force, while a call has it.
+#![allow(unsafe_code)]
+
+use std::ptr::NonNull;
+
+use bytemuck::{Pod, cast_vec};
+use numpy::npyffi::{NPY_ARRAY_WRITEABLE, PyArrayObject_fields};
+use numpy::{
+    IntoPyArray, PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods,
+};
+use pyo3::prelude::*;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Number {
+    I8,
+    I16,
+    I32,
+    I64,
+    U8,
+    U16,
+    U32,
+    U64,
+    F16,
+    Bf16,
+    F32,
+    F64,
+}
+
+/// Evaluates `$body` with `$T` as the type that a [`Number`] stands for.
+macro_rules! with_type {
+    ($number:expr, $T:ident => $body:expr) => {
+        with_type!(
+            $number, $T => $body;
+            I8 i8, I16 i16, I32 i32, I64 i64, U8 u8, U16 u16, U32 u32, U64 u64,
+            F16 half::f16, Bf16 half::bf16, F32 f32, F64 f64
+        )
+    };
+    ($number:expr, $T:ident => $body:expr; $($variant:ident $type:ty),*) => {
+        match $number {$(
+            $crate::array::Number::$variant => {
+                type $T = $type;
+                $body
+            }
+        )*}
+    };
+}
+pub(crate) use with_type;
+
+/// What an array's numbers stand for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Meaning {
+    Real,
+    Boolean,
+    /// Each item is two numbers.
+    Complex,
+}
+
+/// An array that is fit for a call, and kept alive for it.
+pub struct Array {
+    _owner: Py<PyUntypedArray>,
+    memory: NonNull<[u8]>,
+    is_output: bool,
+    pub number: Number,
+    pub meaning: Meaning,
+    /// The length of the first axis.
+    pub rows: usize,
+    /// How many numbers there are to each step along that axis.
+    pub row_len: usize,
+}
+
+// SAFETY: the pointer stands for plain numbers, which belong to no thread.
+unsafe impl Send for Array {}
+
+impl Array {
+    /// For a call that only reads it.
+    pub fn input(object: &Bound<'_, PyAny>) -> Result<Self, String> {
+        Self::new(object, false)
+    }
+
+    /// For a call that writes to it.
+    pub fn output(object: &Bound<'_, PyAny>) -> Result<Self, String> {
+        Self::new(object, true)
+    }
+
+    fn new(object: &Bound<'_, PyAny>, is_output: bool) -> Result<Self, String> {
+        let array = object.cast::<PyUntypedArray>().map_err(|_| {
+            let name = object.get_type().name().map(|name| name.to_string()).unwrap_or_default();
+            format!("a NumPy array is needed, not {name}")
+        })?;
+        let dtype = array.dtype();
+        let (number, meaning) = classify(&dtype).ok_or_else(|| {
+            format!(
+                "the dtype {dtype} is not supported; these are, in the machine's byte order: bool, \
+                 integers, float16 to float64, bfloat16, complex64 and complex128"
+            )
+        })?;
+        // SAFETY: `array` is a live array object, and we hold the GIL.
+        let PyArrayObject_fields { data, flags, .. } = unsafe { &(*array.as_array_ptr()).fields };
+        let fault = if is_output && flags & NPY_ARRAY_WRITEABLE == 0 {
+            Some("read-only, but this call writes to it")
+        } else if !array.is_c_contiguous() {
+            Some("not C-contiguous; numpy.ascontiguousarray makes a copy that is")
+        } else if !array.is_aligned() {
+            Some("not aligned in memory; a copy of it would be")
+        } else if !array.is_exact_instance_of::<PyUntypedArray>() && is_masked(array) {
+            Some("masked, and its mask would be ignored; pass its filled() copy")
+        } else {
+            None
+        };
+        if let Some(fault) = fault {
+            return Err(format!("the array is {fault}"));
+        }
+        let start = NonNull::new(data.cast()).unwrap_or(NonNull::dangling());
+        let (rows, row_shape) = array.shape().split_first().unwrap_or((&1, &[]));
+        let numbers_per_item = if meaning == Meaning::Complex { 2 } else { 1 };
+        Ok(Self {
+            _owner: array.clone().unbind(),
+            memory: NonNull::slice_from_raw_parts(start, array.len() * dtype.itemsize()),
+            is_output,
+            number,
+            meaning,
+            rows: *rows,
+            row_len: row_shape.iter().product::<usize>() * numbers_per_item,
+        })
+    }
+
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let start = |array: &Self| array.memory.addr().get();
+        let end = |array: &Self| start(array) + array.memory.len();
+        start(self).max(start(other)) < end(self).min(end(other))
+    }
+
+    pub fn values<T: Pod>(&self) -> &[T] {
+        // SAFETY: these are the bytes of a contiguous array that `_owner` keeps alive.
+        let bytes = unsafe { self.memory.as_ref() };
+        // An empty array may have any address.
+        if bytes.is_empty() { &[] } else { bytemuck::cast_slice(bytes) }
+    }
+
+    pub fn values_mut<T: Pod>(&mut self) -> &mut [T] {
+        assert!(self.is_output, "only outputs are written to");
+        // SAFETY: as in `values`; the array is writeable, and a call's arrays do not overlap.
+        let bytes = unsafe { self.memory.as_mut() };
+        if bytes.is_empty() { &mut [] } else { bytemuck::cast_slice_mut(bytes) }
+    }
+}
+
+/// Lets an async call own an output.
+impl<T: Pod> AsMut<[T]> for Array {
+    fn as_mut(&mut self) -> &mut [T] {
+        self.values_mut()
+    }
+}
+
+fn is_masked(array: &Bound<'_, PyAny>) -> bool {
+    let class = array.py().import("numpy.ma").and_then(|module| module.getattr("MaskedArray"));
+    class.and_then(|class| array.is_instance(&class)).unwrap_or(false)
+}
+
+fn classify(dtype: &Bound<'_, PyArrayDescr>) -> Option<(Number, Meaning)> {
+    let number = match (dtype.kind(), dtype.itemsize()) {
+        _ if dtype.is_native_byteorder() == Some(false) => return None,
+        (b'b', 1) => return Some((Number::U8, Meaning::Boolean)),
+        (b'c', 8) => return Some((Number::F32, Meaning::Complex)),
+        (b'c', 16) => return Some((Number::F64, Meaning::Complex)),
+        (b'i', 1) => Number::I8,
+        (b'i', 2) => Number::I16,
+        (b'i', 4) => Number::I32,
+        (b'i', 8) => Number::I64,
+        (b'u', 1) => Number::U8,
+        (b'u', 2) => Number::U16,
+        (b'u', 4) => Number::U32,
+        (b'u', 8) => Number::U64,
+        (b'f', 2) => Number::F16,
+        (b'f', 4) => Number::F32,
+        (b'f', 8) => Number::F64,
+        (b'V', 2) if is_bfloat16(dtype) => Number::Bf16,
+        _ => return None,
+    };
+    Some((number, Meaning::Real))
+}
+
+/// NumPy has no such type. The torch backend uses a record with one field of that name, and the
+/// `ml_dtypes` package a scalar type of that name.
+fn is_bfloat16(dtype: &Bound<'_, PyArrayDescr>) -> bool {
+    match dtype.names() {
+        Some(names) => names == ["bfloat16"],
+        None => dtype.typeobj().name().is_ok_and(|name| name == "bfloat16"),
+    }
+}
+
+/// An array of unsigned integers with the bits of `values`, for Python to view as its own dtype.
+pub fn into_bits<T: Pod>(py: Python<'_>, values: Vec<T>) -> Bound<'_, PyAny> {
+    match size_of::<T>() {
+        1 => cast_vec::<T, u8>(values).into_pyarray(py).into_any(),
+        2 => cast_vec::<T, u16>(values).into_pyarray(py).into_any(),
+        4 => cast_vec::<T, u32>(values).into_pyarray(py).into_any(),
+        _ => cast_vec::<T, u64>(values).into_pyarray(py).into_any(),
+    }
+}

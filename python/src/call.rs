@@ -1,0 +1,59 @@
+//! One call on a handle, from checking its arguments to raising its error.
+
+use allhands::binding::{self, ForeignLine};
+use allhands::{Communicator, ErrorKind, blocking};
+use pyo3::prelude::*;
+
+use crate::errors::exception;
+use crate::told::Told;
+use crate::waiting;
+
+pub struct Call<'a> {
+    pub py: Python<'a>,
+    pub name: &'a str,
+    pub line: &'static ForeignLine,
+    pub comm: blocking::Communicator,
+    pub world_rank: usize,
+    pub told: &'a Told,
+}
+
+impl Call<'_> {
+    /// Passes a good argument on. A bad one is [refused](Self::refuse).
+    pub fn accept<T>(&self, argument: Result<T, String>) -> PyResult<T> {
+        argument.map_err(|reason| self.refuse(&reason))
+    }
+
+    /// Fails the group, since this rank's next call could otherwise pair up with the one that the
+    /// others are making. A rank alone has nobody to fall out of step with.
+    pub fn refuse(&self, reason: &str) -> PyErr {
+        let Self { py, name, line, comm, .. } = self;
+        if comm.world_size() > 1 {
+            self.told.note_own_fault();
+            let reason = format!("{reason} ({name} at {})", line.0);
+            py.detach(|| binding::refuse(binding::asynchronous(comm), reason));
+        }
+        exception(*py, ErrorKind::InvalidInput, &format!("{name}: {reason}"), &[self.world_rank])
+    }
+
+    /// Makes the call on this thread.
+    pub fn run<T: Send>(
+        self,
+        call: impl FnOnce(&blocking::Communicator) -> allhands::Result<T> + Send,
+    ) -> PyResult<T> {
+        let outcome = waiting::for_call(self.py, self.comm, call);
+        self.told.raise(self.py, outcome)
+    }
+
+    /// Waits for something that an abort alone would not end.
+    pub fn wait<T: Send, F: Future<Output = allhands::Result<T>> + Send>(
+        self,
+        start: impl FnOnce(&Communicator) -> F,
+    ) -> PyResult<T> {
+        let outcome = waiting::for_future(self.py, start(binding::asynchronous(&self.comm)));
+        if let Err(interrupt) = &outcome {
+            let (comm, reason) = (self.comm, waiting::interruption(interrupt));
+            self.py.detach(move || comm.abort(reason));
+        }
+        self.told.raise(self.py, outcome)
+    }
+}

@@ -1,0 +1,57 @@
+//! Finds the line of the user's program that is making a call, for errors to show.
+
+use std::collections::BTreeMap;
+
+use allhands::binding::ForeignLine;
+use parking_lot::Mutex;
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+
+/// The packages that stand between a user's line and us.
+const GO_BETWEENS: [&str; 4] = ["allhands", "torch", "contextlib", "typing_extensions"];
+/// Lines are kept for ever, and a program can compile new code without end.
+const MAX_LINES: usize = 65_536;
+
+static UNKNOWN: ForeignLine = ForeignLine("an unknown Python line");
+
+/// A code object, held so that no other gets its address, and the line unless it is a go-between's.
+struct Entry {
+    _code: Py<PyAny>,
+    line: Option<&'static ForeignLine>,
+}
+
+/// By the code's address and the instruction's offset, which are quicker to get than a line number.
+static LINES: Mutex<BTreeMap<(usize, isize), Entry>> = Mutex::new(BTreeMap::new());
+
+pub fn line(py: Python<'_>) -> &'static ForeignLine {
+    find(py).unwrap_or(&UNKNOWN)
+}
+
+fn find(py: Python<'_>) -> PyResult<&'static ForeignLine> {
+    static GET_FRAME: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    // Frame 0 is always a method of our own package.
+    let mut frame = GET_FRAME.import(py, "sys", "_getframe")?.call1((1,))?;
+    while !frame.is_none() {
+        if let Some(line) = line_of(&frame)? {
+            return Ok(line);
+        }
+        frame = frame.getattr(intern!(py, "f_back"))?;
+    }
+    Ok(&UNKNOWN)
+}
+
+fn line_of(frame: &Bound<'_, PyAny>) -> PyResult<Option<&'static ForeignLine>> {
+    let code = frame.getattr(intern!(frame.py(), "f_code"))?;
+    let key = (code.as_ptr().addr(), frame.getattr(intern!(frame.py(), "f_lasti"))?.extract()?);
+    match &*LINES.lock() {
+        lines if let Some(entry) = lines.get(&key) => return Ok(entry.line),
+        lines if lines.len() >= MAX_LINES => return Ok(Some(&UNKNOWN)),
+        _ => {}
+    }
+    let module = frame.getattr("f_globals")?.call_method1("get", ("__name__", ""))?.to_string();
+    let is_go_between = module.split('.').next().is_some_and(|name| GO_BETWEENS.contains(&name));
+    let text = format!("{}:{}", code.getattr("co_filename")?, frame.getattr("f_lineno")?);
+    let line = (!is_go_between).then(|| &*Box::leak(Box::new(ForeignLine(text.leak()))));
+    Ok(LINES.lock().entry(key).or_insert(Entry { _code: code.unbind(), line }).line)
+}

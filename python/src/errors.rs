@@ -1,0 +1,31 @@
+//! The crate's errors as the exceptions of `_errors.py`.
+
+use allhands::{Error, ErrorKind};
+use pyo3::prelude::*;
+
+pub fn exception(py: Python<'_>, kind: ErrorKind, text: &str, ranks: &[usize]) -> PyErr {
+    let make = || {
+        let errors = py.import("allhands._errors")?;
+        let class =
+            errors.getattr(format!("{kind:?}Error")).or_else(|_| errors.getattr("Error"))?;
+        class.call1((text, ranks.to_vec()))
+    };
+    make().map_or_else(|failure| failure, PyErr::from_value)
+}
+
+pub trait OrRaise<T> {
+    fn or_raise(self, py: Python<'_>) -> PyResult<T>;
+}
+
+impl<T> OrRaise<T> for Result<T, Error> {
+    fn or_raise(self, py: Python<'_>) -> PyResult<T> {
+        self.map_err(|error| exception(py, error.kind(), &error.to_string(), error.ranks()))
+    }
+}
+
+/// For a bad argument that concerns no other rank.
+impl<T> OrRaise<T> for Result<T, String> {
+    fn or_raise(self, py: Python<'_>) -> PyResult<T> {
+        self.map_err(|reason| exception(py, ErrorKind::InvalidInput, &reason, &[]))
+    }
+}

@@ -1,0 +1,387 @@
+//! A communicator, as `_communicator.py` uses it.
+
+use std::panic::resume_unwind;
+use std::sync::{Arc, OnceLock};
+
+use allhands::binding::{self, ForeignLine};
+use allhands::{Communicator, ErrorKind, Ragged, blocking};
+use bytemuck::Pod;
+use pyo3::prelude::*;
+use serde_bytes::ByteBuf;
+
+use crate::arguments::{self, Settings, cuttable, operator, output_for, whole_number};
+use crate::array::{Array, into_bits, with_type};
+use crate::call::Call;
+use crate::errors::{OrRaise, exception};
+use crate::resident::Resident;
+use crate::told::Told;
+use crate::transfer::Transfer;
+use crate::{caller, waiting};
+
+type Object<'py> = Bound<'py, PyAny>;
+/// All the parts as one array, and the length of each.
+type Parts<'py> = (Object<'py>, Vec<usize>);
+
+#[pyclass(frozen, weakref, module = "allhands._native")]
+pub struct Handle {
+    seat: Arc<Seat>,
+    /// Where its calls count as made, if not where they are.
+    line: Option<&'static ForeignLine>,
+}
+
+/// A rank's place in one group.
+struct Seat {
+    comm: Resident<Communicator>,
+    is_federated: bool,
+    /// In the group that was joined, by whose numbers errors go.
+    world_rank: usize,
+    /// Shared with sub-groups, which fail together.
+    told: Arc<Told>,
+}
+
+impl Handle {
+    fn of_world(comm: Communicator, is_federated: bool) -> Self {
+        Self::new(comm.rank(), comm, is_federated, Arc::default())
+    }
+
+    fn of_sub_group(&self, comm: &blocking::Communicator) -> Self {
+        let Seat { is_federated, world_rank, ref told, .. } = *self.seat;
+        Self::new(world_rank, binding::asynchronous(comm).clone(), is_federated, told.clone())
+    }
+
+    fn new(world_rank: usize, comm: Communicator, is_federated: bool, told: Arc<Told>) -> Self {
+        let seat = Seat { comm: Resident::new(comm), is_federated, world_rank, told };
+        Self { seat: Arc::new(seat), line: None }
+    }
+
+    pub fn comm(&self, py: Python<'_>) -> PyResult<Communicator> {
+        self.seat.comm.get(py)?.ok_or_else(|| {
+            let rank = self.seat.world_rank;
+            exception(py, ErrorKind::RankLeft, &format!("rank {rank} has left this group"), &[rank])
+        })
+    }
+
+    pub fn told(&self) -> &Told {
+        &self.seat.told
+    }
+
+    pub fn call<'a>(&'a self, py: Python<'a>, name: &'a str) -> PyResult<Call<'a>> {
+        let (comm, line) = (self.comm(py)?, self.line.unwrap_or_else(|| caller::line(py)));
+        let (world_rank, told) = (self.seat.world_rank, self.told());
+        Ok(Call { py, name, line, comm: binding::called_from(comm, line), world_rank, told })
+    }
+}
+
+#[pymethods]
+impl Handle {
+    #[staticmethod]
+    fn join(py: Python<'_>, settings: Settings) -> PyResult<Self> {
+        let config = settings.into_config(py)?;
+        let is_federated = config.is_federated();
+        let comm = waiting::for_future(py, Communicator::join(config))?.or_raise(py)?;
+        Ok(Self::of_world(comm, is_federated))
+    }
+
+    #[staticmethod]
+    fn in_memory(py: Python<'_>, world_size: &Object<'_>) -> PyResult<Vec<Self>> {
+        let world_size = whole_number("world_size", world_size).or_raise(py)?;
+        let group = waiting::for_future(py, Communicator::in_memory(world_size))?.or_raise(py)?;
+        Ok(group.into_iter().map(|comm| Self::of_world(comm, false)).collect())
+    }
+
+    /// The same handle, for another thread to make calls in the name of the present line.
+    fn here(&self, py: Python<'_>) -> Self {
+        Self { seat: self.seat.clone(), line: Some(caller::line(py)) }
+    }
+
+    /// The rank, the local rank, the world size, and whether it is distributed.
+    fn place(&self, py: Python<'_>) -> PyResult<(usize, usize, usize, bool)> {
+        let comm = self.comm(py)?;
+        Ok((comm.rank(), comm.local_rank(), comm.world_size(), comm.is_distributed()))
+    }
+
+    #[getter]
+    fn is_federated(&self) -> bool {
+        self.seat.is_federated
+    }
+
+    #[getter]
+    fn is_inherited(&self) -> bool {
+        self.seat.comm.is_inherited()
+    }
+
+    fn refuse(&self, py: Python<'_>, name: &str, reason: &str) -> PyResult<()> {
+        Err(self.call(py, name)?.refuse(reason))
+    }
+
+    fn all_reduce(&self, array: &Object<'_>, op: &Object<'_>) -> PyResult<()> {
+        let call = self.call(array.py(), "all_reduce")?;
+        let mut array = call.accept(Array::output(array))?;
+        let op = call.accept(operator(op, &array))?;
+        with_type!(array.number, T => {
+            let values = array.values_mut::<T>();
+            call.run(|comm| comm.all_reduce(values, op))
+        })
+    }
+
+    fn reduce(&self, array: &Object<'_>, op: &Object<'_>, root: &Object<'_>) -> PyResult<()> {
+        let call = self.call(array.py(), "reduce")?;
+        let mut array = call.accept(Array::output(array))?;
+        let (op, root) =
+            (call.accept(operator(op, &array))?, call.accept(whole_number("root", root))?);
+        with_type!(array.number, T => {
+            let values = array.values_mut::<T>();
+            call.run(|comm| comm.reduce(values, op, root))
+        })
+    }
+
+    fn reduce_scatter<'py>(&self, array: &Object<'py>, op: &Object<'_>) -> PyResult<Object<'py>> {
+        let (py, call) = (array.py(), self.call(array.py(), "reduce_scatter")?);
+        let array = Array::input(array).and_then(|array| cuttable(array, call.comm.world_size()));
+        let array = call.accept(array)?;
+        let op = call.accept(operator(op, &array))?;
+        with_type!(array.number, T => {
+            let values = array.values::<T>();
+            Ok(into_bits(py, call.run(|comm| comm.reduce_scatter(values, op))?))
+        })
+    }
+
+    fn broadcast(&self, array: &Object<'_>, root: &Object<'_>) -> PyResult<()> {
+        let call = self.call(array.py(), "broadcast")?;
+        let mut array = call.accept(Array::output(array))?;
+        let root = call.accept(whole_number("root", root))?;
+        with_type!(array.number, T => {
+            let values = array.values_mut::<T>();
+            call.run(|comm| comm.broadcast(values, root))
+        })
+    }
+
+    fn all_gather<'py>(&self, array: &Object<'py>) -> PyResult<Object<'py>> {
+        let (py, call) = (array.py(), self.call(array.py(), "all_gather")?);
+        let array = call.accept(Array::input(array))?;
+        with_type!(array.number, T => {
+            let values = array.values::<T>();
+            Ok(into_bits(py, call.run(|comm| comm.all_gather(values))?))
+        })
+    }
+
+    fn all_gather_into(&self, array: &Object<'_>, out: &Object<'_>) -> PyResult<()> {
+        let call = self.call(array.py(), "all_gather")?;
+        let array = call.accept(Array::input(array))?;
+        let mut out = call.accept(output_for(out, &array))?;
+        with_type!(array.number, T => {
+            let (values, out) = (array.values::<T>(), out.values_mut());
+            call.run(|comm| comm.all_gather_into(values, out))
+        })
+    }
+
+    fn all_gather_v<'py>(&self, array: &Object<'py>) -> PyResult<Parts<'py>> {
+        let (py, call) = (array.py(), self.call(array.py(), "all_gather_v")?);
+        let array = call.accept(Array::input(array))?;
+        with_type!(array.number, T => {
+            let values = array.values::<T>();
+            Ok(into_parts(py, call.run(|comm| comm.all_gather_v(values))?))
+        })
+    }
+
+    fn gather<'py>(&self, array: &Object<'py>, root: &Object<'_>) -> PyResult<Option<Object<'py>>> {
+        let (py, call) = (array.py(), self.call(array.py(), "gather")?);
+        let array = call.accept(Array::input(array))?;
+        let root = call.accept(whole_number("root", root))?;
+        with_type!(array.number, T => {
+            let values = array.values::<T>();
+            Ok(call.run(|comm| comm.gather(values, root))?.map(|all| into_bits(py, all)))
+        })
+    }
+
+    fn scatter<'py>(&self, array: &Object<'py>, root: &Object<'_>) -> PyResult<Object<'py>> {
+        let (py, call) = (array.py(), self.call(array.py(), "scatter")?);
+        let root = call.accept(whole_number("root", root))?;
+        let parts = if call.comm.rank() == root { call.comm.world_size() } else { 1 };
+        let array = call.accept(Array::input(array).and_then(|array| cuttable(array, parts)))?;
+        with_type!(array.number, T => {
+            let values = array.values::<T>();
+            Ok(into_bits(py, call.run(|comm| comm.scatter(Some(values), root))?))
+        })
+    }
+
+    fn all_to_all<'py>(&self, array: &Object<'py>) -> PyResult<Object<'py>> {
+        let (py, call) = (array.py(), self.call(array.py(), "all_to_all")?);
+        let array = Array::input(array).and_then(|array| cuttable(array, call.comm.world_size()));
+        let array = call.accept(array)?;
+        with_type!(array.number, T => {
+            let values = array.values::<T>();
+            Ok(into_bits(py, call.run(|comm| comm.all_to_all(values))?))
+        })
+    }
+
+    fn all_to_all_v<'py>(&self, array: &Object<'py>, counts: &Object<'_>) -> PyResult<Parts<'py>> {
+        let (py, call) = (array.py(), self.call(array.py(), "all_to_all_v")?);
+        let array = call.accept(Array::input(array))?;
+        let counts = call.accept(arguments::counts(counts, &array))?;
+        with_type!(array.number, T => {
+            let values = array.values::<T>();
+            Ok(into_parts(py, call.run(|comm| comm.all_to_all_v(values, &counts))?))
+        })
+    }
+
+    fn barrier(&self, py: Python<'_>) -> PyResult<()> {
+        self.call(py, "barrier")?.run(blocking::Communicator::barrier)
+    }
+
+    fn send(&self, array: &Object<'_>, to: &Object<'_>, tag: &Object<'_>) -> PyResult<()> {
+        let call = self.call(array.py(), "send")?;
+        let (array, to, tag) = message(Array::input(array), to, tag)?;
+        with_type!(array.number, T => {
+            let values = array.values::<T>();
+            call.run(|comm| comm.send(values, to, tag))
+        })
+    }
+
+    fn receive(&self, array: &Object<'_>, source: &Object<'_>, tag: &Object<'_>) -> PyResult<()> {
+        let call = self.call(array.py(), "receive")?;
+        let (mut array, source, tag) = message(Array::output(array), source, tag)?;
+        with_type!(array.number, T => {
+            let values = array.values_mut::<T>();
+            call.run(|comm| comm.receive_into(values, source, tag))
+        })
+    }
+
+    fn start_send(
+        this: &Bound<'_, Self>,
+        array: &Object<'_>,
+        to: &Object<'_>,
+        tag: &Object<'_>,
+    ) -> PyResult<Transfer> {
+        let comm = this.get().comm(this.py())?;
+        // The crate's async calls take only buffers that they could write to.
+        let (array, to, tag) = message(Array::output(array), to, tag)?;
+        Ok(with_type!(array.number, T => Transfer::new(this, comm.send::<T, _>(array, to, tag))))
+    }
+
+    fn start_receive(
+        this: &Bound<'_, Self>,
+        array: &Object<'_>,
+        source: &Object<'_>,
+        tag: &Object<'_>,
+    ) -> PyResult<Transfer> {
+        let comm = this.get().comm(this.py())?;
+        let (array, source, tag) = message(Array::output(array), source, tag)?;
+        Ok(with_type!(array.number, T => {
+            Transfer::new(this, comm.receive_into::<T, _>(array, source, tag))
+        }))
+    }
+
+    fn broadcast_value(&self, value: &[u8], root: &Object<'_>) -> PyResult<Vec<u8>> {
+        let call = self.call(root.py(), "broadcast_value")?;
+        let root = call.accept(whole_number("root", root))?;
+        Ok(call.run(|comm| comm.broadcast_value(Some(ByteBuf::from(value)), root))?.into_vec())
+    }
+
+    fn all_gather_value(&self, py: Python<'_>, value: &[u8]) -> PyResult<Vec<Vec<u8>>> {
+        let call = self.call(py, "all_gather_value")?;
+        let values = call.run(|comm| comm.all_gather_value(ByteBuf::from(value)))?;
+        Ok(values.into_iter().map(ByteBuf::into_vec).collect())
+    }
+
+    fn all_reduce_value(
+        &self,
+        py: Python<'_>,
+        value: &[u8],
+        merge: Py<PyAny>,
+    ) -> PyResult<Vec<u8>> {
+        let raised = Arc::new(OnceLock::new());
+        let slot = raised.clone();
+        let merge = move |lower: ByteBuf, upper: ByteBuf| {
+            let merged = Python::attach(|py| {
+                let merged = merge.bind(py).call1((lower.as_slice(), upper.as_slice()))?;
+                Ok(ByteBuf::from(merged.extract::<&[u8]>()?))
+            });
+            // Unwinding is how a merge function aborts the group, and this way prints nothing.
+            merged.unwrap_or_else(|error: PyErr| {
+                resume_unwind(Box::new(slot.get_or_init(|| error).to_string()))
+            })
+        };
+        let call = self.call(py, "all_reduce_value")?;
+        let merged = call.run(|comm| comm.all_reduce_value(ByteBuf::from(value), merge));
+        raised.get().map_or(merged.map(ByteBuf::into_vec), |error| Err(error.clone_ref(py)))
+    }
+
+    fn split(&self, color: &Object<'_>, key: &Object<'_>) -> PyResult<Self> {
+        let call = self.call(color.py(), "split")?;
+        let color = call.accept(whole_number("color", color))?;
+        let key = call.accept(whole_number("key", key))?;
+        Ok(self.of_sub_group(&call.run(|comm| comm.split(color, key))?))
+    }
+
+    fn duplicate(&self, py: Python<'_>) -> PyResult<Self> {
+        Ok(self.of_sub_group(&self.call(py, "duplicate")?.run(blocking::Communicator::duplicate)?))
+    }
+
+    fn recover(&self, py: Python<'_>) -> PyResult<Self> {
+        let next = self.call(py, "recover")?.wait(Communicator::recover)?;
+        Ok(Self::of_world(next, self.seat.is_federated))
+    }
+
+    fn newcomers(&self, py: Python<'_>) -> PyResult<usize> {
+        self.call(py, "newcomers")?.run(blocking::Communicator::newcomers)
+    }
+
+    fn admit(&self, py: Python<'_>) -> PyResult<Self> {
+        let next = self.call(py, "admit")?.wait(Communicator::admit)?;
+        Ok(Self::of_world(next, self.seat.is_federated))
+    }
+
+    fn origins(&self, py: Python<'_>) -> PyResult<Vec<(usize, u64)>> {
+        Ok(self.comm(py)?.origins().iter().map(|origin| (origin.rank, origin.finished)).collect())
+    }
+
+    fn stats(&self, py: Python<'_>) -> PyResult<(u64, u64, u64, f64, Vec<String>)> {
+        let stats = self.comm(py)?.stats();
+        let recent = stats.recent_calls.iter().map(ToString::to_string).collect();
+        Ok((
+            stats.calls,
+            stats.bytes_sent,
+            stats.bytes_received,
+            stats.waited.as_secs_f64(),
+            recent,
+        ))
+    }
+
+    pub fn abort(&self, py: Python<'_>, reason: &str) -> PyResult<()> {
+        if let Some(comm) = self.seat.comm.get(py)? {
+            self.told().note_own_fault();
+            py.detach(move || comm.abort(reason));
+        }
+        Ok(())
+    }
+
+    /// Leaves and waits for the others. It raises the group's error only if that is news.
+    fn close(&self, py: Python<'_>) -> PyResult<()> {
+        let Some(comm) = self.seat.comm.get(py)? else { return Ok(()) };
+        match waiting::for_thread(py, move || futures::executor::block_on(comm.close())) {
+            Ok(Err(error)) if self.told().knows(&error) => Ok(()),
+            outcome => self.told().raise(py, outcome),
+        }
+    }
+
+    /// Leaves without waiting for the others.
+    fn leave(&self, py: Python<'_>) -> PyResult<()> {
+        self.seat.comm.take().map_or(Ok(()), |comm| waiting::for_thread(py, || drop(comm)))
+    }
+}
+
+/// Nobody is bound to a message yet, so a bad one leaves the group as it is.
+fn message(
+    array: Result<Array, String>,
+    peer: &Object<'_>,
+    tag: &Object<'_>,
+) -> PyResult<(Array, usize, u64)> {
+    let read = || Ok((array?, whole_number("a rank", peer)?, whole_number("tag", tag)? as u64));
+    Result::<_, String>::or_raise(read(), peer.py())
+}
+
+fn into_parts<T: Pod>(py: Python<'_>, parts: Ragged<T>) -> Parts<'_> {
+    let lengths = parts.parts().map(<[T]>::len).collect();
+    (into_bits(py, parts.into_values()), lengths)
+}

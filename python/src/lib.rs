@@ -1,0 +1,40 @@
+//! `allhands._native`: carries arrays, errors and signals between Python and the crate. The classes
+//! that users see, and their documentation, are in `package/allhands`.
+
+mod arguments;
+mod array;
+mod call;
+mod caller;
+mod coordinator;
+mod errors;
+mod handle;
+mod resident;
+mod sketch;
+mod told;
+mod transfer;
+mod waiting;
+
+/// The arrays and the cache of callers rely on the GIL.
+#[pyo3::pymodule(gil_used = true)]
+mod _native {
+    use std::ffi::OsString;
+
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::{
+        coordinator::Coordinator,
+        handle::Handle,
+        resident::note_process,
+        sketch::{Cuts, Quantiles, Sketch},
+        transfer::Transfer,
+    };
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pyfunction]
+    fn run_command(py: Python<'_>, line: Vec<OsString>, own_command: Vec<OsString>) -> u8 {
+        py.detach(|| allhands::cli::run(line, Some(own_command)))
+    }
+}

@@ -1,0 +1,55 @@
+//! A send or receive that goes on in the background.
+
+use std::time::{Duration, Instant};
+
+use futures::future::{BoxFuture, Shared};
+use futures::{FutureExt, TryFutureExt};
+use pyo3::prelude::*;
+
+use crate::handle::Handle;
+use crate::resident::Resident;
+use crate::waiting;
+
+#[pyclass(frozen, weakref, module = "allhands._native")]
+pub struct Transfer {
+    outcome: Resident<Shared<BoxFuture<'static, allhands::Result<()>>>>,
+    handle: Py<Handle>,
+}
+
+impl Transfer {
+    pub fn new<B: 'static>(
+        handle: &Bound<'_, Handle>,
+        call: impl Future<Output = allhands::Result<B>> + Send + 'static,
+    ) -> Self {
+        let outcome = Resident::new(call.map_ok(drop).boxed().shared());
+        Self { outcome, handle: handle.clone().unbind() }
+    }
+}
+
+#[pymethods]
+impl Transfer {
+    /// Whether it finished within `timeout` seconds.
+    fn wait(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<bool> {
+        let handle = self.handle.get();
+        let Some(outcome) = self.outcome.get(py)? else {
+            // It was let go as the rank left, which this reports.
+            return handle.comm(py).map(|_| false);
+        };
+        let timeout =
+            timeout.and_then(|seconds| Duration::try_from_secs_f64(seconds.max(0.0)).ok());
+        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        let outcome = waiting::until(py, deadline, outcome);
+        if let Err(interrupt) = &outcome {
+            handle.abort(py, &waiting::interruption(interrupt))?;
+        }
+        Ok(handle.told().raise(py, outcome.map(Option::transpose))?.is_some())
+    }
+
+    /// Stops keeping the rank in its group, unless the outcome is known and so holds nothing.
+    fn leave(&self, py: Python<'_>) -> PyResult<()> {
+        if self.outcome.get(py)?.is_some_and(|outcome| outcome.now_or_never().is_none()) {
+            py.detach(|| drop(self.outcome.take()));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,81 @@
+//! Three ways to wait without the GIL, all of which a signal handler's exception can end.
+//!
+//! Python runs its handlers only when asked to, so a waiting thread wakes now and then to ask.
+
+use std::cell::OnceCell;
+use std::pin::pin;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use allhands::{binding, blocking};
+use futures::channel::oneshot;
+use pyo3::exceptions::PyRuntimeError;
+use pyo3::prelude::*;
+
+const SIGNAL_PERIOD: Duration = Duration::from_millis(50);
+
+fn run_signal_handlers() -> PyResult<()> {
+    Python::try_attach(|py| py.check_signals()).unwrap_or(Ok(()))
+}
+
+/// Why a rank aborts when `exception` has ended its wait.
+pub fn interruption(exception: &PyErr) -> String {
+    let name = Python::attach(|py| exception.get_type(py).name().map(|name| name.to_string()));
+    format!("it was interrupted by {}", name.as_deref().unwrap_or("an exception"))
+}
+
+/// For a call that borrows memory, and so must run to its end. Aborting the group brings that about.
+pub fn for_call<T: Send>(
+    py: Python<'_>,
+    comm: blocking::Communicator,
+    call: impl FnOnce(&blocking::Communicator) -> T + Send,
+) -> PyResult<T> {
+    py.detach(|| {
+        let state = Rc::new((comm, OnceCell::new()));
+        let shared = state.clone();
+        let check = move || {
+            let (comm, raised) = &*shared;
+            if let Err(exception) = run_signal_handlers() {
+                comm.abort(interruption(raised.get_or_init(|| exception)));
+            }
+        };
+        let outcome = binding::watching(SIGNAL_PERIOD, check, || call(&state.0));
+        Rc::into_inner(state).and_then(|(_, raised)| raised.into_inner()).map_or(Ok(outcome), Err)
+    })
+}
+
+/// For a future that may be dropped at any point.
+pub fn for_future<T: Send>(py: Python<'_>, future: impl Future<Output = T> + Send) -> PyResult<T> {
+    Ok(until(py, None, future)?.expect("there is no deadline to pass"))
+}
+
+/// As [`for_future`], giving up at `deadline`.
+pub fn until<T: Send>(
+    py: Python<'_>,
+    deadline: Option<Instant>,
+    future: impl Future<Output = T> + Send,
+) -> PyResult<Option<T>> {
+    py.detach(|| {
+        let mut future = pin!(future);
+        loop {
+            let next_check = Instant::now() + SIGNAL_PERIOD;
+            let pause = deadline.map_or(next_check, |deadline| deadline.min(next_check));
+            let outcome = binding::block_until(pause, &mut future);
+            if outcome.is_some() || Some(pause) == deadline {
+                return Ok(outcome);
+            }
+            run_signal_handlers()?;
+        }
+    })
+}
+
+/// For work that blocks and cannot be cut short. It runs on a thread that is left behind if need be.
+pub fn for_thread<T: Send + 'static>(
+    py: Python<'_>,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> PyResult<T> {
+    let (finished, outcome) = oneshot::channel();
+    let thread = std::thread::Builder::new().name("allhands-leave".to_owned());
+    thread.spawn(|| drop(finished.send(work())))?;
+    for_future(py, outcome)?.map_err(|_| PyRuntimeError::new_err("a thread of allhands panicked"))
+}

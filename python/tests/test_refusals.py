@@ -1,0 +1,190 @@
+import pickle
+import re
+import sys
+from datetime import timedelta
+from pathlib import Path
+
+import allhands
+import numpy as np
+import pytest
+from support import COMMAND, on_threads, raises, started
+
+BAD_ARRAYS = {
+    "the array is read-only": np.frombuffer(bytes(32)),
+    "the array is not C-contiguous": np.ones(8)[::2],
+    "not C-contiguous": np.ones((2, 2), order="F"),
+    "not aligned": np.frombuffer(bytearray(33), offset=1),
+    "masked": np.ma.masked_array(np.ones(4), [0, 1, 0, 0]),
+    "a NumPy array is needed, not list": [1.0] * 4,
+    "a NumPy array is needed, not float64": np.float64(1),
+    "dtype object is not supported": np.array([None] * 4),
+    "dtype <U1 is not": np.array(list("abcd")),
+    "dtype >f8 is not": np.ones(4, ">f8"),
+    "dtype datetime64[s] is not": np.zeros(4, "M8[s]"),
+    "dtype |V2 is not": np.zeros(4, "V2"),
+}
+SHARED = np.ones(4)
+BAD_CALLS = {
+    **{
+        text: lambda comm, it=it: comm.all_reduce(it) for text, it in BAD_ARRAYS.items()
+    },
+    "op must be one of 'sum', 'product'": lambda comm: comm.all_reduce(
+        np.ones(4), "mean"
+    ),
+    "BitOr is not defined for f64": lambda comm: comm.all_reduce(np.ones(4), "bit_or"),
+    "have the op 'sum', but not 'max'": lambda comm: comm.all_reduce(
+        np.ones(4, "c8"), "max"
+    ),
+    "root must be a whole number, 0 or more, not -1": lambda comm: comm.broadcast(
+        SHARED, -1
+    ),
+    "there is no rank 2": lambda comm: comm.broadcast(np.ones(4), 2),
+    "length 3 does not make 2 equal": lambda comm: comm.reduce_scatter(np.ones((3, 2))),
+    "length 1 does not make 2 equal": lambda comm: comm.scatter(np.ones(1, "c8"), 1),
+    "add up to 4, but the array's length is 2": lambda comm: comm.all_to_all_v(
+        np.eye(2), [2, 2]
+    ),
+    "counts must be a sequence": lambda comm: comm.all_to_all_v(np.ones(2), [3, -1]),
+    "has another dtype": lambda comm: comm.all_gather(np.ones(2), out=np.ones(4, int)),
+    "the output has 3 elements": lambda comm: comm.all_gather(
+        np.ones(2), out=np.ones(3)
+    ),
+    "shares memory": lambda comm: comm.all_gather(SHARED[2:], out=SHARED),
+    "cannot pickle": lambda comm: comm.all_gather_value(lambda: 0),
+    "color must be": lambda comm: comm.split("red"),
+}
+
+
+@pytest.mark.parametrize("text", BAD_CALLS)
+def test_a_bad_argument_is_explained_to_every_rank(text):
+    def work(comm):
+        with raises(allhands.InvalidInputError, [1], text) as caught:
+            BAD_CALLS[text](comm) if comm.rank else comm.all_reduce(np.ones(4))
+        return str(caught.value)
+
+    assert f"{__file__}:" in on_threads(2, work)[0]
+
+
+def test_alone_a_bad_array_leaves_the_communicator_usable():
+    with allhands.join() as comm:
+        for text, array in BAD_ARRAYS.items():
+            with raises(allhands.InvalidInputError, [0], text):
+                comm.all_reduce(array)
+        assert comm.all_reduce(np.ones(1)) == 1
+
+
+def test_a_mismatch_shows_both_python_lines():
+    def work(comm):
+        with raises(allhands.MismatchError, [2]) as caught:
+            if comm.rank == 2:
+                comm.all_reduce(np.ones(3, np.float32), "max")
+            comm.all_reduce(np.ones(4, np.float32))
+        return str(caught.value)
+
+    first = work.__code__.co_firstlineno
+    for text in on_threads(3, work):
+        assert (
+            f"rank 2 called all_reduce(3 x f32, Max) at {__file__}:{first + 3}" in text
+        )
+        assert (
+            f"ranks 0, 1 called all_reduce(4 x f32, Sum) at {__file__}:{first + 4}"
+            in text
+        )
+
+
+def test_rows_of_another_shape_are_a_mismatch():
+    def work(comm):
+        with raises(
+            allhands.MismatchError, [1 - comm.rank], "does not make whole rows"
+        ):
+            comm.all_gather_v(np.ones((1, 2 + comm.rank)))
+
+    on_threads(2, work)
+
+
+def test_closing_raises_what_no_call_has():
+    def work(comm):
+        with raises(allhands.InvalidInputError, [comm.rank], "there is no rank 5"):
+            comm.send(np.ones(1), 5)
+        if comm.rank == 0:
+            comm.send(np.ones(2), 1)
+        with raises(allhands.MismatchError, [0, 1], "sent 2 x f64 with tag 0"):
+            comm.receive(np.ones(3), 0) if comm.rank else comm.close()
+
+    on_threads(2, work)
+
+
+def test_an_exception_in_merge_reaches_its_rank_and_aborts_the_rest():
+    def work(comm):
+        with pytest.raises(
+            (ZeroDivisionError, allhands.AbortedError), match="by zero"
+        ) as it:
+            comm.all_reduce_value(0, lambda a, b: a / b)
+        return it.type
+
+    assert set(on_threads(2, work)) == {ZeroDivisionError, allhands.AbortedError}
+
+
+def test_each_of_the_crates_error_kinds_is_a_class_that_survives_pickling():
+    source = (Path(__file__).parents[2] / "src/error.rs").read_text()
+    kinds = re.findall(
+        r"^    (\w+),$", source.split("enum ErrorKind")[1].split("}")[0], re.MULTILINE
+    )
+    assert len(kinds) >= 11
+    for kind in kinds:
+        error = pickle.loads(
+            pickle.dumps(getattr(allhands, f"{kind}Error")("why", [1, 2]))
+        )
+        assert isinstance(error, allhands.Error)
+        assert (type(error).__name__, str(error), error.ranks) == (
+            f"{kind}Error",
+            "why",
+            [1, 2],
+        )
+
+
+@pytest.mark.parametrize(
+    ("settings", "text"),
+    [
+        ({"wrold_size": 2}, "wrold_size is not a setting"),
+        ({"rank": "0"}, "rank must be a whole number"),
+        ({"call_timeout": float("inf")}, "call_timeout must be a duration"),
+        ({"call_timeout": timedelta(days=999)}, "call_timeout must be from"),
+        ({"token": b"secret"}, "token cannot be of type bytes"),
+        ({"world_size": np.int64(2)}, "ALLHANDS_COORDINATOR must be set"),
+    ],
+)
+def test_a_bad_setting_is_named(settings, text):
+    with raises(allhands.ConfigError, [], text):
+        allhands.join(**settings)
+
+
+def test_a_keyword_outranks_its_variable(monkeypatch):
+    monkeypatch.setenv("ALLHANDS_TRANSPORT", "pigeon")
+    with raises(allhands.ConfigError, [], "ALLHANDS_TRANSPORT"):
+        allhands.join()
+    allhands.join(transport="tcp").close()
+
+
+def test_a_join_that_times_out_names_the_missing():
+    with allhands.Coordinator(3) as it, raises(allhands.JoinError, [0, 2]):
+        allhands.join(coordinator=it.address, rank=1, join_timeout=0.2)
+
+
+def test_a_federated_party_runs_no_code_from_a_pickle():
+    class Exits:
+        def __reduce__(self):
+            return sys.exit, ()
+
+    with started(*COMMAND, "hub", "-n", 1, "--listen", "127.0.0.1:0") as hub:
+        lines = (re.search(r"127\.0\.0\.1:\d+", line) for line in hub.stdout)
+        address = next(filter(None, lines))[0]
+        party = {"federated_world_size": 1, "federated_rank": 0}
+        with allhands.join(federated_server_address=address, **party) as comm:
+            assert comm.all_gather_value({"a": (1, 2.0, b"c")}) == [
+                {"a": (1, 2.0, b"c")}
+            ]
+            with raises(
+                allhands.InvalidInputError, [0], "only plain data, not 'sys.exit'"
+            ):
+                comm.all_gather_value(Exits())

@@ -1,0 +1,122 @@
+import pickle
+
+import allhands
+import numpy as np
+import pytest
+import scipy.sparse
+from numpy.testing import assert_array_equal
+from support import on_threads, raises
+
+STORED = (
+    '{"format":1,"kinds":["numeric","categorical"],"pointers":[0,2,5],'
+    '"values":[1.5,4.0,0.0,1.0,2.0],"min_values":[-1.0,0.0]}'
+)
+
+
+def cuts_of(rows, bins=4, **options):
+    sketch = allhands.Sketch(rows.shape[1], bins)
+    sketch.push(rows, **options)
+    with allhands.join() as comm:
+        return sketch.cuts(comm)
+
+
+def test_ranks_get_the_same_quantiles_of_the_whole_table():
+    random = np.random.default_rng(0)
+    table = np.column_stack(
+        [np.sort(random.normal(size=30_000)), np.arange(30_000) % 5]
+    )
+
+    def work(comm):
+        sketch = allhands.Sketch(2, bins=16, categorical=[1])
+        for batch in np.split(np.split(table, 3)[comm.rank], 4):
+            sketch.push(batch)
+        return sketch.quantiles(comm)
+
+    quantiles, *others = on_threads(3, work)
+    cuts = quantiles.cuts()
+    assert all(other.cuts() == cuts for other in others)
+    bins = cuts.bin(table)
+    assert_array_equal(bins[:, 1], table[:, 1])
+    edges = np.cumsum(np.bincount(bins[:, 0])) / len(table)
+    assert np.abs(edges - np.arange(1, 17) / 16).max() < 1 / 256 + 1e-4
+    assert quantiles.quantile(0, 1.0) == np.float32(table[-1, 0])
+    assert quantiles.weight_below(0, np.inf) == len(table)
+    assert quantiles.quantile(1, 0.5) is quantiles.quantile(-1, 0.5) is None
+
+
+def test_every_form_of_a_table_gives_the_same_cuts():
+    dense = np.arange(1.0, 201).reshape(100, 2)
+    dense[::3, 1] = np.nan
+    holes = np.nan_to_num(dense)
+    single = scipy.sparse.csr_array(holes)
+    halves = (
+        np.repeat(single.data / 2, 2),
+        np.repeat(single.indices, 2),
+        2 * single.indptr,
+    )
+    for rows in [
+        np.asfortranarray(dense, np.float32),
+        np.ma.masked_equal(holes.astype(int), 0),
+        scipy.sparse.csc_matrix(holes),
+        scipy.sparse.csr_array(halves),
+    ]:
+        assert cuts_of(rows) == cuts_of(dense)
+    assert_array_equal(cuts_of(dense)[0][:3], [51, 101, 151])
+
+
+def test_weights_and_hessians_multiply():
+    rows = np.arange(100).reshape(-1, 1)
+    cuts = cuts_of(rows, 2, weights=rows[:, 0] < 60, hessians=rows[:, 0] >= 20)
+    assert cuts[0][0] == 40
+
+
+def test_columns_that_are_split_can_be_gathered():
+    table = np.arange(300).reshape(100, 3)
+
+    def work(comm):
+        sketch = allhands.Sketch(1, bins=4)
+        sketch.push(table[:, [comm.rank]])
+        return sketch.cuts(comm, "columns").gather(comm)
+
+    assert on_threads(3, work) == [cuts_of(table)] * 3
+
+
+def test_a_bad_value_is_raised_on_every_rank_and_the_group_goes_on():
+    def work(comm):
+        sketch = allhands.Sketch(1)
+        sketch.push([[np.inf if comm.rank else 1.0]])
+        assert (sketch.fault is None) == (comm.rank == 0)
+        with raises(allhands.InvalidInputError, [1], "column 0 has inf in row 0"):
+            sketch.cuts(comm)
+        comm.barrier()
+
+    on_threads(2, work)
+
+
+@pytest.mark.parametrize(
+    ("attempt", "text"),
+    [
+        (lambda: allhands.Sketch(1).push([1.0, 2.0]), "not float64 of shape (2,)"),
+        (lambda: allhands.Sketch(1).push([["1"]]), "not <U1"),
+        (lambda: allhands.Sketch(1).push([[1j]]), "not complex128"),
+        (lambda: allhands.Sketch(3).push(scipy.sparse.eye(2)), "has shape (2, 2)"),
+        (lambda: allhands.Sketch(2, categorical=[2]), "no column 2"),
+        (lambda: allhands.Sketch(2, categorical=[False, True]), "no column False"),
+        (lambda: allhands.Cuts.from_json(STORED).bin([[1.0]]), "have 1 columns"),
+        (lambda: allhands.Cuts.from_json('{"format": 2}'), "have format 2"),
+    ],
+)
+def test_what_is_no_table_is_refused(attempt, text):
+    with raises(allhands.InvalidInputError, [], text):
+        attempt()
+
+
+def test_stored_cuts():
+    cuts = allhands.Cuts.from_json(STORED)
+    assert cuts.to_json() == STORED
+    assert [list(column) for column in cuts] == [[1.5, 4], [0, 1, 2]]
+    assert_array_equal(cuts.bin([[1.5, 2], [np.nan, 3]]), [[1, 2], [-1, -1]])
+    first_release = b"callhands\nCuts.from_json\n(V%b\ntR." % STORED.encode()
+    assert pickle.loads(b"\x80\x04" + first_release) == cuts
+    assert pickle.loads(pickle.dumps(cuts)) == cuts
+    assert b"_sketch" not in pickle.dumps(cuts)

@@ -1,0 +1,152 @@
+import json
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+from pathlib import Path
+
+import allhands
+import pytest
+import torch
+import torch.distributed as dist
+from allhands.torch._meeting import Meeting
+from support import PATIENCE, raises, run
+
+RANKS = Path(__file__).parent / "torch_ranks"
+
+
+def torchrun(program, *arguments, ranks=3, status=0, options=()):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", *options]
+    command = [*launcher, "--local-addr=127.0.0.1", f"--nproc-per-node={ranks}"]
+    return run(
+        *command, RANKS / program, *arguments, status=status, GLOO_SOCKET_IFNAME="lo"
+    )
+
+
+def test_every_call_agrees_with_gloo():
+    assert torchrun("calls.py").count("3 ranks passed") == 3
+
+
+def test_training_matches_gloo_to_rounding(tmp_path):
+    for backend in "allhands", "gloo":
+        torchrun("train.py", backend, tmp_path)
+    for rank in range(3):
+        ours, gloos = (
+            torch.load(tmp_path / f"{it}-{rank}.pt") for it in ("allhands", "gloo")
+        )
+        assert len(ours) == 6
+        torch.testing.assert_close(ours, gloos)
+
+
+@pytest.mark.parametrize(
+    ("fault", "culprit", "status", "told", "expected"),
+    [
+        ("killed", 2, 1, [0, 1], ["RankLostError", [2], "rank 2 "]),
+        ("killed", 0, 1, [1, 2], ["RankLostError", [0], "rank 0 "]),
+        ("crashed", 0, 1, [1, 2], ["AbortedError", [0], "ZeroDivisionError"]),
+        ("interrupted", 1, 0, [0, 2], ["AbortedError", [1], "by KeyboardInterrupt"]),
+        (
+            "skipped_a_step",
+            1,
+            0,
+            [0, 1, 2],
+            ["MismatchError", [1], "1 called barrier() at"],
+        ),
+        (
+            "mismatched",
+            2,
+            0,
+            [0, 1, 2],
+            ["MismatchError", [2], f"(5 x f32, Sum) at {RANKS}"],
+        ),
+        (
+            "mismatched_in_a_sub_group",
+            2,
+            0,
+            [1, 2],
+            ["MismatchError", [1, 2], "1 is global rank 2"],
+        ),
+        (
+            "on_a_gpu",
+            1,
+            0,
+            [0, 1, 2],
+            ["InvalidInputError", [1], "this one is on cuda:0"],
+        ),
+    ],
+    ids=lambda it: it if isinstance(it, str) else "",
+)
+def test_a_fault_raises_our_error_and_names_the_rank(
+    tmp_path, fault, culprit, status, told, expected
+):
+    output = torchrun("fail.py", fault, culprit, tmp_path, status=status)
+    for rank in told:
+        assert (tmp_path / f"{rank}.json").exists(), output
+        kind, ranks, text = json.loads((tmp_path / f"{rank}.json").read_text())
+        assert [kind, ranks] == expected[:2] and expected[2] in text, text
+
+
+@pytest.fixture
+def alone():
+    dist.init_process_group("allhands", store=dist.HashStore(), rank=0, world_size=1)
+    yield
+    dist.destroy_process_group()
+
+
+def freed():
+    tensor = torch.ones(4)[2:]
+    tensor.untyped_storage().resize_(0)
+    return tensor
+
+
+ONE = torch.ones(1)
+REFUSALS = {
+    "is on meta": lambda: dist.all_reduce(ONE.to("meta"), async_op=True),
+    "this one is on meta": lambda: dist.isend(ONE.to("meta"), 0),
+    "no memory of its own": lambda: dist.all_reduce(freed()),
+    "float8_e5m2 is not supported": lambda: dist.all_reduce(ONE.to(torch.float8_e5m2)),
+    "needs a dense tensor": lambda: dist.broadcast(ONE.to_sparse(), 0),
+    "cannot be of torch.int64": lambda: dist.all_reduce(ONE.long(), dist.ReduceOp.AVG),
+    "there are 2 tensors for 1 ranks": lambda: dist.all_gather([ONE, ONE], ONE),
+    "has 1 elements, not 2": lambda: dist.all_gather([ONE], torch.ones(2)),
+    "the output has 2 elements": lambda: dist.reduce_scatter_single(torch.ones(2), ONE),
+    "another dtype": lambda: dist.reduce_scatter_single(ONE.double(), ONE),
+    "split sizes [2]": lambda: dist.all_to_all_single(ONE.clone(), ONE, [1], [2]),
+}
+
+
+@pytest.mark.parametrize("text", REFUSALS)
+def test_a_bad_tensor_is_explained(alone, text):
+    with raises(allhands.InvalidInputError, [0], text):
+        REFUSALS[text]()
+
+
+def test_a_rank_that_never_comes_is_named():
+    short = {"world_size": 3, "timeout": timedelta(seconds=0.2)}
+    with raises(allhands.JoinError, [1, 2], "did not form in time"):
+        dist.init_process_group("allhands", store=dist.HashStore(), rank=0, **short)
+    with raises(allhands.JoinError, [0], "did not form in time"):
+        dist.init_process_group("allhands", store=dist.HashStore(), rank=2, **short)
+
+
+def meet(store):
+    with ThreadPoolExecutor() as pool:
+        guest = pool.submit(Meeting(store, 2, PATIENCE).attend, 1)
+        return Meeting(store, 2, PATIENCE).host(), guest.result()
+
+
+def test_what_earlier_groups_left_in_the_store_misleads_nobody():
+    store = dist.HashStore()
+    earlier, _ = meet(store)
+    with pytest.raises(allhands.JoinError):
+        Meeting(store, 2, 0).attend(1)
+    host, guest = meet(store)
+    assert (guest.address, guest.token) == (host.address, host.token)
+    assert host.address.startswith("127.0.0.1:") and host.token != earlier.token
+
+
+def test_a_token_of_the_users_own_stays_out_of_the_store(monkeypatch, tmp_path):
+    monkeypatch.setenv("ALLHANDS_TOKEN", "the-users-own")
+    store = dist.FileStore(str(tmp_path / "store"))
+    meet(store)
+    assert b"port" in (written := (tmp_path / "store").read_bytes())
+    assert b"the-users-own" not in written

@@ -1,0 +1,213 @@
+"""Under torchrun: makes each call on allhands and on Gloo, and compares the results."""
+
+import itertools
+from datetime import timedelta
+
+import allhands.torch
+import pytest
+import torch
+import torch.distributed as dist
+from torch.distributed import ReduceOp
+from torch.distributed import _functional_collectives as functional
+from torch.testing import assert_close
+
+dist.init_process_group("allhands")
+gloo = dist.new_group(backend="gloo")
+rank, size = dist.get_rank(), dist.get_world_size()
+assert (dist.get_backend(), size) == ("allhands", 3)
+
+
+def sample(*shape, dtype=torch.float32, seed=0):
+    """Small whole numbers, whose sums and products are exact in any order."""
+    random = torch.Generator().manual_seed(100 * seed + rank)
+    return torch.randint(0, 4, shape, generator=random).to(dtype)
+
+
+def samples(*shape):
+    return [sample(*shape, seed=seed) for seed in range(size)]
+
+
+def agree(function, make_arguments, **options):
+    """Every argument must be left as Gloo leaves it, whether or not the call is async."""
+    expected = make_arguments()
+    function(*expected, group=gloo, **options)
+    for async_op in False, True:
+        actual = make_arguments()
+        work = function(*actual, async_op=async_op, **options)
+        if async_op:
+            assert work.wait() and work.is_completed() and work.is_success()
+        assert_close(actual, expected, rtol=0, atol=0)
+
+
+def reductions():
+    floats = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
+    integers = [torch.uint8, torch.int8, torch.int32, torch.int64]
+    arithmetic = [ReduceOp.SUM, ReduceOp.PRODUCT, ReduceOp.MIN, ReduceOp.MAX]
+    for dtype, op in [
+        *itertools.product(floats + integers, arithmetic),
+        *itertools.product(integers, [ReduceOp.BAND, ReduceOp.BOR, ReduceOp.BXOR]),
+        *itertools.product([torch.bool], arithmetic[1:]),
+        (torch.complex64, ReduceOp.SUM),
+        (torch.float32, ReduceOp.AVG),
+    ]:
+        agree(dist.all_reduce, lambda dtype=dtype: [sample(5, 7, dtype=dtype)], op=op)
+    for shape in (), (0,), (1_000_001,):
+        agree(dist.all_reduce, lambda shape=shape: [sample(*shape)])
+    total, ours = sample(4), sample(4)
+    dist.all_reduce(total, group=gloo)
+    dist.reduce(ours, dst=1)
+    assert_close(ours, total if rank == 1 else sample(4))
+    agree(dist.reduce_scatter, lambda: [torch.zeros(4), samples(4)])
+    agree(dist.reduce_scatter_single, lambda: [torch.zeros(2, 4), sample(6, 4)])
+    part = torch.zeros(rank + 1)
+    dist.reduce_scatter(part, [torch.full((r + 1,), r + 1.0) for r in range(size)])
+    assert part.tolist() == [size * (rank + 1)] * (rank + 1)
+
+
+def moves():
+    agree(dist.broadcast, lambda: [sample(3, 3)], src=2)
+    agree(dist.all_gather, lambda: [samples(2, 3), sample(2, 3)])
+    agree(dist.all_gather_single, lambda: [torch.zeros(6, 3), sample(2, 3)])
+    agree(dist.gather, lambda: [sample(4), samples(4) if rank == 1 else []], dst=1)
+    agree(dist.scatter, lambda: [sample(4), samples(4) if rank == 2 else []], src=2)
+    agree(dist.all_to_all, lambda: [[*torch.zeros(3, 4)], samples(4)])
+    agree(dist.all_to_all_single, lambda: [torch.zeros(6, 2), sample(6, 2)])
+    agree(
+        dist.all_to_all_single,
+        lambda: [torch.zeros(3 * rank, 2), sample(3, 2), [rank] * 3, [0, 1, 2]],
+    )
+    agree(dist.barrier, list)
+
+
+def awkward_tensors():
+    grid = torch.ones(4, 4)
+    dist.all_reduce(grid[:, ::2])
+    assert grid.tolist() == [[3, 1, 3, 1]] * 4
+
+    # Ranks may lay the same tensor out differently.
+    counting = torch.arange(6.0).view(2, 3)
+    laid_out = counting.T.contiguous().T if rank else counting.clone()
+    dist.all_reduce(laid_out)
+    assert_close(laid_out, 3 * counting)
+
+    with torch.inference_mode():
+        inferred = torch.full((2, 2), float(rank))
+    for tensor in inferred.T, torch.nn.Parameter(torch.full((2, 2), float(rank))):
+        dist.all_reduce(tensor, ReduceOp.AVG, async_op=True).wait()
+        assert tensor.tolist() == [[1, 1]] * 2
+
+    whole = torch.full((3,), float(rank))
+    dist.all_gather_single(whole, whole[rank : rank + 1])
+    assert whole.tolist() == [0, 1, 2]
+    assert whole.resize_(1000).numel() == 1000
+
+    agree(dist.all_reduce, lambda: [sample(5, 3).to_sparse(1)])
+    agree(dist.all_reduce, lambda: [(rank * sample(5, 3)).to_sparse()])
+
+
+def objects():
+    gathered = [None] * size
+    dist.all_gather_object(gathered, "x" * rank)
+    assert gathered == ["", "x", "xx"]
+    shared = [{"from": rank}, rank]
+    dist.broadcast_object_list(shared, src=1)
+    assert shared == [{"from": 1}, 1]
+    dist.gather_object(-rank, gathered if rank == 2 else None, dst=2)
+    assert rank != 2 or gathered == [0, -1, -2]
+    dist.scatter_object_list(shared, ["a", "bb", "ccc"], src=0)
+    assert shared[0] == ["a", "bb", "ccc"][rank]
+    if rank == 0:
+        dist.send_object_list(["hello", 5], dst=1)
+    elif rank == 1:
+        dist.recv_object_list(shared, src=0)
+        assert shared == ["hello", 5]
+
+
+def messages():
+    left, right = (rank - 1) % size, (rank + 1) % size
+    inbox = torch.zeros(500_000, 2)
+    swaps = [
+        dist.P2POp(dist.isend, torch.full((500_000,), rank + 1.0), right),
+        dist.P2POp(dist.irecv, inbox[:, 1], left),
+    ]
+    for work in dist.batch_isend_irecv(swaps):
+        work.wait()
+    assert inbox.unique(dim=0).tolist() == [[0, left + 1]]
+    dist.send(torch.tensor(1), right, tag=1)
+    dist.send(torch.tensor(2), right, tag=2)
+    for tag in 2, 1:
+        assert (
+            dist.recv(value := torch.tensor(0), left, tag=tag) == left and value == tag
+        )
+    with pytest.raises(allhands.UnsupportedError, match="pass `src`"):
+        dist.recv(torch.zeros(1))
+
+
+def async_work():
+    # Rank 0 holds back, so the others' calls cannot have finished.
+    if rank == 0:
+        dist.barrier(gloo)
+    tensors = [torch.full((1000,), float(number)) for number in range(20)]
+    works = [dist.all_reduce(tensor, async_op=True) for tensor in tensors]
+
+    def again(future):
+        nested = dist.all_reduce(future.value()[0].clone(), async_op=True)
+        return nested.get_future().wait()[0][0]
+
+    chained = works[-1].get_future().then(again)
+    if rank != 0:
+        assert not works[0].is_completed()
+        with pytest.raises(allhands.TimeoutError):
+            works[0].wait(timedelta(milliseconds=10))
+        dist.barrier(gloo)
+    assert chained.wait() == 19 * 9
+    assert [tensor[0] for tensor in tensors] == list(range(0, 60, 3))
+
+    # A blocking call keeps its place behind async ones.
+    for _ in range(200):
+        value = torch.ones(1)
+        dist.all_reduce(value, async_op=True)
+        dist.all_reduce(value)
+        assert value == 9
+
+
+def sub_groups():
+    for members in [0, 1], [1, 2], [2]:
+        group = dist.new_group(members)
+        if rank in members:
+            dist.all_reduce(total := torch.tensor(rank), group=group)
+            dist.broadcast(last := torch.tensor(rank), members[-1], group=group)
+            assert (total, last) == (sum(members), members[-1])
+        dist.destroy_process_group(group)
+
+
+def through_cpp():
+    world = dist.group.WORLD
+    for call in [
+        lambda group: functional.all_reduce(sample(6), "sum", group),
+        lambda group: functional.all_reduce_coalesced(samples(2), "max", group),
+        lambda group: functional.all_gather_single(sample(6), 0, group),
+        lambda group: functional.reduce_scatter_single(sample(6), "sum", 0, group),
+        lambda group: functional.all_to_all_single(sample(6), None, None, group),
+        lambda group: functional.broadcast(sample(6), 1, group),
+    ]:
+        assert [it.tolist() for it in call(world)] == [it.tolist() for it in call(gloo)]
+
+
+for check in (
+    reductions,
+    moves,
+    awkward_tensors,
+    objects,
+    messages,
+    async_work,
+    sub_groups,
+    through_cpp,
+):
+    check()
+
+dist.destroy_process_group()
+# The store still has the first group's keys.
+dist.init_process_group("allhands")
+dist.all_reduce(count := torch.ones(1))
+print(f"{count.item():.0f} ranks passed\n", end="")

@@ -1,0 +1,91 @@
+"""Under torchrun, `fail.py FAULT CULPRIT FOLDER` has one rank misbehave, and saves what each raised."""
+
+import json
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from pathlib import Path
+
+import allhands.torch
+import torch
+import torch.distributed as dist
+from torch._subclasses import FakeTensorMode
+from torch.nn.parallel import DistributedDataParallel
+
+fault, culprit, folder = sys.argv[1], int(sys.argv[2]), Path(sys.argv[3])
+# torchrun would otherwise race us to end the survivors.
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+dist.init_process_group("allhands")
+rank = dist.get_rank()
+is_culprit = rank == culprit
+
+
+def step(before_backward):
+    model = DistributedDataParallel(torch.nn.Linear(4, 4))
+    loss = model(torch.ones(4)).sum()
+    dist.barrier()
+    if is_culprit:
+        before_backward()
+    loss.backward()
+
+
+def killed():
+    step(lambda: os.kill(os.getpid(), signal.SIGKILL))
+
+
+def crashed():
+    step(lambda: 1 / 0)
+
+
+def skipped_a_step():
+    step(dist.barrier)
+
+
+def interrupted():
+    def once_it_waits(main):
+        def is_waiting():
+            stack = traceback.extract_stack(sys._current_frames()[main])
+            return [frame.name for frame in stack[-3:]] == [
+                "finish",
+                "exception",
+                "wait",
+            ]
+
+        while not is_waiting():
+            time.sleep(0.01)
+        signal.pthread_kill(main, signal.SIGINT)
+
+    model = DistributedDataParallel(torch.nn.Linear(4, 4))
+    if is_culprit:
+        watcher = threading.Thread(target=once_it_waits, args=[threading.get_ident()])
+        model.module.bias.register_hook(lambda _: watcher.start())
+        model(torch.ones(4)).sum().backward()
+    dist.recv(torch.ones(1), culprit)
+
+
+def mismatched():
+    dist.all_reduce(torch.ones(5 if is_culprit else 4))
+
+
+def mismatched_in_a_sub_group():
+    group = dist.new_group([1, 2])
+    if rank != 0:
+        dist.all_reduce(
+            torch.ones(5 if is_culprit else 4), group=group, async_op=True
+        ).wait()
+
+
+def on_a_gpu():
+    with FakeTensorMode():
+        cuda = torch.ones(4, device="cuda")
+    dist.all_reduce(cuda if is_culprit else torch.ones(4))
+
+
+try:
+    globals()[fault]()
+except (allhands.Error, KeyboardInterrupt) as error:
+    report = [type(error).__name__, getattr(error, "ranks", None), str(error)]
+    (folder / f"{rank}.json").write_text(json.dumps(report))
