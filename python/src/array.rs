@@ -1,7 +1,7 @@
 //! NumPy arrays as slices, and vectors as NumPy arrays, both without a copy.
 //!
 //! As with NumPy's own functions that release the GIL, it is the caller's part to keep other threads
-//! from writing to an array, or freeing its memory by force, while a call has it.
+//! and transfers from writing to an array, or freeing its memory by force, while a call has it.
 #![allow(unsafe_code)]
 
 use std::ptr::NonNull;

@@ -1,5 +1,7 @@
 //! One call on a handle, from checking its arguments to raising its error.
 
+use std::cell::Cell;
+
 use allhands::binding::{self, ForeignLine};
 use allhands::{Communicator, ErrorKind, blocking};
 use pyo3::prelude::*;
@@ -7,6 +9,11 @@ use pyo3::prelude::*;
 use crate::errors::exception;
 use crate::told::Told;
 use crate::waiting;
+
+thread_local! {
+    /// A merge function runs inside a call, which another call would wait for.
+    pub static IS_MERGING: Cell<bool> = const { Cell::new(false) };
+}
 
 pub struct Call<'a> {
     pub py: Python<'a>,
@@ -40,6 +47,9 @@ impl Call<'_> {
         self,
         call: impl FnOnce(&blocking::Communicator) -> allhands::Result<T> + Send,
     ) -> PyResult<T> {
+        if IS_MERGING.get() {
+            return Err(self.refuse("a merge function cannot make calls"));
+        }
         let outcome = waiting::for_call(self.py, self.comm, call);
         self.told.raise(self.py, outcome)
     }

@@ -11,7 +11,7 @@ use serde_bytes::ByteBuf;
 
 use crate::arguments::{self, Settings, cuttable, operator, output_for, whole_number};
 use crate::array::{Array, into_bits, with_type};
-use crate::call::Call;
+use crate::call::{Call, IS_MERGING};
 use crate::errors::{OrRaise, exception};
 use crate::resident::Resident;
 use crate::told::Told;
@@ -293,10 +293,12 @@ impl Handle {
         let raised = Arc::new(OnceLock::new());
         let slot = raised.clone();
         let merge = move |lower: ByteBuf, upper: ByteBuf| {
+            IS_MERGING.set(true);
             let merged = Python::attach(|py| {
                 let merged = merge.bind(py).call1((lower.as_slice(), upper.as_slice()))?;
                 Ok(ByteBuf::from(merged.extract::<&[u8]>()?))
             });
+            IS_MERGING.set(false);
             // Unwinding is how a merge function aborts the group, and this way prints nothing.
             merged.unwrap_or_else(|error: PyErr| {
                 resume_unwind(Box::new(slot.get_or_init(|| error).to_string()))

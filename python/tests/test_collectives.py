@@ -95,6 +95,8 @@ def test_empty_arrays_and_scalars():
     def work(comm):
         same(comm.all_reduce(np.empty((0, 3))), np.empty((0, 3)))
         same(comm.all_gather(np.empty((0, 3))), np.empty((0, 3)))
+        same(comm.all_gather(np.empty((2, 0))), np.empty((4, 0)))
+        same(comm.all_gather_v(np.empty((comm.rank, 0)))[1], np.empty((1, 0)))
         same(comm.all_reduce(np.array(1.5)), np.array(3.0))
         same(comm.all_gather(np.array(comm.rank)), np.arange(2))
 

@@ -60,6 +60,15 @@ def test_a_killed_rank_is_named_and_the_survivor_goes_on(tmp_path):
         rest.barrier()
 
 
+def test_groups_that_were_replaced_hold_no_descriptors():
+    with allhands.join() as comm:
+        comm = comm.recover().recover()
+        before = len(os.listdir("/proc/self/fd"))
+        for _ in range(20):
+            comm = comm.recover()
+        assert len(os.listdir("/proc/self/fd")) < before + 20
+
+
 def test_a_newcomer_is_admitted(tmp_path):
     def program():
         with allhands.join() as comm:
@@ -97,6 +106,21 @@ def test_however_a_program_ends_the_others_are_told_how(tmp_path, ending, kind, 
         f"import sys, allhands, numpy as np\ncomm = allhands.join()\n{ending}"
     )
     with beside(path) as (comm, _), raises(kind, [1], text):
+        comm.barrier()
+
+
+def test_a_child_of_multiprocessing_says_goodbye_too(tmp_path):
+    def program():
+        import multiprocessing
+
+        kept = []
+        fork = multiprocessing.get_context("fork")
+        fork.Process(target=lambda: kept.append(allhands.join())).start()
+
+    with (
+        beside(script(tmp_path, program)) as (comm, _),
+        raises(allhands.RankLeftError, [1]),
+    ):
         comm.barrier()
 
 

@@ -125,6 +125,16 @@ def test_an_exception_in_merge_reaches_its_rank_and_aborts_the_rest():
     assert set(on_threads(2, work)) == {ZeroDivisionError, allhands.AbortedError}
 
 
+def test_a_merge_that_makes_a_call_is_refused():
+    def work(comm):
+        with raises(
+            allhands.InvalidInputError, [0], "a merge function cannot make calls"
+        ):
+            comm.all_reduce_value(0, lambda *_: comm.barrier())
+
+    on_threads(2, work)
+
+
 def test_each_of_the_crates_error_kinds_is_a_class_that_survives_pickling():
     source = (Path(__file__).parents[2] / "src/error.rs").read_text()
     kinds = re.findall(

@@ -65,6 +65,14 @@ def test_training_matches_gloo_to_rounding(tmp_path):
             [1, 2],
             ["MismatchError", [1, 2], "1 is global rank 2"],
         ),
+        ("averaged", 1, 0, [0, 1, 2], ["MismatchError", [1], "disagree"]),
+        (
+            "crashed_with_calls_queued",
+            0,
+            1,
+            [1, 2],
+            ["AbortedError", [0], "ZeroDivisionError"],
+        ),
         (
             "on_a_gpu",
             1,
@@ -92,9 +100,9 @@ def alone():
     dist.destroy_process_group()
 
 
-def freed():
-    tensor = torch.ones(4)[2:]
-    tensor.untyped_storage().resize_(0)
+def cut_short(step):
+    tensor = torch.ones(4)[1::step]
+    tensor.untyped_storage().resize_(12)
     return tensor
 
 
@@ -102,7 +110,8 @@ ONE = torch.ones(1)
 REFUSALS = {
     "is on meta": lambda: dist.all_reduce(ONE.to("meta"), async_op=True),
     "this one is on meta": lambda: dist.isend(ONE.to("meta"), 0),
-    "no memory of its own": lambda: dist.all_reduce(freed()),
+    "memory is missing": lambda: dist.all_reduce(cut_short(step=1)),
+    "cut short": lambda: dist.all_reduce(cut_short(step=2)),
     "float8_e5m2 is not supported": lambda: dist.all_reduce(ONE.to(torch.float8_e5m2)),
     "needs a dense tensor": lambda: dist.broadcast(ONE.to_sparse(), 0),
     "cannot be of torch.int64": lambda: dist.all_reduce(ONE.long(), dist.ReduceOp.AVG),

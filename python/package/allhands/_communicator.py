@@ -9,7 +9,7 @@ from typing import Any, Literal, NoReturn, Self, TypeAlias, TypeVar
 from numpy.typing import NDArray
 
 from . import _exit, _native, _rows, _settings
-from ._errors import describe
+from ._errors import describe_failure
 from ._rows import Scalar
 from ._values import Codec
 
@@ -79,7 +79,8 @@ class Communicator:
     def __init__(self, handle: _native.Handle) -> None:
         self._handle = handle
         self._rank, self._local_rank, self._size, self._is_distributed = handle.place()
-        self._successor: Communicator | None = None
+        # Shared with the communicators that take over, and holds the latest one's handle.
+        self._latest = [handle]
         _exit.handles.add(handle)
 
     @property
@@ -120,7 +121,9 @@ class Communicator:
         A flat array of real numbers is cut as by `numpy.array_split`. Any other must have a
         length that the world size divides.
         """
-        return _rows.like(array, self._handle.reduce_scatter(array, op), self._rank)
+        return _rows.like(
+            array, self._handle.reduce_scatter(_rows.sent(array), op), self._rank
+        )
 
     def broadcast(self, array: NDArray[Scalar], root: int = 0) -> NDArray[Scalar]:
         """Fills every rank's array with that of `root`. Returns `array`."""
@@ -132,17 +135,19 @@ class Communicator:
     ) -> NDArray[Scalar]:
         """Joins the ranks' arrays along the first axis, in a new array or in `out`."""
         if out is None:
-            return _rows.like(array, self._handle.all_gather(array), self._rank)
+            return _rows.like(
+                array, self._handle.all_gather(_rows.sent(array)), self._rank
+            )
         self._handle.all_gather_into(array, out)
         return out
 
     def all_gather_v(self, array: NDArray[Scalar]) -> list[NDArray[Scalar]]:
         """Returns each rank's array. They may differ in the length of the first axis."""
-        return _rows.parts_like(array, *self._handle.all_gather_v(array))
+        return _rows.parts_like(array, *self._handle.all_gather_v(_rows.sent(array)))
 
     def gather(self, array: NDArray[Scalar], root: int = 0) -> NDArray[Scalar] | None:
         """As `all_gather` for `root`. The others get `None`."""
-        bits = self._handle.gather(array, root)
+        bits = self._handle.gather(_rows.sent(array), root)
         return None if bits is None else _rows.like(array, bits, root)
 
     def scatter(self, array: NDArray[Scalar], root: int = 0) -> NDArray[Scalar]:
@@ -150,17 +155,19 @@ class Communicator:
 
         The others' arrays only give the dtype and the shape of a row, and may be empty.
         """
-        return _rows.like(array, self._handle.scatter(array, root), root)
+        return _rows.like(array, self._handle.scatter(_rows.sent(array), root), root)
 
     def all_to_all(self, array: NDArray[Scalar]) -> NDArray[Scalar]:
         """Sends rank r part r of equal parts, and returns the parts received, joined."""
-        return _rows.like(array, self._handle.all_to_all(array), self._rank)
+        return _rows.like(array, self._handle.all_to_all(_rows.sent(array)), self._rank)
 
     def all_to_all_v(
         self, array: NDArray[Scalar], counts: Sequence[int]
     ) -> list[NDArray[Scalar]]:
         """Sends rank r the next `counts[r]` rows, and returns what each rank has sent."""
-        return _rows.parts_like(array, *self._handle.all_to_all_v(array, counts))
+        return _rows.parts_like(
+            array, *self._handle.all_to_all_v(_rows.sent(array), counts)
+        )
 
     def barrier(self) -> None:
         """Returns once every rank has called it."""
@@ -238,8 +245,7 @@ class Communicator:
         numbers of calls, so bring their state into line before going on. This handle stays
         failed, and its `with` block ends the new one.
         """
-        self._successor = Communicator(self._handle.recover())
-        return self._successor
+        return self._succeed(self._handle.recover())
 
     def newcomers(self) -> int:
         """How many ranks wait for `admit`. It is a collective, with one answer for all."""
@@ -247,8 +253,7 @@ class Communicator:
 
     def admit(self) -> "Communicator":
         """Forms a new group of these ranks and the newcomers, as `recover` does."""
-        self._successor = Communicator(self._handle.admit())
-        return self._successor
+        return self._succeed(self._handle.admit())
 
     def origins(self) -> list[Origin]:
         """Where each rank was before `recover` or `admit`. Newcomers have no entry."""
@@ -276,6 +281,11 @@ class Communicator:
         """
         self._handle.close()
 
+    def _succeed(self, handle: _native.Handle) -> "Communicator":
+        successor = Communicator(handle)
+        self._latest[0], successor._latest = handle, self._latest
+        return successor
+
     def __enter__(self) -> Self:
         return self
 
@@ -285,16 +295,12 @@ class Communicator:
         exception: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        comm: Communicator = self
-        while comm._successor:
-            comm = comm._successor
-        if comm._handle.is_inherited:
+        (handle,) = self._latest
+        if handle.is_inherited:
             return
-        if isinstance(exception, SystemExit) and exception.code in (None, 0):
-            exception = None
-        if exception is not None:
-            comm.abort(describe(exception))
-        comm.close()
+        if failure := describe_failure(exception):
+            handle.abort(failure)
+        handle.close()
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(

@@ -73,3 +73,10 @@ def describe(exception: BaseException) -> str:
     """As the last line of a traceback."""
     name = type(exception).__name__
     return f"{name}: {exception}" if str(exception) else name
+
+
+def describe_failure(exception: BaseException | None) -> str | None:
+    """As `describe`, unless there is none, or it only ends the program with success."""
+    if exception is None or isinstance(exception, SystemExit) and not exception.code:
+        return None
+    return describe(exception)

@@ -6,38 +6,42 @@ Python need not destroy objects at exit, and the other ranks would take this one
 import atexit
 import os
 import sys
+from collections.abc import Callable
+from multiprocessing.util import Finalize, register_after_fork
 from weakref import WeakSet
 
 from . import _native
-from ._errors import describe
+from ._errors import describe_failure
 
 handles: WeakSet[_native.Handle] = WeakSet()
 transfers: WeakSet[_native.Transfer] = WeakSet()
+# What has calls of its own to finish before the handles leave.
+wrap_ups: list[Callable[[], None]] = []
 
 
-def abort_after_a_crash() -> None:
-    """Passes on the exception that is ending the program, if one is."""
-    exception = getattr(sys, "last_value", None)
-    # At a prompt, that is only the last mistake made.
-    if exception is not None and not hasattr(sys, "ps1"):
+def _leave_all() -> None:
+    # At a prompt, `last_value` is only the last mistake made.
+    uncaught = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+    if failure := describe_failure(sys.exception() or uncaught):
         for handle in list(handles):
-            handle.abort(describe(exception))
-
-
-def let_go_of_transfers() -> None:
-    """An unfinished one would keep its rank in the group."""
+            handle.abort(failure)
+    for wrap_up in wrap_ups:
+        wrap_up()
+    # An unfinished one would keep its rank in the group.
     for transfer in list(transfers):
         transfer.leave()
-
-
-@atexit.register
-def _leave_all() -> None:
-    abort_after_a_crash()
-    let_go_of_transfers()
     for handle in list(handles):
         handle.leave()
 
 
+def _hook_into_multiprocessing(hook: Callable[[], None]) -> None:
+    """Its forked children skip `atexit`, and each starts without finalizers."""
+    Finalize(None, hook, exitpriority=0)
+
+
+atexit.register(_leave_all)
+_hook_into_multiprocessing(_leave_all)
+register_after_fork(_leave_all, _hook_into_multiprocessing)
 os.register_at_fork(after_in_child=_native.note_process)
 os.register_at_fork(after_in_child=handles.clear)
 os.register_at_fork(after_in_child=transfers.clear)

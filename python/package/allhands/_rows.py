@@ -12,10 +12,19 @@ from ._errors import MismatchError
 Scalar = TypeVar("Scalar", bound=np.generic)
 
 
+def sent(array: NDArray[Any]) -> NDArray[Any]:
+    """The array, or a number for each of its rows if they are empty, so that they are counted."""
+    if isinstance(array, np.ndarray) and 0 in array.shape[1:]:
+        return np.zeros(len(array), np.uint8)
+    return array
+
+
 def like(array: NDArray[Scalar], bits: NDArray[Any], sender: int) -> NDArray[Scalar]:
     row_shape = array.shape[1:]
     row_bytes = prod(row_shape) * array.itemsize
-    rows = bits.nbytes // max(row_bytes, 1)
+    if row_bytes == 0:
+        return np.empty((len(bits), *row_shape), array.dtype)
+    rows = bits.nbytes // row_bytes
     if rows * row_bytes != bits.nbytes:
         problem = (
             f"does not make whole rows of shape {row_shape} and dtype {array.dtype}"

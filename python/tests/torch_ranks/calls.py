@@ -64,6 +64,12 @@ def reductions():
     assert part.tolist() == [size * (rank + 1)] * (rank + 1)
 
 
+def uneven_parts_must_be_alike():
+    lengths = [1, 2, 3] if rank else [1, 3, 2]
+    with pytest.raises(allhands.MismatchError, match=r"\[1, 3, 2\] on rank 0"):
+        dist.reduce_scatter(torch.zeros(lengths[rank]), [*map(torch.ones, lengths)])
+
+
 def moves():
     agree(dist.broadcast, lambda: [sample(3, 3)], src=2)
     agree(dist.all_gather, lambda: [samples(2, 3), sample(2, 3)])
@@ -171,6 +177,22 @@ def async_work():
         assert value == 9
 
 
+def callbacks():
+    """Rank 0's callback runs with a later call queued, and the others' do not."""
+    first, nested, later = torch.zeros(1), torch.ones(1), torch.full((1,), 10.0)
+    if rank != 0:
+        dist.barrier(gloo)
+    future = dist.all_reduce(first, async_op=True).get_future()
+    future = future.then(lambda _: dist.all_reduce(nested, async_op=True).wait())
+    if rank != 0:
+        future.wait()
+    work = dist.all_reduce(later, async_op=True)
+    if rank == 0:
+        dist.barrier(gloo)
+    work.wait()
+    assert (nested, later) == (3, 30)
+
+
 def sub_groups():
     for members in [0, 1], [1, 2], [2]:
         group = dist.new_group(members)
@@ -196,16 +218,20 @@ def through_cpp():
 
 for check in (
     reductions,
+    uneven_parts_must_be_alike,
     moves,
     awkward_tensors,
     objects,
     messages,
     async_work,
+    callbacks,
     sub_groups,
     through_cpp,
 ):
     check()
 
+# Work that is held and never waited for must not keep a rank from leaving.
+held = dist.irecv(torch.zeros(1), (rank + 1) % size)
 dist.destroy_process_group()
 # The store still has the first group's keys.
 dist.init_process_group("allhands")

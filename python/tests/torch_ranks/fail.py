@@ -78,6 +78,22 @@ def mismatched_in_a_sub_group():
         ).wait()
 
 
+def averaged():
+    dist.all_reduce(
+        torch.ones(4), dist.ReduceOp.AVG if is_culprit else dist.ReduceOp.SUM
+    )
+
+
+def crashed_with_calls_queued():
+    try:
+        if is_culprit:
+            dist.all_reduce(torch.ones(4), async_op=True)
+            raise ZeroDivisionError
+        dist.recv(torch.ones(1), culprit)
+    finally:
+        dist.destroy_process_group()
+
+
 def on_a_gpu():
     with FakeTensorMode():
         cuda = torch.ones(4, device="cuda")

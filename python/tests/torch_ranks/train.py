@@ -6,6 +6,7 @@ import allhands.torch  # noqa: F401
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.distributed import checkpoint
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
@@ -77,6 +78,7 @@ model = fully_shard(
     Model(branches=False), mesh=init_device_mesh("cpu", (dist.get_world_size(),))
 )
 train(model)
+checkpoint.async_save(model.state_dict(), checkpoint_id=f"{folder}/{backend}").result()
 models["sharded"] = {
     name: it.full_tensor().detach() for name, it in model.named_parameters()
 }

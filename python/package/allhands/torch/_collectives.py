@@ -7,6 +7,7 @@ import torch
 from torch.distributed import ReduceOp
 
 from .._communicator import Communicator, Op
+from .._errors import MismatchError
 from ._tensors import BadArgument, check_device, fill, flat, joined, write_back
 
 Tensors: TypeAlias = list[torch.Tensor]
@@ -29,12 +30,12 @@ def all_reduce(comm: Communicator, tensors: Tensors, op: int) -> None:
     if len(tensors) == 1 and tensors[0].is_sparse:
         _sum_sparse(comm, tensors[0], op)
     else:
-        write_back(tensors, comm.all_reduce(joined(tensors), _name(op, tensors)))
+        write_back(tensors, comm.all_reduce(joined(tensors), _begin(comm, op, tensors)))
     _average(comm, tensors, op)
 
 
 def reduce(comm: Communicator, tensors: Tensors, op: int, root: int) -> None:
-    write_back(tensors, comm.reduce(joined(tensors), _name(op, tensors), root))
+    write_back(tensors, comm.reduce(joined(tensors), _begin(comm, op, tensors), root))
     if comm.rank == root:
         _average(comm, tensors, op)
 
@@ -43,7 +44,7 @@ def reduce_scatter(
     comm: Communicator, output: torch.Tensor, inputs: Tensors, op: int
 ) -> None:
     """`inputs` has a tensor for each rank, or one to be cut into equal parts."""
-    values, name = joined(inputs), _name(op, inputs)
+    values, name = joined(inputs), _begin(comm, op, inputs)
     lengths = [tensor.numel() for tensor in inputs]
     if len(inputs) > 1:
         _check_count(comm, inputs)
@@ -51,6 +52,7 @@ def reduce_scatter(
         _check_even(comm, len(values))
         part = comm.reduce_scatter(values, name)
     else:
+        _check_alike(comm, "the parts' lengths", lengths)
         part = comm.all_reduce(values, name)[sum(lengths[: comm.rank]) :]
         part = part[: lengths[comm.rank]]
     fill([output], part)
@@ -118,15 +120,13 @@ def all_to_all_single(
 def _sum_sparse(comm: Communicator, tensor: torch.Tensor, op: int) -> None:
     """For the gradient of a sparse embedding. Each rank adds up all ranks' entries."""
     check_device(tensor)
-    if _name(op, [tensor]) != "sum":
+    if _begin(comm, op, [tensor]) != "sum":
         raise BadArgument("a sparse tensor can only be summed or averaged")
     own = tensor.detach().coalesce()
-    shapes = comm.all_gather_value((tuple(own.shape), own.sparse_dim(), own._nnz()))
-    for rank, shape in enumerate(shapes):
-        if shape[:2] != shapes[0][:2]:
-            problem = f"{shapes[0][:2]} on rank 0 but {shape[:2]} on rank {rank}"
-            raise BadArgument(f"the shape and sparse dimensions are {problem}")
-    entries = sum(count for _, _, count in shapes)
+    _check_alike(
+        comm, "the shape and sparse dimensions", (tuple(own.shape), own.sparse_dim())
+    )
+    entries = int(comm.all_reduce(np.array(own._nnz())))
     indices = own.indices().new_empty(entries, own.sparse_dim())
     values = own.values().new_empty(entries, *own.values().shape[1:])
     for everyone, ours in (indices, own.indices().T), (values, own.values()):
@@ -136,13 +136,15 @@ def _sum_sparse(comm: Communicator, tensor: torch.Tensor, op: int) -> None:
         tensor.copy_(total.coalesce())
 
 
-def _name(op: int, tensors: Tensors) -> Op:
+def _begin(comm: Communicator, op: int, tensors: Tensors) -> Op:
+    """Starts a reduction, and returns our name for its operator."""
     if op not in _OPS:
         raise BadArgument(f"{ReduceOp.RedOpType(op)} is not supported")
-    if op == _AVERAGE and not (
-        tensors[0].is_floating_point() or tensors[0].is_complex()
-    ):
-        raise BadArgument(f"an average cannot be of {tensors[0].dtype}")
+    if op == _AVERAGE:
+        if not (tensors[0].is_floating_point() or tensors[0].is_complex()):
+            raise BadArgument(f"an average cannot be of {tensors[0].dtype}")
+        # It travels as a sum. This makes it a mismatch with a rank that asked for one.
+        comm.barrier()
     return _OPS[op]
 
 
@@ -163,6 +165,15 @@ def _cut(comm: Communicator, tensor: torch.Tensor, rows: list[int]) -> Tensors:
         problem = f"do not cut a length of {length} for {comm.world_size} ranks"
         raise BadArgument(f"the split sizes {rows} {problem}")
     return list(torch.atleast_1d(tensor.detach()).split(rows))
+
+
+def _check_alike(comm: Communicator, what: str, ours: object) -> None:
+    """For what the ranks must agree on, but is no part of a call."""
+    everyones = comm.all_gather_value(ours)
+    for rank, theirs in enumerate(everyones):
+        if theirs != everyones[0]:
+            problem = f"{what} are {everyones[0]} on rank 0 but {theirs} on rank {rank}"
+            raise MismatchError(problem, [0, rank])
 
 
 def _check_even(comm: Communicator, length: int) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, NoReturn
 
+import torch
 import torch.distributed as dist
 from torch import Tensor
 
@@ -210,6 +211,10 @@ class Group(dist.ProcessGroup):
 
     def shutdown(self) -> None:
         self._member.leave()
+
+    @property
+    def _device_types(self) -> list[torch.device]:
+        return [torch.device("cpu")]
 
     def get_group_store(self) -> dist.Store:
         return self._store

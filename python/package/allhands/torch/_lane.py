@@ -1,4 +1,8 @@
-"""Runs a group's calls in the order made: async ones on a thread, others on the caller's."""
+"""Runs a group's calls in the order made: async ones on a thread, others on the caller's.
+
+A call made by a future's callback, as in DDP's hooks, runs at once and ahead of the queue. How much
+is queued by then differs from rank to rank, so this is the only order on which they agree.
+"""
 
 import threading
 from collections import deque
@@ -15,6 +19,7 @@ class Lane:
         self._queued: deque[tuple[Job, Future[None]]] = deque()
         self._turn = threading.RLock()
         self._runner: int | None = None
+        self._last: Future[None] | None = None
         self._bell: SimpleQueue[bool] = SimpleQueue()
         # Python would wait for any other kind before it runs the exit hook that ends this one.
         self._thread = threading.Thread(
@@ -22,27 +27,35 @@ class Lane:
         )
         self._thread.start()
 
+    @property
+    def is_busy(self) -> bool:
+        return self._last is not None and not self._last.done()
+
     def run(self, job: Job) -> None:
         """Runs `job` here and now, after those that are queued. That spares two wake-ups."""
         with self._turn:
-            if self._queued:
+            if self._queued and not self._is_in_callback():
                 self._catch_up()
             job()
 
     def submit(self, job: Job) -> Future[None]:
         outcome: Future[None] = Future()
-        self._queued.append((job, outcome))
-        if self._runner == threading.get_ident() or not self._thread.is_alive():
-            # An earlier job's callback may wait for this one, and nobody else could run it.
-            self.run(lambda: None)
+        if self._is_in_callback() or not self._thread.is_alive():
+            _settle(job, outcome)
         else:
+            self._queued.append((job, outcome))
+            self._last = outcome
             self._bell.put(True)
         return outcome
 
     def close(self) -> None:
         """Returns once the queued jobs are done."""
         self._bell.put(False)
-        self._thread.join()
+        if not self._is_in_callback():
+            self._thread.join()
+
+    def _is_in_callback(self) -> bool:
+        return self._runner == threading.get_ident()
 
     def _serve(self) -> None:
         while self._bell.get():
@@ -50,18 +63,21 @@ class Lane:
                 self._catch_up()
 
     def _catch_up(self) -> None:
-        outer, self._runner = self._runner, threading.get_ident()
+        self._runner = threading.get_ident()
         try:
             while self._queued:
-                job, outcome = self._queued.popleft()
-                try:
-                    job()
-                except Exception as error:  # noqa: BLE001 - its waiter raises it
-                    outcome.set_exception(error)
-                except BaseException:
-                    outcome.set_exception(RuntimeError("the call was interrupted"))
-                    raise
-                else:
-                    outcome.set_result(None)
+                _settle(*self._queued.popleft())
         finally:
-            self._runner = outer
+            self._runner = None
+
+
+def _settle(job: Job, outcome: Future[None]) -> None:
+    try:
+        job()
+    except Exception as error:  # noqa: BLE001 - its waiter raises it
+        outcome.set_exception(error)
+    except BaseException:
+        outcome.set_exception(RuntimeError("the call was interrupted"))
+        raise
+    else:
+        outcome.set_result(None)

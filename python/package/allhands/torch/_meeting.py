@@ -42,6 +42,10 @@ class Meeting:
         self._size = size
         self._deadline = time.monotonic() + seconds
 
+    @property
+    def store_is_served(self) -> bool:
+        return self._store_host is not None
+
     def host(self) -> Invitation:
         """Rank 0's part."""
         name = secrets.token_hex(8)

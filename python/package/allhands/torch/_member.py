@@ -4,19 +4,20 @@ torch makes a sub-group on its members alone, so it cannot be a `split`. Each is
 own, with its coordinator in the process of its first rank.
 """
 
-import atexit
 import os
-import threading
+import sys
+import time
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import timedelta
+from weakref import WeakSet
 
 import torch
 import torch.distributed as dist
 
 from .. import _exit, _native, _settings
 from .._communicator import Communicator
-from .._errors import Error, InvalidInputError, describe
+from .._errors import Error, InvalidInputError, describe, describe_failure
+from . import _hosting
 from ._collectives import Tensors
 from ._lane import Lane
 from ._meeting import Meeting
@@ -25,6 +26,10 @@ from ._work import Finished, Queued, Running
 
 # The range of the crate's timeouts.
 _SHORTEST, _LONGEST = timedelta(milliseconds=1), timedelta(days=365)
+
+# Rank 0 may serve the store, which closes a moment after its group. Ranks that made a new group
+# at once would connect to the old store.
+_STORE_CLOSING_SECONDS = 0.05
 
 _members: list["Member"] = []
 
@@ -62,6 +67,8 @@ class Member:
         self._coordinator = invitation.coordinator
         self._comm = Communicator(self._handle)
         self._lane = Lane()
+        self._transfers: WeakSet[_native.Transfer] = WeakSet()
+        self._outlives_store = rank > 0 and not global_ranks and meeting.store_is_served
         _members.append(self)
 
     def call(
@@ -100,6 +107,7 @@ class Member:
             raise InvalidInputError(str(fault), [own]) from None
         start = self._comm.start_receive if is_receive else self._comm.start_send
         transfer = start(values, peer, tag)
+        self._transfers.add(transfer._transfer)
         needs_copy = is_receive and not tensor.is_contiguous()
 
         def finish(seconds: float | None) -> bool:
@@ -113,7 +121,7 @@ class Member:
                 fill([tensor], values)
             return is_done
 
-        return Running([tensor], finish)
+        return Running([tensor], finish, source=peer if is_receive else None)
 
     def abort(self, reason: str) -> None:
         self._comm.abort(reason)
@@ -122,25 +130,18 @@ class Member:
         """Finishes the queued calls. As in Gloo, it does not wait for the other ranks."""
         if self not in _members:
             return
+        # This is a `finally`, and the other ranks may never make the calls that are queued.
+        if self._lane.is_busy and (failure := describe_failure(sys.exception())):
+            self.abort(failure)
         self._lane.close()
+        for transfer in list(self._transfers):
+            transfer.leave()
         self._handle.leave()
         _members.remove(self)
         if self._coordinator:
-            # The others still need it. Python and multiprocessing wait for this thread at exit.
-            thread = threading.Thread(
-                target=self._outlast, name="allhands", daemon=False
-            )
-            _coordinating.append(self)
-            # No thread can start once Python is exiting, and then the exit hook does its work.
-            with suppress(RuntimeError):
-                thread.start()
-
-    def _outlast(self) -> None:
-        if self._coordinator:
-            self._coordinator.outlast_group()
-            self._coordinator.stop()
-        with suppress(ValueError):
-            _coordinating.remove(self)
+            _hosting.linger(self._coordinator)
+        if self._outlives_store:
+            time.sleep(_STORE_CLOSING_SECONDS)
 
     def _guard(
         self, name: str, comm: Communicator, work: Callable[[Communicator], None]
@@ -172,23 +173,16 @@ class Member:
         return type(error)(f"{error} (in this sub-group, {key})", ranks)
 
 
-_coordinating: list[Member] = []
-
-
 def _check_devices(tensors: list[torch.Tensor]) -> None:
     for tensor in tensors:
         check_device(tensor)
 
 
-@atexit.register
 def _leave_all() -> None:
-    _exit.abort_after_a_crash()
-    _exit.let_go_of_transfers()
     for member in _members[::-1]:
         member.leave()
-    for member in _coordinating[:]:
-        member._outlast()
+    _hosting.outlast_all()
 
 
+_exit.wrap_ups.append(_leave_all)
 os.register_at_fork(after_in_child=_members.clear)
-os.register_at_fork(after_in_child=_coordinating.clear)

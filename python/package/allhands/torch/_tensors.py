@@ -30,12 +30,18 @@ class _Memory:
 
     def __init__(self, tensor: torch.Tensor, dtype: np.dtype[Any]) -> None:
         self._storage, address = tensor.untyped_storage(), tensor.data_ptr()
-        # FSDP, for one, frees the memory of tensors that it goes on holding.
-        if address == 0 or self._storage.nbytes() == 0:
-            raise BadArgument("the tensor has no memory of its own")
-        strides = None
+        strides, items = None, tensor.numel()
         if not tensor.is_contiguous():
             strides = tuple(step * dtype.itemsize for step in tensor.stride())
+            axes = zip(tensor.shape, tensor.stride(), strict=True)
+            items = 1 + sum((length - 1) * step for length, step in axes)
+        # FSDP, for one, frees the memory of tensors that it goes on holding.
+        if (
+            address == 0
+            or (tensor.storage_offset() + items) * dtype.itemsize
+            > self._storage.nbytes()
+        ):
+            raise BadArgument("the tensor's memory is missing, or has been cut short")
         self.__array_interface__ = {
             "version": 3,
             "data": (address, False),

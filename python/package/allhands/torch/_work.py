@@ -51,10 +51,18 @@ class Running(Finished):
     """A call in the background. `finish` waits some seconds for it, and raises its error."""
 
     def __init__(
-        self, outputs: Tensors, finish: Callable[[float | None], bool]
+        self,
+        outputs: Tensors,
+        finish: Callable[[float | None], bool],
+        source: int | None = None,
     ) -> None:
         super().__init__(outputs)
-        self._finish = finish
+        self._finish, self._source = finish, source
+
+    def _source_rank(self) -> int:
+        if self._source is None:
+            raise UnsupportedError("only a receive has a source")
+        return self._source
 
     def wait(self, timeout: timedelta | None = FOREVER) -> bool:
         seconds = timeout.total_seconds() if timeout and timeout > FOREVER else None
