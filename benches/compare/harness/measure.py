@@ -75,12 +75,16 @@ def measure(
                 sampler.warm_up()
         _check_that_idle_groups_sleep(groups)
 
-        running = list(samplers.values())
+        running = [
+            rivals
+            for cell, rivals in samplers.items()
+            for _ in range(cell.samples_per_round)
+        ]
         for number in range(rounds):
             if number == ROUNDS_FOR_THE_HOPELESS:
                 running = [_without_the_hopeless(rivals) for rivals in running]
             for rivals in running:
-                first = number % len(rivals)
+                first = max(len(rival.microseconds) for rival in rivals) % len(rivals)
                 for sampler in rivals[first:] + rivals[:first]:
                     sampler.sample()
             print(".", end="", file=sys.stderr, flush=True)

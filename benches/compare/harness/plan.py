@@ -66,6 +66,11 @@ class Cell:
         """Enough to hide the start of a burst, and too few for a sum to overflow."""
         return max(1, min(32, 16 * MIB // self.size))
 
+    @property
+    def samples_per_round(self) -> int:
+        """A sample is one training step, and backends differ by less than steps do."""
+        return 5 if self.collective in STEPS else 1
+
     def place(self) -> tuple[int, int, int]:
         """Sorts cells as the tables show them."""
         layout = self.layout
