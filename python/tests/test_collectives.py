@@ -161,8 +161,8 @@ def test_sub_groups_blame_in_the_worlds_numbers():
             assert (twin.rank, twin.world_size) == (comm.rank, 4)
         pair = comm.split(color=comm.rank % 2, key=4 - comm.rank)
         assert pair.all_gather_value(comm.rank) == [comm.rank % 2 + 2, comm.rank % 2]
-        comm.barrier()
         with raises(allhands.InvalidInputError, [3]):
+            comm.barrier()
             pair.all_reduce([1] if comm.rank == 3 else np.ones(1))
             comm.barrier()
 
