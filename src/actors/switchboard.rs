@@ -56,7 +56,7 @@ pub(super) struct Switchboard {
     acceptors: Vec<Task>,
     groups: BTreeMap<GroupId, Arc<Group>>,
     lines: BTreeMap<Line, State>,
-    /// Links for sub-groups that a faster peer has entered before us.
+    /// Links and departures in groups that a faster peer has entered before us.
     early: BTreeMap<GroupId, Vec<Input>>,
     held_departures: Vec<(GroupId, Departure)>,
     forgotten: BTreeSet<GroupId>,
@@ -156,11 +156,7 @@ impl Switchboard {
         if let Some(link) = outcome.transpose() {
             self.lines.insert(line, State::Settled);
             let link = link.map_err(|error| format!("it could not be opened: {error}"));
-            let input = Input::Link { lane: line.lane, peer: line.peer, link };
-            match self.groups.get(&line.group) {
-                Some(group) => group.post(input),
-                None => self.early.entry(line.group).or_default().push(input),
-            }
+            self.post(line.group, Input::Link { lane: line.lane, peer: line.peer, link });
         }
         for (group, departure) in std::mem::take(&mut self.held_departures) {
             self.announce(group, departure);
@@ -173,8 +169,16 @@ impl Switchboard {
         let line = Line { group, peer: departure.rank, lane: Lane::Messages };
         if let Some(State::Opening(_)) = self.lines.get(&line) {
             self.held_departures.push((group, departure));
-        } else if let Some(group) = self.groups.get(&group) {
-            group.post(Input::Departed(departure));
+        } else {
+            self.post(group, Input::Departed(departure));
+        }
+    }
+
+    fn post(&mut self, id: GroupId, input: Input) {
+        match self.groups.get(&id) {
+            Some(group) => group.post(input),
+            None if self.forgotten.contains(&id) => {}
+            None => self.early.entry(id).or_default().push(input),
         }
     }
 }

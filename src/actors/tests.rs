@@ -79,7 +79,7 @@ async fn run_rank(world: Arc<Virtual>, env: Environment, address: &str) -> Resul
     Ok(())
 }
 
-fn history_of(seed: u64) -> Vec<String> {
+fn in_virtual_time<T>(seed: u64, test: impl AsyncFnOnce(Arc<Virtual>, Environment) -> T) -> T {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     let runtime = runtime.enable_time().start_paused(true).build().unwrap();
     tokio::task::LocalSet::new().block_on(&runtime, async {
@@ -92,6 +92,12 @@ fn history_of(seed: u64) -> Vec<String> {
             cores: None,
             ..Environment::in_memory()
         };
+        test(world, env).await
+    })
+}
+
+fn history_of(seed: u64) -> Vec<String> {
+    in_virtual_time(seed, async |world, env| {
         let size = Config::default().world_size(5);
         let coordinator = Coordinator::start_in(env.clone(), String::new(), size).await.unwrap();
         let ranks = (0..5).map(|_| run_rank(world.clone(), env.clone(), coordinator.address()));
@@ -107,4 +113,23 @@ fn one_seed_gives_one_history() {
     assert!(history.len() > 500, "{}", history.len());
     assert_eq!(history_of(1), history);
     assert_ne!(history_of(2), history);
+}
+
+#[test]
+fn a_rank_that_leaves_before_our_join_returns_is_not_waited_for() {
+    in_virtual_time(0, async |_, env| {
+        let size = Config::default().world_size(2);
+        let coordinator = Coordinator::start_in(env.clone(), String::new(), size).await.unwrap();
+        let join = |rank| {
+            let (address, config) = (coordinator.address().into(), Config::default().rank(rank));
+            Recipe::new(address, config, env.clone(), Placement::OwnThread).join(None)
+        };
+        let mut slow = join(0).boxed_local();
+        assert!(futures::poll!(&mut slow).is_pending());
+        drop(join(1).await.unwrap());
+        sleep(Duration::from_secs(1)).await;
+
+        let error = Communicator::new(slow.await.unwrap(), true).barrier().await.unwrap_err();
+        assert_eq!((error.kind(), error.ranks()), (ErrorKind::RankLeft, &[1][..]), "{error}");
+    });
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::script::Script;
 use crate::actors::engine::{Engine, Input, Members};
 use crate::algorithms::{Layout, Medium, Planner, Tuning};
-use crate::call::{Buffer, Call, Envelope, Request};
+use crate::call::{Buffer, Call, Envelope, Request, Site};
 use crate::config::Algorithm;
 use crate::error::{Error, ErrorKind};
 use crate::protocol::control::WORLD;
@@ -88,7 +88,7 @@ fn outcomes(bytes: &[u8]) -> Vec<bool> {
 fn calls(lane: Lane) -> Vec<Call> {
     let call = |request, input, output| {
         let [input, output] = [input, output].map(|len| Buffer::owned(vec![0u32; len]));
-        Call::new(request, input, output, Location::caller())
+        Call::new(request, input, output, Site { location: Location::caller(), foreign: None })
     };
     let [sum, gather] = signatures().map(Request::Collective);
     let envelope = |tag| Envelope { peer: 1, tag, element: ELEMENT };
