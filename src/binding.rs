@@ -2,12 +2,13 @@
 //! no part of that API, and may change in any release.
 
 use std::ffi::OsString;
-use std::time::Instant;
+use std::ops::RangeInclusive;
+use std::time::{Duration, Instant};
 
 pub use crate::actors::watching;
-use crate::call::Fault;
-pub use crate::call::ForeignLine;
-use crate::{Communicator, Config, Coordinator, Result, blocking};
+use crate::call::{Fault, Occasion};
+pub use crate::call::{ForeignLine, Replacement};
+use crate::{Communicator, Config, Coordinator, Element, Result, blocking};
 
 /// As [`Config::from_variables`], with the settings of a JSON object in place of their variables.
 pub fn config(variables: Vec<(OsString, OsString)>, overrides: &str) -> Result<Config> {
@@ -15,12 +16,47 @@ pub fn config(variables: Vec<(OsString, OsString)>, overrides: &str) -> Result<C
 }
 
 /// Starts a coordinator in the process of one of its ranks. If that process dies, the others blame
-/// the rank.
+/// the rank. Port 0 stands for one of the rank's [`ports`].
 pub async fn host(listen: &str, config: Config) -> Result<Coordinator> {
     let mut coordinator = Coordinator::start(listen, Config { may_host: true, ..config }).await?;
     // The binding does the waiting, where it can be interrupted.
     coordinator.lingers = false;
     Ok(coordinator)
+}
+
+/// The ports on which a rank may listen, where 0 is any.
+pub fn ports(config: &Config) -> RangeInclusive<u16> {
+    config.port_range()
+}
+
+/// As [`Communicator::recover`], for a group whose coordinator runs in a rank's process. If that is
+/// gone, the error is `CoordinatorLost` at once, and the survivors can try again with a `replacement`.
+pub fn recover_hosted(
+    comm: &Communicator,
+    replacement: Option<Replacement>,
+) -> impl Future<Output = Result<Communicator>> + Send + use<> {
+    comm.clone().regroup(Occasion::HostedRecovery(replacement))
+}
+
+/// A number that the members of a joined group share with no other group.
+pub fn group_id(comm: &Communicator) -> Option<u64> {
+    comm.backend.welcome().map(|welcome| welcome.job)
+}
+
+/// As [`Communicator::receive_into`], from whichever rank sends first. Returns that rank.
+pub fn receive_from_any<T: Element, B: AsMut<[T]> + Send + 'static>(
+    comm: &Communicator,
+    buffer: B,
+    tag: u64,
+) -> impl Future<Output = Result<usize>> + Send + use<T, B> {
+    comm.receive_from_any(buffer, tag)
+}
+
+/// Changes this rank's call timeout, also for the calls that are waiting.
+pub fn set_call_timeout(comm: &Communicator, timeout: Duration) -> Result<()> {
+    Config::default().call_timeout(timeout).validate()?;
+    comm.backend.set_call_timeout(timeout);
+    Ok(())
 }
 
 /// A blocking handle whose calls, and those of its async handle, count as made at `line`.

@@ -2,10 +2,12 @@
 
 use std::panic::resume_unwind;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
-use allhands::binding::{self, ForeignLine};
+use allhands::binding::{self, ForeignLine, Replacement};
 use allhands::{Communicator, ErrorKind, Ragged, blocking};
 use bytemuck::Pod;
+use futures::TryFutureExt;
 use pyo3::prelude::*;
 use serde_bytes::ByteBuf;
 
@@ -98,6 +100,10 @@ impl Handle {
     fn place(&self, py: Python<'_>) -> PyResult<(usize, usize, usize, bool)> {
         let comm = self.comm(py)?;
         Ok((comm.rank(), comm.local_rank(), comm.world_size(), comm.is_distributed()))
+    }
+
+    fn group_id(&self, py: Python<'_>) -> PyResult<Option<u64>> {
+        Ok(binding::group_id(&self.comm(py)?))
     }
 
     #[getter]
@@ -256,7 +262,10 @@ impl Handle {
         let comm = this.get().comm(this.py())?;
         // The crate's async calls take only buffers that they could write to.
         let (array, to, tag) = message(Array::output(array), to, tag)?;
-        Ok(with_type!(array.number, T => Transfer::new(this, comm.send::<T, _>(array, to, tag))))
+        let own = comm.rank();
+        Ok(with_type!(array.number, T => {
+            Transfer::new(this, comm.send::<T, _>(array, to, tag).map_ok(move |_| own))
+        }))
     }
 
     fn start_receive(
@@ -268,7 +277,20 @@ impl Handle {
         let comm = this.get().comm(this.py())?;
         let (array, source, tag) = message(Array::output(array), source, tag)?;
         Ok(with_type!(array.number, T => {
-            Transfer::new(this, comm.receive_into::<T, _>(array, source, tag))
+            Transfer::new(this, comm.receive_into::<T, _>(array, source, tag).map_ok(move |_| source))
+        }))
+    }
+
+    fn start_receive_from_any(
+        this: &Bound<'_, Self>,
+        array: &Object<'_>,
+        tag: &Object<'_>,
+    ) -> PyResult<Transfer> {
+        let (py, comm) = (this.py(), this.get().comm(this.py())?);
+        let (array, tag) =
+            (Array::output(array).or_raise(py)?, whole_number("tag", tag).or_raise(py)?);
+        Ok(with_type!(array.number, T => {
+            Transfer::new(this, binding::receive_from_any::<T, _>(&comm, array, tag as u64))
         }))
     }
 
@@ -323,6 +345,22 @@ impl Handle {
     fn recover(&self, py: Python<'_>) -> PyResult<Self> {
         let next = self.call(py, "recover")?.wait(Communicator::recover)?;
         Ok(Self::of_world(next, self.seat.is_federated))
+    }
+
+    /// `replacement` is a new coordinator's address, and whether this rank has started it.
+    fn recover_hosted(
+        &self,
+        py: Python<'_>,
+        replacement: Option<(String, bool)>,
+    ) -> PyResult<Self> {
+        let replacement = replacement.map(|(address, is_ours)| Replacement { address, is_ours });
+        let next =
+            self.call(py, "recover")?.wait(|comm| binding::recover_hosted(comm, replacement))?;
+        Ok(Self::of_world(next, self.seat.is_federated))
+    }
+
+    fn set_call_timeout(&self, py: Python<'_>, timeout: Duration) -> PyResult<()> {
+        binding::set_call_timeout(&self.comm(py)?, timeout).or_raise(py)
     }
 
     fn newcomers(&self, py: Python<'_>) -> PyResult<usize> {

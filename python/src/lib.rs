@@ -33,6 +33,12 @@ mod _native {
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
 
+    /// The first and last port on which a rank may listen, where 0 is any.
+    #[pyfunction]
+    fn ports(py: Python<'_>, settings: crate::arguments::Settings) -> PyResult<(u16, u16)> {
+        Ok(allhands::binding::ports(&settings.into_config(py)?).into_inner())
+    }
+
     #[pyfunction]
     fn run_command(py: Python<'_>, line: Vec<OsString>, own_command: Vec<OsString>) -> u8 {
         py.detach(|| allhands::cli::run(line, Some(own_command)))

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
-use futures::{FutureExt, TryFutureExt};
 use pyo3::prelude::*;
 
 use crate::handle::Handle;
@@ -12,28 +12,29 @@ use crate::waiting;
 
 #[pyclass(frozen, weakref, module = "allhands._native")]
 pub struct Transfer {
-    outcome: Resident<Shared<BoxFuture<'static, allhands::Result<()>>>>,
+    /// The rank that sent the message.
+    outcome: Resident<Shared<BoxFuture<'static, allhands::Result<usize>>>>,
     handle: Py<Handle>,
 }
 
 impl Transfer {
-    pub fn new<B: 'static>(
+    pub fn new(
         handle: &Bound<'_, Handle>,
-        call: impl Future<Output = allhands::Result<B>> + Send + 'static,
+        call: impl Future<Output = allhands::Result<usize>> + Send + 'static,
     ) -> Self {
-        let outcome = Resident::new(call.map_ok(drop).boxed().shared());
+        let outcome = Resident::new(call.boxed().shared());
         Self { outcome, handle: handle.clone().unbind() }
     }
 }
 
 #[pymethods]
 impl Transfer {
-    /// Whether it finished within `timeout` seconds.
-    fn wait(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<bool> {
+    /// The sender's rank, if it finished within `timeout` seconds.
+    fn wait(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<Option<usize>> {
         let handle = self.handle.get();
         let Some(outcome) = self.outcome.get(py)? else {
             // It was let go as the rank left, which this reports.
-            return handle.comm(py).map(|_| false);
+            return handle.comm(py).map(|_| None);
         };
         let timeout =
             timeout.and_then(|seconds| Duration::try_from_secs_f64(seconds.max(0.0)).ok());
@@ -42,7 +43,7 @@ impl Transfer {
         if let Err(interrupt) = &outcome {
             handle.abort(py, &waiting::interruption(interrupt))?;
         }
-        Ok(handle.told().raise(py, outcome.map(Option::transpose))?.is_some())
+        handle.told().raise(py, outcome.map(Option::transpose))
     }
 
     /// Stops keeping the rank in its group, unless the outcome is known and so holds nothing.

@@ -59,9 +59,10 @@ fn timed_out() -> io::Error {
 }
 
 /// Keeps trying the coordinator at `address`: until the join timeout, or for a rank with a `past`
-/// until the recovery timeout.
+/// until the recovery timeout. Without `awaits_restart`, it gives up if nothing listens there.
 pub(super) async fn apply(
     address: &str,
+    awaits_restart: bool,
     config: &Config,
     env: &Environment,
     past: Option<Past>,
@@ -88,6 +89,9 @@ pub(super) async fn apply(
             Err(Setback::Final(error)) => break error,
             Err(Setback::Passing(error)) => error,
         };
+        if !awaits_restart && error.kind() == io::ErrorKind::ConnectionRefused {
+            break Error::new(kind, "the coordinator has stopped");
+        }
         debug!(%error, address, "no coordinator yet");
         env.clock.sleep(pause.min(applicant.time_left())).await;
         if applicant.time_left().is_zero() {

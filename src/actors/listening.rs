@@ -11,7 +11,7 @@ use tracing::warn;
 
 use super::Environment;
 use super::credentials::Credentials;
-use crate::config::{Config, Transport, ip_of};
+use crate::config::{Config, Transport, ip_of, with_port};
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::control::Contact;
 use crate::transport::{Listener, Route, explain};
@@ -59,10 +59,6 @@ fn failure(text: String) -> Error {
     Error::new(ErrorKind::Join, text)
 }
 
-fn with_port(host: &str, port: u16) -> String {
-    ip_of(host).map_or_else(|| format!("{host}:{port}"), |ip| SocketAddr::new(ip, port).to_string())
-}
-
 fn host_to_bind(default: IpAddr, config: &Config) -> String {
     let ip = match (&config.bind, config.advertise.as_deref()) {
         (Some(host), _) => return host.clone(),
@@ -88,8 +84,13 @@ fn address_to_advertise(listening: &str, local: Option<IpAddr>, config: &Config)
     }
 }
 
-async fn listen(host: &str, config: &Config, env: &Environment) -> Result<Box<dyn Listener>> {
-    let ports = config.ports.clone().unwrap_or(0..=0);
+/// Listens on the first free port of those that the settings allow.
+pub(super) async fn listen(
+    host: &str,
+    config: &Config,
+    env: &Environment,
+) -> Result<Box<dyn Listener>> {
+    let ports = config.port_range();
     for port in ports.clone() {
         let address = with_port(host, port);
         match env.network.listen(&address).await {

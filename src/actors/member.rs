@@ -1,6 +1,7 @@
 //! The back end that the handles of one group call.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::FutureExt;
 use futures::channel::mpsc::UnboundedReceiver;
@@ -161,6 +162,13 @@ impl Backend for Member {
 
     fn stats(&self) -> Stats {
         self.seat.group.stats()
+    }
+
+    fn set_call_timeout(&self, timeout: Duration) {
+        if let Some(recipe) = &mut *self.session.recipe.lock() {
+            recipe.config.call_timeout = timeout;
+        }
+        self.session.uplink.do_send(Command::CallTimeout(timeout));
     }
 
     fn check_regrouping(&self) -> Result<()> {

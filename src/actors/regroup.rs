@@ -12,7 +12,7 @@ use super::engine::Input;
 use super::group::Group;
 use super::session::{Recipe, Session};
 use super::uplink::Command;
-use crate::call::{Backend, Fault, Occasion};
+use crate::call::{Backend, Fault, Occasion, Replacement};
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::control::{Contact, Origin, Past};
 
@@ -57,13 +57,31 @@ pub(super) async fn regroup(
     let mut borrowed = Borrowed { session: &session, recipe: Some(recipe.clone()) };
 
     let (mut lost_peer, mut unreachable) = (None, Vec::new());
-    if occasion == Occasion::Recovery {
+    recipe.awaits_restart = !matches!(occasion, Occasion::HostedRecovery(_));
+    if occasion != Occasion::Admission {
         let verdict = await_verdict(&world, &session).await;
         lost_peer = other_end(&verdict, &world);
-        world.cancel(verdict);
+        world.cancel(verdict.clone());
+        let lost = if verdict.kind() == ErrorKind::RankLost { verdict.ranks() } else { &[] };
+        let has_lost_host = session.welcome().host.is_some_and(|host| lost.contains(&host));
+        match &occasion {
+            Occasion::HostedRecovery(None) if has_lost_host => {
+                return Err(Error::new(ErrorKind::CoordinatorLost, verdict.to_string()));
+            }
+            Occasion::HostedRecovery(Some(Replacement { address, is_ours })) => {
+                recipe.address.clone_from(address);
+                if *is_ours {
+                    let is_other =
+                        |rank: &usize| *rank != world.members.rank && !lost.contains(rank);
+                    let others = (0..world.members.roster.len()).filter(is_other).collect();
+                    unreachable = [&survey(others, &session).await, lost].concat();
+                }
+            }
+            _ => {}
+        }
     }
     if let Some(peer) = lost_peer {
-        unreachable = unreachable_ranks(peer, &world, &session, &recipe).await;
+        unreachable.extend(unreachable_ranks(peer, &world, &session, &recipe).await);
     }
     let past = Past {
         job: world.staff.job,
@@ -113,12 +131,17 @@ async fn unreachable_ranks(
     let (rank, roster) = (world.members.rank, &world.members.roster);
     let spread = (0..roster.len()).step_by(roster.len().div_ceil(WITNESSES));
     let peers = spread.filter(|&witness| witness != rank && witness != peer).chain([peer]);
-    let (reply, unreachable) = oneshot::channel();
-    session.uplink.do_send(Command::Survey(peers.collect(), reply));
-    let mut unreachable = unreachable.await.unwrap_or_default();
+    let mut unreachable = survey(peers.collect(), session).await;
     let is_repeat = |strike: Strike| {
         strike.peer == identity(&roster[peer]) && recipe.env.clock.now() < strike.until
     };
     unreachable.extend(recipe.strike.is_some_and(is_repeat).then_some(peer));
     unreachable
+}
+
+/// Those of `peers` that cannot be reached.
+async fn survey(peers: Vec<usize>, session: &Session) -> Vec<usize> {
+    let (reply, unreachable) = oneshot::channel();
+    session.uplink.do_send(Command::Survey(peers, reply));
+    unreachable.await.unwrap_or_default()
 }

@@ -44,7 +44,9 @@ pub(crate) enum Placement {
 /// All that it takes to join a group, and later the groups that take over from it.
 #[derive(Clone)]
 pub(crate) struct Recipe {
-    address: String,
+    pub(super) address: String,
+    /// Whether to keep dialling if nothing listens at that address.
+    pub(super) awaits_restart: bool,
     pub(super) config: Config,
     pub(super) env: Environment,
     placement: Placement,
@@ -56,7 +58,8 @@ pub(crate) struct Recipe {
 impl Recipe {
     /// `address` is the coordinator's.
     pub fn new(address: String, config: Config, env: Environment, placement: Placement) -> Self {
-        Self { address, config, env, placement, host: None, strike: None, news: Arc::default() }
+        let (host, strike, news) = Default::default();
+        Self { address, awaits_restart: true, config, env, placement, host, strike, news }
     }
 
     /// Keeps a coordinator running until the rank has left.
@@ -70,7 +73,7 @@ impl Recipe {
         let (rank_actor, rank_mailbox) = mailbox::<RankActor>();
         let (admitted, admission) = oneshot::channel();
         let (has_ended, ended) = oneshot::channel::<()>();
-        let Self { address, config, env, host, .. } = self.clone();
+        let Self { address, awaits_restart, config, env, host, .. } = self.clone();
         let session = Arc::new(Session {
             uplink: uplink.clone(),
             rank_actor: rank_actor.clone(),
@@ -87,13 +90,11 @@ impl Recipe {
         let bulletin = session.bulletin.clone();
         let control = async move || {
             let (mut admitted, _has_ended) = (admitted, has_ended);
-            let outcome =
-                match select(pin!(apply(&address, &config, &env, past)), admitted.cancellation())
-                    .await
-                {
-                    Either::Left((outcome, _)) => outcome,
-                    Either::Right(_) => return,
-                };
+            let application = apply(&address, awaits_restart, &config, &env, past);
+            let outcome = match select(pin!(application), admitted.cancellation()).await {
+                Either::Left((outcome, _)) => outcome,
+                Either::Right(_) => return,
+            };
             let Admission { stream, listeners, credentials, welcome } = match outcome {
                 Ok(admission) => admission,
                 Err(error) => return drop(admitted.send(Err(error))),

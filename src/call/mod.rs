@@ -6,6 +6,7 @@ mod stats;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::channel::mpsc::{UnboundedReceiver, unbounded};
 use futures::future::BoxFuture;
@@ -50,6 +51,8 @@ pub(crate) enum Request {
     },
     Send(Envelope),
     Receive(Envelope),
+    /// A receive from whichever rank sends first. The envelope's peer means nothing.
+    ReceiveAny(Envelope),
 }
 
 /// Which point-to-point message a call sends or waits for.
@@ -71,7 +74,7 @@ pub(crate) struct Envelope {
 /// | `all_to_all_v` | ours | result | n sent, then after: n received |
 /// | `broadcast_value`, `all_reduce_value` | | in place, resized | |
 /// | `send` | ours | | |
-/// | `receive` | | result | |
+/// | `receive` | | result | from any rank, after: that rank |
 ///
 /// The back end gives a result its length, with [`Buffer::resize`].
 #[derive(Default)]
@@ -157,6 +160,9 @@ pub(crate) trait Backend: Send + Sync {
 
     fn stats(&self) -> Stats;
 
+    /// Changes this rank's call timeout, in all its groups and in those that take over.
+    fn set_call_timeout(&self, _: Duration) {}
+
     /// Refuses if no group can take over from this one.
     fn check_regrouping(&self) -> Result<()>;
 
@@ -175,9 +181,20 @@ pub(crate) trait Backend: Send + Sync {
 }
 
 /// Why ranks form a new group.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub(crate) enum Occasion {
     Recovery,
+    /// A recovery that does not wait for a lost coordinator, since the caller can replace it.
+    HostedRecovery(Option<Replacement>),
     /// To take in newcomers. Every member has agreed to it in a call.
     Admission,
+}
+
+/// A coordinator that a survivor has started in the place of one that was lost.
+#[derive(Clone, PartialEq)]
+pub struct Replacement {
+    /// Where this rank dials it.
+    pub address: String,
+    /// It knows nothing of the group, so the rank that started it tells it who is gone.
+    pub is_ours: bool,
 }

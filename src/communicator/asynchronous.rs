@@ -326,6 +326,17 @@ impl Communicator {
         self.submit(self.calls::<T>().receive(Buffer::owned(buffer), from, tag), output)
     }
 
+    /// As `receive_into`, from whichever rank sends first. Returns that rank.
+    #[track_caller]
+    pub(crate) fn receive_from_any<T: Element, B: AsMut<[T]> + Send + 'static>(
+        &self,
+        buffer: B,
+        tag: u64,
+    ) -> impl Future<Output = Result<usize>> + Send + use<T, B> {
+        let call = self.calls::<T>().receive_any(Buffer::owned(buffer), tag);
+        self.submit(call, |buffers, _| Ok(buffers.sizes[0] as usize))
+    }
+
     /// Gives every rank the root's value. What the others pass is ignored.
     ///
     /// Any serde value will do, up to 2 GiB once encoded. Ranks must use types of the same name.

@@ -120,6 +120,11 @@ impl Calls {
         Call::new(request, Buffer::default(), output, self.site)
     }
 
+    pub fn receive_any(self, output: Buffer, tag: u64) -> Call {
+        let request = Request::ReceiveAny(Envelope { peer: self.rank, tag, element: self.element });
+        Call::new(request, Buffer::default(), output, self.site)
+    }
+
     pub fn broadcast_value<V: Serialize + DeserializeOwned>(
         self,
         value: Option<V>,

@@ -95,7 +95,7 @@ impl Communicator {
         self.calls::<usize>().newcomers(Buffer::owned([self.backend.newcomers()]))
     }
 
-    async fn regroup(self, occasion: Occasion) -> Result<Self> {
+    pub(crate) async fn regroup(self, occasion: Occasion) -> Result<Self> {
         Ok(Self::new(self.backend.regroup(occasion).await?, self.is_distributed()))
     }
 }

@@ -60,6 +60,7 @@ impl Config {
     ///
     /// Under `mpirun`, `mpiexec`, `srun`, `torchrun` or a Kubernetes indexed Job, the rank and the world
     /// size default to the launcher's, and rank 0 serves as the coordinator if nobody else does.
+    /// Under `torchrun` the coordinator's host defaults to `MASTER_ADDR`.
     ///
     /// # Errors
     ///

@@ -1,10 +1,10 @@
 //! Takes a rank's place from the variables of whichever launcher started it.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 
 use super::keys::Given;
-use super::{Config, ip_of};
+use super::{Config, ip_of, with_port};
 
 pub(super) type Variables = BTreeMap<OsString, OsString>;
 
@@ -46,6 +46,13 @@ const LAUNCHERS: [Launcher; 5] = [
     },
 ];
 
+/// How the `TORCHELASTIC_RUN_ID` of `allhands run` begins, which tells it from torchrun's.
+pub(crate) const OWN_RUN_ID_PREFIX: &str = "allhands-run-";
+
+fn text<'a>(variables: &'a Variables, name: &str) -> Option<&'a str> {
+    variables.get(OsStr::new(name))?.to_str().filter(|value| !value.is_empty())
+}
+
 fn number(variables: &Variables, name: &str) -> Result<Option<usize>, String> {
     let value = variables.get(&OsString::from(name)).filter(|value| !value.is_empty());
     let count = value.map(|value| Given::Variable(value.clone()).count());
@@ -55,9 +62,8 @@ fn number(variables: &Variables, name: &str) -> Result<Option<usize>, String> {
 impl Config {
     /// Fills in what the `ALLHANDS_*` variables have left open.
     pub(super) fn adopt_launcher(&mut self, variables: &Variables) -> Result<(), String> {
-        let is_set = |name: &str| {
-            variables.get(&OsString::from(name)).is_some_and(|value| !value.is_empty())
-        };
+        let is_set =
+            |name| text(variables, name).is_some_and(|mark| !mark.starts_with(OWN_RUN_ID_PREFIX));
         let launcher = LAUNCHERS.iter().find(|launcher| is_set(launcher.mark));
         let Some(launcher) = launcher.filter(|_| !self.is_federated()) else { return Ok(()) };
         let Launcher { name, .. } = launcher;
@@ -76,6 +82,10 @@ impl Config {
         self.world_size = Some(size);
         self.rank =
             self.rank.map_or_else(|| number(variables, launcher.rank), |rank| Ok(Some(rank)))?;
+        let is_torchrun = *name == "torchrun";
+        if is_torchrun {
+            self.default_to_master(variables)?;
+        }
         let Some((host, port)) =
             self.coordinator.as_ref().and_then(|address| address.rsplit_once(':'))
         else {
@@ -84,7 +94,7 @@ impl Config {
                  0's host and a free port, such as node0:7000, or ALLHANDS_WORLD_SIZE=1 to run alone"
             ));
         };
-        if *name == "torchrun" && number(variables, "MASTER_PORT")? == port.parse().ok() {
+        if is_torchrun && number(variables, "MASTER_PORT")? == port.parse().ok() {
             return Err(format!(
                 "ALLHANDS_COORDINATOR must have a port other than {port}, which is torchrun's own"
             ));
@@ -95,7 +105,22 @@ impl Config {
                 "ALLHANDS_TOKEN must be set to a shared secret, as other hosts can reach {host:?}"
             ));
         }
-        self.may_host = self.rank == Some(0);
+        // An elastic job's rank 0 may be on any node, so each node's first rank is ready to serve.
+        self.may_host =
+            self.rank == Some(0) || is_torchrun && number(variables, "LOCAL_RANK")? == Some(0);
+        Ok(())
+    }
+
+    /// Completes the coordinator's address from that of torchrun's store, on rank 0's node.
+    fn default_to_master(&mut self, variables: &Variables) -> Result<(), String> {
+        let port = match self.coordinator.as_deref() {
+            Some(address) => address.strip_prefix(':').and_then(|port| port.parse().ok()),
+            None => number(variables, "MASTER_PORT")?
+                .and_then(|port| u16::try_from(port).ok()?.checked_add(1)),
+        };
+        if let (Some(host), Some(port)) = (text(variables, "MASTER_ADDR"), port) {
+            self.coordinator = Some(with_port(host, port));
+        }
         Ok(())
     }
 
@@ -148,10 +173,27 @@ mod tests {
             (&["SLURM_PROCID=0 SLURM_NTASKS=8"], (None, None)),
             (&["SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1"], (None, None)),
             (&["RANK=3 WORLD_SIZE=4"], (None, None)),
+            (&["TORCHELASTIC_RUN_ID=allhands-run-7 RANK=3 WORLD_SIZE=4"], (None, None)),
         ] {
             let config = read(variables).unwrap();
             assert_eq!((config.rank, config.world_size), place, "{variables:?}");
             assert_eq!(config.may_host, place.0 == Some(0), "{variables:?}");
+        }
+    }
+
+    #[test]
+    fn under_torchrun_the_coordinator_is_found_wherever_rank_0_is() {
+        for (variables, address) in [
+            ("MASTER_ADDR=node1", "node1:29501"),
+            ("MASTER_ADDR=fd00::1 ALLHANDS_COORDINATOR=:7000", "[fd00::1]:7000"),
+            ("MASTER_ADDR=node1 ALLHANDS_COORDINATOR=node0:7000", "node0:7000"),
+        ] {
+            for local_rank in 0..2 {
+                let local = format!("ALLHANDS_TOKEN=x LOCAL_RANK={local_rank}");
+                let config = read(&[TORCHRUN, variables, &local]).unwrap();
+                assert_eq!(config.coordinator.unwrap(), address);
+                assert_eq!(config.may_host, local_rank == 0);
+            }
         }
     }
 

@@ -11,8 +11,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+#[cfg(feature = "cli")]
+pub(crate) use launchers::OWN_RUN_ID_PREFIX;
 use network::is_host_and_port;
-pub(crate) use network::{TlsFiles, ip_of};
+pub(crate) use network::{TlsFiles, ip_of, with_port};
 
 use crate::error::{Error, ErrorKind, Result};
 

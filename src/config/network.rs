@@ -1,6 +1,6 @@
 //! The settings for where a rank listens, and how it keeps strangers out.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
@@ -71,6 +71,11 @@ impl Config {
         Self { checksum, ..self }
     }
 
+    /// The ports to try, where 0 is any.
+    pub(crate) fn port_range(&self) -> RangeInclusive<u16> {
+        self.ports.clone().unwrap_or(0..=0)
+    }
+
     pub(super) fn check_network(&self) -> Result<(), Fault> {
         for (key, host) in [("bind", &self.bind), ("advertise", &self.advertise)] {
             if let Some(host) = host.as_ref().filter(|host| !is_host(host)) {
@@ -103,6 +108,10 @@ pub(crate) fn ip_of(host: &str) -> Option<IpAddr> {
     host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(host).parse().ok()
 }
 
+pub(crate) fn with_port(host: &str, port: u16) -> String {
+    ip_of(host).map_or_else(|| format!("{host}:{port}"), |ip| SocketAddr::new(ip, port).to_string())
+}
+
 fn is_host(host: &str) -> bool {
     is_name(host) || ip_of(host).is_some()
 }
@@ -115,6 +124,6 @@ fn is_name(host: &str) -> bool {
 pub(super) fn is_host_and_port(address: &str) -> bool {
     address.rsplit_once(':').is_some_and(|(host, port)| {
         port.parse::<u16>().is_ok_and(|port| port != 0)
-            && (is_name(host) || address.parse::<std::net::SocketAddr>().is_ok())
+            && (is_name(host) || address.parse::<SocketAddr>().is_ok())
     })
 }

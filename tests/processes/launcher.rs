@@ -35,6 +35,20 @@ fn ranks_inherit_the_environment_and_their_lines_get_a_prefix() {
 }
 
 #[test]
+fn ranks_get_the_variables_of_torchrun() {
+    let script = "echo $RANK $LOCAL_RANK of $WORLD_SIZE $LOCAL_WORLD_SIZE at $MASTER_ADDR, \
+                  $OMP_NUM_THREADS threads, $TORCHELASTIC_USE_AGENT_STORE, port $MASTER_PORT";
+    let mut command = allhands("run -n 2 -- sh -c");
+    command.arg(script).env("OMP_NUM_THREADS", "7").env("TORCHELASTIC_USE_AGENT_STORE", "True");
+    let output = String::from_utf8(command.output().unwrap().stdout).unwrap();
+    let port: u16 = output.trim().rsplit(' ').next().unwrap().parse().unwrap();
+    for rank in 0..2 {
+        let line = format!("{rank} {rank} of 2 2 at 127.0.0.1, 7 threads, False, port {port}");
+        assert!(output.contains(&line), "{output}");
+    }
+}
+
+#[test]
 fn the_first_failure_is_reported_and_the_others_get_to_speak() {
     let program = Program::new(|| match join()? {
         comm if comm.rank() == 2 => std::process::exit(7),

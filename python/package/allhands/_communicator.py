@@ -60,7 +60,7 @@ class Transfer:
 
     def wait(self, timeout: float | None = None) -> bool:
         """Whether it has finished within `timeout` seconds. If it failed, this raises."""
-        return self._transfer.wait(timeout)
+        return self._transfer.wait(timeout) is not None
 
 
 class Communicator:

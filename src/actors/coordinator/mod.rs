@@ -104,11 +104,13 @@ impl Coordinator {
         let (spawner, host) =
             (env.spawner.clone(), config.may_host.then_some((env.host_id, env.process)));
         let serve = async move || {
-            let listener = env.network.listen(&listen).await;
-            let listener = listener
-                .map_err(|error| {
+            let listener = match listen.strip_suffix(":0").filter(|_| config.may_host) {
+                Some(host) => super::listening::listen(host, &config, &env).await,
+                None => env.network.listen(&listen).await.map_err(|error| {
                     Error::new(ErrorKind::Config, format!("cannot listen on {listen:?}: {error}"))
-                })
+                }),
+            };
+            let listener = listener
                 .and_then(|listener| credentials.check_exposure(&*listener).map(|()| listener));
             let address = listener.as_ref().map(|listener| listener.address().to_owned());
             if let (Ok(()), Ok(listener)) =

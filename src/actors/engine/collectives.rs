@@ -194,7 +194,7 @@ impl Collectives {
                 self.halt(*kind, number, call.site, Fault::invalid(reason.clone()), out);
                 return self.queued.push_front((call, waiter));
             }
-            Request::Send(_) | Request::Receive(_) => unreachable!("the engine sorts the calls"),
+            _ => unreachable!("the engine sorts the calls"),
         };
         let mut plan = self.planner.plan(&signature, &mut call.buffers);
         let synchronises = !signature.kind.is_rooted() || self.unsynchronised == MAX_UNSYNCHRONISED;
@@ -335,6 +335,6 @@ fn kind_of(call: &Call) -> Kind {
     match call.request {
         Request::Collective(signature) => signature.kind,
         Request::Refused { kind, .. } => kind,
-        Request::Send(_) | Request::Receive(_) => unreachable!("the engine sorts the calls"),
+        _ => unreachable!("the engine sorts the calls"),
     }
 }

@@ -219,7 +219,7 @@ impl Engine {
                 .finish(waiter, Err(error.unwrap_or_else(|| self.members.own_departure())));
         }
         match call.request {
-            Request::Send(_) | Request::Receive(_) => {
+            Request::Send(_) | Request::Receive(_) | Request::ReceiveAny(_) => {
                 self.messages.submit(call, waiter, refusal, &mut self.outbox);
             }
             _ => self.collectives.submit(call, waiter, refusal, &mut self.outbox),

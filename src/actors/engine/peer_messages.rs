@@ -179,7 +179,7 @@ impl Exchange {
         }
         if let Some(Parting { error, sent }) = departure.filter(|_| !self.awaits_verdict) {
             // What it sent before it left is still due to the receives.
-            let is_drained = self.cannot_receive || self.wire.is_none();
+            let is_drained = self.is_drained();
             if is_drained && self.wire.as_ref().map_or(0, |wire| wire.tally.received) < *sent {
                 self.awaits_verdict = true;
                 let end = |member: usize| {
@@ -328,6 +328,20 @@ impl Exchange {
                 self.outgoing.push_back((Note::Accept { id, cleared: self.cleared }, None));
             }
         }
+    }
+
+    /// Whether a message with this tag is waiting for its receive.
+    pub fn holds(&self, tag: u64) -> bool {
+        self.stash.iter().any(|arrival| arrival.label.tag == tag)
+    }
+
+    /// Whether all that a peer sent before it left has been read.
+    pub fn is_exhausted(&self) -> bool {
+        self.is_drained() && !self.awaits_verdict
+    }
+
+    fn is_drained(&self) -> bool {
+        self.cannot_receive || self.wire.is_none()
     }
 
     pub fn oldest_wait(&self) -> Option<MessageWait> {

@@ -107,8 +107,11 @@ pub(super) enum Command {
     Recover(Error, oneshot::Sender<()>),
     /// Answer with those of these ranks that cannot be reached.
     Survey(Vec<usize>, oneshot::Sender<Vec<usize>>),
+    CallTimeout(Duration),
     /// Leave every group, with `wait` for the other ranks to leave too.
-    Depart { wait: bool },
+    Depart {
+        wait: bool,
+    },
 }
 
 #[derive(Message)]
@@ -340,6 +343,7 @@ impl Handler<Command> for Uplink {
                 self.abort(&self.overrun.clone().unwrap_or(error), aborter)
             }
             Command::Survey(peers, reply) => self.switchboard.do_send(Order::Survey(peers, reply)),
+            Command::CallTimeout(timeout) => self.tell(ToCoordinator::CallTimeout(timeout)),
             Command::Depart { wait } => self.depart(wait, ctx),
         }
         self.advance(ctx);

@@ -11,6 +11,7 @@ use super::children::Children;
 use super::guardian::Guardian;
 use super::output::Forwarders;
 use super::signals::{describe, exit_code};
+use super::torch::TorchEnvironment;
 use crate::cli::Outcome;
 
 /// A *slot* is the rank that a process is started with. Its rank can change when the group recovers.
@@ -25,6 +26,7 @@ pub struct Crew<'a> {
     pub guardian: Guardian,
     pub forwarders: Forwarders,
     pub token: String,
+    pub torch: TorchEnvironment,
 }
 
 impl Crew<'_> {
@@ -34,6 +36,7 @@ impl Crew<'_> {
         // The ranks are not the terminal's foreground job, so reading it would stop them.
         let has_stdin = slot == 0 && !std::io::stdin().is_terminal();
         let mut process = Command::new(&command[0]);
+        self.torch.apply(&mut process, self.launch, slot, restarts, &self.local_address());
         process
             .args(&command[1..])
             .env("ALLHANDS_COORDINATOR", self.local_address())

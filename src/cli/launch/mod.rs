@@ -6,6 +6,7 @@ mod elastic;
 mod guardian;
 mod output;
 mod signals;
+mod torch;
 
 use std::ffi::OsString;
 use std::time::Duration;
@@ -22,6 +23,7 @@ use guardian::Guardian;
 use output::Forwarders;
 pub use output::Prefix;
 use signals::{Interrupts, signal_code, signal_name};
+use torch::TorchEnvironment;
 
 use crate::cli::{Outcome, say};
 
@@ -76,6 +78,7 @@ impl Launch {
             guardian,
             forwarders: Forwarders::default(),
             token,
+            torch: TorchEnvironment::new()?,
         })
     }
 

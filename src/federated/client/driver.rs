@@ -91,7 +91,9 @@ impl Driver {
         let (kind, signature) = match &call.request {
             Request::Collective(signature) => (signature.kind, Ok(*signature)),
             Request::Refused { kind, reason } => (*kind, Err(Fault::invalid(reason.clone()))),
-            Request::Send(_) | Request::Receive(_) => return Err(unsupported("send and receive")),
+            Request::Send(_) | Request::Receive(_) | Request::ReceiveAny(_) => {
+                return Err(unsupported("send and receive"));
+            }
         };
         let number = self.calls - self.skipped;
         self.calls += 1;

@@ -6,6 +6,7 @@ mod report;
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -56,6 +57,8 @@ pub(crate) enum ToCoordinator {
     },
     /// We have left every group. The coordinator acknowledges by closing the connection.
     Goodbye,
+    /// Replaces the one in our application.
+    CallTimeout(Duration),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

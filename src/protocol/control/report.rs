@@ -61,11 +61,19 @@ pub(crate) struct MessageWait {
     pub is_send: bool,
 }
 
+impl MessageWait {
+    /// The peer of a receive from any rank, until a message has matched it.
+    pub const ANY_RANK: usize = usize::MAX;
+}
+
 /// As in `send to rank 2 with tag 7`.
 impl fmt::Display for MessageWait {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let call = if self.is_send { "send to" } else { "receive from" };
-        write!(f, "{call} rank {} with tag {}", self.peer, self.tag)
+        match self.peer {
+            Self::ANY_RANK => write!(f, "{call} any rank with tag {}", self.tag),
+            peer => write!(f, "{call} rank {peer} with tag {}", self.tag),
+        }
     }
 }
 

@@ -163,6 +163,9 @@ impl Job {
                 self.depart(rank, id, wait, now);
             }
             ToCoordinator::Goodbye => self.dismiss(rank, Presence::Left, now),
+            ToCoordinator::CallTimeout(timeout) => {
+                self.members[rank].application.call_timeout = timeout;
+            }
             // It may have given up just as the group formed.
             ToCoordinator::GiveUp | ToCoordinator::Join(_) | ToCoordinator::Status => {}
         }

@@ -8,7 +8,7 @@ use tracing::warn;
 use super::Job;
 use super::progress::{Progress, Standing};
 use crate::error::{Error, ErrorKind, name_ranks, printable};
-use crate::protocol::control::ToRank;
+use crate::protocol::control::{MessageWait, ToRank};
 
 const LONGEST_WARNING_PERIOD: Duration = Duration::from_secs(60);
 
@@ -45,6 +45,9 @@ impl Wait<'_> {
     fn blockers(&self) -> Vec<usize> {
         let report = &self.standing.report;
         match report.message_wait.filter(|_| !self.is_collective) {
+            Some(MessageWait { peer: MessageWait::ANY_RANK, .. }) => {
+                self.group.ranks_that(|it| !it.has_left && !std::ptr::eq(it, self.standing))
+            }
             Some(message) => {
                 Vec::from_iter(Some(message.peer).filter(|p| self.group.members.contains_key(p)))
             }

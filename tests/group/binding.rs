@@ -1,0 +1,100 @@
+//! What the crate does only for the Python package.
+
+use std::sync::{Barrier, Mutex};
+use std::time::Duration;
+
+use allhands::binding::{self, Replacement};
+use allhands::blocking::Communicator;
+use allhands::{Config, ErrorKind, Op, Result};
+use futures::executor::block_on;
+
+use crate::support::{FABRICS, Fabric, config, coordinator, failed, on_threads, run};
+
+fn receive_from_any(comm: &Communicator, len: usize, tag: u64) -> Result<usize> {
+    block_on(binding::receive_from_any(binding::asynchronous(comm), vec![0u32; len], tag))
+}
+
+#[test]
+fn a_receive_from_any_rank_fails_only_once_all_have_left() {
+    for (fabric, len) in FABRICS.into_iter().flat_map(|it| [(it, 1), (it, 100_000)]) {
+        run(fabric, 3, |comm| match comm.rank() {
+            0 => {
+                assert_eq!(receive_from_any(&comm, len, 7).unwrap(), 2);
+                failed(comm.receive::<u8>(2, 0), ErrorKind::RankLeft, &[2], "");
+                comm.send(&[0u8], 1, 0).unwrap();
+                assert_eq!(receive_from_any(&comm, len, 7).unwrap(), 1);
+                assert_eq!(receive_from_any(&comm, 1, 8).unwrap(), 2);
+                let outcome = receive_from_any(&comm, len, 7);
+                failed(outcome, ErrorKind::RankLeft, &[1], "receive from any rank with tag 7");
+            }
+            1 => {
+                comm.receive::<u8>(0, 0).unwrap();
+                comm.send(&vec![1u32; len], 0, 7).unwrap();
+            }
+            _ => {
+                comm.send(&[2u32], 0, 8).unwrap();
+                comm.send(&vec![2u32; len], 0, 7).unwrap();
+            }
+        });
+    }
+}
+
+#[test]
+fn senders_take_turns_at_receives_from_any_rank() {
+    run(Fabric::Shm, 3, |comm| {
+        if comm.rank() > 0 {
+            return [7, 7, 0].into_iter().for_each(|tag| comm.send(&[1u32], 0, tag).unwrap());
+        }
+        (1..3).for_each(|peer| drop(comm.receive::<u32>(peer, 0).unwrap()));
+        assert_eq!([(); 4].map(|()| receive_from_any(&comm, 1, 7).unwrap()), [1, 2, 1, 2]);
+    });
+}
+
+#[test]
+fn a_changed_call_timeout_ends_a_wait_for_any_rank() {
+    let has_failed = Barrier::new(3);
+    run(Fabric::Tcp, 3, |comm| {
+        let set = |timeout| binding::set_call_timeout(binding::asynchronous(&comm), timeout);
+        failed(set(Duration::ZERO), ErrorKind::Config, &[], "call_timeout must be from");
+        if comm.rank() == 1 {
+            set(Duration::from_millis(100)).unwrap();
+            let text = "receive from any rank with tag 7: waiting 0.";
+            failed(receive_from_any(&comm, 1, 7), ErrorKind::Timeout, &[0, 2], text);
+        }
+        has_failed.wait();
+    });
+}
+
+#[test]
+fn survivors_move_to_a_new_coordinator_without_waiting_for_the_dead() {
+    let (first, second) = (coordinator(4), coordinator(4));
+    let address = first.address().to_owned();
+    let (first, step) = (Mutex::new(Some(first)), Barrier::new(4));
+    on_threads(4, |rank| {
+        // Waiting this out would outlast the test.
+        let config = config(&address).rank(rank).recovery_timeout(Duration::from_secs(3600));
+        let comm = block_on(allhands::Communicator::join(config)).unwrap();
+        step.wait();
+        if rank % 2 == 0 {
+            drop((comm, first.lock().unwrap().take()));
+            step.wait();
+            return;
+        }
+        step.wait();
+        let outcome = block_on(binding::recover_hosted(&comm, None));
+        failed(outcome, ErrorKind::CoordinatorLost, &[], "the coordinator has stopped");
+        let replacement = Replacement { address: second.address().into(), is_ours: rank == 3 };
+        let next = block_on(binding::recover_hosted(&comm, Some(replacement))).unwrap();
+        assert_ne!(binding::group_id(&next), binding::group_id(&comm));
+        assert_eq!(block_on(next.all_reduce([rank], Op::Sum)).unwrap(), [4]);
+    });
+}
+
+#[test]
+fn a_ranks_coordinator_keeps_to_its_ports() {
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = taken.local_addr().unwrap().port();
+    let config = Config::default().world_size(2).ports(port..=port);
+    let outcome = block_on(binding::host("127.0.0.1:0", config));
+    failed(outcome, ErrorKind::Join, &[], "are all in use; widen ALLHANDS_PORTS");
+}
