@@ -1,4 +1,5 @@
 import json
+import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
@@ -8,8 +9,8 @@ import allhands
 import pytest
 import torch
 import torch.distributed as dist
-from allhands.torch._meeting import Meeting
-from support import PATIENCE, raises, run
+from allhands.torch._rendezvous import Rendezvous
+from support import COMMAND, PATIENCE, raises, run
 
 RANKS = Path(__file__).parent / "torch_ranks"
 
@@ -20,6 +21,48 @@ def torchrun(program, *arguments, ranks=3, status=0, options=()):
     return run(
         *command, RANKS / program, *arguments, status=status, GLOO_SOCKET_IFNAME="lo"
     )
+
+
+def allhands_run(program, *arguments, ranks=2):
+    command = [*COMMAND, "run", "-n", ranks, "--", sys.executable, RANKS / program]
+    return run(*command, *arguments, GLOO_SOCKET_IFNAME="lo")
+
+
+def test_an_older_torch_is_told_what_is_needed():
+    program = (
+        "import torch; torch.__version__ = type(torch.__version__)('2.12.1+cpu')\n"
+        "import allhands.torch"
+    )
+    output = run(sys.executable, "-c", program, status=1)
+    assert "needs PyTorch 2.13 or later, but this is 2.12.1+cpu" in output
+
+
+def test_a_default_group_can_be_made_again_at_once():
+    assert allhands_run("again.py", ranks=3).count("made 20 groups") == 3
+
+
+def test_tensors_on_an_accelerator_are_staged_or_left_to_its_backend():
+    assert allhands_run("accelerator.py").count("passed") == 2
+
+
+@pytest.mark.skipif(torch.__version__ < (2, 14), reason="it has no _reconfigure")
+def test_a_group_is_reconfigured_in_place():
+    assert torchrun("reconfigure.py").count("passed") == 3
+
+
+@pytest.mark.parametrize(
+    "tools",
+    ["fsdp2 dtensor checkpoint pipelining compiled accelerate trainer", "lightning"],
+)
+def test_tools_give_the_results_that_they_give_on_gloo(tmp_path, tools):
+    for backend in "allhands", "gloo":
+        allhands_run("tools.py", backend, tmp_path, *tools.split())
+    for rank in range(2):
+        ours, gloos = (
+            torch.load(tmp_path / f"{it}-{rank}.pt") for it in ("allhands", "gloo")
+        )
+        assert list(ours) == tools.split()
+        torch.testing.assert_close(ours, gloos)
 
 
 def test_every_call_agrees_with_gloo():
@@ -33,7 +76,7 @@ def test_training_matches_gloo_to_rounding(tmp_path):
         ours, gloos = (
             torch.load(tmp_path / f"{it}-{rank}.pt") for it in ("allhands", "gloo")
         )
-        assert len(ours) == 6
+        assert len(ours) == 7
         torch.testing.assert_close(ours, gloos)
 
 
@@ -74,11 +117,11 @@ def test_training_matches_gloo_to_rounding(tmp_path):
             ["AbortedError", [0], "ZeroDivisionError"],
         ),
         (
-            "on_a_gpu",
+            "without_values",
             1,
             0,
             [0, 1, 2],
-            ["InvalidInputError", [1], "this one is on cuda:0"],
+            ["InvalidInputError", [1], "this one is on meta"],
         ),
     ],
     ids=lambda it: it if isinstance(it, str) else "",
@@ -139,18 +182,28 @@ def test_a_rank_that_never_comes_is_named():
 
 def meet(store):
     with ThreadPoolExecutor() as pool:
-        guest = pool.submit(Meeting(store, 2, PATIENCE).attend, 1)
-        return Meeting(store, 2, PATIENCE).host(), guest.result()
+        patience = timedelta(seconds=PATIENCE)
+        guest = pool.submit(Rendezvous(store, 2, patience).attend, 1)
+        return *Rendezvous(store, 2, patience).host(), guest.result()
 
 
 def test_what_earlier_groups_left_in_the_store_misleads_nobody():
     store = dist.HashStore()
-    earlier, _ = meet(store)
+    _, earlier, _ = meet(store)
     with pytest.raises(allhands.JoinError):
-        Meeting(store, 2, 0).attend(1)
-    host, guest = meet(store)
-    assert (guest.address, guest.token) == (host.address, host.token)
-    assert host.address.startswith("127.0.0.1:") and host.token != earlier.token
+        Rendezvous(store, 2, timedelta(0)).attend(1)
+    coordinator, host, guest = meet(store)
+    assert guest == host and host.token != earlier.token
+    assert coordinator.address == guest.address(None, False) == f"127.0.0.1:{host.port}"
+
+
+def test_the_coordinator_takes_a_port_that_is_allowed(monkeypatch):
+    with socket.socket() as reservation:
+        reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reservation.bind(("127.0.0.1", 0))
+        port = reservation.getsockname()[1]
+        monkeypatch.setenv("ALLHANDS_PORTS", f"{port}-{port}")
+        assert meet(dist.HashStore())[2].port == port
 
 
 def test_a_token_of_the_users_own_stays_out_of_the_store(monkeypatch, tmp_path):

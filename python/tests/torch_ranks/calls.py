@@ -7,8 +7,11 @@ import allhands.torch
 import pytest
 import torch
 import torch.distributed as dist
+from torch._subclasses import FakeTensorMode
 from torch.distributed import ReduceOp
 from torch.distributed import _functional_collectives as functional
+from torch.distributed import distributed_c10d as c10d
+from torch.distributed.tensor import DTensor
 from torch.testing import assert_close
 
 dist.init_process_group("allhands")
@@ -83,6 +86,10 @@ def moves():
         lambda: [torch.zeros(3 * rank, 2), sample(3, 2), [rank] * 3, [0, 1, 2]],
     )
     agree(dist.barrier, list)
+    if hasattr(dist, "gather_single"):
+        whole = torch.zeros(3) if rank == 1 else None
+        dist.gather_single(torch.tensor([rank + 1.0]), whole, dst=1)
+        assert rank != 1 or whole.tolist() == [1, 2, 3]
 
 
 def awkward_tensors():
@@ -145,8 +152,159 @@ def messages():
         assert (
             dist.recv(value := torch.tensor(0), left, tag=tag) == left and value == tag
         )
-    with pytest.raises(allhands.UnsupportedError, match="pass `src`"):
-        dist.recv(torch.zeros(1))
+
+
+def messages_from_any_rank():
+    pair = dist.new_group([1, 2])
+    if rank > 0:
+        dist.send(torch.full((50_000 * rank,), rank), 0, tag=rank)
+    else:
+        for sender in 2, 1:
+            inbox = torch.zeros(50_000 * sender, 2, dtype=torch.int64)[:, 0]
+            assert dist.recv(inbox, tag=sender) == sender and inbox.eq(sender).all()
+    if rank == 2:
+        dist.send(torch.ones(1), 1, group=pair)
+    elif rank == 1:
+        assert dist.recv(torch.zeros(1), group=pair) == 2
+
+
+def every_tensor_that_is_written_counts_as_changed():
+    def others(*shape):
+        return [sample(*shape), sample(*shape)]
+
+    left, right = (rank - 1) % size, (rank + 1) % size
+
+    def swap(tensor, source, async_op):
+        sent = dist.isend(sample(3), right)
+        dist.irecv(tensor, source).wait()
+        sent.wait()
+
+    writers = {
+        "all_reduce": dist.all_reduce,
+        "reduce": lambda it, **how: dist.reduce(it, 0, **how),
+        "broadcast": lambda it, **how: dist.broadcast(it, 0, **how),
+        "all_gather": lambda it, **how: dist.all_gather([it, *others(3)], sample(3), **how),
+        "all_gather_single": lambda it, **how: dist.all_gather_single(it, sample(1), **how),
+        "gather": lambda it, **how: dist.gather(
+            sample(3), None if rank else [it, *others(3)], 0, **how
+        ),
+        "scatter": lambda it, **how: dist.scatter(it, None if rank else samples(3), 0, **how),
+        "reduce_scatter": lambda it, **how: dist.reduce_scatter(it, samples(3), **how),
+        "reduce_scatter_single": lambda it, **how: dist.reduce_scatter_single(it, sample(9), **how),
+        "all_to_all": lambda it, **how: dist.all_to_all([it, *others(3)], samples(3), **how),
+        "all_to_all_single": lambda it, **how: dist.all_to_all_single(it, sample(3), **how),
+        "recv": lambda it, **how: swap(it, left, **how),
+        "recv from any": lambda it, **how: swap(it, None, **how),
+    }
+    only_read = ["broadcast"] if rank == 0 else ["reduce", "gather"]
+    for name, async_op in itertools.product(writers, (False, True)):
+        weight, saved = torch.ones(3, requires_grad=True), sample(3)
+        loss = (weight * saved).sum()
+        if work := writers[name](saved, async_op=async_op):
+            work.wait()
+        if name in only_read:
+            loss.backward()
+            assert_close(weight.grad, sample(3))
+        else:
+            with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+                loss.backward()
+
+
+def under_inference_mode():
+    with torch.inference_mode():
+        agree(dist.all_reduce, lambda: [sample(5, 3).to_sparse(1)])
+        agree(dist.all_reduce, lambda: [sample(5, 3).T], op=ReduceOp.AVG)
+        moves()
+
+
+def uneven_all_gather():
+    for async_op in False, True:
+        parts = [torch.zeros(r, 2) for r in range(size)]
+        if work := dist.all_gather(parts, torch.full((rank, 2), rank + 0.5), async_op=async_op):
+            work.wait()
+        assert_close(parts, [torch.full((r, 2), r + 0.5) for r in range(size)])
+
+
+def subclasses():
+    class Noisy(torch.Tensor):
+        pass
+
+    pending = functional.all_reduce(torch.ones(2), "sum", dist.group.WORLD)
+    assert isinstance(pending, functional.AsyncCollectiveTensor)
+    for tensor, total in (pending, 9), (torch.ones(2).as_subclass(Noisy), 3):
+        version = tensor._version
+        dist.all_reduce(tensor)
+        assert tensor.tolist() == [total] * 2 and tensor._version > version
+
+    mesh = dist.init_device_mesh("cpu", (size,))
+    with FakeTensorMode():
+        fake = torch.ones(2, device="cuda")
+    for tensor in [DTensor.from_local(torch.ones(2), mesh), fake] if rank == 1 else []:
+        for call in dist.all_reduce, lambda it: dist.isend(it, 0):
+            with pytest.raises(allhands.InvalidInputError, match=type(tensor).__name__):
+                call(tensor)
+    agree(dist.all_reduce, lambda: [sample(2)])
+
+
+def profiler():
+    with torch.profiler.profile(record_shapes=True) as profile:
+        dist.all_reduce(sample(2, 3))
+        dist.all_gather_single(torch.zeros(6), sample(2), async_op=True).wait()
+        sent = dist.isend(sample(4), (rank + 1) % size)
+        dist.recv(torch.zeros(4), (rank - 1) % size)
+        sent.wait()
+    events = [it for it in profile.events() if it.name.startswith("allhands:")]
+    assert [(it.name, it.input_shapes) for it in events] == [
+        ("allhands:all_reduce", [[2, 3]]),
+        ("allhands:all_gather", [[2]]),
+        ("allhands:send", [[4]]),
+        ("allhands:recv", [[4]]),
+    ]
+
+
+def sequence_numbers():
+    before = dist.group.WORLD._get_sequence_number_for_group()
+    dist.all_reduce(sample(1), ReduceOp.AVG)
+    dist.barrier()
+    assert dist.group.WORLD._get_sequence_number_for_group() == before + 2
+
+
+def timeouts():
+    brief = timedelta(seconds=0.3)
+    for shorten in [
+        lambda group: group.set_timeout(brief),
+        lambda group: getattr(dist, "set_timeout", c10d._set_pg_timeout)(brief, group),
+    ]:
+        group = dist.new_group()
+        if rank == 1:
+            shorten(group)
+            with pytest.raises(allhands.TimeoutError) as caught:
+                dist.all_reduce(sample(1), group=group)
+            assert caught.value.ranks == [0, 2]
+        dist.barrier()
+
+    total = torch.ones(1)
+    if rank == 0:
+        work = dist.group.WORLD.allreduce(total, ReduceOp.SUM, timeout=brief)
+        with pytest.raises(allhands.TimeoutError, match="and goes on"):
+            work.wait()
+    dist.barrier(gloo)
+    if rank > 0:
+        dist.all_reduce(total)
+    dist.barrier(timeout=timedelta(minutes=1))
+    assert total == 3
+
+
+def monitored_barrier():
+    dist.monitored_barrier()
+    pair = dist.new_group([1, 2])
+    if rank == 1:
+        with pytest.raises(allhands.TimeoutError, match="monitored_barrier") as caught:
+            dist.monitored_barrier(pair, timedelta(seconds=0.1))
+        assert caught.value.ranks == [2]
+    elif rank == 2:
+        with pytest.raises(allhands.AbortedError, match=r"by ranks \[2\]"):
+            dist.all_reduce(sample(1), group=pair)
 
 
 def async_work():
@@ -204,7 +362,7 @@ def sub_groups():
 
 
 def through_cpp():
-    world = dist.group.WORLD
+    world, ops = dist.group.WORLD, torch.ops._c10d_functional
     for call in [
         lambda group: functional.all_reduce(sample(6), "sum", group),
         lambda group: functional.all_reduce_coalesced(samples(2), "max", group),
@@ -212,8 +370,24 @@ def through_cpp():
         lambda group: functional.reduce_scatter_single(sample(6), "sum", 0, group),
         lambda group: functional.all_to_all_single(sample(6), None, None, group),
         lambda group: functional.broadcast(sample(6), 1, group),
+        lambda group: functional.all_gather_single_coalesced(samples(2), group),
+        lambda group: ops.wait_tensor(
+            ops.all_gather_into_tensor_out(sample(2), size, group.group_name, out=torch.zeros(6))
+        ),
+        lambda group: ops.wait_tensor(
+            ops.reduce_scatter_tensor_out(
+                sample(6), "sum", size, group.group_name, out=torch.zeros(2)
+            )
+        ),
     ]:
         assert [it.tolist() for it in call(world)] == [it.tolist() for it in call(gloo)]
+
+    if torch.__version__ >= (2, 14):
+        world._get_backend(torch.device("cpu")).allreduce([total := torch.ones(1)]).wait()
+        op = dist.ReduceOp(ReduceOp.SUM).boxed()
+        _, work = torch.ops.c10d.allreduce_([total], world.boxed(), op, None)
+        dist.Work.unbox(work).wait()
+        assert total == 9
 
 
 for check in (
@@ -223,6 +397,15 @@ for check in (
     awkward_tensors,
     objects,
     messages,
+    messages_from_any_rank,
+    every_tensor_that_is_written_counts_as_changed,
+    under_inference_mode,
+    uneven_all_gather,
+    subclasses,
+    profiler,
+    sequence_numbers,
+    timeouts,
+    monitored_barrier,
     async_work,
     callbacks,
     sub_groups,

@@ -12,7 +12,6 @@ from pathlib import Path
 import allhands.torch
 import torch
 import torch.distributed as dist
-from torch._subclasses import FakeTensorMode
 from torch.nn.parallel import DistributedDataParallel
 
 fault, culprit, folder = sys.argv[1], int(sys.argv[2]), Path(sys.argv[3])
@@ -94,10 +93,8 @@ def crashed_with_calls_queued():
         dist.destroy_process_group()
 
 
-def on_a_gpu():
-    with FakeTensorMode():
-        cuda = torch.ones(4, device="cuda")
-    dist.all_reduce(cuda if is_culprit else torch.ones(4))
+def without_values():
+    dist.all_reduce(torch.ones(4, device="meta" if is_culprit else "cpu"))
 
 
 try:

@@ -68,6 +68,12 @@ zero = ZeroRedundancyOptimizer(
 )
 models["hook and zero"] = train(model, optimizer=zero)
 
+# Halves are added in another order than Gloo's, so these gradients are whole numbers.
+model = parallel(nn.Linear(3, 300))
+model._register_builtin_comm_hook(dist.BuiltinCommHookType.FP16_COMPRESS)
+model(torch.full((3, 3), rank + 1.0)).sum().backward()
+models["fp16"] = [it.grad for it in model.parameters()]
+
 model = parallel(Model(branches=False))
 with model.join():
     train(model, steps=4 + rank)

@@ -1,14 +1,34 @@
-"""Importing this registers `allhands` as a backend of `torch.distributed`, for CPU tensors.
+"""The `allhands` backend of `torch.distributed`. Importing this registers it.
 
-import allhands.torch
+    import allhands.torch
 
-torch.distributed.init_process_group("allhands")
+    torch.distributed.init_process_group("allhands")
+
+From PyTorch 2.14, a program that does not call `recover` needs no import.
 """
 
-import torch.distributed as _dist
+import torch as _torch
 
-from ._group import create as _create
+if _torch.__version__ < (2, 13):
+    raise ImportError(
+        f"allhands needs PyTorch 2.13 or later, but this is {_torch.__version__}; "
+        "run `pip install --upgrade torch`"
+    )
 
-__all__: list[str] = []
+from . import _creation, _external, _torch_2_13
+from ._recovery import admit, recover
 
-_dist.Backend.register_backend("allhands", _create, extended_api=True, devices=["cpu"])
+__all__ = ["admit", "recover"]
+
+
+def _register() -> None:
+    """Our entry point in `torch.distributed.backends`."""
+    _torch.distributed.Backend.register_backend(
+        "allhands", _creation.create, extended_api=True, devices=["cpu", "cuda"]
+    )
+
+
+_register()
+_external.install()
+if _torch.__version__ < (2, 14):
+    _torch_2_13.install()

@@ -1,5 +1,9 @@
-"""Each of torch's collectives as blocking calls on a communicator."""
+"""Each of torch's collectives as blocking calls on a communicator.
 
+Each takes the tensors that it writes and then those that it reads, all in host memory.
+"""
+
+from collections.abc import Callable
 from typing import TypeAlias
 
 import numpy as np
@@ -8,9 +12,9 @@ from torch.distributed import ReduceOp
 
 from .._communicator import Communicator, Op
 from .._errors import MismatchError
-from ._tensors import BadArgument, check_device, fill, flat, joined, write_back
+from ._tensors import Array, BadArgument, Tensors, check_device, fill, flat, joined, overwrite, write_back
 
-Tensors: TypeAlias = list[torch.Tensor]
+Collective: TypeAlias = Callable[..., None]
 
 # By number, since hashing or comparing one of torch's enums takes a microsecond.
 _AVERAGE = ReduceOp.AVG.value
@@ -26,7 +30,7 @@ _OPS: dict[int, Op] = {
 }
 
 
-def all_reduce(comm: Communicator, tensors: Tensors, op: int) -> None:
+def all_reduce(comm: Communicator, tensors: Tensors, _: Tensors, op: int) -> None:
     if len(tensors) == 1 and tensors[0].is_sparse:
         _sum_sparse(comm, tensors[0], op)
     else:
@@ -34,87 +38,115 @@ def all_reduce(comm: Communicator, tensors: Tensors, op: int) -> None:
     _average(comm, tensors, op)
 
 
-def reduce(comm: Communicator, tensors: Tensors, op: int, root: int) -> None:
-    write_back(tensors, comm.reduce(joined(tensors), _begin(comm, op, tensors), root))
-    if comm.rank == root:
-        _average(comm, tensors, op)
+def reduce(
+    comm: Communicator, outputs: Tensors, tensors: Tensors, op: int, root: int
+) -> None:
+    values = comm.reduce(joined(tensors), _begin(comm, op, tensors), root)
+    if outputs:
+        write_back(outputs, values)
+        _average(comm, outputs, op)
 
 
 def reduce_scatter(
-    comm: Communicator, output: torch.Tensor, inputs: Tensors, op: int
+    comm: Communicator, outputs: Tensors, inputs: Tensors, op: int
 ) -> None:
-    """`inputs` has a tensor for each rank, or one to be cut into equal parts."""
-    values, name = joined(inputs), _begin(comm, op, inputs)
-    lengths = [tensor.numel() for tensor in inputs]
-    if len(inputs) > 1:
-        _check_count(comm, inputs)
-    if len(set(lengths)) == 1:
-        _check_even(comm, len(values))
-        part = comm.reduce_scatter(values, name)
-    else:
-        _check_alike(comm, "the parts' lengths", lengths)
-        part = comm.all_reduce(values, name)[sum(lengths[: comm.rank]) :]
-        part = part[: lengths[comm.rank]]
-    fill([output], part)
-    _average(comm, [output], op)
+    """For each output, `inputs` has a tensor for each rank, or one to be cut into equal parts."""
+    for output, parts in zip(outputs, _shared_out(inputs, outputs), strict=True):
+        values, name = joined(parts), _begin(comm, op, parts)
+        lengths = [tensor.numel() for tensor in parts]
+        if len(parts) > 1:
+            _check_count(comm, parts)
+        if len(set(lengths)) == 1:
+            _check_even(comm, len(values))
+            part = comm.reduce_scatter(values, name)
+        else:
+            _check_alike(comm, "the parts' lengths", lengths)
+            part = comm.all_reduce(values, name)[sum(lengths[: comm.rank]) :]
+            part = part[: lengths[comm.rank]]
+        fill([output], part)
+    _average(comm, outputs, op)
 
 
-def broadcast(comm: Communicator, tensors: Tensors, root: int) -> None:
-    write_back(tensors, comm.broadcast(joined(tensors), root))
-
-
-def all_gather(comm: Communicator, outputs: Tensors, tensor: torch.Tensor) -> None:
-    _check_parts(comm, outputs, tensor)
-    fill(outputs, comm.all_gather(flat(tensor)))
-
-
-def all_gather_into(
-    comm: Communicator, output: torch.Tensor, tensor: torch.Tensor
+def broadcast(
+    comm: Communicator, outputs: Tensors, tensors: Tensors, root: int
 ) -> None:
-    part, out = flat(tensor), flat(output)
-    # It is usual for the input to be this rank's part of the output.
-    if np.may_share_memory(part, out):
-        part = part.copy()
-    write_back([output], comm.all_gather(part, out=out))
+    values = comm.broadcast(joined(tensors), root)
+    if outputs:
+        write_back(outputs, values)
 
 
-def gather(
-    comm: Communicator, outputs: Tensors, tensor: torch.Tensor, root: int
-) -> None:
+def all_gather(comm: Communicator, outputs: Tensors, inputs: Tensors) -> None:
+    for parts, tensor in zip(_shared_out(outputs, inputs), inputs, strict=True):
+        if len({part.numel() for part in parts}) > 1:
+            _check_count(comm, parts)
+            _fill_each(parts, comm.all_gather_v(flat(tensor)))
+        else:
+            _check_parts(comm, parts, tensor)
+            fill(parts, comm.all_gather(flat(tensor)))
+
+
+def all_gather_single(comm: Communicator, outputs: Tensors, inputs: Tensors) -> None:
+    for output, tensor in zip(outputs, inputs, strict=True):
+        part, out = flat(tensor), flat(output)
+        # It is usual for the input to be this rank's part of the output.
+        if np.may_share_memory(part, out):
+            part = part.copy()
+        write_back([output], comm.all_gather(part, out=out))
+
+
+def gather(comm: Communicator, outputs: Tensors, inputs: Tensors, root: int) -> None:
     if comm.rank == root:
-        _check_parts(comm, outputs, tensor)
-    if (gathered := comm.gather(flat(tensor), root)) is not None:
+        _check_parts(comm, outputs, inputs[0])
+    gather_single(comm, outputs, inputs, root)
+
+
+def gather_single(
+    comm: Communicator, outputs: Tensors, inputs: Tensors, root: int
+) -> None:
+    if (gathered := comm.gather(joined(inputs), root)) is not None:
         fill(outputs, gathered)
 
 
-def scatter(
-    comm: Communicator, output: torch.Tensor, inputs: Tensors, root: int
-) -> None:
+def scatter(comm: Communicator, outputs: Tensors, inputs: Tensors, root: int) -> None:
     if comm.rank == root:
-        _check_parts(comm, inputs, output)
-    fill(
-        [output], comm.scatter(joined(inputs if comm.rank == root else [output]), root)
-    )
+        _check_parts(comm, inputs, outputs[0])
+    fill(outputs, comm.scatter(joined(inputs if comm.rank == root else outputs), root))
 
 
 def all_to_all(comm: Communicator, outputs: Tensors, inputs: Tensors) -> None:
     _check_count(comm, outputs)
-    parts = comm.all_to_all_v(joined(inputs), [tensor.numel() for tensor in inputs])
-    for output, part in zip(outputs, parts, strict=True):
-        fill([output], part)
+    counts = [tensor.numel() for tensor in inputs]
+    _fill_each(outputs, comm.all_to_all_v(joined(inputs), counts))
 
 
 def all_to_all_single(
     comm: Communicator,
-    output: torch.Tensor,
-    tensor: torch.Tensor,
+    outputs: Tensors,
+    inputs: Tensors,
     output_rows: list[int],
     input_rows: list[int],
 ) -> None:
-    outputs, inputs = _cut(comm, output, output_rows), _cut(comm, tensor, input_rows)
-    parts = comm.all_to_all_v(flat(tensor), [part.numel() for part in inputs])
-    for piece, part in zip(outputs, parts, strict=True):
-        fill([piece], part)
+    pieces = _cut(comm, outputs[0], output_rows)
+    counts = [part.numel() for part in _cut(comm, inputs[0], input_rows)]
+    _fill_each(pieces, comm.all_to_all_v(joined(inputs), counts))
+
+
+def barrier(comm: Communicator, *_: Tensors) -> None:
+    comm.barrier()
+
+
+def _shared_out(tensors: Tensors, owners: Tensors) -> list[Tensors]:
+    """As many of `tensors` for each of `owners`, in order."""
+    if not owners or not tensors or len(tensors) % len(owners):
+        raise BadArgument(f"{len(tensors)} tensors do not go with {len(owners)}")
+    share = len(tensors) // len(owners)
+    return [tensors[start : start + share] for start in range(0, len(tensors), share)]
+
+
+def _fill_each(outputs: Tensors, parts: list[Array]) -> None:
+    for rank, (output, part) in enumerate(zip(outputs, parts, strict=True)):
+        _check_length(rank, output, len(part))
+        fill([output], part)
 
 
 def _sum_sparse(comm: Communicator, tensor: torch.Tensor, op: int) -> None:
@@ -132,8 +164,7 @@ def _sum_sparse(comm: Communicator, tensor: torch.Tensor, op: int) -> None:
     for everyone, ours in (indices, own.indices().T), (values, own.values()):
         fill([everyone], np.concatenate(comm.all_gather_v(flat(ours))))
     total = torch.sparse_coo_tensor(indices.T, values, own.shape, check_invariants=True)
-    with torch.no_grad():
-        tensor.copy_(total.coalesce())
+    overwrite(tensor, total.coalesce())
 
 
 def _begin(comm: Communicator, op: int, tensors: Tensors) -> Op:
@@ -193,6 +224,10 @@ def _check_count(comm: Communicator, tensors: Tensors) -> None:
 def _check_parts(comm: Communicator, parts: Tensors, like: torch.Tensor) -> None:
     _check_count(comm, parts)
     for rank, part in enumerate(parts):
-        if part.numel() != like.numel():
-            problem = f"has {part.numel()} elements, not {like.numel()}"
-            raise BadArgument(f"the tensor for rank {rank} {problem}")
+        _check_length(rank, part, like.numel())
+
+
+def _check_length(rank: int, part: torch.Tensor, length: int) -> None:
+    if part.numel() != length:
+        problem = f"has {part.numel()} elements, not {length}"
+        raise BadArgument(f"the tensor for rank {rank} {problem}")

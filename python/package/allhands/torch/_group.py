@@ -1,226 +1,149 @@
-"""The process group that torch calls, from Python and from C++.
+"""The process group that torch and its users hold.
 
-torch fixes the names and the arguments of its methods. Most take lists of one tensor, and in
-place of their options a bare operator or root.
+It takes calls itself, which spares each a trip through torch's dispatcher, and is all that PyTorch
+2.13 lets Python provide. It also has a `Backend`, for the parts of torch that go behind a group.
 """
 
-from collections.abc import Callable
+import secrets
+from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.distributed as dist
-from torch import Tensor
+from torch._C import _distributed_c10d as c10d
 
-from .._communicator import Communicator
-from .._errors import UnsupportedError
-from . import _collectives as collectives
-from ._collectives import Tensors
+from .._errors import InvalidInputError
+from . import _hosting
+from ._calls import Calls
 from ._member import Member
-from ._work import FOREVER, Finished
+from ._records import Records
+from ._rendezvous import Rendezvous
+from ._work import Finished
 
-# torch's stubs describe these methods by overloads, which no Python function can match.
-# mypy: disable-error-code="override, assignment"
+# torch's stubs describe its methods by overloads, which no Python function can match.
+# mypy: disable-error-code="misc, override"
+
+_CAN_SUBCLASS_BACKEND = torch.__version__ >= (2, 14)
 
 
-def create(options: Any, _: object) -> "Group":
-    place = options.store, options.group_rank, options.group_size
-    return Group(Member(*place, options.timeout, options.global_ranks_in_group), *place)
+class _StandIn:
+    supports_coalescing = supports_splitting = False
+
+    def __init__(self, rank: int, size: int) -> None: ...
 
 
-class Group(dist.ProcessGroup):
-    def __init__(self, member: Member, store: dist.Store, rank: int, size: int) -> None:
-        super().__init__(rank, size)  # type: ignore[call-arg]
-        self._member, self._store = member, store
+_BackendBase = c10d.Backend if TYPE_CHECKING or _CAN_SUBCLASS_BACKEND else _StandIn
+
+
+class Backend(Calls, _BackendBase):  # type: ignore[valid-type]
+    def set_timeout(self, timeout: timedelta) -> None:
+        self.member.set_timeout(timeout)
+
+    def name(self) -> str:
+        return self.getBackendName()
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `init_process_group`, for `recover` to repeat."""
+
+    backend: str
+    store: dist.Store
+    device_id: torch.device | None
+    options: object
+    records: Records
+
+
+class Group(Calls, dist.ProcessGroup):
+    request: Request | None = None
+    """Of the default group."""
+
+    def __init__(
+        self,
+        store: dist.Store,
+        rank: int,
+        size: int,
+        timeout: timedelta,
+        devices: list[str],
+    ) -> None:
+        """It has no members until it is told to `use` one, or is reconfigured."""
+        super().__init__(rank, size)
+        self._store = store
+        self._rank, self._size, self.timeout = rank, size, timeout
         self._name = self._description = ""
+        self._reconfigure_handle = f"allhands:{rank:05}:{secrets.token_hex(8)}"
+        self._backend, self._devices = Backend(rank, size), devices
+        if _CAN_SUBCLASS_BACKEND:
+            custom = dist.ProcessGroup.BackendType.CUSTOM
+            self._set_default_backend(custom)
+            for device in devices:
+                self._register_backend(torch.device(device), custom, self._backend)
 
-    def allreduce(self, tensors: Tensors | Tensor, opts: Any = None) -> Finished:
-        ours, op = _listed(tensors), _op(opts)
-        return self._call(
-            "all_reduce",
-            opts,
-            [],
-            ours,
-            lambda comm: collectives.all_reduce(comm, ours, op),
-        )
+    def use(self, member: Member) -> None:
+        self._member = self._backend._member = member
+        self._rank, self._size = member.rank, member.size
 
-    allreduce_coalesced = allreduce
-
-    def reduce(self, tensors: Tensors, opts: Any = None) -> Finished:
-        op, root = _op(opts), _root(opts)
-        return self._call(
-            "reduce",
-            opts,
-            [],
-            tensors,
-            lambda comm: collectives.reduce(comm, tensors, op, root),
-        )
-
-    def broadcast(self, tensors: Tensors | Tensor, opts: Any = None) -> Finished:
-        ours, root = _listed(tensors), _root(opts)
-        return self._call(
-            "broadcast",
-            opts,
-            [],
-            ours,
-            lambda comm: collectives.broadcast(comm, ours, root),
-        )
-
-    def allgather(
-        self,
-        outputs: list[Tensors] | Tensors,
-        inputs: Tensors | Tensor,
-        opts: Any = None,
-    ) -> Finished:
-        lists: Any = [outputs] if isinstance(inputs, Tensor) else outputs
-        pairs = list(zip(map(list, lists), _listed(inputs), strict=True))
-
-        def gather_each(comm: Communicator) -> None:
-            for parts, tensor in pairs:
-                collectives.all_gather(comm, parts, tensor)
-
-        return self._call(
-            "all_gather", opts, _listed(inputs), _chained(lists), gather_each
-        )
-
-    def allgather_coalesced(
-        self, outputs_by_rank: list[Tensors], inputs: Tensors, opts: Any = None
-    ) -> Finished:
-        outputs = [list(parts) for parts in zip(*outputs_by_rank, strict=True)]
-        return self.allgather(outputs, inputs, opts)
-
-    def all_gather_single(
-        self, output: Tensor, tensor: Tensor, opts: Any = None
-    ) -> Finished:
-        return self.all_gather_single_coalesced([output], [tensor], opts)
-
-    def all_gather_single_coalesced(
-        self, outputs: Tensors, inputs: Tensors, opts: Any = None
-    ) -> Finished:
-        pairs = list(zip(outputs, inputs, strict=True))
-
-        def gather_each(comm: Communicator) -> None:
-            for output, tensor in pairs:
-                collectives.all_gather_into(comm, output, tensor)
-
-        return self._call("all_gather", opts, inputs, outputs, gather_each)
-
-    def reduce_scatter(
-        self, outputs: Tensors, inputs: list[Tensors], opts: Any = None
-    ) -> Finished:
-        pairs, op = list(zip(outputs, map(list, inputs), strict=True)), _op(opts)
-
-        def reduce_each(comm: Communicator) -> None:
-            for output, parts in pairs:
-                collectives.reduce_scatter(comm, output, parts, op)
-
-        return self._call(
-            "reduce_scatter", opts, _chained(inputs), outputs, reduce_each
-        )
-
-    def reduce_scatter_single(
-        self, output: Tensor, tensor: Tensor, opts: Any = None
-    ) -> Finished:
-        return self.reduce_scatter([output], [[tensor]], opts)
-
-    def reduce_scatter_single_coalesced(
-        self, outputs: Tensors, inputs: Tensors, opts: Any = None
-    ) -> Finished:
-        return self.reduce_scatter(outputs, [[tensor] for tensor in inputs], opts)
-
-    def gather(
-        self, outputs: list[Tensors], inputs: Tensors, opts: Any = None
-    ) -> Finished:
-        parts, (tensor,), root = _chained(outputs), inputs, _root(opts)
-        return self._call(
-            "gather",
-            opts,
-            inputs,
-            parts,
-            lambda comm: collectives.gather(comm, parts, tensor, root),
-        )
-
-    def scatter(
-        self, outputs: Tensors, inputs: list[Tensors], opts: Any = None
-    ) -> Finished:
-        (output,), parts, root = outputs, _chained(inputs), _root(opts)
-        return self._call(
-            "scatter",
-            opts,
-            parts,
-            outputs,
-            lambda comm: collectives.scatter(comm, output, parts, root),
-        )
-
-    def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> Finished:
-        outputs, inputs = list(outputs), list(inputs)
-        return self._call(
-            "all_to_all",
-            opts,
-            inputs,
-            outputs,
-            lambda comm: collectives.all_to_all(comm, outputs, inputs),
-        )
-
-    def all_to_all_single(
-        self,
-        output: Tensor,
-        tensor: Tensor,
-        output_rows: list[int],
-        input_rows: list[int],
-        opts: Any = None,
-    ) -> Finished:
-        rows = [*map(int, output_rows)], [*map(int, input_rows)]
-        return self._call(
-            "all_to_all",
-            opts,
-            [tensor],
-            [output],
-            lambda comm: collectives.all_to_all_single(comm, output, tensor, *rows),
-        )
-
-    def barrier(self, opts: Any = None) -> Finished:
-        timeout: timedelta = getattr(opts, "timeout", FOREVER)
-        if timeout <= FOREVER or _is_async(opts):
-            return self._call("barrier", opts, [], [], Communicator.barrier)
-        work = self._call("barrier", None, [], [], Communicator.barrier)
-        work.wait(timeout)
-        return work
-
-    def send(self, tensors: Tensors, to: int, tag: int) -> Finished:
-        (tensor,) = tensors
-        return self._member.transfer(tensor, to, tag, is_receive=False)
-
-    def recv(self, tensors: Tensors, source: int, tag: int) -> Finished:
-        (tensor,) = tensors
-        return self._member.transfer(tensor, source, tag, is_receive=True)
-
-    def recv_anysource(self, tensors: Tensors, tag: int) -> NoReturn:
-        raise UnsupportedError("allhands cannot receive from any rank; pass `src`")
-
-    # Their earlier names, which parts of torch still use.
-    _allgather_base = all_gather_single
-    allgather_into_tensor_coalesced = all_gather_single_coalesced
-    _reduce_scatter_base = reduce_scatter_single
-    reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
-    alltoall_base = all_to_all_single
+    def set_timeout(self, timeout: timedelta) -> None:
+        self.timeout = timeout
+        if self._member:
+            self._member.set_timeout(timeout)
 
     def abort(self) -> None:
-        self._member.abort("its process group was aborted")
-        self._member.leave()
+        if self._member:
+            self._member.abort("its process group was aborted")
+            self._member.leave()
 
     def shutdown(self) -> None:
-        self._member.leave()
+        # A store that the user has passed in is the user's to close.
+        if self.request and dist.distributed_c10d._default_pg_init_method:
+            _hosting.keep_store(self.request.store)
+        if self._member:
+            self._member.leave()
+
+    @property
+    def supports_reconfigure(self) -> bool:
+        return True
+
+    def get_reconfigure_handle(self) -> str:
+        return self._reconfigure_handle
+
+    def reconfigure(self, opts: Any) -> Finished:
+        """Makes this the group of the processes whose handles are given, through the store."""
+        handles = sorted(opts.handles) if isinstance(opts.handles, set) else opts.handles
+        if self._reconfigure_handle not in handles or len(set(handles)) < len(handles):
+            raise InvalidInputError(
+                "the handles must differ from each other, and include this rank's own"
+            )
+        if self._member:
+            self._member.abort("its process group was reconfigured")
+            self._member.leave()
+        store = dist.PrefixStore(f"reconfigure/{opts.uuid}", self._store)
+        rendezvous = Rendezvous(store, len(handles), opts.timeout or self.timeout)
+        self.use(Member(rendezvous.join(handles.index(self._reconfigure_handle))))
+        if opts.timeout:
+            self.set_timeout(self.timeout)
+        return Finished([])
 
     @property
     def _device_types(self) -> list[torch.device]:
-        return [torch.device("cpu")]
+        return [*map(torch.device, self._devices)]
+
+    def _get_backend(self, device: torch.device) -> Any:
+        if torch.device(device).type in self._devices:
+            return self._backend
+        return super()._get_backend(device)
 
     def get_group_store(self) -> dist.Store:
         return self._store
 
-    def getBackendName(self) -> str:
-        return "allhands"
+    def getRank(self) -> int:
+        return self._rank
+
+    def getSize(self) -> int:
+        return self._size
+
+    rank, size = getRank, getSize
 
     def getGroupName(self) -> str:
         return self._name
@@ -233,34 +156,3 @@ class Group(dist.ProcessGroup):
 
     def setGroupDesc(self, description: str) -> None:
         self._description = description
-
-    def _call(
-        self,
-        name: str,
-        opts: Any,
-        inputs: Tensors,
-        outputs: Tensors,
-        collective: Callable[[Communicator], None],
-    ) -> Finished:
-        return self._member.call(name, _is_async(opts), inputs, outputs, collective)
-
-
-def _is_async(opts: Any) -> bool:
-    return bool(getattr(opts, "asyncOp", True))
-
-
-def _op(opts: Any) -> int:
-    given: Any = dist.ReduceOp.SUM if opts is None else getattr(opts, "reduceOp", opts)
-    return int(getattr(given, "op", given))
-
-
-def _root(opts: Any) -> int:
-    return int(getattr(opts, "rootRank", opts or 0))
-
-
-def _listed(tensors: Tensors | Tensor) -> Tensors:
-    return [tensors] if isinstance(tensors, Tensor) else list(tensors)
-
-
-def _chained(lists: list[Tensors]) -> Tensors:
-    return [tensor for tensors in lists for tensor in tensors]

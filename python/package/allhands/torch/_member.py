@@ -1,127 +1,96 @@
-"""This process's place in one of torch's groups, from joining to leaving.
-
-torch makes a sub-group on its members alone, so it cannot be a `split`. Each is a group of its
-own, with its coordinator in the process of its first rank.
-"""
+"""This process's place in one of torch's groups, from its first call to leaving."""
 
 import os
 import sys
-import time
 from collections.abc import Callable
 from datetime import timedelta
 from weakref import WeakSet
 
 import torch
-import torch.distributed as dist
+from torch.autograd.graph import increment_version
 
-from .. import _exit, _native, _settings
+from .. import _exit, _native
 from .._communicator import Communicator
 from .._errors import Error, InvalidInputError, describe, describe_failure
-from . import _hosting
-from ._collectives import Tensors
-from ._lane import Lane
-from ._meeting import Meeting
-from ._tensors import BadArgument, check_device, fill, flat
-from ._work import Finished, Queued, Running
-
-# The range of the crate's timeouts.
-_SHORTEST, _LONGEST = timedelta(milliseconds=1), timedelta(days=365)
-
-# Rank 0 may serve the store, which closes a moment after its group. Ranks that made a new group
-# at once would connect to the old store.
-_STORE_CLOSING_SECONDS = 0.05
+from . import _hosting, _profiling, _staging
+from ._collectives import Collective
+from ._joining import Joined, clamped
+from ._queue import CallQueue
+from ._staging import Staging
+from ._tensors import BadArgument, Tensors, check_device, fill, flat, unwrapped
+from ._work import FOREVER, Finished, Message, Queued
 
 _members: list["Member"] = []
 
 
 class Member:
-    def __init__(
-        self,
-        store: dist.Store,
-        rank: int,
-        size: int,
-        timeout: timedelta,
-        global_ranks: list[int],
-    ) -> None:
-        self._global_ranks = global_ranks or list(range(size))
-        timeout = min(max(timeout, _SHORTEST), _LONGEST)
-        defaults = dict.fromkeys(
-            ["ALLHANDS_JOIN_TIMEOUT", "ALLHANDS_CALL_TIMEOUT"],
-            str(timeout.total_seconds()),
-        )
-        chosen = {key: it for key, it in _settings.ambient_variables().items() if it}
-        try:
-            meeting = Meeting(store, size, timeout.total_seconds())
-            invitation = meeting.attend(rank) if rank else meeting.host()
-            place: dict[str, _settings.Setting] = {
-                "coordinator": invitation.address,
-                "token": invitation.token,
-                "world_size": size,
-                "rank": rank,
-            }
-            self._handle = _native.Handle.join(
-                _settings.layers(defaults | chosen, place)
-            )
-        except Error as error:
-            raise self._renumbered(error) from None
-        self._coordinator = invitation.coordinator
+    def __init__(self, joined: Joined, global_ranks: list[int] | None = None) -> None:
+        self.joined, self.timeout, self._handle = joined, joined.timeout, joined.handle
         self._comm = Communicator(self._handle)
-        self._lane = Lane()
+        self.rank, self.size = self._comm.rank, self._comm.world_size
+        self.global_ranks = global_ranks or list(range(self.size))
+        self.calls_made = 0
+        self._queue = CallQueue()
         self._transfers: WeakSet[_native.Transfer] = WeakSet()
-        self._outlives_store = rank > 0 and not global_ranks and meeting.store_is_served
         _members.append(self)
 
     def call(
         self,
-        name: str,
+        collective: Collective,
         is_async: bool,
-        inputs: Tensors,
         outputs: Tensors,
-        collective: Callable[[Communicator], None],
+        inputs: Tensors,
+        arguments: tuple[object, ...] = (),
+        timeout: timedelta = FOREVER,
     ) -> Finished:
         if self._handle.is_inherited:
-            # This raises. The lane's thread is not in a forked child, and its lock may be held.
+            # This raises. The queue's thread is not in a forked child, and its lock may be held.
             self._handle.place()
+        name = collective.__name__.removesuffix("_single")
+        written, read, staging = self._prepare(outputs, inputs)
+        comm = self._comm
         if is_async:
             # At once, since the caller may never wait.
-            self._guard(name, self._comm, lambda _: _check_devices(inputs + outputs))
+            self._guard(name, comm, lambda: [*map(check_device, written + read)])
             comm = Communicator(self._handle.here())
-            outcome = self._lane.submit(lambda: self._guard(name, comm, collective))
-            return Queued(outputs, outcome, self._interrupt)
+        span = _profiling.Span(name, read) if _profiling.is_on() else None
+
+        def work() -> None:
+            try:
+                if staging:
+                    staging.wait()
+                collective(comm, written, read, *arguments)
+                if staging:
+                    staging.copy_back()
+            finally:
+                if span:
+                    span.end()
+
+        if is_async:
+            outcome = self._queue.submit(lambda: self._guard(name, comm, work))
+            return Queued(outputs, outcome, self._interrupt, timeout)
         try:
-            self._lane.run(lambda: self._guard(name, self._comm, collective))
+            self._queue.run(lambda: self._guard(name, comm, work))
         except BaseException as raised:
             if not isinstance(raised, Error):
                 self._interrupt(raised)
             raise
         return Finished(outputs)
 
-    def transfer(
-        self, tensor: torch.Tensor, peer: int, tag: int, is_receive: bool
-    ) -> Running:
-        """Starts a send or receive, which keeps no order with the collectives."""
-        try:
-            values = flat(tensor)
-        except BadArgument as fault:
-            own = self._global_ranks[self._comm.rank]
-            raise InvalidInputError(str(fault), [own]) from None
-        start = self._comm.start_receive if is_receive else self._comm.start_send
-        transfer = start(values, peer, tag)
-        self._transfers.add(transfer._transfer)
-        needs_copy = is_receive and not tensor.is_contiguous()
+    def send(self, tensor: torch.Tensor, to: int, tag: int) -> Message:
+        return self._transfer("send", [], [tensor], self._handle.start_send, to, tag)
 
-        def finish(seconds: float | None) -> bool:
-            nonlocal needs_copy
-            try:
-                is_done = transfer.wait(seconds)
-            except Error as error:
-                raise self._renumbered(error) from None
-            if is_done and needs_copy:
-                needs_copy = False
-                fill([tensor], values)
-            return is_done
+    def receive(self, tensor: torch.Tensor, source: int | None, tag: int) -> Message:
+        if source is None:
+            start = self._handle.start_receive_from_any
+            return self._transfer("recvAnySource", [tensor], [], start, tag)
+        return self._transfer(
+            "recv", [tensor], [], self._handle.start_receive, source, tag
+        )
 
-        return Running([tensor], finish, source=peer if is_receive else None)
+    def set_timeout(self, timeout: timedelta) -> None:
+        self.timeout = clamped(timeout)
+        self._handle.set_call_timeout(self.timeout)
 
     def abort(self, reason: str) -> None:
         self._comm.abort(reason)
@@ -131,28 +100,90 @@ class Member:
         if self not in _members:
             return
         # This is a `finally`, and the other ranks may never make the calls that are queued.
-        if self._lane.is_busy and (failure := describe_failure(sys.exception())):
+        if self._queue.is_busy and (failure := describe_failure(sys.exception())):
             self.abort(failure)
-        self._lane.close()
+        self._queue.close()
         for transfer in list(self._transfers):
             transfer.leave()
         self._handle.leave()
         _members.remove(self)
-        if self._coordinator:
-            _hosting.linger(self._coordinator)
-        if self._outlives_store:
-            time.sleep(_STORE_CLOSING_SECONDS)
+        if coordinator := self.joined.coordinator:
+            _hosting.linger(coordinator)
 
-    def _guard(
-        self, name: str, comm: Communicator, work: Callable[[Communicator], None]
-    ) -> None:
+    def explained(self, error: Error) -> Error:
+        return renumbered(error, self.global_ranks)
+
+    def _prepare(
+        self, outputs: Tensors, inputs: Tensors
+    ) -> tuple[Tensors, Tensors, Staging | None]:
+        """Returns them as plain tensors in host memory, and counts the outputs as changed."""
+        staging = None
+        written, read = outputs, inputs
+        if not all(type(it) is torch.Tensor and it.is_cpu for it in outputs + inputs):
+            try:
+                plain = {id(it): unwrapped(it) for it in outputs + inputs}
+            except BadArgument as fault:
+                raise self._own_fault(fault) from None
+            written, read = ([plain[id(it)] for it in its] for its in (outputs, inputs))
+            # A wrapper has a count of its own.
+            increment_version(written)
+            if any(map(_staging.is_needed, plain.values())):
+                staging = Staging(written, read)
+                written, read = staging.outputs, staging.inputs
+        # We write behind autograd's back. This makes it refuse a saved tensor that has changed.
+        increment_version(outputs)
+        self.calls_made += 1
+        return written, read, staging
+
+    def _transfer(
+        self,
+        name: str,
+        outputs: Tensors,
+        inputs: Tensors,
+        start: Callable[..., _native.Transfer],
+        *arguments: int,
+    ) -> Message:
+        """Starts a send or receive, which keeps no order with the collectives."""
+        written, read, staging = self._prepare(outputs, inputs)
+        if staging:
+            staging.wait()
+        (tensor,) = written + read
+        try:
+            values = flat(tensor)
+        except BadArgument as fault:
+            raise self._own_fault(fault) from None
+        span = _profiling.Span(name, [tensor]) if _profiling.is_on() else None
+        transfer = start(values, *arguments)
+        self._transfers.add(transfer)
+        source = None
+
+        def poll(seconds: float | None) -> int | None:
+            nonlocal source
+            if source is not None:
+                return source
+            try:
+                source = transfer.wait(seconds)
+            except Error as error:
+                raise self.explained(error) from None
+            if source is not None:
+                if written and not tensor.is_contiguous():
+                    fill(written, values)
+                if staging:
+                    staging.copy_back()
+                if span:
+                    span.end()
+            return source
+
+        return Message((outputs + inputs)[0], poll)
+
+    def _guard(self, name: str, comm: Communicator, work: Callable[[], object]) -> None:
         try:
             try:
-                work(comm)
+                work()
             except BadArgument as fault:
                 comm._handle.refuse(name, str(fault))
         except Error as error:
-            raise self._renumbered(error) from None
+            raise self.explained(error) from None
         except Exception as error:
             # The call may not have been made, and then this rank is out of step.
             self._interrupt(error)
@@ -161,21 +192,19 @@ class Member:
     def _interrupt(self, raised: BaseException) -> None:
         self.abort(f"it was interrupted by {describe(raised)}")
 
-    def _renumbered(self, error: Error) -> Error:
-        """With torch's global ranks, which in a sub-group differ from those in its text."""
-        pairs = [(rank, self._global_ranks[rank]) for rank in error.ranks]
-        if all(ours == theirs for ours, theirs in pairs):
-            return error
-        key = ", ".join(
-            f"rank {ours} is global rank {theirs}" for ours, theirs in pairs
-        )
-        ranks = sorted(theirs for _, theirs in pairs)
-        return type(error)(f"{error} (in this sub-group, {key})", ranks)
+    def _own_fault(self, fault: BadArgument) -> Error:
+        """For a call that is refused before anything is sent, and leaves the group as it is."""
+        return InvalidInputError(str(fault), [self.global_ranks[self.rank]])
 
 
-def _check_devices(tensors: list[torch.Tensor]) -> None:
-    for tensor in tensors:
-        check_device(tensor)
+def renumbered(error: Error, global_ranks: list[int]) -> Error:
+    """With torch's global ranks, which in a sub-group differ from those in its text."""
+    pairs = [(rank, global_ranks[rank]) for rank in error.ranks]
+    if all(ours == theirs for ours, theirs in pairs):
+        return error
+    key = ", ".join(f"rank {ours} is global rank {theirs}" for ours, theirs in pairs)
+    ranks = sorted(theirs for _, theirs in pairs)
+    return type(error)(f"{error} (in this sub-group, {key})", ranks)
 
 
 def _leave_all() -> None:

@@ -5,8 +5,10 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch.distributed._functional_collectives import AsyncCollectiveTensor
 
 Array: TypeAlias = NDArray[Any]
+Tensors: TypeAlias = list[torch.Tensor]
 
 _NAMES_IN_COMMON = """
     bool int8 int16 int32 int64 uint8 uint16 uint32 uint64
@@ -53,10 +55,29 @@ class _Memory:
 
 def check_device(tensor: torch.Tensor) -> None:
     if not tensor.is_cpu:
+        raise BadArgument(f"a tensor must hold values, but this one is on {tensor.device}")
+
+
+def unwrapped(tensor: torch.Tensor) -> torch.Tensor:
+    """A plain tensor with the memory of one that may be of a subclass."""
+    kind = type(tensor)
+    if kind in (torch.Tensor, torch.nn.Parameter):
+        return tensor
+    if isinstance(tensor, AsyncCollectiveTensor):
+        return unwrapped(tensor.trigger_wait())
+    if kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         raise BadArgument(
-            f"allhands works on CPU tensors, but this one is on {tensor.device}; "
-            "move it with .cpu(), or give it a group of another backend"
+            f"a {kind.__name__} does not keep its values as a plain tensor does; "
+            "pass the plain tensor inside it, such as a DTensor's to_local()"
         )
+    with torch._C.DisableTorchFunctionSubclass():
+        return tensor.detach()
+
+
+def overwrite(tensor: torch.Tensor, values: torch.Tensor, non_blocking: bool = False) -> None:
+    """From any thread, whichever mode the tensor was made in."""
+    with torch.inference_mode(tensor.is_inference()), torch.no_grad():
+        tensor.copy_(values, non_blocking)
 
 
 def view(tensor: torch.Tensor) -> Array:
@@ -79,7 +100,7 @@ def flat(tensor: torch.Tensor) -> Array:
     return view(tensor).ravel()
 
 
-def joined(tensors: list[torch.Tensor]) -> Array:
+def joined(tensors: Tensors) -> Array:
     if len(tensors) == 1:
         return flat(tensors[0])
     if len({tensor.dtype for tensor in tensors}) != 1:
@@ -87,7 +108,7 @@ def joined(tensors: list[torch.Tensor]) -> Array:
     return np.concatenate([*map(flat, tensors)])
 
 
-def fill(tensors: list[torch.Tensor], values: Array) -> None:
+def fill(tensors: Tensors, values: Array) -> None:
     """The reverse of `joined`."""
     room = sum(tensor.numel() for tensor in tensors)
     if room != len(values):
@@ -99,7 +120,7 @@ def fill(tensors: list[torch.Tensor], values: Array) -> None:
         values = values[target.size :]
 
 
-def write_back(tensors: list[torch.Tensor], values: Array) -> None:
+def write_back(tensors: Tensors, values: Array) -> None:
     """After a change to what `joined` returned, in case that was a copy."""
     if len(tensors) > 1 or not tensors[0].is_contiguous():
         fill(tensors, values)

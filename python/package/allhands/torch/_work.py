@@ -1,15 +1,16 @@
 """What torch gets back from a call, to wait for it."""
 
+import sys
 from collections.abc import Callable
 from concurrent import futures
 from datetime import timedelta
-from typing import Any
+from typing import Any, Self
 
 import torch
 import torch.distributed as dist
 
 from .._errors import TimeoutError, UnsupportedError
-from ._collectives import Tensors
+from ._tensors import Tensors
 
 # As torch spells "no timeout".
 FOREVER = timedelta(0)
@@ -21,6 +22,11 @@ class Finished(dist.Work):
     def __init__(self, outputs: Tensors) -> None:
         super().__init__()
         self._outputs = outputs
+
+    def yielding(self, outputs: Tensors) -> Self:
+        """For a call whose result includes tensors that it only reads."""
+        self._outputs = outputs
+        return self
 
     def wait(self, timeout: timedelta | None = FOREVER) -> bool:
         return True
@@ -42,9 +48,14 @@ class Finished(dist.Work):
         return self._outputs
 
     def get_future(self) -> torch.futures.Future[Any]:
-        future: torch.futures.Future[Any] = torch.futures.Future()
+        future = self._new_future()
         future.set_result(self._outputs)
         return future
+
+    def _new_future(self) -> torch.futures.Future[Any]:
+        # Told of the devices, it orders its callbacks' kernels before those of its waiters.
+        devices = {tensor.device for tensor in self._outputs if tensor.is_cuda}
+        return torch.futures.Future(devices=list(devices))
 
 
 class Running(Finished):
@@ -54,18 +65,14 @@ class Running(Finished):
         self,
         outputs: Tensors,
         finish: Callable[[float | None], bool],
-        source: int | None = None,
+        timeout: timedelta = FOREVER,
     ) -> None:
         super().__init__(outputs)
-        self._finish, self._source = finish, source
-
-    def _source_rank(self) -> int:
-        if self._source is None:
-            raise UnsupportedError("only a receive has a source")
-        return self._source
+        self._finish, self._timeout = finish, timeout
 
     def wait(self, timeout: timedelta | None = FOREVER) -> bool:
-        seconds = timeout.total_seconds() if timeout and timeout > FOREVER else None
+        limit = timeout if timeout and timeout > FOREVER else self._timeout
+        seconds = limit.total_seconds() or None
         if not self._finish(seconds):
             raise TimeoutError(f"the call has not finished in {seconds} s, and goes on")
         return True
@@ -83,6 +90,23 @@ class Running(Finished):
             return error
         return None
 
+
+class Message(Running):
+    """A send or receive. `poll` waits some seconds for it, and then gives the sender's rank."""
+
+    def __init__(
+        self, tensor: torch.Tensor, poll: Callable[[float | None], int | None]
+    ) -> None:
+        super().__init__([tensor], lambda seconds: poll(seconds) is not None)
+        self._poll = poll
+
+    def source_rank(self) -> int:
+        if (source := self._poll(0)) is None:
+            raise UnsupportedError("a message has no source until it has arrived")
+        return source
+
+    _source_rank = source_rank
+
     def get_future(self) -> torch.futures.Future[Any]:
         raise UnsupportedError(
             "a send or receive has no future, as in Gloo; use wait()"
@@ -90,13 +114,14 @@ class Running(Finished):
 
 
 class Queued(Running):
-    """A collective in a group's lane."""
+    """A collective in a group's queue."""
 
     def __init__(
         self,
         outputs: Tensors,
         outcome: futures.Future[None],
         interrupt: Callable[[BaseException], None],
+        timeout: timedelta,
     ) -> None:
         def finish(seconds: float | None) -> bool:
             try:
@@ -110,12 +135,19 @@ class Queued(Running):
                 raise error
             return True
 
-        super().__init__(outputs, finish)
+        super().__init__(outputs, finish, timeout)
         self._outcome = outcome
 
     def get_future(self) -> torch.futures.Future[Any]:
-        future: torch.futures.Future[Any] = torch.futures.Future()
-        outputs = self._outputs
+        is_in_backward, outputs = torch._C._current_graph_task_id() != -1, self._outputs
+        if is_in_backward and outputs and outputs[0].dtype == torch.float16:
+            caller = sys._getframe().f_back
+            if caller is None or caller.f_code.co_name == "_engine_run_backward":
+                # DDP's built-in FP16_COMPRESS hook insists on a C++ list of tensors. Python can
+                # put one only in a future that is complete already, and only this way.
+                complete: torch.futures.Future[Any] = torch._C.fork(self.result)
+                return complete
+        future = self._new_future()
 
         def pass_on(outcome: futures.Future[None]) -> None:
             if error := outcome.exception():
@@ -126,6 +158,6 @@ class Queued(Running):
         self._outcome.add_done_callback(pass_on)
         # DistributedDataParallel waits for its futures in C++ as a backward pass ends, where
         # Ctrl-C does nothing and an exception loses its class. So we wait just before it does.
-        if torch._C._current_graph_task_id() != -1:
+        if is_in_backward:
             torch.autograd.Variable._execution_engine.queue_callback(self.synchronize)
         return future

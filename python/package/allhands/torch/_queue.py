@@ -14,7 +14,7 @@ from typing import TypeAlias
 Job: TypeAlias = Callable[[], None]
 
 
-class Lane:
+class CallQueue:
     def __init__(self) -> None:
         self._queued: deque[tuple[Job, Future[None]]] = deque()
         self._turn = threading.RLock()

@@ -1,0 +1,58 @@
+"""Joining a coordinator on torch's terms."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+
+from .. import _native, _settings
+from . import _addresses
+
+# The range of the crate's timeouts.
+_SHORTEST, _LONGEST = timedelta(milliseconds=1), timedelta(days=365)
+
+
+@dataclass(frozen=True)
+class Invitation:
+    """How to reach a coordinator that runs in a rank's process."""
+
+    name: str
+    host: str | None
+    """`None` stands for the store's host."""
+    port: int
+    token: str | None
+    """`None` if the user has set one, which then stays out of the store."""
+    is_local: bool
+    """All the ranks are on one machine."""
+
+    def address(self, store_host: str | None, is_ours: bool) -> str:
+        own = _addresses.bound_host(self.is_local) or "127.0.0.1"
+        host = own if is_ours else self.host or store_host or "localhost"
+        return _addresses.with_port(host, self.port)
+
+
+@dataclass
+class Joined:
+    handle: _native.Handle
+    timeout: timedelta
+    invitation: Invitation | None = None
+    """If the coordinator runs in a rank's process."""
+    coordinator: _native.Coordinator | None = None
+    """If it runs in this one."""
+    external_host: str | None = None
+    """If it is a process of its own."""
+
+
+# A default group that has formed already, for the next `init_process_group` to take.
+handed_over: list[Joined] = []
+
+
+def clamped(timeout: timedelta) -> timedelta:
+    return min(max(timeout, _SHORTEST), _LONGEST)
+
+
+def join(timeout: timedelta, **place: _settings.Setting) -> _native.Handle:
+    defaults = dict.fromkeys(
+        ["ALLHANDS_JOIN_TIMEOUT", "ALLHANDS_CALL_TIMEOUT"],
+        str(clamped(timeout).total_seconds()),
+    )
+    chosen = {key: it for key, it in _settings.ambient_variables().items() if it}
+    return _native.Handle.join(_settings.layers(defaults | chosen, place))

@@ -1,0 +1,86 @@
+"""Replaces torch's default group, after a failure or to take in newcomers."""
+
+import gc
+import sys
+
+import torch.distributed as dist
+from torch.distributed import distributed_c10d as c10d
+from torch.nn.parallel import DistributedDataParallel
+
+from .._communicator import Communicator
+from .._errors import UnsupportedError
+from . import _joining, _regrouping
+from ._group import Group, Request
+from ._joining import Joined
+from ._tensors import Tensors
+
+
+def recover() -> None:
+    """After a failure, makes the default group a new group of the survivors. Each must call it.
+
+    They keep their order and are numbered from 0. The old group and its sub-groups stay failed, so
+    make sub-groups again, and wrap the model in a new `DistributedDataParallel`. That copies rank
+    0's weights to all. Survivors may be a step apart, so copy the rest of its state too.
+
+    A rank that the others have gone on without gets a `JoinError`.
+    """
+    group, request = _default_group()
+    # Ranks that wait for us in a sub-group must come too.
+    for other in list(c10d._world.pg_map):
+        if other is not group:
+            other.abort()
+    _replace(group, request, _regrouping.recovered(group.member.joined, request.records))
+    # One that failed in a backward pass would go on with it in the next wrapper's.
+    for instance in gc.get_objects():
+        if issubclass(type(instance), DistributedDataParallel) and hasattr(instance, "reducer"):
+            instance.reducer._reset_state()
+
+
+def admit() -> bool:
+    """Takes in the restarted ranks that wait in `init_process_group`. Returns whether there were any.
+
+    It is a collective that costs as much as a barrier. If it returns `True`, the default group is a
+    new one with the newcomers last, so go on as after `recover`.
+    """
+    group, request = _default_group()
+    joined, successors = group.member.joined, []
+
+    def admit(comm: Communicator, *_: Tensors) -> None:
+        if comm.newcomers():
+            successors.append(_regrouping.admitted(joined))
+
+    if joined.coordinator and joined.invitation:
+        request.records.publish(joined.invitation)
+    group.member.call(admit, False, [], [])
+    if successors:
+        _replace(group, request, *successors)
+    return bool(successors)
+
+
+def _default_group() -> tuple[Group, Request]:
+    group = dist.group.WORLD
+    if not (isinstance(group, Group) and group.request):
+        raise UnsupportedError(
+            'the default group must come from init_process_group("allhands"), '
+            "without enable_reconfigure"
+        )
+    return group, group.request
+
+
+def _replace(old: Group, request: Request, joined: Joined) -> None:
+    joined, store = _regrouping.settled(joined, request.records)
+    rank, _, size, _ = joined.handle.place()
+    dist.destroy_process_group()
+    _joining.handed_over[:] = [joined]
+    # Each call would add another "[rank N]" to the lines of a traceback.
+    hook = sys.excepthook
+    dist.init_process_group(
+        request.backend,
+        store=store or request.store,
+        rank=rank,
+        world_size=size,
+        timeout=old.timeout,
+        pg_options=request.options,
+        device_id=request.device_id,
+    )
+    sys.excepthook = hook

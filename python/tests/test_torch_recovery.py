@@ -1,0 +1,126 @@
+import os
+import re
+import signal
+import socket
+import sys
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import allhands
+import allhands.torch
+import pytest
+import torch.distributed as dist
+from support import COMMAND, PATIENCE, finish, raises, run, started
+
+PROGRAM = [sys.executable, Path(__file__).parent / "torch_ranks/recover.py"]
+EXAMPLE = Path(__file__).parents[1] / "examples/ddp_recovery.py"
+
+
+@pytest.fixture(autouse=True)
+def settings(no_settings_from_outside, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    # No test may pass by waiting this out.
+    monkeypatch.setenv("ALLHANDS_RECOVERY_TIMEOUT", "1h")
+
+
+def assert_identical(output, size):
+    ends = re.findall(r"finished (\d+) ranks with (\S+)", output)
+    assert len(ends) == size and set(ends) == {(str(size), ends[0][1])}, output
+
+
+@contextmanager
+def by_hand(size, port, *arguments, **variables):
+    """A function that starts the process of one rank."""
+    place = {"WORLD_SIZE": size, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
+    with ExitStack() as stack:
+        yield lambda rank: stack.enter_context(
+            started(*PROGRAM, *arguments, RANK=rank, **place, **variables)
+        )
+
+
+@contextmanager
+def with_a_launchers_store(size, *arguments, **variables):
+    listener = socket.create_server(("127.0.0.1", 0))
+    store = dist.TCPStore(
+        *listener.getsockname(),
+        is_master=True,
+        wait_for_workers=False,
+        master_listen_fd=listener.detach(),
+    )
+    variables["TORCHELASTIC_USE_AGENT_STORE"] = True
+    with by_hand(size, store.port, *arguments, **variables) as start:
+        yield start
+
+
+@pytest.fixture
+def port():
+    with socket.socket() as reservation:
+        reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reservation.bind(("127.0.0.1", 0))
+        yield reservation.getsockname()[1]
+
+
+def test_the_example_survives_a_kill():
+    launcher = [*COMMAND, "run", "-n", 3, "--min-ranks", 2, "--"]
+    with started(*launcher, sys.executable, EXAMPLE, 2000) as job:
+        while not (found := re.search(r"process (\d+) is rank 0", line := job.stdout.readline())):
+            assert line
+        os.kill(int(found[1]), signal.SIGKILL)
+        output = finish(job)
+    sums = re.findall(r"add up to (\S+)", output)
+    assert len(sums) == 2 and sums[0] == sums[1], output
+
+
+@pytest.mark.parametrize(
+    ("options", "faults"),
+    [("--min-ranks 2 --restarts 1", "kill:0"), ("--restarts 2", "kill:2 crash:0")],
+)
+def test_under_our_launcher_a_restarted_rank_joins_again(options, faults):
+    launcher = [*COMMAND, "run", "-n", 3, *options.split(), "--"]
+    assert_identical(run(*launcher, *PROGRAM, 3, *faults.split()), 3)
+
+
+def test_a_separate_coordinator_outlives_rank_0_and_its_store(port):
+    with (
+        allhands.Coordinator(3) as coordinator,
+        by_hand(3, port, 2, "kill:0", ALLHANDS_TORCH_COORDINATOR=coordinator.address) as start,
+    ):
+        ranks = [*map(start, range(3))]
+        output = "".join(map(finish, ranks[1:]))
+    assert output.count("caught RankLostError [0]") == 2
+    assert_identical(output, 2)
+
+
+@pytest.mark.parametrize(
+    ("faults", "survivors"),
+    [("kill:0,2", [1, 3]), ("crash:0 kill:1 kill:3", [2]), ("freeze:0", [1, 2, 3])],
+)
+def test_a_launchers_store_outlives_the_coordinator(faults, survivors):
+    quick = {"ALLHANDS_LIVENESS_TIMEOUT": 3} if "freeze" in faults else {}
+    with with_a_launchers_store(4, len(survivors), *faults.split(), **quick) as start:
+        ranks = [*map(start, range(4))]
+        assert_identical("".join(finish(ranks[it]) for it in survivors), len(survivors))
+
+
+@pytest.mark.parametrize(("victim", "min_ranks"), [(0, 1), (1, 3)])
+def test_a_restarted_rank_finds_the_group_in_the_store(victim, min_ranks):
+    with with_a_launchers_store(3, 3, f"kill:{victim}", ALLHANDS_MIN_RANKS=min_ranks) as start:
+        ranks = [*map(start, range(3))]
+        assert ranks[victim].wait(PATIENCE) == -signal.SIGKILL
+        ranks[victim] = start(victim)
+        assert_identical("".join(map(finish, ranks)), 3)
+
+
+def test_a_store_on_rank_0_serves_until_that_rank_dies(port):
+    with by_hand(3, port, 1, "kill:1", "kill:0") as start:
+        ranks = [*map(start, range(3))]
+        output = finish(ranks[2], status=1)
+    assert "caught RankLostError [1]" in output and "caught RankLostError [0]" in output
+    assert "CoordinatorLostError: cannot recover, as PyTorch's store is gone" in output
+
+
+def test_only_our_own_default_group_can_recover():
+    for call in allhands.torch.recover, allhands.torch.admit:
+        with raises(allhands.UnsupportedError, [], "the default group must come from"):
+            call()

@@ -1,0 +1,71 @@
+"""An accelerator made of host memory, for machines without a GPU.
+
+Like a GPU's, its copies to and from the host are queued, and happen only when someone waits.
+"""
+
+import torch
+from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
+
+_setup_privateuseone_for_python_backend()
+DEVICE = torch.device("privateuseone:0")
+pinned = []
+_memory = {}
+_empty = torch.empty
+
+
+class Stream:
+    """It is its own event too."""
+
+    def __init__(self, device=None):
+        self.queued = []
+
+    def record_event(self):
+        return self
+
+    def synchronize(self):
+        while self.queued:
+            self.queued.pop(0)()
+
+    def __enter__(self):
+        _current.append(self)
+
+    def __exit__(self, *_):
+        _current.pop()
+
+
+_current = [Stream()]
+
+
+def values(tensor):
+    return _memory[tensor.untyped_storage()._cdata][1] if tensor.device == DEVICE else tensor
+
+
+def on_device(tensor):
+    made = torch._C._acc.create_empty_tensor(tuple(tensor.shape), tensor.dtype)
+    _memory[made.untyped_storage()._cdata] = made, tensor.clone()
+    return made
+
+
+def enqueue(kernel):
+    _current[-1].queued.append(kernel)
+
+
+@torch.library.impl("aten::_copy_from", "privateuseone")
+def _copy_from(source, target, non_blocking=False):
+    enqueue(lambda: values(target).copy_(values(source)))
+    if not non_blocking:
+        _current[-1].synchronize()
+    return target
+
+
+def _empty_and_perhaps_pinned(*shape, pin_memory=False, **options):
+    made = _empty(*shape, **options)
+    if pin_memory:
+        pinned.append(made.fill_(-1))
+    return made
+
+
+def install(patcher):
+    patcher.setattr(torch, "empty", _empty_and_perhaps_pinned)
+    patcher.setattr(torch, "Stream", Stream)
+    patcher.setattr(torch.accelerator, "current_stream", lambda _: _current[-1])
