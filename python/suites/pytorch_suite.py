@@ -7,6 +7,9 @@ allhands wherever they ask for Gloo. Any that does not pass is run on Gloo too, 
 is 1 if it passes there. Some tests need more ranks: set WORLD_SIZE=8 for those.
 """
 
+# PyTorch's test classes have no annotations.
+# mypy: disable-error-code="no-untyped-call, override"
+
 import multiprocessing
 import os
 import sys
@@ -32,7 +35,10 @@ import torch
 import torch.distributed as dist
 from torch.testing._internal.distributed import distributed_test as suite
 
-_TIMED_OUT = "it expects Gloo's words for a timeout", r"barrier #0: waiting \S+ s for rank"
+_TIMED_OUT = (
+    "it expects Gloo's words for a timeout",
+    r"barrier #0: waiting \S+ s for rank",
+)
 _LATE = (
     "it expects Gloo's words for a rank that is late",
     r"monitored_barrier was not reached within \S+ s by ranks \[",
@@ -85,7 +91,9 @@ class OnAllhands(OnGloo):
         ):
             super()._run(*arguments, **keywords)
 
-    def assertRaisesRegex(self, kind: Any, pattern: Any, *rest: Any, **more: Any) -> Any:
+    def assertRaisesRegex(
+        self, kind: Any, pattern: Any, *rest: Any, **more: Any
+    ) -> Any:
         _, ours = REWORDED.get(self._testMethodName, ("", pattern))
         return super().assertRaisesRegex(kind, ours, *rest, **more)
 

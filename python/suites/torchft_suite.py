@@ -1,6 +1,6 @@
 """Runs the tests that torchft ships for `ProcessGroupGloo`, with ours in its place.
 
-    python python/suites/torchft_suite.py
+python python/suites/torchft_suite.py
 """
 
 import sys
@@ -23,7 +23,7 @@ def main() -> int:
     alone = [it for it in cases(suite.ProcessGroupTest) if "baby" not in str(it)]
     with patch.object(suite, "ProcessGroupGloo", ProcessGroupAllhands):
         tests = unittest.TestSuite([*alone, cases(OnEveryCollective)])
-        result = unittest.TextTestRunner().run(tests)
+        result = unittest.TextTestRunner(buffer=True).run(tests)
     return not result.wasSuccessful()
 
 

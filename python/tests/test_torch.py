@@ -1,4 +1,5 @@
 import json
+import re
 import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -26,6 +27,19 @@ def torchrun(program, *arguments, ranks=3, status=0, options=()):
 def allhands_run(program, *arguments, ranks=2):
     command = [*COMMAND, "run", "-n", ranks, "--", sys.executable, RANKS / program]
     return run(*command, *arguments, GLOO_SOCKET_IFNAME="lo")
+
+
+def test_the_readmes_example_has_gloos_loss(tmp_path):
+    readme = (Path(__file__).parents[2] / "README.md").read_text()
+    (example,) = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)
+    losses = []
+    for backend in '"allhands"', '"gloo"':
+        (tmp_path / "ddp.py").write_text(example.replace('"allhands"', backend))
+        lines = sorted(
+            re.findall(r"\[(\d)\] loss (\S+)", allhands_run(tmp_path / "ddp.py"))
+        )
+        losses.append([float(loss) for _, loss in lines])
+    assert len(losses[0]) == 2 and losses[0] == pytest.approx(losses[1], abs=2e-6)
 
 
 def test_an_older_torch_is_told_what_is_needed():

@@ -64,7 +64,11 @@ def port():
 def test_the_example_survives_a_kill():
     launcher = [*COMMAND, "run", "-n", 3, "--min-ranks", 2, "--"]
     with started(*launcher, sys.executable, EXAMPLE, 2000) as job:
-        while not (found := re.search(r"process (\d+) is rank 0", line := job.stdout.readline())):
+        while not (
+            found := re.search(
+                r"process (\d+) is rank 0", line := job.stdout.readline()
+            )
+        ):
             assert line
         os.kill(int(found[1]), signal.SIGKILL)
         output = finish(job)
@@ -84,7 +88,9 @@ def test_under_our_launcher_a_restarted_rank_joins_again(options, faults):
 def test_a_separate_coordinator_outlives_rank_0_and_its_store(port):
     with (
         allhands.Coordinator(3) as coordinator,
-        by_hand(3, port, 2, "kill:0", ALLHANDS_TORCH_COORDINATOR=coordinator.address) as start,
+        by_hand(
+            3, port, 2, "kill:0", ALLHANDS_TORCH_COORDINATOR=coordinator.address
+        ) as start,
     ):
         ranks = [*map(start, range(3))]
         output = "".join(map(finish, ranks[1:]))
@@ -105,7 +111,9 @@ def test_a_launchers_store_outlives_the_coordinator(faults, survivors):
 
 @pytest.mark.parametrize(("victim", "min_ranks"), [(0, 1), (1, 3)])
 def test_a_restarted_rank_finds_the_group_in_the_store(victim, min_ranks):
-    with with_a_launchers_store(3, 3, f"kill:{victim}", ALLHANDS_MIN_RANKS=min_ranks) as start:
+    with with_a_launchers_store(
+        3, 3, f"kill:{victim}", ALLHANDS_MIN_RANKS=min_ranks
+    ) as start:
         ranks = [*map(start, range(3))]
         assert ranks[victim].wait(PATIENCE) == -signal.SIGKILL
         ranks[victim] = start(victim)

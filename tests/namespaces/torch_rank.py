@@ -8,7 +8,7 @@ import torch.distributed as dist
 
 dist.init_process_group("allhands")
 rank, pair = dist.get_rank(), dist.new_group([1, 2])
-if rank > 0:
+if isinstance(pair, dist.ProcessGroup):
     dist.all_reduce(total := torch.tensor(rank), group=pair)
     print(f"the pair has {total}", flush=True)
 try:

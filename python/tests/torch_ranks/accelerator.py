@@ -16,7 +16,10 @@ if torch.cuda.is_available():
 
     def late(values):
         """A tensor that gets its values only after the call has been made."""
-        made, source = torch.zeros(len(values), device=device), torch.tensor(values).to(device)
+        made, source = (
+            torch.zeros(len(values), device=device),
+            torch.tensor(values).to(device),
+        )
         torch.cuda._sleep(100_000_000)
         return made.copy_(source)
 
@@ -32,7 +35,9 @@ else:
 
     def late(values):
         made = stand_in_device.on_device(torch.zeros(len(values)))
-        stand_in_device.enqueue(lambda: stand_in_device.values(made).copy_(torch.tensor(values)))
+        stand_in_device.enqueue(
+            lambda: stand_in_device.values(made).copy_(torch.tensor(values))
+        )
         return made
 
     def read(tensor):
@@ -48,7 +53,8 @@ for async_op in False, True:
         dist.broadcast(copy, 1, async_op=async_op),
     ]
     if async_op:
-        assert [work.get_future().wait()[0] for work in works][0] is total
+        results = [work.get_future().wait() for work in works]
+        assert results[0][0] is total
     assert [*map(read, (total, whole, copy))] == [[3, 20], [1, 2], [6]]
 
 sent = dist.isend(late([rank + 1.0]), 1 - rank)
@@ -58,13 +64,18 @@ assert device.type == "cuda" or len(stand_in_device.pinned) == 10
 
 # NCCL needs a GPU for each rank. torch's fake backend takes calls and does nothing.
 other = "nccl" if torch.cuda.device_count() >= 2 else "fake"
-for pair in f"cpu:allhands,{device.type}:{other}", f"{device.type}:{other},cpu:allhands":
+for pair in (
+    f"cpu:allhands,{device.type}:{other}",
+    f"{device.type}:{other},cpu:allhands",
+):
     dist.destroy_process_group()
     dist.init_process_group(pair)
     for group in dist.group.WORLD, dist.new_group():
         assert {it.type for it in group._device_types} == {"cpu", device.type}
         assert group._get_backend(device).name() == other
-        before = group._get_backend(torch.device("cpu"))._get_sequence_number_for_group()
+        before = group._get_backend(
+            torch.device("cpu")
+        )._get_sequence_number_for_group()
         dist.all_reduce(on_host := torch.ones(1), group=group)
         dist.all_reduce(theirs := late([1.0]), group=group)
         dist.all_gather_object(ranks := [None, None], rank, group=group)

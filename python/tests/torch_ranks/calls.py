@@ -183,16 +183,28 @@ def every_tensor_that_is_written_counts_as_changed():
         "all_reduce": dist.all_reduce,
         "reduce": lambda it, **how: dist.reduce(it, 0, **how),
         "broadcast": lambda it, **how: dist.broadcast(it, 0, **how),
-        "all_gather": lambda it, **how: dist.all_gather([it, *others(3)], sample(3), **how),
-        "all_gather_single": lambda it, **how: dist.all_gather_single(it, sample(1), **how),
+        "all_gather": lambda it, **how: dist.all_gather(
+            [it, *others(3)], sample(3), **how
+        ),
+        "all_gather_single": lambda it, **how: dist.all_gather_single(
+            it, sample(1), **how
+        ),
         "gather": lambda it, **how: dist.gather(
             sample(3), None if rank else [it, *others(3)], 0, **how
         ),
-        "scatter": lambda it, **how: dist.scatter(it, None if rank else samples(3), 0, **how),
+        "scatter": lambda it, **how: dist.scatter(
+            it, None if rank else samples(3), 0, **how
+        ),
         "reduce_scatter": lambda it, **how: dist.reduce_scatter(it, samples(3), **how),
-        "reduce_scatter_single": lambda it, **how: dist.reduce_scatter_single(it, sample(9), **how),
-        "all_to_all": lambda it, **how: dist.all_to_all([it, *others(3)], samples(3), **how),
-        "all_to_all_single": lambda it, **how: dist.all_to_all_single(it, sample(3), **how),
+        "reduce_scatter_single": lambda it, **how: dist.reduce_scatter_single(
+            it, sample(9), **how
+        ),
+        "all_to_all": lambda it, **how: dist.all_to_all(
+            [it, *others(3)], samples(3), **how
+        ),
+        "all_to_all_single": lambda it, **how: dist.all_to_all_single(
+            it, sample(3), **how
+        ),
         "recv": lambda it, **how: swap(it, left, **how),
         "recv from any": lambda it, **how: swap(it, None, **how),
     }
@@ -220,7 +232,9 @@ def under_inference_mode():
 def uneven_all_gather():
     for async_op in False, True:
         parts = [torch.zeros(r, 2) for r in range(size)]
-        if work := dist.all_gather(parts, torch.full((rank, 2), rank + 0.5), async_op=async_op):
+        if work := dist.all_gather(
+            parts, torch.full((rank, 2), rank + 0.5), async_op=async_op
+        ):
             work.wait()
         assert_close(parts, [torch.full((r, 2), r + 0.5) for r in range(size)])
 
@@ -372,7 +386,9 @@ def through_cpp():
         lambda group: functional.broadcast(sample(6), 1, group),
         lambda group: functional.all_gather_single_coalesced(samples(2), group),
         lambda group: ops.wait_tensor(
-            ops.all_gather_into_tensor_out(sample(2), size, group.group_name, out=torch.zeros(6))
+            ops.all_gather_into_tensor_out(
+                sample(2), size, group.group_name, out=torch.zeros(6)
+            )
         ),
         lambda group: ops.wait_tensor(
             ops.reduce_scatter_tensor_out(
@@ -383,7 +399,9 @@ def through_cpp():
         assert [it.tolist() for it in call(world)] == [it.tolist() for it in call(gloo)]
 
     if torch.__version__ >= (2, 14):
-        world._get_backend(torch.device("cpu")).allreduce([total := torch.ones(1)]).wait()
+        world._get_backend(torch.device("cpu")).allreduce(
+            [total := torch.ones(1)]
+        ).wait()
         op = dist.ReduceOp(ReduceOp.SUM).boxed()
         _, work = torch.ops.c10d.allreduce_([total], world.boxed(), op, None)
         dist.Work.unbox(work).wait()

@@ -24,7 +24,10 @@ for uuid, slots in enumerate([[0, 1, 2], [2, 1], {0, 1, 2}]):
             dist.barrier()
         continue
     dist._reconfigure(uuid, type(slots)(handles[it] for it in slots)).wait()
-    assert (dist.get_rank(), dist.get_world_size()) == ([*slots].index(slot), len(slots))
+    assert (dist.get_rank(), dist.get_world_size()) == (
+        [*slots].index(slot),
+        len(slots),
+    )
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))
     model(torch.tensor([float(slot)])).backward()
     assert model.module.weight.grad == sum(slots) / len(slots)

@@ -37,7 +37,11 @@ _current = [Stream()]
 
 
 def values(tensor):
-    return _memory[tensor.untyped_storage()._cdata][1] if tensor.device == DEVICE else tensor
+    return (
+        _memory[tensor.untyped_storage()._cdata][1]
+        if tensor.device == DEVICE
+        else tensor
+    )
 
 
 def on_device(tensor):

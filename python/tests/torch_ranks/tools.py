@@ -33,7 +33,9 @@ def train(model, seed=rank):
 
 
 def whole(model):
-    return [getattr(it, "full_tensor", it.clone)().detach() for it in model.parameters()]
+    return [
+        getattr(it, "full_tensor", it.clone)().detach() for it in model.parameters()
+    ]
 
 
 def mesh():
@@ -142,7 +144,9 @@ def trainer():
         learning_rate=0.01,
         disable_tqdm=True,
     )
-    trainer = transformers.Trainer(model, arguments, train_dataset=texts, eval_dataset=texts)
+    trainer = transformers.Trainer(
+        model, arguments, train_dataset=texts, eval_dataset=texts
+    )
     assert arguments.world_size == 2
     return trainer.train().training_loss, trainer.evaluate()["eval_loss"], whole(model)
 

@@ -42,7 +42,9 @@ def advertised_host(is_local: bool, known_host: str | None) -> str | None:
     """Our address for ranks that can all reach `known_host`. `None` stands for that host."""
     if chosen := os.environ.get("ALLHANDS_ADVERTISE") or bound_host(is_local):
         return chosen
-    places = socket.getaddrinfo(known_host, 1, type=socket.SOCK_DGRAM) if known_host else []
+    places = (
+        socket.getaddrinfo(known_host, 1, type=socket.SOCK_DGRAM) if known_host else []
+    )
     for family, kind, _, _, place in places:
         # Connecting picks a route, and sends nothing.
         with suppress(OSError), socket.socket(family, kind) as probe:

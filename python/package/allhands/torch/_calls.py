@@ -13,6 +13,7 @@ from torch import Tensor
 from .._errors import JoinError
 from . import _collectives as collectives
 from . import _monitored_barrier
+from ._compiling import never_compiled
 from ._member import Member
 from ._tensors import Tensors
 from ._work import FOREVER, Finished
@@ -20,6 +21,7 @@ from ._work import FOREVER, Finished
 Timeout = timedelta | None
 
 
+@never_compiled
 class Calls:
     _member: Member | None = None
 
@@ -201,7 +203,9 @@ class Calls:
     ) -> Finished:
         is_async = getattr(opts, "asyncOp", True)
         if timeout is None:
-            timeout = opts if isinstance(opts, timedelta) else getattr(opts, "timeout", None)
+            timeout = (
+                opts if isinstance(opts, timedelta) else getattr(opts, "timeout", None)
+            )
         if timeout is None or timeout <= FOREVER:
             return self.member.call(collective, is_async, outputs, inputs, arguments)
         work = self.member.call(collective, True, outputs, inputs, arguments, timeout)

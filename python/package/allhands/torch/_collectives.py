@@ -12,7 +12,17 @@ from torch.distributed import ReduceOp
 
 from .._communicator import Communicator, Op
 from .._errors import MismatchError
-from ._tensors import Array, BadArgument, Tensors, check_device, fill, flat, joined, overwrite, write_back
+from ._tensors import (
+    Array,
+    BadArgument,
+    Tensors,
+    check_device,
+    fill,
+    flat,
+    joined,
+    overwrite,
+    write_back,
+)
 
 Collective: TypeAlias = Callable[..., None]
 

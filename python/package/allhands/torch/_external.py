@@ -22,7 +22,9 @@ _VARIABLE = "ALLHANDS_TORCH_COORDINATOR"
 def install() -> None:
     if not (address := os.environ.get(_VARIABLE)):
         return
-    handlers = importlib.import_module("torch.distributed.rendezvous")._rendezvous_handlers
+    handlers = importlib.import_module(
+        "torch.distributed.rendezvous"
+    )._rendezvous_handlers
     usual = handlers["env"]
 
     def rendezvous(url: str, **options: Any) -> Iterator[tuple[dist.Store, int, int]]:
@@ -46,7 +48,9 @@ def _join(address: str, url: str, timeout: timedelta) -> tuple[dist.Store, int, 
     }
     handle = _joining.join(timeout, coordinator=address, **place)
     host = address.rpartition(":")[0].strip("[]")
-    joined, store = _regrouping.settled(Joined(handle, timeout, external_host=host), None)
+    joined, store = _regrouping.settled(
+        Joined(handle, timeout, external_host=host), None
+    )
     assert store
     _joining.handed_over.append(joined)
     rank, _, size, _ = joined.handle.place()

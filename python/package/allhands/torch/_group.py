@@ -16,15 +16,17 @@ from torch._C import _distributed_c10d as c10d
 from .._errors import InvalidInputError
 from . import _hosting
 from ._calls import Calls
+from ._compiling import never_compiled
 from ._member import Member
 from ._records import Records
+from ._release import RELEASE
 from ._rendezvous import Rendezvous
 from ._work import Finished
 
 # torch's stubs describe its methods by overloads, which no Python function can match.
 # mypy: disable-error-code="misc, override"
 
-_CAN_SUBCLASS_BACKEND = torch.__version__ >= (2, 14)
+_CAN_SUBCLASS_BACKEND = RELEASE >= (2, 14)
 
 
 class _StandIn:
@@ -36,6 +38,7 @@ class _StandIn:
 _BackendBase = c10d.Backend if TYPE_CHECKING or _CAN_SUBCLASS_BACKEND else _StandIn
 
 
+@never_compiled
 class Backend(Calls, _BackendBase):  # type: ignore[valid-type]
     def set_timeout(self, timeout: timedelta) -> None:
         self.member.set_timeout(timeout)
@@ -55,6 +58,7 @@ class Request:
     records: Records
 
 
+@never_compiled
 class Group(Calls, dist.ProcessGroup):
     request: Request | None = None
     """Of the default group."""
@@ -68,7 +72,7 @@ class Group(Calls, dist.ProcessGroup):
         devices: list[str],
     ) -> None:
         """It has no members until it is told to `use` one, or is reconfigured."""
-        super().__init__(rank, size)
+        super().__init__(rank, size)  # type: ignore[call-arg]
         self._store = store
         self._rank, self._size, self.timeout = rank, size, timeout
         self._name = self._description = ""
@@ -110,7 +114,9 @@ class Group(Calls, dist.ProcessGroup):
 
     def reconfigure(self, opts: Any) -> Finished:
         """Makes this the group of the processes whose handles are given, through the store."""
-        handles = sorted(opts.handles) if isinstance(opts.handles, set) else opts.handles
+        handles = (
+            sorted(opts.handles) if isinstance(opts.handles, set) else opts.handles
+        )
         if self._reconfigure_handle not in handles or len(set(handles)) < len(handles):
             raise InvalidInputError(
                 "the handles must differ from each other, and include this rank's own"

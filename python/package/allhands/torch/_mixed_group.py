@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_leaves
 
 from .._errors import UnsupportedError
 from ._calls import Calls
+from ._compiling import never_compiled
 from ._group import Group
 
 
@@ -82,7 +83,9 @@ class MixedGroup(Group):
 def _by_device(name: str) -> Callable[..., Any]:
     def call(self: MixedGroup, *arguments: Any, **keywords: Any) -> Any:
         # A barrier has no tensor, but its options have a device.
-        devices = (getattr(it, "device", None) for it in tree_leaves((arguments, keywords)))
+        devices = (
+            getattr(it, "device", None) for it in tree_leaves((arguments, keywords))
+        )
         device = next(filter(None, devices), None)
         is_theirs = device and torch.device(device.type) in self._others._device_types
         target = self._others if is_theirs else self._backend
@@ -94,3 +97,4 @@ def _by_device(name: str) -> Callable[..., Any]:
 for _name in vars(Calls).keys() & vars(dist.ProcessGroup).keys():
     if not _name.startswith("__"):
         setattr(MixedGroup, _name, _by_device(_name))
+never_compiled(MixedGroup)

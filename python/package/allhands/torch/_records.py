@@ -23,10 +23,13 @@ class Records:
         """`store` is the default group's, of which its sub-groups' stores are parts."""
         self.store = store
         self._own = dist.PrefixStore(_PREFIX, store)
+        self._published: Invitation | None = None
 
     def publish(self, invitation: Invitation) -> None:
         """Lets restarted ranks find the group."""
-        self._own.set("running", json.dumps(asdict(invitation)))
+        if invitation != self._published:
+            self._own.set("running", json.dumps(asdict(invitation)))
+            self._published = invitation
 
     def withdraw(self) -> None:
         if self._running():
@@ -38,7 +41,9 @@ class Records:
             return None
         host = invitation.host or _addresses.host_of(self.store) or "localhost"
         try:
-            socket.create_connection((host.strip("[]"), invitation.port), _PROBE_SECONDS).close()
+            socket.create_connection(
+                (host.strip("[]"), invitation.port), _PROBE_SECONDS
+            ).close()
         except OSError as error:
             if isinstance(error, ConnectionRefusedError):
                 ruled_out.add(invitation.name)

@@ -29,10 +29,14 @@ def recover() -> None:
     for other in list(c10d._world.pg_map):
         if other is not group:
             other.abort()
-    _replace(group, request, _regrouping.recovered(group.member.joined, request.records))
+    _replace(
+        group, request, _regrouping.recovered(group.member.joined, request.records)
+    )
     # One that failed in a backward pass would go on with it in the next wrapper's.
     for instance in gc.get_objects():
-        if issubclass(type(instance), DistributedDataParallel) and hasattr(instance, "reducer"):
+        if issubclass(type(instance), DistributedDataParallel) and hasattr(
+            instance, "reducer"
+        ):
             instance.reducer._reset_state()
 
 
@@ -76,7 +80,8 @@ def _replace(old: Group, request: Request, joined: Joined) -> None:
     hook = sys.excepthook
     dist.init_process_group(
         request.backend,
-        store=store or request.store,
+        # A newcomer gets this prefix from `env://`.
+        store=dist.PrefixStore("default_pg", store) if store else request.store,
         rank=rank,
         world_size=size,
         timeout=old.timeout,

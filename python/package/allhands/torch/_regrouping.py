@@ -22,7 +22,9 @@ def recovered(old: Joined, records: Records | None) -> Joined:
     try:
         new = _successor(old, _recover_hosted(old, records))
         if not records.claim_succession(old.handle.group_id(), new.handle.group_id()):
-            raise JoinError("this rank was dropped, as its group has gone on without it")
+            raise JoinError(
+                "this rank was dropped, as its group has gone on without it"
+            )
     except dist.DistError as error:
         raise CoordinatorLostError(
             "cannot recover, as PyTorch's store is gone. To outlive the rank that serves it, "
@@ -40,7 +42,9 @@ def admitted(old: Joined) -> Joined:
     return _successor(old, old.handle.admit())
 
 
-def settled(joined: Joined, records: Records | None) -> tuple[Joined, dist.Store | None]:
+def settled(
+    joined: Joined, records: Records | None
+) -> tuple[Joined, dist.Store | None]:
     """Readies a store for the new group's sub-groups, and returns it if it is a new one.
 
     Survivors and newcomers all call this, and recover again if one of them is lost meanwhile.

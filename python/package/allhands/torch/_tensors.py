@@ -55,7 +55,9 @@ class _Memory:
 
 def check_device(tensor: torch.Tensor) -> None:
     if not tensor.is_cpu:
-        raise BadArgument(f"a tensor must hold values, but this one is on {tensor.device}")
+        raise BadArgument(
+            f"a tensor must hold values, but this one is on {tensor.device}"
+        )
 
 
 def unwrapped(tensor: torch.Tensor) -> torch.Tensor:
@@ -74,7 +76,9 @@ def unwrapped(tensor: torch.Tensor) -> torch.Tensor:
         return tensor.detach()
 
 
-def overwrite(tensor: torch.Tensor, values: torch.Tensor, non_blocking: bool = False) -> None:
+def overwrite(
+    tensor: torch.Tensor, values: torch.Tensor, non_blocking: bool = False
+) -> None:
     """From any thread, whichever mode the tensor was made in."""
     with torch.inference_mode(tensor.is_inference()), torch.no_grad():
         tensor.copy_(values, non_blocking)

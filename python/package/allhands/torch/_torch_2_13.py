@@ -40,7 +40,9 @@ def _monitored_barrier(
     wait_all_ranks: bool = False,
 ) -> bool:
     if is_ours := isinstance(group := group or dist.group.WORLD, Group):
-        group.monitored_barrier(timedelta(seconds=timeout) if isinstance(timeout, float) else timeout)
+        group.monitored_barrier(
+            timedelta(seconds=timeout) if isinstance(timeout, float) else timeout
+        )
     return is_ours
 
 
@@ -58,7 +60,11 @@ def _route_all_gather_out() -> None:
         theirs = torch.library.get_kernel(name, key)
 
         def kernel(keys: Any, tensor: Any, size: int, group: Any, *, out: Any) -> Any:
-            found = c10d._resolve_process_group(group) if isinstance(group, str) else group
+            found = (
+                c10d._resolve_process_group(c10d.GroupName(group))
+                if isinstance(group, str)
+                else group
+            )
             if not isinstance(found, Group):
                 return theirs.call_boxed(keys, tensor, size, group, out=out)
             work = found.all_gather_single(out, tensor.contiguous())

@@ -4,18 +4,20 @@ import sys
 from collections.abc import Callable
 from concurrent import futures
 from datetime import timedelta
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import torch
 import torch.distributed as dist
 
 from .._errors import TimeoutError, UnsupportedError
+from ._compiling import never_compiled
 from ._tensors import Tensors
 
 # As torch spells "no timeout".
 FOREVER = timedelta(0)
 
 
+@never_compiled
 class Finished(dist.Work):
     """A call that has succeeded already."""
 
@@ -58,6 +60,7 @@ class Finished(dist.Work):
         return torch.futures.Future(devices=list(devices))
 
 
+@never_compiled
 class Running(Finished):
     """A call in the background. `finish` waits some seconds for it, and raises its error."""
 
@@ -91,6 +94,7 @@ class Running(Finished):
         return None
 
 
+@never_compiled
 class Message(Running):
     """A send or receive. `poll` waits some seconds for it, and then gives the sender's rank."""
 
@@ -113,6 +117,7 @@ class Message(Running):
         )
 
 
+@never_compiled
 class Queued(Running):
     """A collective in a group's queue."""
 
@@ -145,8 +150,7 @@ class Queued(Running):
             if caller is None or caller.f_code.co_name == "_engine_run_backward":
                 # DDP's built-in FP16_COMPRESS hook insists on a C++ list of tensors. Python can
                 # put one only in a future that is complete already, and only this way.
-                complete: torch.futures.Future[Any] = torch._C.fork(self.result)
-                return complete
+                return cast("torch.futures.Future[Any]", torch._C.fork(self.result))
         future = self._new_future()
 
         def pass_on(outcome: futures.Future[None]) -> None:
