@@ -5,9 +5,9 @@ use std::ffi::OsString;
 use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
-pub use crate::actors::watching;
-use crate::call::{Fault, Occasion};
 pub use crate::call::{ForeignLine, Replacement};
+use crate::call::{Occasion, OwnFault};
+pub use crate::runtime::watching;
 use crate::{Communicator, Config, Coordinator, Element, Result, blocking};
 
 /// As [`Config::from_variables`], with the settings of a JSON object in place of their variables.
@@ -72,10 +72,10 @@ pub fn asynchronous(comm: &blocking::Communicator) -> &Communicator {
 
 /// Fails the group for an argument that the binding cannot pass on.
 pub fn refuse(comm: &Communicator, reason: String) {
-    comm.backend.fail(Fault::invalid(reason));
+    comm.backend.fail(OwnFault::invalid(reason));
 }
 
 /// Blocks until `future` is done, or gives up at `deadline`.
 pub fn block_until<T>(deadline: Instant, future: impl Future<Output = T>) -> Option<T> {
-    crate::actors::block_until(Some(deadline), future)
+    crate::runtime::block_until(Some(deadline), future)
 }

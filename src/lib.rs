@@ -65,11 +65,16 @@ mod call;
 pub mod cli;
 mod communicator;
 mod config;
+mod engine;
 mod error;
 #[cfg(feature = "federated")]
 pub mod federated;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
+mod net;
 mod protocol;
 mod reduce;
+mod runtime;
 #[cfg(feature = "sim")]
 pub mod sim;
 #[cfg(feature = "sketch")]
@@ -79,8 +84,6 @@ pub mod table;
 mod transport;
 
 pub use actors::Coordinator;
-#[cfg(fuzzing)]
-pub use actors::fuzzing;
 pub use call::{CallRecord, Stats};
 pub use communicator::{Communicator, Ragged, blocking};
 pub use config::{Algorithm, Config, Transport};

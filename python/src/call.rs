@@ -7,7 +7,7 @@ use allhands::{Communicator, ErrorKind, blocking};
 use pyo3::prelude::*;
 
 use crate::errors::exception;
-use crate::told::Told;
+use crate::reported_failure::ReportedFailure;
 use crate::waiting;
 
 thread_local! {
@@ -21,7 +21,7 @@ pub struct Call<'a> {
     pub line: &'static ForeignLine,
     pub comm: blocking::Communicator,
     pub world_rank: usize,
-    pub told: &'a Told,
+    pub reported: &'a ReportedFailure,
 }
 
 impl Call<'_> {
@@ -35,7 +35,7 @@ impl Call<'_> {
     pub fn refuse(&self, reason: &str) -> PyErr {
         let Self { py, name, line, comm, .. } = self;
         if comm.world_size() > 1 {
-            self.told.note_own_fault();
+            self.reported.note_own_fault();
             let reason = format!("{reason} ({name} at {})", line.0);
             py.detach(|| binding::refuse(binding::asynchronous(comm), reason));
         }
@@ -51,7 +51,7 @@ impl Call<'_> {
             return Err(self.refuse("a merge function cannot make calls"));
         }
         let outcome = waiting::for_call(self.py, self.comm, call);
-        self.told.raise(self.py, outcome)
+        self.reported.raise(self.py, outcome)
     }
 
     /// Waits for something that an abort alone would not end.
@@ -64,6 +64,6 @@ impl Call<'_> {
             let (comm, reason) = (self.comm, waiting::interruption(interrupt));
             self.py.detach(move || comm.abort(reason));
         }
-        self.told.raise(self.py, outcome)
+        self.reported.raise(self.py, outcome)
     }
 }

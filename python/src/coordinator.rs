@@ -9,12 +9,12 @@ use pyo3::prelude::*;
 
 use crate::arguments::{Settings, whole_number};
 use crate::errors::OrRaise;
-use crate::resident::Resident;
+use crate::fork_guard::ForkGuard;
 use crate::waiting;
 
 #[pyclass(frozen, module = "allhands._native")]
 pub struct Coordinator {
-    running: Resident<Arc<allhands::Coordinator>>,
+    running: ForkGuard<Arc<allhands::Coordinator>>,
     #[pyo3(get)]
     address: String,
 }
@@ -38,7 +38,7 @@ impl Coordinator {
         };
         let coordinator = waiting::for_future(py, start)?.or_raise(py)?;
         let address = coordinator.address().to_owned();
-        Ok(Self { running: Resident::new(Arc::new(coordinator)), address })
+        Ok(Self { running: ForkGuard::new(Arc::new(coordinator)), address })
     }
 
     /// Waits until the group has ended or failed.

@@ -15,8 +15,8 @@ use crate::arguments::{self, Settings, cuttable, operator, output_for, whole_num
 use crate::array::{Array, into_bits, with_type};
 use crate::call::{Call, IS_MERGING};
 use crate::errors::{OrRaise, exception};
-use crate::resident::Resident;
-use crate::told::Told;
+use crate::fork_guard::ForkGuard;
+use crate::reported_failure::ReportedFailure;
 use crate::transfer::Transfer;
 use crate::{caller, waiting};
 
@@ -33,12 +33,12 @@ pub struct Handle {
 
 /// A rank's place in one group.
 struct Seat {
-    comm: Resident<Communicator>,
+    comm: ForkGuard<Communicator>,
     is_federated: bool,
     /// In the group that was joined, by whose numbers errors go.
     world_rank: usize,
     /// Shared with sub-groups, which fail together.
-    told: Arc<Told>,
+    reported: Arc<ReportedFailure>,
 }
 
 impl Handle {
@@ -47,12 +47,17 @@ impl Handle {
     }
 
     fn of_sub_group(&self, comm: &blocking::Communicator) -> Self {
-        let Seat { is_federated, world_rank, ref told, .. } = *self.seat;
-        Self::new(world_rank, binding::asynchronous(comm).clone(), is_federated, told.clone())
+        let Seat { is_federated, world_rank, ref reported, .. } = *self.seat;
+        Self::new(world_rank, binding::asynchronous(comm).clone(), is_federated, reported.clone())
     }
 
-    fn new(world_rank: usize, comm: Communicator, is_federated: bool, told: Arc<Told>) -> Self {
-        let seat = Seat { comm: Resident::new(comm), is_federated, world_rank, told };
+    fn new(
+        world_rank: usize,
+        comm: Communicator,
+        is_federated: bool,
+        reported: Arc<ReportedFailure>,
+    ) -> Self {
+        let seat = Seat { comm: ForkGuard::new(comm), is_federated, world_rank, reported };
         Self { seat: Arc::new(seat), line: None }
     }
 
@@ -63,14 +68,14 @@ impl Handle {
         })
     }
 
-    pub fn told(&self) -> &Told {
-        &self.seat.told
+    pub fn reported(&self) -> &ReportedFailure {
+        &self.seat.reported
     }
 
     pub fn call<'a>(&'a self, py: Python<'a>, name: &'a str) -> PyResult<Call<'a>> {
         let (comm, line) = (self.comm(py)?, self.line.unwrap_or_else(|| caller::line(py)));
-        let (world_rank, told) = (self.seat.world_rank, self.told());
-        Ok(Call { py, name, line, comm: binding::called_from(comm, line), world_rank, told })
+        let (world_rank, reported) = (self.seat.world_rank, self.reported());
+        Ok(Call { py, name, line, comm: binding::called_from(comm, line), world_rank, reported })
     }
 }
 
@@ -390,7 +395,7 @@ impl Handle {
 
     pub fn abort(&self, py: Python<'_>, reason: &str) -> PyResult<()> {
         if let Some(comm) = self.seat.comm.get(py)? {
-            self.told().note_own_fault();
+            self.reported().note_own_fault();
             py.detach(move || comm.abort(reason));
         }
         Ok(())
@@ -400,8 +405,8 @@ impl Handle {
     fn close(&self, py: Python<'_>) -> PyResult<()> {
         let Some(comm) = self.seat.comm.get(py)? else { return Ok(()) };
         match waiting::for_thread(py, move || futures::executor::block_on(comm.close())) {
-            Ok(Err(error)) if self.told().knows(&error) => Ok(()),
-            outcome => self.told().raise(py, outcome),
+            Ok(Err(error)) if self.reported().knows(&error) => Ok(()),
+            outcome => self.reported().raise(py, outcome),
         }
     }
 

@@ -7,10 +7,10 @@ mod call;
 mod caller;
 mod coordinator;
 mod errors;
+mod fork_guard;
 mod handle;
-mod resident;
+mod reported_failure;
 mod sketch;
-mod told;
 mod transfer;
 mod waiting;
 
@@ -24,8 +24,8 @@ mod _native {
     #[pymodule_export]
     use crate::{
         coordinator::Coordinator,
+        fork_guard::note_process,
         handle::Handle,
-        resident::note_process,
         sketch::{Cuts, Quantiles, Sketch},
         transfer::Transfer,
     };

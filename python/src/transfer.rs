@@ -6,14 +6,14 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use pyo3::prelude::*;
 
+use crate::fork_guard::ForkGuard;
 use crate::handle::Handle;
-use crate::resident::Resident;
 use crate::waiting;
 
 #[pyclass(frozen, weakref, module = "allhands._native")]
 pub struct Transfer {
     /// The rank that sent the message.
-    outcome: Resident<Shared<BoxFuture<'static, allhands::Result<usize>>>>,
+    outcome: ForkGuard<Shared<BoxFuture<'static, allhands::Result<usize>>>>,
     handle: Py<Handle>,
 }
 
@@ -22,7 +22,7 @@ impl Transfer {
         handle: &Bound<'_, Handle>,
         call: impl Future<Output = allhands::Result<usize>> + Send + 'static,
     ) -> Self {
-        let outcome = Resident::new(call.boxed().shared());
+        let outcome = ForkGuard::new(call.boxed().shared());
         Self { outcome, handle: handle.clone().unbind() }
     }
 }
@@ -43,7 +43,7 @@ impl Transfer {
         if let Err(interrupt) = &outcome {
             handle.abort(py, &waiting::interruption(interrupt))?;
         }
-        handle.told().raise(py, outcome.map(Option::transpose))
+        handle.reported().raise(py, outcome.map(Option::transpose))
     }
 
     /// Stops keeping the rank in its group, unless the outcome is known and so holds nothing.

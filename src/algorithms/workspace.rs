@@ -1,7 +1,7 @@
 //! The memory that a machine's spans refer to.
 
 use super::step::{Area, Local, Span};
-use crate::call::{Buffer, Buffers, Fault};
+use crate::call::{Buffer, Buffers, OwnFault};
 use crate::reduce;
 
 #[derive(Default)]
@@ -38,7 +38,7 @@ impl Workspace {
     }
 
     /// Does a local step, and returns how many bytes it moved.
-    pub fn perform(&mut self, local: Local) -> Result<usize, Fault> {
+    pub fn perform(&mut self, local: Local) -> Result<usize, OwnFault> {
         match local {
             Local::Copy { from, to } => {
                 let mut target = std::mem::take(self.buffer(to.area));
@@ -47,7 +47,7 @@ impl Workspace {
                 Ok(to.len)
             }
             Local::Resize { area, len } => {
-                self.buffer(area).resize(len).map(|()| 0).map_err(Fault::invalid)
+                self.buffer(area).resize(len).map(|()| 0).map_err(OwnFault::invalid)
             }
             Local::Merge => {
                 let Buffers { output, sizes, merge, .. } = &mut *self.buffers;

@@ -92,10 +92,10 @@ pub(crate) struct Merge(pub Box<MergeFn>);
 
 impl Merge {
     /// Merges the value of some lower ranks with that of the ranks just above them.
-    pub fn apply(&mut self, lower: &[u8], higher: &[u8]) -> Result<Vec<u8>, Fault> {
+    pub fn apply(&mut self, lower: &[u8], higher: &[u8]) -> Result<Vec<u8>, OwnFault> {
         match catch_unwind(AssertUnwindSafe(|| (self.0)(lower, higher))) {
-            Ok(merged) => merged.map_err(Fault::invalid),
-            Err(panic) => Err(Fault {
+            Ok(merged) => merged.map_err(OwnFault::invalid),
+            Err(panic) => Err(OwnFault {
                 kind: ErrorKind::Aborted,
                 reason: format!("its merge function panicked: {}", panic_text(&*panic)),
             }),
@@ -105,13 +105,13 @@ impl Merge {
 
 /// Why this rank cannot go on. It becomes the whole group's error, naming this rank.
 #[derive(Debug)]
-pub(crate) struct Fault {
+pub(crate) struct OwnFault {
     /// `InvalidInput` or `Aborted`.
     pub kind: ErrorKind,
     pub reason: String,
 }
 
-impl Fault {
+impl OwnFault {
     pub fn invalid(reason: String) -> Self {
         Self { kind: ErrorKind::InvalidInput, reason }
     }
@@ -145,7 +145,7 @@ pub(crate) trait Backend: Send + Sync {
     ) -> BoxFuture<'static, Result<Arc<dyn Backend>>>;
 
     /// Fails the group in this rank's name, and returns the error that its calls now get.
-    fn fail(&self, fault: Fault) -> crate::Error;
+    fn fail(&self, fault: OwnFault) -> crate::Error;
 
     /// Starts to close at once. The future ends when all ranks have closed or left.
     fn close(&self) -> BoxFuture<'static, Result<()>>;

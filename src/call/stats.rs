@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::Site;
-use crate::protocol::handshake::Lane;
+use crate::protocol::handshake::TrafficClass;
 use crate::protocol::signature::Signature;
 
 /// One rank's work in one group. A sub-group has figures of its own.
@@ -66,7 +66,7 @@ impl fmt::Display for CallRecord {
 /// The running totals behind [`Stats`].
 #[derive(Default)]
 pub(crate) struct Meter {
-    lanes: [Traffic; 2],
+    classes: [Traffic; 2],
     pub waited_nanos: Counter,
 }
 
@@ -78,15 +78,15 @@ pub(crate) struct Traffic {
 
 impl Meter {
     #[inline]
-    pub fn lane(&self, lane: Lane) -> &Traffic {
-        &self.lanes[lane as usize]
+    pub fn class(&self, class: TrafficClass) -> &Traffic {
+        &self.classes[class as usize]
     }
 
     pub fn stats(&self, calls: u64, recent_calls: Vec<CallRecord>) -> Stats {
         Stats {
             calls,
-            bytes_sent: self.lanes.iter().map(|lane| lane.sent.get()).sum(),
-            bytes_received: self.lanes.iter().map(|lane| lane.received.get()).sum(),
+            bytes_sent: self.classes.iter().map(|class| class.sent.get()).sum(),
+            bytes_received: self.classes.iter().map(|class| class.received.get()).sum(),
             waited: Duration::from_nanos(self.waited_nanos.get()),
             recent_calls,
         }

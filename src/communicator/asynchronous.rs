@@ -9,9 +9,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::calls::{self, Calls, new_vec};
+use super::rank::Placement;
 use super::{Ragged, join};
-use crate::actors::Placement;
-use crate::call::{Backend, Buffer, Buffers, Call, Fault, ForeignLine, Site, Stats};
+use crate::call::{Backend, Buffer, Buffers, Call, ForeignLine, OwnFault, Site, Stats};
 use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
 use crate::reduce::{Element, Op};
@@ -405,7 +405,7 @@ impl Communicator {
     /// Fails every rank's calls, in every sub-group too, with [`ErrorKind::Aborted`] and this text.
     /// It blocks until the coordinator has heard, 2 seconds at worst, so the process may then exit.
     pub fn abort(&self, reason: impl fmt::Display) {
-        self.backend.fail(Fault { kind: ErrorKind::Aborted, reason: reason.to_string() });
+        self.backend.fail(OwnFault { kind: ErrorKind::Aborted, reason: reason.to_string() });
     }
 
     /// Leaves the group after the calls made so far, and waits until every rank has left.

@@ -7,12 +7,12 @@ use serde::de::DeserializeOwned;
 
 use super::calls::{self, new_vec};
 use super::{Ragged, membership};
-use crate::actors::block_on;
 use crate::call::{Backend, Buffer, Buffers, Call, Loan, Stats};
 use crate::config::Config;
 use crate::error::Result;
 use crate::protocol::control::Origin;
 use crate::reduce::{Element, Op};
+use crate::runtime::block_on;
 
 /// Slices shorter than this on average are packed into one buffer, since each costs a write.
 const SMALL_SLICE_BYTES: usize = 4096;

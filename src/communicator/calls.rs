@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Ragged;
-use crate::call::{Backend, Buffer, Buffers, Call, Envelope, Fault, Merge, Request, Site};
+use crate::call::{Backend, Buffer, Buffers, Call, Envelope, Merge, OwnFault, Request, Site};
 use crate::error::Result;
 use crate::protocol::signature::{Kind, Signature};
 use crate::protocol::value;
@@ -268,5 +268,5 @@ pub(super) fn into_values<V: DeserializeOwned>(
 
 /// A rank that cannot read a value is out of step with those that can, so the group fails.
 fn decode<V: DeserializeOwned>(bytes: &[u8], backend: &dyn Backend) -> Result<V> {
-    value::decode(bytes).map_err(|reason| backend.fail(Fault::invalid(reason)))
+    value::decode(bytes).map_err(|reason| backend.fail(OwnFault::invalid(reason)))
 }

@@ -8,11 +8,13 @@ use futures::future::{BoxFuture, Shared, try_join_all};
 use parking_lot::Mutex;
 
 use super::Communicator;
-use crate::actors::{Coordinator, Environment, Placement, Recipe};
+use super::rank::{JoinParams, Placement};
+use crate::actors::Coordinator;
 use crate::config::Config;
 use crate::error::Result;
 #[cfg(feature = "federated")]
 use crate::federated::client::join as join_federation;
+use crate::net::Environment;
 
 pub(super) async fn join(config: Config, placement: Placement) -> Result<Communicator> {
     config.validate()?;
@@ -20,9 +22,9 @@ pub(super) async fn join(config: Config, placement: Placement) -> Result<Communi
         let env = Environment::between_processes(&config);
         let host = Coordinator::start_for_rank(&config).await;
         (
-            Recipe::new(address, config, env, placement)
+            JoinParams::new(address, config, env, placement)
                 .hosting(host.map(Arc::new))
-                .join(None)
+                .join()
                 .await?,
             true,
         )
@@ -81,7 +83,7 @@ impl MeetingPlace {
     async fn join(&self, config: Config, placement: Placement) -> Result<Communicator> {
         let coordinator = self.coordinator.clone().await?;
         let (address, env) = (coordinator.address().to_owned(), self.env.clone().on_host(&config));
-        let recipe = Recipe::new(address, config, env, placement).hosting(Some(coordinator));
-        Ok(Communicator::new(recipe.join(None).await?, true))
+        let params = JoinParams::new(address, config, env, placement).hosting(Some(coordinator));
+        Ok(Communicator::new(params.join().await?, true))
     }
 }

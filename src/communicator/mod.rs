@@ -6,6 +6,7 @@ mod calls;
 mod join;
 mod membership;
 mod ragged;
+pub(crate) mod rank;
 
 pub use asynchronous::Communicator;
 pub use ragged::Ragged;

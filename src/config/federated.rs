@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use super::keys::{Given, Setter};
-use super::{Config, Fault, check_membership, is_host_and_port};
+use super::{BadSetting, Config, check_membership, is_host_and_port};
 
 const ADDRESS: &str = "federated_server_address";
 const WORLD_SIZE: &str = "federated_world_size";
@@ -108,7 +108,7 @@ impl Config {
         })
     }
 
-    pub(super) fn check_federated(&self) -> Result<(), Fault> {
+    pub(super) fn check_federated(&self) -> Result<(), BadSetting> {
         if !self.is_federated() {
             return Ok(());
         }
@@ -120,18 +120,21 @@ impl Config {
             (RANK, rank.is_some()),
         ];
         if let Some((key, _)) = required.into_iter().find(|&(_, is_set)| !is_set) {
-            return Fault::at(key, "must be set to join a federated group");
+            return BadSetting::at(key, "must be set to join a federated group");
         }
         if let Some(missing) = tls.iter().position(Option::is_none)
             && tls.iter().any(Option::is_some)
         {
-            return Fault::at(TLS[missing], "must be set too: TLS takes all three files");
+            return BadSetting::at(TLS[missing], "must be set too: TLS takes all three files");
         }
         match server_address {
             _ if self.coordinator.is_some() || self.in_memory_world_size.is_some() => {
-                Fault::at(ADDRESS, "cannot be combined with a coordinator or an in-memory group")
+                BadSetting::at(
+                    ADDRESS,
+                    "cannot be combined with a coordinator or an in-memory group",
+                )
             }
-            Some(address) if !is_host_and_port(address) => Fault::at(
+            Some(address) if !is_host_and_port(address) => BadSetting::at(
                 ADDRESS,
                 format!("must look like host:9091 or [::1]:9091, not {address:?}"),
             ),
@@ -144,7 +147,7 @@ impl Config {
     pub(super) fn check_federated_spelling(
         &self,
         variables: impl Iterator<Item = OsString>,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), BadSetting> {
         let known: Vec<String> = KEYS.iter().map(|(key, _)| key.to_uppercase()).collect();
         let is_misspelt = |name: &String| {
             let bare = name.strip_prefix("ALLHANDS_").unwrap_or(name);
@@ -152,7 +155,7 @@ impl Config {
         };
         match variables.map(|name| name.to_string_lossy().into_owned()).find(is_misspelt) {
             Some(name) if self.is_federated() => {
-                Fault::at(&name, format!("is not a setting; these are: {}", known.join(", ")))
+                BadSetting::at(&name, format!("is not a setting; these are: {}", known.join(", ")))
             }
             _ => Ok(()),
         }

@@ -8,7 +8,7 @@ use serde::de::{DeserializeOwned, IntoDeserializer};
 use serde_json::{Map, Value};
 
 use super::launchers::Variables;
-use super::{Config, Fault, Token, federated};
+use super::{BadSetting, Config, Token, federated};
 use crate::error::{Error, ErrorKind, Result, printable};
 
 /// The version of the JSON form, which a file may state under the key `format`.
@@ -114,18 +114,18 @@ impl Config {
             .map_err(|fault| fault.into_error(str::to_owned))
     }
 
-    fn read<'a>(given: impl Iterator<Item = (&'a str, Given<'a>)>) -> Result<Self, Fault> {
+    fn read<'a>(given: impl Iterator<Item = (&'a str, Given<'a>)>) -> Result<Self, BadSetting> {
         let known = || KEYS.iter().chain(JSON_ONLY_KEYS).chain(federated::KEYS);
         let mut config = Self::default();
         for (key, value) in given {
             let Some((_, set)) = known().find(|(name, _)| *name == key) else {
                 let names: Vec<&str> = known().map(|(name, _)| *name).collect();
-                return Fault::at(
+                return BadSetting::at(
                     key,
                     format!("is not a setting; these are: {}", names.join(", ")),
                 );
             };
-            set(&mut config, &value).or_else(|problem| Fault::at(key, problem))?;
+            set(&mut config, &value).or_else(|problem| BadSetting::at(key, problem))?;
         }
         Ok(config)
     }

@@ -239,18 +239,18 @@ impl Config {
     pub(crate) fn validate_for_coordinator(&self) -> Result<usize> {
         let world_size = self.check_ranges().and_then(|()| match self.world_size {
             Some(world_size) => Ok(world_size),
-            None => Fault::at("world_size", "must be set for a coordinator"),
+            None => BadSetting::at("world_size", "must be set for a coordinator"),
         });
         world_size.map_err(|fault| fault.into_error(str::to_owned))
     }
 
-    fn check(&self) -> Result<(), Fault> {
+    fn check(&self) -> Result<(), BadSetting> {
         self.check_ranges()?;
         self.check_federated()?;
         self.check_group()
     }
 
-    fn check_ranges(&self) -> Result<(), Fault> {
+    fn check_ranges(&self) -> Result<(), BadSetting> {
         check_membership(("world_size", self.world_size), ("rank", self.rank))?;
         check_membership(
             ("in_memory_world_size", self.in_memory_world_size),
@@ -263,7 +263,7 @@ impl Config {
             ("recovery_timeout", self.recovery_timeout, Duration::from_millis(1)),
         ] {
             if !(least..=MAX_TIMEOUT).contains(&timeout) {
-                return Fault::at(
+                return BadSetting::at(
                     key,
                     format!("must be from {least:?} to a year, not {timeout:?}"),
                 );
@@ -272,29 +272,32 @@ impl Config {
         check_membership(("min_ranks", self.min_ranks), ("rank", None))?;
         self.check_network()?;
         if self.host.as_ref().is_some_and(|host| !(1..=MAX_HOST_BYTES).contains(&host.len())) {
-            return Fault::at("host", format!("must be 1 to {MAX_HOST_BYTES} bytes long"));
+            return BadSetting::at("host", format!("must be 1 to {MAX_HOST_BYTES} bytes long"));
         }
         if self.reproducible && matches!(self.algorithm, Algorithm::Ring | Algorithm::TwoLevel) {
-            return Fault::at("algorithm", "adds in an order that is not reproducible");
+            return BadSetting::at("algorithm", "adds in an order that is not reproducible");
         }
         Ok(())
     }
 
     /// The settings must describe exactly one group: alone, in memory, or at a coordinator.
-    fn check_group(&self) -> Result<(), Fault> {
+    fn check_group(&self) -> Result<(), BadSetting> {
         let in_memory = self.in_memory_world_size.is_some();
         if !in_memory && (self.in_memory_rank.is_some() || self.in_memory_group.is_some()) {
-            return Fault::at("in_memory_world_size", "must be set to join an in-memory group");
+            return BadSetting::at(
+                "in_memory_world_size",
+                "must be set to join an in-memory group",
+            );
         }
         match &self.coordinator {
             Some(_) if in_memory => {
-                Fault::at("coordinator", "cannot be combined with in_memory_world_size")
+                BadSetting::at("coordinator", "cannot be combined with in_memory_world_size")
             }
-            Some(address) if !is_host_and_port(address) => Fault::at(
+            Some(address) if !is_host_and_port(address) => BadSetting::at(
                 "coordinator",
                 format!("must look like host:7000 or [::1]:7000, not {address:?}"),
             ),
-            None if self.world_size > Some(1) || self.rank > Some(0) => Fault::at(
+            None if self.world_size > Some(1) || self.rank > Some(0) => BadSetting::at(
                 "coordinator",
                 "must be set when the world size is above 1 or the rank above 0",
             ),
@@ -305,12 +308,12 @@ impl Config {
 
 /// What is wrong with one setting. The key is kept apart so that the message can spell it as the
 /// user did.
-struct Fault {
+struct BadSetting {
     key: String,
     problem: String,
 }
 
-impl Fault {
+impl BadSetting {
     fn at<T>(key: &str, problem: impl Into<String>) -> Result<T, Self> {
         Err(Self { key: key.to_owned(), problem: problem.into() })
     }
@@ -324,14 +327,14 @@ impl Fault {
 fn check_membership(
     (size_key, size): (&str, Option<usize>),
     (rank_key, rank): (&str, Option<usize>),
-) -> Result<(), Fault> {
+) -> Result<(), BadSetting> {
     let size = size.unwrap_or(MAX_WORLD_SIZE);
     if !(1..=MAX_WORLD_SIZE).contains(&size) {
-        return Fault::at(size_key, format!("must be from 1 to {MAX_WORLD_SIZE}, not {size}"));
+        return BadSetting::at(size_key, format!("must be from 1 to {MAX_WORLD_SIZE}, not {size}"));
     }
     match rank {
         Some(rank) if rank >= size => {
-            Fault::at(rank_key, format!("must be from 0 to {}, not {rank}", size - 1))
+            BadSetting::at(rank_key, format!("must be from 0 to {}, not {rank}", size - 1))
         }
         _ => Ok(()),
     }

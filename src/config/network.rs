@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use super::{Config, Fault, MAX_HOST_BYTES, Token};
+use super::{BadSetting, Config, MAX_HOST_BYTES, Token};
 
 /// The three files of mutual TLS, any of which may be missing until they are checked.
 #[derive(Clone, Debug, Default)]
@@ -76,27 +76,27 @@ impl Config {
         self.ports.clone().unwrap_or(0..=0)
     }
 
-    pub(super) fn check_network(&self) -> Result<(), Fault> {
+    pub(super) fn check_network(&self) -> Result<(), BadSetting> {
         for (key, host) in [("bind", &self.bind), ("advertise", &self.advertise)] {
             if let Some(host) = host.as_ref().filter(|host| !is_host(host)) {
                 let problem = format!("must be an IP address or a name with no port, not {host:?}");
-                return Fault::at(key, problem);
+                return BadSetting::at(key, problem);
             }
         }
         if self.advertise.as_deref().and_then(ip_of).is_some_and(|ip| ip.is_unspecified()) {
-            return Fault::at("advertise", "must be an address that can be dialled");
+            return BadSetting::at("advertise", "must be an address that can be dialled");
         }
         if self.ports.as_ref().is_some_and(|ports| ports.is_empty() || ports.contains(&0)) {
-            return Fault::at("ports", "must run upwards, from 1 at the least");
+            return BadSetting::at("ports", "must run upwards, from 1 at the least");
         }
         if self.token.as_ref().is_some_and(|token| token.0.is_empty()) {
-            return Fault::at("token", "must not be empty");
+            return BadSetting::at("token", "must not be empty");
         }
         let TlsFiles { ca, cert, key } = &self.tls;
         let files = [("tls_ca", ca), ("tls_cert", cert), ("tls_key", key)];
         match files.iter().find(|(_, path)| path.is_none()) {
             Some((key, _)) if files.iter().any(|(_, path)| path.is_some()) => {
-                Fault::at(key, "must be set, since TLS needs a CA, a certificate and a key")
+                BadSetting::at(key, "must be set, since TLS needs a CA, a certificate and a key")
             }
             _ => Ok(()),
         }

@@ -31,16 +31,16 @@ use futures::FutureExt;
 
 pub use hub::{Hub, HubConfig};
 
-use crate::actors::{Spawner, Thread, Threads};
-use crate::call::Fault;
+use crate::call::OwnFault;
 use crate::error::{Error, ErrorKind, Result, printable};
+use crate::runtime::{Spawner, Thread, Threads};
 
 /// A certificate names its rank with a subject alternative name of type URI that is this prefix
 /// and the rank, as in `urn:allhands:rank:2`. See [`HubConfig::tie_ranks`].
 pub const RANK_URI_PREFIX: &str = "urn:allhands:rank:";
 
 /// The group's error for a fault of one party, in the same words at that party and at the hub.
-fn blame(rank: usize, Fault { kind, reason }: &Fault) -> Error {
+fn blame(rank: usize, OwnFault { kind, reason }: &OwnFault) -> Error {
     let deed = match kind {
         ErrorKind::InvalidInput => "made an invalid call",
         ErrorKind::Mismatch => "is out of step",

@@ -100,7 +100,7 @@ impl Challenge<'_> {
 /// The two kinds of traffic in a group. Each has links of its own, so that a message nobody has
 /// asked for yet cannot block a collective.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) enum Lane {
+pub(crate) enum TrafficClass {
     Collectives,
     Messages,
 }
@@ -112,7 +112,7 @@ pub(crate) struct Hello {
     pub from: usize,
     pub to: usize,
     /// `None` only asks whether the listener can be reached.
-    pub purpose: Option<(GroupId, Lane)>,
+    pub purpose: Option<(GroupId, TrafficClass)>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -16,7 +16,8 @@ use super::fault::Harm;
 use super::socket::COORDINATOR_ADDRESS;
 use super::world::{Node, World};
 use super::{COORDINATOR, Outcome, Run, Sim, observer};
-use crate::actors::{Coordinator, Placement, Recipe};
+use crate::actors::Coordinator;
+use crate::communicator::rank::{JoinParams, Placement};
 use crate::{Communicator, Config, Error, ErrorKind, Result, Transport};
 
 /// The resolution of tokio's timers.
@@ -134,14 +135,14 @@ impl<'a, T, P: AsyncFn(Node, Result<Communicator>) -> Result<T>> Driver<'a, T, P
                     .expect("the settings were checked");
                 return pending().await;
             }
-            let recipe = Recipe::new(address, config.rank(id), env, Placement::OwnThread);
-            let outcome = program(node.clone(), observer::join(node, recipe).await).await;
+            let params = JoinParams::new(address, config.rank(id), env, Placement::OwnThread);
+            let outcome = program(node.clone(), observer::join(node, params).await).await;
             outcomes.borrow_mut().insert(id, outcome);
         };
         self.executor.spawn(id, main.boxed_local());
     }
 
-    /// Does all that is due at this instant. Faults come first, so that one can strike between a
+    /// Does all that is due at this instant. Faults come first, so that one can lost_link between a
     /// call and its first byte.
     fn settle(&mut self) {
         loop {

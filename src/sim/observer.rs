@@ -9,20 +9,20 @@ use futures::future::BoxFuture;
 use super::fault::Cue;
 use super::timeline::{Activity, Ticket};
 use super::world::{Node, World};
-use crate::actors::Recipe;
-use crate::call::{Backend, Buffers, Call, Fault, Occasion, Reply, Site, Stats};
+use crate::call::{Backend, Buffers, Call, Occasion, OwnFault, Reply, Site, Stats};
+use crate::communicator::rank::JoinParams;
 use crate::protocol::control::Welcome;
 use crate::{Communicator, Error, Event, Result};
 
-pub(super) async fn join(node: Node, recipe: Recipe) -> Result<Communicator> {
-    let watch = Watch::begin(&node, Activity::Forming("join"));
-    Ok(Communicator::new(watch.observe(recipe.join(None)).await?, true))
+pub(super) async fn join(node: Node, params: JoinParams) -> Result<Communicator> {
+    let watch = OpenActivity::begin(&node, Activity::Forming("join"));
+    Ok(Communicator::new(watch.observe(params.join()).await?, true))
 }
 
 /// An activity, which ends when this is dropped if not before.
-struct Watch(Node, Ticket);
+struct OpenActivity(Node, Ticket);
 
-impl Watch {
+impl OpenActivity {
     fn begin(node: &Node, activity: Activity) -> Self {
         let World { fabric, timeline, .. } = &mut *node.world.lock();
         if matches!(activity, Activity::Call(..) | Activity::Split(_)) {
@@ -51,7 +51,7 @@ impl Watch {
     }
 }
 
-impl Drop for Watch {
+impl Drop for OpenActivity {
     fn drop(&mut self) {
         self.record(None);
     }
@@ -72,7 +72,8 @@ impl Backend for Observed {
     }
 
     fn submit(&self, call: Call, reply: Reply) {
-        let watch = Watch::begin(&self.node, Activity::Call(call.request.clone(), call.site));
+        let watch =
+            OpenActivity::begin(&self.node, Activity::Call(call.request.clone(), call.site));
         self.real.submit(call, Box::new(move |outcome| reply(watch.end(outcome))));
     }
 
@@ -85,17 +86,17 @@ impl Backend for Observed {
         choice: Option<(usize, usize)>,
         site: Site,
     ) -> BoxFuture<'static, Result<Arc<dyn Backend>>> {
-        Watch::begin(&self.node, Activity::Split(site))
+        OpenActivity::begin(&self.node, Activity::Split(site))
             .observe(self.real.split(choice, site))
             .boxed()
     }
 
-    fn fail(&self, fault: Fault) -> Error {
+    fn fail(&self, fault: OwnFault) -> Error {
         self.real.fail(fault)
     }
 
     fn close(&self) -> BoxFuture<'static, Result<()>> {
-        let watch = Watch::begin(&self.node, Activity::Close);
+        let watch = OpenActivity::begin(&self.node, Activity::Close);
         self.real.close().map(move |outcome| watch.end(outcome)).boxed()
     }
 
@@ -121,7 +122,7 @@ impl Backend for Observed {
             fabric.script.cue(self.node.id, Cue::Recovery, &mut fabric.agenda);
         }
         let name = if occasion == Occasion::Recovery { "recover" } else { "admit" };
-        Watch::begin(&self.node, Activity::Forming(name))
+        OpenActivity::begin(&self.node, Activity::Forming(name))
             .observe(self.real.regroup(occasion))
             .boxed()
     }

@@ -15,7 +15,8 @@ use super::fabric::Fabric;
 use super::script::Script;
 use super::timeline::Timeline;
 use super::{COORDINATOR, Sim, executor};
-use crate::actors::{Clock, Environment, MakeTask, Random, Spawner, Thread};
+use crate::net::Environment;
+use crate::runtime::{Clock, MakeTask, Random, Spawner, Thread};
 
 pub(super) struct World {
     pub fabric: Fabric,

@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use csv::{ReaderBuilder, StringRecord, Terminator};
 
 use super::MAX_LINE_BYTES;
-use super::fault::Fault;
+use super::fault::Problem;
 use super::lines::Lines;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -46,7 +46,7 @@ impl Delimited {
     }
 
     /// Moves to the next row that is not blank, and returns the line on which it starts.
-    pub fn advance(&mut self) -> Result<Option<u64>, Fault> {
+    pub fn advance(&mut self) -> Result<Option<u64>, Problem> {
         while self.lines.read(&mut self.line)? {
             self.first_line = self.lines.number();
             if self.line.contains('"') {
@@ -63,7 +63,7 @@ impl Delimited {
 
     /// Takes lines until no quote is open. Spaces before a cell are dropped on the way, since the
     /// parser would take a quote after them for text.
-    fn gather_quoted_row(&mut self) -> Result<(), Fault> {
+    fn gather_quoted_row(&mut self) -> Result<(), Problem> {
         self.row.clear();
         let mut within = Within::CellStart;
         // Where the current cell began, once it has run over a line's end.
@@ -97,7 +97,7 @@ impl Delimited {
         }
     }
 
-    fn unclosed_quote(&self, line: u64) -> Fault {
+    fn unclosed_quote(&self, line: u64) -> Problem {
         self.lines.fault(line, "a cell opens with a quote that is not closed")
     }
 
@@ -107,7 +107,7 @@ impl Delimited {
     }
 
     /// The cells of the current row, without spaces around them.
-    pub fn split(&mut self) -> Result<impl Iterator<Item = &str>, Fault> {
+    pub fn split(&mut self) -> Result<impl Iterator<Item = &str>, Problem> {
         self.parser.get_mut().extend(self.row.as_bytes());
         self.parser.get_mut().push_back(b'\n');
         let parsed = self.parser.read_record(&mut self.cells);

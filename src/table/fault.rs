@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::error::printable;
 
 /// Why a table cannot be read. It stays text until all ranks have heard of it.
-pub(super) type Fault = String;
+pub(super) type Problem = String;
 
 pub(super) fn file_name(path: &Path) -> String {
     printable(&path.to_string_lossy())

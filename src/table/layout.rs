@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::delimited::Delimited;
-use super::fault::{Fault, file_name, quoted};
+use super::fault::{Problem, file_name, quoted};
 use super::lines::Lines;
 use super::{MAX_COLUMNS, Options, cell, libsvm};
 
@@ -50,7 +50,7 @@ impl SampleRow {
 }
 
 impl Layout {
-    pub fn detect(path: &Path, options: &Options) -> Result<Self, Fault> {
+    pub fn detect(path: &Path, options: &Options) -> Result<Self, Problem> {
         let name = file_name(path);
         let metadata = path.metadata().map_err(|cause| format!("{name}: {cause}"))?;
         if metadata.is_dir() {
@@ -104,7 +104,11 @@ impl Layout {
         titles
     }
 
-    fn name_columns(&mut self, first: &SampleRow, options: &Options) -> Result<Vec<String>, Fault> {
+    fn name_columns(
+        &mut self,
+        first: &SampleRow,
+        options: &Options,
+    ) -> Result<Vec<String>, Problem> {
         if first.cells.len() > MAX_COLUMNS {
             return Err(
                 self.fault(first, &format!("this is over the limit of {MAX_COLUMNS} columns"))
@@ -145,13 +149,17 @@ impl Layout {
         Ok(first.cells[..width].iter().enumerate().map(name).collect())
     }
 
-    fn fault(&self, row: &SampleRow, cause: &str) -> Fault {
+    fn fault(&self, row: &SampleRow, cause: &str) -> Problem {
         format!("{}, line {}: {cause}", self.name, row.first_line)
     }
 }
 
 /// The file's lines after the first `lines_above`.
-pub(super) fn open_below(path: &Path, lines_above: u64, options: &Options) -> Result<Lines, Fault> {
+pub(super) fn open_below(
+    path: &Path,
+    lines_above: u64,
+    options: &Options,
+) -> Result<Lines, Problem> {
     let mut lines = Lines::open(path, options.text_encoding()?)?;
     let mut line = String::new();
     while lines.number() < lines_above && lines.read(&mut line)? {}
@@ -159,7 +167,7 @@ pub(super) fn open_below(path: &Path, lines_above: u64, options: &Options) -> Re
 }
 
 /// Comments and rows with only a label leave the question open.
-fn is_libsvm(mut lines: Lines) -> Result<bool, Fault> {
+fn is_libsvm(mut lines: Lines) -> Result<bool, Problem> {
     let mut line = String::new();
     while lines.fingerprint().bytes < SAMPLE_BYTES as u64 && lines.read(&mut line)? {
         let content = libsvm::content(&line);
@@ -172,7 +180,7 @@ fn is_libsvm(mut lines: Lines) -> Result<bool, Fault> {
 
 /// The first rows. A fault after the first is left for the full reading to report, since it may
 /// come from a wrong guess at the delimiter.
-fn sample(lines: Lines, delimiter: u8) -> Result<Vec<SampleRow>, Fault> {
+fn sample(lines: Lines, delimiter: u8) -> Result<Vec<SampleRow>, Problem> {
     let mut input = Delimited::new(lines, delimiter);
     let (mut rows, mut bytes) = (Vec::new(), 0);
     while rows.len() < SAMPLE_ROWS && bytes < SAMPLE_BYTES {
@@ -189,7 +197,9 @@ fn sample(lines: Lines, delimiter: u8) -> Result<Vec<SampleRow>, Fault> {
 }
 
 /// The delimiter that gives the most rows the same number of cells, or a comma for one column.
-fn guess_delimiter(open: impl Fn() -> Result<Lines, Fault>) -> Result<(u8, Vec<SampleRow>), Fault> {
+fn guess_delimiter(
+    open: impl Fn() -> Result<Lines, Problem>,
+) -> Result<(u8, Vec<SampleRow>), Problem> {
     let (mut best, mut best_count) = (b',', 0);
     for delimiter in DELIMITERS {
         let (width, count) = usual_width(&sample(open()?, delimiter).unwrap_or_default());

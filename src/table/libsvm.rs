@@ -1,7 +1,7 @@
 //! Rows of LIBSVM: `label [qid:group] index:value ... [# comment]`.
 
 use super::MAX_COLUMNS;
-use super::fault::{Fault, quoted};
+use super::fault::{Problem, quoted};
 use super::lines::Lines;
 
 pub(super) struct Libsvm {
@@ -36,7 +36,7 @@ impl Libsvm {
     }
 
     /// Moves to the next row and returns its line.
-    pub fn advance(&mut self) -> Result<Option<u64>, Fault> {
+    pub fn advance(&mut self) -> Result<Option<u64>, Problem> {
         while self.lines.read(&mut self.line)? {
             if !content(&self.line).is_empty() {
                 return Ok(Some(self.lines.number()));

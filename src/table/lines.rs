@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::MAX_LINE_BYTES;
-use super::fault::{Fault, file_name};
+use super::fault::{Problem, file_name};
 
 const BUFFER_BYTES: usize = 64 << 10;
 
@@ -36,9 +36,9 @@ pub(super) struct Fingerprint {
 }
 
 /// Shared, because the file ends up below decoders that do not give it back.
-type Tally = Arc<Mutex<(u64, Crc)>>;
+type ReadSoFar = Arc<Mutex<(u64, Crc)>>;
 
-struct Tallied(File, Tally);
+struct Tallied(File, ReadSoFar);
 
 impl Read for Tallied {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
@@ -63,7 +63,7 @@ enum Decoding {
 pub(super) struct Lines {
     input: BufReader<Box<dyn Read>>,
     name: String,
-    tally: Tally,
+    tally: ReadSoFar,
     decoding: Decoding,
     raw: Vec<u8>,
     after_carriage_return: bool,
@@ -72,10 +72,10 @@ pub(super) struct Lines {
 
 impl Lines {
     /// A byte-order mark outranks `encoding`.
-    pub fn open(path: &Path, encoding: Option<&'static Encoding>) -> Result<Self, Fault> {
+    pub fn open(path: &Path, encoding: Option<&'static Encoding>) -> Result<Self, Problem> {
         let name = file_name(path);
         let fail = |cause: io::Error| format!("{name}: {cause}");
-        let tally = Tally::default();
+        let tally = ReadSoFar::default();
         let file = Tallied(File::open(path).map_err(fail)?, tally.clone());
         let (mut start, mut input) = peek(file).map_err(fail)?;
         if start.starts_with(b"\x1f\x8b") {
@@ -105,7 +105,7 @@ impl Lines {
     }
 
     /// Puts the next line in `line`, without its end, or returns false at the end of the file.
-    pub fn read(&mut self, line: &mut String) -> Result<bool, Fault> {
+    pub fn read(&mut self, line: &mut String) -> Result<bool, Problem> {
         self.number += 1;
         if !self.read_raw().map_err(|cause| self.fault(self.number, cause))? {
             self.number -= 1;
@@ -182,7 +182,7 @@ impl Lines {
         Fingerprint { bytes: *bytes, checksum: crc.sum() }
     }
 
-    pub fn fault(&self, line: u64, cause: impl Display) -> Fault {
+    pub fn fault(&self, line: u64, cause: impl Display) -> Problem {
         format!("{}, line {line}: {cause}", self.name)
     }
 }

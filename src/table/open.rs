@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::fault::{Fault, quoted};
+use super::fault::{Problem, quoted};
 use super::layout::Layout;
 use super::scan::{Pass, Share};
 use super::selection::{Role, Selection, check_same_columns};
@@ -61,7 +61,7 @@ pub(super) fn open(
         let judge = Judge { layouts: &layouts, selection: &selection, options: &options };
         let verdict = judge.decide(&survey, rows);
         let outline = verdict.as_ref().map(|verdict| (verdict.mixed.len(), verdict.notes.clone()));
-        let outlines = exchange(comm, outline.map_err(Fault::clone))?;
+        let outlines = exchange(comm, outline.map_err(Problem::clone))?;
         let verdict = verdict.map_err(|fault| Error::new(ErrorKind::InvalidInput, fault))?;
         notes.extend(outlines.iter().flat_map(|(_, notes)| notes.clone()));
         if outlines.iter().all(|(mixed, _)| *mixed == 0) {
@@ -103,7 +103,7 @@ pub(super) fn open(
 }
 
 /// Every rank's value, or the same error on all.
-pub(super) fn exchange<T>(comm: &Communicator, outcome: Result<T, Fault>) -> Result<Vec<T>>
+pub(super) fn exchange<T>(comm: &Communicator, outcome: Result<T, Problem>) -> Result<Vec<T>>
 where
     T: Serialize + DeserializeOwned + Send + 'static,
 {
@@ -135,7 +135,7 @@ fn select(
         Selection::new(first, options, side_by_side)
     });
     let unknown = selected.as_ref().map(|(_, unknown)| unknown.clone());
-    let unknown = exchange(comm, unknown.map_err(Fault::clone))?;
+    let unknown = exchange(comm, unknown.map_err(Problem::clone))?;
     let selected = match unknown[0].iter().find(|name| unknown.iter().all(|u| u.contains(name))) {
         Some(name) => Err(format!("no rank has a column {}", quoted(name))),
         None => selected.map(|(selection, _)| selection),

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use encoding_rs::Encoding;
 
 use super::cell::Mark;
-use super::fault::{Fault, quoted};
+use super::fault::{Problem, quoted};
 
 /// How to read a table. The default works everything out from the files.
 ///
@@ -79,7 +79,7 @@ pub struct Options {
 }
 
 impl Options {
-    pub(super) fn delimiter_byte(&self) -> Result<Option<u8>, Fault> {
+    pub(super) fn delimiter_byte(&self) -> Result<Option<u8>, Problem> {
         match self.delimiter {
             None => Ok(None),
             Some(c @ ('\u{1}'..='\u{7f}')) if !"\"\r\n".contains(c) => Ok(Some(c as u8)),
@@ -89,7 +89,7 @@ impl Options {
         }
     }
 
-    pub(super) fn mark(&self) -> Result<Option<Mark>, Fault> {
+    pub(super) fn mark(&self) -> Result<Option<Mark>, Problem> {
         match self.decimal {
             None => Ok(None),
             Some('.') => Ok(Some(Mark::Point)),
@@ -98,7 +98,7 @@ impl Options {
         }
     }
 
-    pub(super) fn text_encoding(&self) -> Result<Option<&'static Encoding>, Fault> {
+    pub(super) fn text_encoding(&self) -> Result<Option<&'static Encoding>, Problem> {
         let find = |label: &String| {
             Encoding::for_label_no_replacement(label.as_bytes())
                 .ok_or_else(|| format!("--encoding {} is not a known encoding", quoted(label)))

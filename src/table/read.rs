@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::cell::{self, Mark};
-use super::fault::{Fault, quoted};
+use super::fault::{Problem, quoted};
 use super::scan::scan;
 use super::{Column, Table};
 
@@ -60,7 +60,7 @@ impl<'a> Converter<'a> {
     }
 }
 
-pub(super) fn read(table: &Table, mut each: impl FnMut(&Row)) -> Result<(), Fault> {
+pub(super) fn read(table: &Table, mut each: impl FnMut(&Row)) -> Result<(), Problem> {
     let converters = converters_by_slot(table);
     let mut row = Row::default();
     let pass = scan(&table.files, &table.options, table.share, |mut raw| {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Options;
 use super::delimited::Delimited;
-use super::fault::Fault;
+use super::fault::Problem;
 use super::layout::{Format, Layout, open_below};
 use super::libsvm::Libsvm;
 use super::lines::{Fingerprint, Lines};
@@ -82,7 +82,7 @@ pub(super) fn scan(
     options: &Options,
     share: Share,
     mut each: impl FnMut(RawRow<'_>) -> Result<(), String>,
-) -> Result<Pass, Fault> {
+) -> Result<Pass, Problem> {
     let mut pass = Pass::default();
     for (file, (path, layout)) in files.iter().enumerate() {
         let mut source = Source::new(open_below(path, layout.lines_above, options)?, layout);
@@ -132,7 +132,7 @@ impl Source {
         }
     }
 
-    fn advance(&mut self) -> Result<Option<u64>, Fault> {
+    fn advance(&mut self) -> Result<Option<u64>, Problem> {
         match self {
             Self::Delimited { rows, .. } => rows.advance(),
             Self::Libsvm(rows) => rows.advance(),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::fault::{Fault, quoted};
+use super::fault::{Problem, quoted};
 use super::layout::{Format, Layout};
 use super::{MAX_COLUMNS, Options, cell};
 
@@ -35,7 +35,7 @@ impl Selection {
         layout: &Layout,
         options: &Options,
         partial: bool,
-    ) -> Result<(Self, Vec<String>), Fault> {
+    ) -> Result<(Self, Vec<String>), Problem> {
         let header = match &layout.format {
             Format::Delimited { names, .. } => Some(names.clone()),
             Format::Libsvm => None,
@@ -117,7 +117,7 @@ fn find(header: Option<&[String]>, name: &str) -> Vec<usize> {
     if exact.is_empty() { matching(&|candidate| cell::folded(candidate) == loose) } else { exact }
 }
 
-fn no_such_column(layout: &Layout, header: Option<&[String]>, name: &str) -> Fault {
+fn no_such_column(layout: &Layout, header: Option<&[String]>, name: &str) -> Problem {
     const SHOWN: usize = 20;
     let known = match header {
         Some(names) => {
@@ -130,7 +130,7 @@ fn no_such_column(layout: &Layout, header: Option<&[String]>, name: &str) -> Fau
 }
 
 /// Checks that two files can be parts of one table.
-pub(super) fn check_same_columns(first: &Layout, other: &Layout) -> Result<(), Fault> {
+pub(super) fn check_same_columns(first: &Layout, other: &Layout) -> Result<(), Problem> {
     let difference = match (&first.format, &other.format) {
         (Format::Libsvm, Format::Libsvm) => return Ok(()),
         (Format::Delimited { names: ours, .. }, Format::Delimited { names: theirs, .. }) => {

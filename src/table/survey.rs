@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::cell::{self, Spelling};
-use super::fault::{Fault, quoted};
+use super::fault::{Problem, quoted};
 use super::layout::Layout;
 use super::scan::{Pass, Share, scan};
 use super::selection::{Role, Selection};
@@ -79,7 +79,7 @@ impl Survey {
         options: &Options,
         selection: &Selection,
         (owner, share): (usize, Share),
-    ) -> Result<(Self, Pass), Fault> {
+    ) -> Result<(Self, Pass), Problem> {
         let mut tallies = vec![Tally::default(); selection.least_slots()];
         let pass = scan(files, options, share, |mut row| {
             let (file, line) = (row.file, row.line);

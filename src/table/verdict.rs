@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 
 use super::cell::{self, Mark, Spelling};
-use super::fault::{Fault, quoted};
+use super::fault::{Problem, quoted};
 use super::layout::{Format, Layout};
 use super::selection::{Role, Selection};
 use super::survey::{Sighting, Survey, Tally, check_category_limit};
@@ -32,7 +32,7 @@ pub(super) struct Verdict {
 }
 
 impl Judge<'_> {
-    pub fn decide(&self, survey: &Survey, rows: u64) -> Result<Verdict, Fault> {
+    pub fn decide(&self, survey: &Survey, rows: u64) -> Result<Verdict, Problem> {
         let (mut columns, mut mixed, mut notes) = (Vec::new(), Vec::new(), Vec::new());
         let mut numeric = Vec::new();
         for (slot, tally) in survey.0.iter().enumerate() {
@@ -62,7 +62,7 @@ impl Judge<'_> {
         Ok(Verdict { mark, columns, mixed, notes })
     }
 
-    fn is_text(&self, slot: usize, tally: &Tally, name: &str) -> Result<bool, Fault> {
+    fn is_text(&self, slot: usize, tally: &Tally, name: &str) -> Result<bool, Problem> {
         let is_weight = self.selection.role(slot) == Role::Weight;
         let Some(word) = tally.first(Spelling::is_word) else {
             return Ok(self.selection.categorical.contains(&slot));
@@ -92,7 +92,7 @@ impl Judge<'_> {
     }
 
     /// One mark holds for the whole table, so one clear number settles all the unclear ones.
-    fn decimal_mark(&self, numeric: &[&Tally], notes: &mut Vec<String>) -> Result<Mark, Fault> {
+    fn decimal_mark(&self, numeric: &[&Tally], notes: &mut Vec<String>) -> Result<Mark, Problem> {
         let first = |wanted| numeric.iter().filter_map(|t| t.first(|s| s == wanted)).min();
         let [point, comma] = [Mark::Point, Mark::Comma].map(|mark| first(Spelling::Only(mark)));
         let mark = match (self.options.mark()?, point, comma) {
@@ -136,7 +136,7 @@ impl Judge<'_> {
         format!("{}, line {}", self.layouts[seen.owner][seen.file].name, seen.line)
     }
 
-    fn at(&self, seen: &Sighting, predicate: &str) -> Fault {
+    fn at(&self, seen: &Sighting, predicate: &str) -> Problem {
         format!("{}: {} {predicate}", self.place(seen), seen.cell)
     }
 }

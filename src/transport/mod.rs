@@ -6,13 +6,13 @@
 mod checksum;
 mod coded;
 mod memory;
-mod patience;
 mod ring;
 #[cfg(target_os = "linux")]
 mod shm;
 mod tcp;
 #[cfg_attr(not(feature = "tls"), path = "no_tls.rs")]
 pub(crate) mod tls;
+mod waiting;
 mod watch;
 
 use std::io;
@@ -24,10 +24,10 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 pub(crate) use checksum::with_checksums;
 pub(crate) use memory::MemoryNetwork;
-pub(crate) use patience::{Patience, Pause, Waiting};
 #[cfg(target_os = "linux")]
 pub(crate) use shm::ShmNetwork;
 pub(crate) use tcp::TcpNetwork;
+pub(crate) use waiting::{Pause, WaitStrategy, Waiting};
 
 use crate::protocol::handshake::Side;
 use crate::reduce;

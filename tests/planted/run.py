@@ -50,7 +50,7 @@ BUGS = [
     ),
     Bug(
         "a silent coordinator is never given up",
-        [("actors/uplink/mod.rs", "self.silence >= self.liveness_timeout", "false")],
+        [("actors/rank/state.rs", "self.silence >= self.liveness_timeout", "false")],
     ),
     Bug(
         "a checksum is not compared",
@@ -74,7 +74,7 @@ BUGS = [
     ),
     Bug(
         "survivors are told the wrong count of calls",
-        [("actors/regroup.rs", "world.stats().calls", "world.report().started")],
+        [("communicator/rank/regroup.rs", "world.stats().calls", "world.report().started")],
     ),
 ]
 

@@ -7,34 +7,35 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use actix::dev::channel::AddressReceiver;
 use actix::fut::wrap_future;
 use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler, Message};
 use futures::channel::{mpsc, oneshot};
 use parking_lot::Mutex;
 
-use super::{ConnectionId, Event, Output, Registry, Terms};
-use crate::actors::Environment;
-use crate::actors::connection::converse;
-use crate::actors::credentials::Credentials;
-use crate::actors::environment::Task;
-use crate::actors::reception::{Visit, receive};
+use super::output::{ConnectionId, Output};
+use super::registry::{Registry, Terms};
 use crate::error::{Error, Result};
+use crate::net::Environment;
+use crate::net::acceptor::{Accepted, accept};
+use crate::net::credentials::Credentials;
+use crate::net::framing::converse;
 use crate::protocol::control::{ToCoordinator, ToRank};
+use crate::protocol::event::Event;
+use crate::runtime::Task;
 use crate::transport::Listener;
 
 const TICK: Duration = Duration::from_millis(50);
 /// How long stopping waits for ranks to read their last messages.
 const FLUSH_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// Where the handle looks for news.
-pub(super) struct Watch {
+/// Where the handle learns what has happened.
+pub(super) struct Observers {
     pub failure: Arc<Mutex<Option<Error>>>,
     pub finish: Option<oneshot::Sender<Result<()>>>,
     pub subscribers: Vec<mpsc::UnboundedSender<Event>>,
 }
 
-impl Watch {
+impl Observers {
     fn publish(&mut self, event: Event) {
         match &event {
             Event::Formed(_) => *self.failure.lock() = None,
@@ -66,7 +67,7 @@ enum Signal {
 pub(super) struct CoordinatorActor {
     env: Environment,
     registry: Registry,
-    watch: Watch,
+    observers: Observers,
     connections: BTreeMap<ConnectionId, (mpsc::UnboundedSender<ToRank>, Task)>,
     next_connection: ConnectionId,
     /// The acceptor and the ticker, until we are told to stop.
@@ -76,24 +77,25 @@ pub(super) struct CoordinatorActor {
 
 impl CoordinatorActor {
     pub async fn run(
-        mailbox: AddressReceiver<Self>,
+        commands: mpsc::UnboundedReceiver<Command>,
         listener: Box<dyn Listener>,
         credentials: Credentials,
         terms: Terms,
         env: Environment,
-        watch: Watch,
+        observers: Observers,
     ) {
-        let mut ctx = Context::with_receiver(mailbox);
+        let mut ctx = Context::new();
+        ctx.add_message_stream(commands);
         let address = ctx.address();
-        let (reception, visits) = receive::<ToCoordinator>(listener, credentials, &env);
-        ctx.add_message_stream(visits);
-        let services = vec![reception, env.every(TICK, move || address.do_send(Signal::Tick))];
+        let (acceptor, accepted) = accept::<ToCoordinator>(listener, credentials, &env);
+        ctx.add_message_stream(accepted);
+        let services = vec![acceptor, env.every(TICK, move || address.do_send(Signal::Tick))];
         let registry = Registry::new(terms, u64::from_le_bytes(env.random_bytes()));
         let connections = BTreeMap::new();
         ctx.into_future(Self {
             env,
             registry,
-            watch,
+            observers,
             connections,
             next_connection: 0,
             services,
@@ -113,7 +115,7 @@ impl CoordinatorActor {
                 Output::HangUp(id) => {
                     self.connections.get(&id).iter().for_each(|(sender, _)| sender.close_channel())
                 }
-                Output::Event(event) => self.watch.publish(event),
+                Output::Event(event) => self.observers.publish(event),
             }
         }
         if self.stops_when_idle && !self.registry.is_running() {
@@ -130,13 +132,13 @@ impl Actor for CoordinatorActor {
     type Context = Context<Self>;
 }
 
-impl Handler<Visit<ToCoordinator>> for CoordinatorActor {
+impl Handler<Accepted<ToCoordinator>> for CoordinatorActor {
     type Result = ();
 
-    fn handle(&mut self, visit: Visit<ToCoordinator>, ctx: &mut Context<Self>) {
-        let (stream, first) = match visit {
-            Visit::Admitted(stream, first) => (stream, first),
-            Visit::NoRoom(why) => {
+    fn handle(&mut self, accepted: Accepted<ToCoordinator>, ctx: &mut Context<Self>) {
+        let (stream, first) = match accepted {
+            Accepted::Admitted(stream, first) => (stream, first),
+            Accepted::NoRoom(why) => {
                 self.registry.run_out_of_descriptors(&why);
                 return self.flush(ctx);
             }
@@ -185,7 +187,7 @@ impl Handler<Command> for CoordinatorActor {
                 self.flush(ctx);
                 let _ = done.send(());
             }
-            Command::Subscribe(subscriber) => self.watch.subscribers.push(subscriber),
+            Command::Subscribe(subscriber) => self.observers.subscribers.push(subscriber),
             Command::StopWhenIdle => {
                 self.stops_when_idle = true;
                 self.flush(ctx);

@@ -1,45 +1,32 @@
 //! The coordinator: it forms groups, watches them, and decides whose fault a failure is. It never
 //! carries payload.
 //!
-//! The decisions are made by plain logic that is given messages and the time: [`lobby`] until a
-//! group is complete, then [`job`], and after a failure [`reunion`]. The [`actor`] connects that
+//! The decisions are made by plain logic that is given messages and the time: [`forming`] until a
+//! group is complete, then [`job`], and after a failure [`forming`] again. The [`actor`] connects that
 //! logic to the network.
 
 mod actor;
+mod forming;
 mod job;
-mod lobby;
-mod registry;
-mod reunion;
+pub(crate) mod output;
+pub(crate) mod registry;
 
 use std::sync::Arc;
 
-use actix::Addr;
 use futures::channel::{mpsc, oneshot};
 use futures::future::Shared;
 use futures::{FutureExt, Stream};
 use parking_lot::Mutex;
 
-use actor::{Command, CoordinatorActor, Watch};
-pub(super) use registry::{Registry, Terms};
+use actor::{Command, CoordinatorActor, Observers};
+use registry::Terms;
 
-use super::Environment;
-use super::credentials::Credentials;
-use super::environment::{Thread, mailbox};
 use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
-use crate::protocol::control::ToRank;
+use crate::net::credentials::Credentials;
+use crate::net::{Environment, listening};
 use crate::protocol::event::Event;
-
-/// Numbers the coordinator's connections.
-type ConnectionId = u64;
-
-/// What the logic asks of the actor.
-pub(crate) enum Output {
-    Send(ConnectionId, ToRank),
-    /// Close the connection once what was sent is written.
-    HangUp(ConnectionId),
-    Event(Event),
-}
+use crate::runtime::{Thread, wind_down};
 
 /// A coordinator running on a thread of this process, for launchers and other programs that start
 /// ranks themselves.
@@ -60,7 +47,7 @@ pub(crate) enum Output {
 /// ```
 pub struct Coordinator {
     address: String,
-    actor: Addr<CoordinatorActor>,
+    actor: mpsc::UnboundedSender<Command>,
     failure: Arc<Mutex<Option<Error>>>,
     finished: Shared<oneshot::Receiver<Result<()>>>,
     thread: Thread,
@@ -95,17 +82,17 @@ impl Coordinator {
     pub(crate) async fn start_in(env: Environment, listen: String, config: Config) -> Result<Self> {
         let world_size = config.validate_for_coordinator()?;
         let credentials = Credentials::load(&config)?;
-        let (actor, receiver) = mailbox();
+        let (actor, receiver) = mpsc::unbounded();
         let (listening, address) = oneshot::channel();
         let (finish, finished) = oneshot::channel();
         let failure = Arc::<Mutex<Option<Error>>>::default();
-        let watch =
-            Watch { failure: failure.clone(), finish: Some(finish), subscribers: Vec::new() };
+        let observers =
+            Observers { failure: failure.clone(), finish: Some(finish), subscribers: Vec::new() };
         let (spawner, host) =
             (env.spawner.clone(), config.may_host.then_some((env.host_id, env.process)));
         let serve = async move || {
             let listener = match listen.strip_suffix(":0").filter(|_| config.may_host) {
-                Some(host) => super::listening::listen(host, &config, &env).await,
+                Some(host) => listening::listen(host, &config, &env).await,
                 None => env.network.listen(&listen).await.map_err(|error| {
                     Error::new(ErrorKind::Config, format!("cannot listen on {listen:?}: {error}"))
                 }),
@@ -121,7 +108,7 @@ impl Coordinator {
                     socket.ok().map(|socket| socket.ip()).filter(|ip| ip.is_unspecified());
                 let Config { min_ranks, recovery_timeout, .. } = config;
                 let terms = Terms { world_size, min_ranks, recovery_timeout, wildcard, host };
-                CoordinatorActor::run(receiver, listener, credentials, terms, env, watch).await;
+                CoordinatorActor::run(receiver, listener, credentials, terms, env, observers).await;
             }
         };
         let thread =
@@ -148,7 +135,7 @@ impl Coordinator {
     /// What happens from now on. The stream ends when the coordinator is dropped.
     pub fn events(&self) -> impl Stream<Item = Event> + Send + Unpin + use<> {
         let (subscriber, events) = mpsc::unbounded();
-        self.actor.do_send(Command::Subscribe(subscriber));
+        self.send(Command::Subscribe(subscriber));
         events
     }
 
@@ -168,8 +155,13 @@ impl Coordinator {
     /// unless `min_ranks` is set, to join. A rank that had left its group is no failure.
     pub async fn report_exit(&self, rank: usize, how: &str) {
         let (done, handled) = oneshot::channel();
-        self.actor.do_send(Command::Exited { rank, how: how.to_owned(), done });
+        self.send(Command::Exited { rank, how: how.to_owned(), done });
         let _ = handled.await;
+    }
+
+    /// If the actor has stopped, the command is dropped, and any sender in it.
+    fn send(&self, command: Command) {
+        let _ = self.actor.unbounded_send(command);
     }
 }
 
@@ -181,11 +173,12 @@ impl std::fmt::Debug for Coordinator {
 
 impl Drop for Coordinator {
     fn drop(&mut self) {
-        self.actor.do_send(if self.lingers && !std::thread::panicking() {
+        self.send(if self.lingers && !std::thread::panicking() {
             Command::StopWhenIdle
         } else {
             Command::Stop
         });
-        std::mem::take(&mut self.thread).join();
+        let thread = std::mem::take(&mut self.thread);
+        if self.lingers { wind_down(|| thread.join()) } else { thread.join() }
     }
 }

@@ -16,7 +16,7 @@ use tokio::time::Instant;
 use crate::error::Error;
 use jobs::Jobs;
 use party::answer;
-pub(crate) use party::{Caller, Connection, Patience, STOCK_PING_DELAY, Waiter};
+pub(crate) use party::{Caller, Connection, STOCK_PING_DELAY, WaitStrategy, Waiter};
 pub(crate) use round::{Outcome, Payload, Request};
 
 /// The settings that the hub's logic goes by.
@@ -33,7 +33,7 @@ pub(crate) enum Event {
     Join {
         caller: Caller,
         sequence: u64,
-        patience: Patience,
+        patience: WaitStrategy,
         waiter: Waiter<()>,
     },
     Call(Caller, Request, Waiter<Outcome>),

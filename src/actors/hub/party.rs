@@ -46,7 +46,7 @@ impl Caller {
 
 /// How long a party lets others keep it waiting.
 #[derive(Clone, Copy)]
-pub(crate) struct Patience {
+pub(crate) struct WaitStrategy {
     /// For ranks that have not arrived.
     pub join: Duration,
     /// For ranks that have.
@@ -64,7 +64,7 @@ pub(super) enum State {
 pub(super) struct Party {
     pub caller: Caller,
     pub state: State,
-    pub patience: Patience,
+    pub patience: WaitStrategy,
     /// When it began to call or to close.
     pub waiting_since: Duration,
     /// The digest of its request in the last finished round.
@@ -75,7 +75,7 @@ pub(super) struct Party {
 }
 
 impl Party {
-    pub fn new(caller: Caller, patience: Patience, now: Duration) -> Self {
+    pub fn new(caller: Caller, patience: WaitStrategy, now: Duration) -> Self {
         Self {
             caller,
             state: State::Computing,

@@ -70,7 +70,7 @@ impl Bench {
 
     fn join(&mut self, rank: usize, token: u64) -> Result<Caller> {
         let caller = Caller { token: Some(token), ..stock(rank) };
-        let patience = Patience { join: Duration::from_secs(30), call: Duration::MAX };
+        let patience = WaitStrategy { join: Duration::from_secs(30), call: Duration::MAX };
         self.jobs.join(caller.clone(), 0, patience).map(|()| caller)
     }
 

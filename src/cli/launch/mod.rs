@@ -1,11 +1,11 @@
 //! Runs a group of processes on this host, with a coordinator for them.
 
 mod children;
-mod crew;
-mod elastic;
-mod guardian;
 mod output;
+mod processes;
+mod reaper;
 mod signals;
+mod supervisor;
 mod torch;
 
 use std::ffi::OsString;
@@ -16,13 +16,13 @@ use rustix::process::Signal;
 use tokio::time::timeout;
 
 use children::Children;
-use crew::Crew;
-pub use elastic::Elasticity;
-use elastic::Keeper;
-use guardian::Guardian;
 use output::Forwarders;
 pub use output::Prefix;
+use processes::RankProcesses;
+use reaper::Reaper;
 use signals::{Interrupts, signal_code, signal_name};
+pub use supervisor::Elasticity;
+use supervisor::Supervisor;
 use torch::TorchEnvironment;
 
 use crate::cli::{Outcome, say};
@@ -58,8 +58,8 @@ impl Launch {
         crate::cli::block_on(self.supervise())
     }
 
-    async fn prepare(&self) -> Outcome<Crew<'_>> {
-        let (guardian, token) = (Guardian::start(crate::cli::allow_many_files())?, token()?);
+    async fn prepare(&self) -> Outcome<RankProcesses<'_>> {
+        let (reaper, token) = (Reaper::start(crate::cli::allow_many_files())?, token()?);
         let mut config = crate::cli::ambient_config()?.world_size(self.world_size).token(&token);
         if let Some(Elasticity { min_ranks, .. }) = self.elasticity {
             config = config.min_ranks(min_ranks);
@@ -69,13 +69,13 @@ impl Launch {
         if self.listen.is_some() {
             say(format_args!("listening on {}", coordinator.address()));
         }
-        Ok(Crew {
+        Ok(RankProcesses {
             launch: self,
             running: Children::new()?,
             failures: Vec::new(),
             slots: (0..self.world_size).map(Some).collect(),
             coordinator,
-            guardian,
+            reaper,
             forwarders: Forwarders::default(),
             token,
             torch: TorchEnvironment::new()?,
@@ -84,18 +84,18 @@ impl Launch {
 
     async fn supervise(self) -> Outcome {
         let mut interrupts = Interrupts::listen()?;
-        let mut crew = self.prepare().await?;
-        let watch = self.elasticity.map(|elasticity| (elasticity, crew.coordinator.events()));
-        (0..self.world_size).try_for_each(|slot| crew.start(slot, 0))?;
+        let mut processes = self.prepare().await?;
+        let watch = self.elasticity.map(|elasticity| (elasticity, processes.coordinator.events()));
+        (0..self.world_size).try_for_each(|slot| processes.start(slot, 0))?;
 
         let finish = async {
             match watch {
                 Some((elasticity, events)) => {
-                    Keeper::new(&mut crew, elasticity).run(events).await?
+                    Supervisor::new(&mut processes, elasticity).run(events).await?
                 }
-                None => crew.wait(true).await,
+                None => processes.wait(true).await,
             }
-            let _ = timeout(REPORT_TIMEOUT, crew.wait(false)).await;
+            let _ = timeout(REPORT_TIMEOUT, processes.wait(false)).await;
             Outcome::Ok(())
         };
         let interrupt = tokio::select! {
@@ -104,13 +104,13 @@ impl Launch {
             outcome = finish => outcome.map(|()| None)?,
         };
         // Settled before we end anyone, so that our own signals are not taken for the cause.
-        let verdict = crew.verdict();
+        let verdict = processes.verdict();
         for signal in [interrupt.unwrap_or(Signal::TERM), Signal::KILL] {
-            crew.guardian.signal_all(signal);
-            let _ = timeout(STOP_TIMEOUT, crew.wait(false)).await;
+            processes.reaper.signal_all(signal);
+            let _ = timeout(STOP_TIMEOUT, processes.wait(false)).await;
         }
-        let forwarders = std::mem::take(&mut crew.forwarders);
-        drop(crew);
+        let forwarders = std::mem::take(&mut processes.forwarders);
+        drop(processes);
         tokio::select! {
             biased;
             () = forwarders.finish() => {}

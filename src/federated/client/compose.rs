@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::session::{Server, Session};
 use super::widen::Widening;
-use crate::call::{Buffer, Buffers, Fault, Merge};
+use crate::call::{Buffer, Buffers, Merge, OwnFault};
 use crate::error::{Error, ErrorKind};
 use crate::protocol::grpc::{MAX_MESSAGE_BYTES, Method, Reduction};
 use crate::protocol::signature::{Kind, Signature};
@@ -18,7 +18,7 @@ pub(super) enum Stop {
     /// The server knows, or cannot be told.
     Failed(Error),
     /// Only we know so far.
-    Own(Fault),
+    Own(OwnFault),
 }
 
 impl From<Error> for Stop {
@@ -27,8 +27,8 @@ impl From<Error> for Stop {
     }
 }
 
-impl From<Fault> for Stop {
-    fn from(fault: Fault) -> Self {
+impl From<OwnFault> for Stop {
+    fn from(fault: OwnFault) -> Self {
         Self::Own(fault)
     }
 }
@@ -96,7 +96,7 @@ impl Composer<'_> {
         }
         let (method, got) = (method.name(), reply.len());
         let reason = format!("{method} returned {got} bytes where {expected} were expected");
-        Err(Fault { kind: ErrorKind::Mismatch, reason }.into())
+        Err(OwnFault { kind: ErrorKind::Mismatch, reason }.into())
     }
 
     async fn all_reduce(&mut self, data: Bytes) -> Result<Bytes, Stop> {
@@ -143,7 +143,7 @@ impl Composer<'_> {
             return Ok(counts);
         }
         let reason = format!("the parties' byte counts are not those of lists of {element}");
-        Err(Fault { kind: ErrorKind::Mismatch, reason }.into())
+        Err(OwnFault { kind: ErrorKind::Mismatch, reason }.into())
     }
 
     async fn all_gather_v(&mut self, data: Bytes, counts: &[u64]) -> Result<Bytes, Stop> {
@@ -162,7 +162,7 @@ impl Composer<'_> {
 
 /// Merges neighbours level by level, which is the order of the tree that other groups use. It runs
 /// on another thread, since this one must answer the hub's pings however long a merge takes.
-async fn merge_all(mut values: Vec<Bytes>, mut merge: Merge) -> Result<Bytes, Fault> {
+async fn merge_all(mut values: Vec<Bytes>, mut merge: Merge) -> Result<Bytes, OwnFault> {
     let merged = tokio::task::spawn_blocking(move || {
         while values.len() > 1 {
             let level = values.chunks(2).map(|pair| match pair {
@@ -173,20 +173,22 @@ async fn merge_all(mut values: Vec<Bytes>, mut merge: Merge) -> Result<Bytes, Fa
         }
         Ok(values.swap_remove(0))
     });
-    merged.await.unwrap_or_else(|error| Err(Fault::invalid(format!("it could not merge: {error}"))))
+    merged
+        .await
+        .unwrap_or_else(|error| Err(OwnFault::invalid(format!("it could not merge: {error}"))))
 }
 
-fn check_len(len: usize) -> Result<(), Fault> {
+fn check_len(len: usize) -> Result<(), OwnFault> {
     if len <= MAX_PAYLOAD_BYTES {
         return Ok(());
     }
-    Err(Fault::invalid(format!(
+    Err(OwnFault::invalid(format!(
         "{len} bytes exceed the {MAX_PAYLOAD_BYTES} that a message can hold"
     )))
 }
 
 /// A copy, since the connection may outlive a borrowed buffer and a retry needs the bytes again.
-fn read(buffer: &Buffer) -> Result<Bytes, Fault> {
+fn read(buffer: &Buffer) -> Result<Bytes, OwnFault> {
     check_len(buffer.len())?;
     let mut bytes = Vec::with_capacity(buffer.len());
     while bytes.len() < buffer.len() {
@@ -195,8 +197,8 @@ fn read(buffer: &Buffer) -> Result<Bytes, Fault> {
     Ok(bytes.into())
 }
 
-fn write(buffer: &mut Buffer, bytes: &[u8]) -> Result<(), Fault> {
-    buffer.resize(bytes.len()).map_err(Fault::invalid)?;
+fn write(buffer: &mut Buffer, bytes: &[u8]) -> Result<(), OwnFault> {
+    buffer.resize(bytes.len()).map_err(OwnFault::invalid)?;
     let mut done = 0;
     while done < bytes.len() {
         let piece = buffer.piece_mut(done, bytes.len() - done);

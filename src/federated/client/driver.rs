@@ -11,8 +11,8 @@ use tracing::{Instrument, debug_span};
 
 use super::compose::{Composer, Stop};
 use super::session::Session;
-use crate::actors::Ledger;
-use crate::call::{Call, Fault, Reply, Request};
+use crate::call::{Call, OwnFault, Reply, Request};
+use crate::engine::CallHistory;
 use crate::error::{Error, ErrorKind, Result};
 use crate::federated::blame;
 use crate::protocol::signature::Signature;
@@ -36,10 +36,10 @@ pub(super) struct Driver {
     rank: usize,
     /// The first cause, which a handle may set too.
     failure: Arc<OnceLock<Error>>,
-    ledger: Arc<Mutex<Ledger>>,
+    history: Arc<Mutex<CallHistory>>,
     commands: mpsc::UnboundedReceiver<Command>,
     /// An abort overtakes the calls that are queued.
-    aborts: mpsc::UnboundedReceiver<Fault>,
+    aborts: mpsc::UnboundedReceiver<OwnFault>,
     calls: u64,
     /// Collectives that were refused as unsupported, and so never reached the server.
     skipped: u64,
@@ -49,13 +49,13 @@ impl Driver {
     pub fn new(
         session: Session,
         failure: Arc<OnceLock<Error>>,
-        ledger: Arc<Mutex<Ledger>>,
+        history: Arc<Mutex<CallHistory>>,
         commands: mpsc::UnboundedReceiver<Command>,
-        aborts: mpsc::UnboundedReceiver<Fault>,
+        aborts: mpsc::UnboundedReceiver<OwnFault>,
         farewell: Farewell,
     ) -> Self {
         let (rank, session, farewell) = (session.rank, Some(session), Some(farewell));
-        Self { session, farewell, rank, failure, ledger, commands, aborts, calls: 0, skipped: 0 }
+        Self { session, farewell, rank, failure, history, commands, aborts, calls: 0, skipped: 0 }
     }
 
     /// Runs until the last handle has been dropped and its calls are done.
@@ -90,7 +90,7 @@ impl Driver {
     async fn call(&mut self, call: &mut Call) -> Result<()> {
         let (kind, signature) = match &call.request {
             Request::Collective(signature) => (signature.kind, Ok(*signature)),
-            Request::Refused { kind, reason } => (*kind, Err(Fault::invalid(reason.clone()))),
+            Request::Refused { kind, reason } => (*kind, Err(OwnFault::invalid(reason.clone()))),
             Request::Send(_) | Request::Receive(_) | Request::ReceiveAny(_) => {
                 return Err(unsupported("send and receive"));
             }
@@ -105,14 +105,14 @@ impl Driver {
                 Err(unsupported("Op::Product"))
             }
             (Ok(signature), Some(session)) => {
-                self.ledger.lock().start(signature, call.site);
+                self.history.lock().start(signature, call.site);
                 let purpose = purpose(signature, self.skipped);
                 let mut composer = Composer { session, signature, purpose };
                 let span = debug_span!("call", rank = self.rank, number, algorithm = "federated");
                 let composed = composer.run(&mut call.buffers).instrument(span);
                 match unless_aborted(&mut self.aborts, composed).await {
                     Ok(()) => {
-                        self.ledger.lock().finish(true);
+                        self.history.lock().finish(true);
                         Ok(())
                     }
                     Err(stop) => Err(self.fail(stop).await),
@@ -155,7 +155,7 @@ impl Driver {
 }
 
 async fn unless_aborted(
-    aborts: &mut mpsc::UnboundedReceiver<Fault>,
+    aborts: &mut mpsc::UnboundedReceiver<OwnFault>,
     work: impl Future<Output = Result<(), Stop>>,
 ) -> Result<(), Stop> {
     tokio::select! {

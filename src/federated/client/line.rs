@@ -32,7 +32,7 @@ use crate::protocol::grpc::framing::{self, Field, PREFIX_BYTES};
 use crate::protocol::grpc::membership::membership_client::MembershipClient;
 
 /// Why there is no connection.
-pub(super) enum Setback {
+pub(super) enum DialError {
     /// The server may yet answer.
     Unreachable(String),
     /// It has answered, and the answer is no.
@@ -72,19 +72,21 @@ impl Dialer {
         self.tls.is_some()
     }
 
-    pub fn refusal(&self, cause: &str) -> Setback {
+    pub fn refusal(&self, cause: &str) -> DialError {
         let text = format!("no TLS connection to the server at {}: {cause}", self.address);
-        Setback::Refused(Error::new(ErrorKind::Join, text))
+        DialError::Refused(Error::new(ErrorKind::Join, text))
     }
 
-    pub async fn dial(&self) -> Result<Line, Setback> {
-        let setback = |error: std::io::Error| match tls::failure(&error) {
+    pub async fn dial(&self) -> Result<Line, DialError> {
+        let dial_error = |error: std::io::Error| match tls::failure(&error) {
             Some(cause) => self.refusal(&cause),
-            None => Setback::Unreachable(error.to_string()),
+            None => DialError::Unreachable(error.to_string()),
         };
-        let (tcp, plug) = connect(&self.address).await.map_err(setback)?;
+        let (tcp, plug) = connect(&self.address).await.map_err(dial_error)?;
         let stream: Box<dyn Stream> = match &self.tls {
-            Some((tls, host)) => Box::new(tls.connect(host.clone(), tcp).await.map_err(setback)?),
+            Some((tls, host)) => {
+                Box::new(tls.connect(host.clone(), tcp).await.map_err(dial_error)?)
+            }
             None => Box::new(tcp),
         };
         let pulse = Arc::new(AtomicU64::new(0));
@@ -97,9 +99,9 @@ impl Dialer {
             .max_frame_size(FRAME_BYTES)
             .handshake(TokioIo::new(socket))
             .await
-            .map_err(|error| Setback::Unreachable(error.to_string()))?;
+            .map_err(|error| DialError::Unreachable(error.to_string()))?;
         let task = tokio::spawn(connection.map(drop));
-        Ok(Line { channel: Channel(sender), tls_failure, task, pulse, watch: None, _plug: plug })
+        Ok(Line { channel: Channel(sender), tls_failure, task, pulse, timer: None, _plug: plug })
     }
 }
 
@@ -162,21 +164,21 @@ impl Service<Request<Body>> for Channel {
     }
 }
 
-struct Watch {
+struct SilenceTimer {
     ticks: Interval,
     pulse: Arc<AtomicU64>,
     last_pulse: u64,
     missed: u32,
 }
 
-impl Watch {
-    async fn silence(watch: &mut Option<Self>) {
-        let Some(watch) = watch else { return std::future::pending().await };
-        while watch.missed < BEATS_PER_LIVENESS_TIMEOUT / 2 {
-            watch.ticks.tick().await;
-            let pulse = watch.pulse.load(Ordering::Relaxed);
-            watch.missed = if pulse == watch.last_pulse { watch.missed + 1 } else { 0 };
-            watch.last_pulse = pulse;
+impl SilenceTimer {
+    async fn silence(timer: &mut Option<Self>) {
+        let Some(timer) = timer else { return std::future::pending().await };
+        while timer.missed < BEATS_PER_LIVENESS_TIMEOUT / 2 {
+            timer.ticks.tick().await;
+            let pulse = timer.pulse.load(Ordering::Relaxed);
+            timer.missed = if pulse == timer.last_pulse { timer.missed + 1 } else { 0 };
+            timer.last_pulse = pulse;
         }
     }
 }
@@ -186,7 +188,7 @@ pub(super) struct Line {
     pub tls_failure: Arc<OnceLock<String>>,
     task: JoinHandle<()>,
     pulse: Arc<AtomicU64>,
-    watch: Option<Watch>,
+    timer: Option<SilenceTimer>,
     _plug: Plug,
 }
 
@@ -206,12 +208,13 @@ impl Line {
         let mut ticks = interval(heartbeat::period(liveness_timeout));
         // Time for which this process was held up says nothing about the hub.
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        self.watch = Some(Watch { ticks, pulse: self.pulse.clone(), last_pulse: 0, missed: 0 });
+        self.timer =
+            Some(SilenceTimer { ticks, pulse: self.pulse.clone(), last_pulse: 0, missed: 0 });
     }
 
     /// Ends when the hub has fallen silent.
     pub async fn silence(&mut self) {
-        Watch::silence(&mut self.watch).await;
+        SilenceTimer::silence(&mut self.timer).await;
     }
 
     /// Ends when the line is no longer usable, and says why. The line must then be dropped.
@@ -219,7 +222,7 @@ impl Line {
         tokio::select! {
             biased;
             _ = &mut self.task => "the connection closed",
-            () = Watch::silence(&mut self.watch) => "the hub fell silent",
+            () = SilenceTimer::silence(&mut self.timer) => "the hub fell silent",
         }
     }
 }

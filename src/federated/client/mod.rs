@@ -20,10 +20,11 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
 use super::{blame, spawn_thread};
-use crate::actors::{Ledger, Thread, block_on, block_until};
-use crate::call::{Backend, Buffers, Call, Fault, Occasion, Reply, Site, Stats};
+use crate::call::{Backend, Buffers, Call, Occasion, OwnFault, Reply, Site, Stats};
 use crate::config::Config;
+use crate::engine::CallHistory;
 use crate::error::{Error, ErrorKind, Result};
+use crate::runtime::{Thread, block_on, block_until, wind_down};
 use driver::{Command, Driver, GOODBYE_TIMEOUT, unsupported};
 use session::Session;
 
@@ -33,13 +34,13 @@ pub(crate) async fn join(config: Config) -> Result<Arc<dyn Backend>> {
     let failure = Arc::<OnceLock<Error>>::default();
     let ((commands, queued), (aborts, urgent)) = (unbounded_channel(), unbounded_channel());
     let ((farewell, gone), (report, joined)) = (oneshot::channel(), oneshot::channel());
-    let ledger = Arc::<Mutex<Ledger>>::default();
-    let (drivers_failure, drivers_ledger) = (failure.clone(), ledger.clone());
-    let meter = ledger.lock().meter.clone();
+    let history = Arc::<Mutex<CallHistory>>::default();
+    let (drivers_failure, drivers_history) = (failure.clone(), history.clone());
+    let meter = history.lock().meter.clone();
     let drive = async move || match Session::open(&config, meter).await {
         Ok(session) => {
             let _ = report.send(Ok((session.rank, session.size)));
-            Driver::new(session, drivers_failure, drivers_ledger, queued, urgent, farewell)
+            Driver::new(session, drivers_failure, drivers_history, queued, urgent, farewell)
                 .run()
                 .await;
         }
@@ -48,17 +49,17 @@ pub(crate) async fn join(config: Config) -> Result<Arc<dyn Backend>> {
     let thread = spawn_thread("allhands-party", drive)?;
     let (rank, size) = joined.await.map_err(Error::unanswered)??;
     let (commands, gone) = (Some(commands), gone.shared());
-    Ok(Arc::new(Client { rank, size, failure, ledger, commands, aborts, gone, thread }))
+    Ok(Arc::new(Client { rank, size, failure, history, commands, aborts, gone, thread }))
 }
 
 struct Client {
     rank: usize,
     size: usize,
     failure: Arc<OnceLock<Error>>,
-    ledger: Arc<Mutex<Ledger>>,
+    history: Arc<Mutex<CallHistory>>,
     /// Dropped to make the driver leave.
     commands: Option<UnboundedSender<Command>>,
-    aborts: UnboundedSender<Fault>,
+    aborts: UnboundedSender<OwnFault>,
     /// Ends once the hub knows that we have gone, or cannot be told.
     gone: Shared<oneshot::Receiver<()>>,
     thread: Thread,
@@ -70,9 +71,10 @@ impl Client {
         let _ = self.commands.as_ref().expect("only `drop` takes the sender").send(command);
     }
 
-    /// Blocks for a bounded time, because the process may exit next and outrun the goodbye.
-    fn wait_until_gone(&self) -> bool {
-        block_until(Some(Instant::now() + 2 * GOODBYE_TIMEOUT), self.gone.clone()).is_some()
+    /// Waits for a bounded time, because the process may exit next and outrun the goodbye.
+    fn once_gone(&self, then: impl FnOnce() + Send + 'static) {
+        let (deadline, gone) = (Instant::now() + 2 * GOODBYE_TIMEOUT, self.gone.clone());
+        wind_down(move || _ = block_until(Some(deadline), gone.map(|_| then())));
     }
 }
 
@@ -103,10 +105,10 @@ impl Backend for Client {
         ready(Err(unsupported("sub-groups"))).boxed()
     }
 
-    fn fail(&self, fault: Fault) -> Error {
+    fn fail(&self, fault: OwnFault) -> Error {
         let cause = self.failure.get_or_init(|| blame(self.rank, &fault)).clone();
         let _ = self.aborts.send(fault);
-        self.wait_until_gone();
+        self.once_gone(|| ());
         cause
     }
 
@@ -117,7 +119,7 @@ impl Backend for Client {
     }
 
     fn stats(&self) -> Stats {
-        self.ledger.lock().stats()
+        self.history.lock().stats()
     }
 
     fn check_regrouping(&self) -> Result<()> {
@@ -132,11 +134,10 @@ impl Backend for Client {
 impl Drop for Client {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            self.fail(Fault { kind: ErrorKind::Aborted, reason: "it panicked".to_owned() });
+            self.fail(OwnFault { kind: ErrorKind::Aborted, reason: "it panicked".to_owned() });
         }
         self.commands = None;
-        if self.wait_until_gone() {
-            std::mem::take(&mut self.thread).join();
-        }
+        let thread = std::mem::take(&mut self.thread);
+        self.once_gone(|| thread.join());
     }
 }

@@ -8,8 +8,8 @@ use bytes::Bytes;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use tonic::{Code, Request, Response, Status};
 
-use super::line::{Attachment, Channel, Dialer, Line, Setback};
-use crate::call::{Fault, Meter};
+use super::line::{Attachment, Channel, DialError, Dialer, Line};
+use crate::call::{Meter, OwnFault};
 use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result, printable};
 use crate::protocol::grpc::federated::federated_client::FederatedClient;
@@ -17,9 +17,9 @@ use crate::protocol::grpc::federated::*;
 use crate::protocol::grpc::membership::membership_client::MembershipClient;
 use crate::protocol::grpc::membership::*;
 use crate::protocol::grpc::{MAX_MESSAGE_BYTES, Method, status};
-use crate::protocol::handshake::Lane;
+use crate::protocol::handshake::TrafficClass;
+use crate::runtime::Backoff;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 /// The longest that one attempt to connect may take.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -86,19 +86,19 @@ impl Session {
         }
         match timeout_at(self.outage.0.min(Instant::now() + DIAL_TIMEOUT), self.greet()).await {
             Ok(Ok(line)) => self.line = Some(line),
-            Ok(Err(Setback::Refused(error))) => return Err(error),
-            Ok(Err(Setback::Unreachable(why))) if why != self.outage.1 => {
+            Ok(Err(DialError::Refused(error))) => return Err(error),
+            Ok(Err(DialError::Unreachable(why))) if why != self.outage.1 => {
                 tracing::info!("waiting for the server at {}: {why}", self.dialer.address);
                 self.outage.1 = why;
             }
-            Ok(Err(Setback::Unreachable(_))) | Err(_) => {}
+            Ok(Err(DialError::Unreachable(_))) | Err(_) => {}
         }
         Ok(())
     }
 
     /// Dials until connected, or until the server has been away for too long.
     pub async fn connect(&mut self) -> Result<Server> {
-        let mut pause = FIRST_PAUSE;
+        let mut backoff = Backoff::default();
         loop {
             self.try_connect().await?;
             if let (Some(_), Some(server)) = (&self.line, self.server) {
@@ -116,12 +116,12 @@ impl Session {
                 let text = format!("the server at {address} {what} within {limit}: {why}");
                 return Err(Error::new(kind, text));
             }
+            let pause = backoff.next(LONGEST_PAUSE.min(self.liveness_timeout / 8));
             sleep_until((Instant::now() + pause).min(*deadline)).await;
-            pause = (2 * pause).min(LONGEST_PAUSE).min(self.liveness_timeout / 8);
         }
     }
 
-    async fn greet(&mut self) -> Result<Line, Setback> {
+    async fn greet(&mut self) -> Result<Line, DialError> {
         let mut line = self.dialer.dial().await?;
         let request = JoinRequest {
             party: Some(self.party),
@@ -145,18 +145,18 @@ impl Session {
             self.server = Some(Server::Stock);
             Ok(line)
         } else if !is_dropped(&status) {
-            Err(Setback::Refused(status::decode("Join", &status)))
+            Err(DialError::Refused(status::decode("Join", &status)))
         } else if let Some(cause) = line.tls_failure.get() {
             Err(self.dialer.refusal(cause))
         } else if self.server.is_some() || status.source().is_none() {
-            Err(Setback::Unreachable(printable(status.message())))
+            Err(DialError::Unreachable(printable(status.message())))
         } else if self.dialer.uses_tls() {
             // This is all that XGBoost's server says of a certificate that it does not trust.
             Err(self
                 .dialer
                 .refusal("it hung up after the handshake, probably over our certificate"))
         } else {
-            Err(Setback::Unreachable("it hung up at once; does it need TLS?".to_owned()))
+            Err(DialError::Unreachable("it hung up at once; does it need TLS?".to_owned()))
         }
     }
 
@@ -252,7 +252,7 @@ impl Session {
         let reply = self.request(method.name(), send).await;
         self.meter.waited_nanos.add(start.elapsed().as_nanos() as u64);
         let reply: Bytes = reply?;
-        let traffic = self.meter.lane(Lane::Collectives);
+        let traffic = self.meter.class(TrafficClass::Collectives);
         traffic.sent.add(data.len() as u64);
         traffic.received.add(reply.len() as u64);
         self.sequence += 1;
@@ -283,7 +283,7 @@ impl Session {
         self.tell("Leave", |mut hub| async move { hub.leave(party).await }).await
     }
 
-    pub async fn abort(mut self, fault: &Fault) -> Result<()> {
+    pub async fn abort(mut self, fault: &OwnFault) -> Result<()> {
         self.is_parting = true;
         let (party, cause) = (Some(self.party), status::cause_of(fault.kind).into());
         let request = &AbortRequest { party, cause, reason: printable(&fault.reason) };

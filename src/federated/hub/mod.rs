@@ -15,8 +15,8 @@ use tokio::net::TcpListener;
 pub use config::HubConfig;
 
 use super::spawn_thread;
-use crate::actors::{Thread, block_on};
 use crate::error::{Error, ErrorKind, Result, printable};
+use crate::runtime::{Thread, block_on};
 
 /// A federated hub, serving one job after another on a thread of its own.
 ///

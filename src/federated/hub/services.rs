@@ -11,9 +11,9 @@ use tokio::sync::{oneshot, watch};
 use tonic::{Code, Extensions, Request, Response, Status, Streaming};
 
 use crate::actors::hub::{
-    self, Caller, Connection, Event, HubActor, Patience, Payload, Rules, Waiter,
+    self, Caller, Connection, Event, HubActor, Payload, Rules, WaitStrategy, Waiter,
 };
-use crate::call::Fault;
+use crate::call::OwnFault;
 use crate::error::{Error, ErrorKind};
 use crate::federated::heartbeat;
 use crate::protocol::grpc::federated::federated_server::Federated;
@@ -149,7 +149,7 @@ impl Membership for Services {
             return Err(self.turn_away(Code::FailedPrecondition, rank, text));
         }
         let (caller, sequence) = (self.member(request.party)?, request.sequence_number);
-        let patience = Patience {
+        let patience = WaitStrategy {
             join: Duration::from_millis(request.join_timeout_ms),
             call: Duration::from_millis(request.call_timeout_ms),
         };
@@ -189,7 +189,7 @@ impl Membership for Services {
     async fn abort(&self, request: Request<AbortRequest>) -> Answer<Done> {
         let request = request.into_inner();
         let caller = self.member(request.party)?;
-        let fault = Fault { kind: status::kind_of(request.cause), reason: request.reason };
+        let fault = OwnFault { kind: status::kind_of(request.cause), reason: request.reason };
         let error = crate::federated::blame(caller.rank, &fault);
         self.actor.do_send(Event::Abort(caller, error));
         Ok(Response::new(Done {}))

@@ -14,9 +14,7 @@ use super::status::Status;
 pub(crate) use cause::Cause;
 pub use membership::Origin;
 pub(crate) use membership::{Application, Contact, Lineage, Past, Steering, Welcome};
-pub(crate) use report::{
-    Departure, MessageBytes, MessageWait, Report, Starvation, Symptom, link_lost,
-};
+pub(crate) use report::{Departure, MessageBytes, MessageWait, Report, Stall, Symptom, link_lost};
 
 /// The longest control message. The roster of the largest group, with the longest names, fits.
 pub(crate) const MAX_MESSAGE_BYTES: usize = 64 << 20;
@@ -39,7 +37,7 @@ pub(crate) enum ToCoordinator {
     Heartbeat {
         probe: u64,
         reports: Vec<Report>,
-        starvations: Vec<Starvation>,
+        stalls: Vec<Stall>,
     },
     /// We are in a new sub-group, with these members in its order.
     Open {
@@ -77,7 +75,7 @@ pub(crate) enum ToRank {
     /// A rank is waiting for bytes. If they were sent long ago, their link is lost.
     Awaited {
         waiter: usize,
-        starvation: Starvation,
+        stall: Stall,
     },
     /// Asks for a heartbeat now.
     Probe(u64),

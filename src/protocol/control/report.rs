@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Contact, GroupId};
 use crate::error::{Error, ErrorKind, printable};
-use crate::protocol::handshake::Lane;
+use crate::protocol::handshake::TrafficClass;
 use crate::protocol::signature::Signature;
 
 /// How far a rank has come in one group.
@@ -96,9 +96,9 @@ pub(crate) fn link_lost(one: (usize, &Contact), other: (usize, &Contact), why: &
 
 /// A rank is asleep until more bytes come from `sender`.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Starvation {
+pub(crate) struct Stall {
     pub group: GroupId,
-    pub lane: Lane,
+    pub class: TrafficClass,
     pub sender: usize,
     /// All that it has had on this link.
     pub received: u64,

@@ -5,7 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 use super::workload::Misdeed;
-use crate::actors::Clock;
+use crate::runtime::Clock;
 use crate::sim::COORDINATOR;
 use crate::sim::fault::Harm;
 use crate::sim::world::Node;

@@ -9,8 +9,8 @@ use super::Scenario;
 use super::blame::Witness;
 use super::journal::{Journal, Seat};
 use super::step::{Kind, Numbers, Step};
-use crate::actors::Clock;
 use crate::protocol::signature::mix;
+use crate::runtime::Clock;
 use crate::sim::world::Node;
 use crate::{Communicator, Error, Op, Result};
 

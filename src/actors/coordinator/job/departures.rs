@@ -59,8 +59,8 @@ impl Job {
     }
 
     fn close(&mut self, id: GroupId) {
-        // An inquiry elsewhere must reach the ranks before they are told that all is well.
-        self.conclude_inquiry();
+        // An vote elsewhere must reach the ranks before they are told that all is well.
+        self.conclude_vote();
         self.note_overrun();
         let Some(group) = self.groups.remove(&id).filter(|_| !self.has_verdict) else { return };
         let error = self.overrun_error(&group);

@@ -3,7 +3,7 @@
 //! A job gets at most one *verdict*: the first cause of failure, which goes to every rank.
 
 mod departures;
-mod inquest;
+mod diagnosis;
 mod mismatch;
 mod progress;
 mod stragglers;
@@ -15,12 +15,13 @@ use std::time::Duration;
 use humantime::format_duration;
 use tracing::info;
 
-use super::{ConnectionId, Event, Output};
+use super::output::{ConnectionId, Output};
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::control::{
-    Application, Contact, GroupId, Lineage, Report, Starvation, Symptom, ToCoordinator, ToRank,
-    WORLD, Welcome,
+    Application, Contact, GroupId, Lineage, Report, Stall, Symptom, ToCoordinator, ToRank, WORLD,
+    Welcome,
 };
+use crate::protocol::event::Event;
 use crate::protocol::status::{RankState, RankStatus};
 use progress::Progress;
 
@@ -38,7 +39,7 @@ pub(super) struct Job {
     /// Symptoms, each with its reporter and the probe that the suspect must answer.
     suspicions: Vec<(usize, Symptom, u64)>,
     /// A mismatch whose verdict is waiting for votes: its group, and when it was found.
-    inquiry: Option<(GroupId, Duration)>,
+    vote: Option<(GroupId, Duration)>,
     probes: u64,
     last_tick: Duration,
     last_warning: Duration,
@@ -103,7 +104,7 @@ impl Job {
             members: ranks.into_iter().map(member).collect(),
             groups: [(WORLD, world)].into(),
             suspicions: Vec::new(),
-            inquiry: None,
+            vote: None,
             probes: 0,
             last_tick: now,
             last_warning: now,
@@ -148,11 +149,11 @@ impl Job {
         }
         self.members[rank].silence = Duration::ZERO;
         match message {
-            ToCoordinator::Heartbeat { probe, reports, starvations } => {
+            ToCoordinator::Heartbeat { probe, reports, stalls } => {
                 self.members[rank].answered_probe = probe;
                 self.send(rank, ToRank::Heartbeat { newcomers });
                 reports.into_iter().for_each(|report| self.record(rank, report, now));
-                starvations.into_iter().for_each(|starvation| self.pass_on(rank, starvation));
+                stalls.into_iter().for_each(|stall| self.pass_on(rank, stall));
             }
             ToCoordinator::Open { group, members } => self.open(rank, group, &members, now),
             ToCoordinator::Symptom(symptom) => self.suspect(rank, symptom),
@@ -169,7 +170,7 @@ impl Job {
             // It may have given up just as the group formed.
             ToCoordinator::GiveUp | ToCoordinator::Join(_) | ToCoordinator::Status => {}
         }
-        if self.inquiry.is_some() || !self.suspicions.is_empty() {
+        if self.vote.is_some() || !self.suspicions.is_empty() {
             self.review(now);
         }
     }
@@ -183,11 +184,11 @@ impl Job {
 
     /// Tells the sender that a rank is waiting for its bytes. A sender that has left has sent them
     /// all, so then the waiter keeps the time itself.
-    fn pass_on(&mut self, waiter: usize, starvation: Starvation) {
-        let group = self.groups.get(&starvation.group).filter(|_| !self.has_verdict);
-        if let Some(sender) = group.and_then(|group| group.members.get(&starvation.sender)) {
-            let judge = if sender.has_left { waiter } else { starvation.sender };
-            self.send(judge, ToRank::Awaited { waiter, starvation });
+    fn pass_on(&mut self, waiter: usize, stall: Stall) {
+        let group = self.groups.get(&stall.group).filter(|_| !self.has_verdict);
+        if let Some(sender) = group.and_then(|group| group.members.get(&stall.sender)) {
+            let judge = if sender.has_left { waiter } else { stall.sender };
+            self.send(judge, ToRank::Awaited { waiter, stall });
         }
     }
 
@@ -203,7 +204,7 @@ impl Job {
     }
 
     /// The process that asked for rank `asked_for` has ended.
-    pub fn bury(&mut self, asked_for: usize, how: &str, now: Duration) {
+    pub fn note_exit(&mut self, asked_for: usize, how: &str, now: Duration) {
         let is_it = |member: &Member| member.application.rank == Some(asked_for);
         if let Some(rank) = self.members.iter().position(is_it) {
             self.lose(rank, how, now);
@@ -228,7 +229,7 @@ impl Job {
             }
         }
         self.review(now);
-        if let Some((id, _)) = self.inquiry {
+        if let Some((id, _)) = self.vote {
             self.probe_group(id);
         }
         self.group_ids().into_iter().for_each(|id| self.announce(id));
@@ -261,12 +262,12 @@ impl Job {
 
     /// Gives the verdict, unless a mismatch that is still being looked into came first.
     fn fail(&mut self, error: Error) {
-        self.conclude_inquiry();
+        self.conclude_vote();
         self.note_overrun();
-        self.pronounce(error);
+        self.give_verdict(error);
     }
 
-    fn pronounce(&mut self, error: Error) {
+    fn give_verdict(&mut self, error: Error) {
         if !std::mem::replace(&mut self.has_verdict, true) {
             info!("the group has failed: {error}");
             self.suspicions.clear();

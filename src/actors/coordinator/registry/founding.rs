@@ -11,7 +11,7 @@ use crate::protocol::control::{Application, ToRank};
 
 impl Registry {
     pub(super) fn arrive(&mut self, id: ConnectionId, new: Application) -> Result<(), String> {
-        if self.lobby.len() == MAX_WORLD_SIZE {
+        if self.joiners.len() == MAX_WORLD_SIZE {
             return Err(format!("{MAX_WORLD_SIZE} ranks are waiting already"));
         }
         if let Some(job) = self.current_job().filter(|job| job.is_under_way()) {
@@ -20,33 +20,33 @@ impl Registry {
             let notice = "the group is running, so this rank waits for its members to admit it";
             self.outputs.push(Output::Send(id, ToRank::Warning(notice.to_owned())));
         }
-        self.lobby.add(id, new);
+        self.joiners.add(id, new);
         Ok(())
     }
 
-    pub(super) fn review_lobby(&mut self, now: Duration) {
+    pub(super) fn review_joiners(&mut self, now: Duration) {
         // A whole new crew need not wait for what is left of a failed group.
         let is_relief = || {
-            self.reunions.is_empty()
-                && self.lobby.len() >= self.lobby.world_size
+            self.recoveries.is_empty()
+                && self.joiners.len() >= self.joiners.world_size
                 && self.current_job().is_some_and(|job| job.failure().is_some())
         };
-        if self.lobby.len() == 0 || self.is_running() && !is_relief() {
+        if self.joiners.len() == 0 || self.is_running() && !is_relief() {
             return;
         }
-        for (id, why) in self.lobby.vet() {
+        for (id, why) in self.joiners.vet() {
             self.refuse_because(id, why);
         }
-        if let Some(error) = self.lobby.hopeless_error() {
+        if let Some(error) = self.joiners.hopeless_error() {
             self.give_up(error);
-        } else if let Some(ranks) = self.lobby.take_complete() {
+        } else if let Some(ranks) = self.joiners.take_complete() {
             self.start_job(ranks, None, now);
         }
     }
 
     pub(super) fn time_out(&mut self, id: ConnectionId) {
         if !self.is_running() {
-            return self.give_up(self.lobby.timeout_error());
+            return self.give_up(self.joiners.timeout_error());
         }
         self.withdraw(id);
         let why = "the group is running, and did not admit this rank within the join timeout";
@@ -55,16 +55,16 @@ impl Registry {
 
     /// We cannot take another connection, so a group that is forming never will.
     pub fn run_out_of_descriptors(&mut self, why: &str) {
-        if !self.is_running() && self.lobby.len() > 0 {
+        if !self.is_running() && self.joiners.len() > 0 {
             let text = format!("the coordinator cannot take another rank: {why}");
             self.give_up(Error::new(ErrorKind::Join, text));
         }
     }
 
-    /// Refuses everyone in the lobby at once, so that all are told the same missing ranks.
+    /// Refuses all who wait at once, so that all are told the same missing ranks.
     fn give_up(&mut self, error: Error) {
-        for id in self.lobby.waiting().map(|(id, _)| id).collect::<Vec<_>>() {
-            self.lobby.remove(id);
+        for id in self.joiners.waiting().map(|(id, _)| id).collect::<Vec<_>>() {
+            self.joiners.remove(id);
             self.refuse(id, &error);
         }
         let events = [Event::Failed(error.clone()), Event::Ended(Err(error))];

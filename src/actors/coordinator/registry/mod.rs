@@ -1,4 +1,4 @@
-//! Sorts what the coordinator hears between the lobby, the running jobs and their reunions.
+//! Sorts what the coordinator hears between new ranks, running jobs and their recoveries.
 
 mod founding;
 mod regrouping;
@@ -9,12 +9,13 @@ use std::time::Duration;
 
 use tracing::info;
 
+use super::forming::initial::Joiners;
+use super::forming::recovery::Recovery;
 use super::job::Job;
-use super::lobby::Lobby;
-use super::reunion::Reunion;
-use super::{ConnectionId, Event, Output};
+use super::output::{ConnectionId, Output};
 use crate::error::{Error, ErrorKind, printable};
 use crate::protocol::control::{Application, Lineage, ToCoordinator, ToRank};
+use crate::protocol::event::Event;
 use crate::protocol::signature::mix;
 use crate::protocol::status::{RankState, RankStatus, Status};
 
@@ -32,13 +33,13 @@ pub(crate) struct Terms {
 
 pub(crate) struct Registry {
     terms: Terms,
-    lobby: Lobby,
+    joiners: Joiners,
     /// Usually one, and those that it took over from while their ranks are on their way out.
     jobs: BTreeMap<u64, Job>,
     /// The job and rank of each admitted connection.
     seats: BTreeMap<ConnectionId, (u64, usize)>,
     /// By the root of their lineage.
-    reunions: BTreeMap<u64, Reunion>,
+    recoveries: BTreeMap<u64, Recovery>,
     /// The epoch and job that each lineage has reached, if it has ever regrouped.
     latest: BTreeMap<u64, (u64, u64)>,
     last_job: u64,
@@ -49,14 +50,14 @@ pub(crate) struct Registry {
 impl Registry {
     /// `seed` makes job numbers that no other coordinator uses.
     pub fn new(terms: Terms, seed: u64) -> Self {
-        let (jobs, seats, reunions, latest, outputs) = Default::default();
-        let lobby = Lobby::new(terms.world_size);
+        let (jobs, seats, recoveries, latest, outputs) = Default::default();
+        let joiners = Joiners::new(terms.world_size);
         Self {
             terms,
-            lobby,
+            joiners,
             jobs,
             seats,
-            reunions,
+            recoveries,
             latest,
             last_job: seed,
             announced_newcomers: 0,
@@ -67,10 +68,10 @@ impl Registry {
     /// Draws the consequences of the inputs so far, and returns what is to be done.
     pub fn poll(&mut self, now: Duration) -> Vec<Output> {
         self.collect(now);
-        self.review_reunions(now);
+        self.review_recoveries(now);
         self.collect(now);
-        self.review_lobby(now);
-        let newcomers = if self.is_running() { self.lobby.len() } else { 0 };
+        self.review_joiners(now);
+        let newcomers = if self.is_running() { self.joiners.len() } else { 0 };
         if std::mem::replace(&mut self.announced_newcomers, newcomers) != newcomers {
             self.outputs.push(Output::Event(Event::Newcomers(newcomers)));
         }
@@ -81,10 +82,10 @@ impl Registry {
         match (self.seats.get(&id), message) {
             (Some((job, rank)), message) => {
                 if let Some(job) = self.jobs.get_mut(job) {
-                    job.handle(*rank, message, self.lobby.len(), now);
+                    job.handle(*rank, message, self.joiners.len(), now);
                 }
             }
-            (None, ToCoordinator::GiveUp) if self.lobby.contains(id) => self.time_out(id),
+            (None, ToCoordinator::GiveUp) if self.joiners.contains(id) => self.time_out(id),
             (None, message) => {
                 self.withdraw(id);
                 match message {
@@ -108,13 +109,13 @@ impl Registry {
     /// The process that asked for `rank` has ended.
     pub fn exited(&mut self, rank: usize, how: &str, now: Duration) {
         let how = format!("its process {}", printable(how));
-        self.jobs.values_mut().for_each(|job| job.bury(rank, &how, now));
-        let ghost = self.lobby.waiting().find(|(_, waiting)| waiting.rank == Some(rank));
+        self.jobs.values_mut().for_each(|job| job.note_exit(rank, &how, now));
+        let ghost = self.joiners.waiting().find(|(_, waiting)| waiting.rank == Some(rank));
         if let Some((id, _)) = ghost {
             self.withdraw(id);
         }
         if self.terms.min_ranks.is_none() {
-            self.lobby.rule_out(rank, &how);
+            self.joiners.rule_out(rank, &how);
         }
     }
 
@@ -137,8 +138,8 @@ impl Registry {
     }
 
     fn withdraw(&mut self, id: ConnectionId) {
-        self.reunions.values_mut().for_each(|reunion| reunion.remove(id));
-        if let Some(Application { contact, .. }) = self.lobby.remove(id) {
+        self.recoveries.values_mut().for_each(|recovery| recovery.remove(id));
+        if let Some(Application { contact, .. }) = self.joiners.remove(id) {
             info!("a rank that had arrived ({contact}) has gone again");
         }
     }
@@ -174,7 +175,7 @@ impl Registry {
             if job.is_superseded {
                 return job.outcome(Duration::ZERO, now).is_none();
             }
-            let is_regrouping = self.reunions.contains_key(&job.lineage.root);
+            let is_regrouping = self.recoveries.contains_key(&job.lineage.root);
             let Some(outcome) = job.outcome(linger, now).filter(|_| !is_regrouping) else {
                 return true;
             };
@@ -190,13 +191,13 @@ impl Registry {
     }
 
     pub fn is_running(&self) -> bool {
-        self.current_job().is_some() || !self.reunions.is_empty()
+        self.current_job().is_some() || !self.recoveries.is_empty()
     }
 
     fn status(&self, now: Duration) -> Status {
         let job = self.current_job();
         let mut ranks = job.map_or(Vec::new(), |job| job.status(now));
-        for application in self.reunions.values().flat_map(Reunion::applications) {
+        for application in self.recoveries.values().flat_map(Recovery::applications) {
             let origin = application.past.as_ref().map(|past| past.origin);
             ranks.retain(|known| known.rank != origin.map(|origin| origin.rank));
             ranks.push(RankStatus {
@@ -207,7 +208,7 @@ impl Registry {
         }
         ranks.sort_by_key(|status| status.rank);
         let state = if self.is_running() { RankState::Newcomer } else { RankState::Joining };
-        ranks.extend(self.lobby.waiting().map(|(_, waiting)| RankStatus::new(waiting, state)));
+        ranks.extend(self.joiners.waiting().map(|(_, waiting)| RankStatus::new(waiting, state)));
         Status { ranks, failure: job.and_then(Job::failure).map(Error::to_string) }
     }
 

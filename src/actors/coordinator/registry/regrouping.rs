@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use super::{ConnectionId, Event, Output, Registry, Reunion};
+use super::{ConnectionId, Event, Output, Recovery, Registry};
 use crate::config::MAX_WORLD_SIZE;
 use crate::error::{Error, ErrorKind, name_ranks};
 use crate::protocol::control::{Application, Past};
@@ -25,7 +25,7 @@ impl Registry {
         if past.lineage.epoch > latest.0 {
             // Those who came first were dropped before our time.
             *latest = (past.lineage.epoch, past.job);
-            for (id, _) in self.reunions.remove(&root).map_or(Vec::new(), Reunion::into_ranks) {
+            for (id, _) in self.recoveries.remove(&root).map_or(Vec::new(), Recovery::into_ranks) {
                 self.refuse_because(id, DROPPED.to_owned());
             }
         } else if past.job != latest.1 {
@@ -33,67 +33,67 @@ impl Registry {
         }
         let (rank, job) = (past.origin.rank, self.jobs.get(&past.job));
         let deadline = now + application.recovery_timeout;
-        let reunion = self.reunions.entry(root).or_insert_with(|| Reunion::new(past, deadline));
-        self.outputs.extend(reunion.add(rank, id, application, job).map(Output::HangUp));
+        let recovery = self.recoveries.entry(root).or_insert_with(|| Recovery::new(past, deadline));
+        self.outputs.extend(recovery.add(rank, id, application, job).map(Output::HangUp));
         Ok(())
     }
 
-    pub(super) fn review_reunions(&mut self, now: Duration) {
-        for (root, reunion) in std::mem::take(&mut self.reunions) {
-            if let Some(reunion) = self.review_reunion(reunion, now) {
-                self.reunions.insert(root, reunion);
+    pub(super) fn review_recoveries(&mut self, now: Duration) {
+        for (root, recovery) in std::mem::take(&mut self.recoveries) {
+            if let Some(recovery) = self.review_recovery(recovery, now) {
+                self.recoveries.insert(root, recovery);
             }
         }
     }
 
-    /// Returns the reunion if it must go on waiting.
-    fn review_reunion(&mut self, mut reunion: Reunion, now: Duration) -> Option<Reunion> {
-        let (job, is_late) = (self.jobs.get(&reunion.past.job), now >= reunion.deadline);
+    /// Returns the recovery if it must go on waiting.
+    fn review_recovery(&mut self, mut recovery: Recovery, now: Duration) -> Option<Recovery> {
+        let (job, is_late) = (self.jobs.get(&recovery.past.job), now >= recovery.deadline);
         // One that is alive after all will apply again.
-        self.outputs.extend(reunion.take_lost(job).into_iter().map(Output::HangUp));
-        if reunion.applications().len() > 0 && !is_late && !reunion.is_complete(job) {
-            return Some(reunion);
+        self.outputs.extend(recovery.take_lost(job).into_iter().map(Output::HangUp));
+        if recovery.applications().len() > 0 && !is_late && !recovery.is_complete(job) {
+            return Some(recovery);
         }
-        for id in reunion.take_cut_off() {
+        for id in recovery.take_cut_off() {
             let why = "this rank was dropped, as its link to another rank stays lost";
             self.refuse_because(id, why.to_owned());
         }
 
-        let member = reunion.applications().next()?;
-        let survivors = reunion.applications().len();
-        let minima = reunion.applications().map(|application| application.min_ranks);
+        let member = recovery.applications().next()?;
+        let survivors = recovery.applications().len();
+        let minima = recovery.applications().map(|application| application.min_ranks);
         let minimum = minima.chain([self.terms.min_ranks]).flatten().max().unwrap_or(1);
-        let fitting = self.lobby.waiting().filter(|(_, new)| new.agrees_with(member).is_ok());
+        let fitting = self.joiners.waiting().filter(|(_, new)| new.agrees_with(member).is_ok());
         if survivors + fitting.count() < minimum {
             if is_late {
-                self.disband(reunion, minimum);
+                self.disband(recovery, minimum);
                 return None;
             }
-            return Some(reunion);
+            return Some(recovery);
         }
-        let admits = reunion.applications().flat_map(|a| &a.past).any(|past| past.admits);
+        let admits = recovery.applications().flat_map(|a| &a.past).any(|past| past.admits);
         let wanted = if admits { MAX_WORLD_SIZE } else { minimum }.saturating_sub(survivors);
-        let newcomers = self.lobby.take(wanted, member);
+        let newcomers = self.joiners.take(wanted, member);
 
-        let Past { lineage, job: parent, .. } = reunion.past;
+        let Past { lineage, job: parent, .. } = recovery.past;
         self.jobs.entry(parent).and_modify(|job| job.is_superseded = true);
-        let ranks = reunion.into_ranks().into_iter().chain(newcomers).collect();
+        let ranks = recovery.into_ranks().into_iter().chain(newcomers).collect();
         let job = self.start_job(ranks, Some(lineage), now);
         self.latest.insert(lineage.root, (lineage.next().epoch, job));
         None
     }
 
-    fn disband(&mut self, reunion: Reunion, minimum: usize) {
+    fn disband(&mut self, recovery: Recovery, minimum: usize) {
         let (survivors, missing) =
-            (reunion.applications().len(), Vec::from_iter(reunion.missing()));
+            (recovery.applications().len(), Vec::from_iter(recovery.missing()));
         let mut text = format!("the group needs {minimum} ranks, but has only {survivors}");
         if !missing.is_empty() {
             text += &format!("; missing: {}", name_ranks(&missing));
         }
         let error = Error::blaming(ErrorKind::Join, missing, text);
-        let Past { lineage, job, .. } = reunion.past;
+        let Past { lineage, job, .. } = recovery.past;
         self.latest.insert(lineage.root, (lineage.next().epoch, !job));
-        reunion.into_ranks().into_iter().for_each(|(id, _)| self.refuse(id, &error));
+        recovery.into_ranks().into_iter().for_each(|(id, _)| self.refuse(id, &error));
         self.outputs.push(Output::Event(Event::Failed(error.clone())));
         if !self.jobs.contains_key(&job) {
             self.outputs.push(Output::Event(Event::Ended(Err(error))));

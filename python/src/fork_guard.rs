@@ -1,0 +1,69 @@
+//! Values that depend on threads, and so work only in the process that made them.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use allhands::ErrorKind;
+use parking_lot::Mutex;
+use pyo3::prelude::*;
+
+use crate::errors::exception;
+
+/// This process's id, as asking the kernel would take a third of a small call's time.
+static PROCESS: AtomicU32 = AtomicU32::new(0);
+
+/// Must be called in every forked child.
+#[pyfunction]
+pub fn note_process() -> u32 {
+    let process = std::process::id();
+    PROCESS.store(process, Ordering::Relaxed);
+    process
+}
+
+/// A forked child has a copy of the value, but none of its threads, and shares its sockets and
+/// rings with the parent. So there it is never used, and never dropped.
+pub struct ForkGuard<T: Send> {
+    value: Mutex<Option<T>>,
+    process: u32,
+}
+
+impl<T: Send> ForkGuard<T> {
+    pub fn new(value: T) -> Self {
+        Self { value: Mutex::new(Some(value)), process: note_process() }
+    }
+
+    pub fn is_inherited(&self) -> bool {
+        self.process != PROCESS.load(Ordering::Relaxed)
+    }
+
+    /// A clone of the value, unless it has been taken.
+    pub fn get(&self, py: Python<'_>) -> PyResult<Option<T>>
+    where
+        T: Clone,
+    {
+        if self.is_inherited() {
+            let text = format!(
+                "this handle belongs to process {}, and cannot be used in a forked child; \
+                 a child must join a group of its own",
+                self.process
+            );
+            return Err(exception(py, ErrorKind::Unsupported, &text, &[]));
+        }
+        Ok(self.value.lock().clone())
+    }
+
+    pub fn take(&self) -> Option<T> {
+        if self.is_inherited() { None } else { self.value.lock().take() }
+    }
+}
+
+impl<T: Send> Drop for ForkGuard<T> {
+    fn drop(&mut self) {
+        match self.value.get_mut().take() {
+            // Python drops the other threads' objects before it calls `note_process`.
+            value if self.process != std::process::id() => std::mem::forget(value),
+            // Saying goodbye takes a moment, which other Python threads can use.
+            Some(value) => drop(Python::try_attach(|py| py.detach(|| drop(value)))),
+            None => {}
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! What the program knows of its group's failure, so that closing does not raise it a second time.
+
+use std::error::Error as _;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use allhands::Error;
+use parking_lot::Mutex;
+use pyo3::prelude::*;
+
+use crate::errors::OrRaise;
+
+#[derive(Default)]
+pub struct ReportedFailure {
+    /// It has failed the group itself, though another rank's cause may have won.
+    is_culprit: AtomicBool,
+    last_cause: Mutex<String>,
+}
+
+impl ReportedFailure {
+    pub fn note_own_fault(&self) {
+        self.is_culprit.store(true, Ordering::Relaxed);
+    }
+
+    /// Raises the interrupt that ended a wait, or else the call's error.
+    pub fn raise<T>(&self, py: Python<'_>, outcome: PyResult<Result<T, Error>>) -> PyResult<T> {
+        let outcome = outcome.inspect_err(|_| self.note_own_fault())?;
+        outcome.inspect_err(|error| *self.last_cause.lock() = cause(error)).or_raise(py)
+    }
+
+    pub fn knows(&self, error: &Error) -> bool {
+        self.is_culprit.load(Ordering::Relaxed) || *self.last_cause.lock() == cause(error)
+    }
+}
+
+fn cause(error: &Error) -> String {
+    error.source().unwrap_or(error).to_string()
+}

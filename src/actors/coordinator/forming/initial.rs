@@ -1,0 +1,142 @@
+//! The ranks that are new: waiting for a group to be complete, or for a running one to admit them.
+
+use std::collections::BTreeMap;
+
+use tracing::info;
+
+use crate::actors::coordinator::output::ConnectionId;
+use crate::error::{Error, ErrorKind, name_ranks};
+use crate::protocol::control::Application;
+
+pub(in crate::actors::coordinator) struct Joiners {
+    pub world_size: usize,
+    /// Those who fit into a fresh group together.
+    founders: BTreeMap<ConnectionId, Application>,
+    /// The ranks that founders have asked for, and who did.
+    claims: BTreeMap<usize, ConnectionId>,
+    /// Those who came while a group was running, and may ask for anything.
+    newcomers: BTreeMap<ConnectionId, Application>,
+    /// The first rank known never to come, and why.
+    ruled_out: Option<(usize, String)>,
+}
+
+impl Joiners {
+    pub fn new(world_size: usize) -> Self {
+        let (founders, claims, newcomers) = Default::default();
+        Self { world_size, founders, claims, newcomers, ruled_out: None }
+    }
+
+    pub fn len(&self) -> usize {
+        self.founders.len() + self.newcomers.len()
+    }
+
+    pub fn contains(&self, id: ConnectionId) -> bool {
+        self.founders.contains_key(&id) || self.newcomers.contains_key(&id)
+    }
+
+    pub fn waiting(&self) -> impl Iterator<Item = (ConnectionId, &Application)> {
+        self.founders.iter().chain(&self.newcomers).map(|(&id, application)| (id, application))
+    }
+
+    pub fn add(&mut self, id: ConnectionId, application: Application) {
+        self.newcomers.insert(id, application);
+    }
+
+    /// Makes founders of the newcomers, in the order they came. Returns those who do not fit, and
+    /// why.
+    pub fn vet(&mut self) -> Vec<(ConnectionId, String)> {
+        let newcomers = std::mem::take(&mut self.newcomers).into_iter();
+        newcomers.filter_map(|(id, new)| Some((id, self.found(id, new).err()?))).collect()
+    }
+
+    fn found(&mut self, id: ConnectionId, application: Application) -> Result<(), String> {
+        let Application { rank, world_size, contact, .. } = &application;
+        let size = self.world_size;
+        if self.founders.len() == size {
+            self.add(id, application);
+            return Ok(());
+        }
+        if let Some(theirs) = world_size.filter(|&theirs| theirs != size) {
+            return Err(format!("this rank has world size {theirs}, but the group's is {size}"));
+        }
+        if let Some(rank) = rank.filter(|&rank| rank >= size) {
+            return Err(format!("there is no rank {rank} in a group whose world size is {size}"));
+        }
+        if let Some((rank, holder)) = rank.and_then(|rank| self.claims.get_key_value(&rank)) {
+            let holder = &self.founders[holder].contact;
+            return Err(format!("duplicate rank: rank {rank} is taken ({holder})"));
+        }
+        self.founders.values().next().map(|other| application.agrees_with(other)).transpose()?;
+        info!("{} of {size} ranks have arrived, the last from {contact}", self.founders.len() + 1);
+        self.claims.extend(rank.map(|rank| (rank, id)));
+        self.founders.insert(id, application);
+        Ok(())
+    }
+
+    pub fn remove(&mut self, id: ConnectionId) -> Option<Application> {
+        let Some(founder) = self.founders.remove(&id) else { return self.newcomers.remove(&id) };
+        founder.rank.and_then(|rank| self.claims.remove(&rank));
+        Some(founder)
+    }
+
+    /// Takes out the first `count` who can work with `member`, sorted by host.
+    pub fn take(&mut self, count: usize, member: &Application) -> Vec<(ConnectionId, Application)> {
+        let fitting = self.waiting().filter(|(_, waiting)| waiting.agrees_with(member).is_ok());
+        let ids: Vec<ConnectionId> = fitting.map(|(id, _)| id).take(count).collect();
+        by_host(ids.into_iter().filter_map(|id| Some((id, self.remove(id)?))))
+    }
+
+    pub fn rule_out(&mut self, rank: usize, why: &str) {
+        if rank < self.world_size {
+            self.ruled_out.get_or_insert((rank, why.to_owned()));
+        }
+    }
+
+    /// The error for the founders, if their group can no longer be completed.
+    pub fn hopeless_error(&self) -> Option<Error> {
+        let (rank, why) = self.ruled_out.as_ref().filter(|_| !self.founders.is_empty())?;
+        let text = format!("rank {rank} will never join: {why}");
+        Some(Error::blaming(ErrorKind::Join, [*rank], text))
+    }
+
+    pub fn timeout_error(&self) -> Error {
+        let (arrived, size) = (self.founders.len(), self.world_size);
+        let unclaimed: Vec<usize> = self.unclaimed().collect();
+        let text = format!("only {arrived} of {size} ranks arrived within the join timeout");
+        if self.claims.is_empty() {
+            return Error::new(ErrorKind::Join, text);
+        }
+        // Those who asked for no rank would have filled some of the gaps.
+        let qualifier = if self.claims.len() < arrived { "unclaimed" } else { "missing" };
+        let text = format!("{text}; {qualifier}: {}", name_ranks(&unclaimed));
+        Error::blaming(ErrorKind::Join, unclaimed, text)
+    }
+
+    /// The founders in rank order, once all are here. Those who asked for no rank get the free ones.
+    pub fn take_complete(&mut self) -> Option<Vec<(ConnectionId, Application)>> {
+        if self.founders.len() < self.world_size {
+            return None;
+        }
+        let mut free = self.unclaimed().collect::<Vec<_>>().into_iter();
+        self.claims.clear();
+        let founders = by_host(std::mem::take(&mut self.founders)).into_iter();
+        let ranks: BTreeMap<_, _> =
+            founders.map(|founder| (founder.1.rank.or_else(|| free.next()), founder)).collect();
+        Some(ranks.into_values().collect())
+    }
+
+    fn unclaimed(&self) -> impl Iterator<Item = usize> {
+        (0..self.world_size).filter(|rank| !self.claims.contains_key(rank))
+    }
+}
+
+/// This order keeps a ring's neighbours together.
+fn by_host(
+    ranks: impl IntoIterator<Item = (ConnectionId, Application)>,
+) -> Vec<(ConnectionId, Application)> {
+    let mut ranks = Vec::from_iter(ranks);
+    ranks.sort_by_cached_key(|(_, Application { contact, .. })| {
+        (contact.host.clone(), contact.host_id, contact.process)
+    });
+    ranks
+}

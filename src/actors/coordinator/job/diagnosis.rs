@@ -1,0 +1,83 @@
+//! Finds the cause behind a symptom: a mismatch, a lost rank, or else the link itself.
+
+use std::time::Duration;
+
+use super::progress::Progress;
+use super::{Job, mismatch};
+use crate::protocol::control::{GroupId, Symptom, ToRank, link_lost};
+
+/// How long a mismatch waits for the ranks that have not made the call yet. Their calls decide
+/// which side is the majority.
+const VOTE_TIMEOUT: Duration = Duration::from_secs(1);
+
+impl Job {
+    pub(super) fn suspect(&mut self, reporter: usize, symptom: Symptom) {
+        if symptom.peer < self.members.len() && !self.has_verdict {
+            self.probe([symptom.peer]);
+            self.suspicions.push((reporter, symptom, self.probes));
+        }
+    }
+
+    /// Looks for a mismatch, and failing that, settles the symptoms whose suspect has answered.
+    pub(super) fn review(&mut self, now: Duration) {
+        if self.has_verdict {
+            return;
+        }
+        if self.vote.is_none() {
+            let differs = |group: &mut Progress| {
+                std::mem::take(&mut group.has_new_calls) && mismatch::find(group).is_some()
+            };
+            if let Some(id) =
+                self.groups.iter_mut().find_map(|(&id, group)| differs(group).then_some(id))
+            {
+                self.vote = Some((id, now));
+                self.probe_group(id);
+            }
+        }
+        let Some((id, since)) = self.vote else {
+            self.note_overrun();
+            return self.settle_suspicions();
+        };
+        let group = &self.groups[&id];
+        let is_decided =
+            mismatch::find(group).is_none_or(|number| mismatch::all_have_voted(group, number));
+        if is_decided || now >= since + VOTE_TIMEOUT {
+            self.conclude_vote();
+        }
+    }
+
+    fn settle_suspicions(&mut self) {
+        for (reporter, symptom, probe) in std::mem::take(&mut self.suspicions) {
+            let group = self.groups.get(&symptom.group);
+            let Some(suspect) = group.and_then(|group| group.members.get(&symptom.peer)) else {
+                continue;
+            };
+            if suspect.has_left && symptom.call.is_none_or(|call| call >= suspect.report.finished) {
+                // The news of its departure explains it.
+            } else if suspect.has_left || self.members[symptom.peer].answered_probe >= probe {
+                let end = |rank: usize| (rank, &self.members[rank].application.contact);
+                return self.fail(link_lost(end(reporter), end(symptom.peer), &symptom.reason));
+            } else {
+                self.suspicions.push((reporter, symptom, probe));
+            }
+        }
+    }
+
+    pub(super) fn conclude_vote(&mut self) {
+        let group = self.vote.take().map(|(id, _)| &self.groups[&id]);
+        if let Some(error) =
+            group.and_then(|group| Some(mismatch::explain(group, mismatch::find(group)?)))
+        {
+            self.give_verdict(error);
+        }
+    }
+
+    pub(super) fn probe_group(&mut self, id: GroupId) {
+        self.probe(self.groups[&id].ranks_that(|_| true));
+    }
+
+    fn probe(&mut self, ranks: impl IntoIterator<Item = usize>) {
+        self.probes += 1;
+        ranks.into_iter().for_each(|rank| self.send(rank, ToRank::Probe(self.probes)));
+    }
+}

@@ -1,0 +1,292 @@
+//! The rank actor: connections and timers around a rank's [`State`].
+//!
+//! It starts when the rank is admitted, on a thread of its own, so that neither a long call nor a
+//! busy caller delays a heartbeat or a peer that dials. It stops when the rank has left every group
+//! and its sends have drained. However it stops, every unfinished call gets an error.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use actix::fut::wrap_future;
+use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler, Message};
+use futures::channel::{mpsc, oneshot};
+use futures::future::join_all;
+
+use super::event_bus::EventBus;
+use super::links::{Attempt, LinkId, LinkTable};
+use super::stall::{self, StallDetector};
+use super::state::{Output, State};
+use crate::config::Config;
+use crate::engine::data_plane::{DataPlane, Notice};
+use crate::engine::{Event, Input};
+use crate::error::{Error, ErrorKind, Result};
+use crate::net::Environment;
+use crate::net::acceptor::{Accepted, accept};
+use crate::net::dialer::Dialer;
+use crate::net::framing::{converse, write_message};
+use crate::net::join::Admission;
+use crate::protocol::control::{GroupId, Report, ToCoordinator, ToRank};
+use crate::protocol::handshake::{Hello, Side};
+use crate::runtime::Task;
+use crate::transport::Link;
+
+/// How long leaving waits for peers to take delivery. The kernel goes on trying after that.
+pub(crate) const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// What handles and data planes ask of their rank. Each is as the [`State`] method of its name.
+#[derive(Message)]
+#[rtype(result = "()")]
+pub(crate) enum Command {
+    Open(Arc<DataPlane>, oneshot::Sender<Result<()>>),
+    Abort(Error, oneshot::Sender<Error>),
+    Recover(Error, oneshot::Sender<Error>),
+    Depart {
+        wait: bool,
+    },
+    /// Answer with those of these ranks that cannot be reached.
+    Survey(Vec<usize>, oneshot::Sender<Vec<usize>>),
+    CallTimeout(Duration),
+    Notice(Notice),
+}
+
+#[derive(Message)]
+#[rtype(result = "()")]
+enum Signal {
+    Tick,
+    Heard(ToRank),
+    Disconnected(String),
+}
+
+pub(crate) struct RankActor {
+    state: State,
+    links: LinkTable,
+    stalls: StallDetector,
+    coordinator: mpsc::UnboundedSender<ToCoordinator>,
+    dialer: Rc<Dialer>,
+    events: Arc<EventBus>,
+    /// How many ranks wait for admission, for the handles to read.
+    newcomers: Arc<AtomicUsize>,
+    _tasks: Vec<Task>,
+}
+
+impl RankActor {
+    /// `commands` may have been sent from any thread, and before the actor was there.
+    pub async fn run(
+        Admission { stream, listeners, credentials, welcome }: Admission,
+        config: Config,
+        env: Environment,
+        commands: mpsc::UnboundedReceiver<Command>,
+        events: Arc<EventBus>,
+        newcomers: Arc<AtomicUsize>,
+    ) {
+        let mut ctx = Context::new();
+        ctx.add_message_stream(commands);
+        let state = State::new(&welcome, config.liveness_timeout);
+        let (coordinator, outgoing) = mpsc::unbounded();
+        let (ticked, told) = (ctx.address(), ctx.address());
+        let coordinator_ip = stream.route().map(|route| route.peer.ip());
+        let mut _tasks = vec![
+            env.every(state.heartbeat_period(), move || ticked.do_send(Signal::Tick)),
+            env.spawn(async move {
+                let hear = |message| told.do_send(Signal::Heard(message));
+                let error = converse(stream, outgoing, hear).await;
+                told.do_send(Signal::Disconnected(error.to_string()));
+            }),
+        ];
+        for listener in listeners {
+            let (acceptor, accepted) = accept::<Hello>(listener, credentials.clone(), &env);
+            _tasks.push(acceptor);
+            ctx.add_message_stream(accepted);
+        }
+        let (links, stalls) = (LinkTable::default(), StallDetector::new(config.liveness_timeout));
+        let dialer = Rc::new(Dialer { env, credentials, config, welcome, coordinator_ip });
+        ctx.into_future(Self {
+            state,
+            links,
+            stalls,
+            coordinator,
+            dialer,
+            events,
+            newcomers,
+            _tasks,
+        })
+        .await;
+    }
+
+    fn now(&self) -> Duration {
+        self.dialer.env.clock.now()
+    }
+
+    /// Carries out what the state has decided. Every handler ends with this.
+    fn flush(&mut self, ctx: &mut Context<Self>) {
+        for output in self.state.poll() {
+            let planes = &self.links.planes;
+            match output {
+                Output::Tell(message) => self.tell(message),
+                Output::Heartbeat(probe) => {
+                    let reports = planes.values().map(|plane| plane.report()).collect();
+                    let stalls = stall::stalls(planes.values(), self.now());
+                    self.tell(ToCoordinator::Heartbeat { probe, reports, stalls });
+                }
+                Output::HangUp => self.coordinator.close_channel(),
+                Output::Publish(event) => self.events.publish(event),
+                Output::Newcomers(count) => self.newcomers.store(count, Ordering::Relaxed),
+                Output::Post(group, input) => self.links.post(group, input),
+                Output::Close { group, wait } => planes[&group].request(Input::Leave { wait }),
+                Output::Abandon(group) => {
+                    let plane = planes[&group].clone();
+                    plane.post(Input::Leave { wait: false });
+                    ctx.spawn(wrap_future(async move { plane.attend().await }));
+                }
+                Output::CancelAfter(delay, error) => {
+                    let sleep = wrap_future(self.dialer.env.clock.sleep(delay));
+                    ctx.spawn(sleep.map(move |(), rank: &mut Self, _| rank.cancel(error.as_ref())));
+                }
+                Output::Departed(group, departure) => self.links.announce(group, departure),
+                Output::Stalled { waiter, stall } => {
+                    let (plane, now) = (planes.get(&stall.group), self.now());
+                    if let Some(error) =
+                        plane.and_then(|it| self.stalls.judge(it, waiter, stall, now))
+                    {
+                        self.tell(ToCoordinator::Fail((&error).into()));
+                    }
+                }
+                Output::Verdict(aborter, error) => drop(aborter.send(error)),
+                Output::Closed(closer, outcome) => drop(closer.send(outcome)),
+                Output::Stop => ctx.stop(),
+            }
+        }
+    }
+
+    fn tell(&self, message: ToCoordinator) {
+        // A closed connection is reported as `Signal::Disconnected`.
+        let _ = self.coordinator.unbounded_send(message);
+    }
+
+    fn cancel(&self, error: Option<&Error>) {
+        for plane in self.links.planes.values() {
+            plane.post(Input::Cancel(
+                error.cloned().unwrap_or_else(|| plane.members.own_departure()),
+            ));
+        }
+    }
+
+    fn hear_engine(&mut self, group: GroupId, event: Event, ctx: &mut Context<Self>) {
+        match event {
+            Event::Dial { class, peer } => {
+                let (link, dialer) = (LinkId { group, peer, class }, self.dialer.clone());
+                if self.links.begin_dial(link) {
+                    let dial = async move { dialer.dial(peer, group, class).await };
+                    Self::open_link(link, Side::Dialler, dial, ctx);
+                }
+            }
+            Event::Overran(departure) => self.state.overran(departure),
+            Event::Fail(error) => self.state.tell(ToCoordinator::Fail((&error).into())),
+            Event::Symptom(symptom) => self.state.suspect(symptom),
+            Event::Left { links, message_bytes, wait, error } => {
+                let Some(plane) = self.links.forget(group) else { return };
+                self.stalls.forget(group);
+                self.state.left(Report { message_bytes, ..plane.report() }, wait, error);
+                self.drain(links, ctx);
+            }
+        }
+    }
+
+    fn open_link(
+        link: LinkId,
+        side: Side,
+        attempt: impl Future<Output = Attempt> + 'static,
+        ctx: &mut Context<Self>,
+    ) {
+        let settle =
+            move |outcome, rank: &mut Self, _: &mut _| rank.links.settle(link, side, outcome);
+        ctx.spawn(wrap_future(attempt).map(settle));
+    }
+
+    fn drain(&self, links: Vec<Box<dyn Link>>, ctx: &mut Context<Self>) {
+        let env = self.dialer.env.clone();
+        let limit = if self.state.failure().is_some() { Duration::ZERO } else { DRAIN_TIMEOUT };
+        let drained =
+            async move { env.timeout(limit, join_all(links.into_iter().map(Link::close))).await };
+        ctx.spawn(wrap_future(drained).map(|_, rank: &mut Self, ctx| {
+            rank.state.drained();
+            rank.flush(ctx);
+        }));
+    }
+}
+
+impl Actor for RankActor {
+    type Context = Context<Self>;
+}
+
+impl Handler<Command> for RankActor {
+    type Result = ();
+
+    fn handle(&mut self, command: Command, ctx: &mut Context<Self>) {
+        match command {
+            Command::Open(plane, closer) => {
+                self.state.open(&plane.members, closer);
+                self.links.add(plane);
+            }
+            Command::Abort(error, aborter) => self.state.abort(&error, aborter),
+            Command::Recover(error, aborter) => self.state.recover(error, aborter),
+            Command::Depart { wait } => self.state.depart(wait),
+            Command::Survey(peers, reply) => {
+                let dialer = self.dialer.clone();
+                ctx.spawn(wrap_future(
+                    async move { drop(reply.send(dialer.unreachable(peers).await)) },
+                ));
+            }
+            Command::CallTimeout(timeout) => self.state.tell(ToCoordinator::CallTimeout(timeout)),
+            Command::Notice(Notice::Event(group, event)) => self.hear_engine(group, event, ctx),
+            Command::Notice(Notice::Undriven(duty)) => drop(ctx.spawn(wrap_future(duty.run()))),
+        }
+        self.flush(ctx);
+    }
+}
+
+impl Handler<Signal> for RankActor {
+    type Result = ();
+
+    fn handle(&mut self, signal: Signal, ctx: &mut Context<Self>) {
+        match signal {
+            Signal::Tick => self.state.tick(),
+            Signal::Heard(message) => self.state.hear(message, self.now()),
+            Signal::Disconnected(why) => self.state.lose_coordinator(&why),
+        }
+        self.flush(ctx);
+    }
+}
+
+impl Handler<Accepted<Hello>> for RankActor {
+    type Result = ();
+
+    fn handle(&mut self, accepted: Accepted<Hello>, ctx: &mut Context<Self>) {
+        let dialer = self.dialer.clone();
+        match accepted {
+            Accepted::NoRoom(why) => self.state.note_shortage(why, self.now()),
+            Accepted::Admitted(mut stream, hello) => {
+                match self.links.begin_accept(hello, &dialer.welcome) {
+                    Ok(link) => {
+                        let accept = async move { dialer.accept(stream).await };
+                        Self::open_link(link, Side::Listener, accept, ctx);
+                    }
+                    Err(answer) => {
+                        ctx.spawn(wrap_future(async move {
+                            drop(write_message(&mut stream, &answer).await)
+                        }));
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl Drop for RankActor {
+    fn drop(&mut self) {
+        let stopped = Error::new(ErrorKind::CoordinatorLost, "this rank's actor has stopped");
+        self.cancel(Some(self.state.failure().unwrap_or(&stopped)));
+    }
+}

@@ -1,0 +1,113 @@
+//! Which of a rank's links are open or opening, and the data planes that they go to.
+//!
+//! A pair of ranks has one link for each traffic class of each group. If both dial at once, the
+//! lower rank's connection is kept.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use crate::engine::Input;
+use crate::engine::data_plane::DataPlane;
+use crate::protocol::control::{Departure, GroupId, Welcome};
+use crate::protocol::handshake::{Answer, Hello, Side, TrafficClass};
+use crate::transport::Link;
+
+/// Our side's attempt to open a link. It yields none if the peer's attempt wins.
+pub(super) type Attempt = Result<Option<Box<dyn Link>>, String>;
+
+/// The peer is in the world's numbering.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct LinkId {
+    pub group: GroupId,
+    pub peer: usize,
+    pub class: TrafficClass,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Opening(Side),
+    Settled,
+}
+
+#[derive(Default)]
+pub(super) struct LinkTable {
+    pub planes: BTreeMap<GroupId, Arc<DataPlane>>,
+    links: BTreeMap<LinkId, Stage>,
+    /// Links and departures in groups that a faster peer has entered before us.
+    early: BTreeMap<GroupId, Vec<Input>>,
+    held_departures: Vec<(GroupId, Departure)>,
+    forgotten: BTreeSet<GroupId>,
+}
+
+impl LinkTable {
+    pub fn add(&mut self, plane: Arc<DataPlane>) {
+        let id = plane.members.group;
+        self.early.remove(&id).into_iter().flatten().for_each(|input| plane.post(input));
+        self.planes.insert(id, plane);
+    }
+
+    pub fn forget(&mut self, id: GroupId) -> Option<Arc<DataPlane>> {
+        self.links.retain(|link, _| link.group != id);
+        self.forgotten.insert(id);
+        self.planes.remove(&id).inspect(|plane| plane.drop_late_links())
+    }
+
+    /// Whether to dial this link. If so, the attempt must be [settled](Self::settle).
+    pub fn begin_dial(&mut self, link: LinkId) -> bool {
+        let is_new = !self.links.contains_key(&link);
+        self.links.entry(link).or_insert(Stage::Opening(Side::Dialler));
+        is_new
+    }
+
+    /// The link that a peer's connection is to become, or else the answer that ends it.
+    pub fn begin_accept(&mut self, hello: Hello, welcome: &Welcome) -> Result<LinkId, Answer> {
+        let Welcome { job, rank, ref roster, .. } = *welcome;
+        if hello.job != job || hello.to != rank || hello.from >= roster.len() {
+            return Err(Answer::WrongPeer);
+        }
+        let (group, class) = hello.purpose.ok_or(Answer::Accepted)?;
+        let link = LinkId { group, peer: hello.from, class };
+        match self.links.get(&link) {
+            _ if self.forgotten.contains(&group) => return Err(Answer::WrongPeer),
+            Some(Stage::Opening(Side::Dialler)) if link.peer <= rank => {}
+            Some(_) => return Err(Answer::Crossed),
+            None => {}
+        }
+        self.links.insert(link, Stage::Opening(Side::Listener));
+        Ok(link)
+    }
+
+    pub fn settle(&mut self, id: LinkId, side: Side, outcome: Attempt) {
+        if self.links.get(&id) != Some(&Stage::Opening(side)) {
+            return;
+        }
+        self.links.remove(&id);
+        if let Some(link) = outcome.transpose() {
+            self.links.insert(id, Stage::Settled);
+            let link = link.map_err(|error| format!("it could not be opened: {error}"));
+            self.post(id.group, Input::Link { class: id.class, peer: id.peer, link });
+        }
+        for (group, departure) in std::mem::take(&mut self.held_departures) {
+            self.announce(group, departure);
+        }
+    }
+
+    /// A receive from a departed rank fails if there is no link from it, so one that is still
+    /// opening must get there first.
+    pub fn announce(&mut self, group: GroupId, departure: Departure) {
+        let link = LinkId { group, peer: departure.rank, class: TrafficClass::Messages };
+        if let Some(Stage::Opening(_)) = self.links.get(&link) {
+            self.held_departures.push((group, departure));
+        } else {
+            self.post(group, Input::Departed(departure));
+        }
+    }
+
+    pub fn post(&mut self, id: GroupId, input: Input) {
+        match self.planes.get(&id) {
+            Some(plane) => plane.post(input),
+            None if self.forgotten.contains(&id) => {}
+            None => self.early.entry(id).or_default().push(input),
+        }
+    }
+}

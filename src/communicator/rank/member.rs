@@ -1,0 +1,214 @@
+//! The back end that the handles of one group call.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender};
+use futures::channel::oneshot;
+use futures::future::{BoxFuture, Shared, ready};
+use futures::{FutureExt, TryFutureExt};
+use parking_lot::Mutex;
+
+use super::params::{JoinParams, Placement};
+use super::regroup::regroup;
+use super::session::Session;
+use crate::actors::rank::Command;
+use crate::call::{
+    Backend, Buffer, Buffers, Call, Occasion, OwnFault, Reply, Request, Site, Stats,
+};
+use crate::engine::data_plane::{DataPlane, Owner};
+use crate::engine::{Input, Members};
+use crate::error::{Error, ErrorKind, Result};
+use crate::protocol::control::{WORLD, Welcome};
+use crate::protocol::event::Event;
+use crate::protocol::signature::{Kind, Signature};
+use crate::reduce::ElementType;
+
+/// A rank's place in one group, which it leaves when this is dropped.
+struct Seat {
+    plane: Arc<DataPlane>,
+    closed: Shared<oneshot::Receiver<Result<()>>>,
+    /// How many splits have finished. Calls finish in order, so all members count alike.
+    splits: Arc<Mutex<u64>>,
+}
+
+impl Seat {
+    fn new(members: Members, owner: Arc<Owner>, actor: &UnboundedSender<Command>) -> Self {
+        let plane = Arc::new(DataPlane::new(members, owner));
+        let (closer, closed) = oneshot::channel();
+        let _ = actor.unbounded_send(Command::Open(plane.clone(), closer));
+        Self { plane, closed: closed.shared(), splits: Arc::default() }
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.plane.request(Input::Leave { wait: false });
+    }
+}
+
+/// The seat is dropped before the session.
+struct Member {
+    seat: Seat,
+    session: Arc<Session>,
+}
+
+impl JoinParams {
+    pub async fn join(self) -> Result<Arc<dyn Backend>> {
+        Session::start(self, None).await.map(Member::of_world)
+    }
+}
+
+impl Member {
+    fn of_world(session: Arc<Session>) -> Arc<dyn Backend> {
+        let Welcome { rank, roster, .. } = session.welcome.clone();
+        let members =
+            Members { group: WORLD, rank, world_ranks: (0..roster.len()).collect(), roster };
+        let seat = Seat::new(members, session.owner.clone(), &session.threads.actor);
+        Arc::new(Self { seat, session })
+    }
+
+    fn is_world(&self) -> bool {
+        self.seat.plane.members.group == WORLD
+    }
+}
+
+impl Backend for Member {
+    fn rank(&self) -> usize {
+        self.seat.plane.members.rank
+    }
+
+    fn size(&self) -> usize {
+        self.seat.plane.members.world_ranks.len()
+    }
+
+    fn submit(&self, call: Call, reply: Reply) {
+        self.seat.plane.request(Input::Call(call, reply));
+    }
+
+    fn assist(&self) {
+        if self.session.placement == Placement::CallersThread {
+            self.seat.plane.assist();
+        }
+    }
+
+    fn run(&self, call: Call) -> Result<Box<Buffers>> {
+        self.seat.plane.run(call)
+    }
+
+    fn split(
+        &self,
+        choice: Option<(usize, usize)>,
+        site: Site,
+    ) -> BoxFuture<'static, Result<Arc<dyn Backend>>> {
+        let kind = if choice.is_some() { Kind::Split } else { Kind::Duplicate };
+        let (color, key) = choice.unwrap_or_default();
+        let request = Request::Collective(Signature::new(kind, ElementType::U64, 2));
+        let (input, output) = (Buffer::owned([color, key]), Buffer::resizable::<usize>(Vec::new()));
+        let call = Call::new(request, input, output, site);
+
+        // The sub-group is founded as the call ends, not when it is awaited. If the future is gone
+        // by then, the seat is dropped, and the other members learn that this rank has left.
+        let Seat { plane, splits, .. } = &self.seat;
+        let (parent, owner) = (plane.members.clone(), plane.owner.clone());
+        let actor = self.session.threads.actor.clone();
+        let (splits, (founded, seat)) = (splits.clone(), oneshot::channel());
+        self.submit(
+            call,
+            Box::new(move |outcome| {
+                let _ = founded.send(outcome.map(|buffers| {
+                    let mut splits = splits.lock();
+                    *splits += 1;
+                    Seat::new(
+                        parent.split(*splits, &buffers.output.into_inner::<Vec<usize>>()),
+                        owner,
+                        &actor,
+                    )
+                }));
+            }),
+        );
+        let session = self.session.clone();
+        Box::pin(async move {
+            let seat = seat.await.map_err(Error::unanswered)??;
+            Ok(Arc::new(Self { seat, session }) as _)
+        })
+    }
+
+    fn fail(&self, fault: OwnFault) -> Error {
+        let error = self.seat.plane.members.blame_self(fault);
+        let error = self.session.abort(error.clone()).unwrap_or(error);
+        self.seat.plane.post(Input::Failed(error.clone()));
+        error
+    }
+
+    fn close(&self) -> BoxFuture<'static, Result<()>> {
+        let (is_world, mut is_current) = (self.is_world(), false);
+        if is_world {
+            is_current = self.session.params.lock().take().is_some();
+            // First, so that the actor knows why the world is being left.
+            self.session.send(Command::Depart { wait: true });
+        }
+        self.seat.plane.request(Input::Leave { wait: true });
+        let (closed, session) = (self.seat.closed.clone(), self.session.clone());
+        Box::pin(async move {
+            let outcome = closed.await.map_err(Error::unanswered).flatten();
+            if is_world {
+                session.threads.join().await;
+            }
+            if is_current {
+                session.events.publish(Event::Ended(outcome.clone()));
+            }
+            outcome
+        })
+    }
+
+    fn local_rank(&self) -> usize {
+        let Welcome { rank, roster, .. } = &self.session.welcome;
+        roster[..*rank].iter().filter(|contact| contact.host_id == roster[*rank].host_id).count()
+    }
+
+    fn events(&self) -> UnboundedReceiver<Event> {
+        self.session.events.subscribe()
+    }
+
+    fn stats(&self) -> Stats {
+        self.seat.plane.stats()
+    }
+
+    fn set_call_timeout(&self, timeout: Duration) {
+        if let Some(params) = &mut *self.session.params.lock() {
+            params.config.call_timeout = timeout;
+        }
+        self.session.send(Command::CallTimeout(timeout));
+    }
+
+    fn check_regrouping(&self) -> Result<()> {
+        let text = "a sub-group cannot recover or admit; use the communicator that was joined";
+        self.is_world().then_some(()).ok_or_else(|| Error::new(ErrorKind::Unsupported, text))
+    }
+
+    fn regroup(&self, occasion: Occasion) -> BoxFuture<'static, Result<Arc<dyn Backend>>> {
+        match self.check_regrouping() {
+            Ok(()) => regroup(self.seat.plane.clone(), self.session.clone(), occasion)
+                .map_ok(Self::of_world)
+                .boxed(),
+            Err(error) => ready(Err(error)).boxed(),
+        }
+    }
+
+    fn newcomers(&self) -> usize {
+        self.session.newcomers.load(std::sync::atomic::Ordering::Relaxed)
+    }
+
+    fn welcome(&self) -> Option<&Welcome> {
+        self.is_world().then_some(&self.session.welcome)
+    }
+}
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.fail(OwnFault { kind: ErrorKind::Aborted, reason: "it panicked".to_owned() });
+        }
+    }
+}

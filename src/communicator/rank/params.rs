@@ -1,0 +1,51 @@
+//! All that it takes to join a group, and later the groups that take over from it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::actors::Coordinator;
+use crate::actors::rank::EventBus;
+use crate::config::Config;
+use crate::net::Environment;
+
+/// Where async calls are driven.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Placement {
+    OwnThread,
+    CallersThread,
+}
+
+/// A link whose loss led to the present group.
+#[derive(Clone, Copy)]
+pub(super) struct LostLink {
+    /// The host and process of its other end, since ranks change.
+    pub peer: (u64, u32),
+    /// If it is lost again before this, it counts as staying lost even if it can be opened.
+    pub until: Duration,
+}
+
+#[derive(Clone)]
+pub(crate) struct JoinParams {
+    /// The coordinator's.
+    pub(super) address: String,
+    /// Whether to keep dialling if nothing listens there.
+    pub(super) awaits_restart: bool,
+    pub(super) config: Config,
+    pub(super) env: Environment,
+    pub(super) placement: Placement,
+    pub(super) host: Option<Arc<Coordinator>>,
+    pub(super) lost_link: Option<LostLink>,
+    pub(super) events: Arc<EventBus>,
+}
+
+impl JoinParams {
+    pub fn new(address: String, config: Config, env: Environment, placement: Placement) -> Self {
+        let (host, lost_link, events) = Default::default();
+        Self { address, awaits_restart: true, config, env, placement, host, lost_link, events }
+    }
+
+    /// Keeps a coordinator running until the rank has left.
+    pub fn hosting(self, host: Option<Arc<Coordinator>>) -> Self {
+        Self { host, ..self }
+    }
+}

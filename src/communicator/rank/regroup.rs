@@ -1,0 +1,137 @@
+//! A rank's way from one group to the next, for `recover` and `admit`.
+//!
+//! The next group is a new [`Session`], which shares no link, thread or counter with the old one.
+//! The old one lives on until then, so that the coordinator can tell who is still to come.
+
+use std::sync::Arc;
+
+use futures::channel::oneshot;
+
+use super::params::{JoinParams, LostLink};
+use super::session::Session;
+use crate::actors::rank::Command;
+use crate::call::{Occasion, OwnFault, Replacement};
+use crate::engine::Input;
+use crate::engine::data_plane::DataPlane;
+use crate::error::{Error, ErrorKind, Result};
+use crate::protocol::control::{Contact, Origin, Past};
+
+/// How many other ranks the two ends of a lost link try, to show which of them is cut off.
+const WITNESSES: usize = 4;
+
+fn identity(contact: &Contact) -> (u64, u32) {
+    (contact.host_id, contact.process)
+}
+
+/// A session's parameters, which go back unless the rank has moved on.
+struct Borrowed<'a> {
+    session: &'a Session,
+    params: Option<JoinParams>,
+}
+
+impl Drop for Borrowed<'_> {
+    fn drop(&mut self) {
+        *self.session.params.lock() = self.params.take();
+    }
+}
+
+pub(super) async fn regroup(
+    world: Arc<DataPlane>,
+    session: Arc<Session>,
+    occasion: Occasion,
+) -> Result<Arc<Session>> {
+    let Some(mut params) = session.params.lock().take() else {
+        let rank = world.members.rank;
+        let text = format!("rank {rank} has closed this communicator, or is replacing it already");
+        return Err(Error::blaming(ErrorKind::RankLeft, [rank], text));
+    };
+    let mut borrowed = Borrowed { session: &session, params: Some(params.clone()) };
+
+    let (mut lost_peer, mut unreachable) = (None, Vec::new());
+    params.awaits_restart = !matches!(occasion, Occasion::HostedRecovery(_));
+    if occasion != Occasion::Admission {
+        let verdict = await_verdict(&world, &session).await;
+        lost_peer = other_end(&verdict, &world);
+        world.cancel(verdict.clone());
+        let lost = if verdict.kind() == ErrorKind::RankLost { verdict.ranks() } else { &[] };
+        let has_lost_host = session.welcome.host.is_some_and(|host| lost.contains(&host));
+        match &occasion {
+            Occasion::HostedRecovery(None) if has_lost_host => {
+                return Err(Error::new(ErrorKind::CoordinatorLost, verdict.to_string()));
+            }
+            Occasion::HostedRecovery(Some(Replacement { address, is_ours })) => {
+                params.address.clone_from(address);
+                if *is_ours {
+                    let is_other =
+                        |rank: &usize| *rank != world.members.rank && !lost.contains(rank);
+                    let others = (0..world.members.roster.len()).filter(is_other).collect();
+                    unreachable = [&survey(others, &session).await, lost].concat();
+                }
+            }
+            _ => {}
+        }
+    }
+    if let Some(peer) = lost_peer {
+        unreachable.extend(unreachable_ranks(peer, &world, &session, &params).await);
+    }
+    let past = Past {
+        job: session.welcome.job,
+        lineage: session.welcome.lineage,
+        size: world.members.roster.len(),
+        origin: Origin { rank: world.members.rank, finished: world.stats().calls },
+        admits: occasion == Occasion::Admission,
+        unreachable,
+    };
+    let window = params.config.liveness_timeout + params.config.recovery_timeout;
+    params.lost_link = lost_peer.map(|peer| LostLink {
+        peer: identity(&world.members.roster[peer]),
+        until: params.env.clock.now() + window,
+    });
+
+    let next = Session::start(params, Some(past)).await?;
+    borrowed.params = None;
+    // Posted here, so that no call can slip into the old group after we return.
+    world.post(Input::Leave { wait: false });
+    session.send(Command::Depart { wait: false });
+    Ok(next)
+}
+
+/// Fails the group, unless it has failed already, so that every rank comes to recover.
+async fn await_verdict(world: &DataPlane, session: &Session) -> Error {
+    let reason = "it called recover".to_owned();
+    let own = world.members.blame_self(OwnFault { kind: ErrorKind::Aborted, reason });
+    let (aborter, verdict) = oneshot::channel();
+    session.send(Command::Recover(own.clone(), aborter));
+    verdict.await.unwrap_or(own)
+}
+
+/// The other end, if the verdict is on a link of ours.
+fn other_end(verdict: &Error, world: &DataPlane) -> Option<usize> {
+    let (rank, size) = (world.members.rank, world.members.roster.len());
+    let other = verdict.ranks().iter().copied().find(|&end| end != rank && end < size);
+    other.filter(|_| verdict.kind() == ErrorKind::LinkLost && verdict.ranks().contains(&rank))
+}
+
+async fn unreachable_ranks(
+    peer: usize,
+    world: &DataPlane,
+    session: &Session,
+    params: &JoinParams,
+) -> Vec<usize> {
+    let (rank, roster) = (world.members.rank, &world.members.roster);
+    let spread = (0..roster.len()).step_by(roster.len().div_ceil(WITNESSES));
+    let peers = spread.filter(|&witness| witness != rank && witness != peer).chain([peer]);
+    let mut unreachable = survey(peers.collect(), session).await;
+    let is_repeat = |lost_link: LostLink| {
+        lost_link.peer == identity(&roster[peer]) && params.env.clock.now() < lost_link.until
+    };
+    unreachable.extend(params.lost_link.is_some_and(is_repeat).then_some(peer));
+    unreachable
+}
+
+/// Those of `peers` that cannot be reached.
+async fn survey(peers: Vec<usize>, session: &Session) -> Vec<usize> {
+    let (reply, unreachable) = oneshot::channel();
+    session.send(Command::Survey(peers, reply));
+    unreachable.await.unwrap_or_default()
+}

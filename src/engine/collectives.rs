@@ -1,0 +1,342 @@
+//! A group's collective calls, from the queue to their outcome.
+//!
+//! Calls start in order and finish in order. A call starts as soon as the one before it has
+//! started all its transfers, so the links see no gap between them.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use parking_lot::Mutex;
+use tracing::{Span, debug, debug_span};
+
+use super::history::CallHistory;
+use super::members::Members;
+use super::outbox::{Event, Outbox, Waiter};
+use super::transfers::Transfers;
+use super::wire::{Reduction, Wire};
+use crate::algorithms::{Action, Direction, Machine, Planner, Workspace};
+use crate::call::{Call, OwnFault, Request, Site};
+use crate::error::Error;
+use crate::protocol::control::WORLD;
+use crate::protocol::frame::Stamp;
+use crate::protocol::signature::Kind;
+use crate::reduce;
+use crate::transport::Link;
+
+const MAX_RUNNING: usize = 64;
+/// After this many rooted calls in a row, the next begins with a barrier. A root could otherwise
+/// run ahead without end, and its history of unconfirmed calls would grow with it.
+const MAX_UNSYNCHRONISED: u32 = 1024;
+
+/// A call that has started.
+pub(super) struct Running {
+    pub stamp: Stamp,
+    pub machine: Box<Machine>,
+    pub workspace: Workspace,
+    pub reduction: Option<Reduction>,
+    synchronises: bool,
+    site: Site,
+    waiter: Waiter,
+    span: Span,
+}
+
+pub(super) struct Collectives {
+    members: Members,
+    generation: u64,
+    planner: Planner,
+    history: Arc<Mutex<CallHistory>>,
+    queued: VecDeque<(Call, Waiter)>,
+    running: VecDeque<Running>,
+    transfers: Transfers,
+    #[expect(clippy::vec_box, reason = "they move to and from `running`")]
+    spare_machines: Vec<Box<Machine>>,
+    /// No step can start until a transfer moves, or a call arrives or ends.
+    is_blocked: bool,
+    next_call: u64,
+    hash: u64,
+    unsynchronised: u32,
+    /// The number of the first call that a departed member never finished, and its error.
+    limit: Option<(u64, Error)>,
+    /// The cause with which a call first failed. All later calls get the same.
+    error: Option<Error>,
+    /// We have confessed a fault, and start nothing more.
+    is_halted: bool,
+}
+
+impl Collectives {
+    pub fn new(
+        members: Members,
+        generation: u64,
+        planner: Planner,
+        history: Arc<Mutex<CallHistory>>,
+    ) -> Self {
+        Self {
+            transfers: Transfers::new(members.clone()),
+            members,
+            generation,
+            planner,
+            history,
+            queued: VecDeque::new(),
+            running: VecDeque::new(),
+            spare_machines: Vec::new(),
+            is_blocked: false,
+            next_call: 0,
+            hash: 0,
+            unsynchronised: 0,
+            limit: None,
+            error: None,
+            is_halted: false,
+        }
+    }
+
+    /// Queues a call, or fails it at once with `refusal`.
+    #[inline(always)]
+    pub fn submit(&mut self, call: Call, waiter: Waiter, refusal: Option<Error>, out: &mut Outbox) {
+        self.is_blocked = false;
+        match refusal {
+            None if self.queued.is_empty() && self.may_start(&call) => {
+                self.start(call, waiter, out)
+            }
+            None => self.queued.push_back((call, waiter)),
+            Some(error) => {
+                let number = self.next_call + self.queued.len() as u64;
+                self.fail(kind_of(&call), number, String::new(), &error, waiter, out);
+            }
+        }
+    }
+
+    #[inline]
+    pub fn step(&mut self, out: &mut Outbox) -> usize {
+        if self.is_idle() {
+            return 0;
+        }
+        let mut moved = if self.is_blocked { 0 } else { self.issue(out) };
+        let transferred = self.transfers.pump(&mut self.running, out);
+        if transferred > 0 {
+            moved += transferred + self.issue(out);
+        }
+        while self.running.front().is_some_and(|call| call.machine.is_finished()) {
+            // The last step of a halted call did not happen.
+            if self.is_halted && self.running.len() == 1 {
+                break;
+            }
+            let call = self.running.pop_front().expect("the front was just seen");
+            self.history.lock().finish(call.synchronises);
+            debug!(parent: &call.span, "finished");
+            self.spare_machines.push(call.machine);
+            out.finish(call.waiter, Ok(call.workspace.buffers));
+            moved += 1;
+        }
+        self.is_blocked = moved == 0;
+        moved
+    }
+
+    /// Starts every step that can start, but stops after a call's first send, and after a local step
+    /// that moved bytes.
+    #[inline]
+    fn issue(&mut self, out: &mut Outbox) -> usize {
+        let mut issued = 0;
+        while !self.is_halted {
+            if let Some(call) =
+                self.running.back_mut().filter(|call| !call.machine.has_started_all())
+            {
+                match call.machine.poll_step(&call.workspace.buffers.sizes) {
+                    Some(Action::Start(ticket, transfer)) => {
+                        self.transfers.start(call.stamp.call, ticket, transfer, out);
+                        // The rest can be set up while the first frame is on its way.
+                        if ticket == 0 && transfer.direction == Direction::Send {
+                            return issued + 1;
+                        }
+                    }
+                    Some(Action::Perform(local)) => {
+                        match call.span.in_scope(|| call.workspace.perform(local)) {
+                            Ok(moved) if moved > 4096 => return issued + moved,
+                            Ok(_) => {}
+                            Err(fault) => {
+                                let (kind, number, site) =
+                                    (call.stamp.signature.kind, call.stamp.call, call.site);
+                                self.halt(kind, number, site, fault, out);
+                            }
+                        }
+                    }
+                    None if call.machine.has_started_all() => {}
+                    None => break,
+                }
+            } else if self.queued.front().is_some_and(|(call, _)| self.may_start(call)) {
+                let (call, waiter) = self.queued.pop_front().expect("the front was just seen");
+                self.start(call, waiter, out);
+            } else {
+                break;
+            }
+            issued += 1;
+        }
+        issued
+    }
+
+    #[inline]
+    fn may_start(&self, call: &Call) -> bool {
+        let Some(last) = self.running.back() else { return !self.is_halted };
+        // A refusal fails the group, so the calls before it finish first.
+        matches!(call.request, Request::Collective(_))
+            && last.machine.has_started_all()
+            && self.running.len() < MAX_RUNNING
+    }
+
+    #[inline(always)]
+    fn start(&mut self, mut call: Call, waiter: Waiter, out: &mut Outbox) {
+        let number = self.next_call;
+        if let Some((_, error)) = self.limit.as_ref().filter(|(limit, _)| number >= *limit) {
+            self.next_call += 1;
+            return self.fail(kind_of(&call), number, String::new(), &error.clone(), waiter, out);
+        }
+        let signature = match &call.request {
+            Request::Collective(signature) => *signature,
+            Request::Refused { kind, reason } => {
+                self.halt(*kind, number, call.site, OwnFault::invalid(reason.clone()), out);
+                return self.queued.push_front((call, waiter));
+            }
+            _ => unreachable!("the engine sorts the calls"),
+        };
+        let mut plan = self.planner.plan(&signature, &mut call.buffers);
+        let synchronises = !signature.kind.is_rooted() || self.unsynchronised == MAX_UNSYNCHRONISED;
+        if synchronises && signature.kind.is_rooted() {
+            plan = self.planner.after_barrier(plan);
+        }
+        self.unsynchronised = if synchronises { 0 } else { self.unsynchronised + 1 };
+        self.next_call += 1;
+        self.hash = signature.extend(self.hash);
+        self.history.lock().start(signature, call.site);
+
+        let span = debug_span!(
+            "call",
+            rank = self.members.world_rank(),
+            group = (self.members.group != WORLD).then_some(self.members.group),
+            number,
+            algorithm = plan.name,
+        );
+        debug!(parent: &span, "started {signature}");
+        let mut machine = self.spare_machines.pop().unwrap_or_default();
+        machine.start(plan.algorithm);
+        let kernel = signature.op.and_then(|op| reduce::kernel(signature.element, op));
+        self.running.push_back(Running {
+            stamp: Stamp { generation: self.generation, call: number, signature, hash: self.hash },
+            machine,
+            workspace: Workspace::new(call.buffers),
+            reduction: kernel.map(|kernel| Reduction { kernel, unit: signature.element.size() }),
+            synchronises,
+            site: call.site,
+            waiter,
+            span,
+        });
+    }
+
+    fn halt(&mut self, kind: Kind, number: u64, site: Site, fault: OwnFault, out: &mut Outbox) {
+        let reason = format!("{} ({} #{number} at {site})", fault.reason, kind.name());
+        self.is_halted = true;
+        out.emit(Event::Fail(self.members.blame_self(OwnFault { reason, ..fault })));
+    }
+
+    /// A member has left after `finished` calls. Those can still finish; later ones cannot.
+    pub fn limit(&mut self, finished: u64, error: &Error, out: &mut Outbox) {
+        if self.limit.as_ref().is_none_or(|(limit, _)| finished < *limit) {
+            self.limit = Some((finished, error.clone()));
+            // A halted call is owed the verdict on its own fault.
+            if !self.is_halted {
+                self.fail_running(finished, error, out);
+            }
+        }
+    }
+
+    pub fn cancel(&mut self, error: &Error, out: &mut Outbox) {
+        self.fail_running(0, error, out);
+        while let Some((call, waiter)) = self.queued.pop_front() {
+            self.next_call += 1;
+            self.fail(kind_of(&call), self.next_call - 1, String::new(), error, waiter, out);
+        }
+    }
+
+    /// Fails the running calls from number `first` on.
+    fn fail_running(&mut self, first: u64, error: &Error, out: &mut Outbox) {
+        self.is_blocked = false;
+        self.transfers.cancel_from(first);
+        let spared = self.running.partition_point(|call| call.stamp.call < first);
+        for call in self.running.split_off(spared) {
+            let step = call.machine.waiting_for().map_or(String::new(), |transfer| {
+                let verb = if transfer.direction == Direction::Send {
+                    "sending to"
+                } else {
+                    "receiving from"
+                };
+                format!(" while {verb} rank {}", self.members.world_ranks[transfer.peer])
+            });
+            debug!(parent: &call.span, %error, "failed");
+            self.fail(call.stamp.signature.kind, call.stamp.call, step, error, call.waiter, out);
+        }
+    }
+
+    #[cold]
+    fn fail(
+        &mut self,
+        kind: Kind,
+        number: u64,
+        step: String,
+        error: &Error,
+        waiter: Waiter,
+        out: &mut Outbox,
+    ) {
+        // A departure that dooms this call came before any verdict, so it is the first cause.
+        let departure =
+            self.limit.as_ref().filter(|(limit, _)| number >= *limit && !self.is_halted);
+        let cause = match departure {
+            Some((_, departure)) if self.error.is_none() => {
+                self.history.lock().overran = true;
+                out.emit(Event::Overran(departure.clone()));
+                departure
+            }
+            _ => error,
+        };
+        let cause = self.error.get_or_insert_with(|| cause.clone());
+        out.finish(
+            waiter,
+            Err(cause.context(format_args!("{} #{number} failed{step}", kind.name()))),
+        );
+    }
+
+    pub fn error(&self) -> Option<&Error> {
+        self.error.as_ref()
+    }
+
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        self.running.is_empty() && self.queued.is_empty()
+    }
+
+    pub fn connect(&mut self, peer: usize, wire: Result<Wire, String>, out: &mut Outbox) {
+        self.transfers.connect(peer, wire, out);
+    }
+
+    pub fn wires(&self) -> impl Iterator<Item = &Wire> {
+        self.transfers.wires()
+    }
+
+    pub fn take_links(&mut self) -> impl Iterator<Item = Box<dyn Link>> + use<> {
+        self.transfers.take_links()
+    }
+
+    pub fn arm(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.transfers.arm(cx, &self.running)
+    }
+
+    pub fn disarm(&mut self) {
+        self.transfers.disarm();
+    }
+}
+
+fn kind_of(call: &Call) -> Kind {
+    match call.request {
+        Request::Collective(signature) => signature.kind,
+        Request::Refused { kind, .. } => kind,
+        _ => unreachable!("the engine sorts the calls"),
+    }
+}

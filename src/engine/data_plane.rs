@@ -1,0 +1,354 @@
+//! A group's engine and links, as a rank lends them to whoever drives a call.
+//!
+//! Any thread may *drive* the engine: the driver task does so for async calls, and a blocking caller
+//! for its own. A driver holds the lock for a slice of work at most, and never while it sleeps, so
+//! several may take turns. Everything else reaches the engine through an inbox that never blocks.
+
+use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll, Wake, Waker};
+
+use futures::channel::mpsc::UnboundedSender;
+use parking_lot::Mutex;
+
+use super::{CallHistory, Engine, Event, Input, LinkCounts, Members, Outbox};
+use crate::algorithms::{Layout, Medium, Planner, Tuning};
+use crate::call::{Buffers, Call, Meter, OwnFault, Stats};
+use crate::error::{Error, ErrorKind, Result, panic_text};
+use crate::protocol::control::{GroupId, Report, Steering};
+use crate::protocol::signature::mix;
+use crate::runtime::{Clock, block_on};
+use crate::transport::{Pause, WaitStrategy, Waiting};
+
+/// A driver that has moved this much lets the other tasks of its thread run.
+const SLICE_BYTES: usize = 2 << 20;
+/// What a step counts for at the least, so that a slice of tiny steps ends too.
+const MIN_STEP_BYTES: usize = 2048;
+
+pub(crate) struct DataPlane {
+    pub members: Members,
+    engine: Mutex<Engine>,
+    history: Arc<Mutex<CallHistory>>,
+    meter: Arc<Meter>,
+    inbox: Mutex<Inbox>,
+    has_input: AtomicBool,
+    sleepers: Arc<Sleepers>,
+    pub owner: Arc<Owner>,
+}
+
+/// The rank, as all its data planes see it.
+pub(crate) struct Owner {
+    /// Reaches its actor.
+    pub notify: Box<dyn Fn(Notice) + Send + Sync>,
+    pub driver: UnboundedSender<Duty>,
+    pub clock: Arc<dyn Clock>,
+    pub job: u64,
+    pub steering: Steering,
+    pub strategy: WaitStrategy,
+}
+
+pub(crate) enum Notice {
+    Event(GroupId, Event),
+    /// The driver task has ended, so the actor must do this.
+    Undriven(Duty),
+}
+
+/// The duty to drive a data plane until its async calls are done.
+///
+/// A task that ends drops its channel and its futures without a word. So this passes itself on when
+/// it is dropped undone, and no call is ever left waiting.
+pub(crate) struct Duty {
+    plane: Option<Arc<DataPlane>>,
+    is_last_resort: bool,
+}
+
+impl Duty {
+    pub async fn run(mut self) {
+        if let Some(plane) = &self.plane {
+            plane.attend().await;
+        }
+        self.plane = None;
+    }
+}
+
+impl Drop for Duty {
+    fn drop(&mut self) {
+        let Some(plane) = self.plane.take() else { return };
+        if self.is_last_resort {
+            // The rank has left, so there is nothing to do but refuse, which takes no time.
+            plane.post(Input::Cancel(plane.members.own_departure()));
+            block_on(plane.attend());
+        } else {
+            let duty = Self { plane: Some(plane.clone()), is_last_resort: true };
+            (plane.owner.notify)(Notice::Undriven(duty));
+        }
+    }
+}
+
+#[derive(Default)]
+struct Inbox {
+    inputs: Vec<Input>,
+    /// A task is driving the engine, or has been asked to.
+    is_attended: bool,
+}
+
+/// The drivers that are parked. Links wake them all, since any of them may have armed a link.
+#[derive(Default)]
+struct Sleepers {
+    wakers: Mutex<Vec<Waker>>,
+    is_occupied: AtomicBool,
+}
+
+impl Sleepers {
+    fn add(&self, waker: &Waker) {
+        let mut wakers = self.wakers.lock();
+        if !wakers.iter().any(|known| known.will_wake(waker)) {
+            wakers.push(waker.clone());
+        }
+        self.is_occupied.store(true, Ordering::SeqCst);
+    }
+
+    #[inline]
+    fn wake_all(&self) {
+        if self.is_occupied.load(Ordering::SeqCst) {
+            let mut wakers = self.wakers.lock();
+            self.is_occupied.store(false, Ordering::SeqCst);
+            wakers.drain(..).for_each(Waker::wake);
+        }
+    }
+}
+
+impl Wake for Sleepers {
+    fn wake(self: Arc<Self>) {
+        self.wake_all();
+    }
+}
+
+impl DataPlane {
+    pub fn new(members: Members, owner: Arc<Owner>) -> Self {
+        let layout = Layout::new(members.rank, members.contacts().map(|contact| contact.host_id));
+        let medium = match members.contacts().all(|contact| contact.nearby_address.is_some()) {
+            _ if layout.host_count() > 1 => Medium::Network,
+            true => Medium::Memory,
+            false => Medium::Loopback,
+        };
+        let Steering { algorithm, reproducible, .. } = owner.steering;
+        let planner = Planner::new(&layout, Tuning::for_medium(medium), algorithm, reproducible);
+        let generation = mix(owner.job, members.group);
+        let history = Arc::<Mutex<CallHistory>>::default();
+        let meter = history.lock().meter.clone();
+        Self {
+            engine: Mutex::new(Engine::new(members.clone(), generation, planner, history.clone())),
+            members,
+            history,
+            meter,
+            inbox: Mutex::default(),
+            has_input: AtomicBool::new(false),
+            sleepers: Arc::default(),
+            owner,
+        }
+    }
+
+    pub fn report(&self) -> Report {
+        self.history.lock().report(self.members.group, self.is_parked())
+    }
+
+    pub fn stats(&self) -> Stats {
+        self.history.lock().stats()
+    }
+
+    /// Whether a driver is asleep, and nothing has happened that should wake it.
+    pub fn is_parked(&self) -> bool {
+        self.sleepers.is_occupied.load(Ordering::SeqCst)
+    }
+
+    /// The links' counts, or none while the engine is being driven.
+    pub fn link_counts(&self) -> Vec<LinkCounts> {
+        self.engine.try_lock().map_or(Vec::new(), |engine| engine.link_counts())
+    }
+
+    /// Ends every unfinished call before it returns, so that the count of finished ones is final.
+    pub fn cancel(&self, error: Error) {
+        self.post(Input::Cancel(error));
+        let mut waiting = Waiting::new(self.owner.strategy);
+        block_on(poll_fn(|cx| self.drive(cx, &mut waiting, |_| {}, |_| Some(()))));
+    }
+
+    /// Hands the engine an input, which it sees before any call made after this.
+    pub fn post(&self, input: Input) {
+        let mut inbox = self.inbox.lock();
+        inbox.inputs.push(input);
+        self.has_input.store(true, Ordering::SeqCst);
+        drop(inbox);
+        self.sleepers.wake_all();
+    }
+
+    /// As [`post`](Self::post), for an input that the driver task must then see through.
+    pub fn request(self: &Arc<Self>, input: Input) {
+        self.post(input);
+        if !std::mem::replace(&mut self.inbox.lock().is_attended, true) {
+            let duty = Duty { plane: Some(self.clone()), is_last_resort: false };
+            let _ = self.owner.driver.unbounded_send(duty);
+        }
+    }
+
+    /// Closes the links that arrived too late for an engine that has left.
+    pub fn drop_late_links(&self) {
+        self.inbox.lock().inputs.retain(|input| !matches!(input, Input::Link { .. }));
+    }
+
+    /// Drives the engine until no async call or leave is outstanding.
+    pub async fn attend(&self) {
+        let mut waiting = Waiting::new(self.owner.strategy);
+        let is_free = |engine: &mut Engine| {
+            let mut inbox = (!engine.needs_task()).then(|| self.inbox.lock())?;
+            inbox.inputs.is_empty().then(|| inbox.is_attended = false)
+        };
+        poll_fn(|cx| self.drive(cx, &mut waiting, |_| {}, is_free)).await;
+    }
+
+    /// Takes one turn in the driver task's place. That often finishes a small call, and saves the trip
+    /// through the executor.
+    pub fn assist(&self) {
+        let (mut waiting, cx) =
+            (Waiting::new(self.owner.strategy), &mut Context::from_waker(Waker::noop()));
+        let _ = self.drive(cx, &mut waiting, |_| {}, |engine| (!engine.needs_task()).then_some(()));
+        // Nobody follows up on our turn, so sleepers must arm the links again.
+        self.sleepers.wake_all();
+    }
+
+    /// Makes a call and drives the engine on this thread until it is done.
+    #[inline]
+    pub fn run(&self, call: Call) -> Result<Box<Buffers>> {
+        let (mut call, number) = (Some(call), std::cell::Cell::new(0));
+        let mut waiting = Waiting::new(self.owner.strategy);
+        block_on(poll_fn(|cx| {
+            let submit = |engine: &mut Engine| {
+                if let Some(call) = call.take() {
+                    number.set(engine.submit_for_caller(call));
+                }
+            };
+            self.drive(cx, &mut waiting, submit, |engine| engine.collect(number.get()))
+        }))
+    }
+
+    /// One turn at the engine, which starts with `first` and ends early once `outcome` has one.
+    #[inline]
+    fn drive<T>(
+        &self,
+        cx: &mut Context<'_>,
+        waiting: &mut Waiting,
+        first: impl FnOnce(&mut Engine),
+        outcome: impl FnMut(&mut Engine) -> Option<T>,
+    ) -> Poll<T> {
+        let engine = &mut *self.engine.lock();
+        let turn = AssertUnwindSafe(|| {
+            self.deliver(engine);
+            first(engine);
+            self.work(engine, cx, waiting, outcome)
+        });
+        catch_unwind(turn).unwrap_or_else(|panic| {
+            self.fail_after_panic(engine, panic_text(&*panic));
+            cx.waker().wake_by_ref();
+            Poll::Pending
+        })
+    }
+
+    #[inline]
+    fn work<T>(
+        &self,
+        engine: &mut Engine,
+        cx: &mut Context<'_>,
+        waiting: &mut Waiting,
+        mut outcome: impl FnMut(&mut Engine) -> Option<T>,
+    ) -> Poll<T> {
+        let now = || self.owner.clock.now();
+        let mut budget = SLICE_BYTES;
+        while budget > 0 {
+            engine.disarm();
+            self.deliver(engine);
+            let moved = engine.step();
+            self.dispatch(engine);
+            let outcome = outcome(engine);
+            if moved > 0 || outcome.is_some() {
+                self.meter.waited_nanos.add(waiting.end(now).as_nanos() as u64);
+            }
+            if let Some(outcome) = outcome {
+                // Sleepers must arm the links that we disarmed.
+                self.sleepers.wake_all();
+                return Poll::Ready(outcome);
+            }
+            if moved > 0 {
+                budget = budget.saturating_sub(moved.max(MIN_STEP_BYTES));
+                continue;
+            }
+            match waiting.pause(now) {
+                Pause::Spin => {}
+                Pause::Yield => break,
+                Pause::Park if self.park(engine, cx).is_pending() => return Poll::Pending,
+                Pause::Park => {
+                    self.sleepers.wake_all();
+                    break;
+                }
+            }
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
+
+    /// Pending if `cx` will be woken by the next input or by any link that the engine needs.
+    fn park(&self, engine: &mut Engine, cx: &mut Context<'_>) -> Poll<()> {
+        self.sleepers.add(cx.waker());
+        if self.has_input.load(Ordering::SeqCst) {
+            return Poll::Ready(());
+        }
+        engine.arm(&mut Context::from_waker(&self.sleepers.clone().into()))
+    }
+
+    #[inline(always)]
+    fn deliver(&self, engine: &mut Engine) {
+        if self.has_input.load(Ordering::Acquire) {
+            self.deliver_inputs(engine);
+        }
+    }
+
+    fn deliver_inputs(&self, engine: &mut Engine) {
+        let mut inbox = self.inbox.lock();
+        self.has_input.store(false, Ordering::Relaxed);
+        let inputs = std::mem::take(&mut inbox.inputs);
+        drop(inbox);
+        inputs.into_iter().for_each(|input| engine.handle(input));
+    }
+
+    #[inline(always)]
+    fn dispatch(&self, engine: &mut Engine) {
+        let outbox = &mut engine.outbox;
+        if std::mem::take(&mut outbox.has_news) {
+            if !(outbox.events.is_empty() && outbox.replies.is_empty()) {
+                self.dispatch_news(outbox);
+            }
+            self.sleepers.wake_all();
+        }
+    }
+
+    fn dispatch_news(&self, outbox: &mut Outbox) {
+        for event in outbox.events.drain(..) {
+            (self.owner.notify)(Notice::Event(self.members.group, event));
+        }
+        outbox.replies.drain(..).for_each(|(reply, outcome)| reply(outcome));
+    }
+
+    /// A bug of ours, or a buffer whose destructor panics, aborts the group like any other panic.
+    #[cold]
+    fn fail_after_panic(&self, engine: &mut Engine, text: &str) {
+        let reason = format!("its engine panicked: {text}");
+        let error = self.members.blame_self(OwnFault { kind: ErrorKind::Aborted, reason });
+        (self.owner.notify)(Notice::Event(self.members.group, Event::Fail(error.clone())));
+        if catch_unwind(AssertUnwindSafe(|| engine.handle(Input::Cancel(error)))).is_err() {
+            // The engine may still hold borrowed buffers, so no caller can be allowed to return.
+            std::process::abort();
+        }
+    }
+}

@@ -1,0 +1,230 @@
+//! The engine of one rank in one group: its links and running calls, as a plain struct.
+//!
+//! The engine has no thread, clock or mailbox. Whoever holds it gives it [`Input`]s, calls
+//! [`step`](Engine::step) for as long as that moves something, and empties the [`Outbox`]. That is
+//! the driver task for async calls and the caller's own thread for blocking ones. Payload goes
+//! straight between the caller's buffer and the link.
+
+mod collectives;
+pub(crate) mod data_plane;
+pub(crate) mod driver;
+mod history;
+mod members;
+mod outbox;
+mod p2p;
+mod transfers;
+mod wire;
+
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use parking_lot::Mutex;
+
+use collectives::Collectives;
+pub(crate) use history::CallHistory;
+pub(crate) use members::Members;
+pub(crate) use outbox::{Event, Outbox, Waiter};
+use p2p::{Messages, Parting};
+pub(crate) use wire::LinkCounts;
+use wire::Wire;
+
+use crate::algorithms::Planner;
+use crate::call::{Buffers, Call, Meter, Reply, Request};
+use crate::error::{Error, Result};
+use crate::protocol::control::Departure;
+use crate::protocol::handshake::TrafficClass;
+use crate::transport::Link;
+
+/// Something that has happened outside the engine. Ranks are in the world's numbering.
+pub(crate) enum Input {
+    Call(Call, Reply),
+    /// A link has opened, or could not for this reason.
+    Link {
+        class: TrafficClass,
+        peer: usize,
+        link: Result<Box<dyn Link>, String>,
+    },
+    Departed(Departure),
+    /// The group has failed. New calls are refused, but those made already may yet finish.
+    Failed(Error),
+    /// Every unfinished call ends now, with the group's error or else this one.
+    Cancel(Error),
+    /// Take no more calls, and leave once the present ones are done. `wait` is for `close`.
+    Leave {
+        wait: bool,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Membership {
+    Member,
+    Leaving { wait: bool },
+    Gone,
+}
+
+pub(crate) struct Engine {
+    members: Members,
+    collectives: Collectives,
+    messages: Messages,
+    pub outbox: Outbox,
+    meter: Arc<Meter>,
+    membership: Membership,
+    failure: Option<Error>,
+    next_caller: u64,
+    is_armed: bool,
+}
+
+impl Engine {
+    /// `generation` tells this group's frames from any other's.
+    pub fn new(
+        members: Members,
+        generation: u64,
+        planner: Planner,
+        history: Arc<Mutex<CallHistory>>,
+    ) -> Self {
+        let meter = history.lock().meter.clone();
+        Self {
+            meter,
+            collectives: Collectives::new(members.clone(), generation, planner, history.clone()),
+            messages: Messages::new(members.clone(), generation, history),
+            members,
+            outbox: Outbox::default(),
+            membership: Membership::Member,
+            failure: None,
+            next_caller: 0,
+            is_armed: false,
+        }
+    }
+
+    pub fn handle(&mut self, input: Input) {
+        let out = &mut self.outbox;
+        match input {
+            Input::Call(call, reply) => {
+                out.unanswered += 1;
+                self.submit(call, Waiter::Reply(reply));
+            }
+            Input::Link { .. } if self.membership == Membership::Gone => {}
+            Input::Link { class, peer, link } => {
+                let wire = link.map(|link| Wire::new(link, class, peer, self.meter.clone()));
+                match (self.members.member(peer), class) {
+                    (Some(peer), TrafficClass::Collectives) => {
+                        self.collectives.connect(peer, wire, out)
+                    }
+                    (Some(peer), TrafficClass::Messages) => self.messages.connect(peer, wire, out),
+                    (None, _) => {}
+                }
+            }
+            Input::Departed(departure) => {
+                if let Some(peer) = self.members.member(departure.rank) {
+                    let error = departure.error(&self.members.roster[departure.rank]);
+                    self.collectives.limit(departure.finished, &error, out);
+                    let to_us = departure
+                        .message_bytes
+                        .iter()
+                        .find(|(to, _)| *to == self.members.world_rank());
+                    self.messages.part_from(
+                        peer,
+                        Parting { error, sent: to_us.map_or(0, |&(_, bytes)| bytes) },
+                    );
+                }
+            }
+            Input::Failed(error) => drop(self.failure.get_or_insert(error)),
+            Input::Cancel(error) => {
+                let error = self.failure.get_or_insert(error);
+                self.collectives.cancel(error, out);
+                self.messages.cancel(error, out);
+            }
+            Input::Leave { wait } => {
+                if self.membership == Membership::Member {
+                    self.membership = Membership::Leaving { wait };
+                }
+                if !wait {
+                    self.messages.withdraw_receives(&self.members.own_departure(), out);
+                }
+            }
+        }
+    }
+
+    /// Queues a call for a thread that will drive the engine, and returns the number by which it
+    /// can [`collect`](Self::collect) the outcome.
+    #[inline]
+    pub fn submit_for_caller(&mut self, call: Call) -> u64 {
+        self.next_caller += 1;
+        self.submit(call, Waiter::Caller(self.next_caller));
+        self.next_caller
+    }
+
+    /// A caller's outcome. Once it is here, the engine no longer holds that call's buffers.
+    #[inline]
+    pub fn collect(&mut self, number: u64) -> Option<Result<Box<Buffers>>> {
+        let finished = &mut self.outbox.for_callers;
+        match finished.iter().position(|&(caller, _)| caller == number) {
+            Some(index) => Some(finished.swap_remove(index).1),
+            // A panic may have dropped the call unanswered.
+            None => self.failure.as_ref().filter(|_| self.is_idle()).cloned().map(Err),
+        }
+    }
+
+    /// Does a bounded amount of whatever can be done now. Returns roughly the bytes moved, which is
+    /// 0 only if nothing can happen before a link is ready or an input arrives.
+    #[inline]
+    pub fn step(&mut self) -> usize {
+        let moved = self.collectives.step(&mut self.outbox) + self.messages.step(&mut self.outbox);
+        if let Membership::Leaving { wait } = self.membership
+            && self.is_idle()
+        {
+            self.membership = Membership::Gone;
+            let message_bytes =
+                self.messages.wires().map(|wire| (wire.counts.peer, wire.counts.sent)).collect();
+            let links = self.collectives.take_links().chain(self.messages.take_links()).collect();
+            let error = self.collectives.error().or(self.failure.as_ref()).cloned();
+            self.outbox.emit(Event::Left { links, message_bytes, wait, error });
+        }
+        moved
+    }
+
+    /// Whether there is work that no blocking caller is waiting for.
+    pub fn needs_task(&self) -> bool {
+        self.outbox.unanswered > 0 && !self.is_idle()
+            || matches!(self.membership, Membership::Leaving { .. })
+    }
+
+    pub fn link_counts(&self) -> Vec<LinkCounts> {
+        self.collectives.wires().chain(self.messages.wires()).map(|wire| wire.counts).collect()
+    }
+
+    /// Arranges to wake `cx` when a link that is needed becomes ready.
+    pub fn arm(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.is_armed = true;
+        if self.collectives.arm(cx).is_ready() { Poll::Ready(()) } else { self.messages.arm(cx) }
+    }
+
+    #[inline]
+    pub fn disarm(&mut self) {
+        if std::mem::take(&mut self.is_armed) {
+            self.collectives.disarm();
+            self.messages.disarm();
+        }
+    }
+
+    fn is_idle(&self) -> bool {
+        self.collectives.is_idle() && self.messages.is_idle()
+    }
+
+    #[inline(always)]
+    fn submit(&mut self, call: Call, waiter: Waiter) {
+        let refusal = self.failure.clone();
+        if self.membership != Membership::Member && refusal.is_none() {
+            let error = self.collectives.error().cloned();
+            return self
+                .outbox
+                .finish(waiter, Err(error.unwrap_or_else(|| self.members.own_departure())));
+        }
+        match call.request {
+            Request::Send(_) | Request::Receive(_) | Request::ReceiveAny(_) => {
+                self.messages.submit(call, waiter, refusal, &mut self.outbox);
+            }
+            _ => self.collectives.submit(call, waiter, refusal, &mut self.outbox),
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! What an engine has to tell the world.
+
+use super::members::Members;
+use crate::call::{Buffers, Reply};
+use crate::error::{Error, Result};
+use crate::protocol::control::{MessageBytes, Symptom};
+use crate::protocol::handshake::TrafficClass;
+use crate::transport::Link;
+
+/// Who gets a call's outcome.
+pub(crate) enum Waiter {
+    /// A future. The driver task drives the engine for it.
+    Reply(Reply),
+    /// A thread that drives the engine itself, and collects its outcome by this number.
+    Caller(u64),
+}
+
+/// Work for the rank's actor. Ranks are in the world's numbering.
+pub(crate) enum Event {
+    Dial {
+        class: TrafficClass,
+        peer: usize,
+    },
+    Symptom(Symptom),
+    /// The group must fail. The calls concerned wait for the verdict, so that every rank gives the
+    /// same cause.
+    Fail(Error),
+    /// A call has gone beyond those of a member that left, and has this error.
+    Overran(Error),
+    /// The engine has no more calls and will take none. `error` is what its calls had run into.
+    Left {
+        links: Vec<Box<dyn Link>>,
+        message_bytes: MessageBytes,
+        wait: bool,
+        error: Option<Error>,
+    },
+}
+
+#[derive(Default)]
+pub(crate) struct Outbox {
+    pub events: Vec<Event>,
+    pub replies: Vec<(Reply, Result<Box<Buffers>>)>,
+    pub(super) for_callers: Vec<(u64, Result<Box<Buffers>>)>,
+    /// Calls with a [`Waiter::Reply`] that have not finished.
+    pub(super) unanswered: usize,
+    /// Whether anything was added since the driver last cleared this.
+    pub has_news: bool,
+}
+
+impl Outbox {
+    #[inline(always)]
+    pub(super) fn finish(&mut self, waiter: Waiter, outcome: Result<Box<Buffers>>) {
+        self.has_news = true;
+        match waiter {
+            Waiter::Caller(number) => self.for_callers.push((number, outcome)),
+            Waiter::Reply(reply) => {
+                self.unanswered -= 1;
+                self.replies.push((reply, outcome));
+            }
+        }
+    }
+
+    pub(super) fn emit(&mut self, event: Event) {
+        self.has_news = true;
+        self.events.push(event);
+    }
+
+    /// Reports trouble on the link to a member.
+    pub(super) fn suspect(
+        &mut self,
+        members: &Members,
+        peer: usize,
+        call: Option<u64>,
+        reason: String,
+    ) {
+        let peer = members.world_ranks[peer];
+        self.emit(Event::Symptom(Symptom { group: members.group, peer, call, reason }));
+    }
+}

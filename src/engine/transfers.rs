@@ -1,0 +1,239 @@
+//! Carries out the transfers that a group's machines have started, in order on each link.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io;
+use std::task::{Context, Poll};
+
+use super::collectives::Running;
+use super::wire::Wire;
+use super::{Event, Members, Outbox};
+use crate::algorithms::{Direction, Landing, Span, StepDone, Ticket, Transfer};
+use crate::protocol::handshake::TrafficClass;
+use crate::transport::{Interest, Link};
+
+pub(super) struct Transfers {
+    members: Members,
+    peers: Vec<Peer>,
+    /// Where each member that we have dealt with is in `peers`.
+    indices: BTreeMap<usize, usize>,
+    /// The indices of the peers that have transfers.
+    busy: Vec<usize>,
+}
+
+#[derive(Default)]
+struct Peer {
+    rank: usize,
+    wire: Option<Wire>,
+    is_dialled: bool,
+    is_busy: bool,
+    sends: Queue,
+    receives: Queue,
+}
+
+/// The transfers in one direction. The other direction may outlive a fault in this one: what a
+/// departed peer sent can still be read.
+#[derive(Default)]
+struct Queue {
+    frames: VecDeque<Frame>,
+    is_broken: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Frame {
+    call: u64,
+    ticket: Ticket,
+    span: Span,
+    landing: Landing,
+}
+
+impl Queue {
+    #[inline]
+    fn next(&self) -> Option<Frame> {
+        self.frames.front().copied().filter(|_| !self.is_broken)
+    }
+}
+
+impl Transfers {
+    pub fn new(members: Members) -> Self {
+        Self { members, peers: Vec::new(), indices: BTreeMap::new(), busy: Vec::new() }
+    }
+
+    #[inline]
+    fn index_of(&mut self, rank: usize) -> usize {
+        // Most ranks have few peers, and a scan beats the tree.
+        if let Some(index) = self.peers.iter().take(4).position(|peer| peer.rank == rank) {
+            return index;
+        }
+        *self.indices.entry(rank).or_insert_with(|| {
+            self.peers.push(Peer { rank, ..Peer::default() });
+            self.peers.len() - 1
+        })
+    }
+
+    #[inline]
+    pub fn start(&mut self, call: u64, ticket: Ticket, transfer: Transfer, out: &mut Outbox) {
+        let index = self.index_of(transfer.peer);
+        let peer = &mut self.peers[index];
+        let frame = |landing| Frame { call, ticket, span: transfer.span, landing };
+        match transfer.direction {
+            Direction::Receive(landing) => peer.receives.frames.push_back(frame(landing)),
+            Direction::Send => {
+                peer.sends.frames.push_back(frame(Landing::Copy));
+                // Only senders dial, so nobody dials a rank that has sent its part and left.
+                if peer.wire.is_none() && !std::mem::replace(&mut peer.is_dialled, true) {
+                    let peer = self.members.world_ranks[peer.rank];
+                    out.emit(Event::Dial { class: TrafficClass::Collectives, peer });
+                }
+            }
+        }
+        if !std::mem::replace(&mut peer.is_busy, true) {
+            self.busy.push(index);
+        }
+    }
+
+    /// Gives each busy link a turn in each direction, and tells the machines what is done. Returns
+    /// the bytes moved.
+    #[inline]
+    pub fn pump(&mut self, calls: &mut VecDeque<Running>, out: &mut Outbox) -> usize {
+        let mut moved = 0;
+        self.busy.retain(|&index| {
+            let peer = &mut self.peers[index];
+            let mut break_off = |queue: &mut Queue, rank, error: io::Error| {
+                queue.is_broken = true;
+                let call = queue.frames.front().map(|frame| frame.call);
+                out.suspect(&self.members, rank, call, error.to_string());
+            };
+            if let Err(error) = peer.send(calls, &mut moved) {
+                break_off(&mut peer.sends, peer.rank, error);
+            }
+            if let Err(error) = peer.receive(calls, &mut moved) {
+                break_off(&mut peer.receives, peer.rank, error);
+            }
+            peer.is_busy = !(peer.sends.frames.is_empty() && peer.receives.frames.is_empty());
+            peer.is_busy
+        });
+        moved
+    }
+
+    pub fn connect(&mut self, rank: usize, wire: Result<Wire, String>, out: &mut Outbox) {
+        let index = self.index_of(rank);
+        let peer = &mut self.peers[index];
+        match wire {
+            Ok(wire) => peer.wire = Some(wire),
+            Err(reason) => {
+                let first_calls =
+                    [&peer.sends, &peer.receives].map(|queue| queue.next().map(|f| f.call));
+                out.suspect(&self.members, rank, first_calls.into_iter().flatten().min(), reason);
+            }
+        }
+    }
+
+    /// Forgets the transfers of the calls from number `first` on. No call can follow those, so a
+    /// frame may be left half sent.
+    pub fn cancel_from(&mut self, first: u64) {
+        for peer in &mut self.peers {
+            peer.sends.frames.retain(|frame| frame.call < first);
+            peer.receives.frames.retain(|frame| frame.call < first);
+        }
+    }
+
+    pub fn wires(&self) -> impl Iterator<Item = &Wire> {
+        self.peers.iter().filter_map(|peer| peer.wire.as_ref())
+    }
+
+    pub fn take_links(&mut self) -> impl Iterator<Item = Box<dyn Link>> + use<> {
+        self.indices.clear();
+        self.busy.clear();
+        std::mem::take(&mut self.peers)
+            .into_iter()
+            .filter_map(|peer| peer.wire.map(Wire::into_link))
+    }
+
+    pub fn arm(&mut self, cx: &mut Context<'_>, calls: &VecDeque<Running>) -> Poll<()> {
+        for &index in &self.busy {
+            let Peer { wire: Some(wire), sends, receives, .. } = &mut self.peers[index] else {
+                continue;
+            };
+            // Waiting for data that we could not yet use would wake us without end.
+            let data = receives.next().is_some_and(|frame| {
+                let unit = calls[index_in(calls, frame)].reduction.map_or(1, |r| r.unit);
+                wire.header().is_none() || writable(frame, unit, sends, wire) > wire.landed()
+            });
+            if wire.arm(cx, Interest { data, room: sends.next().is_some() }).is_ready() {
+                return Poll::Ready(());
+            }
+        }
+        Poll::Pending
+    }
+
+    pub fn disarm(&mut self) {
+        self.peers.iter_mut().filter_map(|peer| peer.wire.as_mut()).for_each(Wire::disarm);
+    }
+}
+
+impl Peer {
+    #[inline]
+    fn send(&mut self, calls: &mut VecDeque<Running>, moved: &mut usize) -> io::Result<()> {
+        let Some(wire) = &mut self.wire else { return Ok(()) };
+        while let Some(frame) = self.sends.next() {
+            let index = index_in(calls, frame);
+            let call = &mut calls[index];
+            let next = call.workspace.piece(frame.span.from(wire.payload_sent()));
+            let (count, is_done) =
+                wire.send(&call.stamp.header(frame.span.len), next, frame.span.len)?;
+            *moved += count;
+            if !is_done {
+                break;
+            }
+            self.sends.frames.pop_front();
+            call.machine.handle(StepDone(frame.ticket));
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn receive(&mut self, calls: &mut VecDeque<Running>, moved: &mut usize) -> io::Result<()> {
+        let Some(wire) = &mut self.wire else { return Ok(()) };
+        let Some(frame) = self.receives.next() else { return Ok(()) };
+        if wire.header().is_none() {
+            *moved += wire.receive_header(frame.span.len, frame.landing != Landing::Copy)?;
+        }
+        let Some(header) = wire.header() else { return Ok(()) };
+        let index = index_in(calls, frame);
+        let call = &mut calls[index];
+        if !call.stamp.matches(header, frame.span.len) {
+            return Err(io::Error::other("a frame arrived that does not belong to the call"));
+        }
+        let reduction = call.reduction.filter(|_| frame.landing != Landing::Copy);
+        let end = writable(frame, reduction.map_or(1, |r| r.unit), &self.sends, wire);
+        let next = call.workspace.piece_mut(frame.span.window(0, end).from(wire.landed()));
+        *moved += wire.receive(next, reduction)?;
+        if wire.landed() == frame.span.len {
+            wire.finish_receive();
+            self.receives.frames.pop_front();
+            call.machine.handle(StepDone(frame.ticket));
+        }
+        Ok(())
+    }
+}
+
+/// Running calls have consecutive numbers, and outlive their transfers.
+#[inline]
+fn index_in(calls: &VecDeque<Running>, frame: Frame) -> usize {
+    (frame.call - calls[0].stamp.call) as usize
+}
+
+/// How much of an incoming frame's span may be written by now.
+#[inline]
+fn writable(frame: Frame, unit: usize, sends: &Queue, wire: &Wire) -> usize {
+    use std::cmp::Ordering::{Equal, Greater, Less};
+    let Some(oldest) = sends.frames.front().filter(|_| frame.landing == Landing::ReduceBehindSend)
+    else {
+        return frame.span.len;
+    };
+    match (oldest.call, oldest.ticket + 1).cmp(&(frame.call, frame.ticket)) {
+        Less => 0,
+        Equal => wire.payload_sent() & !(unit - 1),
+        Greater => frame.span.len,
+    }
+}

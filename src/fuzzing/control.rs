@@ -1,0 +1,118 @@
+//! Control messages: decoded, and then acted on by a coordinator that has a group of three.
+//!
+//! The input is a series of steps, each a connection, a length and that many bytes.
+
+use std::time::Duration;
+
+use crate::actors::coordinator::output::Output;
+use crate::actors::coordinator::registry::{Registry, Terms};
+use crate::config::Config;
+use crate::error::{Error, ErrorKind};
+use crate::protocol::codec;
+use crate::protocol::control::*;
+use crate::protocol::envelope;
+use crate::protocol::handshake::TrafficClass;
+use crate::protocol::signature::{Kind, Signature, mix};
+use crate::reduce::ElementType;
+
+const SIZE: usize = 3;
+const STEP: Duration = Duration::from_millis(300);
+
+fn application(process: u32, past: Option<Past>) -> ToCoordinator {
+    ToCoordinator::Join(Box::new(Application {
+        rank: None,
+        world_size: None,
+        contact: super::contact(process),
+        steering: Steering::of(&Config::default()),
+        liveness_timeout: 20 * STEP,
+        call_timeout: 4 * STEP,
+        recovery_timeout: 4 * STEP,
+        min_ranks: None,
+        may_listen_widely: false,
+        past,
+    }))
+}
+
+/// Each kind of message, from each of the connections in turn.
+pub fn seeds() -> Vec<Vec<u8>> {
+    let report = |kind| Report {
+        started: 2,
+        finished: 1,
+        unconfirmed: vec![(Signature::new(kind, ElementType::U8, 1), 0)],
+        sites: vec!["a:1".into()],
+        message_wait: Some(MessageWait { serial: 0, peer: 1, tag: 0, is_send: false }),
+        ..Report::default()
+    };
+    let stall =
+        Stall { group: WORLD, class: TrafficClass::Collectives, sender: 1, received: 0, at: STEP };
+    let heartbeat = |kind| ToCoordinator::Heartbeat {
+        probe: 1,
+        reports: vec![report(kind)],
+        stalls: vec![stall],
+    };
+    let (job, origin) = (mix(0, 1), Origin { rank: 0, finished: 1 });
+    let lineage = Lineage { root: job, epoch: 0 };
+    let past = Past { job, lineage, size: SIZE, origin, admits: true, unreachable: vec![1] };
+    let messages = [
+        heartbeat(Kind::Barrier),
+        ToCoordinator::Open { group: 1, members: [0, 1].into() },
+        ToCoordinator::Symptom(Symptom {
+            group: WORLD,
+            peer: 1,
+            call: Some(1),
+            reason: "x".into(),
+        }),
+        heartbeat(Kind::Broadcast),
+        ToCoordinator::Status,
+        application(7, Some(past)),
+        ToCoordinator::Leave { report: report(Kind::Barrier), wait: true },
+        ToCoordinator::Fail((&Error::blaming(ErrorKind::Aborted, [1], "x")).into()),
+        ToCoordinator::Goodbye,
+        application(8, None),
+        ToCoordinator::GiveUp,
+    ];
+    let seed = |connections: u8| {
+        let steps =
+            messages.iter().zip((0..connections).cycle()).flat_map(|(message, connection)| {
+                let mut body = Vec::new();
+                codec::encode(message, &mut body).expect("a message can be encoded");
+                [vec![connection, u8::try_from(body.len()).expect("seeds are short")], body]
+                    .concat()
+            });
+        steps.collect()
+    };
+    (1..8).map(seed).collect()
+}
+
+/// Whatever the coordinator hears, it answers with messages that a rank can read.
+pub fn feed(mut bytes: &[u8]) {
+    let terms = Terms {
+        world_size: SIZE,
+        min_ranks: Some(1),
+        recovery_timeout: STEP,
+        wildcard: None,
+        host: None,
+    };
+    let (mut registry, mut now) = (Registry::new(terms, 0), Duration::ZERO);
+    (0..SIZE as u32).for_each(|id| registry.handle(id.into(), application(id, None), now));
+    loop {
+        for output in registry.poll(now) {
+            if let Output::Send(_, message) = output {
+                let sealed = envelope::seal(&message).expect("an answer cannot be encoded");
+                let body = &sealed[size_of::<envelope::Prefix>()..];
+                codec::decode::<ToRank, MAX_MESSAGE_BYTES>(body).expect("an answer is unreadable");
+            }
+        }
+        let [connection, len, rest @ ..] = bytes else { return };
+        let (body, rest) = rest.split_at(rest.len().min(usize::from(*len)));
+        let connection = u64::from(connection % 8);
+        bytes = rest;
+        drop(codec::decode::<ToRank, MAX_FIRST_MESSAGE_BYTES>(body));
+        match codec::decode::<ToCoordinator, MAX_FIRST_MESSAGE_BYTES>(body) {
+            Ok(message) => registry.handle(connection, message, now),
+            Err(why) => registry.disconnected(connection, &why, now),
+        }
+        now += STEP;
+        registry.tick(now);
+    }
+}

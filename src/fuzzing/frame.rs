@@ -1,0 +1,108 @@
+//! The bytes of a data link, as an engine reads them in the middle of several calls.
+//!
+//! The first byte chooses the class, whether there are checksums, and the size of the pieces.
+
+use std::panic::Location;
+use std::sync::Arc;
+
+use super::script::Script;
+use crate::algorithms::{Layout, Medium, Planner, Tuning};
+use crate::call::{Buffer, Call, Envelope, Request, Site};
+use crate::config::Algorithm;
+use crate::engine::{Engine, Input, Members};
+use crate::error::{Error, ErrorKind};
+use crate::protocol::control::WORLD;
+use crate::protocol::frame::{Label, Note, Stamp};
+use crate::protocol::handshake::TrafficClass;
+use crate::protocol::signature::{Kind, Signature};
+use crate::reduce::{ElementType, Op};
+use crate::transport::with_checksums;
+
+const ELEMENT: ElementType = ElementType::U32;
+const LEN: usize = 4;
+const BYTES: usize = 16;
+
+fn signatures() -> [Signature; 2] {
+    let sum =
+        Signature { op: Some(Op::Sum), ..Signature::new(Kind::AllReduce, ELEMENT, LEN as u64) };
+    [sum, Signature::new(Kind::AllGatherV, ELEMENT, 0)]
+}
+
+/// Inputs that finish every call of one class.
+pub fn seeds() -> Vec<Vec<u8>> {
+    let [sum, gather] = signatures();
+    let stamp = |call, signature, hash| Stamp { generation: 0, call, signature, hash };
+    let (sum, gather) =
+        (stamp(0, sum, sum.extend(0)), stamp(1, gather, gather.extend(sum.extend(0))));
+    let label = |tag| Label { tag, element: ELEMENT, bytes: BYTES };
+    let collectives = [
+        &sum.header(BYTES)[..],
+        &[1, 2],
+        &gather.header(8),
+        &[BYTES as u64],
+        &gather.header(BYTES),
+        &[3, 4],
+    ];
+    let messages = [
+        &Note::Eager(label(1)).header(0)[..],
+        &[1, 2],
+        &Note::Offer { id: 9, label: label(0) }.header(0),
+        &Note::Accept { id: 2, cleared: 0 }.header(0),
+        &Note::Delivery { id: 9 }.header(0),
+        &[3, 4],
+    ];
+    let seed =
+        |mode: u8, words: [&[u64]; 6]| [&[mode], bytemuck::cast_slice(&words.concat())].concat();
+    vec![seed(0x10, collectives), seed(0xf1, messages)]
+}
+
+/// Whatever arrives, every call gets exactly one answer.
+pub fn feed(bytes: &[u8]) {
+    outcomes(bytes);
+}
+
+fn outcomes(bytes: &[u8]) -> Vec<bool> {
+    let Some((&mode, bytes)) = bytes.split_first() else { return Vec::new() };
+    let roster = [0, 1].map(super::contact).into();
+    let members = Members { group: WORLD, rank: 0, world_ranks: [0, 1].into(), roster };
+    let tuning = Tuning::for_medium(Medium::Memory);
+    let planner = Planner::new(&Layout::new(0, [0, 0]), tuning, Algorithm::Auto, false);
+    let mut engine = Engine::new(members, 0, planner, Arc::default());
+    let class = if mode & 1 == 0 { TrafficClass::Collectives } else { TrafficClass::Messages };
+    let link = Script::new(bytes, usize::from(mode >> 2) + 1);
+    let link = if mode & 2 == 0 { link } else { with_checksums(link) };
+    engine.handle(Input::Link { class, peer: 1, link: Ok(link) });
+
+    let callers: Vec<u64> =
+        calls(class).into_iter().map(|call| engine.submit_for_caller(call)).collect();
+    while engine.step() > 0 {}
+    engine.handle(Input::Cancel(Error::new(ErrorKind::LinkLost, "the input has ended")));
+    engine.step();
+    callers
+        .into_iter()
+        .map(|caller| engine.collect(caller).expect("a call hangs").is_ok())
+        .collect()
+}
+
+/// The outputs cannot grow, since a peer may rightly send gigabytes to one that can.
+fn calls(class: TrafficClass) -> Vec<Call> {
+    let call = |request, input, output| {
+        let [input, output] = [input, output].map(|len| Buffer::owned(vec![0u32; len]));
+        Call::new(request, input, output, Site { location: Location::caller(), foreign: None })
+    };
+    let [sum, gather] = signatures().map(Request::Collective);
+    let envelope = |tag| Envelope { peer: 1, tag, element: ELEMENT };
+    match class {
+        TrafficClass::Collectives => vec![call(sum, 0, LEN), call(gather, LEN, 2 * LEN)],
+        TrafficClass::Messages => vec![
+            call(Request::Receive(envelope(0)), 0, LEN),
+            call(Request::Receive(envelope(1)), 0, LEN),
+            call(Request::Send(envelope(0)), 20_000, 0),
+        ],
+    }
+}
+
+#[test]
+fn the_seeds_are_valid() {
+    assert_eq!(seeds().iter().flat_map(|seed| outcomes(seed)).collect::<Vec<_>>(), [true; 5]);
+}

@@ -1,0 +1,109 @@
+//! How the two ends of a connection prove themselves, as [`handshake`] lays it out.
+
+use std::io;
+
+use tokio::io::AsyncWriteExt;
+
+use super::environment::Environment;
+use super::framing::{invalid, read_array, write_bytes};
+use crate::config::{Config, TlsFiles, Token};
+use crate::error::{Error, ErrorKind, Result};
+use crate::protocol::handshake::{self, Challenge, Greeting, Proof, REFUSAL, Side};
+use crate::transport::{Listener, Network, Stream, tls::Tls};
+
+#[derive(Clone)]
+pub(crate) struct Credentials {
+    token: Token,
+    tls: Option<Tls>,
+    /// Strangers are kept out, or the user has said that they need not be.
+    pub may_be_exposed: bool,
+}
+
+pub(crate) struct Greetings {
+    ours: Greeting,
+    theirs: Greeting,
+}
+
+impl Credentials {
+    pub fn load(config: &Config) -> Result<Self> {
+        let tls = match &config.tls {
+            TlsFiles { ca: Some(ca), cert: Some(cert), key: Some(key) } => {
+                Some(Tls::load(ca, cert, key)?)
+            }
+            _ => None,
+        };
+        let may_be_exposed = config.token.is_some() || tls.is_some() || config.insecure;
+        Ok(Self { token: config.token.clone().unwrap_or_default(), tls, may_be_exposed })
+    }
+
+    /// Refuses a listener that strangers could reach and join through.
+    pub fn check_exposure(&self, listener: &dyn Listener) -> Result<()> {
+        if self.may_be_exposed || !listener.is_exposed() {
+            return Ok(());
+        }
+        let text = format!(
+            "{} can be reached from other hosts: set ALLHANDS_TOKEN to a shared secret, set up \
+             TLS, or set ALLHANDS_INSECURE=1 to let anyone join",
+            listener.address(),
+        );
+        Err(Error::new(ErrorKind::Config, text))
+    }
+
+    /// Connects, and makes the whole handshake.
+    pub async fn dial(
+        &self,
+        network: &dyn Network,
+        address: &str,
+        env: &Environment,
+    ) -> io::Result<Box<dyn Stream>> {
+        let mut stream = network.dial(address).await?;
+        let greetings = self.greet(&mut stream, env).await?;
+        self.authenticate(stream, Side::Dialler, greetings).await
+    }
+
+    pub async fn greet(
+        &self,
+        stream: &mut Box<dyn Stream>,
+        env: &Environment,
+    ) -> io::Result<Greetings> {
+        // A stream that cannot leave the host carries no payload, only the way to shared memory.
+        let uses_tls = self.tls.is_some() && stream.route().is_some();
+        let ours = Greeting { uses_tls, nonce: env.random_bytes() };
+        stream.write_all(&ours.to_bytes()).await?;
+        handshake::check_banner(&read_array(stream).await?).map_err(invalid)?;
+        let theirs = ours.parse_answer(read_array(stream).await?).map_err(invalid)?;
+        Ok(Greetings { ours, theirs })
+    }
+
+    pub async fn authenticate(
+        &self,
+        mut stream: Box<dyn Stream>,
+        side: Side,
+        Greetings { ours, theirs }: Greetings,
+    ) -> io::Result<Box<dyn Stream>> {
+        if let Some(tls) = self.tls.as_ref().filter(|_| ours.uses_tls) {
+            stream = tls.secure(stream, side).await?;
+        }
+        let (dialler, listener) =
+            if side == Side::Dialler { (ours, theirs) } else { (theirs, ours) };
+        let challenge = Challenge { token: &self.token, dialler, listener };
+        let is_proven = if side == Side::Dialler {
+            write_bytes(&mut stream, &challenge.prove(side)).await?;
+            challenge.verify(Side::Listener, &read_array(&mut stream).await?)
+        } else {
+            let is_proven = challenge.verify(Side::Dialler, &read_array(&mut stream).await?);
+            let answer: Proof = if is_proven { challenge.prove(side) } else { REFUSAL };
+            write_bytes(&mut stream, &answer).await?;
+            is_proven
+        };
+        let differs = "the other end has another token; ALLHANDS_TOKEN must be the same on both";
+        is_proven
+            .then_some(stream)
+            .ok_or_else(|| io::Error::new(io::ErrorKind::PermissionDenied, differs))
+    }
+}
+
+/// Whether the other end answered and does not belong, so that trying again is of no use.
+pub(crate) fn is_refusal(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::InvalidData | io::ErrorKind::PermissionDenied)
+}

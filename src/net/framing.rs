@@ -1,0 +1,103 @@
+//! Control messages over a stream.
+
+use std::io;
+
+use futures::channel::mpsc::UnboundedReceiver;
+use futures::{FutureExt, StreamExt};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+use crate::protocol::control::{MAX_FIRST_MESSAGE_BYTES, MAX_MESSAGE_BYTES};
+use crate::protocol::envelope::{self, Prefix};
+use crate::transport::Stream;
+
+/// Carries messages both ways until the stream ends, and returns why it did. Closing `outgoing`
+/// ends our direction once its messages are written.
+pub(crate) async fn converse<In: DeserializeOwned, Out: Serialize>(
+    stream: Box<dyn Stream>,
+    mut outgoing: UnboundedReceiver<Out>,
+    deliver: impl Fn(In),
+) -> io::Error {
+    let (mut reader, mut writer) = tokio::io::split(stream);
+    let write = async {
+        while let Some(message) = outgoing.next().await {
+            write_message(&mut writer, &message).await?;
+        }
+        writer.shutdown().await
+    };
+    let read = async {
+        loop {
+            match read_message(&mut reader).await {
+                Ok(message) => deliver(message),
+                Err(error) => return error,
+            }
+        }
+    };
+    // A failed write is not the end, since the other side's last words may be unread.
+    tokio::select! {
+        biased;
+        never = write.then(|_| std::future::pending()) => never,
+        error = read => error,
+    }
+}
+
+pub(crate) async fn write_message(
+    stream: &mut (impl AsyncWrite + Unpin),
+    message: &impl Serialize,
+) -> io::Result<()> {
+    write_bytes(stream, &envelope::seal(message).map_err(invalid)?).await
+}
+
+pub(crate) async fn write_bytes(
+    stream: &mut (impl AsyncWrite + Unpin),
+    bytes: &[u8],
+) -> io::Result<()> {
+    stream.write_all(bytes).await?;
+    // TLS holds bytes back until then.
+    stream.flush().await
+}
+
+pub(crate) async fn read_message<T: DeserializeOwned>(
+    stream: &mut (impl AsyncRead + Unpin),
+) -> io::Result<T> {
+    read_up_to::<T, MAX_MESSAGE_BYTES>(stream).await
+}
+
+pub(crate) async fn read_first_message<T: DeserializeOwned>(
+    stream: &mut (impl AsyncRead + Unpin),
+) -> io::Result<T> {
+    read_up_to::<T, MAX_FIRST_MESSAGE_BYTES>(stream).await
+}
+
+/// Reads one message and not a byte more, as the stream may go on to become a link.
+async fn read_up_to<T: DeserializeOwned, const LIMIT: usize>(
+    stream: &mut (impl AsyncRead + Unpin),
+) -> io::Result<T> {
+    let prefix: Prefix = bytemuck::cast(read_array::<{ size_of::<Prefix>() }>(stream).await?);
+    let len = envelope::body_len(prefix, LIMIT).map_err(invalid)?;
+    // Memory grows with what arrives, not with what is claimed.
+    let mut body = Vec::with_capacity(len.min(4096));
+    if stream.take(len as u64).read_to_end(&mut body).await? < len {
+        return Err(closed());
+    }
+    envelope::open::<T, LIMIT>(prefix, &body).map_err(invalid)
+}
+
+pub(crate) async fn read_array<const N: usize>(
+    stream: &mut (impl AsyncRead + Unpin),
+) -> io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    match stream.read_exact(&mut bytes).await {
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Err(closed()),
+        outcome => outcome.map(|_| bytes),
+    }
+}
+
+fn closed() -> io::Error {
+    io::Error::new(io::ErrorKind::UnexpectedEof, "the connection closed")
+}
+
+pub(crate) fn invalid(why: String) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, why)
+}

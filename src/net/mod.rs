@@ -1,0 +1,12 @@
+//! Connections that have proved themselves: framing, authentication, accepting and dialling.
+
+pub(crate) mod acceptor;
+pub(crate) mod credentials;
+pub(crate) mod dialer;
+mod environment;
+pub(crate) mod framing;
+pub(crate) mod join;
+pub(crate) mod listening;
+mod status_client;
+
+pub(crate) use environment::Environment;

@@ -1,0 +1,58 @@
+//! Asks a coordinator how its group is doing.
+
+use std::io;
+
+use futures::FutureExt;
+use futures::channel::oneshot;
+
+use super::credentials::Credentials;
+use super::environment::Environment;
+use super::framing::{invalid, read_message, write_message};
+use crate::config::Config;
+use crate::error::{Error, ErrorKind, Result};
+use crate::protocol::control::{ToCoordinator, ToRank};
+use crate::protocol::status::Status;
+use crate::transport::explain;
+
+impl Status {
+    /// Asks the coordinator of `config`, with its token and TLS settings. The group is not
+    /// disturbed.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Config`] if `config` names no coordinator, and [`ErrorKind::CoordinatorLost`]
+    /// if that refuses, or does not answer within the liveness timeout.
+    pub async fn fetch(config: Config) -> Result<Self> {
+        config.validate()?;
+        let unnamed =
+            || Error::new(ErrorKind::Config, "coordinator must be set to ask for a status");
+        let address = config.coordinator.clone().ok_or_else(unnamed)?;
+        let (credentials, env) =
+            (Credentials::load(&config)?, Environment::between_processes(&config));
+        let (reply, answer) = oneshot::channel();
+        let spawner = env.spawner.clone();
+        let inquire = async move || {
+            let outcome =
+                env.timeout(config.liveness_timeout, ask(&address, &credentials, &env)).await;
+            let _ = reply.send(outcome.unwrap_or(Err(io::ErrorKind::TimedOut.into())).map_err(
+                |error| {
+                    let text = format!("no status from {address}: {}", explain(&error));
+                    Error::new(ErrorKind::CoordinatorLost, text)
+                },
+            ));
+        };
+        spawner
+            .spawn_apart("allhands-status", true, Box::new(|| inquire().boxed_local()))
+            .map_err(Error::no_thread)?;
+        answer.await.map_err(Error::unanswered)?
+    }
+}
+
+async fn ask(address: &str, credentials: &Credentials, env: &Environment) -> io::Result<Status> {
+    let mut stream = credentials.dial(&*env.network, address, env).await?;
+    write_message(&mut stream, &ToCoordinator::Status).await?;
+    match read_message(&mut stream).await? {
+        ToRank::Status(status) => Ok(status.made_printable()),
+        _ => Err(invalid("its answer makes no sense".to_owned())),
+    }
+}

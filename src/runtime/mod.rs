@@ -1,0 +1,16 @@
+//! Time, tasks and ways to wait. The simulator replaces what the traits here stand for.
+
+mod backoff;
+mod block_on;
+mod clock;
+mod tasks;
+mod wind_down;
+
+pub(crate) use backoff::Backoff;
+pub use block_on::watching;
+pub(crate) use block_on::{block_on, block_until};
+pub(crate) use clock::{Clock, Random, SystemRandom, TokioClock};
+#[cfg(any(test, feature = "sim"))]
+pub(crate) use tasks::MakeTask;
+pub(crate) use tasks::{Spawner, Task, Thread, Threads};
+pub(crate) use wind_down::wind_down;

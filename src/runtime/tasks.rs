@@ -1,0 +1,104 @@
+//! Tasks and the threads that run them.
+
+use std::io;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::{AbortHandle, LocalBoxFuture, abortable};
+
+pub(crate) type MakeTask = Box<dyn FnOnce() -> LocalBoxFuture<'static, ()> + Send>;
+
+pub(crate) trait Spawner: Send + Sync {
+    /// Runs a task beside the calling one.
+    fn spawn(&self, task: LocalBoxFuture<'static, ()>);
+
+    /// Runs a task where the caller's work cannot hold it up. Tasks that it spawns end with it.
+    fn spawn_apart(&self, name: &str, uses_network: bool, make: MakeTask) -> io::Result<Thread>;
+
+    /// Whether a thread may block until such a task has done something.
+    fn may_block(&self) -> bool;
+}
+
+/// A running task, which ends when this is dropped.
+pub(crate) struct Task(AbortHandle);
+
+impl Task {
+    pub fn spawn(spawner: &dyn Spawner, task: impl Future<Output = ()> + 'static) -> Self {
+        let (task, handle) = abortable(task);
+        spawner.spawn(task.map(drop).boxed_local());
+        Self(handle)
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+/// The thread of a task that runs apart, if it has one.
+#[derive(Default)]
+pub(crate) struct Thread(Option<JoinHandle<()>>);
+
+impl Thread {
+    /// Waits for the thread, whose task must have been told to end.
+    pub fn join(self) {
+        if let Some(handle) =
+            self.0.filter(|handle| handle.thread().id() != std::thread::current().id())
+        {
+            // A panic there has been printed, and has reached the callers as an error.
+            let _ = handle.join();
+        }
+    }
+}
+
+pub(crate) struct Threads {
+    /// A reactor costs descriptors, which groups in memory can do without.
+    pub have_sockets: bool,
+}
+
+impl Spawner for Threads {
+    fn spawn(&self, task: LocalBoxFuture<'static, ()>) {
+        tokio::task::spawn_local(task);
+    }
+
+    fn spawn_apart(&self, name: &str, uses_network: bool, make: MakeTask) -> io::Result<Thread> {
+        let mut builder = tokio::runtime::Builder::new_current_thread();
+        if uses_network && self.have_sockets {
+            builder.enable_io();
+        }
+        let runtime = Runtime(Some(builder.enable_time().build()?));
+        let thread =
+            std::thread::Builder::new().name(name.to_owned()).spawn(move || runtime.run(make))?;
+        Ok(Thread(Some(thread)))
+    }
+
+    fn may_block(&self) -> bool {
+        true
+    }
+}
+
+/// A runtime that may be dropped anywhere, even inside another if its thread fails to start.
+struct Runtime(Option<tokio::runtime::Runtime>);
+
+impl Runtime {
+    fn run(self, make: MakeTask) {
+        if let Some(runtime) = &self.0 {
+            tokio::task::LocalSet::new().block_on(runtime, async { make().await });
+        }
+    }
+}
+
+impl Drop for Runtime {
+    /// The wait is bounded because a name look-up may be stuck.
+    fn drop(&mut self) {
+        match self.0.take() {
+            Some(runtime) if tokio::runtime::Handle::try_current().is_ok() => {
+                runtime.shutdown_background()
+            }
+            Some(runtime) => runtime.shutdown_timeout(Duration::from_millis(100)),
+            None => {}
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! Waits that must end before the process does, but must not hold up an async worker.
+//!
+//! A process can exit faster than its goodbye travels, and the other ranks would take it for dead.
+#![allow(unsafe_code)]
+
+use std::sync::{Arc, Once, mpsc};
+use std::thread::{Builder, JoinHandle};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+/// How long an async worker waits. A coordinator that is well answers within it, so that what the
+/// program does next comes after the goodbye.
+const WORKER_TIMEOUT: Duration = Duration::from_millis(100);
+
+/// Each with the process that started it, since a forked child has none of these threads.
+static UNFINISHED: Mutex<Vec<(u32, JoinHandle<()>)>> = Mutex::new(Vec::new());
+
+/// Runs `wait` here and now. In a tokio runtime, leaves what takes over [`WORKER_TIMEOUT`] to a
+/// thread that the process's exit waits for.
+pub(crate) fn wind_down(wait: impl FnOnce() + Send + 'static) {
+    if tokio::runtime::Handle::try_current().is_err() {
+        return wait();
+    }
+    static AT_EXIT: Once = Once::new();
+    // SAFETY: the function takes no argument, cannot unwind, and lives as long as this library.
+    AT_EXIT.call_once(|| _ = unsafe { libc::atexit(join_unfinished) });
+
+    let (running, ended) = mpsc::channel::<()>();
+    let wait = Arc::new(Mutex::new(Some((wait, running))));
+    let run = move || wait.lock().take().map_or((), |(wait, _running)| wait());
+    match Builder::new().name("allhands-leave".to_owned()).spawn(run.clone()) {
+        Ok(thread) => {
+            let mut unfinished = UNFINISHED.lock();
+            unfinished.retain(|(_, thread)| !thread.is_finished());
+            unfinished.push((std::process::id(), thread));
+        }
+        Err(_) => run(),
+    }
+    let _ = ended.recv_timeout(WORKER_TIMEOUT);
+}
+
+extern "C" fn join_unfinished() {
+    // One at a time and without the lock, as each may start another.
+    while let Some((process, thread)) = { UNFINISHED.lock().pop() } {
+        match process == std::process::id() {
+            true => drop(thread.join()),
+            false => std::mem::forget(thread),
+        }
+    }
+}

@@ -1,0 +1,86 @@
+#!/usr/bin/env python3
+"""Checks that each module of the crate imports only from those above it in `ORDER`, and that no
+files import each other in a circle. A re-exported name counts for the file that defines it."""
+
+import re
+import sys
+from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
+from pathlib import Path
+
+SOURCE = Path(__file__).resolve().parents[1] / "src"
+ORDER = """
+    error config runtime reduce protocol call algorithms transport net engine actors federated
+    communicator aggregate sketch table sim binding cli bin fuzzing
+""".split()
+
+Module = tuple[str, ...]
+
+
+def paths(tree: str) -> Iterator[list[str]]:
+    """`a::{b, c::{d}}` gives `a::b` and `a::c::d`, in parts."""
+    while innermost := re.search(r"([\w:]*)\{([^{}]*)\}", tree):
+        leaves = [innermost[1] + it.strip() for it in innermost[2].split(",") if it.strip()]
+        tree = tree.replace(innermost[0], ",".join(leaves))
+    for path in tree.split(","):
+        yield [part for part in path.split(" as ")[0].strip().split("::") if part != "self"]
+
+
+def read_code() -> dict[Module, str]:
+    code = {}
+    for file in SOURCE.rglob("*.rs"):
+        module = file.relative_to(SOURCE).with_suffix("").parts
+        text = re.split(r"#\[cfg\(test\)\]\nmod \w+ \{", file.read_text())[0]
+        if "tests" not in module:
+            code[module[:-1] if module[-1] in ("mod", "lib") else module] = re.sub("//.*", "", text)
+    return code
+
+
+CODE = read_code()
+
+
+def used(module: Module, visibility: str) -> Iterator[list[str]]:
+    for tree in re.findall(rf"^\s*{visibility}use ([^;]+);", CODE[module], re.MULTILINE):
+        yield from paths(tree)
+
+
+def definer(module: Module, path: list[str]) -> Module | None:
+    """The file that has what `module` calls `path`, unless another crate does."""
+    if path[0] not in ("crate", "super") and (*module, path[0]) not in CODE:
+        return None
+    for part in path:
+        if part in ("crate", "super"):
+            module = module[:-1] if part == "super" else ()
+        elif (*module, part) in CODE:
+            module = (*module, part)
+        else:
+            passed_on = (it for it in used(module, r"(?:pub\S* (?:\S+\) )?)?") if it[-1] == part)
+            return next((definer(module, it) for it in passed_on), module)
+    return module
+
+
+def imports(module: Module) -> set[Module]:
+    body = re.sub(r"use [^;]+;", "", CODE[module])
+    inline = [it.split("::") for it in re.findall(r"\b(?:crate|super)::[\w:]*\w", body)]
+    found = (definer(module, path) for path in [*used(module, ""), *inline])
+    return {it for it in found if it and it != module}
+
+
+def faults() -> Iterator[str]:
+    graph = {module: imports(module) for module in CODE if module}
+    for module, others in graph.items():
+        for other in others:
+            if ORDER.index(other[0]) > ORDER.index(module[0]):
+                yield f"{'/'.join(module)} imports {'/'.join(other)}, which is below it"
+    while True:
+        try:
+            return TopologicalSorter(graph).prepare()
+        except CycleError as error:
+            circle = error.args[1]
+            yield f"a circle: {' <- '.join(map('/'.join, circle))}"
+            imported, importer = next(pairwise(circle))
+            graph[importer].remove(imported)
+
+
+sys.exit("\n".join(faults()) or 0)
