@@ -5,8 +5,10 @@ use std::ffi::OsString;
 use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
+use crate::call::{Buffer, Occasion, OwnFault};
 pub use crate::call::{ForeignLine, Replacement};
-use crate::call::{Occasion, OwnFault};
+use crate::communicator::transfer::Message;
+pub use crate::config::ambient_variables;
 pub use crate::runtime::watching;
 use crate::{Communicator, Config, Coordinator, Element, Result, blocking};
 
@@ -43,13 +45,25 @@ pub fn group_id(comm: &Communicator) -> Option<u64> {
     comm.backend.welcome().map(|welcome| welcome.job)
 }
 
-/// As [`Communicator::receive_into`], from whichever rank sends first. Returns that rank.
-pub fn receive_from_any<T: Element, B: AsMut<[T]> + Send + 'static>(
+/// As [`Communicator::send`], but it only reads `buffer`, and drops it as soon as the send has ended.
+/// Returns the sender's rank.
+pub fn send<T: Element, B: AsRef<[T]> + Send + 'static>(
     comm: &Communicator,
     buffer: B,
+    to: usize,
     tag: u64,
 ) -> impl Future<Output = Result<usize>> + Send + use<T, B> {
-    comm.receive_from_any(buffer, tag)
+    comm.transfer::<T>(Message::To(to), Buffer::read_only(buffer), tag)
+}
+
+/// As [`send`], for a receive into `buffer`. With no `source`, it takes the first message from any rank.
+pub fn receive<T: Element, B: AsMut<[T]> + Send + 'static>(
+    comm: &Communicator,
+    buffer: B,
+    source: Option<usize>,
+    tag: u64,
+) -> impl Future<Output = Result<usize>> + Send + use<T, B> {
+    comm.transfer::<T>(source.map_or(Message::FromAny, Message::From), Buffer::owned(buffer), tag)
 }
 
 /// Changes this rank's call timeout, also for the calls that are waiting.

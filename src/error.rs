@@ -91,8 +91,8 @@ impl Error {
 
     /// The ranks at fault, ascending and in the world's numbering, even in a sub-group.
     ///
-    /// For a mismatch these are the ranks outside the majority, or all that disagree if there is
-    /// no majority. For a join that timed out they are the missing ranks. The list is empty when
+    /// For a mismatch these are the ranks outside the largest camp, or all that disagree if there
+    /// is a tie. For a join that timed out they are the missing ranks. The list is empty when
     /// no rank is to blame.
     pub fn ranks(&self) -> &[usize] {
         &self.0.ranks

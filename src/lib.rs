@@ -73,6 +73,8 @@ pub mod federated;
 pub mod fuzzing;
 mod net;
 mod protocol;
+#[cfg(any(feature = "cli", feature = "sim"))]
+mod quantity;
 mod reduce;
 mod runtime;
 #[cfg(feature = "sim")]
@@ -82,6 +84,7 @@ pub mod sketch;
 #[cfg(feature = "table")]
 pub mod table;
 mod transport;
+mod vote;
 
 pub use actors::Coordinator;
 pub use call::{CallRecord, Stats};

@@ -10,10 +10,11 @@ from itertools import pairwise
 from pathlib import Path
 
 SOURCE = Path(__file__).resolve().parents[1] / "src"
-ORDER = """
-    error config runtime reduce protocol call algorithms transport net engine actors federated
+LAYERS = """
+    error vote quantity config runtime reduce protocol call algorithms transport net engine actors federated
     communicator aggregate sketch table sim binding cli bin fuzzing
-""".split()
+"""
+ORDER = LAYERS.split()
 
 Module = tuple[str, ...]
 
@@ -21,10 +22,14 @@ Module = tuple[str, ...]
 def paths(tree: str) -> Iterator[list[str]]:
     """`a::{b, c::{d}}` gives `a::b` and `a::c::d`, in parts."""
     while innermost := re.search(r"([\w:]*)\{([^{}]*)\}", tree):
-        leaves = [innermost[1] + it.strip() for it in innermost[2].split(",") if it.strip()]
+        leaves = [
+            innermost[1] + it.strip() for it in innermost[2].split(",") if it.strip()
+        ]
         tree = tree.replace(innermost[0], ",".join(leaves))
     for path in tree.split(","):
-        yield [part for part in path.split(" as ")[0].strip().split("::") if part != "self"]
+        yield [
+            part for part in path.split(" as ")[0].strip().split("::") if part != "self"
+        ]
 
 
 def read_code() -> dict[Module, str]:
@@ -33,7 +38,9 @@ def read_code() -> dict[Module, str]:
         module = file.relative_to(SOURCE).with_suffix("").parts
         text = re.split(r"#\[cfg\(test\)\]\nmod \w+ \{", file.read_text())[0]
         if "tests" not in module:
-            code[module[:-1] if module[-1] in ("mod", "lib") else module] = re.sub("//.*", "", text)
+            code[module[:-1] if module[-1] in ("mod", "lib") else module] = re.sub(
+                "//.*", "", text
+            )
     return code
 
 
@@ -41,7 +48,9 @@ CODE = read_code()
 
 
 def used(module: Module, visibility: str) -> Iterator[list[str]]:
-    for tree in re.findall(rf"^\s*{visibility}use ([^;]+);", CODE[module], re.MULTILINE):
+    for tree in re.findall(
+        rf"^\s*{visibility}use ([^;]+);", CODE[module], re.MULTILINE
+    ):
         yield from paths(tree)
 
 
@@ -55,13 +64,15 @@ def definer(module: Module, path: list[str]) -> Module | None:
         elif (*module, part) in CODE:
             module = (*module, part)
         else:
-            passed_on = (it for it in used(module, r"(?:pub\S* (?:\S+\) )?)?") if it[-1] == part)
+            passed_on = (
+                it for it in used(module, r"(?:pub\S* (?:\S+\) )?)?") if it[-1] == part
+            )
             return next((definer(module, it) for it in passed_on), module)
     return module
 
 
 def imports(module: Module) -> set[Module]:
-    body = re.sub(r"use [^;]+;", "", CODE[module])
+    body = re.sub(r"use [^;]+;|pub\(in [\w:]+\)", "", CODE[module])
     inline = [it.split("::") for it in re.findall(r"\b(?:crate|super)::[\w:]*\w", body)]
     found = (definer(module, path) for path in [*used(module, ""), *inline])
     return {it for it in found if it and it != module}

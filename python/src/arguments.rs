@@ -87,9 +87,6 @@ pub fn output_for(given: &Bound<'_, PyAny>, input: &Array) -> Result<Array, Stri
     if (output.number, output.meaning) != (input.number, input.meaning) {
         return Err("`out` has another dtype than the array".to_owned());
     }
-    if output.overlaps(input) {
-        return Err("`out` shares memory with the array".to_owned());
-    }
     Ok(output)
 }
 

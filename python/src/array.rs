@@ -1,7 +1,8 @@
 //! NumPy arrays as slices, and vectors as NumPy arrays, both without a copy.
 //!
-//! As with NumPy's own functions that release the GIL, it is the caller's part to keep other threads
-//! and transfers from writing to an array, or freeing its memory by force, while a call has it.
+//! Our calls cannot share an array that one of them writes. As with NumPy's own functions that release
+//! the GIL, it is the caller's part to keep other code from writing to an array, or freeing its memory
+//! by force, while a call has it.
 #![allow(unsafe_code)]
 
 use std::ptr::NonNull;
@@ -12,6 +13,11 @@ use numpy::{
     IntoPyArray, PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods,
 };
 use pyo3::prelude::*;
+
+use crate::claim::Claim;
+
+const IN_USE: &str = "the array shares memory with one that this call or an unfinished one is using, \
+                      and one of them is written to";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Number {
@@ -60,6 +66,7 @@ pub enum Meaning {
 
 /// An array that is fit for a call, and kept alive for it.
 pub struct Array {
+    _claim: Option<Claim>,
     _owner: Py<PyUntypedArray>,
     memory: NonNull<[u8]>,
     is_output: bool,
@@ -116,21 +123,19 @@ impl Array {
         let start = NonNull::new(data.cast()).unwrap_or(NonNull::dangling());
         let (rows, row_shape) = array.shape().split_first().unwrap_or((&1, &[]));
         let numbers_per_item = if meaning == Meaning::Complex { 2 } else { 1 };
+        let memory = NonNull::slice_from_raw_parts(start, array.len() * dtype.itemsize());
+        let addresses = start.addr().get()..start.addr().get() + memory.len();
+        let claim = || Claim::new(addresses, is_output).ok_or(IN_USE);
         Ok(Self {
+            _claim: (!memory.is_empty()).then(claim).transpose()?,
             _owner: array.clone().unbind(),
-            memory: NonNull::slice_from_raw_parts(start, array.len() * dtype.itemsize()),
+            memory,
             is_output,
             number,
             meaning,
             rows: *rows,
             row_len: row_shape.iter().product::<usize>() * numbers_per_item,
         })
-    }
-
-    pub fn overlaps(&self, other: &Self) -> bool {
-        let start = |array: &Self| array.memory.addr().get();
-        let end = |array: &Self| start(array) + array.memory.len();
-        start(self).max(start(other)) < end(self).min(end(other))
     }
 
     pub fn values<T: Pod>(&self) -> &[T] {
@@ -142,9 +147,15 @@ impl Array {
 
     pub fn values_mut<T: Pod>(&mut self) -> &mut [T] {
         assert!(self.is_output, "only outputs are written to");
-        // SAFETY: as in `values`; the array is writeable, and a call's arrays do not overlap.
+        // SAFETY: as in `values`; the array is writeable, and our claim keeps other calls from it.
         let bytes = unsafe { self.memory.as_mut() };
         if bytes.is_empty() { &mut [] } else { bytemuck::cast_slice_mut(bytes) }
+    }
+}
+
+impl<T: Pod> AsRef<[T]> for Array {
+    fn as_ref(&self) -> &[T] {
+        self.values()
     }
 }
 

@@ -8,7 +8,7 @@ pub fn exception(py: Python<'_>, kind: ErrorKind, text: &str, ranks: &[usize]) -
         let errors = py.import("allhands._errors")?;
         let class =
             errors.getattr(format!("{kind:?}Error")).or_else(|_| errors.getattr("Error"))?;
-        class.call1((text, ranks.to_vec()))
+        crate::callback::call(&class, (text, ranks.to_vec()))
     };
     make().map_or_else(|failure| failure, PyErr::from_value)
 }

@@ -15,7 +15,9 @@ static PROCESS: AtomicU32 = AtomicU32::new(0);
 #[pyfunction]
 pub fn note_process() -> u32 {
     let process = std::process::id();
-    PROCESS.store(process, Ordering::Relaxed);
+    if PROCESS.swap(process, Ordering::Relaxed) != process {
+        crate::claim::forget_all();
+    }
     process
 }
 

@@ -7,7 +7,6 @@ use std::time::Duration;
 use allhands::binding::{self, ForeignLine, Replacement};
 use allhands::{Communicator, ErrorKind, Ragged, blocking};
 use bytemuck::Pod;
-use futures::TryFutureExt;
 use pyo3::prelude::*;
 use serde_bytes::ByteBuf;
 
@@ -18,7 +17,7 @@ use crate::errors::{OrRaise, exception};
 use crate::fork_guard::ForkGuard;
 use crate::reported_failure::ReportedFailure;
 use crate::transfer::Transfer;
-use crate::{caller, waiting};
+use crate::{callback, caller, waiting};
 
 type Object<'py> = Bound<'py, PyAny>;
 /// All the parts as one array, and the length of each.
@@ -265,12 +264,10 @@ impl Handle {
         tag: &Object<'_>,
     ) -> PyResult<Transfer> {
         let comm = this.get().comm(this.py())?;
-        // The crate's async calls take only buffers that they could write to.
-        let (array, to, tag) = message(Array::output(array), to, tag)?;
-        let own = comm.rank();
-        Ok(with_type!(array.number, T => {
-            Transfer::new(this, comm.send::<T, _>(array, to, tag).map_ok(move |_| own))
-        }))
+        let (array, to, tag) = message(Array::input(array), to, tag)?;
+        Ok(
+            with_type!(array.number, T => Transfer::new(this, binding::send::<T, _>(&comm, array, to, tag))),
+        )
     }
 
     fn start_receive(
@@ -279,24 +276,16 @@ impl Handle {
         source: &Object<'_>,
         tag: &Object<'_>,
     ) -> PyResult<Transfer> {
-        let comm = this.get().comm(this.py())?;
         let (array, source, tag) = message(Array::output(array), source, tag)?;
-        Ok(with_type!(array.number, T => {
-            Transfer::new(this, comm.receive_into::<T, _>(array, source, tag).map_ok(move |_| source))
-        }))
+        start_receive(this, array, Some(source), tag)
     }
 
     fn start_receive_from_any(
         this: &Bound<'_, Self>,
         array: &Object<'_>,
-        tag: &Object<'_>,
+        tag: u64,
     ) -> PyResult<Transfer> {
-        let (py, comm) = (this.py(), this.get().comm(this.py())?);
-        let (array, tag) =
-            (Array::output(array).or_raise(py)?, whole_number("tag", tag).or_raise(py)?);
-        Ok(with_type!(array.number, T => {
-            Transfer::new(this, binding::receive_from_any::<T, _>(&comm, array, tag as u64))
-        }))
+        start_receive(this, Array::output(array).or_raise(this.py())?, None, tag)
     }
 
     fn broadcast_value(&self, value: &[u8], root: &Object<'_>) -> PyResult<Vec<u8>> {
@@ -322,7 +311,7 @@ impl Handle {
         let merge = move |lower: ByteBuf, upper: ByteBuf| {
             IS_MERGING.set(true);
             let merged = Python::attach(|py| {
-                let merged = merge.bind(py).call1((lower.as_slice(), upper.as_slice()))?;
+                let merged = callback::call(merge.bind(py), (lower.as_slice(), upper.as_slice()))?;
                 Ok(ByteBuf::from(merged.extract::<&[u8]>()?))
             });
             IS_MERGING.set(false);
@@ -414,6 +403,18 @@ impl Handle {
     fn leave(&self, py: Python<'_>) -> PyResult<()> {
         self.seat.comm.take().map_or(Ok(()), |comm| waiting::for_thread(py, || drop(comm)))
     }
+}
+
+fn start_receive(
+    handle: &Bound<'_, Handle>,
+    array: Array,
+    source: Option<usize>,
+    tag: u64,
+) -> PyResult<Transfer> {
+    let comm = handle.get().comm(handle.py())?;
+    Ok(
+        with_type!(array.number, T => Transfer::new(handle, binding::receive::<T, _>(&comm, array, source, tag))),
+    )
 }
 
 /// Nobody is bound to a message yet, so a bad one leaves the group as it is.

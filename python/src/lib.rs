@@ -4,7 +4,9 @@
 mod arguments;
 mod array;
 mod call;
+mod callback;
 mod caller;
+mod claim;
 mod coordinator;
 mod errors;
 mod fork_guard;
@@ -17,6 +19,7 @@ mod waiting;
 /// The arrays and the cache of callers rely on the GIL.
 #[pyo3::pymodule(gil_used = true)]
 mod _native {
+    use std::collections::HashMap;
     use std::ffi::OsString;
 
     use pyo3::prelude::*;
@@ -32,6 +35,11 @@ mod _native {
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pyfunction]
+    fn ambient_variables() -> HashMap<OsString, OsString> {
+        allhands::binding::ambient_variables().collect()
+    }
 
     /// The first and last port on which a rank may listen, where 0 is any.
     #[pyfunction]

@@ -253,3 +253,29 @@ def test_a_rank_that_holds_the_gil_is_busy_and_not_dead(tmp_path):
 def test_the_dask_example():
     example = Path(__file__).parents[1] / "examples/dask_group.py"
     assert "4 workers agree" in run(sys.executable, example)
+
+
+def test_a_daemon_thread_in_a_merge_function_does_not_abort_the_exit(tmp_path):
+    def program():
+        import threading
+
+        is_merging = threading.Event()
+
+        def merge(lower, upper):
+            is_merging.set()
+            while True:
+                time.sleep(0.001)
+
+        class Slow:
+            """Keeps the process alive once the interpreter has begun to end."""
+
+            def __del__(self, sleep=time.sleep):
+                sleep(0.2)
+
+        sys.modules["slow"] = Slow()
+        for comm in allhands.in_memory(2):
+            work = comm.all_reduce_value
+            threading.Thread(target=work, args=[1, merge], daemon=True).start()
+        is_merging.wait()
+
+    assert "FATAL" not in run(sys.executable, script(tmp_path, program))

@@ -198,3 +198,38 @@ def test_a_federated_party_runs_no_code_from_a_pickle():
                 allhands.InvalidInputError, [0], "only plain data, not 'sys.exit'"
             ):
                 comm.all_gather_value(Exits())
+
+
+def test_an_array_that_a_transfer_is_filling_cannot_be_used():
+    with allhands.join() as comm:
+        array = np.zeros(4)
+        pending = comm.start_receive(array[:3], 0)
+        for call in comm.all_reduce, comm.all_gather, lambda it: comm.start_send(it, 0):
+            with pytest.raises(allhands.InvalidInputError, match="shares memory"):
+                call(array[2:])
+        comm.all_reduce(array[3:])
+        comm.send(np.ones(3), 0)
+        assert pending.wait() and comm.all_reduce(array).tolist() == [1, 1, 1, 0]
+
+
+def test_sends_share_an_array_that_nothing_may_write_until_they_end():
+    def work(comm):
+        array = np.full(100_000, 7.0)
+        if comm.rank == 1:
+            comm.barrier()
+            received = [comm.receive(np.zeros_like(array), 0) for _ in range(2)]
+            assert np.array_equal(received, [array] * 2)
+            return comm.barrier()
+        read_only = array.view()
+        read_only.flags.writeable = False
+        sends = [comm.start_send(it, 1) for it in (read_only, array)]
+        with pytest.raises(allhands.InvalidInputError, match="shares memory"):
+            comm.start_receive(array, 1)
+        comm.barrier()
+        comm.barrier()
+        # They have ended, though nobody has waited for them.
+        pending = comm.start_receive(array, 0)
+        comm.send(np.zeros_like(array), 0)
+        assert all(it.wait() for it in [pending, *sends]) and not array.any()
+
+    on_threads(2, work)

@@ -21,6 +21,7 @@ enum Memory {
         start: NonNull<u8>,
         owner: Owner,
         allocate: Option<Allocate>,
+        writable: bool,
     },
     Lent {
         start: NonNull<u8>,
@@ -84,7 +85,18 @@ impl Buffer {
         // `as_mut` is asked only once, so the slice stays borrowed for all that time.
         let values: &mut [T] = unsafe { container.as_mut() }.as_mut();
         let len = size_of_val(values);
-        Self { len, memory: Memory::Owned { start: NonNull::from(values).cast(), owner, allocate } }
+        let start = NonNull::from(values).cast();
+        Self { len, memory: Memory::Owned { start, owner, allocate, writable: true } }
+    }
+
+    /// As [`owned`](Self::owned), for an input that others may be reading too.
+    pub fn read_only<T: Element, B: AsRef<[T]> + Send + 'static>(container: B) -> Self {
+        let container = NonNull::from(Box::leak(Box::new(container)));
+        let owner = Owner(container);
+        // SAFETY: as in `owning`.
+        let values: &[T] = unsafe { container.as_ref() }.as_ref();
+        let (len, start) = (size_of_val(values), NonNull::from(values).cast());
+        Self { len, memory: Memory::Owned { start, owner, allocate: None, writable: false } }
     }
 
     /// The container that this buffer was made from.
@@ -130,7 +142,10 @@ impl Buffer {
     /// As [`piece`](Self::piece), for writing.
     #[inline]
     pub fn piece_mut(&mut self, start: usize, len: usize) -> &mut [u8] {
-        let read_only = matches!(self.memory, Memory::Lent { writable: false, .. });
+        let read_only = matches!(
+            self.memory,
+            Memory::Lent { writable: false, .. } | Memory::Owned { writable: false, .. }
+        );
         assert!(!read_only, "no call writes to its input");
         // SAFETY: the piece lies in live memory that this buffer alone may use, and every bit
         // pattern is a valid element.

@@ -82,7 +82,17 @@ impl Args {
     }
 }
 
+/// Every message gets a new buffer, and glibc would hand each back to the system, so that the next
+/// pays for its page faults again: a third of a large call's work. Freeing one untouched block makes
+/// it keep up to twice that much for reuse (see `M_MMAP_THRESHOLD` in mallopt(3)).
+fn keep_freed_buffers() {
+    /// Blocks over 32 MiB have no such effect.
+    const BLOCK_BYTES: usize = 31 << 20;
+    drop(std::hint::black_box(Vec::<u8>::with_capacity(BLOCK_BYTES)));
+}
+
 pub fn run(args: Args) -> Outcome {
+    keep_freed_buffers();
     crate::cli::allow_many_files();
     crate::cli::block_on(async {
         // Before the address is printed, since whoever reads it may signal at once.

@@ -128,28 +128,12 @@ fn usage_error(text: impl std::fmt::Display) -> ! {
 
 /// The settings in our environment, without those that would make us a rank of some group.
 fn ambient_config() -> crate::Result<Config> {
-    let placing = ["ALLHANDS_COORDINATOR", "ALLHANDS_WORLD_SIZE", "ALLHANDS_RANK"];
-    let is_ambient = |name: &str| name.starts_with("ALLHANDS_") && !placing.contains(&name);
-    Config::from_variables(
-        std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_ambient)),
-    )
+    Config::from_variables(crate::config::ambient_variables())
 }
 
 /// The parser of every size in bytes.
 fn parse_bytes(text: &str) -> Result<usize, String> {
-    let upper = text.trim().to_uppercase();
-    let (digits, unit) =
-        upper.split_at(upper.find(|c: char| !c.is_ascii_digit()).unwrap_or(upper.len()));
-    let shift = match unit.trim() {
-        "" | "B" => Some(0),
-        "K" | "KB" | "KIB" => Some(10),
-        "M" | "MB" | "MIB" => Some(20),
-        "G" | "GB" | "GIB" => Some(30),
-        _ => None,
-    };
-    let (count, shift) =
-        digits.parse::<usize>().ok().zip(shift).ok_or("a size looks like 8, 4K, 16M or 1G")?;
-    Ok(count.saturating_mul(1 << shift))
+    Ok(crate::quantity::bytes(text).ok_or("a size looks like 8, 4K, 16M or 1G")? as usize)
 }
 
 /// Runs a subcommand's async part on this thread.

@@ -43,8 +43,9 @@ const MAX_ASSISTED_BYTES: usize = 256 * 1024;
 /// # Leaving
 ///
 /// Dropping the last clone (and the last future) leaves the group: the others can finish every call
-/// that this rank finished. That drop blocks for a moment, 10 seconds at worst, so that the process
-/// can exit safely afterwards. Dropping it in a panic aborts the group.
+/// that this rank finished. So that the process can exit safely afterwards, that drop blocks for
+/// a moment, 10 seconds at worst. In a tokio runtime it blocks for 0.1 s at worst, and the process's
+/// exit waits for the rest. Dropping it in a panic aborts the group.
 #[derive(Clone)]
 pub struct Communicator {
     pub(crate) backend: Arc<dyn Backend>,
@@ -74,18 +75,20 @@ impl Communicator {
     /// [`ErrorKind::Config`] for a bad setting, and [`ErrorKind::Join`] if this rank is refused or
     /// the group is not complete within the join timeout.
     pub async fn join(config: Config) -> Result<Self> {
-        join::join(config, Placement::OwnThread).await
+        let (backend, is_distributed) = join::join(config, Placement::OwnThread).await?;
+        Ok(Self::new(backend, is_distributed))
     }
 
     /// As [`join`](Self::join), but calls run on the caller's thread, between its other tasks. That
     /// saves two thread switches a call. It needs a tokio `LocalSet` or an actix system.
     pub async fn join_local(config: Config) -> Result<Self> {
-        join::join(config, Placement::CallersThread).await
+        let (backend, is_distributed) = join::join(config, Placement::CallersThread).await?;
+        Ok(Self::new(backend, is_distributed))
     }
 
     /// Makes a whole group within this process, and returns its ranks in order.
     pub async fn in_memory(world_size: usize) -> Result<Vec<Self>> {
-        join::in_memory(world_size).await
+        Ok(join::in_memory(world_size).await?.into_iter().map(|it| Self::new(it, true)).collect())
     }
 
     /// This rank's number in the group, from 0.
@@ -326,17 +329,6 @@ impl Communicator {
         self.submit(self.calls::<T>().receive(Buffer::owned(buffer), from, tag), output)
     }
 
-    /// As `receive_into`, from whichever rank sends first. Returns that rank.
-    #[track_caller]
-    pub(crate) fn receive_from_any<T: Element, B: AsMut<[T]> + Send + 'static>(
-        &self,
-        buffer: B,
-        tag: u64,
-    ) -> impl Future<Output = Result<usize>> + Send + use<T, B> {
-        let call = self.calls::<T>().receive_any(Buffer::owned(buffer), tag);
-        self.submit(call, |buffers, _| Ok(buffers.sizes[0] as usize))
-    }
-
     /// Gives every rank the root's value. What the others pass is ignored.
     ///
     /// Any serde value will do, up to 2 GiB once encoded. Ranks must use types of the same name.
@@ -404,6 +396,7 @@ impl Communicator {
 
     /// Fails every rank's calls, in every sub-group too, with [`ErrorKind::Aborted`] and this text.
     /// It blocks until the coordinator has heard, 2 seconds at worst, so the process may then exit.
+    /// In a tokio runtime it blocks for 0.1 s at worst, and the process's exit waits for the rest.
     pub fn abort(&self, reason: impl fmt::Display) {
         self.backend.fail(OwnFault { kind: ErrorKind::Aborted, reason: reason.to_string() });
     }

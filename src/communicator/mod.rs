@@ -7,6 +7,7 @@ mod join;
 mod membership;
 mod ragged;
 pub(crate) mod rank;
+pub(crate) mod transfer;
 
 pub use asynchronous::Communicator;
 pub use ragged::Ragged;

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use super::keys::{Given, Setter};
+use super::given::{Given, Setter};
 use super::{BadSetting, Config, check_membership, is_host_and_port};
 
 const ADDRESS: &str = "federated_server_address";

@@ -1,20 +1,15 @@
 //! Reads settings from JSON and from the environment, through one table of keys.
 
 use std::ffi::OsString;
-use std::ops::RangeInclusive;
-use std::time::Duration;
 
-use serde::de::{DeserializeOwned, IntoDeserializer};
 use serde_json::{Map, Value};
 
-use super::launchers::Variables;
+use super::given::{Given, Setter, Variables};
 use super::{BadSetting, Config, Token, federated};
 use crate::error::{Error, ErrorKind, Result, printable};
 
 /// The version of the JSON form, which a file may state under the key `format`.
 const JSON_FORMAT: usize = 1;
-
-pub(super) type Setter = fn(&mut Config, &Given<'_>) -> Result<(), String>;
 
 /// Keys that are variables too.
 const KEYS: &[(&str, Setter)] = &[
@@ -140,85 +135,10 @@ fn json_object(json: &str) -> Result<Map<String, Value>> {
     }
 }
 
-/// A value as the user gave it. JSON has types, and `"1"` is no number; a variable is all text.
-pub(super) enum Given<'a> {
-    Json(&'a Value),
-    Variable(OsString),
-}
-
-impl Given<'_> {
-    fn in_object(object: &Map<String, Value>) -> impl Iterator<Item = (&str, Given<'_>)> {
-        object.iter().map(|(key, value)| (key.as_str(), Given::Json(value)))
-    }
-
-    /// Its error does not show the value, which may be the token.
-    pub(super) fn text(&self) -> Result<String, String> {
-        match self {
-            Self::Json(value) => value.as_str().ok_or("must be a string"),
-            Self::Variable(value) => value.to_str().ok_or("must be valid UTF-8"),
-        }
-        .map(str::to_owned)
-        .map_err(str::to_owned)
-    }
-
-    pub(super) fn count(&self) -> Result<usize, String> {
-        match self {
-            Self::Json(value) => value.as_u64().map(|count| count as usize),
-            Self::Variable(_) => self.text()?.trim().parse().ok(),
-        }
-        .ok_or_else(|| self.expected("a whole number, 0 or more"))
-    }
-
-    fn flag(&self) -> Result<bool, String> {
-        match self {
-            Self::Json(value) => value.as_bool().ok_or_else(|| self.expected("true or false")),
-            Self::Variable(_) => match self.text()?.trim().to_lowercase().as_str() {
-                "1" | "true" => Ok(true),
-                "0" | "false" => Ok(false),
-                _ => Err(self.expected("1 or 0")),
-            },
-        }
-    }
-
-    fn duration(&self) -> Result<Duration, String> {
-        let from_seconds = |seconds| Duration::try_from_secs_f64(seconds).ok();
-        match self {
-            Self::Json(Value::Number(seconds)) => seconds.as_f64().and_then(from_seconds),
-            _ => self.text().ok().and_then(|text| match text.trim().parse() {
-                Ok(seconds) => from_seconds(seconds),
-                Err(_) => humantime::parse_duration(text.trim()).ok(),
-            }),
-        }
-        .ok_or_else(|| self.expected("a duration such as 500ms, 10s or 5m"))
-    }
-
-    fn ports(&self) -> Result<RangeInclusive<u16>, String> {
-        let text = self.count().map(|port| port.to_string()).or_else(|_| self.text());
-        let parse = |text: String| {
-            let (first, last) = text.split_once('-').unwrap_or((&text, &text));
-            Some(first.trim().parse().ok()?..=last.trim().parse().ok()?)
-        };
-        text.ok()
-            .and_then(parse)
-            .ok_or_else(|| self.expected("a port or a range such as 7100-7199"))
-    }
-
-    fn choice<T: DeserializeOwned>(&self) -> Result<T, String> {
-        let name = self.text()?.trim().to_lowercase();
-        T::deserialize(name.into_deserializer())
-            .map_err(|error: serde::de::value::Error| format!("has an {error}"))
-    }
-
-    fn expected(&self, what: &str) -> String {
-        match self {
-            Self::Json(value) => format!("must be {what}, not {value}"),
-            Self::Variable(value) => format!("must be {what}, not {value:?}"),
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
     use crate::Transport;
 

@@ -1,12 +1,9 @@
 //! Takes a rank's place from the variables of whichever launcher started it.
 
-use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 
-use super::keys::Given;
+use super::given::{Given, Variables};
 use super::{Config, ip_of, with_port};
-
-pub(super) type Variables = BTreeMap<OsString, OsString>;
 
 struct Launcher {
     name: &'static str,
@@ -48,6 +45,13 @@ const LAUNCHERS: [Launcher; 5] = [
 
 /// How the `TORCHELASTIC_RUN_ID` of `allhands run` begins, which tells it from torchrun's.
 pub(crate) const OWN_RUN_ID_PREFIX: &str = "allhands-run-";
+
+/// Our variables in the environment, without those that would make this process a rank of some group.
+pub fn ambient_variables() -> impl Iterator<Item = (OsString, OsString)> {
+    let placing = ["ALLHANDS_COORDINATOR", "ALLHANDS_WORLD_SIZE", "ALLHANDS_RANK"];
+    let is_ambient = move |name: &str| name.starts_with("ALLHANDS_") && !placing.contains(&name);
+    std::env::vars_os().filter(move |(name, _)| name.to_str().is_some_and(is_ambient))
+}
 
 fn text<'a>(variables: &'a Variables, name: &str) -> Option<&'a str> {
     variables.get(OsStr::new(name))?.to_str().filter(|value| !value.is_empty())

@@ -1,27 +1,29 @@
 //! Settings, and the checks that they make sense together.
 
+mod address;
 pub(crate) mod federated;
+mod given;
 mod keys;
 mod launchers;
 mod network;
 
 use std::fmt;
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use address::is_host_and_port;
+pub(crate) use address::{MAX_HOST_BYTES, ip_of, with_port};
 #[cfg(feature = "cli")]
 pub(crate) use launchers::OWN_RUN_ID_PREFIX;
-use network::is_host_and_port;
-pub(crate) use network::{TlsFiles, ip_of, with_port};
+pub use launchers::ambient_variables;
 
 use crate::error::{Error, ErrorKind, Result};
 
 /// The most ranks in one group.
 pub(crate) const MAX_WORLD_SIZE: usize = 65_536;
-/// The longest host name, in bytes.
-pub(crate) const MAX_HOST_BYTES: usize = 255;
 const MIN_LIVENESS_TIMEOUT: Duration = Duration::from_millis(100);
 pub(crate) const MAX_TIMEOUT: Duration = Duration::from_secs(366 * 24 * 3600);
 
@@ -71,6 +73,14 @@ impl fmt::Debug for Token {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("<hidden>")
     }
+}
+
+/// The three files of mutual TLS, any of which may be missing until they are checked.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct TlsFiles {
+    pub ca: Option<PathBuf>,
+    pub cert: Option<PathBuf>,
+    pub key: Option<PathBuf>,
 }
 
 /// Which group to join, and how. The default is a rank alone.

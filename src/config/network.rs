@@ -1,18 +1,10 @@
 //! The settings for where a rank listens, and how it keeps strangers out.
 
-use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use super::{BadSetting, Config, MAX_HOST_BYTES, Token};
-
-/// The three files of mutual TLS, any of which may be missing until they are checked.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct TlsFiles {
-    pub ca: Option<PathBuf>,
-    pub cert: Option<PathBuf>,
-    pub key: Option<PathBuf>,
-}
+use super::address::{ip_of, is_host};
+use super::{BadSetting, Config, TlsFiles, Token};
 
 impl Config {
     /// The IP address or host name on which this rank listens for the others. The default is the
@@ -101,29 +93,4 @@ impl Config {
             _ => Ok(()),
         }
     }
-}
-
-/// The address that `host` spells, with or without brackets, unless it is a name.
-pub(crate) fn ip_of(host: &str) -> Option<IpAddr> {
-    host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(host).parse().ok()
-}
-
-pub(crate) fn with_port(host: &str, port: u16) -> String {
-    ip_of(host).map_or_else(|| format!("{host}:{port}"), |ip| SocketAddr::new(ip, port).to_string())
-}
-
-fn is_host(host: &str) -> bool {
-    is_name(host) || ip_of(host).is_some()
-}
-
-fn is_name(host: &str) -> bool {
-    (1..=MAX_HOST_BYTES).contains(&host.len())
-        && host.chars().all(|c| c.is_alphanumeric() || "-._".contains(c))
-}
-
-pub(super) fn is_host_and_port(address: &str) -> bool {
-    address.rsplit_once(':').is_some_and(|(host, port)| {
-        port.parse::<u16>().is_ok_and(|port| port != 0)
-            && (is_name(host) || address.parse::<SocketAddr>().is_ok())
-    })
 }

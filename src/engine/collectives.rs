@@ -8,12 +8,12 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use parking_lot::Mutex;
-use tracing::{Span, debug, debug_span};
+use tracing::{debug, debug_span};
 
 use super::history::CallHistory;
 use super::members::Members;
 use super::outbox::{Event, Outbox, Waiter};
-use super::transfers::Transfers;
+use super::transfers::{Running, Transfers};
 use super::wire::{Reduction, Wire};
 use crate::algorithms::{Action, Direction, Machine, Planner, Workspace};
 use crate::call::{Call, OwnFault, Request, Site};
@@ -28,18 +28,6 @@ const MAX_RUNNING: usize = 64;
 /// After this many rooted calls in a row, the next begins with a barrier. A root could otherwise
 /// run ahead without end, and its history of unconfirmed calls would grow with it.
 const MAX_UNSYNCHRONISED: u32 = 1024;
-
-/// A call that has started.
-pub(super) struct Running {
-    pub stamp: Stamp,
-    pub machine: Box<Machine>,
-    pub workspace: Workspace,
-    pub reduction: Option<Reduction>,
-    synchronises: bool,
-    site: Site,
-    waiter: Waiter,
-    span: Span,
-}
 
 pub(super) struct Collectives {
     members: Members,

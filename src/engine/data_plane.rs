@@ -135,7 +135,8 @@ impl DataPlane {
             false => Medium::Loopback,
         };
         let Steering { algorithm, reproducible, .. } = owner.steering;
-        let planner = Planner::new(&layout, Tuning::for_medium(medium), algorithm, reproducible);
+        let planner =
+            Planner::new(&layout, Tuning::for_medium(medium), algorithm.into(), reproducible);
         let generation = mix(owner.job, members.group);
         let history = Arc::<Mutex<CallHistory>>::default();
         let meter = history.lock().meter.clone();

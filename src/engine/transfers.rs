@@ -4,12 +4,26 @@ use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::task::{Context, Poll};
 
-use super::collectives::Running;
-use super::wire::Wire;
-use super::{Event, Members, Outbox};
-use crate::algorithms::{Direction, Landing, Span, StepDone, Ticket, Transfer};
+use super::members::Members;
+use super::outbox::{Event, Outbox, Waiter};
+use super::wire::{Reduction, Wire};
+use crate::algorithms::{Direction, Landing, Machine, Span, StepDone, Ticket, Transfer, Workspace};
+use crate::call::Site;
+use crate::protocol::frame::Stamp;
 use crate::protocol::handshake::TrafficClass;
 use crate::transport::{Interest, Link};
+
+/// A call that has started.
+pub(super) struct Running {
+    pub stamp: Stamp,
+    pub machine: Box<Machine>,
+    pub workspace: Workspace,
+    pub reduction: Option<Reduction>,
+    pub synchronises: bool,
+    pub site: Site,
+    pub waiter: Waiter,
+    pub span: tracing::Span,
+}
 
 pub(super) struct Transfers {
     members: Members,

@@ -49,18 +49,8 @@ fn blame(rank: usize, OwnFault { kind, reason }: &OwnFault) -> Error {
     Error::blaming(*kind, [rank], printable(&format!("rank {rank} {deed}: {reason}")))
 }
 
-/// Every message gets a new buffer, and glibc would hand each back to the system, so that the next
-/// pays for its page faults again: a third of a large call's work. Freeing one untouched block makes
-/// it keep up to twice that much for reuse (see `M_MMAP_THRESHOLD` in mallopt(3)).
-fn keep_freed_buffers() {
-    /// Blocks over 32 MiB have no such effect.
-    const BLOCK_BYTES: usize = 31 << 20;
-    drop(std::hint::black_box(Vec::<u8>::with_capacity(BLOCK_BYTES)));
-}
-
 /// Runs `task` on a new thread, with a `LocalSet` and a reactor.
 fn spawn_thread(name: &str, task: impl AsyncFnOnce() + Send + 'static) -> Result<Thread> {
-    keep_freed_buffers();
     let make = Box::new(|| async { task().await }.boxed_local());
     let thread = Threads { have_sockets: true }.spawn_apart(name, true, make);
     thread.map_err(Error::no_thread)

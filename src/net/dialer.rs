@@ -113,15 +113,17 @@ impl Dialer {
         let (ours, theirs) = (&roster[*rank], &roster[peer]);
         let is_nearby = ours.host_id == theirs.host_id && ours.nearby_address.is_some();
         let nearby = self.env.nearby.as_deref().zip(theirs.nearby_address.as_ref());
-        let mut dial_error = None;
+        let mut nearby_error = None;
         if let Some((network, address)) = nearby.filter(|_| is_nearby) {
             match self.shake_hands(network, address).await {
-                Err(error) if self.config.transport == Transport::Auto => dial_error = Some(error),
+                Err(error) if self.config.transport == Transport::Auto => {
+                    nearby_error = Some(error)
+                }
                 outcome => return outcome,
             }
         }
         let stream = self.shake_hands(&*self.env.network, &self.address_of(peer)).await?;
-        dial_error.iter().for_each(note_fallback);
+        nearby_error.iter().for_each(note_fallback);
         Ok(stream)
     }
 

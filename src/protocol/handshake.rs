@@ -13,11 +13,10 @@ use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 
 use super::control::GroupId;
+use super::wire::VERSION;
 use crate::config::Token;
 
 const MAGIC: &[u8; 8] = b"ALLHANDS";
-/// Changes whenever ranks of two releases could misunderstand each other.
-const VERSION: u32 = 1;
 
 pub(crate) type Nonce = [u8; 16];
 /// The magic bytes and the version, with which every release begins.

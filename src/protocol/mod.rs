@@ -5,9 +5,12 @@ pub(crate) mod control;
 pub(crate) mod envelope;
 pub(crate) mod event;
 pub(crate) mod frame;
+#[cfg(test)]
+mod golden;
 #[cfg(feature = "federated")]
 pub(crate) mod grpc;
 pub(crate) mod handshake;
 pub(crate) mod signature;
 pub(crate) mod status;
 pub(crate) mod value;
+mod wire;

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::wire::WireOp;
 use crate::reduce::{ElementType, Op};
 
 /// Which collective a call is.
@@ -66,6 +67,7 @@ impl Kind {
 
 /// The arguments of a collective that must be equal on all ranks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "WireSignature", into = "WireSignature")]
 pub(crate) struct Signature {
     pub kind: Kind,
     pub element: ElementType,
@@ -77,6 +79,20 @@ pub(crate) struct Signature {
     pub len: u64,
 }
 
+type WireSignature = (Kind, ElementType, Option<WireOp>, u32, u64);
+
+impl From<Signature> for WireSignature {
+    fn from(Signature { kind, element, op, root, len }: Signature) -> Self {
+        (kind, element, op.map(Into::into), root, len)
+    }
+}
+
+impl From<WireSignature> for Signature {
+    fn from((kind, element, op, root, len): WireSignature) -> Self {
+        Self { kind, element, op: op.map(Into::into), root, len }
+    }
+}
+
 impl Signature {
     pub fn new(kind: Kind, element: ElementType, len: u64) -> Self {
         Self { kind, element, op: None, root: 0, len }
@@ -84,7 +100,7 @@ impl Signature {
 
     /// Everything but the length, in one word.
     pub fn shape(&self) -> u64 {
-        let op = self.op.map_or(0, |op| op as u64 + 1);
+        let op = self.op.map_or(0, |op| WireOp::from(op) as u64 + 1);
         self.kind as u64 | (self.element as u64) << 8 | op << 16 | u64::from(self.root) << 32
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::task::Waker;
 use std::time::Duration;
 
-use super::fabric::Hop;
+use super::pipe::PipeId;
 use crate::protocol::signature::mix;
 
 pub(super) enum Happening {
@@ -15,6 +15,13 @@ pub(super) enum Happening {
         index: usize,
         begins: bool,
     },
+}
+
+/// A stage on a segment's way. `upto` is the place that follows it.
+pub(super) enum Hop {
+    Sent(PipeId),
+    Arrives { id: PipeId, upto: u64, takes: Duration },
+    Delivered { id: PipeId, upto: u64 },
 }
 
 /// A time, and a serial number that orders what is due at once.

@@ -142,7 +142,7 @@ impl<'a, T, P: AsyncFn(Node, Result<Communicator>) -> Result<T>> Driver<'a, T, P
         self.executor.spawn(id, main.boxed_local());
     }
 
-    /// Does all that is due at this instant. Faults come first, so that one can lost_link between a
+    /// Does all that is due at this instant. Faults come first, so that one can strike between a
     /// call and its first byte.
     fn settle(&mut self) {
         loop {

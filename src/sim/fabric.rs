@@ -9,7 +9,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::COORDINATOR;
-use super::agenda::{Agenda, Happening};
+use super::agenda::{Agenda, Happening, Hop};
 use super::network::Network;
 use super::pipe::{Pipe, PipeId};
 use super::script::Script;
@@ -18,13 +18,6 @@ const PACKET_BYTES: u64 = 1500;
 const MAX_SEGMENT_BYTES: u64 = 64 * 1024;
 /// Linux's shortest retransmission timeout.
 const RETRANSMISSION_TIMEOUT: Duration = Duration::from_millis(200);
-
-/// A stage on a segment's way. `upto` is the place that follows it.
-pub(super) enum Hop {
-    Sent(PipeId),
-    Arrives { id: PipeId, upto: u64, takes: Duration },
-    Delivered { id: PipeId, upto: u64 },
-}
 
 /// Something that carries one segment at a time.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]

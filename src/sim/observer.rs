@@ -15,8 +15,8 @@ use crate::protocol::control::Welcome;
 use crate::{Communicator, Error, Event, Result};
 
 pub(super) async fn join(node: Node, params: JoinParams) -> Result<Communicator> {
-    let watch = OpenActivity::begin(&node, Activity::Forming("join"));
-    Ok(Communicator::new(watch.observe(params.join()).await?, true))
+    let activity = OpenActivity::begin(&node, Activity::Forming("join"));
+    Ok(Communicator::new(activity.observe(params.join()).await?, true))
 }
 
 /// An activity, which ends when this is dropped if not before.
@@ -72,9 +72,9 @@ impl Backend for Observed {
     }
 
     fn submit(&self, call: Call, reply: Reply) {
-        let watch =
+        let activity =
             OpenActivity::begin(&self.node, Activity::Call(call.request.clone(), call.site));
-        self.real.submit(call, Box::new(move |outcome| reply(watch.end(outcome))));
+        self.real.submit(call, Box::new(move |outcome| reply(activity.end(outcome))));
     }
 
     fn run(&self, _: Call) -> Result<Box<Buffers>> {
@@ -96,8 +96,8 @@ impl Backend for Observed {
     }
 
     fn close(&self) -> BoxFuture<'static, Result<()>> {
-        let watch = OpenActivity::begin(&self.node, Activity::Close);
-        self.real.close().map(move |outcome| watch.end(outcome)).boxed()
+        let activity = OpenActivity::begin(&self.node, Activity::Close);
+        self.real.close().map(move |outcome| activity.end(outcome)).boxed()
     }
 
     fn local_rank(&self) -> usize {

@@ -3,7 +3,20 @@
 use serde::{Deserialize, Serialize};
 
 use super::summary::{Summary, Tolerance};
-use super::{CATEGORY_LIMIT, ColumnKind};
+
+/// From here on an `f32` cannot tell all whole numbers apart.
+pub(super) const CATEGORY_LIMIT: u32 = 1 << 24;
+
+/// What the values of a column mean.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum ColumnKind {
+    /// Finite numbers.
+    Numeric,
+    /// Codes of categories: whole numbers from 0 to 2^24 - 1. Each gets a bin.
+    Categorical,
+}
 
 /// How finely a sketch summarises, and how it spends the error that it may make.
 ///

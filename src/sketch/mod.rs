@@ -36,32 +36,18 @@ mod shares;
 mod summary;
 
 use rayon::prelude::*;
-use serde::{Deserialize, Serialize};
 
 pub use self::batch::Batch;
-use self::column::{Column, Digest, Precision};
+pub use self::column::ColumnKind;
+use self::column::{CATEGORY_LIMIT, Column, Digest, Precision};
 pub use self::cuts::Cuts;
 pub use self::quantiles::Quantiles;
 pub(crate) use self::shares::share_columns;
 
 const BIN_RANGE: std::ops::RangeInclusive<usize> = 2..=65_536;
 
-/// From here on an `f32` cannot tell all whole numbers apart.
-const CATEGORY_LIMIT: u32 = 1 << 24;
-
 /// A smaller batch is not worth waking threads for.
 const MIN_PARALLEL_VALUES: usize = 16_384;
-
-/// What the values of a column mean.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum ColumnKind {
-    /// Finite numbers.
-    Numeric,
-    /// Codes of categories: whole numbers from 0 to 2^24 - 1. Each gets a bin.
-    Categorical,
-}
 
 /// One rank's running summary of its part of a table.
 ///

@@ -1,6 +1,7 @@
 //! What the crate does only for the Python package.
 
-use std::sync::{Barrier, Mutex};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::{Barrier, Mutex, mpsc};
 use std::time::Duration;
 
 use allhands::binding::{self, Replacement};
@@ -11,7 +12,7 @@ use futures::executor::block_on;
 use crate::support::{FABRICS, Fabric, config, coordinator, failed, on_threads, run};
 
 fn receive_from_any(comm: &Communicator, len: usize, tag: u64) -> Result<usize> {
-    block_on(binding::receive_from_any(binding::asynchronous(comm), vec![0u32; len], tag))
+    block_on(binding::receive(binding::asynchronous(comm), vec![0u32; len], None, tag))
 }
 
 #[test]
@@ -97,4 +98,26 @@ fn a_ranks_coordinator_keeps_to_its_ports() {
     let config = Config::default().world_size(2).ports(port..=port);
     let outcome = block_on(binding::host("127.0.0.1:0", config));
     failed(outcome, ErrorKind::Join, &[], "are all in use; widen ALLHANDS_PORTS");
+}
+
+#[test]
+fn a_check_that_panics_does_not_end_the_loan_of_a_buffer() {
+    let (panicked, has_panicked) = mpsc::channel();
+    let has_panicked = Mutex::new(has_panicked);
+    run(Fabric::Memory, 2, |comm| {
+        let mut values = [1u8];
+        if comm.rank() == 1 {
+            has_panicked.lock().unwrap().recv().unwrap();
+            return comm.all_reduce(&mut values, Op::Sum).unwrap();
+        }
+        let panicked = panicked.clone();
+        let check = move || {
+            panicked.send(()).unwrap();
+            resume_unwind(Box::new("planned"))
+        };
+        let call =
+            || binding::watching(Duration::ZERO, check, || comm.all_reduce(&mut values, Op::Sum));
+        let panic = catch_unwind(AssertUnwindSafe(call)).unwrap_err();
+        assert_eq!((panic.downcast_ref(), values), (Some(&"planned"), [2]));
+    });
 }

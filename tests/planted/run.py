@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Shows that `allhands sim` can fail: plants bugs in a copy of the source, and expects each found.
 
-One build holds them all, and the variable PLANTED switches one on.
+One build holds them all, and the variable PLANTED switches one on. With `--check` it only
+checks that each can still be planted.
 """
 
 import json
@@ -9,6 +10,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -74,7 +76,13 @@ BUGS = [
     ),
     Bug(
         "survivors are told the wrong count of calls",
-        [("communicator/rank/regroup.rs", "world.stats().calls", "world.report().started")],
+        [
+            (
+                "communicator/rank/regroup.rs",
+                "world.stats().calls",
+                "world.report().started",
+            )
+        ],
     ),
 ]
 
@@ -124,6 +132,9 @@ def findings(program: Path, variables: dict[str, str]) -> tuple[int, str]:
 
 
 def main() -> None:
+    if sys.argv[1:] == ["--check"]:
+        with tempfile.TemporaryDirectory() as copy:
+            return plant(shutil.copytree(ROOT / "src", Path(copy) / "src"))
     program = build()
     if findings(program, {})[0] > 0:
         sys.exit("seeds fail with no bug planted")

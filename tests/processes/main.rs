@@ -1,5 +1,6 @@
 //! Groups whose ranks are real processes, and the `allhands` command.
 
+mod async_workers;
 mod commands;
 mod deaths;
 mod elastic;

@@ -189,7 +189,7 @@ class Communicator:
         return array
 
     def start_send(self, array: NDArray[Any], to: int, tag: int = 0) -> Transfer:
-        """As `send`, in the background. The array stays as it is, but must be writeable."""
+        """As `send`, in the background."""
         return Transfer(self._handle.start_send(array, to, tag))
 
     def start_receive(self, array: NDArray[Any], source: int, tag: int = 0) -> Transfer:

@@ -18,7 +18,7 @@ class Coordinator:
         listen: str = "127.0.0.1:0",
         **settings: _settings.Setting,
     ) -> None:
-        layers = _settings.layers(_settings.ambient_variables(), settings)
+        layers = _settings.layers(_native.ambient_variables(), settings)
         self._running = _native.Coordinator(world_size, listen, layers, in_a_rank=False)
 
     @property

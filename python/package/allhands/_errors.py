@@ -11,8 +11,8 @@ class Error(RuntimeError):
     ranks: list[int]
     """The ranks at fault, ascending and in the world's numbering, even in a sub-group.
 
-    For a mismatch these are the ranks outside the majority, or all that disagree if there
-    is no majority. It is empty when no rank is to blame.
+    For a mismatch these are the ranks outside the largest camp, or all that disagree if there
+    is a tie. It is empty when no rank is to blame.
     """
 
     def __init__(self, text: str, ranks: Iterable[int] = ()) -> None:

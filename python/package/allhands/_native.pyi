@@ -19,6 +19,7 @@ __all__ = [
     "Quantiles",
     "Sketch",
     "Transfer",
+    "ambient_variables",
     "note_process",
     "ports",
     "run_command",
@@ -26,6 +27,7 @@ __all__ = [
 
 VERSION: str
 
+def ambient_variables() -> dict[str, str]: ...
 def note_process() -> int: ...
 def ports(settings: Layers) -> tuple[int, int]: ...
 def run_command(line: list[str], own_command: list[str]) -> int: ...

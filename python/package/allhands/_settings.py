@@ -11,21 +11,10 @@ from ._errors import ConfigError
 Setting: TypeAlias = str | float | SupportsIndex | timedelta | os.PathLike[str] | None
 Layers: TypeAlias = tuple[list[tuple[str, str]], str]
 
-_PLACING = {"ALLHANDS_COORDINATOR", "ALLHANDS_WORLD_SIZE", "ALLHANDS_RANK"}
-
 
 def layers(variables: Mapping[str, str], settings: Mapping[str, Setting]) -> Layers:
     given = {key: _plain(key, it) for key, it in settings.items() if it is not None}
     return list(variables.items()), json.dumps(given)
-
-
-def ambient_variables() -> dict[str, str]:
-    """Our variables, without those that would make this process a rank of some group."""
-    return {
-        name: value
-        for name, value in os.environ.items()
-        if name.startswith("ALLHANDS_") and name not in _PLACING
-    }
 
 
 def _plain(key: str, value: object) -> str | float:

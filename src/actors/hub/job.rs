@@ -201,8 +201,8 @@ impl Job {
             }
             let waited = now - party.waiting_since;
             let (kind, limit) = match forming {
-                true => (ErrorKind::Join, party.patience.join),
-                false => (ErrorKind::Timeout, party.patience.call),
+                true => (ErrorKind::Join, party.timeouts.join),
+                false => (ErrorKind::Timeout, party.timeouts.call),
             };
             if waited > limit && !awaited().is_empty() {
                 let (names, limit) = (name_ranks(&awaited()), humantime::format_duration(limit));

@@ -9,9 +9,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Rules;
 use super::job::{Job, duplicate, wrong_sequence};
-use super::party::{Caller, Connection, Party, State, WaitStrategy, Waiter, answer};
+use super::party::{Caller, Connection, Party, Rules, State, Timeouts, Waiter, answer};
 use super::round::{Outcome, Request};
 use crate::error::{Error, ErrorKind, Result, name_ranks};
 
@@ -73,11 +72,11 @@ impl Jobs {
     }
 
     /// Seats an allhands party, or takes it back on a new connection.
-    pub fn join(&mut self, caller: Caller, sequence: u64, patience: WaitStrategy) -> Result<()> {
+    pub fn join(&mut self, caller: Caller, sequence: u64, timeouts: Timeouts) -> Result<()> {
         let (rank, limit) = (caller.rank, self.rules.call_timeout);
         let stage = self.seat(caller, sequence)?;
-        self.party(stage, rank).patience =
-            WaitStrategy { join: patience.join.min(limit), call: patience.call.min(limit) };
+        self.party(stage, rank).timeouts =
+            Timeouts { join: timeouts.join.min(limit), call: timeouts.call.min(limit) };
         self.advance();
         Ok(())
     }
@@ -254,9 +253,9 @@ impl Jobs {
         let live = self.live.iter().flatten().map(|job| job.number);
         let number = live.chain(self.ended.iter().map(|job| job.number)).max().unwrap_or(0) + 1;
         let job = self.live[Stage::Forming as usize].get_or_insert_with(|| Job::new(number, rules));
-        let patience = WaitStrategy { join: rules.call_timeout, call: rules.call_timeout };
+        let timeouts = Timeouts { join: rules.call_timeout, call: rules.call_timeout };
         let peer = caller.connection.peer.clone();
-        if let Some(mut replaced) = job.seats[rank].replace(Party::new(caller, patience, now)) {
+        if let Some(mut replaced) = job.seats[rank].replace(Party::new(caller, timeouts, now)) {
             replaced.dismiss(Err(duplicate(rank)));
         }
         let (number, here, size) = (job.number, job.parties().count(), rules.world_size);

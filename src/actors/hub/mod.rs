@@ -16,24 +16,15 @@ use tokio::time::Instant;
 use crate::error::Error;
 use jobs::Jobs;
 use party::answer;
-pub(crate) use party::{Caller, Connection, STOCK_PING_DELAY, WaitStrategy, Waiter};
+pub(crate) use party::{Caller, Connection, Rules, STOCK_PING_DELAY, Timeouts, Waiter};
 pub(crate) use round::{Outcome, Payload, Request};
-
-/// The settings that the hub's logic goes by.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Rules {
-    pub world_size: usize,
-    pub liveness_timeout: Duration,
-    pub call_timeout: Duration,
-    pub max_message_bytes: usize,
-}
 
 /// What the gRPC services tell the actor. Every caller's rank is in range.
 pub(crate) enum Event {
     Join {
         caller: Caller,
         sequence: u64,
-        patience: WaitStrategy,
+        timeouts: Timeouts,
         waiter: Waiter<()>,
     },
     Call(Caller, Request, Waiter<Outcome>),
@@ -92,8 +83,8 @@ impl Handler<Event> for HubActor {
 
     fn handle(&mut self, event: Event, _: &mut Context<Self>) {
         match event {
-            Event::Join { caller, sequence, patience, waiter } => {
-                answer([waiter], self.jobs.join(caller, sequence, patience));
+            Event::Join { caller, sequence, timeouts, waiter } => {
+                answer([waiter], self.jobs.join(caller, sequence, timeouts));
             }
             Event::Call(caller, request, waiter) => self.jobs.call(caller, request, waiter),
             Event::Close(caller, waiter) => self.jobs.close(&caller, waiter),

@@ -44,9 +44,18 @@ impl Caller {
     }
 }
 
+/// The settings that the hub's logic goes by.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Rules {
+    pub world_size: usize,
+    pub liveness_timeout: Duration,
+    pub call_timeout: Duration,
+    pub max_message_bytes: usize,
+}
+
 /// How long a party lets others keep it waiting.
 #[derive(Clone, Copy)]
-pub(crate) struct WaitStrategy {
+pub(crate) struct Timeouts {
     /// For ranks that have not arrived.
     pub join: Duration,
     /// For ranks that have.
@@ -64,7 +73,7 @@ pub(super) enum State {
 pub(super) struct Party {
     pub caller: Caller,
     pub state: State,
-    pub patience: WaitStrategy,
+    pub timeouts: Timeouts,
     /// When it began to call or to close.
     pub waiting_since: Duration,
     /// The digest of its request in the last finished round.
@@ -75,11 +84,11 @@ pub(super) struct Party {
 }
 
 impl Party {
-    pub fn new(caller: Caller, patience: WaitStrategy, now: Duration) -> Self {
+    pub fn new(caller: Caller, timeouts: Timeouts, now: Duration) -> Self {
         Self {
             caller,
             state: State::Computing,
-            patience,
+            timeouts,
             waiting_since: now,
             answered: None,
             heard_at: now,

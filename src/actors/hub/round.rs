@@ -1,7 +1,5 @@
 //! One round: whether the parties' requests agree, and the reply that they make together.
 
-use std::cmp::Reverse;
-use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
@@ -11,6 +9,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use crate::error::{Error, ErrorKind, Result, name_ranks, printable};
 use crate::protocol::grpc::Method;
 use crate::reduce::{Kernel, kernel};
+use crate::vote::Vote;
 
 /// The reply of a round, in pieces that all parties share.
 pub(crate) type Outcome = Arc<[Bytes]>;
@@ -121,17 +120,14 @@ fn all_equal<T: PartialEq>(mut items: impl Iterator<Item = T>) -> bool {
 }
 
 fn mismatch(calls: impl Iterator<Item = (usize, String)>) -> Error {
-    let mut camps: HashMap<String, Vec<usize>> = HashMap::new();
-    for (rank, call) in calls {
-        camps.entry(call).or_default().push(rank);
-    }
-    let mut camps: Vec<_> = camps.into_iter().collect();
-    camps.sort_by_key(|(_, ranks)| (Reverse(ranks.len()), ranks[0]));
-    let has_majority = matches!(&camps[..], [first, second, ..] if first.1.len() > second.1.len());
-    let blamed = camps.iter().skip(has_majority.into()).flat_map(|(_, ranks)| ranks).copied();
+    let vote = Vote::count(calls);
     let calls: Vec<_> =
-        camps.iter().map(|(call, ranks)| format!("{} called {call}", name_ranks(ranks))).collect();
-    Error::blaming(ErrorKind::Mismatch, blamed, format!("mismatched calls: {}", calls.join("; ")))
+        vote.0.iter().map(|(call, ranks)| format!("{} called {call}", name_ranks(ranks))).collect();
+    Error::blaming(
+        ErrorKind::Mismatch,
+        vote.culprits(),
+        format!("mismatched calls: {}", calls.join("; ")),
+    )
 }
 
 /// The reply to requests that are valid, agree, and stand in rank order. It is made of their own

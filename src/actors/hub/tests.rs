@@ -70,8 +70,8 @@ impl Bench {
 
     fn join(&mut self, rank: usize, token: u64) -> Result<Caller> {
         let caller = Caller { token: Some(token), ..stock(rank) };
-        let patience = WaitStrategy { join: Duration::from_secs(30), call: Duration::MAX };
-        self.jobs.join(caller.clone(), 0, patience).map(|()| caller)
+        let timeouts = Timeouts { join: Duration::from_secs(30), call: Duration::MAX };
+        self.jobs.join(caller.clone(), 0, timeouts).map(|()| caller)
     }
 
     fn call(&mut self, caller: &Caller, sequence: u64, method: Method, data: &[u8]) -> Answer {

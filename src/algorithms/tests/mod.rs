@@ -3,6 +3,7 @@
 //! Blocks and thresholds are shrunk to a few elements, so that short buffers lie on both sides of
 //! them all. The tests in `tests/group` use the real ones.
 
+mod choices;
 mod collectives;
 mod network;
 mod properties;

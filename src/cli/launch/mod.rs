@@ -1,6 +1,7 @@
 //! Runs a group of processes on this host, with a coordinator for them.
 
 mod children;
+mod options;
 mod output;
 mod processes;
 mod reaper;
@@ -16,12 +17,12 @@ use rustix::process::Signal;
 use tokio::time::timeout;
 
 use children::Children;
+pub use options::{Elasticity, Launch};
 use output::Forwarders;
 pub use output::Prefix;
 use processes::RankProcesses;
 use reaper::Reaper;
 use signals::{Interrupts, signal_code, signal_name};
-pub use supervisor::Elasticity;
 use supervisor::Supervisor;
 use torch::TorchEnvironment;
 
@@ -31,15 +32,6 @@ use crate::cli::{Outcome, say};
 const REPORT_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long a rank gets to act on a signal before it is killed.
 const STOP_TIMEOUT: Duration = Duration::from_secs(2);
-
-pub struct Launch {
-    pub world_size: usize,
-    pub command: Vec<OsString>,
-    pub stdout: Prefix,
-    pub listen: Option<String>,
-    /// Without it, the first failure ends the group.
-    pub elasticity: Option<Elasticity>,
-}
 
 /// The token in our environment, or else a fresh one.
 fn token() -> Outcome<String> {

@@ -6,8 +6,8 @@ use std::process::{Command, ExitStatus, Stdio};
 
 use crate::{Coordinator, ErrorKind};
 
-use super::Launch;
 use super::children::Children;
+use super::options::Launch;
 use super::output::Forwarders;
 use super::reaper::Reaper;
 use super::signals::{describe, exit_code};

@@ -6,16 +6,10 @@ use std::process::ExitStatus;
 use crate::{ErrorKind, Event};
 use futures::{FutureExt, Stream, StreamExt};
 
+use super::options::Elasticity;
 use super::processes::RankProcesses;
 use super::signals::describe;
 use crate::cli::{Outcome, say};
-
-#[derive(Clone, Copy)]
-pub struct Elasticity {
-    pub min_ranks: usize,
-    /// For all the ranks together.
-    pub restarts: usize,
-}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use tokio::net::TcpSocket;
 
-use super::Launch;
+use super::options::Launch;
 use crate::config::OWN_RUN_ID_PREFIX;
 
 pub struct TorchEnvironment {

@@ -11,7 +11,7 @@ use tokio::sync::{oneshot, watch};
 use tonic::{Code, Extensions, Request, Response, Status, Streaming};
 
 use crate::actors::hub::{
-    self, Caller, Connection, Event, HubActor, Payload, Rules, WaitStrategy, Waiter,
+    self, Caller, Connection, Event, HubActor, Payload, Rules, Timeouts, Waiter,
 };
 use crate::call::OwnFault;
 use crate::error::{Error, ErrorKind};
@@ -149,11 +149,11 @@ impl Membership for Services {
             return Err(self.turn_away(Code::FailedPrecondition, rank, text));
         }
         let (caller, sequence) = (self.member(request.party)?, request.sequence_number);
-        let patience = WaitStrategy {
+        let timeouts = Timeouts {
             join: Duration::from_millis(request.join_timeout_ms),
             call: Duration::from_millis(request.call_timeout_ms),
         };
-        let joined = self.ask(|waiter| Event::Join { caller, sequence, patience, waiter });
+        let joined = self.ask(|waiter| Event::Join { caller, sequence, timeouts, waiter });
         joined.await.map_err(status::encode)?;
         let liveness_timeout_ms = self.rules.liveness_timeout.as_millis() as u64;
         Ok(Response::new(JoinReply { liveness_timeout_ms }))

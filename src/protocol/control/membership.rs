@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Algorithm, Config, MAX_HOST_BYTES, MAX_TIMEOUT, MAX_WORLD_SIZE};
+use crate::config::{Config, MAX_HOST_BYTES, MAX_TIMEOUT, MAX_WORLD_SIZE};
 use crate::error::printable;
+use crate::protocol::wire::WireAlgorithm;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Application {
@@ -105,14 +106,14 @@ pub(crate) struct Welcome {
 /// The settings that choose algorithms and formats, and so must be the same on every rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Steering {
-    pub algorithm: Algorithm,
+    pub algorithm: WireAlgorithm,
     pub reproducible: bool,
     pub checksum: bool,
 }
 
 impl Steering {
     pub fn of(&Config { algorithm, reproducible, checksum, .. }: &Config) -> Self {
-        Self { algorithm, reproducible, checksum }
+        Self { algorithm: algorithm.into(), reproducible, checksum }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Decides whether an error names ranks that were really at fault.
 
 use super::journal::{Journal, Seat};
-use super::workload::Deed;
+use super::misdeed::Deed;
 use crate::sim::fault::Harm;
 use crate::sim::{COORDINATOR, Fault, Sim};
 use crate::{Error, ErrorKind};

@@ -5,8 +5,8 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::Scenario;
+use super::misdeed::{Deed, Misdeed};
 use super::step::{Kind, Step};
-use super::workload::{Deed, Misdeed};
 use crate::protocol::signature::mix;
 use crate::sim::{COORDINATOR, Fault, Link, Network, Sim};
 use crate::{Algorithm, Config};

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
-use super::workload::Misdeed;
+use super::misdeed::Misdeed;
 use crate::runtime::Clock;
 use crate::sim::COORDINATOR;
 use crate::sim::fault::Harm;

@@ -4,18 +4,16 @@ mod blame;
 mod draw;
 mod file;
 mod journal;
+mod misdeed;
 mod step;
 mod workload;
 
-use std::cell::RefCell;
 use std::fmt;
 
-use journal::Journal;
+use misdeed::Misdeed;
 use step::Step;
-use workload::{Misdeed, Workload};
 
 use super::{Run, Sim};
-use crate::Result;
 
 /// A list of calls, a network and some faults, read from a file or drawn from a seed. It is what
 /// `allhands sim` runs.
@@ -49,19 +47,6 @@ impl Scenario {
     /// See [`Sim::traced`].
     pub fn traced(self, is_traced: bool) -> Self {
         Self { sim: self.sim.traced(is_traced), ..self }
-    }
-
-    /// Runs it, and checks every result and error from outside.
-    ///
-    /// # Errors
-    ///
-    /// As [`Sim::run`].
-    pub fn check(&self) -> Result<Report> {
-        let workload = Workload { scenario: self, journal: RefCell::new(Journal::default()) };
-        let run = self.sim.run_staged(async |node, comm| workload.run(node, comm).await)?;
-        let mut violations = workload.journal.into_inner().violations;
-        violations.extend(run.deadlock.clone());
-        Ok(Report { run, violations })
     }
 }
 

@@ -3,12 +3,11 @@
 use std::cell::RefCell;
 use std::time::Duration;
 
-use serde::Deserialize;
-
-use super::Scenario;
 use super::blame::Witness;
 use super::journal::{Journal, Seat};
+use super::misdeed::{Deed, Misdeed};
 use super::step::{Kind, Numbers, Step};
+use super::{Report, Scenario};
 use crate::protocol::signature::mix;
 use crate::runtime::Clock;
 use crate::sim::world::Node;
@@ -17,41 +16,24 @@ use crate::{Communicator, Error, Op, Result};
 /// A rank gives up after this many groups, as faults that last can fail one after another.
 const MAX_GROUPS: usize = 12;
 
-/// Something wrong that a rank's program does, once.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Misdeed {
-    pub rank: usize,
-    pub step: usize,
-    pub deed: Deed,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Deed {
-    /// An all-reduce of the step's length, by an operator that nobody else uses.
-    WrongOperator,
-    /// A broadcast of a type that nobody else uses, which waits for its root and so sends nothing.
-    WrongCall,
-    Abort,
-    Leave,
-    /// It computes for longer than the call timeout.
-    Straggle,
-}
-
-impl Deed {
-    pub fn is_wrong_call(self) -> bool {
-        matches!(self, Self::WrongOperator | Self::WrongCall)
-    }
-
-    /// A wrong call needs a collective to differ from.
-    pub fn suits(self, step: Step) -> bool {
-        !(self.is_wrong_call() && step.kind == Kind::SendReceive)
+impl Scenario {
+    /// Runs it, and checks every result and error from outside.
+    ///
+    /// # Errors
+    ///
+    /// As [`Sim::run`](crate::sim::Sim::run).
+    pub fn check(&self) -> Result<Report> {
+        let workload = Workload { scenario: self, journal: RefCell::new(Journal::default()) };
+        let run = self.sim.run_staged(async |node, comm| workload.run(node, comm).await)?;
+        let mut violations = workload.journal.into_inner().violations;
+        violations.extend(run.deadlock.clone());
+        Ok(Report { run, violations })
     }
 }
 
-pub(super) struct Workload<'a> {
-    pub scenario: &'a Scenario,
-    pub journal: RefCell<Journal>,
+struct Workload<'a> {
+    scenario: &'a Scenario,
+    journal: RefCell<Journal>,
 }
 
 enum Ending {
@@ -61,7 +43,7 @@ enum Ending {
 }
 
 impl Workload<'_> {
-    pub async fn run(&self, node: Node, joined: Result<Communicator>) -> Result<()> {
+    async fn run(&self, node: Node, joined: Result<Communicator>) -> Result<()> {
         let mut comm = joined.inspect_err(|error| self.judge(&node, None, error))?;
         let mut seat = self.journal.borrow_mut().enter(&node, &comm, None);
         for group in 1.. {

@@ -12,13 +12,12 @@ use tokio_rustls::rustls::pki_types::pem::{self, PemObject};
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::{self, AlertDescription, CertificateError, crypto};
 
-use x509_parser::extensions::GeneralName;
-use x509_parser::prelude::X509Certificate;
-
 use crate::error::{Error, ErrorKind, Result, printable};
 pub(crate) use stream::Tls;
 pub(crate) use trust::Servers;
 use trust::Trust;
+#[cfg(feature = "federated")]
+pub(crate) use trust::{alternative_names, common_name};
 
 /// Several times the size of a system's whole CA bundle.
 const MAX_PEM_BYTES: u64 = 4 << 20;
@@ -104,15 +103,6 @@ pub(crate) fn client_config(
         .with_custom_certificate_verifier(trusted.trust(servers)?)
         .with_client_auth_cert(certificate.certificates()?, key.key()?)
         .map_err(|why| key.misfit(certificate, why))
-}
-
-pub(crate) fn common_name<'a>(certificate: &'a X509Certificate<'_>) -> Option<&'a str> {
-    certificate.subject().iter_common_name().next()?.as_str().ok()
-}
-
-pub(crate) fn alternative_names<'a>(certificate: &'a X509Certificate<'_>) -> &'a [GeneralName<'a>] {
-    let extension = certificate.subject_alternative_name().ok().flatten();
-    extension.map_or(&[], |extension| &extension.value.general_names)
 }
 
 /// If `error` came from TLS, its cause in plain words, in which "it" is the other end.

@@ -19,9 +19,8 @@ use tokio_rustls::rustls::{
     CertificateError, DigitallySignedStruct, DistinguishedName, Error, RootCertStore,
     SignatureScheme,
 };
+use x509_parser::extensions::GeneralName;
 use x509_parser::prelude::X509Certificate;
-
-use super::{alternative_names, common_name};
 
 /// What is asked of a server's certificate.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -144,4 +143,13 @@ impl ServerCertVerifier for Trust {
     }
 
     check_signatures_with!(servers);
+}
+
+pub(crate) fn common_name<'a>(certificate: &'a X509Certificate<'_>) -> Option<&'a str> {
+    certificate.subject().iter_common_name().next()?.as_str().ok()
+}
+
+pub(crate) fn alternative_names<'a>(certificate: &'a X509Certificate<'_>) -> &'a [GeneralName<'a>] {
+    let extension = certificate.subject_alternative_name().ok().flatten();
+    extension.map_or(&[], |extension| &extension.value.general_names)
 }

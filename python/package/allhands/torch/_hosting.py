@@ -20,7 +20,7 @@ _kept_store: dist.TCPStore | None = None
 def start_coordinator(
     size: int, token: str | None, is_local: bool, store_host: str | None
 ) -> tuple[_native.Coordinator, Invitation]:
-    layers = _settings.layers(_settings.ambient_variables(), {"token": token})
+    layers = _settings.layers(_native.ambient_variables(), {"token": token})
 
     def start(host: str) -> _native.Coordinator:
         listen = _addresses.with_port(host, 0)

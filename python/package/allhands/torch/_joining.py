@@ -54,5 +54,5 @@ def join(timeout: timedelta, **place: _settings.Setting) -> _native.Handle:
         ["ALLHANDS_JOIN_TIMEOUT", "ALLHANDS_CALL_TIMEOUT"],
         str(clamped(timeout).total_seconds()),
     )
-    chosen = {key: it for key, it in _settings.ambient_variables().items() if it}
+    chosen = {key: it for key, it in _native.ambient_variables().items() if it}
     return _native.Handle.join(_settings.layers(defaults | chosen, place))

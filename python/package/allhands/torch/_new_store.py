@@ -40,7 +40,7 @@ def share(comm: Communicator, coordinator_host: str, timeout: timedelta) -> dist
 
 
 def _listen(host: str | None) -> socket.socket:
-    first, last = _native.ports(_settings.layers(_settings.ambient_variables(), {}))
+    first, last = _native.ports(_settings.layers(_native.ambient_variables(), {}))
     is_dual = host is None and socket.has_dualstack_ipv6()
     family = socket.AF_INET6 if is_dual or ":" in (host or "") else socket.AF_INET
     for port in range(first, last + 1):

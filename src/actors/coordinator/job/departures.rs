@@ -59,7 +59,7 @@ impl Job {
     }
 
     fn close(&mut self, id: GroupId) {
-        // An vote elsewhere must reach the ranks before they are told that all is well.
+        // A vote elsewhere must reach the ranks before they are told that all is well.
         self.conclude_vote();
         self.note_overrun();
         let Some(group) = self.groups.remove(&id).filter(|_| !self.has_verdict) else { return };

@@ -9,6 +9,7 @@ use std::collections::btree_map::Entry;
 use super::progress::Progress;
 use crate::error::{Error, ErrorKind, name_ranks, printable};
 use crate::protocol::signature::Signature;
+use crate::vote::Vote;
 
 /// The most variants of a call that an error spells out.
 const MAX_VARIANTS: usize = 8;
@@ -31,28 +32,13 @@ pub(super) fn all_have_voted(group: &Progress, number: u64) -> bool {
 
 /// Shows each variant of call `number`, and blames the ranks outside the majority.
 pub(super) fn explain(group: &Progress, number: u64) -> Error {
-    let mut variants: Vec<(Signature, &str, Vec<usize>)> = Vec::new();
-    for (&rank, member) in &group.members {
-        let Some((_, signature, site)) = member.report.calls().find(|call| call.0 == number) else {
-            continue;
-        };
-        match variants.iter_mut().find(|variant| variant.0 == signature) {
-            Some((.., ranks)) => ranks.push(rank),
-            None => variants.push((signature, site, vec![rank])),
-        }
-    }
-    variants.sort_by_key(|(.., ranks)| std::cmp::Reverse(ranks.len()));
-    let has_majority =
-        matches!(&variants[..], [first, second, ..] if first.2.len() > second.2.len());
-    let culprits =
-        variants.iter().skip(has_majority.into()).flat_map(|(.., ranks)| ranks.iter().copied());
-    let shown: Vec<String> = variants
-        .iter()
-        .take(MAX_VARIANTS)
-        .map(|(signature, site, ranks)| {
-            format!("{} called {signature} at {site}", name_ranks(ranks))
-        })
-        .collect();
+    let call_of = |rank| group.members[&rank].report.calls().find(|call| call.0 == number);
+    let vote = Vote::count(group.members.keys().filter_map(|&rank| Some((rank, call_of(rank)?.1))));
+    let show = |(signature, ranks): &(Signature, Vec<usize>)| {
+        let site = call_of(ranks[0]).map_or("?", |call| call.2);
+        format!("{} called {signature} at {site}", name_ranks(ranks))
+    };
+    let shown: Vec<String> = vote.0.iter().take(MAX_VARIANTS).map(show).collect();
     let text = format!("the ranks disagree on call #{number}: {}", shown.join("; "));
-    Error::blaming(ErrorKind::Mismatch, culprits, printable(&text))
+    Error::blaming(ErrorKind::Mismatch, vote.culprits(), printable(&text))
 }

@@ -3,8 +3,8 @@
 use serde::Deserialize;
 
 use super::units::{Bytes, Process, Time};
+use crate::sim::scenario::misdeed::{Deed, Misdeed};
 use crate::sim::scenario::step::Step;
-use crate::sim::scenario::workload::{Deed, Misdeed};
 use crate::sim::{Fault, check_node};
 
 #[derive(Clone, Copy, Deserialize)]

@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use toml::Value;
 
+use crate::quantity;
 use crate::sim::{COORDINATOR, check_duration};
 
 /// Text such as `"25us"`.
@@ -31,7 +32,7 @@ impl TryFrom<Value> for Bytes {
     type Error = &'static str;
 
     fn try_from(value: Value) -> Result<Self, Self::Error> {
-        let bytes = quantity(&value, 1024.0, &["", "b", "ib"]);
+        let bytes = number_or(quantity::bytes, &value);
         bytes.map(|bytes| Self(bytes as usize)).ok_or("expected bytes such as 8, \"64K\" or \"1M\"")
     }
 }
@@ -45,26 +46,14 @@ impl TryFrom<Value> for Bandwidth {
     type Error = &'static str;
 
     fn try_from(value: Value) -> Result<Self, Self::Error> {
-        // "1GB" and "1G" could mean bytes or bits, so neither is taken.
-        let bits = quantity(&value, 1000.0, &["bit", "bit/s"]);
+        let bits = number_or(quantity::bits, &value);
         bits.map(Self).ok_or("expected bits a second such as \"100Mbit\" or \"10Gbit\"")
     }
 }
 
-/// A whole number, or text: a number, perhaps K, M or G for a power of `base`, and one of `units`.
-fn quantity(value: &Value, base: f64, units: &[&str]) -> Option<u64> {
-    let Some(text) = value.as_str().map(str::to_lowercase) else {
-        return value.as_integer()?.try_into().ok();
-    };
-    let (number, rest) =
-        text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
-    let rest = rest.trim();
-    let prefixed = ['k', 'm', 'g']
-        .into_iter()
-        .zip(1..)
-        .find_map(|(prefix, power)| Some((rest.strip_prefix(prefix)?, power)));
-    let (unit, power) = prefixed.unwrap_or((rest, 0));
-    units.contains(&unit).then_some((number.parse::<f64>().ok()? * base.powi(power)).round() as u64)
+/// A whole number, or text for `parse`.
+fn number_or(parse: fn(&str) -> Option<u64>, value: &Value) -> Option<u64> {
+    value.as_str().map_or_else(|| value.as_integer()?.try_into().ok(), parse)
 }
 
 /// A rank, or `"coordinator"`.

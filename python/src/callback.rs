@@ -1,0 +1,38 @@
+//! Calls Python code from ours, on a thread that may outlive the interpreter.
+//!
+//! Before 3.14, Python ends a daemon thread that wants the GIL at exit by unwinding its stack, which
+//! aborts the process if it reaches a `catch_unwind`. So we stop the thread where it is, as later
+//! Pythons do.
+#![allow(unsafe_code)]
+
+use pyo3::ffi::PyObject;
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+
+// pyo3 declares it as never unwinding.
+unsafe extern "C-unwind" {
+    fn PyObject_CallObject(callable: *mut PyObject, arguments: *mut PyObject) -> *mut PyObject;
+}
+
+struct ParkForEver;
+
+impl Drop for ParkForEver {
+    fn drop(&mut self) {
+        loop {
+            std::thread::park();
+        }
+    }
+}
+
+pub fn call<'py>(
+    function: &Bound<'py, PyAny>,
+    arguments: impl IntoPyObject<'py, Target = PyTuple, Output = Bound<'py, PyTuple>, Error = PyErr>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let arguments = arguments.into_pyobject(function.py())?;
+    let if_unwound = ParkForEver;
+    // SAFETY: we hold the GIL and both objects, and the arguments are a tuple.
+    let result = unsafe { PyObject_CallObject(function.as_ptr(), arguments.as_ptr()) };
+    std::mem::forget(if_unwound);
+    // SAFETY: it returns a new reference, or null with an exception set.
+    unsafe { Bound::from_owned_ptr_or_err(function.py(), result) }
+}

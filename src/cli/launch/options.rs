@@ -1,0 +1,21 @@
+//! What to launch.
+
+use std::ffi::OsString;
+
+use super::output::Prefix;
+
+pub struct Launch {
+    pub world_size: usize,
+    pub command: Vec<OsString>,
+    pub stdout: Prefix,
+    pub listen: Option<String>,
+    /// Without it, the first failure ends the group.
+    pub elasticity: Option<Elasticity>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Elasticity {
+    pub min_ranks: usize,
+    /// For all the ranks together.
+    pub restarts: usize,
+}

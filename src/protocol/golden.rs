@@ -1,0 +1,201 @@
+//! The bytes of every kind of message and header, against `golden.txt`.
+//!
+//! A line there changes only with the wire's version. A new message adds a line.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::control::*;
+use super::frame::{Label, Note, Stamp};
+use super::handshake::{Answer, Challenge, Greeting, Hello, Side, TrafficClass};
+use super::signature::{Kind, Signature};
+use super::status::{RankState, RankStatus, Status};
+use super::{envelope, value};
+use crate::config::{Algorithm, Config, Token};
+use crate::error::{Error, ErrorKind};
+use crate::reduce::{ElementType, Op};
+
+fn line(name: &str, bytes: &[u8]) -> String {
+    format!("{name} {}\n", bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>())
+}
+
+fn message(name: &str, message: impl Serialize) -> String {
+    line(name, &envelope::seal(&message).unwrap())
+}
+
+fn reduce() -> Signature {
+    Signature { op: Some(Op::Max), root: 2, ..Signature::new(Kind::Reduce, ElementType::F32, 3) }
+}
+
+fn handshake() -> [String; 4] {
+    let [dialler, listener] = [1, 2].map(|byte| Greeting { uses_tls: true, nonce: [byte; 16] });
+    let challenge = Challenge { token: &Token("secret".into()), dialler, listener };
+    let purpose = Some((4, TrafficClass::Messages));
+    [
+        line("greeting", &dialler.to_bytes()),
+        line(
+            "proofs",
+            [Side::Dialler, Side::Listener].map(|it| challenge.prove(it)).as_flattened(),
+        ),
+        message("hello", Hello { job: 1, from: 2, to: 3, purpose }),
+        message("answers", [Answer::Accepted, Answer::Crossed, Answer::WrongPeer]),
+    ]
+}
+
+fn frames() -> [String; 2] {
+    let stamp = Stamp { generation: 1, call: 2, signature: reduce(), hash: reduce().extend(0) };
+    let label = Label { tag: 3, element: ElementType::I16, bytes: 4 };
+    let (offer, accept) = (Note::Offer { id: 5, label }, Note::Accept { id: 5, cleared: 6 });
+    let notes = [Note::Eager(label), offer, accept, Note::Delivery { id: 5 }];
+    [
+        line("collective", bytemuck::bytes_of(&stamp.header(12))),
+        line("notes", bytemuck::cast_slice(&notes.map(|note| note.header(1)))),
+    ]
+}
+
+fn enums() -> [String; 6] {
+    use {Algorithm::*, ErrorKind::*, Kind::*, Op::*, RankState::*};
+    let kinds = [
+        AllReduce,
+        Reduce,
+        ReduceScatter,
+        Broadcast,
+        AllGather,
+        AllGatherV,
+        Gather,
+        Scatter,
+        AllToAll,
+        AllToAllV,
+        Barrier,
+        BroadcastValue,
+        AllGatherValue,
+        AllReduceValue,
+        Split,
+        Duplicate,
+        Newcomers,
+        Admit,
+    ];
+    let ops = [Sum, Product, Min, Max, BitAnd, BitOr, BitXor];
+    let algorithms =
+        [Auto, RecursiveDoubling, HalvingDoubling, Ring, TwoLevel, Tree, ScatterGather, Bruck];
+    let errors = [
+        Config,
+        InvalidInput,
+        Join,
+        RankLost,
+        RankLeft,
+        LinkLost,
+        CoordinatorLost,
+        Aborted,
+        Mismatch,
+        Timeout,
+        Unsupported,
+    ];
+    let states = [Joining, Newcomer, Computing, InCall, Closing, Failed, Recovering, Left, Lost];
+    [
+        message("kinds", kinds),
+        message("elements", ElementType::ALL.map(|it| (it, it.to_string()))),
+        message("ops", ops.map(|op| Signature { op: Some(op), ..reduce() })),
+        message(
+            "algorithms",
+            algorithms.map(|it| Steering::of(&crate::Config::default().algorithm(it))),
+        ),
+        message("errors", errors.map(|kind| Cause::from(&Error::new(kind, "")))),
+        message("states", states),
+    ]
+}
+
+fn control() -> Vec<String> {
+    let seconds = Duration::from_secs;
+    let (host, address, nearby_address) = ("h".into(), "a".into(), Some("n".into()));
+    let contact = Contact { host, host_id: 1, process: 2, address, nearby_address };
+    let (lineage, origin) = (Lineage { root: 3, epoch: 4 }, Origin { rank: 5, finished: 6 });
+    let application = Application {
+        rank: Some(7),
+        world_size: Some(8),
+        contact: contact.clone(),
+        steering: Steering::of(&Config::default().checksum(true)),
+        liveness_timeout: seconds(9),
+        call_timeout: seconds(10),
+        recovery_timeout: seconds(11),
+        min_ranks: Some(12),
+        may_listen_widely: true,
+        past: Some(Past {
+            job: 13,
+            lineage,
+            size: 14,
+            origin,
+            admits: true,
+            unreachable: vec![15],
+        }),
+    };
+    let report = Report {
+        group: 1,
+        started: 2,
+        finished: 3,
+        overran: true,
+        unconfirmed: vec![(reduce(), 0)],
+        sites: vec!["s".into()],
+        message_wait: Some(MessageWait { serial: 4, peer: 5, tag: 6, is_send: true }),
+        progress: 7,
+        is_parked: false,
+        message_bytes: vec![(8, 9)],
+    };
+    let class = TrafficClass::Collectives;
+    let stall = Stall { group: 1, class, sender: 2, received: 3, at: seconds(4) };
+    let cause = Cause::from(&Error::blaming(ErrorKind::Timeout, [1], "t"));
+    let status = RankStatus {
+        rank: Some(3),
+        finished: 4,
+        call: Some("c".into()),
+        waited_seconds: Some(0.5),
+        ..RankStatus::new(&application, RankState::InCall)
+    };
+    let (roster, origins) = ([contact].into(), [origin].into());
+    let departure = Departure { rank: 1, finished: 2, message_bytes: vec![(3, 4)] };
+    let up = [
+        ToCoordinator::Join(Box::new(application)),
+        ToCoordinator::Status,
+        ToCoordinator::GiveUp,
+        ToCoordinator::Heartbeat { probe: 1, reports: vec![report.clone()], stalls: vec![stall] },
+        ToCoordinator::Open { group: 1, members: [2, 3].into() },
+        ToCoordinator::Symptom(Symptom { group: 1, peer: 2, call: Some(3), reason: "r".into() }),
+        ToCoordinator::Fail(cause.clone()),
+        ToCoordinator::Leave { report, wait: true },
+        ToCoordinator::Goodbye,
+        ToCoordinator::CallTimeout(seconds(1)),
+    ];
+    let down = [
+        ToRank::Heartbeat { newcomers: 1 },
+        ToRank::Refused(cause.clone()),
+        ToRank::ListenOn([1, 2, 3, 4].into()),
+        ToRank::Welcome(Welcome { rank: 1, job: 2, lineage, roster, origins, host: Some(7) }),
+        ToRank::Status(Status { ranks: vec![status], failure: Some("f".into()) }),
+        ToRank::Warning("w".into()),
+        ToRank::Awaited { waiter: 5, stall },
+        ToRank::Probe(1),
+        ToRank::Left { group: 5, departures: [departure].into() },
+        ToRank::Closed { group: 2, error: Some(cause.clone()) },
+        ToRank::Failed(cause),
+    ];
+    let up = up.into_iter().map(|it| message("to_coordinator", it));
+    up.chain(down.map(|it| message("to_rank", it))).collect()
+}
+
+/// A fingerprint comes from a type's name, which a new compiler may spell in another way.
+fn values() -> [String; 3] {
+    type Nested = (Vec<String>, Option<[u8; 2]>, BTreeMap<u32, Box<f64>>);
+    [
+        line("value", &value::encode(&(1u8, "a".to_owned())).unwrap()),
+        line("value", &value::encode(&Some(None::<u8>)).unwrap()),
+        message("fingerprints", [value::fingerprint::<Nested>(), value::fingerprint::<Origin>()]),
+    ]
+}
+
+#[test]
+fn the_bytes_are_those_of_this_wire_version() {
+    let lines = [&handshake()[..], &frames(), &enums(), &control(), &values()].concat().concat();
+    assert!(lines == include_str!("golden.txt"), "they are now:\n{lines}");
+}

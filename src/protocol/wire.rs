@@ -1,0 +1,41 @@
+//! The version of the wire format, and the forms in which public types travel.
+//!
+//! A variant's place in these enums is its number on the wire, so new ones go last. The public types
+//! may change their order and their serde form without changing a byte. `golden.txt` pins the bytes.
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::Algorithm;
+use crate::error::ErrorKind;
+use crate::reduce::Op;
+
+/// Changes whenever ranks of two releases could misunderstand each other: with the bytes of any
+/// message or header, and with the planner's choices, which every rank must make alike.
+pub(super) const VERSION: u32 = 1;
+
+/// Defines `$wire`, with the variants of a public enum in the wire's order.
+macro_rules! wire_enum {
+    ($wire:ident for $public:ident: $($variant:ident),*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        pub(crate) enum $wire { $($variant),* }
+
+        impl From<$public> for $wire {
+            fn from(public: $public) -> Self {
+                match public { $($public::$variant => Self::$variant),* }
+            }
+        }
+
+        impl From<$wire> for $public {
+            fn from(wire: $wire) -> Self {
+                match wire { $($wire::$variant => Self::$variant),* }
+            }
+        }
+    };
+}
+
+wire_enum!(WireOp for Op: Sum, Product, Min, Max, BitAnd, BitOr, BitXor);
+wire_enum!(WireAlgorithm for Algorithm:
+    Auto, RecursiveDoubling, HalvingDoubling, Ring, TwoLevel, Tree, ScatterGather, Bruck);
+wire_enum!(WireErrorKind for ErrorKind:
+    Config, InvalidInput, Join, RankLost, RankLeft, LinkLost, CoordinatorLost, Aborted, Mismatch,
+    Timeout, Unsupported);

@@ -1,0 +1,23 @@
+//! Sizes and rates, as people write them.
+
+/// As in `8`, `64K` or `1.5 GiB`.
+pub(crate) fn bytes(text: &str) -> Option<u64> {
+    parse(text, 1024.0, &["", "b", "ib"])
+}
+
+/// As in `10Gbit`. `1GB` and `1G` could mean bytes or bits, so neither is taken.
+#[cfg(feature = "sim")]
+pub(crate) fn bits(text: &str) -> Option<u64> {
+    parse(text, 1000.0, &["bit", "bit/s"])
+}
+
+/// A number, perhaps K, M or G for a power of `base`, and one of `units`.
+fn parse(text: &str, base: f64, units: &[&str]) -> Option<u64> {
+    let text = text.trim().to_lowercase();
+    let rest = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
+    let (number, rest) = (text[..text.len() - rest.len()].parse::<f64>().ok()?, rest.trim());
+    let mut prefixes = ['k', 'm', 'g'].into_iter().zip(1..);
+    let prefixed = prefixes.find_map(|(prefix, power)| Some((rest.strip_prefix(prefix)?, power)));
+    let (unit, power) = prefixed.unwrap_or((rest, 0));
+    units.contains(&unit).then_some((number * base.powi(power)).round() as u64)
+}
