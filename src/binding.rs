@@ -3,10 +3,11 @@
 
 use std::ffi::OsString;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::call::{Buffer, Occasion, OwnFault};
-pub use crate::call::{ForeignLine, Replacement};
+pub use crate::call::ForeignLine;
+use crate::call::{Buffer, Occasion, OwnFault, Replacement};
 use crate::communicator::transfer::Message;
 pub use crate::config::ambient_variables;
 pub use crate::runtime::watching;
@@ -32,11 +33,17 @@ pub fn ports(config: &Config) -> RangeInclusive<u16> {
 }
 
 /// As [`Communicator::recover`], for a group whose coordinator runs in a rank's process. If that is
-/// gone, the error is `CoordinatorLost` at once, and the survivors can try again with a `replacement`.
+/// gone, the error is `CoordinatorLost` at once, and the survivors can try again with a `replacement`:
+/// its address, and the coordinator itself on the rank that has started it.
 pub fn recover_hosted(
     comm: &Communicator,
-    replacement: Option<Replacement>,
+    replacement: Option<(String, Option<Arc<Coordinator>>)>,
 ) -> impl Future<Output = Result<Communicator>> + Send + use<> {
+    let job = group_id(comm).unwrap_or_default();
+    let replacement = replacement.map(|(address, own)| {
+        let report_gone = own.map(|own| Box::new(move |ranks| own.report_gone(job, ranks)) as _);
+        Replacement { address, report_gone }
+    });
     comm.clone().regroup(Occasion::HostedRecovery(replacement))
 }
 

@@ -14,7 +14,7 @@ use crate::waiting;
 
 #[pyclass(frozen, module = "allhands._native")]
 pub struct Coordinator {
-    running: ForkGuard<Arc<allhands::Coordinator>>,
+    pub running: ForkGuard<Arc<allhands::Coordinator>>,
     #[pyo3(get)]
     address: String,
 }

@@ -2,17 +2,20 @@
 
 use std::panic::resume_unwind;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use allhands::binding::{self, ForeignLine, Replacement};
-use allhands::{Communicator, ErrorKind, Ragged, blocking};
+use allhands::binding::{self, ForeignLine};
+use allhands::{Communicator, Error, ErrorKind, Event, Ragged, blocking};
 use bytemuck::Pod;
+use futures::future::{pending, select};
+use futures::{FutureExt, StreamExt};
 use pyo3::prelude::*;
 use serde_bytes::ByteBuf;
 
 use crate::arguments::{self, Settings, cuttable, operator, output_for, whole_number};
 use crate::array::{Array, into_bits, with_type};
 use crate::call::{Call, IS_MERGING};
+use crate::coordinator::Coordinator;
 use crate::errors::{OrRaise, exception};
 use crate::fork_guard::ForkGuard;
 use crate::reported_failure::ReportedFailure;
@@ -71,6 +74,24 @@ impl Handle {
         &self.seat.reported
     }
 
+    /// Never ends if the group does not fail, or the program knows that it has.
+    fn unreported_failure(
+        &self,
+        py: Python<'_>,
+    ) -> PyResult<impl Future<Output = Error> + Send + use<>> {
+        let (mut events, reported) = (self.comm(py)?.events(), self.seat.reported.clone());
+        Ok(async move {
+            while let Some(event) = events.next().await {
+                if let Event::Failed(error) = event
+                    && !reported.knows(&error)
+                {
+                    return error;
+                }
+            }
+            pending().await
+        })
+    }
+
     pub fn call<'a>(&'a self, py: Python<'a>, name: &'a str) -> PyResult<Call<'a>> {
         let (comm, line) = (self.comm(py)?, self.line.unwrap_or_else(|| caller::line(py)));
         let (world_rank, reported) = (self.seat.world_rank, self.reported());
@@ -80,11 +101,19 @@ impl Handle {
 
 #[pymethods]
 impl Handle {
+    /// It gives up if the group of `parent` fails meanwhile.
     #[staticmethod]
-    fn join(py: Python<'_>, settings: Settings) -> PyResult<Self> {
+    #[pyo3(signature = (settings, parent = None))]
+    fn join(py: Python<'_>, settings: Settings, parent: Option<PyRef<'_, Self>>) -> PyResult<Self> {
         let config = settings.into_config(py)?;
         let is_federated = config.is_federated();
-        let comm = waiting::for_future(py, Communicator::join(config))?.or_raise(py)?;
+        let failure = match parent {
+            Some(parent) => parent.unreported_failure(py)?.map(Err).boxed(),
+            None => pending().boxed(),
+        };
+        let first =
+            select(Communicator::join(config).boxed(), failure).map(|it| it.factor_first().0);
+        let comm = waiting::for_future(py, first)?.or_raise(py)?;
         Ok(Self::of_world(comm, is_federated))
     }
 
@@ -341,16 +370,26 @@ impl Handle {
         Ok(Self::of_world(next, self.seat.is_federated))
     }
 
-    /// `replacement` is a new coordinator's address, and whether this rank has started it.
+    /// `replacement` is a new coordinator's address, and that coordinator if this rank has started it.
     fn recover_hosted(
         &self,
         py: Python<'_>,
-        replacement: Option<(String, bool)>,
+        replacement: Option<(String, Option<PyRef<'_, Coordinator>>)>,
     ) -> PyResult<Self> {
-        let replacement = replacement.map(|(address, is_ours)| Replacement { address, is_ours });
+        let replacement = match replacement {
+            Some((address, Some(own))) => Some((address, own.running.get(py)?)),
+            other => other.map(|(address, _)| (address, None)),
+        };
         let next =
             self.call(py, "recover")?.wait(|comm| binding::recover_hosted(comm, replacement))?;
         Ok(Self::of_world(next, self.seat.is_federated))
+    }
+
+    /// Raises the group's error if it comes within `timeout`, and no call has raised it yet.
+    fn check(&self, py: Python<'_>, timeout: Duration) -> PyResult<()> {
+        let failure =
+            waiting::until(py, Some(Instant::now() + timeout), self.unreported_failure(py)?)?;
+        failure.map_or(Ok(()), Err).or_raise(py)
     }
 
     fn set_call_timeout(&self, py: Python<'_>, timeout: Duration) -> PyResult<()> {

@@ -99,6 +99,14 @@ def test_training_matches_gloo_to_rounding(tmp_path):
     [
         ("killed", 2, 1, [0, 1], ["RankLostError", [2], "rank 2 "]),
         ("killed", 0, 1, [1, 2], ["RankLostError", [0], "rank 0 "]),
+        ("killed_before_a_sub_group", 2, 1, [0, 1], ["RankLostError", [2], "rank 2 "]),
+        (
+            "killed_between_a_hooks_calls",
+            2,
+            1,
+            [0, 1],
+            ["RankLostError", [2], "rank 2 "],
+        ),
         ("crashed", 0, 1, [1, 2], ["AbortedError", [0], "ZeroDivisionError"]),
         ("interrupted", 1, 0, [0, 2], ["AbortedError", [1], "by KeyboardInterrupt"]),
         (

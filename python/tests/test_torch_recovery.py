@@ -1,14 +1,18 @@
+import contextlib
+import gc
 import os
 import re
 import signal
 import socket
 import sys
+import weakref
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import allhands
 import allhands.torch
 import pytest
+import torch
 import torch.distributed as dist
 from support import COMMAND, PATIENCE, finish, raises, run, started
 
@@ -132,3 +136,30 @@ def test_only_our_own_default_group_can_recover():
     for call in allhands.torch.recover, allhands.torch.admit:
         with raises(allhands.UnsupportedError, [], "the default group must come from"):
             call()
+
+
+def test_a_group_that_has_passed_over_the_separate_coordinator_says_so(monkeypatch):
+    monkeypatch.setenv("ALLHANDS_TORCH_COORDINATOR", "127.0.0.1:7000")
+    dist.init_process_group("allhands", store=dist.HashStore(), rank=0, world_size=1)
+    with raises(allhands.UnsupportedError, [], "give it no init_method or store"):
+        allhands.torch.recover()
+    dist.destroy_process_group()
+
+
+def test_a_wrapper_whose_backward_pass_failed_can_be_freed():
+    def fail_a_step():
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
+        wrappers.add(model)
+        loss = model(torch.ones(2)).sum()
+        dist.group.WORLD.member.abort("a planned failure")
+        loss.backward()
+
+    wrappers = weakref.WeakSet()
+    dist.init_process_group("allhands", store=dist.HashStore(), rank=0, world_size=1)
+    with contextlib.suppress(allhands.AbortedError):
+        fail_a_step()
+        pytest.fail("the step succeeded")
+    allhands.torch.recover()
+    gc.collect()
+    assert not wrappers
+    dist.destroy_process_group()

@@ -181,7 +181,6 @@ pub(crate) trait Backend: Send + Sync {
 }
 
 /// Why ranks form a new group.
-#[derive(Clone, PartialEq)]
 pub(crate) enum Occasion {
     Recovery,
     /// A recovery that does not wait for a lost coordinator, since the caller can replace it.
@@ -191,10 +190,11 @@ pub(crate) enum Occasion {
 }
 
 /// A coordinator that a survivor has started in the place of one that was lost.
-#[derive(Clone, PartialEq)]
-pub struct Replacement {
+pub(crate) struct Replacement {
     /// Where this rank dials it.
     pub address: String,
-    /// It knows nothing of the group, so the rank that started it tells it who is gone.
-    pub is_ours: bool,
+    /// If it is ours: tells it which ranks are gone, since it knows nothing of the group.
+    pub report_gone: Option<ReportGone>,
 }
+
+pub(crate) type ReportGone = Box<dyn Fn(Vec<usize>) + Send + Sync>;

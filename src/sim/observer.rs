@@ -117,11 +117,11 @@ impl Backend for Observed {
     }
 
     fn regroup(&self, occasion: Occasion) -> BoxFuture<'static, Result<Arc<dyn Backend>>> {
-        if occasion == Occasion::Recovery {
+        if matches!(occasion, Occasion::Recovery) {
             let fabric = &mut self.node.world.lock().fabric;
             fabric.script.cue(self.node.id, Cue::Recovery, &mut fabric.agenda);
         }
-        let name = if occasion == Occasion::Recovery { "recover" } else { "admit" };
+        let name = if matches!(occasion, Occasion::Recovery) { "recover" } else { "admit" };
         OpenActivity::begin(&self.node, Activity::Forming(name))
             .observe(self.real.regroup(occasion))
             .boxed()

@@ -86,6 +86,8 @@ def moves():
         lambda: [torch.zeros(3 * rank, 2), sample(3, 2), [rank] * 3, [0, 1, 2]],
     )
     agree(dist.barrier, list)
+    dist.broadcast(eighths := torch.tensor([rank / 8]).to(torch.float8_e4m3fn), 2)
+    assert eighths.item() == 0.25
     if hasattr(dist, "gather_single"):
         whole = torch.zeros(3) if rank == 1 else None
         dist.gather_single(torch.tensor([rank + 1.0]), whole, dst=1)

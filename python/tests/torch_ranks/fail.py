@@ -35,6 +35,38 @@ def killed():
     step(lambda: os.kill(os.getpid(), signal.SIGKILL))
 
 
+def killed_before_a_sub_group():
+    dist.barrier()
+    if is_culprit:
+        os.kill(os.getpid(), signal.SIGKILL)
+    dist.new_group()
+
+
+def killed_between_a_hooks_calls():
+    def twice(_, bucket):
+        def again(future):
+            if is_culprit:
+                os.kill(os.getpid(), signal.SIGKILL)
+            return (
+                dist.all_reduce(bucket.buffer(), async_op=True).get_future().wait()[0]
+            )
+
+        # Rank 0 holds back, so that the others' callbacks run on their queues' threads.
+        if rank == 0:
+            for other in 1, 2:
+                dist.recv(torch.ones(1), other)
+        future = (
+            dist.all_reduce(bucket.buffer(), async_op=True).get_future().then(again)
+        )
+        if rank != 0:
+            dist.send(torch.ones(1), 0)
+        return future
+
+    model = DistributedDataParallel(torch.nn.Linear(4, 4))
+    model.register_comm_hook(None, twice)
+    model(torch.ones(4)).sum().backward()
+
+
 def crashed():
     step(lambda: 1 / 0)
 

@@ -3,21 +3,25 @@
 Each strikes in a backward pass. RANKS are those that the processes were started with.
 """
 
+import gc
 import os
 import signal
 import sys
+import weakref
 
 import allhands.torch
+import pytest
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.distributed.tensor import DTensor, Partial
 
 final_size, faults = int(sys.argv[1]), [it.split(":") for it in sys.argv[2:]]
 dist.init_process_group("allhands")
 network = nn.Sequential(nn.Linear(4, 300), nn.Tanh(), nn.Linear(300, 1))
 optimizer = torch.optim.SGD(network.parameters(), lr=0.01)
 # A program may well hold on to its old wrappers.
-struck, wrappers = 0, []
+struck, wrappers, sums = 0, [], []
 
 
 def strike(_):
@@ -37,12 +41,19 @@ def train():
     for group in groups:
         dist.all_reduce(total := torch.ones(1), group=group)
         assert total == size
+    for old in sums:
+        with pytest.raises(RuntimeError):
+            old.full_tensor().item()
+    mesh = dist.init_device_mesh("cpu", (size,))
+    sums.append(DTensor.from_local(torch.ones(1), mesh, [Partial()]))
+    assert sums[-1].full_tensor() == size
     steps = 0
     while steps < 5 or size != final_size:
-        if allhands.torch.admit():
-            return False
         optimizer.zero_grad()
         loss = wrappers[-1](torch.randn(8, 4)).square().mean()
+        # Even while a wrapper awaits its backward pass.
+        if allhands.torch.admit():
+            return False
         steps += 1
         if steps == 3 and struck < len(faults):
             struck += 1
@@ -64,5 +75,9 @@ while True:
     except allhands.Error as error:
         print(f"caught {type(error).__name__} {error.ranks}")
         allhands.torch.recover()
+old_wrappers = [*map(weakref.ref, wrappers[:-1])]
+wrappers.clear()
+gc.collect()
+assert not any(wrapper() for wrapper in old_wrappers)
 weights = nn.utils.parameters_to_vector(network.parameters())
 print(f"finished {dist.get_world_size()} ranks with {hash(tuple(weights.tolist()))}")

@@ -51,6 +51,7 @@ impl Observers {
 #[rtype(result = "()")]
 pub(super) enum Command {
     Exited { rank: usize, how: String, done: oneshot::Sender<()> },
+    Gone { job: u64, ranks: Vec<usize> },
     Subscribe(mpsc::UnboundedSender<Event>),
     Stop,
     StopWhenIdle,
@@ -186,6 +187,10 @@ impl Handler<Command> for CoordinatorActor {
                 self.registry.exited(rank, &how, self.env.clock.now());
                 self.flush(ctx);
                 let _ = done.send(());
+            }
+            Command::Gone { job, ranks } => {
+                self.registry.gone.extend(ranks.into_iter().map(|rank| (job, rank)));
+                self.flush(ctx);
             }
             Command::Subscribe(subscriber) => self.observers.subscribers.push(subscriber),
             Command::StopWhenIdle => {

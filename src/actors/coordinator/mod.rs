@@ -159,6 +159,11 @@ impl Coordinator {
         let _ = handled.await;
     }
 
+    /// These ranks of a group that another coordinator formed will not come to recover.
+    pub(crate) fn report_gone(&self, job: u64, ranks: Vec<usize>) {
+        self.send(Command::Gone { job, ranks });
+    }
+
     /// If the actor has stopped, the command is dropped, and any sender in it.
     fn send(&self, command: Command) {
         let _ = self.actor.unbounded_send(command);

@@ -45,8 +45,12 @@ pub(crate) enum Command {
     Depart {
         wait: bool,
     },
-    /// Answer with those of these ranks that cannot be reached.
-    Survey(Vec<usize>, oneshot::Sender<Vec<usize>>),
+    /// After a pause, answer with those of `peers` that cannot be reached.
+    Survey {
+        peers: Vec<usize>,
+        pause: Duration,
+        reply: oneshot::Sender<Vec<usize>>,
+    },
     CallTimeout(Duration),
     Notice(Notice),
 }
@@ -233,11 +237,12 @@ impl Handler<Command> for RankActor {
             Command::Abort(error, aborter) => self.state.abort(&error, aborter),
             Command::Recover(error, aborter) => self.state.recover(error, aborter),
             Command::Depart { wait } => self.state.depart(wait),
-            Command::Survey(peers, reply) => {
+            Command::Survey { peers, pause, reply } => {
                 let dialer = self.dialer.clone();
-                ctx.spawn(wrap_future(
-                    async move { drop(reply.send(dialer.unreachable(peers).await)) },
-                ));
+                ctx.spawn(wrap_future(async move {
+                    dialer.env.clock.sleep(pause).await;
+                    let _ = reply.send(dialer.unreachable(peers).await);
+                }));
             }
             Command::CallTimeout(timeout) => self.state.tell(ToCoordinator::CallTimeout(timeout)),
             Command::Notice(Notice::Event(group, event)) => self.hear_engine(group, event, ctx),

@@ -3,21 +3,25 @@
 //! The next group is a new [`Session`], which shares no link, thread or counter with the old one.
 //! The old one lives on until then, so that the coordinator can tell who is still to come.
 
+use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::channel::oneshot;
 
 use super::params::{JoinParams, LostLink};
 use super::session::Session;
 use crate::actors::rank::Command;
-use crate::call::{Occasion, OwnFault, Replacement};
+use crate::call::{Occasion, OwnFault, Replacement, ReportGone};
 use crate::engine::Input;
 use crate::engine::data_plane::DataPlane;
 use crate::error::{Error, ErrorKind, Result};
-use crate::protocol::control::{Contact, Origin, Past};
+use crate::protocol::control::{Contact, Origin, Past, Welcome};
+use crate::runtime::Backoff;
 
 /// How many other ranks the two ends of a lost link try, to show which of them is cut off.
 const WITNESSES: usize = 4;
+const LONGEST_SURVEY_PAUSE: Duration = Duration::from_millis(500);
 
 fn identity(contact: &Contact) -> (u64, u32) {
     (contact.host_id, contact.process)
@@ -49,37 +53,33 @@ pub(super) async fn regroup(
 
     let (mut lost_peer, mut unreachable) = (None, Vec::new());
     params.awaits_restart = !matches!(occasion, Occasion::HostedRecovery(_));
-    if occasion != Occasion::Admission {
+    let (admits, mut watch) = (matches!(occasion, Occasion::Admission), None);
+    if !admits {
         let verdict = await_verdict(&world, &session).await;
         lost_peer = other_end(&verdict, &world);
         world.cancel(verdict.clone());
         let lost = if verdict.kind() == ErrorKind::RankLost { verdict.ranks() } else { &[] };
         let has_lost_host = session.welcome.host.is_some_and(|host| lost.contains(&host));
-        match &occasion {
+        match occasion {
             Occasion::HostedRecovery(None) if has_lost_host => {
                 return Err(Error::new(ErrorKind::CoordinatorLost, verdict.to_string()));
             }
-            Occasion::HostedRecovery(Some(Replacement { address, is_ours })) => {
-                params.address.clone_from(address);
-                if *is_ours {
-                    let is_other =
-                        |rank: &usize| *rank != world.members.rank && !lost.contains(rank);
-                    let others = (0..world.members.roster.len()).filter(is_other).collect();
-                    unreachable = [&survey(others, &session).await, lost].concat();
-                }
+            Occasion::HostedRecovery(Some(Replacement { address, report_gone })) => {
+                params.address = address;
+                watch = report_gone.map(|report| (report, lost.to_vec()));
             }
             _ => {}
         }
     }
     if let Some(peer) = lost_peer {
-        unreachable.extend(unreachable_ranks(peer, &world, &session, &params).await);
+        unreachable = unreachable_ranks(peer, &world, &session, &params).await;
     }
     let past = Past {
         job: session.welcome.job,
         lineage: session.welcome.lineage,
         size: world.members.roster.len(),
         origin: Origin { rank: world.members.rank, finished: world.stats().calls },
-        admits: occasion == Occasion::Admission,
+        admits,
         unreachable,
     };
     let window = params.config.liveness_timeout + params.config.recovery_timeout;
@@ -88,7 +88,17 @@ pub(super) async fn regroup(
         until: params.env.clock.now() + window,
     });
 
-    let next = Session::start(params, Some(past)).await?;
+    let watch = async {
+        match watch {
+            Some((report, lost)) => keep_reporting(report, lost, &session).await,
+            None => std::future::pending().await,
+        }
+    };
+    let next = tokio::select! {
+        biased;
+        next = Session::start(params, Some(past)) => next?,
+        never = watch => match never {},
+    };
     borrowed.params = None;
     // Posted here, so that no call can slip into the old group after we return.
     world.post(Input::Leave { wait: false });
@@ -121,7 +131,9 @@ async fn unreachable_ranks(
     let (rank, roster) = (world.members.rank, &world.members.roster);
     let spread = (0..roster.len()).step_by(roster.len().div_ceil(WITNESSES));
     let peers = spread.filter(|&witness| witness != rank && witness != peer).chain([peer]);
-    let mut unreachable = survey(peers.collect(), session).await;
+    let (reply, unreachable) = oneshot::channel();
+    session.send(Command::Survey { peers: peers.collect(), pause: Duration::ZERO, reply });
+    let mut unreachable = unreachable.await.unwrap_or_default();
     let is_repeat = |lost_link: LostLink| {
         lost_link.peer == identity(&roster[peer]) && params.env.clock.now() < lost_link.until
     };
@@ -129,9 +141,19 @@ async fn unreachable_ranks(
     unreachable
 }
 
-/// Those of `peers` that cannot be reached.
-async fn survey(peers: Vec<usize>, session: &Session) -> Vec<usize> {
-    let (reply, unreachable) = oneshot::channel();
-    session.send(Command::Survey(peers, reply));
-    unreachable.await.unwrap_or_default()
+/// Reports the ranks that are gone, as more may go while the others wait for them.
+async fn keep_reporting(report: ReportGone, mut gone: Vec<usize>, session: &Session) -> Infallible {
+    let Welcome { rank, roster, .. } = &session.welcome;
+    let mut backoff = Backoff::default();
+    loop {
+        report(gone.clone());
+        let others = (0..roster.len()).filter(|other| other != rank && !gone.contains(other));
+        let (reply, unreachable) = oneshot::channel();
+        let pause = backoff.next(LONGEST_SURVEY_PAUSE);
+        session.send(Command::Survey { peers: others.collect(), pause, reply });
+        match unreachable.await {
+            Ok(unreachable) => gone.extend(unreachable),
+            Err(_) => return std::future::pending().await,
+        }
+    }
 }

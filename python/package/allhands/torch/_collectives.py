@@ -13,6 +13,7 @@ from torch.distributed import ReduceOp
 from .._communicator import Communicator, Op
 from .._errors import MismatchError
 from ._tensors import (
+    BYTE_FLOATS,
     Array,
     BadArgument,
     Tensors,
@@ -181,6 +182,8 @@ def _begin(comm: Communicator, op: int, tensors: Tensors) -> Op:
     """Starts a reduction, and returns our name for its operator."""
     if op not in _OPS:
         raise BadArgument(f"{ReduceOp.RedOpType(op)} is not supported")
+    if tensors[0].dtype in BYTE_FLOATS:
+        raise BadArgument(f"{tensors[0].dtype} is not supported in a reduction")
     if op == _AVERAGE:
         if not (tensors[0].is_floating_point() or tensors[0].is_complex()):
             raise BadArgument(f"an average cannot be of {tensors[0].dtype}")

@@ -1,7 +1,11 @@
 """What torch calls to make a group."""
 
 import sys
+from datetime import timedelta
 from typing import Any
+
+import torch.distributed as dist
+from torch.distributed import distributed_c10d as c10d
 
 from .._errors import Error
 from . import _joining, _records, _regrouping
@@ -12,6 +16,9 @@ from ._mixed_group import MixedGroup
 from ._records import Records
 from ._rendezvous import Rendezvous
 
+# A store closes as its rank dies, and the default group's error comes a moment later.
+_VERDICT_TIMEOUT = timedelta(seconds=2)
+
 
 def create(options: Any, backend_options: object) -> Group:
     store, rank, size = options.store, options.group_rank, options.group_size
@@ -20,33 +27,57 @@ def create(options: Any, backend_options: object) -> Group:
     caller = sys._getframe(1).f_locals
     backends = caller["backend_config"].get_device_backend_map()
     others = {device: name for device, name in backends.items() if name != "allhands"}
-    kind = MixedGroup if others else Group
     devices = [device for device in backends if device not in others]
-    group = kind(store, rank, size, options.timeout, devices)
+    if not global_ranks:
+        # As under the name "0", which a default group that has taken over does not have.
+        records = Records(dist.PrefixStore("0/", caller["store"]))
+        store = dist.PrefixStore("cpu/", records.store)
+    group = (MixedGroup if others else Group)(
+        store, rank, size, options.timeout, devices
+    )
     if getattr(options, "enable_reconfigure", False) and not others:
         return group
 
     if global_ranks:
-        try:
-            joined = Rendezvous(store, size, options.timeout).join(rank)
-        except Error as error:
-            raise renumbered(error, global_ranks) from None
+        joined = _join_sub_group(options)
     else:
-        records = Records(caller["prefix_store"])
-        joined = _join_default_group(options, records)
+        joined = _join_default_group(
+            Rendezvous(store, size, options.timeout, records), rank, records
+        )
         arguments = caller["backend"], caller["store"], caller["device_id"]
         group.request = Request(*arguments, backend_options, records)
+        if joined.handle.origins():
+            c10d._world.group_count = joined.first_group_number + 1
     group.use(Member(joined, global_ranks))
     if isinstance(group, MixedGroup):
         group.add_backends(others, global_ranks, backend_options, caller["device_id"])
     return group
 
 
-def _join_default_group(options: Any, records: Records) -> Joined:
+def _join_sub_group(options: Any) -> Joined:
+    world = dist.group.WORLD
+    parent = (
+        world.member.joined.handle
+        if isinstance(world, Group) and world.request
+        else None
+    )
+    rendezvous = Rendezvous(
+        options.store, options.group_size, options.timeout, parent=parent
+    )
+    try:
+        return rendezvous.join(options.group_rank)
+    except (Error, dist.DistError) as error:
+        if parent:
+            parent.check(timedelta(0) if isinstance(error, Error) else _VERDICT_TIMEOUT)
+        if isinstance(error, Error):
+            raise renumbered(error, options.global_ranks_in_group) from None
+        raise
+
+
+def _join_default_group(rendezvous: Rendezvous, rank: int, records: Records) -> Joined:
     if _joining.handed_over:
         return _joining.handed_over.pop()
-    rendezvous = Rendezvous(options.store, options.group_size, options.timeout, records)
-    joined = rendezvous.join(options.group_rank)
+    joined = rendezvous.join(rank)
     assert joined.invitation
     _records.ruled_out.add(joined.invitation.name)
     if joined.handle.origins():

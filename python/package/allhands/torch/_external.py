@@ -16,11 +16,11 @@ import torch.distributed as dist
 from . import _joining, _regrouping
 from ._joining import Joined
 
-_VARIABLE = "ALLHANDS_TORCH_COORDINATOR"
+VARIABLE = "ALLHANDS_TORCH_COORDINATOR"
 
 
 def install() -> None:
-    if not (address := os.environ.get(_VARIABLE)):
+    if not (address := os.environ.get(VARIABLE)):
         return
     handlers = importlib.import_module(
         "torch.distributed.rendezvous"
@@ -38,7 +38,7 @@ def install() -> None:
 
 def _join(address: str, url: str, timeout: timedelta) -> tuple[dist.Store, int, int]:
     # Our child processes, such as the one that writes checkpoints, make groups of their own.
-    os.environ.pop(_VARIABLE, None)
+    os.environ.pop(VARIABLE, None)
     _joining.handed_over.clear()
     given = dict(parse_qsl(urlparse(url).query))
     place = {
@@ -46,7 +46,7 @@ def _join(address: str, url: str, timeout: timedelta) -> tuple[dist.Store, int, 
         for key in ("rank", "world_size")
         if (number := given.get(key) or os.environ.get(key.upper()))
     }
-    handle = _joining.join(timeout, coordinator=address, **place)
+    handle = _joining.join(timeout, None, coordinator=address, **place)
     host = address.rpartition(":")[0].strip("[]")
     joined, store = _regrouping.settled(
         Joined(handle, timeout, external_host=host), None

@@ -40,6 +40,14 @@ class Joined:
     external_host: str | None = None
     """If it is a process of its own."""
 
+    @property
+    def first_group_number(self) -> int:
+        """For a default group that has taken over. torch names groups by counting from it.
+
+        Meshes and compiled graphs find a group by its name, so no old one may be used again.
+        """
+        return (self.handle.group_id() or 0) % 10**12
+
 
 # A default group that has formed already, for the next `init_process_group` to take.
 handed_over: list[Joined] = []
@@ -49,10 +57,12 @@ def clamped(timeout: timedelta) -> timedelta:
     return min(max(timeout, _SHORTEST), _LONGEST)
 
 
-def join(timeout: timedelta, **place: _settings.Setting) -> _native.Handle:
+def join(
+    timeout: timedelta, parent: _native.Handle | None, **place: _settings.Setting
+) -> _native.Handle:
     defaults = dict.fromkeys(
         ["ALLHANDS_JOIN_TIMEOUT", "ALLHANDS_CALL_TIMEOUT"],
         str(clamped(timeout).total_seconds()),
     )
     chosen = {key: it for key, it in _native.ambient_variables().items() if it}
-    return _native.Handle.join(_settings.layers(defaults | chosen, place))
+    return _native.Handle.join(_settings.layers(defaults | chosen, place), parent)

@@ -1,5 +1,6 @@
 """This process's place in one of torch's groups, from its first call to leaving."""
 
+import copy
 import os
 import sys
 from collections.abc import Callable
@@ -30,6 +31,7 @@ class Member:
         self.rank, self.size = self._comm.rank, self._comm.world_size
         self.global_ranks = global_ranks or list(range(self.size))
         self.calls_made = 0
+        self._latest_error: Error | None = None
         self._queue = CallQueue()
         self._transfers: WeakSet[_native.Transfer] = WeakSet()
         _members.append(self)
@@ -48,7 +50,7 @@ class Member:
             self._handle.place()
         name = collective.__name__.removesuffix("_single")
         written, read, staging = self._prepare(outputs, inputs)
-        comm = self._comm
+        comm, self._latest_error = self._comm, None
         if is_async:
             # At once, since the caller may never wait.
             self._guard(name, comm, lambda: [*map(check_device, written + read)])
@@ -68,7 +70,9 @@ class Member:
 
         if is_async:
             outcome = self._queue.submit(lambda: self._guard(name, comm, work))
-            return Queued(outputs, outcome, self._interrupt, timeout)
+            return Queued(
+                outputs, outcome, self._interrupt, lambda: self._latest_error, timeout
+            )
         try:
             self._queue.run(lambda: self._guard(name, comm, work))
         except BaseException as raised:
@@ -183,7 +187,9 @@ class Member:
             except BadArgument as fault:
                 comm._handle.refuse(name, str(fault))
         except Error as error:
-            raise self.explained(error) from None
+            explained = self.explained(error)
+            self._latest_error = copy.copy(explained)
+            raise explained from None
         except Exception as error:
             # The call may not have been made, and then this rank is out of step.
             self._interrupt(error)

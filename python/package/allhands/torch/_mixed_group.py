@@ -20,7 +20,7 @@ from ._group import Group
 
 
 class MixedGroup(Group):
-    _others: dist.ProcessGroup
+    others: dist.ProcessGroup
 
     def add_backends(
         self,
@@ -46,7 +46,7 @@ class MixedGroup(Group):
         assert isinstance(others, dist.ProcessGroup)
         # It lives and ends with us, and is no group of the user's.
         c10d._cleanup_process_group_global_state(others)
-        self._others = others
+        self.others = others
         for device, backend in backends.items():
             kind = dist.Backend.backend_type_map[backend]
             made = others._get_backend(torch.device(device))
@@ -54,23 +54,23 @@ class MixedGroup(Group):
 
     @property
     def _device_types(self) -> list[torch.device]:
-        return super()._device_types + self._others._device_types
+        return super()._device_types + self.others._device_types
 
     def _get_backend(self, device: torch.device) -> Any:
         is_ours = torch.device(device).type in self._devices
-        return self._backend if is_ours else self._others._get_backend(device)
+        return self._backend if is_ours else self.others._get_backend(device)
 
     def set_timeout(self, timeout: timedelta) -> None:
         super().set_timeout(timeout)
-        self._others.set_timeout(timeout)
+        self.others.set_timeout(timeout)
 
     def abort(self) -> None:
         super().abort()
-        self._others.abort()
+        self.others.abort()
 
     def shutdown(self) -> None:
         super().shutdown()
-        self._others.shutdown()
+        self.others.shutdown()
 
     @property
     def supports_reconfigure(self) -> bool:
@@ -87,8 +87,8 @@ def _by_device(name: str) -> Callable[..., Any]:
             getattr(it, "device", None) for it in tree_leaves((arguments, keywords))
         )
         device = next(filter(None, devices), None)
-        is_theirs = device and torch.device(device.type) in self._others._device_types
-        target = self._others if is_theirs else self._backend
+        is_theirs = device and torch.device(device.type) in self.others._device_types
+        target = self.others if is_theirs else self._backend
         return getattr(target, name)(*arguments, **keywords)
 
     return call

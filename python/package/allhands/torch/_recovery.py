@@ -1,6 +1,7 @@
 """Replaces torch's default group, after a failure or to take in newcomers."""
 
 import gc
+import os
 import sys
 
 import torch.distributed as dist
@@ -9,9 +10,10 @@ from torch.nn.parallel import DistributedDataParallel
 
 from .._communicator import Communicator
 from .._errors import UnsupportedError
-from . import _joining, _regrouping
+from . import _external, _joining, _regrouping
 from ._group import Group, Request
 from ._joining import Joined
+from ._mixed_group import MixedGroup
 from ._tensors import Tensors
 
 
@@ -25,19 +27,20 @@ def recover() -> None:
     A rank that the others have gone on without gets a `JoinError`.
     """
     group, request = _default_group()
-    # Ranks that wait for us in a sub-group must come too.
+    if _external.VARIABLE in os.environ:
+        raise UnsupportedError(
+            f"{_external.VARIABLE} is set, but the group has not joined that coordinator: import "
+            "allhands.torch before init_process_group, and give it no init_method or store"
+        )
+    # Ranks that wait for us in another group must come too.
     for other in list(c10d._world.pg_map):
         if other is not group:
             other.abort()
+    if isinstance(group, MixedGroup):
+        group.others.abort()
     _replace(
         group, request, _regrouping.recovered(group.member.joined, request.records)
     )
-    # One that failed in a backward pass would go on with it in the next wrapper's.
-    for instance in gc.get_objects():
-        if issubclass(type(instance), DistributedDataParallel) and hasattr(
-            instance, "reducer"
-        ):
-            instance.reducer._reset_state()
 
 
 def admit() -> bool:
@@ -74,7 +77,9 @@ def _default_group() -> tuple[Group, Request]:
 def _replace(old: Group, request: Request, joined: Joined) -> None:
     joined, store = _regrouping.settled(joined, request.records)
     rank, _, size, _ = joined.handle.place()
+    _reset_wrappers()
     dist.destroy_process_group()
+    c10d._world.group_count = joined.first_group_number
     _joining.handed_over[:] = [joined]
     # Each call would add another "[rank N]" to the lines of a traceback.
     hook = sys.excepthook
@@ -89,3 +94,18 @@ def _replace(old: Group, request: Request, joined: Joined) -> None:
         device_id=request.device_id,
     )
     sys.excepthook = hook
+    new, request = _default_group()
+    # Where the newcomers, whose default group is named "0", look for their sub-groups.
+    c10d._world.pg_map[new] = request.backend, request.records.store
+
+
+def _reset_wrappers() -> None:
+    """An old one that awaits a backward pass would take part in the next wrapper's."""
+    for instance in gc.get_objects():
+        is_wrapper = issubclass(type(instance), DistributedDataParallel)
+        if (
+            is_wrapper
+            and hasattr(instance, "reducer")
+            and instance.process_group in c10d._world.pg_map
+        ):
+            instance.reducer._reset_state()

@@ -92,6 +92,6 @@ def _recover_hosted(old: Joined, records: Records) -> _native.Handle:
         _records.ruled_out.add(old.invitation.name)
         is_ours = old.invitation == candidate
         old.coordinator = coordinator if is_ours else None
-        replacement = old.invitation.address(store_host, is_ours), is_ours
+        replacement = old.invitation.address(store_host, is_ours), old.coordinator
         del coordinator
     raise AssertionError("the last attempt returns or raises")

@@ -37,7 +37,10 @@ class _AlreadyRunning(Exception):
 
 
 class Rendezvous:
-    """With the `records` of a default group, a rank may turn out to be a newcomer to it."""
+    """With the `records` of a default group, a rank may turn out to be a newcomer to it.
+
+    A sub-group stops waiting for its ranks if its `parent`, the default group, fails.
+    """
 
     def __init__(
         self,
@@ -45,10 +48,11 @@ class Rendezvous:
         size: int,
         timeout: timedelta,
         records: Records | None = None,
+        parent: _native.Handle | None = None,
     ) -> None:
         self._store = dist.PrefixStore("allhands", store)
         self._store_host = _addresses.host_of(store)
-        self._size, self._records = size, records
+        self._size, self._records, self._parent = size, records, parent
         self._timeout = _joining.clamped(timeout)
         self._deadline = time.monotonic() + self._timeout.total_seconds()
 
@@ -59,6 +63,7 @@ class Rendezvous:
             coordinator, invitation = None, running.invitation
         handle = _joining.join(
             self._timeout,
+            self._parent,
             coordinator=invitation.address(self._store_host, coordinator is not None),
             token=invitation.token,
             world_size=self._size,
@@ -130,6 +135,8 @@ class Rendezvous:
         while time.monotonic() < self._deadline:
             if self._records and (invitation := self._records.find_running()):
                 raise _AlreadyRunning(invitation)
+            if self._parent:
+                self._parent.check(timedelta(0))
             time.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
             yield

@@ -16,6 +16,9 @@ _NAMES_IN_COMMON = """
 """
 _DTYPES = {getattr(torch, name): np.dtype(name) for name in _NAMES_IN_COMMON.split()}
 _DTYPES[torch.bfloat16] = np.dtype([("bfloat16", np.uint16)])
+# These can be moved as bytes, but not added up.
+BYTE_FLOATS = {it for name, it in vars(torch).items() if name.startswith("float8_")}
+_DTYPES |= dict.fromkeys(BYTE_FLOATS, np.dtype(np.uint8))
 
 
 class BadArgument(Exception):

@@ -1,6 +1,8 @@
 """What torch gets back from a call, to wait for it."""
 
+import copy
 import sys
+import threading
 from collections.abc import Callable
 from concurrent import futures
 from datetime import timedelta
@@ -119,13 +121,18 @@ class Message(Running):
 
 @never_compiled
 class Queued(Running):
-    """A collective in a group's queue."""
+    """A collective in a group's queue.
+
+    It raises copies of its error. A traceback on the original would lead back here through DDP's C++,
+    in a cycle that Python cannot collect.
+    """
 
     def __init__(
         self,
         outputs: Tensors,
         outcome: futures.Future[None],
         interrupt: Callable[[BaseException], None],
+        latest_error: Callable[[], Exception | None],
         timeout: timedelta,
     ) -> None:
         def finish(seconds: float | None) -> bool:
@@ -137,11 +144,11 @@ class Queued(Running):
                 interrupt(raised)
                 raise
             if error:
-                raise error
+                raise copy.copy(error)
             return True
 
         super().__init__(outputs, finish, timeout)
-        self._outcome = outcome
+        self._outcome, self._latest_error = outcome, latest_error
 
     def get_future(self) -> torch.futures.Future[Any]:
         is_in_backward, outputs = torch._C._current_graph_task_id() != -1, self._outputs
@@ -151,17 +158,27 @@ class Queued(Running):
                 # DDP's built-in FP16_COMPRESS hook insists on a C++ list of tensors. Python can
                 # put one only in a future that is complete already, and only this way.
                 return cast("torch.futures.Future[Any]", torch._C.fork(self.result))
-        future = self._new_future()
+        future, callbacks_have_run = self._new_future(), threading.Event()
 
         def pass_on(outcome: futures.Future[None]) -> None:
-            if error := outcome.exception():
-                future.set_exception(error)
-            else:
-                future.set_result(outputs)
+            try:
+                if error := outcome.exception():
+                    future.set_exception(copy.copy(error))
+                else:
+                    future.set_result(outputs)
+            finally:
+                callbacks_have_run.set()
+
+        def end_backward() -> None:
+            self.wait()
+            # A hook's callbacks may make calls of their own.
+            callbacks_have_run.wait()
+            if error := self._latest_error():
+                raise copy.copy(error)
 
         self._outcome.add_done_callback(pass_on)
         # DistributedDataParallel waits for its futures in C++ as a backward pass ends, where
         # Ctrl-C does nothing and an exception loses its class. So we wait just before it does.
         if is_in_backward:
-            torch.autograd.Variable._execution_engine.queue_callback(self.synchronize)
+            torch.autograd.Variable._execution_engine.queue_callback(end_backward)
         return future

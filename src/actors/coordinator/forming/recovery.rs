@@ -69,15 +69,12 @@ impl Recovery {
     }
 
     /// Whether everyone who can be expected has applied. If no applicant has kept its connection,
-    /// the fault was ours, and the ranks that we lost can be expected too. Of a group that we never
-    /// knew, we expect all but those that an applicant could not reach.
-    pub fn is_complete(&self, job: Option<&Job>) -> bool {
+    /// the fault was ours, and the ranks that we lost can be expected too.
+    pub fn is_complete(&self, job: Option<&Job>, gone: &BTreeSet<(u64, usize)>) -> bool {
         let is_anchored = self.applicants.values().any(|applicant| applicant.is_watched);
-        let pasts = self.applications().flat_map(|application| &application.past);
-        let unreachable: BTreeSet<_> = pasts.flat_map(|past| &past.unreachable).collect();
         self.missing().all(|rank| match presence(job, rank) {
             Presence::Present => false,
-            Presence::Lost if job.is_none() => unreachable.contains(&rank),
+            Presence::Lost if gone.contains(&(self.past.job, rank)) => true,
             Presence::Lost => is_anchored,
             Presence::Dead | Presence::Left => true,
         })

@@ -3,7 +3,7 @@
 mod founding;
 mod regrouping;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -42,6 +42,8 @@ pub(crate) struct Registry {
     recoveries: BTreeMap<u64, Recovery>,
     /// The epoch and job that each lineage has reached, if it has ever regrouped.
     latest: BTreeMap<u64, (u64, u64)>,
+    /// The jobs and ranks that we are not to wait for, in groups that we never knew.
+    pub gone: BTreeSet<(u64, usize)>,
     last_job: u64,
     announced_newcomers: usize,
     outputs: Vec<Output>,
@@ -50,7 +52,7 @@ pub(crate) struct Registry {
 impl Registry {
     /// `seed` makes job numbers that no other coordinator uses.
     pub fn new(terms: Terms, seed: u64) -> Self {
-        let (jobs, seats, recoveries, latest, outputs) = Default::default();
+        let (jobs, seats, recoveries, latest, gone, outputs) = Default::default();
         let joiners = Joiners::new(terms.world_size);
         Self {
             terms,
@@ -59,6 +61,7 @@ impl Registry {
             seats,
             recoveries,
             latest,
+            gone,
             last_job: seed,
             announced_newcomers: 0,
             outputs,

@@ -51,7 +51,7 @@ impl Registry {
         let (job, is_late) = (self.jobs.get(&recovery.past.job), now >= recovery.deadline);
         // One that is alive after all will apply again.
         self.outputs.extend(recovery.take_lost(job).into_iter().map(Output::HangUp));
-        if recovery.applications().len() > 0 && !is_late && !recovery.is_complete(job) {
+        if recovery.applications().len() > 0 && !is_late && !recovery.is_complete(job, &self.gone) {
             return Some(recovery);
         }
         for id in recovery.take_cut_off() {
