@@ -1,6 +1,6 @@
 """Results as Markdown tables, padded so that they read well in a terminal too."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from statistics import median
 
 from .plan import (
@@ -26,30 +26,45 @@ from .targets import HANDLE_ALLOWANCES, TORCH_SHARES, target_share
 
 # A row maps headings to entries. A column with no entries is left out.
 Row = dict[str, str]
+Table = tuple[str, list[Row]]
 
 MET, MISSED = "met", "**missed**"
 
 
 def report(results: Results) -> str:
-    sections = [
-        _table(f"{title}, {layout}", [_peer_row(*item) for item in cells.items()])
-        for collective, title in COLLECTIVES.items()
-        for layout, cells in results.by_layout(collective).items()
-        if any(name not in FROM_PYTHON for times in cells.values() for name in times)
-    ]
-    sections += [
-        _table(
-            f"Handles and settings, {layout}", [_variant_row(*i) for i in cells.items()]
-        )
-        for layout, cells in results.by_layout("all_reduce").items()
-        if any(name in times for times in cells.values() for name in VARIANTS)
-    ]
-    sections += _python_tables(results)
-    body = "\n\n".join(sections)
+    return _text(results, list(_tables(results)))
+
+
+def summary(results: Results, titles: Container[str]) -> str:
+    """Only the tables with these titles, and none of our targets."""
+
+    def measured(row: Row) -> Row:
+        return {
+            h: it for h, it in row.items() if not h.startswith(("Target", "Within"))
+        }
+
+    tables = [it for it in _tables(results) if it[0] in titles]
+    return _text(results, [(title, [*map(measured, rows)]) for title, rows in tables])
+
+
+def _text(results: Results, tables: list[Table]) -> str:
+    body = "\n\n".join(_table(*table) for table in tables)
     return "\n\n".join([results.conditions, body, " ".join(_notes(results, body))])
 
 
-def _python_tables(results: Results) -> Iterator[str]:
+def _tables(results: Results) -> Iterator[Table]:
+    for collective, title in COLLECTIVES.items():
+        for layout, cells in results.by_layout(collective).items():
+            if any(name not in FROM_PYTHON for it in cells.values() for name in it):
+                yield f"{title}, {layout}", [_peer_row(*it) for it in cells.items()]
+    for layout, cells in results.by_layout("all_reduce").items():
+        if any(name in times for times in cells.values() for name in VARIANTS):
+            rows = [_variant_row(*it) for it in cells.items()]
+            yield f"Handles and settings, {layout}", rows
+    yield from _python_tables(results)
+
+
+def _python_tables(results: Results) -> Iterator[Table]:
     for layout, cells in results.by_layout("all_reduce").items():
         rows = [
             {"Size": size_label(cell.size)}
@@ -58,7 +73,7 @@ def _python_tables(results: Results) -> Iterator[str]:
             if any(name in times for name in FROM_PYTHON)
         ]
         if rows:
-            yield _table(f"All-reduce from Python, {layout}", rows)
+            yield f"All-reduce from Python, {layout}", rows
     steps = sorted(
         (cell for cell in results.cells if cell.collective in STEPS), key=Cell.place
     )
@@ -68,7 +83,7 @@ def _python_tables(results: Results) -> Iterator[str]:
             | _python_row(results.cells[cell], None)
             for cell in steps
         ]
-        yield _table("ResNet-18 under `DistributedDataParallel`", rows)
+        yield "ResNet-18 under `DistributedDataParallel`", rows
 
 
 def _python_row(times: Times, target: float | None) -> Row:
