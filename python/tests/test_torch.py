@@ -234,3 +234,14 @@ def test_a_token_of_the_users_own_stays_out_of_the_store(monkeypatch, tmp_path):
     meet(store)
     assert b"port" in (written := (tmp_path / "store").read_bytes())
     assert b"the-users-own" not in written
+
+
+def test_no_property_of_a_group_or_its_backend_calls_itself():
+    dist.init_process_group("allhands", store=dist.HashStore(), rank=0, world_size=1)
+    for it in dist.group.WORLD, dist.group.WORLD._get_backend(torch.device("cpu")):
+        for name in dir(it):
+            try:
+                getattr(it, name)
+            except RuntimeError as error:
+                assert not isinstance(error, RecursionError), name
+    dist.destroy_process_group()

@@ -404,6 +404,8 @@ def through_cpp():
         world._get_backend(torch.device("cpu")).allreduce(
             [total := torch.ones(1)]
         ).wait()
+        assert total == 3
+    if torch.__version__ >= (2, 15):
         op = dist.ReduceOp(ReduceOp.SUM).boxed()
         _, work = torch.ops.c10d.allreduce_([total], world.boxed(), op, None)
         dist.Work.unbox(work).wait()

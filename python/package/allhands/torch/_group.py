@@ -13,7 +13,7 @@ import torch
 import torch.distributed as dist
 from torch._C import _distributed_c10d as c10d
 
-from .._errors import InvalidInputError
+from .._errors import InvalidInputError, UnsupportedError
 from . import _hosting
 from ._calls import Calls
 from ._compiling import never_compiled
@@ -30,8 +30,6 @@ _CAN_SUBCLASS_BACKEND = RELEASE >= (2, 14)
 
 
 class _StandIn:
-    supports_coalescing = supports_splitting = False
-
     def __init__(self, rank: int, size: int) -> None: ...
 
 
@@ -40,6 +38,15 @@ _BackendBase = c10d.Backend if TYPE_CHECKING or _CAN_SUBCLASS_BACKEND else _Stan
 
 @never_compiled
 class Backend(Calls, _BackendBase):  # type: ignore[valid-type]
+    # In PyTorch 2.14 and 2.15, each of these calls itself for ever unless it is overridden.
+    supports_coalescing = supports_splitting = supports_shrinking = False
+    supports_reconfigure = supports_window = False
+    supports_time_estimate = _supports_time_estimate = False
+
+    @property
+    def options(self) -> Any:
+        raise UnsupportedError("the allhands backend has no options")
+
     def set_timeout(self, timeout: timedelta) -> None:
         self.member.set_timeout(timeout)
 
@@ -62,6 +69,7 @@ class Request:
 class Group(Calls, dist.ProcessGroup):
     request: Request | None = None
     """Of the default group."""
+    supports_window = False
 
     def __init__(
         self,
