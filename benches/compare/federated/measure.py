@@ -75,8 +75,9 @@ def stock_workers(task: Callable[[], list[float]]) -> Parties:
 def our_parties(cluster: Cluster, server: Server) -> list[list[float]]:
     program = RELEASE / "examples" / "federated_timer"
     plan = [f"{size}:{calls}" for size, calls in SIZES.items()]
+    allocator = {"MALLOC_MMAP_THRESHOLD_": 32 << 20, "MALLOC_TRIM_THRESHOLD_": 64 << 20}
     parties = [
-        cluster.party(server.settings(r), program, *plan)
+        cluster.party(server.settings(r) | allocator, program, *plan)
         for r in range(server.world_size)
     ]
     return [[float(line) for line in party.result().split()] for party in parties]
