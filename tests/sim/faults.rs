@@ -101,6 +101,21 @@ fn a_message_that_is_lost_after_its_sender_has_left_blames_the_link() {
 }
 
 #[test]
+fn an_old_wait_in_the_other_direction_is_not_taken_for_silence() {
+    // Slow enough for a heartbeat to find each message on its way, with no bytes had before it.
+    let slow = Link::new(SECOND * 3 / 5, 1_000_000_000);
+    let network = Network::datacentre().link(0, 1, slow).link(1, 0, slow);
+    let run = Sim::new(0, 2).network(network).run(async |comm| {
+        comm.broadcast([1u8], 0).await?;
+        tokio::time::sleep(20 * SECOND).await;
+        comm.broadcast([1u8], 1).await?;
+        comm.close().await
+    });
+    let run = run.unwrap();
+    assert!(run.outcomes.iter().all(|it| it.value().is_some()), "{run:?}");
+}
+
+#[test]
 fn nonsense_is_refused() {
     let link = Link::new(SECOND, 1000);
     for (sim, why) in [

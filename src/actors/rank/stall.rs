@@ -39,8 +39,8 @@ pub(super) fn stalls<'a>(
 
 pub(super) struct StallDetector {
     liveness_timeout: Duration,
-    /// By group, class and other end: the first report of bytes that are due, and when it came.
-    overdue: BTreeMap<(GroupId, TrafficClass, usize), (Stall, Duration)>,
+    /// By group, class, sender and waiter: the first report of bytes that are due, and when it came.
+    overdue: BTreeMap<(GroupId, TrafficClass, usize, usize), (Stall, Duration)>,
 }
 
 impl StallDetector {
@@ -57,7 +57,7 @@ impl StallDetector {
         now: Duration,
     ) -> Option<Error> {
         let is_own = waiter == group.members.world_rank();
-        let key = (report.group, report.class, if is_own { report.sender } else { waiter });
+        let key = (report.group, report.class, report.sender, waiter);
         let is_same = |(first, _): &&(Stall, _)| first.received == report.received;
         let Some((first, since)) = self.overdue.get(&key).filter(is_same) else {
             if is_own || owes(group, waiter, report) {
