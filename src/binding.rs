@@ -4,14 +4,14 @@
 use std::ffi::OsString;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 pub use crate::call::ForeignLine;
-use crate::call::{Buffer, Occasion, OwnFault, Replacement};
-use crate::communicator::transfer::Message;
+use crate::call::{Occasion, OwnFault, Replacement};
+pub use crate::communicator::transfer::{Transfer, receive, send};
 pub use crate::config::ambient_variables;
 pub use crate::runtime::watching;
-use crate::{Communicator, Config, Coordinator, Element, Result, blocking};
+use crate::{Communicator, Config, Coordinator, Result, blocking};
 
 /// As [`Config::from_variables`], with the settings of a JSON object in place of their variables.
 pub fn config(variables: Vec<(OsString, OsString)>, overrides: &str) -> Result<Config> {
@@ -49,28 +49,7 @@ pub fn recover_hosted(
 
 /// A number that the members of a joined group share with no other group.
 pub fn group_id(comm: &Communicator) -> Option<u64> {
-    comm.backend.welcome().map(|welcome| welcome.job)
-}
-
-/// As [`Communicator::send`], but it only reads `buffer`, and drops it as soon as the send has ended.
-/// Returns the sender's rank.
-pub fn send<T: Element, B: AsRef<[T]> + Send + 'static>(
-    comm: &Communicator,
-    buffer: B,
-    to: usize,
-    tag: u64,
-) -> impl Future<Output = Result<usize>> + Send + use<T, B> {
-    comm.transfer::<T>(Message::To(to), Buffer::read_only(buffer), tag)
-}
-
-/// As [`send`], for a receive into `buffer`. With no `source`, it takes the first message from any rank.
-pub fn receive<T: Element, B: AsMut<[T]> + Send + 'static>(
-    comm: &Communicator,
-    buffer: B,
-    source: Option<usize>,
-    tag: u64,
-) -> impl Future<Output = Result<usize>> + Send + use<T, B> {
-    comm.transfer::<T>(source.map_or(Message::FromAny, Message::From), Buffer::owned(buffer), tag)
+    comm.backend.place().welcome.as_ref().map(|welcome| welcome.job)
 }
 
 /// Changes this rank's call timeout, also for the calls that are waiting.
@@ -96,7 +75,7 @@ pub fn refuse(comm: &Communicator, reason: String) {
     comm.backend.fail(OwnFault::invalid(reason));
 }
 
-/// Blocks until `future` is done, or gives up at `deadline`.
-pub fn block_until<T>(deadline: Instant, future: impl Future<Output = T>) -> Option<T> {
-    crate::runtime::block_until(Some(deadline), future)
+/// Blocks until `future` is done, or gives up after `limit`.
+pub fn block_until<T>(limit: Duration, future: impl Future<Output = T>) -> Option<T> {
+    crate::runtime::block_until(Some(limit), future)
 }

@@ -70,6 +70,15 @@ impl Error {
         Self::new(ErrorKind::Aborted, "a thread of the communicator stopped before it answered")
     }
 
+    /// For a call that `rank` makes after it has closed its group or dropped its handles.
+    pub(crate) fn closed(rank: usize) -> Self {
+        Self::blaming(
+            ErrorKind::RankLeft,
+            [rank],
+            format!("rank {rank} has closed this communicator"),
+        )
+    }
+
     pub(crate) fn no_thread(error: std::io::Error) -> Self {
         Self::new(ErrorKind::Join, format!("cannot start a thread: {error}"))
     }

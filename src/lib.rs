@@ -73,7 +73,6 @@ pub mod federated;
 pub mod fuzzing;
 mod net;
 mod protocol;
-#[cfg(any(feature = "cli", feature = "sim"))]
 mod quantity;
 mod reduce;
 mod runtime;

@@ -1,4 +1,7 @@
-//! Sizes and rates, as people write them.
+//! Sizes, rates and times, as people write them.
+#![cfg_attr(not(all(feature = "cli", feature = "sim")), allow(dead_code))]
+
+use std::time::Duration;
 
 /// As in `8`, `64K` or `1.5 GiB`.
 pub(crate) fn bytes(text: &str) -> Option<u64> {
@@ -6,7 +9,6 @@ pub(crate) fn bytes(text: &str) -> Option<u64> {
 }
 
 /// As in `10Gbit`. `1GB` and `1G` could mean bytes or bits, so neither is taken.
-#[cfg(feature = "sim")]
 pub(crate) fn bits(text: &str) -> Option<u64> {
     parse(text, 1000.0, &["bit", "bit/s"])
 }
@@ -20,4 +22,12 @@ fn parse(text: &str, base: f64, units: &[&str]) -> Option<u64> {
     let prefixed = prefixes.find_map(|(prefix, power)| Some((rest.strip_prefix(prefix)?, power)));
     let (unit, power) = prefixed.unwrap_or((rest, 0));
     units.contains(&unit).then_some((number * base.powi(power)).round() as u64)
+}
+
+/// As in `500ms`, `1m 30s` or `0.5`, which is in seconds.
+pub(crate) fn duration(text: &str) -> Option<Duration> {
+    match text.trim().parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(text.trim()).ok(),
+    }
 }

@@ -11,8 +11,9 @@ use tracing::level_filters::LevelFilter;
 use crate::array::{Array, Meaning};
 use crate::errors::OrRaise;
 
-const OPERATORS: [(&str, Op); 7] = [
+const OPERATORS: [(&str, Op); 8] = [
     ("sum", Op::Sum),
+    ("average", Op::Average),
     ("product", Op::Product),
     ("min", Op::Min),
     ("max", Op::Max),
@@ -43,8 +44,8 @@ pub fn operator(given: &Bound<'_, PyAny>, array: &Array) -> Result<Op, String> {
     match (array.meaning, choice("op", &OPERATORS, given)?) {
         // As in NumPy. A sum of bytes would not be a valid boolean.
         (Meaning::Boolean, Op::Sum) => Ok(Op::Max),
-        (Meaning::Complex, op) if op != Op::Sum => {
-            Err(format!("complex numbers have the op 'sum', but not {given:?}"))
+        (Meaning::Complex, op) if !matches!(op, Op::Sum | Op::Average) => {
+            Err(format!("complex numbers have the op 'sum' or 'average', but not {given:?}"))
         }
         (_, op) => Ok(op),
     }

@@ -80,6 +80,8 @@ pub struct Array {
 
 // SAFETY: the pointer stands for plain numbers, which belong to no thread.
 unsafe impl Send for Array {}
+// SAFETY: a shared reference can only read them.
+unsafe impl Sync for Array {}
 
 impl Array {
     /// For a call that only reads it.

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use allhands::binding::{self, ForeignLine};
-use allhands::{Communicator, Error, ErrorKind, Event, Ragged, blocking};
+use allhands::{Communicator, Error, ErrorKind, Event, Ragged, Stats, blocking};
 use bytemuck::Pod;
 use futures::future::{pending, select};
 use futures::{FutureExt, StreamExt};
@@ -157,10 +157,7 @@ impl Handle {
         let call = self.call(array.py(), "all_reduce")?;
         let mut array = call.accept(Array::output(array))?;
         let op = call.accept(operator(op, &array))?;
-        with_type!(array.number, T => {
-            let values = array.values_mut::<T>();
-            call.run(|comm| comm.all_reduce(values, op))
-        })
+        with_type!(array.number, T => call.run(|comm| comm.all_reduce(array.values_mut::<T>(), op)))
     }
 
     fn reduce(&self, array: &Object<'_>, op: &Object<'_>, root: &Object<'_>) -> PyResult<()> {
@@ -168,10 +165,7 @@ impl Handle {
         let mut array = call.accept(Array::output(array))?;
         let (op, root) =
             (call.accept(operator(op, &array))?, call.accept(whole_number("root", root))?);
-        with_type!(array.number, T => {
-            let values = array.values_mut::<T>();
-            call.run(|comm| comm.reduce(values, op, root))
-        })
+        with_type!(array.number, T => call.run(|comm| comm.reduce(array.values_mut::<T>(), op, root)))
     }
 
     fn reduce_scatter<'py>(&self, array: &Object<'py>, op: &Object<'_>) -> PyResult<Object<'py>> {
@@ -180,8 +174,7 @@ impl Handle {
         let array = call.accept(array)?;
         let op = call.accept(operator(op, &array))?;
         with_type!(array.number, T => {
-            let values = array.values::<T>();
-            Ok(into_bits(py, call.run(|comm| comm.reduce_scatter(values, op))?))
+            Ok(into_bits(py, call.run(|comm| comm.reduce_scatter(array.values::<T>(), op))?))
         })
     }
 
@@ -189,18 +182,14 @@ impl Handle {
         let call = self.call(array.py(), "broadcast")?;
         let mut array = call.accept(Array::output(array))?;
         let root = call.accept(whole_number("root", root))?;
-        with_type!(array.number, T => {
-            let values = array.values_mut::<T>();
-            call.run(|comm| comm.broadcast(values, root))
-        })
+        with_type!(array.number, T => call.run(|comm| comm.broadcast(array.values_mut::<T>(), root)))
     }
 
     fn all_gather<'py>(&self, array: &Object<'py>) -> PyResult<Object<'py>> {
         let (py, call) = (array.py(), self.call(array.py(), "all_gather")?);
         let array = call.accept(Array::input(array))?;
         with_type!(array.number, T => {
-            let values = array.values::<T>();
-            Ok(into_bits(py, call.run(|comm| comm.all_gather(values))?))
+            Ok(into_bits(py, call.run(|comm| comm.all_gather(array.values::<T>()))?))
         })
     }
 
@@ -209,8 +198,7 @@ impl Handle {
         let array = call.accept(Array::input(array))?;
         let mut out = call.accept(output_for(out, &array))?;
         with_type!(array.number, T => {
-            let (values, out) = (array.values::<T>(), out.values_mut());
-            call.run(|comm| comm.all_gather_into(values, out))
+            call.run(|comm| comm.all_gather_into(array.values::<T>(), out.values_mut()))
         })
     }
 
@@ -218,8 +206,7 @@ impl Handle {
         let (py, call) = (array.py(), self.call(array.py(), "all_gather_v")?);
         let array = call.accept(Array::input(array))?;
         with_type!(array.number, T => {
-            let values = array.values::<T>();
-            Ok(into_parts(py, call.run(|comm| comm.all_gather_v(values))?))
+            Ok(into_parts(py, call.run(|comm| comm.all_gather_v(array.values::<T>()))?))
         })
     }
 
@@ -228,8 +215,7 @@ impl Handle {
         let array = call.accept(Array::input(array))?;
         let root = call.accept(whole_number("root", root))?;
         with_type!(array.number, T => {
-            let values = array.values::<T>();
-            Ok(call.run(|comm| comm.gather(values, root))?.map(|all| into_bits(py, all)))
+            Ok(call.run(|comm| comm.gather(array.values::<T>(), root))?.map(|all| into_bits(py, all)))
         })
     }
 
@@ -239,8 +225,7 @@ impl Handle {
         let parts = if call.comm.rank() == root { call.comm.world_size() } else { 1 };
         let array = call.accept(Array::input(array).and_then(|array| cuttable(array, parts)))?;
         with_type!(array.number, T => {
-            let values = array.values::<T>();
-            Ok(into_bits(py, call.run(|comm| comm.scatter(Some(values), root))?))
+            Ok(into_bits(py, call.run(|comm| comm.scatter(Some(array.values::<T>()), root))?))
         })
     }
 
@@ -249,8 +234,7 @@ impl Handle {
         let array = Array::input(array).and_then(|array| cuttable(array, call.comm.world_size()));
         let array = call.accept(array)?;
         with_type!(array.number, T => {
-            let values = array.values::<T>();
-            Ok(into_bits(py, call.run(|comm| comm.all_to_all(values))?))
+            Ok(into_bits(py, call.run(|comm| comm.all_to_all(array.values::<T>()))?))
         })
     }
 
@@ -259,8 +243,7 @@ impl Handle {
         let array = call.accept(Array::input(array))?;
         let counts = call.accept(arguments::counts(counts, &array))?;
         with_type!(array.number, T => {
-            let values = array.values::<T>();
-            Ok(into_parts(py, call.run(|comm| comm.all_to_all_v(values, &counts))?))
+            Ok(into_parts(py, call.run(|comm| comm.all_to_all_v(array.values::<T>(), &counts))?))
         })
     }
 
@@ -271,18 +254,14 @@ impl Handle {
     fn send(&self, array: &Object<'_>, to: &Object<'_>, tag: &Object<'_>) -> PyResult<()> {
         let call = self.call(array.py(), "send")?;
         let (array, to, tag) = message(Array::input(array), to, tag)?;
-        with_type!(array.number, T => {
-            let values = array.values::<T>();
-            call.run(|comm| comm.send(values, to, tag))
-        })
+        with_type!(array.number, T => call.run(|comm| comm.send(array.values::<T>(), to, tag)))
     }
 
     fn receive(&self, array: &Object<'_>, source: &Object<'_>, tag: &Object<'_>) -> PyResult<()> {
         let call = self.call(array.py(), "receive")?;
         let (mut array, source, tag) = message(Array::output(array), source, tag)?;
         with_type!(array.number, T => {
-            let values = array.values_mut::<T>();
-            call.run(|comm| comm.receive_into(values, source, tag))
+            call.run(|comm| comm.receive_into(array.values_mut::<T>(), source, tag))
         })
     }
 
@@ -294,9 +273,8 @@ impl Handle {
     ) -> PyResult<Transfer> {
         let comm = this.get().comm(this.py())?;
         let (array, to, tag) = message(Array::input(array), to, tag)?;
-        Ok(
-            with_type!(array.number, T => Transfer::new(this, binding::send::<T, _>(&comm, array, to, tag))),
-        )
+        let send = with_type!(array.number, T => binding::send::<T, _>(&comm, array, to, tag));
+        Ok(Transfer::new(this, send))
     }
 
     fn start_receive(
@@ -412,13 +390,8 @@ impl Handle {
     fn stats(&self, py: Python<'_>) -> PyResult<(u64, u64, u64, f64, Vec<String>)> {
         let stats = self.comm(py)?.stats();
         let recent = stats.recent_calls.iter().map(ToString::to_string).collect();
-        Ok((
-            stats.calls,
-            stats.bytes_sent,
-            stats.bytes_received,
-            stats.waited.as_secs_f64(),
-            recent,
-        ))
+        let Stats { calls, bytes_sent, bytes_received, waited, .. } = stats;
+        Ok((calls, bytes_sent, bytes_received, waited.as_secs_f64(), recent))
     }
 
     pub fn abort(&self, py: Python<'_>, reason: &str) -> PyResult<()> {
@@ -451,9 +424,9 @@ fn start_receive(
     tag: u64,
 ) -> PyResult<Transfer> {
     let comm = handle.get().comm(handle.py())?;
-    Ok(
-        with_type!(array.number, T => Transfer::new(handle, binding::receive::<T, _>(&comm, array, source, tag))),
-    )
+    let receive =
+        with_type!(array.number, T => binding::receive::<T, _>(&comm, array, source, tag));
+    Ok(Transfer::new(handle, receive))
 }
 
 /// Nobody is bound to a message yet, so a bad one leaves the group as it is.

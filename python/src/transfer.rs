@@ -2,8 +2,9 @@
 
 use std::time::{Duration, Instant};
 
+use allhands::binding;
 use futures::FutureExt;
-use futures::future::{BoxFuture, Shared};
+use futures::future::Shared;
 use pyo3::prelude::*;
 
 use crate::fork_guard::ForkGuard;
@@ -12,18 +13,13 @@ use crate::waiting;
 
 #[pyclass(frozen, weakref, module = "allhands._native")]
 pub struct Transfer {
-    /// The rank that sent the message.
-    outcome: ForkGuard<Shared<BoxFuture<'static, allhands::Result<usize>>>>,
+    outcome: ForkGuard<Shared<binding::Transfer>>,
     handle: Py<Handle>,
 }
 
 impl Transfer {
-    pub fn new(
-        handle: &Bound<'_, Handle>,
-        call: impl Future<Output = allhands::Result<usize>> + Send + 'static,
-    ) -> Self {
-        let outcome = ForkGuard::new(call.boxed().shared());
-        Self { outcome, handle: handle.clone().unbind() }
+    pub fn new(handle: &Bound<'_, Handle>, call: binding::Transfer) -> Self {
+        Self { outcome: ForkGuard::new(call.shared()), handle: handle.clone().unbind() }
     }
 }
 

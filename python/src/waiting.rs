@@ -58,10 +58,9 @@ pub fn until<T: Send>(
     py.detach(|| {
         let mut future = pin!(future);
         loop {
-            let next_check = Instant::now() + SIGNAL_PERIOD;
-            let pause = deadline.map_or(next_check, |deadline| deadline.min(next_check));
-            let outcome = binding::block_until(pause, &mut future);
-            if outcome.is_some() || Some(pause) == deadline {
+            let left = deadline.map_or(Duration::MAX, |deadline| deadline - Instant::now());
+            let outcome = binding::block_until(left.min(SIGNAL_PERIOD), &mut future);
+            if outcome.is_some() || left <= SIGNAL_PERIOD {
                 return Ok(outcome);
             }
             run_signal_handlers()?;

@@ -152,6 +152,16 @@ impl Buffer {
         unsafe { self.locate(start, len).as_mut() }
     }
 
+    /// Calls `change` with each piece of the first `len` bytes, and its offset.
+    pub fn change_pieces(&mut self, len: usize, mut change: impl FnMut(&mut [u8], usize)) {
+        let mut done = 0;
+        while done < len {
+            let piece = self.piece_mut(done, len - done);
+            change(piece, done);
+            done += piece.len();
+        }
+    }
+
     #[inline]
     fn locate(&self, offset: usize, len: usize) -> NonNull<[u8]> {
         assert!(offset <= self.len && len <= self.len - offset, "steps stay within their buffer");

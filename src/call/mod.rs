@@ -17,11 +17,11 @@ pub(crate) use site::Site;
 pub(crate) use stats::Meter;
 pub use stats::{CallRecord, Stats};
 
-use crate::error::{ErrorKind, Result, panic_text};
-use crate::protocol::control::Welcome;
+use crate::error::{Error, ErrorKind, Result, panic_text, printable};
+use crate::protocol::control::{Contact, Welcome};
 use crate::protocol::event::Event;
 use crate::protocol::signature::{Kind, Signature};
-use crate::reduce::ElementType;
+use crate::reduce::{self, ElementType, Op};
 
 pub(crate) struct Call {
     pub request: Request,
@@ -85,6 +85,18 @@ pub(crate) struct Buffers {
     pub merge: Option<Merge>,
 }
 
+impl Buffers {
+    /// The last step of a reduction, which turns a sum into an average if that was asked for.
+    #[inline]
+    pub fn finish_reduction(&mut self, signature: &Signature, rank: usize, size: usize) {
+        let has_result = || signature.kind != Kind::Reduce || signature.root as usize == rank;
+        if signature.op == Some(Op::Average) && has_result() {
+            let divide = |piece: &mut [u8], _| reduce::divide(signature.element, piece, size);
+            self.output.change_pieces(self.output.len(), divide);
+        }
+    }
+}
+
 type MergeFn = dyn FnMut(&[u8], &[u8]) -> Result<Vec<u8>, String> + Send;
 
 /// The caller's merge function, on encoded values.
@@ -95,10 +107,10 @@ impl Merge {
     pub fn apply(&mut self, lower: &[u8], higher: &[u8]) -> Result<Vec<u8>, OwnFault> {
         match catch_unwind(AssertUnwindSafe(|| (self.0)(lower, higher))) {
             Ok(merged) => merged.map_err(OwnFault::invalid),
-            Err(panic) => Err(OwnFault {
-                kind: ErrorKind::Aborted,
-                reason: format!("its merge function panicked: {}", panic_text(&*panic)),
-            }),
+            Err(panic) => Err(OwnFault::aborted(format!(
+                "its merge function panicked: {}",
+                panic_text(&*panic)
+            ))),
         }
     }
 }
@@ -106,7 +118,6 @@ impl Merge {
 /// Why this rank cannot go on. It becomes the whole group's error, naming this rank.
 #[derive(Debug)]
 pub(crate) struct OwnFault {
-    /// `InvalidInput` or `Aborted`.
     pub kind: ErrorKind,
     pub reason: String,
 }
@@ -114,6 +125,22 @@ pub(crate) struct OwnFault {
 impl OwnFault {
     pub fn invalid(reason: String) -> Self {
         Self { kind: ErrorKind::InvalidInput, reason }
+    }
+
+    pub fn aborted(reason: impl ToString) -> Self {
+        Self { kind: ErrorKind::Aborted, reason: reason.to_string() }
+    }
+
+    /// The group's error. Federated parties do not know each other's contacts.
+    pub fn blame(&self, rank: usize, contact: Option<&Contact>) -> Error {
+        let deed = match self.kind {
+            ErrorKind::InvalidInput => "made an invalid call",
+            ErrorKind::Mismatch => "is out of step",
+            _ => "aborted",
+        };
+        let contact = contact.map_or(String::new(), |contact| format!(" ({contact})"));
+        let text = format!("rank {rank}{contact} {deed}: {}", self.reason);
+        Error::blaming(self.kind, [rank], printable(&text))
     }
 }
 
@@ -123,9 +150,7 @@ pub(crate) type Reply = Box<dyn FnOnce(Result<Box<Buffers>>) + Send>;
 /// What a handle needs from whatever carries out its calls. Dropping it leaves the group, or
 /// aborts it during a panic.
 pub(crate) trait Backend: Send + Sync {
-    fn rank(&self) -> usize;
-
-    fn size(&self) -> usize;
+    fn place(&self) -> &Place;
 
     /// Queues a call behind those made before it.
     fn submit(&self, call: Call, reply: Reply);
@@ -145,14 +170,10 @@ pub(crate) trait Backend: Send + Sync {
     ) -> BoxFuture<'static, Result<Arc<dyn Backend>>>;
 
     /// Fails the group in this rank's name, and returns the error that its calls now get.
-    fn fail(&self, fault: OwnFault) -> crate::Error;
+    fn fail(&self, fault: OwnFault) -> Error;
 
     /// Starts to close at once. The future ends when all ranks have closed or left.
     fn close(&self) -> BoxFuture<'static, Result<()>>;
-
-    fn local_rank(&self) -> usize {
-        0
-    }
 
     fn events(&self) -> UnboundedReceiver<Event> {
         unbounded().1
@@ -163,9 +184,6 @@ pub(crate) trait Backend: Send + Sync {
     /// Changes this rank's call timeout, in all its groups and in those that take over.
     fn set_call_timeout(&self, _: Duration) {}
 
-    /// Refuses if no group can take over from this one.
-    fn check_regrouping(&self) -> Result<()>;
-
     /// Joins the group that takes over from this one.
     fn regroup(&self, occasion: Occasion) -> BoxFuture<'static, Result<Arc<dyn Backend>>>;
 
@@ -173,11 +191,15 @@ pub(crate) trait Backend: Send + Sync {
     fn newcomers(&self) -> usize {
         0
     }
+}
 
-    /// What the coordinator said of this group, if it formed it.
-    fn welcome(&self) -> Option<&Welcome> {
-        None
-    }
+/// A rank's place in one group.
+pub(crate) struct Place {
+    pub rank: usize,
+    pub size: usize,
+    pub local_rank: usize,
+    /// What the coordinator said of this group, if it formed it. Only such a group can have a successor.
+    pub welcome: Option<Welcome>,
 }
 
 /// Why ranks form a new group.

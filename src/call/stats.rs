@@ -42,7 +42,7 @@ impl CallRecord {
 
     /// The method that made it, such as `"all_reduce"`.
     pub fn name(&self) -> &'static str {
-        self.signature.kind.name()
+        self.signature.kind.into()
     }
 
     /// The source line that made it.

@@ -57,13 +57,8 @@ pub struct Args {
     max_memory: Option<usize>,
 }
 
-/// A bare number is seconds, as in the settings.
 fn parse_time(text: &str) -> Result<Duration, &'static str> {
-    match text.parse() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => humantime::parse_duration(text).ok(),
-    }
-    .ok_or("expected a duration such as 500ms, 10s or 5m")
+    crate::quantity::duration(text).ok_or("expected a duration such as 500ms, 10s or 5m")
 }
 
 impl Args {

@@ -11,9 +11,11 @@ use serde::de::DeserializeOwned;
 use super::calls::{self, Calls, new_vec};
 use super::rank::Placement;
 use super::{Ragged, join};
-use crate::call::{Backend, Buffer, Buffers, Call, ForeignLine, OwnFault, Site, Stats};
+use crate::call::{Backend, Buffer, Buffers, Call, ForeignLine, OwnFault, Place, Site, Stats};
 use crate::config::Config;
-use crate::error::{Error, ErrorKind, Result};
+#[cfg(doc)]
+use crate::error::ErrorKind;
+use crate::error::{Error, Result};
 use crate::reduce::{Element, Op};
 
 /// The largest call on which its own future works. Beyond it, a trip through the executor is noise.
@@ -58,13 +60,8 @@ pub struct Communicator {
 
 impl Communicator {
     pub(crate) fn new(backend: Arc<dyn Backend>, is_distributed: bool) -> Self {
-        Self {
-            rank: backend.rank(),
-            world_size: backend.size(),
-            backend,
-            is_distributed,
-            line: None,
-        }
+        let Place { rank, size: world_size, .. } = *backend.place();
+        Self { rank, world_size, backend, is_distributed, line: None }
     }
 
     /// Joins the group that `config` describes, once all its ranks have arrived. Calls run on a
@@ -99,7 +96,7 @@ impl Communicator {
     /// This rank's index among those on its host, in the group that was joined. It is 0 for a
     /// federated party.
     pub fn local_rank(&self) -> usize {
-        self.backend.local_rank()
+        self.backend.place().local_rank
     }
 
     /// The number of ranks in the group.
@@ -143,10 +140,8 @@ impl Communicator {
         buffer: B,
         op: Op,
     ) -> impl Future<Output = Result<Vec<T>>> + Send + use<T, B> {
-        self.submit(
-            self.calls::<T>().reduce_scatter(Buffer::owned(buffer), new_vec::<T>(), op),
-            output,
-        )
+        let call = self.calls::<T>().reduce_scatter(Buffer::owned(buffer), new_vec::<T>(), op);
+        self.submit(call, output)
     }
 
     /// Fills every rank's buffer with that of `root`. All must have the same length.
@@ -208,7 +203,7 @@ impl Communicator {
     {
         let call = self.calls::<T>().all_gather_v(Buffer::owned(part), Buffer::owned(output));
         self.submit(call, |buffers, backend| {
-            let counts = calls::received_counts::<T>(&buffers, backend.size());
+            let counts = calls::received_counts::<T>(&buffers, backend.place().size);
             both(buffers, backend).map(|(part, output)| (part, output, counts))
         })
     }
@@ -222,7 +217,7 @@ impl Communicator {
     ) -> impl Future<Output = Result<Option<Vec<T>>>> + Send + use<T, B> {
         let call = self.calls::<T>().gather(Buffer::owned(part), new_vec::<T>(), root);
         self.submit(call, move |buffers, backend| {
-            Ok((backend.rank() == root).then(|| calls::into_vec(buffers)))
+            Ok((backend.place().rank == root).then(|| calls::into_vec(buffers)))
         })
     }
 
@@ -240,10 +235,8 @@ impl Communicator {
         B: AsMut<[T]> + Send + 'static,
         O: AsMut<[T]> + Send + 'static,
     {
-        self.submit(
-            self.calls::<T>().gather(Buffer::owned(part), Buffer::owned(output), root),
-            both,
-        )
+        let call = self.calls::<T>().gather(Buffer::owned(part), Buffer::owned(output), root);
+        self.submit(call, both)
     }
 
     /// Gives each rank its part of the root's buffer, cut as by
@@ -254,10 +247,8 @@ impl Communicator {
         buffer: Option<B>,
         root: usize,
     ) -> impl Future<Output = Result<Vec<T>>> + Send + use<T, B> {
-        self.submit(
-            self.calls::<T>().scatter(buffer.map(Buffer::owned), new_vec::<T>(), root),
-            output,
-        )
+        let call = self.calls::<T>().scatter(buffer.map(Buffer::owned), new_vec::<T>(), root);
+        self.submit(call, output)
     }
 
     /// Cuts each rank's buffer into `world_size` equal parts and sends part r to rank r. Returns
@@ -277,10 +268,8 @@ impl Communicator {
         buffer: B,
         counts: &[usize],
     ) -> impl Future<Output = Result<Ragged<T>>> + Send + use<T, B> {
-        self.submit(
-            self.calls::<T>().all_to_all_v(Buffer::owned(buffer), counts, new_vec::<T>()),
-            ragged,
-        )
+        let call = self.calls::<T>().all_to_all_v(Buffer::owned(buffer), counts, new_vec::<T>());
+        self.submit(call, ragged)
     }
 
     /// Finishes once every rank has called it.
@@ -314,7 +303,7 @@ impl Communicator {
         from: usize,
         tag: u64,
     ) -> impl Future<Output = Result<Vec<T>>> + Send + use<T> {
-        self.submit(self.calls::<T>().receive(new_vec::<T>(), from, tag), output)
+        self.submit(self.calls::<T>().receive(new_vec::<T>(), Some(from), tag), output)
     }
 
     /// As [`receive`](Self::receive), into a `buffer` of exactly the message's length. Any other
@@ -326,7 +315,7 @@ impl Communicator {
         from: usize,
         tag: u64,
     ) -> impl Future<Output = Result<B>> + Send + use<T, B> {
-        self.submit(self.calls::<T>().receive(Buffer::owned(buffer), from, tag), output)
+        self.submit(self.calls::<T>().receive(Buffer::owned(buffer), Some(from), tag), output)
     }
 
     /// Gives every rank the root's value. What the others pass is ignored.
@@ -398,7 +387,7 @@ impl Communicator {
     /// It blocks until the coordinator has heard, 2 seconds at worst, so the process may then exit.
     /// In a tokio runtime it blocks for 0.1 s at worst, and the process's exit waits for the rest.
     pub fn abort(&self, reason: impl fmt::Display) {
-        self.backend.fail(OwnFault { kind: ErrorKind::Aborted, reason: reason.to_string() });
+        self.backend.fail(OwnFault::aborted(reason));
     }
 
     /// Leaves the group after the calls made so far, and waits until every rank has left.
@@ -464,15 +453,12 @@ fn both<B: 'static, O: 'static>(buffers: Buffers, _: &dyn Backend) -> Result<(B,
 }
 
 fn ragged<T: Element>(buffers: Buffers, backend: &dyn Backend) -> Result<Ragged<T>> {
-    Ok(calls::into_ragged(buffers, backend.size()))
+    Ok(calls::into_ragged(buffers, backend.place().size))
 }
 
 impl fmt::Debug for Communicator {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut fields = f.debug_struct("Communicator");
-        fields
-            .field("rank", &self.rank)
-            .field("world_size", &self.world_size)
-            .finish_non_exhaustive()
+        let Self { rank, world_size, .. } = self;
+        write!(f, "Communicator {{ rank: {rank}, world_size: {world_size}, .. }}")
     }
 }

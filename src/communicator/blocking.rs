@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::calls::{self, new_vec};
+use super::calls::{self, into_vec, new_vec};
 use super::{Ragged, membership};
 use crate::call::{Backend, Buffer, Buffers, Call, Loan, Stats};
 use crate::config::Config;
@@ -94,7 +94,7 @@ impl Communicator {
     #[track_caller]
     pub fn all_reduce<T: Element>(&self, buffer: &mut [T], op: Op) -> Result<()> {
         let calls = self.0.calls::<T>();
-        self.lend(Loan::default().output(buffer), |_, data| calls.all_reduce(data, op)).map(drop)
+        self.in_place(buffer, |data| calls.all_reduce(data, op))
     }
 
     /// One [`all_reduce`](Self::all_reduce) of several slices, such as a model's layers, as if they
@@ -103,10 +103,8 @@ impl Communicator {
     pub fn all_reduce_many<T: Element>(&self, buffers: &mut [&mut [T]], op: Op) -> Result<()> {
         let bytes: usize = buffers.iter().map(|buffer| size_of_val(*buffer)).sum();
         if bytes > MAX_PACKED_BYTES.min(buffers.len() * SMALL_SLICE_BYTES) {
-            let calls = self.0.calls::<T>();
-            return self
-                .lend(Loan::default().outputs(buffers), |_, data| calls.all_reduce(data, op))
-                .map(drop);
+            let (calls, loan) = (self.0.calls::<T>(), Loan::default().outputs(buffers));
+            return loan.run(self.backend(), |_, data| calls.all_reduce(data, op)).map(drop);
         }
         let mut packed = buffers.concat();
         self.all_reduce(&mut packed, op)?;
@@ -121,39 +119,35 @@ impl Communicator {
     #[track_caller]
     pub fn reduce<T: Element>(&self, buffer: &mut [T], op: Op, root: usize) -> Result<()> {
         let calls = self.0.calls::<T>();
-        self.lend(Loan::default().output(buffer), |_, data| calls.reduce(data, op, root)).map(drop)
+        self.in_place(buffer, |data| calls.reduce(data, op, root))
     }
 
     /// Combines the ranks' buffers, and returns this rank's part of the result.
     #[track_caller]
     pub fn reduce_scatter<T: Element>(&self, buffer: &[T], op: Op) -> Result<Vec<T>> {
         let calls = self.0.calls::<T>();
-        self.collect(buffer, |input, output| calls.reduce_scatter(input, output, op))
-            .map(calls::into_vec)
+        self.collect(buffer, |input, output| calls.reduce_scatter(input, output, op)).map(into_vec)
     }
 
     /// Fills every rank's buffer with that of `root`.
     #[track_caller]
     pub fn broadcast<T: Element>(&self, buffer: &mut [T], root: usize) -> Result<()> {
         let calls = self.0.calls::<T>();
-        self.lend(Loan::default().output(buffer), |_, data| calls.broadcast(data, root)).map(drop)
+        self.in_place(buffer, |data| calls.broadcast(data, root))
     }
 
     /// Joins the ranks' parts, which must have the same length, in rank order.
     #[track_caller]
     pub fn all_gather<T: Element>(&self, part: &[T]) -> Result<Vec<T>> {
         let calls = self.0.calls::<T>();
-        self.collect(part, |part, output| calls.all_gather(part, output)).map(calls::into_vec)
+        self.collect(part, |part, output| calls.all_gather(part, output)).map(into_vec)
     }
 
     /// As [`all_gather`](Self::all_gather), into an `output` of exactly the right length.
     #[track_caller]
     pub fn all_gather_into<T: Element>(&self, part: &[T], output: &mut [T]) -> Result<()> {
-        let calls = self.0.calls::<T>();
-        self.lend(Loan::default().input(part).output(output), |part, output| {
-            calls.all_gather(part, output)
-        })
-        .map(drop)
+        let (calls, loan) = (self.0.calls::<T>(), Loan::default().input(part).output(output));
+        loan.run(self.backend(), |part, output| calls.all_gather(part, output)).map(drop)
     }
 
     /// Joins the ranks' parts, of any lengths, in rank order.
@@ -173,7 +167,7 @@ impl Communicator {
         output: &mut [T],
     ) -> Result<Vec<usize>> {
         let (calls, loan) = (self.0.calls::<T>(), Loan::default().input(part).output(output));
-        let buffers = self.lend(loan, |part, output| calls.all_gather_v(part, output))?;
+        let buffers = loan.run(self.backend(), |part, output| calls.all_gather_v(part, output))?;
         Ok(calls::received_counts::<T>(&buffers, self.world_size()))
     }
 
@@ -182,7 +176,7 @@ impl Communicator {
     pub fn gather<T: Element>(&self, part: &[T], root: usize) -> Result<Option<Vec<T>>> {
         let calls = self.0.calls::<T>();
         let buffers = self.collect(part, |part, output| calls.gather(part, output, root))?;
-        Ok((self.rank() == root).then(|| calls::into_vec(buffers)))
+        Ok((self.rank() == root).then(|| into_vec(buffers)))
     }
 
     /// As [`gather`](Self::gather), into an `output` of exactly the right length. Only the root's
@@ -190,7 +184,7 @@ impl Communicator {
     #[track_caller]
     pub fn gather_into<T: Element>(&self, part: &[T], output: &mut [T], root: usize) -> Result<()> {
         let (calls, loan) = (self.0.calls::<T>(), Loan::default().input(part).output(output));
-        self.lend(loan, |part, output| calls.gather(part, output, root)).map(drop)
+        loan.run(self.backend(), |part, output| calls.gather(part, output, root)).map(drop)
     }
 
     /// Returns this rank's part of the root's buffer. What the others pass is ignored.
@@ -198,14 +192,14 @@ impl Communicator {
     pub fn scatter<T: Element>(&self, buffer: Option<&[T]>, root: usize) -> Result<Vec<T>> {
         let calls = self.0.calls::<T>();
         let describe = |input, output| calls.scatter(buffer.and(Some(input)), output, root);
-        self.collect(buffer.unwrap_or_default(), describe).map(calls::into_vec)
+        self.collect(buffer.unwrap_or_default(), describe).map(into_vec)
     }
 
     /// Sends part r of `world_size` equal parts to rank r, and returns the parts received.
     #[track_caller]
     pub fn all_to_all<T: Element>(&self, buffer: &[T]) -> Result<Vec<T>> {
         let calls = self.0.calls::<T>();
-        self.collect(buffer, |input, output| calls.all_to_all(input, output)).map(calls::into_vec)
+        self.collect(buffer, |input, output| calls.all_to_all(input, output)).map(into_vec)
     }
 
     /// As [`all_to_all`](Self::all_to_all), with `counts[r]` elements in the part for rank r.
@@ -229,21 +223,23 @@ impl Communicator {
     #[track_caller]
     pub fn send<T: Element>(&self, buffer: &[T], to: usize, tag: u64) -> Result<()> {
         let calls = self.0.calls::<T>();
-        self.lend(Loan::default().input(buffer), |input, _| calls.send(input, to, tag)).map(drop)
+        Loan::default()
+            .input(buffer)
+            .run(self.backend(), |input, _| calls.send(input, to, tag))
+            .map(drop)
     }
 
     /// Receives the next message with this tag from rank `from`, whatever its length.
     #[track_caller]
     pub fn receive<T: Element>(&self, from: usize, tag: u64) -> Result<Vec<T>> {
-        self.run(self.0.calls::<T>().receive(new_vec::<T>(), from, tag)).map(calls::into_vec)
+        self.run(self.0.calls::<T>().receive(new_vec::<T>(), Some(from), tag)).map(into_vec)
     }
 
     /// As [`receive`](Self::receive), into a `buffer` of exactly the message's length.
     #[track_caller]
     pub fn receive_into<T: Element>(&self, buffer: &mut [T], from: usize, tag: u64) -> Result<()> {
         let calls = self.0.calls::<T>();
-        self.lend(Loan::default().output(buffer), |_, output| calls.receive(output, from, tag))
-            .map(drop)
+        self.in_place(buffer, |output| calls.receive(output, Some(from), tag))
     }
 
     /// Gives every rank the root's value. What the others pass is ignored.
@@ -330,12 +326,12 @@ impl Communicator {
     }
 
     #[inline]
-    fn lend(
+    fn in_place<T: Element>(
         &self,
-        loan: Loan<'_>,
-        describe: impl FnOnce(Buffer, Buffer) -> Call,
-    ) -> Result<Box<Buffers>> {
-        loan.run(self.backend(), describe)
+        data: &mut [T],
+        describe: impl FnOnce(Buffer) -> Call,
+    ) -> Result<()> {
+        Loan::default().output(data).run(self.backend(), |_, data| describe(data)).map(drop)
     }
 
     /// Runs a call that borrows nothing.
@@ -349,7 +345,9 @@ impl Communicator {
         input: &[T],
         describe: impl FnOnce(Buffer, Buffer) -> Call,
     ) -> Result<Buffers> {
-        self.lend(Loan::default().input(input), |input, _| describe(input, new_vec::<T>()))
+        Loan::default()
+            .input(input)
+            .run(self.backend(), |input, _| describe(input, new_vec::<T>()))
             .map(|buffers| *buffers)
     }
 }

@@ -115,14 +115,11 @@ impl Calls {
         Call::new(request, input, Buffer::default(), self.site)
     }
 
-    pub fn receive(self, output: Buffer, from: usize, tag: u64) -> Call {
-        let request = Request::Receive(Envelope { peer: from, tag, element: self.element });
-        Call::new(request, Buffer::default(), output, self.site)
-    }
-
-    pub fn receive_any(self, output: Buffer, tag: u64) -> Call {
-        let request = Request::ReceiveAny(Envelope { peer: self.rank, tag, element: self.element });
-        Call::new(request, Buffer::default(), output, self.site)
+    /// From any rank, if none is given.
+    pub fn receive(self, output: Buffer, from: Option<usize>, tag: u64) -> Call {
+        let envelope = Envelope { peer: from.unwrap_or(self.rank), tag, element: self.element };
+        let request = if from.is_some() { Request::Receive } else { Request::ReceiveAny };
+        Call::new(request(envelope), Buffer::default(), output, self.site)
     }
 
     pub fn broadcast_value<V: Serialize + DeserializeOwned>(
@@ -263,7 +260,7 @@ pub(super) fn into_values<V: DeserializeOwned>(
     buffers: Buffers,
     backend: &dyn Backend,
 ) -> Result<Vec<V>> {
-    into_ragged(buffers, backend.size()).parts().map(|bytes| decode(bytes, backend)).collect()
+    into_ragged(buffers, backend.place().size).parts().map(|bytes| decode(bytes, backend)).collect()
 }
 
 /// A rank that cannot read a value is out of step with those that can, so the group fails.

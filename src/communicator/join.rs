@@ -22,13 +22,8 @@ pub(super) async fn join(config: Config, placement: Placement) -> Result<(Arc<dy
     Ok(if let Some(address) = config.coordinator.clone() {
         let env = Environment::between_processes(&config);
         let host = Coordinator::start_for_rank(&config).await;
-        (
-            JoinParams::new(address, config, env, placement)
-                .hosting(host.map(Arc::new))
-                .join()
-                .await?,
-            true,
-        )
+        let params = JoinParams::new(address, config, env, placement).hosting(host.map(Arc::new));
+        (params.join().await?, true)
     } else if config.is_federated() {
         (join_federation(config).await?, true)
     } else if let Some(world_size) = config.in_memory_world_size {
@@ -47,10 +42,8 @@ async fn join_federation(_: Config) -> Result<Arc<dyn Backend>> {
 pub(super) async fn in_memory(world_size: usize) -> Result<Vec<Arc<dyn Backend>>> {
     let config = Config::default().world_size(world_size);
     let group = InMemoryGroup::new(&config, config.validate_for_coordinator()?);
-    try_join_all(
-        (0..world_size).map(|rank| group.join(config.clone().rank(rank), Placement::OwnThread)),
-    )
-    .await
+    let join = |rank| group.join(config.clone().rank(rank), Placement::OwnThread);
+    try_join_all((0..world_size).map(join)).await
 }
 
 /// The network and coordinator of a group within this process.

@@ -1,6 +1,7 @@
 //! The calls that change who is in a group.
 
 use futures::Stream;
+use futures::future::OptionFuture;
 
 use super::Communicator;
 use crate::call::{Buffer, Buffers, Call, Occasion};
@@ -66,10 +67,12 @@ impl Communicator {
     #[track_caller]
     pub fn admit(&self) -> impl Future<Output = Result<Self>> + Send + use<> {
         let call = self.calls::<u8>().admit();
-        let agreement = self.backend.check_regrouping().map(|()| self.submit(call, |_, _| Ok(())));
+        // Where there can be no successor, `regroup` refuses before anything is sent.
+        let agreement =
+            self.backend.place().welcome.as_ref().map(|_| self.submit(call, |_, _| Ok(())));
         let old = self.clone();
         async move {
-            agreement?.await?;
+            OptionFuture::from(agreement).await.transpose()?;
             old.regroup(Occasion::Admission).await
         }
     }
@@ -79,7 +82,7 @@ impl Communicator {
     /// The ranks past its end are newcomers. It is empty in a group that started afresh, and in
     /// sub-groups.
     pub fn origins(&self) -> &[Origin] {
-        self.backend.welcome().map_or(&[], |welcome| &welcome.origins)
+        self.backend.place().welcome.as_ref().map_or(&[], |welcome| &welcome.origins)
     }
 
     /// What happens to the group that was joined, and to those that take over from it.

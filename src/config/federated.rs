@@ -1,133 +1,48 @@
-//! The `federated_*` settings, which have XGBoost's names.
+//! Checks the `federated_*` settings, which have XGBoost's names.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use super::given::{Given, Setter};
-use super::{BadSetting, Config, check_membership, is_host_and_port};
+use super::settings::KEYS;
+use super::{BadSetting, Config, check_all_or_none, check_membership, is_host_and_port};
 
 const ADDRESS: &str = "federated_server_address";
-const WORLD_SIZE: &str = "federated_world_size";
-const RANK: &str = "federated_rank";
-const TLS: [&str; 3] =
-    ["federated_server_cert_path", "federated_client_key_path", "federated_client_cert_path"];
 
-/// Each is a JSON key and, in capitals with no prefix, a variable.
-pub(super) const KEYS: &[(&str, Setter)] = &[
-    (ADDRESS, |config, given| given.text().map(|x| config.federated.server_address = Some(x))),
-    (WORLD_SIZE, |config, given| given.count().map(|x| config.federated.world_size = Some(x))),
-    (RANK, |config, given| given.count().map(|x| config.federated.rank = Some(x))),
-    (TLS[0], |config, given| path(given).map(|x| config.federated.tls[0] = x)),
-    (TLS[1], |config, given| path(given).map(|x| config.federated.tls[1] = x)),
-    (TLS[2], |config, given| path(given).map(|x| config.federated.tls[2] = x)),
-];
-
-fn path(given: &Given<'_>) -> Result<Option<PathBuf>, String> {
-    given.text().map(|text| Some(text.into()))
-}
-
-/// The settings as given, perhaps incomplete.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Settings {
-    server_address: Option<String>,
-    world_size: Option<usize>,
-    rank: Option<usize>,
-    /// In the order of [`TLS`].
-    tls: [Option<PathBuf>; 3],
-}
-
-/// The settings once they are known to be complete.
-#[cfg(feature = "federated")]
-pub(crate) struct Federation<'a> {
-    pub server_address: &'a str,
-    pub world_size: usize,
-    pub rank: usize,
-    /// What to trust the server by, our key, and our certificate.
-    pub tls: Option<[&'a std::path::Path; 3]>,
-}
-
-/// Settings for a federated group, whose parties reach each other only
-/// through a server. Their variables have no `ALLHANDS_` prefix: `FEDERATED_RANK` and so on.
 impl Config {
-    /// The `host:port` of an allhands hub or of XGBoost's federated server. The world size and the
-    /// rank must be given with it.
-    pub fn federated_server_address(mut self, address: impl Into<String>) -> Self {
-        self.federated.server_address = Some(address.into());
-        self
-    }
-
-    /// The number of parties.
-    pub fn federated_world_size(mut self, world_size: usize) -> Self {
-        self.federated.world_size = Some(world_size);
-        self
-    }
-
-    /// This party's rank. The parties agree on their ranks beforehand.
-    pub fn federated_rank(mut self, rank: usize) -> Self {
-        self.federated.rank = Some(rank);
-        self
-    }
-
-    /// A PEM file with the CA that signed the server's certificate, or with that certificate. The
-    /// three paths are given together, for mutual TLS, or not at all.
-    pub fn federated_server_cert_path(mut self, path: impl Into<PathBuf>) -> Self {
-        self.federated.tls[0] = Some(path.into());
-        self
-    }
-
-    /// A PEM file with this party's private key.
-    pub fn federated_client_key_path(mut self, path: impl Into<PathBuf>) -> Self {
-        self.federated.tls[1] = Some(path.into());
-        self
-    }
-
-    /// A PEM file with this party's certificate.
-    pub fn federated_client_cert_path(mut self, path: impl Into<PathBuf>) -> Self {
-        self.federated.tls[2] = Some(path.into());
-        self
-    }
-
     /// Whether these settings are for a federated group, whose parties keep their data apart.
     pub fn is_federated(&self) -> bool {
-        self.federated != Settings::default()
+        self.federated_place().iter().any(|&(_, is_set)| is_set)
+            || self.federated_tls().iter().any(|(_, path)| path.is_some())
     }
 
-    /// The federated group that valid settings describe, if they describe one.
-    #[cfg(feature = "federated")]
-    pub(crate) fn federation(&self) -> Option<Federation<'_>> {
-        let Settings { server_address, world_size, rank, tls } = &self.federated;
-        let tls = match tls {
-            [Some(trusted), Some(key), Some(certificate)] => Some([trusted, key, certificate]),
-            _ => None,
-        };
-        Some(Federation {
-            server_address: server_address.as_deref()?,
-            world_size: (*world_size)?,
-            rank: (*rank)?,
-            tls: tls.map(|paths| paths.map(PathBuf::as_path)),
-        })
+    fn federated_place(&self) -> [(&str, bool); 3] {
+        [
+            (ADDRESS, self.federated_server_address.is_some()),
+            ("federated_world_size", self.federated_world_size.is_some()),
+            ("federated_rank", self.federated_rank.is_some()),
+        ]
+    }
+
+    /// What to trust the server by, our key, and our certificate, each with its setting's name.
+    pub(crate) fn federated_tls(&self) -> [(&'static str, &Option<PathBuf>); 3] {
+        [
+            ("federated_server_cert_path", &self.federated_server_cert_path),
+            ("federated_client_key_path", &self.federated_client_key_path),
+            ("federated_client_cert_path", &self.federated_client_cert_path),
+        ]
     }
 
     pub(super) fn check_federated(&self) -> Result<(), BadSetting> {
         if !self.is_federated() {
             return Ok(());
         }
-        let Settings { server_address, world_size, rank, tls } = &self.federated;
-        check_membership((WORLD_SIZE, *world_size), (RANK, *rank))?;
-        let required = [
-            (ADDRESS, server_address.is_some()),
-            (WORLD_SIZE, world_size.is_some()),
-            (RANK, rank.is_some()),
-        ];
-        if let Some((key, _)) = required.into_iter().find(|&(_, is_set)| !is_set) {
+        let (size, rank) = (self.federated_world_size, self.federated_rank);
+        check_membership(("federated_world_size", size), ("federated_rank", rank))?;
+        if let Some((key, _)) = self.federated_place().into_iter().find(|&(_, is_set)| !is_set) {
             return BadSetting::at(key, "must be set to join a federated group");
         }
-        if let Some(missing) = tls.iter().position(Option::is_none)
-            && tls.iter().any(Option::is_some)
-        {
-            return BadSetting::at(TLS[missing], "must be set too: TLS takes all three files");
-        }
-        match server_address {
+        check_all_or_none(self.federated_tls(), "must be set too: TLS takes all three files")?;
+        match &self.federated_server_address {
             _ if self.coordinator.is_some() || self.in_memory_world_size.is_some() => {
                 BadSetting::at(
                     ADDRESS,
@@ -148,7 +63,8 @@ impl Config {
         &self,
         variables: impl Iterator<Item = OsString>,
     ) -> Result<(), BadSetting> {
-        let known: Vec<String> = KEYS.iter().map(|(key, _)| key.to_uppercase()).collect();
+        let keys = KEYS.iter().filter(|(key, _)| key.starts_with("federated_"));
+        let known: Vec<String> = keys.map(|(key, _)| key.to_uppercase()).collect();
         let is_misspelt = |name: &String| {
             let bare = name.strip_prefix("ALLHANDS_").unwrap_or(name);
             bare.to_uppercase().starts_with("FEDERATED_") && !known.contains(name)
@@ -167,6 +83,7 @@ mod tests {
     use super::*;
     use crate::ErrorKind;
 
+    const TLS: [&str; 2] = ["federated_server_cert_path", "federated_client_key_path"];
     const PARTY: &str = r#""federated_server_address": "hub:9091", "federated_world_size": 3"#;
 
     #[test]

@@ -8,11 +8,9 @@ use std::time::Duration;
 use serde::de::{DeserializeOwned, IntoDeserializer};
 use serde_json::{Map, Value};
 
-use super::Config;
+use crate::quantity;
 
 pub(super) type Variables = BTreeMap<OsString, OsString>;
-
-pub(super) type Setter = fn(&mut Config, &Given<'_>) -> Result<(), String>;
 
 /// A value as the user gave it. JSON has types, and `"1"` is no number; a variable is all text.
 pub(super) enum Given<'a> {
@@ -57,13 +55,9 @@ impl Given<'_> {
     }
 
     pub(super) fn duration(&self) -> Result<Duration, String> {
-        let from_seconds = |seconds| Duration::try_from_secs_f64(seconds).ok();
         match self {
-            Self::Json(Value::Number(seconds)) => seconds.as_f64().and_then(from_seconds),
-            _ => self.text().ok().and_then(|text| match text.trim().parse() {
-                Ok(seconds) => from_seconds(seconds),
-                Err(_) => humantime::parse_duration(text.trim()).ok(),
-            }),
+            Self::Json(Value::Number(seconds)) => quantity::duration(&seconds.to_string()),
+            _ => self.text().ok().as_deref().and_then(quantity::duration),
         }
         .ok_or_else(|| self.expected("a duration such as 500ms, 10s or 5m"))
     }

@@ -4,50 +4,13 @@ use std::ffi::OsString;
 
 use serde_json::{Map, Value};
 
-use super::given::{Given, Setter, Variables};
-use super::{BadSetting, Config, Token, federated};
+use super::given::{Given, Variables};
+use super::settings::KEYS;
+use super::{BadSetting, Config};
 use crate::error::{Error, ErrorKind, Result, printable};
 
 /// The version of the JSON form, which a file may state under the key `format`.
 const JSON_FORMAT: usize = 1;
-
-/// Keys that are variables too.
-const KEYS: &[(&str, Setter)] = &[
-    ("coordinator", |config, given| given.text().map(|x| config.coordinator = Some(x))),
-    ("world_size", |config, given| given.count().map(|x| config.world_size = Some(x))),
-    ("rank", |config, given| given.count().map(|x| config.rank = Some(x))),
-    ("transport", |config, given| given.choice().map(|x| config.transport = x)),
-    ("algorithm", |config, given| given.choice().map(|x| config.algorithm = x)),
-    ("reproducible", |config, given| given.flag().map(|x| config.reproducible = x)),
-    ("host", |config, given| given.text().map(|x| config.host = Some(x))),
-    ("bind", |config, given| given.text().map(|x| config.bind = Some(x))),
-    ("advertise", |config, given| given.text().map(|x| config.advertise = Some(x))),
-    ("ports", |config, given| given.ports().map(|x| config.ports = Some(x))),
-    ("checksum", |config, given| given.flag().map(|x| config.checksum = x)),
-    ("tls_ca", |config, given| given.text().map(|x| config.tls.ca = Some(x.into()))),
-    ("tls_cert", |config, given| given.text().map(|x| config.tls.cert = Some(x.into()))),
-    ("tls_key", |config, given| given.text().map(|x| config.tls.key = Some(x.into()))),
-    ("token", |config, given| given.text().map(|x| config.token = Some(Token(x)))),
-    ("insecure", |config, given| given.flag().map(|x| config.insecure = x)),
-    ("join_timeout", |config, given| given.duration().map(|x| config.join_timeout = x)),
-    ("liveness_timeout", |config, given| given.duration().map(|x| config.liveness_timeout = x)),
-    ("call_timeout", |config, given| given.duration().map(|x| config.call_timeout = x)),
-    ("recovery_timeout", |config, given| given.duration().map(|x| config.recovery_timeout = x)),
-    ("min_ranks", |config, given| given.count().map(|x| config.min_ranks = Some(x))),
-];
-
-/// Keys that make no sense for a whole process.
-const JSON_ONLY_KEYS: &[(&str, Setter)] = &[
-    ("in_memory_world_size", |config, given| {
-        given.count().map(|x| config.in_memory_world_size = Some(x))
-    }),
-    ("in_memory_rank", |config, given| given.count().map(|x| config.in_memory_rank = Some(x))),
-    ("in_memory_group", |config, given| given.text().map(|x| config.in_memory_group = Some(x))),
-    ("format", |_, given| match given.count()? {
-        JSON_FORMAT => Ok(()),
-        other => Err(format!("is {other}, but this release reads only format {JSON_FORMAT}")),
-    }),
-];
 
 impl Config {
     /// Reads the `ALLHANDS_*` and `FEDERATED_*` variables. With none set, the rank is alone. An
@@ -80,7 +43,9 @@ impl Config {
         let variable = |key: &str| format!("{}{}", prefix(key), key.to_uppercase());
         let spell =
             |key: &str| if overrides.contains_key(key) { key.to_owned() } else { variable(key) };
-        let given = KEYS.iter().chain(federated::KEYS).filter_map(|&(key, _)| {
+        // An in-memory group makes no sense for a whole process.
+        let keys = KEYS.iter().filter(|(key, _)| !key.starts_with("in_memory_"));
+        let given = keys.filter_map(|&(key, _)| {
             let value = variables.get(&OsString::from(variable(key)))?;
             let counts = !value.is_empty() && !overrides.contains_key(key);
             counts.then(|| (key, Given::Variable(value.clone())))
@@ -109,20 +74,26 @@ impl Config {
             .map_err(|fault| fault.into_error(str::to_owned))
     }
 
-    fn read<'a>(given: impl Iterator<Item = (&'a str, Given<'a>)>) -> Result<Self, BadSetting> {
-        let known = || KEYS.iter().chain(JSON_ONLY_KEYS).chain(federated::KEYS);
-        let mut config = Self::default();
-        for (key, value) in given {
-            let Some((_, set)) = known().find(|(name, _)| *name == key) else {
-                let names: Vec<&str> = known().map(|(name, _)| *name).collect();
-                return BadSetting::at(
-                    key,
-                    format!("is not a setting; these are: {}", names.join(", ")),
-                );
-            };
-            set(&mut config, &value).or_else(|problem| BadSetting::at(key, problem))?;
+    fn read<'a>(mut given: impl Iterator<Item = (&'a str, Given<'a>)>) -> Result<Self, BadSetting> {
+        given.try_fold(Self::default(), |config, (key, value)| {
+            config.set(key, &value).or_else(|problem| BadSetting::at(key, problem))
+        })
+    }
+
+    fn set(self, key: &str, value: &Given<'_>) -> Result<Self, String> {
+        match KEYS.iter().find(|(name, _)| *name == key) {
+            Some((_, set)) => set(self, value),
+            None if key == "format" => match value.count()? {
+                JSON_FORMAT => Ok(self),
+                other => {
+                    Err(format!("is {other}, but this release reads only format {JSON_FORMAT}"))
+                }
+            },
+            None => {
+                let names: Vec<&str> = KEYS.iter().map(|(name, _)| *name).collect();
+                Err(format!("is not a setting; these are: {}", names.join(", ")))
+            }
         }
-        Ok(config)
     }
 }
 

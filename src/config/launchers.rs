@@ -5,42 +5,15 @@ use std::ffi::{OsStr, OsString};
 use super::given::{Given, Variables};
 use super::{Config, ip_of, with_port};
 
-struct Launcher {
-    name: &'static str,
-    /// Set by this launcher alone, and only for its ranks.
-    mark: &'static str,
-    rank: &'static str,
-    size: Option<&'static str>,
-}
-
-/// Innermost first, since any of them may run inside a later one and inherit its variables.
-const LAUNCHERS: [Launcher; 5] = [
-    Launcher {
-        name: "torchrun",
-        mark: "TORCHELASTIC_RUN_ID",
-        rank: "RANK",
-        size: Some("WORLD_SIZE"),
-    },
-    Launcher {
-        name: "mpirun",
-        mark: "OMPI_COMM_WORLD_RANK",
-        rank: "OMPI_COMM_WORLD_RANK",
-        size: Some("OMPI_COMM_WORLD_SIZE"),
-    },
-    Launcher { name: "mpiexec", mark: "PMI_RANK", rank: "PMI_RANK", size: Some("PMI_SIZE") },
+/// A launcher's name, a variable that it alone sets and only for its ranks, and its variables for the
+/// rank and the size. Innermost first, since any may run inside a later one and inherit its variables.
+const LAUNCHERS: [(&str, &str, &str, Option<&str>); 5] = [
+    ("torchrun", "TORCHELASTIC_RUN_ID", "RANK", Some("WORLD_SIZE")),
+    ("mpirun", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_RANK", Some("OMPI_COMM_WORLD_SIZE")),
+    ("mpiexec", "PMI_RANK", "PMI_RANK", Some("PMI_SIZE")),
     // A batch script has `SLURM_PROCID` too, but belongs to no step.
-    Launcher {
-        name: "srun",
-        mark: "SLURM_STEP_NUM_TASKS",
-        rank: "SLURM_PROCID",
-        size: Some("SLURM_STEP_NUM_TASKS"),
-    },
-    Launcher {
-        name: "a Kubernetes Job",
-        mark: "JOB_COMPLETION_INDEX",
-        rank: "JOB_COMPLETION_INDEX",
-        size: None,
-    },
+    ("srun", "SLURM_STEP_NUM_TASKS", "SLURM_PROCID", Some("SLURM_STEP_NUM_TASKS")),
+    ("a Kubernetes Job", "JOB_COMPLETION_INDEX", "JOB_COMPLETION_INDEX", None),
 ];
 
 /// How the `TORCHELASTIC_RUN_ID` of `allhands run` begins, which tells it from torchrun's.
@@ -68,10 +41,10 @@ impl Config {
     pub(super) fn adopt_launcher(&mut self, variables: &Variables) -> Result<(), String> {
         let is_set =
             |name| text(variables, name).is_some_and(|mark| !mark.starts_with(OWN_RUN_ID_PREFIX));
-        let launcher = LAUNCHERS.iter().find(|launcher| is_set(launcher.mark));
-        let Some(launcher) = launcher.filter(|_| !self.is_federated()) else { return Ok(()) };
-        let Launcher { name, .. } = launcher;
-        let launched = launcher.size.map(|size| number(variables, size)).transpose()?.flatten();
+        let launcher =
+            LAUNCHERS.into_iter().find(|(_, mark, ..)| is_set(mark) && !self.is_federated());
+        let Some((name, _, rank, size)) = launcher else { return Ok(()) };
+        let launched = size.map(|size| number(variables, size)).transpose()?.flatten();
         let Some(size) = self.world_size.or(launched) else {
             return Err(format!(
                 "ALLHANDS_WORLD_SIZE must be set under {name}, which does not say how many ranks there are"
@@ -84,9 +57,8 @@ impl Config {
             return Ok(());
         }
         self.world_size = Some(size);
-        self.rank =
-            self.rank.map_or_else(|| number(variables, launcher.rank), |rank| Ok(Some(rank)))?;
-        let is_torchrun = *name == "torchrun";
+        self.rank = self.rank.map_or_else(|| number(variables, rank), |rank| Ok(Some(rank)))?;
+        let is_torchrun = name == "torchrun";
         if is_torchrun {
             self.default_to_master(variables)?;
         }
@@ -103,7 +75,7 @@ impl Config {
                 "ALLHANDS_COORDINATOR must have a port other than {port}, which is torchrun's own"
             ));
         }
-        let is_protected = self.token.is_some() || self.tls.ca.is_some() || self.insecure;
+        let is_protected = self.token.is_some() || self.tls_ca.is_some() || self.insecure;
         if !is_protected && !is_loopback(host) {
             return Err(format!(
                 "ALLHANDS_TOKEN must be set to a shared secret, as other hosts can reach {host:?}"

@@ -4,17 +4,15 @@
 //! started all its transfers, so the links see no gap between them.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use parking_lot::Mutex;
 use tracing::{debug, debug_span};
 
-use super::history::CallHistory;
+use super::history::SharedHistory;
 use super::members::Members;
 use super::outbox::{Event, Outbox, Waiter};
 use super::transfers::{Running, Transfers};
-use super::wire::{Reduction, Wire};
+use super::wire::Reduction;
 use crate::algorithms::{Action, Direction, Machine, Planner, Workspace};
 use crate::call::{Call, OwnFault, Request, Site};
 use crate::error::Error;
@@ -22,7 +20,6 @@ use crate::protocol::control::WORLD;
 use crate::protocol::frame::Stamp;
 use crate::protocol::signature::Kind;
 use crate::reduce;
-use crate::transport::Link;
 
 const MAX_RUNNING: usize = 64;
 /// After this many rooted calls in a row, the next begins with a barrier. A root could otherwise
@@ -33,10 +30,10 @@ pub(super) struct Collectives {
     members: Members,
     generation: u64,
     planner: Planner,
-    history: Arc<Mutex<CallHistory>>,
+    history: SharedHistory,
     queued: VecDeque<(Call, Waiter)>,
     running: VecDeque<Running>,
-    transfers: Transfers,
+    pub transfers: Transfers,
     #[expect(clippy::vec_box, reason = "they move to and from `running`")]
     spare_machines: Vec<Box<Machine>>,
     /// No step can start until a transfer moves, or a call arrives or ends.
@@ -57,7 +54,7 @@ impl Collectives {
         members: Members,
         generation: u64,
         planner: Planner,
-        history: Arc<Mutex<CallHistory>>,
+        history: SharedHistory,
     ) -> Self {
         Self {
             transfers: Transfers::new(members.clone()),
@@ -109,7 +106,9 @@ impl Collectives {
             if self.is_halted && self.running.len() == 1 {
                 break;
             }
-            let call = self.running.pop_front().expect("the front was just seen");
+            let mut call = self.running.pop_front().expect("the front was just seen");
+            let (rank, size) = (self.members.rank, self.members.world_ranks.len());
+            call.workspace.buffers.finish_reduction(&call.stamp.signature, rank, size);
             self.history.lock().finish(call.synchronises);
             debug!(parent: &call.span, "finished");
             self.spare_machines.push(call.machine);
@@ -220,7 +219,7 @@ impl Collectives {
     }
 
     fn halt(&mut self, kind: Kind, number: u64, site: Site, fault: OwnFault, out: &mut Outbox) {
-        let reason = format!("{} ({} #{number} at {site})", fault.reason, kind.name());
+        let reason = format!("{} ({kind} #{number} at {site})", fault.reason);
         self.is_halted = true;
         out.emit(Event::Fail(self.members.blame_self(OwnFault { reason, ..fault })));
     }
@@ -251,11 +250,8 @@ impl Collectives {
         let spared = self.running.partition_point(|call| call.stamp.call < first);
         for call in self.running.split_off(spared) {
             let step = call.machine.waiting_for().map_or(String::new(), |transfer| {
-                let verb = if transfer.direction == Direction::Send {
-                    "sending to"
-                } else {
-                    "receiving from"
-                };
+                let is_send = transfer.direction == Direction::Send;
+                let verb = if is_send { "sending to" } else { "receiving from" };
                 format!(" while {verb} rank {}", self.members.world_ranks[transfer.peer])
             });
             debug!(parent: &call.span, %error, "failed");
@@ -285,10 +281,7 @@ impl Collectives {
             _ => error,
         };
         let cause = self.error.get_or_insert_with(|| cause.clone());
-        out.finish(
-            waiter,
-            Err(cause.context(format_args!("{} #{number} failed{step}", kind.name()))),
-        );
+        out.finish(waiter, Err(cause.context(format_args!("{kind} #{number} failed{step}"))));
     }
 
     pub fn error(&self) -> Option<&Error> {
@@ -300,24 +293,8 @@ impl Collectives {
         self.running.is_empty() && self.queued.is_empty()
     }
 
-    pub fn connect(&mut self, peer: usize, wire: Result<Wire, String>, out: &mut Outbox) {
-        self.transfers.connect(peer, wire, out);
-    }
-
-    pub fn wires(&self) -> impl Iterator<Item = &Wire> {
-        self.transfers.wires()
-    }
-
-    pub fn take_links(&mut self) -> impl Iterator<Item = Box<dyn Link>> + use<> {
-        self.transfers.take_links()
-    }
-
     pub fn arm(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         self.transfers.arm(cx, &self.running)
-    }
-
-    pub fn disarm(&mut self) {
-        self.transfers.disarm();
     }
 }
 

@@ -7,19 +7,19 @@
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, Wake, Waker};
 
 use futures::channel::mpsc::UnboundedSender;
-use parking_lot::Mutex;
 
-use super::{CallHistory, Engine, Event, Input, LinkCounts, Members, Outbox};
+use super::sync::{AtomicBool, Mutex, block_on};
+use super::{Engine, Event, Input, LinkCounts, Members, Outbox, SharedHistory};
 use crate::algorithms::{Layout, Medium, Planner, Tuning};
 use crate::call::{Buffers, Call, Meter, OwnFault, Stats};
-use crate::error::{Error, ErrorKind, Result, panic_text};
+use crate::error::{Error, Result, panic_text};
 use crate::protocol::control::{GroupId, Report, Steering};
 use crate::protocol::signature::mix;
-use crate::runtime::{Clock, block_on};
+use crate::runtime::Clock;
 use crate::transport::{Pause, WaitStrategy, Waiting};
 
 /// A driver that has moved this much lets the other tasks of its thread run.
@@ -30,7 +30,7 @@ const MIN_STEP_BYTES: usize = 2048;
 pub(crate) struct DataPlane {
     pub members: Members,
     engine: Mutex<Engine>,
-    history: Arc<Mutex<CallHistory>>,
+    history: SharedHistory,
     meter: Arc<Meter>,
     inbox: Mutex<Inbox>,
     has_input: AtomicBool,
@@ -78,7 +78,7 @@ impl Drop for Duty {
         let Some(plane) = self.plane.take() else { return };
         if self.is_last_resort {
             // The rank has left, so there is nothing to do but refuse, which takes no time.
-            plane.post(Input::Cancel(plane.members.own_departure()));
+            plane.post(Input::Cancel(Error::closed(plane.members.world_rank())));
             block_on(plane.attend());
         } else {
             let duty = Self { plane: Some(plane.clone()), is_last_resort: true };
@@ -138,7 +138,7 @@ impl DataPlane {
         let planner =
             Planner::new(&layout, Tuning::for_medium(medium), algorithm.into(), reproducible);
         let generation = mix(owner.job, members.group);
-        let history = Arc::<Mutex<CallHistory>>::default();
+        let history = SharedHistory::default();
         let meter = history.lock().meter.clone();
         Self {
             engine: Mutex::new(Engine::new(members.clone(), generation, planner, history.clone())),
@@ -146,7 +146,7 @@ impl DataPlane {
             history,
             meter,
             inbox: Mutex::default(),
-            has_input: AtomicBool::new(false),
+            has_input: AtomicBool::default(),
             sleepers: Arc::default(),
             owner,
         }
@@ -345,7 +345,7 @@ impl DataPlane {
     #[cold]
     fn fail_after_panic(&self, engine: &mut Engine, text: &str) {
         let reason = format!("its engine panicked: {text}");
-        let error = self.members.blame_self(OwnFault { kind: ErrorKind::Aborted, reason });
+        let error = self.members.blame_self(OwnFault::aborted(reason));
         (self.owner.notify)(Notice::Event(self.members.group, Event::Fail(error.clone())));
         if catch_unwind(AssertUnwindSafe(|| engine.handle(Input::Cancel(error)))).is_err() {
             // The engine may still hold borrowed buffers, so no caller can be allowed to return.

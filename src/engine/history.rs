@@ -1,7 +1,6 @@
 //! What a rank has called in one group, kept where the heartbeat can read it at any time.
 
 use std::collections::{BTreeMap, VecDeque};
-
 use std::sync::Arc;
 
 use crate::call::{CallRecord, Meter, Site, Stats};
@@ -11,6 +10,8 @@ use crate::protocol::signature::Signature;
 
 /// How many calls are kept for the caller to read, even once they are confirmed.
 const RECENT_CALLS: usize = 32;
+
+pub(crate) type SharedHistory = Arc<parking_lot::Mutex<CallHistory>>;
 
 #[derive(Default)]
 pub(crate) struct CallHistory {

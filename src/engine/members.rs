@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use crate::call::OwnFault;
-use crate::error::{Error, ErrorKind, printable};
+use crate::error::Error;
 use crate::protocol::control::{Contact, GroupId};
 use crate::protocol::signature::mix;
 
 /// A group as one of its ranks sees it. Machines use the group's numbering, and everything that
 /// leaves the engine uses the world's.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Members {
     pub group: GroupId,
     /// Our rank in the group.
@@ -55,21 +55,8 @@ impl Members {
         }
     }
 
-    /// The error for a call made after this rank has closed the group or dropped its handles.
-    pub fn own_departure(&self) -> Error {
-        let rank = self.world_rank();
-        Error::blaming(
-            ErrorKind::RankLeft,
-            [rank],
-            format!("rank {rank} has closed this communicator"),
-        )
-    }
-
     /// The group's error for a fault of this rank.
-    pub fn blame_self(&self, OwnFault { kind, reason }: OwnFault) -> Error {
-        let rank = self.world_rank();
-        let deed = if kind == ErrorKind::Aborted { "aborted" } else { "made an invalid call" };
-        let text = format!("rank {rank} ({}) {deed}: {reason}", self.roster[rank]);
-        Error::blaming(kind, [rank], printable(&text))
+    pub fn blame_self(&self, fault: OwnFault) -> Error {
+        fault.blame(self.world_rank(), Some(&self.roster[self.world_rank()]))
     }
 }

@@ -7,21 +7,25 @@
 
 mod collectives;
 pub(crate) mod data_plane;
-pub(crate) mod driver;
 mod history;
+#[cfg(test)]
+mod loom_tests;
 mod members;
 mod outbox;
 mod p2p;
 mod transfers;
 mod wire;
 
+/// What a data plane is built of. `loom_tests` builds it of loom's.
+mod sync {
+    pub(super) use {crate::runtime::block_on, parking_lot::Mutex, std::sync::atomic::AtomicBool};
+}
+
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use parking_lot::Mutex;
-
 use collectives::Collectives;
-pub(crate) use history::CallHistory;
+pub(crate) use history::{CallHistory, SharedHistory};
 pub(crate) use members::Members;
 pub(crate) use outbox::{Event, Outbox, Waiter};
 use p2p::{Messages, Parting};
@@ -80,7 +84,7 @@ impl Engine {
         members: Members,
         generation: u64,
         planner: Planner,
-        history: Arc<Mutex<CallHistory>>,
+        history: SharedHistory,
     ) -> Self {
         let meter = history.lock().meter.clone();
         Self {
@@ -108,7 +112,7 @@ impl Engine {
                 let wire = link.map(|link| Wire::new(link, class, peer, self.meter.clone()));
                 match (self.members.member(peer), class) {
                     (Some(peer), TrafficClass::Collectives) => {
-                        self.collectives.connect(peer, wire, out)
+                        self.collectives.transfers.connect(peer, wire, out)
                     }
                     (Some(peer), TrafficClass::Messages) => self.messages.connect(peer, wire, out),
                     (None, _) => {}
@@ -139,7 +143,7 @@ impl Engine {
                     self.membership = Membership::Leaving { wait };
                 }
                 if !wait {
-                    self.messages.withdraw_receives(&self.members.own_departure(), out);
+                    self.messages.withdraw_receives(&Error::closed(self.members.world_rank()), out);
                 }
             }
         }
@@ -176,7 +180,8 @@ impl Engine {
             self.membership = Membership::Gone;
             let message_bytes =
                 self.messages.wires().map(|wire| (wire.counts.peer, wire.counts.sent)).collect();
-            let links = self.collectives.take_links().chain(self.messages.take_links()).collect();
+            let links =
+                self.collectives.transfers.take_links().chain(self.messages.take_links()).collect();
             let error = self.collectives.error().or(self.failure.as_ref()).cloned();
             self.outbox.emit(Event::Left { links, message_bytes, wait, error });
         }
@@ -190,7 +195,12 @@ impl Engine {
     }
 
     pub fn link_counts(&self) -> Vec<LinkCounts> {
-        self.collectives.wires().chain(self.messages.wires()).map(|wire| wire.counts).collect()
+        self.collectives
+            .transfers
+            .wires()
+            .chain(self.messages.wires())
+            .map(|wire| wire.counts)
+            .collect()
     }
 
     /// Arranges to wake `cx` when a link that is needed becomes ready.
@@ -202,7 +212,7 @@ impl Engine {
     #[inline]
     pub fn disarm(&mut self) {
         if std::mem::take(&mut self.is_armed) {
-            self.collectives.disarm();
+            self.collectives.transfers.disarm();
             self.messages.disarm();
         }
     }
@@ -216,9 +226,10 @@ impl Engine {
         let refusal = self.failure.clone();
         if self.membership != Membership::Member && refusal.is_none() {
             let error = self.collectives.error().cloned();
-            return self
-                .outbox
-                .finish(waiter, Err(error.unwrap_or_else(|| self.members.own_departure())));
+            return self.outbox.finish(
+                waiter,
+                Err(error.unwrap_or_else(|| Error::closed(self.members.world_rank()))),
+            );
         }
         match call.request {
             Request::Send(_) | Request::Receive(_) | Request::ReceiveAny(_) => {

@@ -26,32 +26,10 @@ mod heartbeat;
 mod hub;
 mod socket;
 mod tls;
-
-use futures::FutureExt;
+mod unary;
 
 pub use hub::{Hub, HubConfig};
-
-use crate::call::OwnFault;
-use crate::error::{Error, ErrorKind, Result, printable};
-use crate::runtime::{Spawner, Thread, Threads};
 
 /// A certificate names its rank with a subject alternative name of type URI that is this prefix
 /// and the rank, as in `urn:allhands:rank:2`. See [`HubConfig::tie_ranks`].
 pub const RANK_URI_PREFIX: &str = "urn:allhands:rank:";
-
-/// The group's error for a fault of one party, in the same words at that party and at the hub.
-fn blame(rank: usize, OwnFault { kind, reason }: &OwnFault) -> Error {
-    let deed = match kind {
-        ErrorKind::InvalidInput => "made an invalid call",
-        ErrorKind::Mismatch => "is out of step",
-        _ => "aborted",
-    };
-    Error::blaming(*kind, [rank], printable(&format!("rank {rank} {deed}: {reason}")))
-}
-
-/// Runs `task` on a new thread, with a `LocalSet` and a reactor.
-fn spawn_thread(name: &str, task: impl AsyncFnOnce() + Send + 'static) -> Result<Thread> {
-    let make = Box::new(|| async { task().await }.boxed_local());
-    let thread = Threads { have_sockets: true }.spawn_apart(name, true, make);
-    thread.map_err(Error::no_thread)
-}

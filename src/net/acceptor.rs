@@ -6,9 +6,10 @@ use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::io;
 use std::rc::Rc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
-use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
+use futures::channel::mpsc::{UnboundedReceiver, unbounded};
 use serde::de::DeserializeOwned;
 use tracing::{debug, warn};
 
@@ -33,132 +34,138 @@ const SHORTAGE_ALLOWANCE: Duration = Duration::from_secs(1);
 /// Strangers must not be able to fill the log.
 const WARNING_PERIOD: Duration = Duration::from_secs(10);
 
-pub(crate) enum Accepted<First> {
-    /// A connection that has proved itself, and its first message.
-    Admitted(Box<dyn Stream>, First),
+pub(crate) enum Accepted<T> {
+    /// A connection that has proved itself.
+    Admitted(T),
     /// No connection can be accepted, for this reason. It repeats while that lasts.
     NoRoom(String),
 }
 
-impl<First> actix::Message for Accepted<First> {
+impl<T> actix::Message for Accepted<T> {
     type Result = ();
 }
 
+/// A connection of our own protocol, and its first message.
+pub(crate) type Visit<First> = (Box<dyn Stream>, First);
+
 /// They come as a stream, since connections cannot cross threads and so suit no mailbox.
+type Accepting<T> = (Task, UnboundedReceiver<Accepted<T>>);
+
 pub(crate) fn accept<First: DeserializeOwned + 'static>(
-    listener: Box<dyn Listener>,
+    mut listener: Box<dyn Listener>,
     credentials: Credentials,
     env: &Environment,
-) -> (Task, UnboundedReceiver<Accepted<First>>) {
-    let (accepted, stream) = unbounded();
-    let handshaker =
-        Handshaker { credentials, env: env.clone(), accepted, next_warning: Cell::default() };
-    let acceptor = Acceptor { handshaker: Rc::new(handshaker), pending: Rc::default() };
-    (env.spawn(acceptor.run(listener)), stream)
+) -> Accepting<Visit<First>> {
+    let (own_env, log) = (env.clone(), Log::default());
+    let admit = async move |mut stream: Box<dyn Stream>, has_greeted: Rc<Cell<bool>>| {
+        let from = stream.route().map_or("this host".to_owned(), |route| route.peer.to_string());
+        let handshake = async {
+            let greetings = credentials.greet(&mut stream, &own_env).await?;
+            has_greeted.set(true);
+            let mut stream = credentials.authenticate(stream, Side::Listener, greetings).await?;
+            read_first_message(&mut stream).await.map(|first| (stream, first))
+        };
+        match handshake.await {
+            Ok(visit) => return Some(visit),
+            // It speaks our protocol, so it may be a rank that someone is waiting for.
+            Err(error) if has_greeted.get() && is_refusal(&error) => {
+                log.warn(
+                    &own_env,
+                    format!("refused a connection from {from}: {}", explain(&error)),
+                );
+            }
+            Err(error) => debug!(%error, from, "dropped a connection"),
+        }
+        None
+    };
+    accept_with(move |cx| listener.poll_accept(cx), admit, env)
 }
 
-struct Acceptor<First> {
-    handshaker: Rc<Handshaker<First>>,
-    /// In the order they came.
-    pending: Rc<RefCell<BTreeMap<u64, Handshake>>>,
-}
-
-struct Handshake {
-    since: Duration,
-    has_greeted: Rc<Cell<bool>>,
-    _handshake: Task,
-}
-
-/// What every handshake needs.
-struct Handshaker<First> {
-    credentials: Credentials,
-    env: Environment,
-    accepted: UnboundedSender<Accepted<First>>,
-    next_warning: Cell<Duration>,
-}
-
-impl<First: DeserializeOwned + 'static> Acceptor<First> {
-    async fn run(self, mut listener: Box<dyn Listener>) {
-        let clock = &self.handshaker.env.clock;
-        let mut short_since = None;
+/// `admit` makes a handshake, and sets its flag once the other end has shown a sign of life.
+pub(crate) fn accept_with<S: 'static, T: 'static>(
+    mut poll_accept: impl FnMut(&mut Context<'_>) -> Poll<io::Result<S>> + 'static,
+    admit: impl AsyncFn(S, Rc<Cell<bool>>) -> Option<T> + 'static,
+    env: &Environment,
+) -> Accepting<T> {
+    let ((accepted, stream), admit) = (unbounded(), Rc::new(admit));
+    let pending = Handshakes { env: env.clone(), open: Rc::default() };
+    let run = async move {
+        let (env, log, mut short_since) = (&pending.env, Log::default(), None);
         for serial in 0.. {
-            match poll_fn(|cx| listener.poll_accept(cx)).await {
+            match poll_fn(&mut poll_accept).await {
                 Ok(stream) => {
                     short_since = None;
-                    self.begin(serial, stream);
+                    let (admit, accepted) = (admit.clone(), accepted.clone());
+                    pending.begin(serial, async move |has_greeted| {
+                        let visit = admit(stream, has_greeted).await;
+                        visit.map(|visit| accepted.unbounded_send(Accepted::Admitted(visit)));
+                    });
                 }
                 Err(error) => {
+                    let now = env.clock.now();
                     match descriptor_shortage(&error) {
-                        Some(_) if !self.pending.borrow().is_empty() => drop(self.evict()),
+                        Some(_) if pending.count() > 0 => drop(pending.evict()),
                         Some(why)
-                            if clock.now()
-                                >= *short_since.get_or_insert(clock.now()) + SHORTAGE_ALLOWANCE =>
+                            if now >= *short_since.get_or_insert(now) + SHORTAGE_ALLOWANCE =>
                         {
                             short_since = None;
-                            self.handshaker.warn(format_args!("cannot accept a connection: {why}"));
-                            let _ = self.handshaker.accepted.unbounded_send(Accepted::NoRoom(why));
+                            log.warn(env, format!("cannot accept a connection: {why}"));
+                            let _ = accepted.unbounded_send(Accepted::NoRoom(why));
                         }
                         _ => debug!(%error, "cannot accept a connection"),
                     }
-                    clock.sleep(RETRY).await;
+                    env.clock.sleep(RETRY).await;
                 }
             }
-            while self.pending.borrow().len() >= MAX_PENDING && !self.evict() {
-                clock.sleep(RETRY).await;
+            while pending.count() >= MAX_PENDING && !pending.evict() {
+                env.clock.sleep(RETRY).await;
             }
         }
+    };
+    (env.spawn(run), stream)
+}
+
+struct Handshakes {
+    env: Environment,
+    /// In the order they came, each with the time that it began and whether it has been greeted.
+    open: Rc<RefCell<BTreeMap<u64, Handshake>>>,
+}
+
+type Handshake = (Duration, Rc<Cell<bool>>, Task);
+
+impl Handshakes {
+    fn count(&self) -> usize {
+        self.open.borrow().len()
     }
 
-    fn begin(&self, serial: u64, stream: Box<dyn Stream>) {
-        let (handshaker, pending) = (self.handshaker.clone(), Rc::downgrade(&self.pending));
-        let has_greeted = Rc::<Cell<bool>>::default();
-        let greeted = has_greeted.clone();
-        let _handshake = self.handshaker.env.spawn(async move {
-            handshaker.admit(stream, &greeted).await;
-            pending.upgrade().and_then(|pending| pending.borrow_mut().remove(&serial));
+    fn begin(&self, serial: u64, handshake: impl AsyncFnOnce(Rc<Cell<bool>>) + 'static) {
+        let (env, open, has_greeted) = (self.env.clone(), Rc::downgrade(&self.open), Rc::default());
+        let handshake = handshake(Rc::clone(&has_greeted));
+        let task = self.env.spawn(async move {
+            env.timeout(HANDSHAKE_TIMEOUT, handshake).await;
+            open.upgrade().and_then(|open| open.borrow_mut().remove(&serial));
         });
-        let since = self.handshaker.env.clock.now();
-        self.pending.borrow_mut().insert(serial, Handshake { since, has_greeted, _handshake });
+        self.open.borrow_mut().insert(serial, (self.env.clock.now(), has_greeted, task));
     }
 
     /// Drops the oldest connection that has had its time, and says whether there was one.
     fn evict(&self) -> bool {
-        let now = self.handshaker.env.clock.now();
-        let is_overdue = |_: &u64, pending: &mut Handshake| {
-            let allowance =
-                if pending.has_greeted.get() { CROWDED_ALLOWANCE } else { MUTE_ALLOWANCE };
-            now >= pending.since + allowance
+        let now = self.env.clock.now();
+        let is_overdue = |_: &u64, (since, has_greeted, _): &mut Handshake| {
+            now >= *since + if has_greeted.get() { CROWDED_ALLOWANCE } else { MUTE_ALLOWANCE }
         };
-        self.pending.borrow_mut().extract_if(.., is_overdue).next().is_some()
+        self.open.borrow_mut().extract_if(.., is_overdue).next().is_some()
     }
 }
 
-impl<First: DeserializeOwned> Handshaker<First> {
-    async fn admit(&self, mut stream: Box<dyn Stream>, has_greeted: &Cell<bool>) {
-        let from = stream.route().map_or("this host".to_owned(), |route| route.peer.to_string());
-        let handshake = async {
-            let greetings = self.credentials.greet(&mut stream, &self.env).await?;
-            has_greeted.set(true);
-            let mut stream =
-                self.credentials.authenticate(stream, Side::Listener, greetings).await?;
-            let first = read_first_message(&mut stream).await?;
-            io::Result::Ok(Accepted::Admitted(stream, first))
-        };
-        match self.env.timeout(HANDSHAKE_TIMEOUT, handshake).await {
-            Some(Ok(visit)) => drop(self.accepted.unbounded_send(visit)),
-            // It speaks our protocol, so it may be a rank that someone is waiting for.
-            Some(Err(error)) if has_greeted.get() && is_refusal(&error) => {
-                self.warn(format_args!("refused a connection from {from}: {}", explain(&error)));
-            }
-            Some(Err(error)) => debug!(%error, from, "dropped a connection"),
-            None => debug!(from, "dropped a silent connection"),
-        }
-    }
+/// When the next warning may be logged.
+#[derive(Default)]
+struct Log(Cell<Duration>);
 
-    fn warn(&self, text: std::fmt::Arguments<'_>) {
-        let now = self.env.clock.now();
-        if now >= self.next_warning.get() {
-            self.next_warning.set(now + WARNING_PERIOD);
+impl Log {
+    fn warn(&self, env: &Environment, text: String) {
+        if env.clock.now() >= self.0.get() {
+            self.0.set(env.clock.now() + WARNING_PERIOD);
             warn!("{text}");
         }
     }

@@ -6,7 +6,7 @@ use tokio::io::AsyncWriteExt;
 
 use super::environment::Environment;
 use super::framing::{invalid, read_array, write_bytes};
-use crate::config::{Config, TlsFiles, Token};
+use crate::config::{Config, Token};
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::handshake::{self, Challenge, Greeting, Proof, REFUSAL, Side};
 use crate::transport::{Listener, Network, Stream, tls::Tls};
@@ -26,12 +26,7 @@ pub(crate) struct Greetings {
 
 impl Credentials {
     pub fn load(config: &Config) -> Result<Self> {
-        let tls = match &config.tls {
-            TlsFiles { ca: Some(ca), cert: Some(cert), key: Some(key) } => {
-                Some(Tls::load(ca, cert, key)?)
-            }
-            _ => None,
-        };
+        let tls = config.tls_files().map(Tls::load).transpose()?;
         let may_be_exposed = config.token.is_some() || tls.is_some() || config.insecure;
         Ok(Self { token: config.token.clone().unwrap_or_default(), tls, may_be_exposed })
     }

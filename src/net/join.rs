@@ -1,22 +1,23 @@
 //! A rank's way into a group: dial the coordinator, apply, and wait for the others.
 
-use std::io;
+use std::cell::Cell;
+use std::io::{self, ErrorKind::ConnectionRefused};
 use std::net::IpAddr;
 use std::pin::pin;
 use std::time::Duration;
 
 use humantime::format_duration;
 use tokio::io::AsyncRead;
-use tracing::{debug, warn};
+use tracing::warn;
 
 use super::credentials::{Credentials, is_refusal};
 use super::environment::Environment;
 use super::framing::{read_message, write_message};
 use super::listening::Listening;
+use super::redial::{DialError, redial};
 use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result, printable};
 use crate::protocol::control::{Application, Past, Steering, ToCoordinator, ToRank, Welcome};
-use crate::runtime::Backoff;
 use crate::transport::{Listener, Stream, descriptor_shortage, explain};
 
 const LONGEST_RETRY: Duration = Duration::from_millis(250);
@@ -32,12 +33,6 @@ pub(crate) struct Admission {
     pub welcome: Welcome,
 }
 
-enum DialError {
-    /// The coordinator may not be up yet, or may be restarting.
-    Passing(io::Error),
-    Final(Error),
-}
-
 impl From<io::Error> for DialError {
     fn from(error: io::Error) -> Self {
         if is_refusal(&error) || descriptor_shortage(&error).is_some() {
@@ -45,12 +40,6 @@ impl From<io::Error> for DialError {
         } else {
             Self::Passing(error)
         }
-    }
-}
-
-impl From<Error> for DialError {
-    fn from(error: Error) -> Self {
-        Self::Final(error)
     }
 }
 
@@ -71,35 +60,29 @@ pub(crate) async fn apply(
         None => (config.join_timeout, ErrorKind::Join, "join the group"),
         Some(_) => (config.recovery_timeout, ErrorKind::CoordinatorLost, "form the next group"),
     };
-    let mut applicant = Applicant {
-        address,
-        config,
-        env,
-        credentials: Credentials::load(config)?,
-        past,
-        deadline: env.clock.now() + timeout,
-        has_applied: false,
-        wildcard: None,
-    };
-    let mut backoff = Backoff::default();
-    let error = loop {
-        let error = match applicant.attempt().await {
+    let (credentials, deadline) =
+        (Credentials::load(config)?, Cell::new(env.clock.now() + timeout));
+    let (has_applied, wildcard) = Default::default();
+    let applicant =
+        Applicant { address, config, env, credentials, past, deadline, has_applied, wildcard };
+    let attempt = async || loop {
+        match applicant.attempt().await {
+            Err(DialError::Passing(error))
+                if !awaits_restart && error.kind() == ConnectionRefused =>
+            {
+                return Err(Error::new(kind, "the coordinator has stopped").into());
+            }
+            Ok(None) => {}
             Ok(Some(admission)) => return Ok(admission),
-            Ok(None) => continue,
-            Err(DialError::Final(error)) => break error,
-            Err(DialError::Passing(error)) => error,
-        };
-        if !awaits_restart && error.kind() == io::ErrorKind::ConnectionRefused {
-            break Error::new(kind, "the coordinator has stopped");
+            Err(error) => return Err(error),
         }
-        debug!(%error, address, "no coordinator yet");
-        env.clock.sleep(backoff.next(LONGEST_RETRY.min(applicant.time_left()))).await;
-        if applicant.time_left().is_zero() {
-            let timeout = format_duration(timeout);
-            let text = format!(
-                "no coordinator answered within {timeout}: {error}; is ALLHANDS_COORDINATOR right?"
-            );
-            break Error::new(kind, text);
+    };
+    let error = match redial(&*env.clock, LONGEST_RETRY, || applicant.time_left(), attempt).await {
+        Ok(admission) => return Ok(admission),
+        Err(DialError::Final(error)) => error,
+        Err(DialError::Passing(error)) => {
+            let (timeout, hint) = (format_duration(timeout), "is ALLHANDS_COORDINATOR right?");
+            Error::new(kind, format!("no coordinator answered within {timeout}: {error}; {hint}"))
         }
     };
     Err(error.context(format_args!("cannot {aim} at {address}")))
@@ -111,31 +94,32 @@ struct Applicant<'a> {
     env: &'a Environment,
     credentials: Credentials,
     past: Option<Past>,
-    deadline: Duration,
-    has_applied: bool,
+    deadline: Cell<Duration>,
+    has_applied: Cell<bool>,
     /// Where the coordinator has told us to listen.
-    wildcard: Option<IpAddr>,
+    wildcard: Cell<Option<IpAddr>>,
 }
 
 impl Applicant<'_> {
     fn time_left(&self) -> Duration {
-        self.deadline.saturating_sub(self.env.clock.now())
+        self.deadline.get().saturating_sub(self.env.clock.now())
     }
 
     /// `None` if we must apply again, listening elsewhere.
-    async fn attempt(&mut self) -> Result<Option<Admission>, DialError> {
+    async fn attempt(&self) -> Result<Option<Admission>, DialError> {
         let Self { config, env, .. } = *self;
         let limit = self.time_left().min(MIN_DIAL_TIMEOUT.max(config.liveness_timeout));
         let dial = self.credentials.dial(&*env.network, self.address, env);
         let mut stream = env.timeout(limit, dial).await.ok_or_else(timed_out)??;
 
         let listening =
-            Listening::start(stream.route(), self.wildcard, config, &self.credentials, env).await?;
+            Listening::start(stream.route(), self.wildcard.get(), config, &self.credentials, env)
+                .await?;
         let application = Box::new(self.application(&listening));
         write_message(&mut stream, &ToCoordinator::Join(application)).await?;
-        if self.past.is_some() && !std::mem::replace(&mut self.has_applied, true) {
+        if self.past.is_some() && !self.has_applied.replace(true) {
             // The coordinator now keeps the time, so ours must run out after its.
-            self.deadline = env.clock.now() + config.recovery_timeout + config.liveness_timeout;
+            self.deadline.set(env.clock.now() + config.recovery_timeout + config.liveness_timeout);
         }
 
         match self.await_answer(&mut stream).await? {
@@ -144,7 +128,7 @@ impl Applicant<'_> {
                 Ok(Some(Admission { stream, listeners, credentials, welcome }))
             }
             ToRank::ListenOn(wildcard) if listening.may_widen => {
-                self.wildcard = Some(wildcard);
+                self.wildcard.set(Some(wildcard));
                 Ok(None)
             }
             ToRank::Refused(cause) => Err(Error::from(cause).into()),

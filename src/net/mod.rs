@@ -7,6 +7,7 @@ mod environment;
 pub(crate) mod framing;
 pub(crate) mod join;
 pub(crate) mod listening;
+pub(crate) mod redial;
 mod status_client;
 
 pub(crate) use environment::Environment;

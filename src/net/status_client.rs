@@ -2,7 +2,6 @@
 
 use std::io;
 
-use futures::FutureExt;
 use futures::channel::oneshot;
 
 use super::credentials::Credentials;
@@ -12,6 +11,7 @@ use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::control::{ToCoordinator, ToRank};
 use crate::protocol::status::Status;
+use crate::runtime::THREADS;
 use crate::transport::explain;
 
 impl Status {
@@ -30,20 +30,15 @@ impl Status {
         let (credentials, env) =
             (Credentials::load(&config)?, Environment::between_processes(&config));
         let (reply, answer) = oneshot::channel();
-        let spawner = env.spawner.clone();
         let inquire = async move || {
             let outcome =
                 env.timeout(config.liveness_timeout, ask(&address, &credentials, &env)).await;
-            let _ = reply.send(outcome.unwrap_or(Err(io::ErrorKind::TimedOut.into())).map_err(
-                |error| {
-                    let text = format!("no status from {address}: {}", explain(&error));
-                    Error::new(ErrorKind::CoordinatorLost, text)
-                },
-            ));
+            let explain = |error| format!("no status from {address}: {}", explain(&error));
+            let outcome = outcome.unwrap_or(Err(io::ErrorKind::TimedOut.into())).map_err(explain);
+            let _ =
+                reply.send(outcome.map_err(|text| Error::new(ErrorKind::CoordinatorLost, text)));
         };
-        spawner
-            .spawn_apart("allhands-status", true, Box::new(|| inquire().boxed_local()))
-            .map_err(Error::no_thread)?;
+        THREADS.start("allhands-status", true, inquire)?;
         answer.await.map_err(Error::unanswered)?
     }
 }
@@ -52,7 +47,7 @@ async fn ask(address: &str, credentials: &Credentials, env: &Environment) -> io:
     let mut stream = credentials.dial(&*env.network, address, env).await?;
     write_message(&mut stream, &ToCoordinator::Status).await?;
     match read_message(&mut stream).await? {
-        ToRank::Status(status) => Ok(status.made_printable()),
+        ToRank::Status(status) => Ok(status.into()),
         _ => Err(invalid("its answer makes no sense".to_owned())),
     }
 }

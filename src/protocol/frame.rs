@@ -1,5 +1,7 @@
 //! The fixed headers in front of data. The payload follows as raw little-endian elements.
 
+use strum::VariantArray;
+
 use super::signature::Signature;
 use crate::reduce::ElementType;
 
@@ -74,7 +76,7 @@ impl Note {
     /// Reads a header, unless it is malformed or another group's.
     pub fn parse(header: Header, generation: u64) -> Option<Self> {
         let [_, kind, id, word, element, bytes] = header;
-        let (element, bytes) = (*ElementType::ALL.get(element as usize)?, bytes as usize);
+        let (element, bytes) = (*ElementType::VARIANTS.get(element as usize)?, bytes as usize);
         let label = Label { tag: word, element, bytes };
         let note = match kind {
             1 => Self::Eager(label),

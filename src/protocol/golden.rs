@@ -12,6 +12,7 @@ use super::frame::{Label, Note, Stamp};
 use super::handshake::{Answer, Challenge, Greeting, Hello, Side, TrafficClass};
 use super::signature::{Kind, Signature};
 use super::status::{RankState, RankStatus, Status};
+use super::wire::WireRankState;
 use super::{envelope, value};
 use crate::config::{Algorithm, Config, Token};
 use crate::error::{Error, ErrorKind};
@@ -55,7 +56,7 @@ fn frames() -> [String; 2] {
     ]
 }
 
-fn enums() -> [String; 6] {
+fn enums() -> [String; 7] {
     use {Algorithm::*, ErrorKind::*, Kind::*, Op::*, RankState::*};
     let kinds = [
         AllReduce,
@@ -77,6 +78,7 @@ fn enums() -> [String; 6] {
         Newcomers,
         Admit,
     ];
+    let elements: [ElementType; 12] = strum::VariantArray::VARIANTS.try_into().unwrap();
     let ops = [Sum, Product, Min, Max, BitAnd, BitOr, BitXor];
     let algorithms =
         [Auto, RecursiveDoubling, HalvingDoubling, Ring, TwoLevel, Tree, ScatterGather, Bruck];
@@ -96,14 +98,15 @@ fn enums() -> [String; 6] {
     let states = [Joining, Newcomer, Computing, InCall, Closing, Failed, Recovering, Left, Lost];
     [
         message("kinds", kinds),
-        message("elements", ElementType::ALL.map(|it| (it, it.to_string()))),
+        message("elements", elements.map(|it| (it, it.to_string()))),
         message("ops", ops.map(|op| Signature { op: Some(op), ..reduce() })),
+        message("average", Signature { op: Some(Average), ..reduce() }),
         message(
             "algorithms",
             algorithms.map(|it| Steering::of(&crate::Config::default().algorithm(it))),
         ),
         message("errors", errors.map(|kind| Cause::from(&Error::new(kind, "")))),
-        message("states", states),
+        message("states", states.map(WireRankState::from)),
     ]
 }
 
@@ -151,7 +154,7 @@ fn control() -> Vec<String> {
         finished: 4,
         call: Some("c".into()),
         waited_seconds: Some(0.5),
-        ..RankStatus::new(&application, RankState::InCall)
+        ..application.status(RankState::InCall)
     };
     let (roster, origins) = ([contact].into(), [origin].into());
     let departure = Departure { rank: 1, finished: 2, message_bytes: vec![(3, 4)] };
@@ -172,7 +175,7 @@ fn control() -> Vec<String> {
         ToRank::Refused(cause.clone()),
         ToRank::ListenOn([1, 2, 3, 4].into()),
         ToRank::Welcome(Welcome { rank: 1, job: 2, lineage, roster, origins, host: Some(7) }),
-        ToRank::Status(Status { ranks: vec![status], failure: Some("f".into()) }),
+        ToRank::Status(Status { ranks: vec![status], failure: Some("f".into()) }.into()),
         ToRank::Warning("w".into()),
         ToRank::Awaited { waiter: 5, stall },
         ToRank::Probe(1),

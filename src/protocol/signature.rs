@@ -3,12 +3,14 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use strum::{Display, IntoStaticStr};
 
 use super::wire::WireOp;
 use crate::reduce::{ElementType, Op};
 
-/// Which collective a call is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// Which collective a call is. It displays as the method that makes such a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub(crate) enum Kind {
     AllReduce,
     Reduce,
@@ -31,30 +33,6 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
-    /// The method that makes such a call.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::AllReduce => "all_reduce",
-            Self::Reduce => "reduce",
-            Self::ReduceScatter => "reduce_scatter",
-            Self::Broadcast => "broadcast",
-            Self::AllGather => "all_gather",
-            Self::AllGatherV => "all_gather_v",
-            Self::Gather => "gather",
-            Self::Scatter => "scatter",
-            Self::AllToAll => "all_to_all",
-            Self::AllToAllV => "all_to_all_v",
-            Self::Barrier => "barrier",
-            Self::BroadcastValue => "broadcast_value",
-            Self::AllGatherValue => "all_gather_value",
-            Self::AllReduceValue => "all_reduce_value",
-            Self::Split => "split",
-            Self::Duplicate => "duplicate",
-            Self::Newcomers => "newcomers",
-            Self::Admit => "admit",
-        }
-    }
-
     /// Whether the call has a root. Those without one synchronise: no rank finishes before every
     /// rank has begun the same call.
     pub fn is_rooted(self) -> bool {
@@ -123,7 +101,7 @@ pub(crate) fn mix(hash: u64, word: u64) -> u64 {
 impl fmt::Display for Signature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         use Kind::*;
-        write!(f, "{}(", self.kind.name())?;
+        write!(f, "{}(", self.kind)?;
         match self.kind {
             Barrier | Split | Duplicate | Newcomers | Admit => {}
             AllGatherV | AllToAllV | Scatter => write!(f, "{}", self.element)?,

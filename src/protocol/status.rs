@@ -1,11 +1,6 @@
 //! What a coordinator tells those who ask about its group.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
-
-use super::control::{Application, Contact};
-use crate::error::printable;
 
 /// A group as its coordinator sees it, up to a quarter of a second ago.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -40,8 +35,9 @@ pub struct RankStatus {
 }
 
 /// What a rank is doing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "lowercase")]
 #[non_exhaustive]
 pub enum RankState {
     /// It waits for the rest of its group to arrive.
@@ -51,6 +47,7 @@ pub enum RankState {
     /// It is alive, and in no call.
     Computing,
     /// It is in a call.
+    #[strum(to_string = "in call")]
     InCall,
     /// It has left its calls behind, and waits for the others to.
     Closing,
@@ -62,41 +59,4 @@ pub enum RankState {
     Left,
     /// It died or fell silent.
     Lost,
-}
-
-impl fmt::Display for RankState {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::InCall => f.pad("in call"),
-            state => f.pad(&format!("{state:?}").to_lowercase()),
-        }
-    }
-}
-
-impl Status {
-    /// For one that came over the network.
-    pub(crate) fn made_printable(mut self) -> Self {
-        let of_ranks = self.ranks.iter_mut().flat_map(|r| r.call.iter_mut().chain([&mut r.host]));
-        of_ranks.chain(&mut self.failure).for_each(|text| *text = printable(text));
-        self
-    }
-}
-
-impl RankStatus {
-    pub(crate) fn new(application: &Application, state: RankState) -> Self {
-        Self { asked_for: application.rank, ..Self::at(&application.contact, state) }
-    }
-
-    pub(crate) fn at(contact: &Contact, state: RankState) -> Self {
-        Self {
-            rank: None,
-            asked_for: None,
-            host: printable(&contact.host),
-            process: contact.process,
-            state,
-            finished: 0,
-            call: None,
-            waited_seconds: None,
-        }
-    }
 }

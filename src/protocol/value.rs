@@ -2,8 +2,10 @@
 //!
 //! No one format carries every value. bincode cannot read back untagged enums, flattened or skipped
 //! fields, or a `serde_json::Value`; MessagePack can, but reads `Some(None)` back as `None`. So a
-//! value travels as MessagePack if it survives that, and as bincode otherwise.
+//! value is serialised as MessagePack, and again as bincode only if it has not survived that.
 
+use rmp::Marker;
+use rmp::decode::MessageLen;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -23,7 +25,7 @@ pub(crate) fn encode<T: Serialize + DeserializeOwned>(value: &T) -> Result<Vec<u
     check_len(&bytes)?;
     // In bincode, a lost `Some` turns a 1 into a 0.
     let survives = |copy: T| codec::tally(&copy) == codec::tally(value);
-    if decode(&bytes).is_ok_and(survives) {
+    if decode(&bytes).is_ok_and(|copy| !has_nil(&bytes[1..]) || survives(copy)) {
         return Ok(bytes);
     }
     bytes = vec![BINCODE];
@@ -34,6 +36,22 @@ pub(crate) fn encode<T: Serialize + DeserializeOwned>(value: &T) -> Result<Vec<u
         Ok(false) => Err(unfit("it reads back as another value".to_owned())),
         Err(why) => Err(why),
     }
+}
+
+/// MessagePack can only have lost a `Some` where it has a nil.
+fn has_nil(mut rest: &[u8]) -> bool {
+    while let Some(&marker) = rest.first() {
+        let len = match Marker::from_u8(marker) {
+            Marker::Null => return true,
+            // Their items follow.
+            Marker::FixArray(_) | Marker::FixMap(_) => 1,
+            Marker::Array16 | Marker::Map16 => 3,
+            Marker::Array32 | Marker::Map32 => 5,
+            _ => MessageLen::len_of(rest).unwrap_or(rest.len()),
+        };
+        rest = &rest[len..];
+    }
+    false
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
@@ -88,6 +106,21 @@ mod tests {
         survives(serde_json::json!({"depth": [1, 2.5, null, "three"]}));
         survives(vec![None, Some(None), Some(Some(1u8))]);
         survives((Some(()), u128::MAX, f64::INFINITY, BTreeMap::from([((1, 2), 'x')])));
+    }
+
+    #[test]
+    fn a_value_without_a_nil_is_serialised_once() {
+        thread_local!(static COUNT: std::cell::Cell<u32> = const { std::cell::Cell::new(0) });
+        fn counted<S: serde::Serializer>(it: &f32, serializer: S) -> Result<S::Ok, S::Error> {
+            COUNT.set(COUNT.get() + 1);
+            it.serialize(serializer)
+        }
+        #[derive(Serialize, Deserialize, PartialEq, Debug)]
+        struct Counted(#[serde(serialize_with = "counted")] f32);
+        // The bytes of -2.0 and of the length 192 look like a nil.
+        survives((Counted(-2.0), vec!["x".repeat(192); 192]));
+        assert_eq!(COUNT.get(), 1);
+        survives((vec![Some(Some(0)); 70_000], "x".repeat(300), Some(None::<u8>)));
     }
 
     #[test]

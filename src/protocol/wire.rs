@@ -5,8 +5,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::status::{RankState, RankStatus, Status};
 use crate::config::Algorithm;
-use crate::error::ErrorKind;
+use crate::error::{ErrorKind, printable};
 use crate::reduce::Op;
 
 /// Changes whenever ranks of two releases could misunderstand each other: with the bytes of any
@@ -33,9 +34,42 @@ macro_rules! wire_enum {
     };
 }
 
-wire_enum!(WireOp for Op: Sum, Product, Min, Max, BitAnd, BitOr, BitXor);
+wire_enum!(WireOp for Op: Sum, Product, Min, Max, BitAnd, BitOr, BitXor, Average);
 wire_enum!(WireAlgorithm for Algorithm:
     Auto, RecursiveDoubling, HalvingDoubling, Ring, TwoLevel, Tree, ScatterGather, Bruck);
 wire_enum!(WireErrorKind for ErrorKind:
     Config, InvalidInput, Join, RankLost, RankLeft, LinkLost, CoordinatorLost, Aborted, Mismatch,
     Timeout, Unsupported);
+wire_enum!(WireRankState for RankState:
+    Joining, Newcomer, Computing, InCall, Closing, Failed, Recovering, Left, Lost);
+
+type WireRankStatus =
+    ([Option<usize>; 2], String, u32, WireRankState, u64, Option<String>, Option<f64>);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct WireStatus(Vec<WireRankStatus>, Option<String>);
+
+impl From<Status> for WireStatus {
+    fn from(Status { ranks, failure }: Status) -> Self {
+        let convert = |it: RankStatus| {
+            let (numbers, state) = ([it.rank, it.asked_for], it.state.into());
+            (numbers, it.host, it.process, state, it.finished, it.call, it.waited_seconds)
+        };
+        Self(ranks.into_iter().map(convert).collect(), failure)
+    }
+}
+
+impl From<WireStatus> for Status {
+    fn from(WireStatus(ranks, failure): WireStatus) -> Self {
+        let convert = |wire: WireRankStatus| {
+            let ([rank, asked_for], host, process, state, finished, call, waited_seconds) = wire;
+            let (host, state, call) =
+                (printable(&host), state.into(), call.as_deref().map(printable));
+            RankStatus { rank, asked_for, host, process, state, finished, call, waited_seconds }
+        };
+        Self {
+            ranks: ranks.into_iter().map(convert).collect(),
+            failure: failure.as_deref().map(printable),
+        }
+    }
+}

@@ -36,6 +36,7 @@ macro_rules! integer_kernel {
             Op::BitAnd => kernel_of!(apply, $number, |a, b| a & b),
             Op::BitOr => kernel_of!(apply, $number, |a, b| a | b),
             Op::BitXor => kernel_of!(apply, $number, |a, b| a ^ b),
+            Op::Average => None,
         }
     };
 }
@@ -54,7 +55,7 @@ macro_rules! float_kernel {
             standard(<$wide>::from_bits(x.to_bits() | y.to_bits()))
         }
         match $op {
-            Op::Sum => kernel_of!($apply, $number, |a, b| standard(a + b)),
+            Op::Sum | Op::Average => kernel_of!($apply, $number, |a, b| standard(a + b)),
             Op::Product => kernel_of!($apply, $number, |a, b| standard(a * b)),
             Op::Min => kernel_of!($apply, $number, min),
             Op::Max => kernel_of!($apply, $number, |a, b| standard(-min(-a, -b))),
@@ -63,7 +64,7 @@ macro_rules! float_kernel {
     }};
 }
 
-/// The kernel for `op` on `element`, or `None` for a bitwise operator on floats.
+/// The kernel for `op` on `element`, if there is one. That of an average only sums.
 pub(crate) fn kernel(element: ElementType, op: Op) -> Option<Kernel> {
     match element {
         ElementType::I8 => integer_kernel!(i8, op),
@@ -78,6 +79,24 @@ pub(crate) fn kernel(element: ElementType, op: Op) -> Option<Kernel> {
         ElementType::Bf16 => float_kernel!(apply_widened, bf16, f32, op),
         ElementType::F32 => float_kernel!(apply, f32, f32, op),
         ElementType::F64 => float_kernel!(apply, f64, f64, op),
+    }
+}
+
+/// Divides aligned floats by `count`.
+pub(crate) fn divide(element: ElementType, bytes: &mut [u8], count: usize) {
+    fn each<T: Pod>(bytes: &mut [u8], change: impl Fn(T) -> T) {
+        let values: &mut [T] = bytemuck::cast_slice_mut(bytes);
+        vectorised(
+            #[inline(always)]
+            || values.iter_mut().for_each(|it| *it = change(*it)),
+        );
+    }
+    match element {
+        ElementType::F16 => each(bytes, |it: f16| f16::from_f32(it.to_f32() / count as f32)),
+        ElementType::Bf16 => each(bytes, |it: bf16| bf16::from_f32(it.to_f32() / count as f32)),
+        ElementType::F32 => each(bytes, |it: f32| it / count as f32),
+        ElementType::F64 => each(bytes, |it: f64| it / count as f64),
+        _ => unreachable!("only floats are averaged"),
     }
 }
 
@@ -158,7 +177,7 @@ mod tests {
         let mut operand = || -> Vec<u8> {
             (0..8 * 1001).map(|_| rng.choice([0, 0, 0x80, 0x7f, 0xff, 0xf8, 3]).unwrap()).collect()
         };
-        for element in ElementType::ALL {
+        for &element in <ElementType as strum::VariantArray>::VARIANTS {
             for (op, kernel) in OPS.iter().filter_map(|&op| Some((op, kernel(element, op)?))) {
                 let (a, b) = (operand(), operand());
                 let (mut ab, mut ba) = (a.clone(), [&[0], &b[..]].concat());

@@ -4,18 +4,17 @@ mod copy;
 mod dispatch;
 mod kernels;
 
-use std::fmt;
-
 use half::{bf16, f16};
 use serde::{Deserialize, Serialize};
+use strum::{Display, VariantArray};
 
 pub(crate) use copy::copy;
-pub(crate) use kernels::{Kernel, kernel};
+pub(crate) use kernels::{Kernel, divide, kernel};
 
 /// How a reduction combines two elements.
 ///
 /// Integers wrap. For floats, any NaN operand gives NaN, for `Min` and `Max` too, and -0 is less
-/// than +0. The bitwise operators take integers only.
+/// than +0. The bitwise operators take integers only, and `Average` floats only.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Op {
@@ -33,6 +32,8 @@ pub enum Op {
     BitOr,
     /// `a ^ b`
     BitXor,
+    /// The sum, divided by the number of ranks.
+    Average,
 }
 
 /// A number that collectives can carry: `i8` to `i64`, `u8` to `u64`, `usize`, `f32`, `f64`, and
@@ -48,7 +49,10 @@ mod sealed {
 }
 
 /// An element type as a value. It is `pub` only for the sealed trait, and has no public path.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display, VariantArray,
+)]
+#[strum(serialize_all = "lowercase")]
 pub enum ElementType {
     I8,
     I16,
@@ -78,12 +82,6 @@ elements!(u8 => U8, u16 => U16, u32 => U32, u64 => U64, usize => U64);
 elements!(f16 => F16, bf16 => Bf16, f32 => F32, f64 => F64);
 
 impl ElementType {
-    /// Every type, at the index of its discriminant.
-    pub(crate) const ALL: [Self; 12] = {
-        use ElementType::*;
-        [I8, I16, I32, I64, U8, U16, U32, U64, F16, Bf16, F32, F64]
-    };
-
     pub(crate) fn of<T: Element>() -> Self {
         T::TYPE
     }
@@ -96,11 +94,5 @@ impl ElementType {
             Self::I32 | Self::U32 | Self::F32 => 4,
             Self::I64 | Self::U64 | Self::F64 => 8,
         }
-    }
-}
-
-impl fmt::Display for ElementType {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&format!("{self:?}").to_lowercase())
     }
 }

@@ -3,9 +3,10 @@
 //! The usual executors panic when nested, but blocking calls and destructors must work anywhere.
 
 use std::any::Any;
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::pin::pin;
+use std::pin::{Pin, pin};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
@@ -33,6 +34,15 @@ thread_local! {
     /// Kept from the last wait, so that a blocking call allocates nothing for it.
     static SPARE: Cell<Option<(Arc<Signal>, Waker)>> = const { Cell::new(None) };
     static CHECK: Cell<Option<PeriodicCheck>> = const { Cell::new(None) };
+    /// Set while the simulator runs code that takes itself for a thread.
+    pub(crate) static SIMULATED_WAIT: RefCell<Option<Rc<Wait>>> = const { RefCell::new(None) };
+}
+
+/// Waits for a future, or until a time has passed.
+pub(crate) type Wait = dyn Fn(Option<Duration>, Pin<&mut dyn Future<Output = ()>>);
+
+pub(crate) fn simulated_wait() -> Option<Rc<Wait>> {
+    SIMULATED_WAIT.try_with(|wait| wait.borrow().clone()).ok()?
 }
 
 struct PeriodicCheck {
@@ -59,10 +69,10 @@ pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> T {
     block_until(None, future).expect("there is no deadline to pass")
 }
 
-/// Blocks until `future` is done, or gives up at `deadline`.
+/// Blocks until `future` is done, or gives up after `limit`.
 #[inline]
 pub(crate) fn block_until<T>(
-    deadline: Option<Instant>,
+    limit: Option<Duration>,
     future: impl Future<Output = T>,
 ) -> Option<T> {
     let (signal, waker) = SPARE.try_with(Cell::take).ok().flatten().unwrap_or_else(|| {
@@ -71,9 +81,15 @@ pub(crate) fn block_until<T>(
         (signal.clone(), signal.into())
     });
     let (mut future, mut next_check) = (pin!(future), None);
+    let deadline = limit.map(|limit| Instant::now() + limit);
     let output = loop {
         if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
             break output;
+        }
+        if let Some(wait) = simulated_wait() {
+            let mut output = None;
+            wait(limit, pin!(async { output = Some(future.await) }));
+            return output;
         }
         loop {
             let until_check = deadline.map_or_else(|| check_if_due(&mut next_check), |_| None);

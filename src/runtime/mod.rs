@@ -3,14 +3,18 @@
 mod backoff;
 mod block_on;
 mod clock;
+#[cfg(test)]
+pub(crate) mod loom_sync;
 mod tasks;
 mod wind_down;
 
 pub(crate) use backoff::Backoff;
 pub use block_on::watching;
+#[cfg(feature = "sim")]
+pub(crate) use block_on::{SIMULATED_WAIT, Wait, simulated_wait};
 pub(crate) use block_on::{block_on, block_until};
 pub(crate) use clock::{Clock, Random, SystemRandom, TokioClock};
 #[cfg(any(test, feature = "sim"))]
 pub(crate) use tasks::MakeTask;
-pub(crate) use tasks::{Spawner, Task, Thread, Threads};
+pub(crate) use tasks::{Spawner, THREADS, Task, Thread, Threads};
 pub(crate) use wind_down::wind_down;

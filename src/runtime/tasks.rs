@@ -7,6 +7,8 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::{AbortHandle, LocalBoxFuture, abortable};
 
+use crate::error::{Error, Result};
+
 pub(crate) type MakeTask = Box<dyn FnOnce() -> LocalBoxFuture<'static, ()> + Send>;
 
 pub(crate) trait Spawner: Send + Sync {
@@ -18,6 +20,18 @@ pub(crate) trait Spawner: Send + Sync {
 
     /// Whether a thread may block until such a task has done something.
     fn may_block(&self) -> bool;
+}
+
+impl dyn Spawner {
+    pub fn start(
+        &self,
+        name: &str,
+        uses_network: bool,
+        task: impl AsyncFnOnce() + Send + 'static,
+    ) -> Result<Thread> {
+        let make = Box::new(|| async { task().await }.boxed_local());
+        self.spawn_apart(name, uses_network, make).map_err(Error::no_thread)
+    }
 }
 
 /// A running task, which ends when this is dropped.
@@ -57,6 +71,8 @@ pub(crate) struct Threads {
     /// A reactor costs descriptors, which groups in memory can do without.
     pub have_sockets: bool,
 }
+
+pub(crate) const THREADS: &dyn Spawner = &Threads { have_sockets: true };
 
 impl Spawner for Threads {
     fn spawn(&self, task: LocalBoxFuture<'static, ()>) {

@@ -9,6 +9,8 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::block_on::simulated_wait;
+
 /// How long an async worker waits. A coordinator that is well answers within it, so that what the
 /// program does next comes after the goodbye.
 const WORKER_TIMEOUT: Duration = Duration::from_millis(100);
@@ -19,7 +21,7 @@ static UNFINISHED: Mutex<Vec<(u32, JoinHandle<()>)>> = Mutex::new(Vec::new());
 /// Runs `wait` here and now. In a tokio runtime, leaves what takes over [`WORKER_TIMEOUT`] to a
 /// thread that the process's exit waits for.
 pub(crate) fn wind_down(wait: impl FnOnce() + Send + 'static) {
-    if tokio::runtime::Handle::try_current().is_err() {
+    if tokio::runtime::Handle::try_current().is_err() || simulated_wait().is_some() {
         return wait();
     }
     static AT_EXIT: Once = Once::new();

@@ -15,7 +15,7 @@ use super::executor::{Executor, TaskId};
 use super::fault::Harm;
 use super::socket::COORDINATOR_ADDRESS;
 use super::world::{Node, World};
-use super::{COORDINATOR, Outcome, Run, Sim, observer};
+use super::{COORDINATOR, Outcome, Run, Sim, main_thread, observer};
 use crate::actors::Coordinator;
 use crate::communicator::rank::{JoinParams, Placement};
 use crate::{Communicator, Config, Error, ErrorKind, Result, Transport};
@@ -33,26 +33,16 @@ pub(super) fn run<T>(
     program: &impl AsyncFn(Node, Result<Communicator>) -> Result<T>,
 ) -> Result<Run<T>> {
     if tokio::runtime::Handle::try_current().is_ok() {
-        return Err(Error::new(
-            ErrorKind::Config,
-            "a simulation cannot run inside a tokio runtime",
-        ));
+        let text = "a simulation cannot run inside a tokio runtime";
+        return Err(Error::new(ErrorKind::Config, text));
     }
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     let runtime = runtime.enable_time().start_paused(true).build().map_err(Error::no_thread)?;
     let (world, outcomes) = (Arc::new(Mutex::new(World::new(sim))), RefCell::default());
     let drive = async {
         let (executor, polls) = Default::default();
-        let driver = Driver {
-            sim,
-            program,
-            world: world.clone(),
-            outcomes: &outcomes,
-            executor,
-            polls,
-            start: Instant::now(),
-        };
-        driver.drive().await
+        let (world, outcomes, start) = (world.clone(), &outcomes, Instant::now());
+        Driver { sim, program, world, outcomes, executor, polls, start }.drive().await
     };
     // All tasks share one of tokio's, whose budget would run out.
     Ok(tokio::task::LocalSet::new().block_on(&runtime, tokio::task::coop::unconstrained(drive)))
@@ -96,31 +86,18 @@ impl<'a, T, P: AsyncFn(Node, Result<Communicator>) -> Result<T>> Driver<'a, T, P
     }
 
     fn config(&self) -> Config {
-        let Config {
-            algorithm,
-            reproducible,
-            join_timeout,
-            liveness_timeout,
-            call_timeout,
-            recovery_timeout,
-            min_ranks,
-            checksum,
-            ..
-        } = self.sim.config;
-        let corrupts =
-            self.sim.faults.iter().any(|fault| matches!(fault.harm, Harm::Corrupt { .. }));
+        let given = &self.sim.config;
+        let corrupts = self.sim.faults.iter().any(|it| matches!(it.harm, Harm::Corrupt { .. }));
         Config {
-            algorithm,
-            reproducible,
-            join_timeout,
-            liveness_timeout,
-            call_timeout,
-            recovery_timeout,
-            min_ranks,
-            checksum: checksum || corrupts,
-            world_size: Some(self.sim.world_size),
-            transport: Transport::Tcp,
-            ..Config::default()
+            algorithm: given.algorithm,
+            reproducible: given.reproducible,
+            join_timeout: given.join_timeout,
+            liveness_timeout: given.liveness_timeout,
+            call_timeout: given.call_timeout,
+            recovery_timeout: given.recovery_timeout,
+            min_ranks: given.min_ranks,
+            checksum: given.checksum || corrupts,
+            ..Config::default().world_size(self.sim.world_size).transport(Transport::Tcp)
         }
     }
 
@@ -128,6 +105,7 @@ impl<'a, T, P: AsyncFn(Node, Result<Communicator>) -> Result<T>> Driver<'a, T, P
         let (node, config) = (Node { world: self.world.clone(), id }, self.config());
         let (env, address) = (node.environment(), COORDINATOR_ADDRESS.to_owned());
         let Self { program, outcomes, .. } = *self;
+        let (thread, clock) = (self.sim.main_threads.get(id).copied(), node.clone());
         let main = async move {
             if id == COORDINATOR {
                 let _coordinator = Coordinator::start_in(env, address, config)
@@ -135,11 +113,27 @@ impl<'a, T, P: AsyncFn(Node, Result<Communicator>) -> Result<T>> Driver<'a, T, P
                     .expect("the settings were checked");
                 return pending().await;
             }
-            let params = JoinParams::new(address, config.rank(id), env, Placement::OwnThread);
-            let outcome = program(node.clone(), observer::join(node, params).await).await;
+            let placement = thread.map_or(Placement::OwnThread, |it| it.placement);
+            let params = JoinParams::new(address, config.rank(id), env, placement);
+            let joined = observer::join(&node, params, thread.map(|it| it.join_pause)).await;
+            let outcome = program(node, joined).await;
             outcomes.borrow_mut().insert(id, outcome);
         };
-        self.executor.spawn(id, main.boxed_local());
+        match thread {
+            Some(_) => self.executor.spawn(
+                id,
+                main_thread::run(clock, main.boxed_local()).boxed_local(),
+                true,
+            ),
+            None => self.executor.spawn(id, main.boxed_local(), false),
+        }
+    }
+
+    /// Ends a process at once, with whatever it had not sent.
+    fn end_process(&mut self, node: usize) {
+        self.world.lock().fabric.crash(node);
+        self.executor.kill(node);
+        self.world.lock().timeline.forget(node);
     }
 
     /// Does all that is due at this instant. Faults come first, so that one can strike between a
@@ -152,7 +146,9 @@ impl<'a, T, P: AsyncFn(Node, Result<Communicator>) -> Result<T>> Driver<'a, T, P
                 Some(Happening::Hop(hop)) => self.world.lock().fabric.handle(hop),
                 Some(Happening::Fault { index, begins }) => self.apply_fault(index, begins),
                 None => match self.next_task() {
-                    Some(id) => self.executor.poll(id),
+                    Some(id) => {
+                        self.executor.poll(id).into_iter().for_each(|it| self.end_process(it))
+                    }
                     None => return self.polls.clear(),
                 },
             }
@@ -170,11 +166,8 @@ impl<'a, T, P: AsyncFn(Node, Result<Communicator>) -> Result<T>> Driver<'a, T, P
             }
             let polls = self.polls.entry(task.node).or_default();
             *polls += 1;
-            let mut lag = if *polls > MAX_POLLS_AT_ONCE && task.node != COORDINATOR {
-                SPIN_PAUSE
-            } else {
-                Duration::ZERO
-            };
+            let is_spinning = *polls > MAX_POLLS_AT_ONCE && task.node != COORDINATOR;
+            let mut lag = if is_spinning { SPIN_PAUSE } else { Duration::ZERO };
             for fault in script.in_force().filter(|fault| fault.subject == task.node) {
                 if let Harm::Slow(most) = fault.harm {
                     lag += agenda.up_to(most);
@@ -198,10 +191,8 @@ impl<'a, T, P: AsyncFn(Node, Result<Communicator>) -> Result<T>> Driver<'a, T, P
         let is_over = self.outcomes.borrow().contains_key(&node);
         match (fault.harm, begins) {
             (Harm::Crash, true) => {
-                fabric.crash(node);
                 drop(guard);
-                self.executor.kill(node);
-                self.world.lock().timeline.forget(node);
+                self.end_process(node);
             }
             (Harm::Crash, false) if !is_over && !fabric.script.suffers(node, &Harm::Crash) => {
                 drop(guard);

@@ -27,6 +27,8 @@ pub(super) struct Task<'a> {
     pub waker: Waker,
     /// When it may run, if it is being held back.
     pub not_before: Option<Duration>,
+    /// Its process exits when it ends.
+    is_main: bool,
     future: LocalBoxFuture<'a, ()>,
     bell: Arc<Bell>,
 }
@@ -59,20 +61,12 @@ pub(super) struct Executor<'a> {
 }
 
 impl<'a> Executor<'a> {
-    pub fn spawn(&mut self, node: usize, future: LocalBoxFuture<'a, ()>) {
-        let bell = Arc::new(Bell {
-            task: self.tasks.len(),
-            is_queued: false.into(),
-            queue: self.queue.clone(),
-        });
-        bell.clone().wake();
-        self.tasks.push(Some(Task {
-            node,
-            waker: bell.clone().into(),
-            not_before: None,
-            future,
-            bell,
-        }));
+    pub fn spawn(&mut self, node: usize, future: LocalBoxFuture<'a, ()>, is_main: bool) {
+        let (task, queue) = (self.tasks.len(), self.queue.clone());
+        let bell = Arc::new(Bell { task, is_queued: false.into(), queue });
+        let waker = Waker::from(bell.clone());
+        waker.wake_by_ref();
+        self.tasks.push(Some(Task { node, waker, not_before: None, is_main, future, bell }));
     }
 
     /// Takes one of the tasks that have been woken.
@@ -86,13 +80,13 @@ impl<'a> Executor<'a> {
         Some((id, task))
     }
 
-    pub fn poll(&mut self, id: TaskId) {
-        if let Some(task) = &mut self.tasks[id]
-            && task.future.poll_unpin(&mut Context::from_waker(&task.waker)).is_ready()
-        {
-            self.tasks[id] = None;
-        }
-        SPAWNED.take().into_iter().for_each(|(node, task)| self.spawn(node, task));
+    /// Returns the process that has exited with this task, if one has.
+    pub fn poll(&mut self, id: TaskId) -> Option<usize> {
+        let ended = self.tasks[id].take_if(|task| {
+            task.future.poll_unpin(&mut Context::from_waker(&task.waker)).is_ready()
+        });
+        SPAWNED.take().into_iter().for_each(|(node, task)| self.spawn(node, task, false));
+        ended.filter(|task| task.is_main).map(|task| task.node)
     }
 
     /// Ready once a task has been woken from outside, as by one of tokio's timers.
@@ -102,15 +96,13 @@ impl<'a> Executor<'a> {
     }
 
     pub fn wake(&self, node: usize) {
-        self.tasks
-            .iter()
-            .flatten()
-            .filter(|task| task.node == node)
-            .for_each(|task| task.waker.wake_by_ref());
+        let tasks = self.tasks.iter().flatten().filter(|task| task.node == node);
+        tasks.for_each(|task| task.waker.wake_by_ref());
     }
 
+    /// The main task goes last, so that no other can touch the memory that it has lent.
     pub fn kill(&mut self, node: usize) {
-        self.tasks.iter_mut().for_each(|task| drop(task.take_if(|task| task.node == node)));
+        self.tasks.iter_mut().rev().for_each(|task| drop(task.take_if(|task| task.node == node)));
     }
 }
 
@@ -118,5 +110,7 @@ impl<'a> Executor<'a> {
 impl Drop for Executor<'_> {
     fn drop(&mut self) {
         drop(SPAWNED.take());
+        // In the same order as `kill`.
+        self.tasks.drain(..).rev().for_each(drop);
     }
 }

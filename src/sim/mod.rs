@@ -32,6 +32,7 @@ mod driver;
 mod executor;
 mod fabric;
 mod fault;
+mod main_thread;
 mod network;
 mod observer;
 mod pipe;
@@ -69,6 +70,8 @@ pub struct Sim {
     faults: Vec<Fault>,
     time_limit: Duration,
     is_traced: bool,
+    /// Of the first ranks. The others are plain tasks, which never block.
+    main_threads: Vec<main_thread::MainThread>,
 }
 
 impl Sim {
@@ -82,6 +85,7 @@ impl Sim {
             faults: Vec::new(),
             time_limit: Duration::from_secs(2 * 3600),
             is_traced: false,
+            main_threads: Vec::new(),
         }
     }
 

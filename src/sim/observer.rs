@@ -1,22 +1,35 @@
 //! Stands between a handle and its real back end, to keep the timeline and to cue faults.
 
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::FutureExt;
 use futures::channel::mpsc::UnboundedReceiver;
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, maybe_done};
 
 use super::fault::Cue;
 use super::timeline::{Activity, Ticket};
 use super::world::{Node, World};
-use crate::call::{Backend, Buffers, Call, Occasion, OwnFault, Reply, Site, Stats};
+use crate::call::{Backend, Buffers, Call, Occasion, OwnFault, Place, Reply, Site, Stats};
 use crate::communicator::rank::JoinParams;
-use crate::protocol::control::Welcome;
+use crate::runtime::Clock;
 use crate::{Communicator, Error, Event, Result};
 
-pub(super) async fn join(node: Node, params: JoinParams) -> Result<Communicator> {
-    let activity = OpenActivity::begin(&node, Activity::Forming("join"));
-    Ok(Communicator::new(activity.observe(params.join()).await?, true))
+/// With a `pause`, the caller stops for that long while the rank's actor goes on joining.
+pub(super) async fn join(
+    node: &Node,
+    params: JoinParams,
+    pause: Option<Duration>,
+) -> Result<Communicator> {
+    let activity = OpenActivity::begin(node, Activity::Forming("join"));
+    let mut join = pin!(maybe_done(activity.observe(params.join())));
+    if let Some(pause) = pause {
+        let _ = futures::poll!(&mut join);
+        node.sleep(pause).await;
+    }
+    (&mut join).await;
+    Ok(Communicator::new(join.take_output().expect("it has just been awaited")?, true))
 }
 
 /// An activity, which ends when this is dropped if not before.
@@ -30,6 +43,10 @@ impl OpenActivity {
             timeline.calls[node.id] += 1;
         }
         Self(node.clone(), timeline.begin(node.id, activity, fabric.agenda.now))
+    }
+
+    fn of_call(node: &Node, call: &Call) -> Self {
+        Self::begin(node, Activity::Call(call.request.clone(), call.site))
     }
 
     fn record(&self, outcome: Option<Result<(), &Error>>) {
@@ -63,22 +80,21 @@ struct Observed {
 }
 
 impl Backend for Observed {
-    fn rank(&self) -> usize {
-        self.real.rank()
-    }
-
-    fn size(&self) -> usize {
-        self.real.size()
+    fn place(&self) -> &Place {
+        self.real.place()
     }
 
     fn submit(&self, call: Call, reply: Reply) {
-        let activity =
-            OpenActivity::begin(&self.node, Activity::Call(call.request.clone(), call.site));
+        let activity = OpenActivity::of_call(&self.node, &call);
         self.real.submit(call, Box::new(move |outcome| reply(activity.end(outcome))));
     }
 
-    fn run(&self, _: Call) -> Result<Box<Buffers>> {
-        unreachable!("a simulation has no blocking handle")
+    fn assist(&self) {
+        self.real.assist();
+    }
+
+    fn run(&self, call: Call) -> Result<Box<Buffers>> {
+        OpenActivity::of_call(&self.node, &call).end(self.real.run(call))
     }
 
     fn split(
@@ -100,20 +116,12 @@ impl Backend for Observed {
         self.real.close().map(move |outcome| activity.end(outcome)).boxed()
     }
 
-    fn local_rank(&self) -> usize {
-        self.real.local_rank()
-    }
-
     fn events(&self) -> UnboundedReceiver<Event> {
         self.real.events()
     }
 
     fn stats(&self) -> Stats {
         self.real.stats()
-    }
-
-    fn check_regrouping(&self) -> Result<()> {
-        self.real.check_regrouping()
     }
 
     fn regroup(&self, occasion: Occasion) -> BoxFuture<'static, Result<Arc<dyn Backend>>> {
@@ -129,9 +137,5 @@ impl Backend for Observed {
 
     fn newcomers(&self) -> usize {
         self.real.newcomers()
-    }
-
-    fn welcome(&self) -> Option<&Welcome> {
-        self.real.welcome()
     }
 }

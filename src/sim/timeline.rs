@@ -25,7 +25,7 @@ impl fmt::Display for Activity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Call(Request::Collective(signature), _) => write!(f, "{signature}"),
-            Self::Call(Request::Refused { kind, .. }, _) => f.write_str(kind.name()),
+            Self::Call(Request::Refused { kind, .. }, _) => write!(f, "{kind}"),
             Self::Call(Request::Send(it), _) => {
                 write!(f, "send to rank {} with tag {}", it.peer, it.tag)
             }

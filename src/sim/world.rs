@@ -14,9 +14,9 @@ use super::agenda::{Agenda, Happening, Slot};
 use super::fabric::Fabric;
 use super::script::Script;
 use super::timeline::Timeline;
-use super::{COORDINATOR, Sim, executor};
+use super::{COORDINATOR, Sim, executor, main_thread};
 use crate::net::Environment;
-use crate::runtime::{Clock, MakeTask, Random, Spawner, Thread};
+use crate::runtime::{Clock, MakeTask, Random, Spawner, Thread, simulated_wait};
 
 pub(super) struct World {
     pub fabric: Fabric,
@@ -92,16 +92,20 @@ impl Clock for Node {
 
 impl Spawner for Node {
     fn spawn(&self, task: LocalBoxFuture<'static, ()>) {
-        executor::spawn(self.id, task);
+        match simulated_wait() {
+            Some(_) => main_thread::SPAWNED.with_borrow_mut(|spawned| spawned.push(task)),
+            None => executor::spawn(self.id, task),
+        }
     }
 
     fn spawn_apart(&self, _: &str, _: bool, make: MakeTask) -> io::Result<Thread> {
-        self.spawn(async { make().await }.boxed_local());
+        executor::spawn(self.id, async { make().await }.boxed_local());
         Ok(Thread::default())
     }
 
     fn may_block(&self) -> bool {
-        false
+        // A thread has one count of panics, which the other ranks would see.
+        simulated_wait().is_some() && !std::thread::panicking()
     }
 }
 

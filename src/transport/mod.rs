@@ -9,7 +9,7 @@ mod memory;
 mod ring;
 #[cfg(target_os = "linux")]
 mod shm;
-mod tcp;
+pub(crate) mod tcp;
 #[cfg_attr(not(feature = "tls"), path = "no_tls.rs")]
 pub(crate) mod tls;
 mod waiting;

@@ -11,7 +11,7 @@ use crate::protocol::handshake::Side;
 pub(crate) enum Tls {}
 
 impl Tls {
-    pub fn load(_: &Path, _: &Path, _: &Path) -> Result<Self> {
+    pub fn load(_: [&Path; 3]) -> Result<Self> {
         let text = "this program was built without the `tls` feature of allhands";
         Err(Error::new(ErrorKind::Unsupported, text))
     }

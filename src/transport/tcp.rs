@@ -39,12 +39,7 @@ pub(crate) struct TcpNetwork;
 impl Network for TcpNetwork {
     fn dial(&self, address: &str) -> Pending<Box<dyn Stream>> {
         let address = address.to_owned();
-        Box::pin(async move {
-            let addresses = look_up(address).await?.into_iter().zip(0..);
-            let attempts =
-                addresses.map(|(address, place)| Box::pin(connect(address, place * DIAL_STAGGER)));
-            prepare(select_ok(attempts).await?.0)
-        })
+        Box::pin(async move { Ok(Box::new(dial(address).await?) as _) })
     }
 
     fn listen(&self, address: &str) -> Pending<Box<dyn Listener>> {
@@ -57,6 +52,14 @@ impl Network for TcpNetwork {
             outcome
         })
     }
+}
+
+/// Connects to whichever of a name's addresses answers first.
+pub(crate) async fn dial(address: String) -> io::Result<TcpStream> {
+    let addresses = look_up(address).await?.into_iter().zip(0..);
+    let attempts =
+        addresses.map(|(address, place)| Box::pin(connect(address, place * DIAL_STAGGER)));
+    prepare(select_ok(attempts).await?.0)
 }
 
 /// At least one address.
@@ -98,9 +101,8 @@ fn bind(address: SocketAddr) -> io::Result<Box<dyn Listener>> {
     Ok(Box::new(Acceptor { listener, address: address.to_string(), is_exposed }))
 }
 
-fn prepare(stream: TcpStream) -> io::Result<Box<dyn Stream>> {
-    stream.set_nodelay(true)?;
-    Ok(Box::new(stream))
+fn prepare(stream: TcpStream) -> io::Result<TcpStream> {
+    stream.set_nodelay(true).map(|()| stream)
 }
 
 struct Acceptor {
@@ -119,7 +121,7 @@ impl Listener for Acceptor {
     }
 
     fn poll_accept(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Box<dyn Stream>>> {
-        Poll::Ready(prepare(ready!(self.listener.poll_accept(cx))?.0))
+        Poll::Ready(Ok(Box::new(prepare(ready!(self.listener.poll_accept(cx))?.0)?)))
     }
 }
 

@@ -70,3 +70,12 @@ async fn json_settings_join() {
     let comm = Communicator::join(Config::from_json(&json).unwrap()).await.unwrap();
     assert_eq!((comm.rank(), comm.world_size(), comm.is_distributed()), (3, 6, true));
 }
+
+#[test]
+fn an_average_travels_as_a_sum() {
+    crate::run_job(&crate::start_hub(2), 2, |comm| {
+        let mut values = [comm.rank() as f32; 3];
+        comm.all_reduce(&mut values, allhands::Op::Average).unwrap();
+        assert_eq!(values, [0.5; 3]);
+    });
+}

@@ -1,5 +1,6 @@
 //! Groups whose ranks are threads of this process, in memory and over real sockets.
 
+mod averages;
 mod binding;
 mod collectives;
 mod handles;

@@ -75,6 +75,20 @@ BUGS = [
         ],
     ),
     Bug(
+        "a departure that comes before join returns is forgotten",
+        [
+            (
+                "actors/rank/links.rs",
+                "self.forgotten.contains(&id)",
+                "self.forgotten.contains(&id) || matches!(input, Input::Departed(_))",
+            )
+        ],
+    ),
+    Bug(
+        "a process exits before its goodbye has been heard",
+        [("communicator/rank/session.rs", "!threads.is_empty()", "false")],
+    ),
+    Bug(
         "survivors are told the wrong count of calls",
         [
             (

@@ -13,7 +13,7 @@ from ._errors import describe_failure
 from ._rows import Scalar
 from ._values import Codec
 
-Op: TypeAlias = Literal["sum", "product", "min", "max", "bit_and", "bit_or", "bit_xor"]
+Op: TypeAlias = Literal["sum", "average", "product", "min", "max", "bit_and", "bit_or", "bit_xor"]
 Value = TypeVar("Value")
 
 

@@ -16,7 +16,7 @@ use super::output::{ConnectionId, Output};
 use super::registry::{Registry, Terms};
 use crate::error::{Error, Result};
 use crate::net::Environment;
-use crate::net::acceptor::{Accepted, accept};
+use crate::net::acceptor::{Accepted, Visit, accept};
 use crate::net::credentials::Credentials;
 use crate::net::framing::converse;
 use crate::protocol::control::{ToCoordinator, ToRank};
@@ -92,17 +92,17 @@ impl CoordinatorActor {
         ctx.add_message_stream(accepted);
         let services = vec![acceptor, env.every(TICK, move || address.do_send(Signal::Tick))];
         let registry = Registry::new(terms, u64::from_le_bytes(env.random_bytes()));
-        let connections = BTreeMap::new();
-        ctx.into_future(Self {
+        let (connections, next_connection, stops_when_idle) = Default::default();
+        let actor = Self {
             env,
             registry,
             observers,
             connections,
-            next_connection: 0,
+            next_connection,
             services,
-            stops_when_idle: false,
-        })
-        .await;
+            stops_when_idle,
+        };
+        ctx.into_future(actor).await;
     }
 
     /// Carries out what the registry has decided. Every handler ends with this.
@@ -133,12 +133,12 @@ impl Actor for CoordinatorActor {
     type Context = Context<Self>;
 }
 
-impl Handler<Accepted<ToCoordinator>> for CoordinatorActor {
+impl Handler<Accepted<Visit<ToCoordinator>>> for CoordinatorActor {
     type Result = ();
 
-    fn handle(&mut self, accepted: Accepted<ToCoordinator>, ctx: &mut Context<Self>) {
+    fn handle(&mut self, accepted: Accepted<Visit<ToCoordinator>>, ctx: &mut Context<Self>) {
         let (stream, first) = match accepted {
-            Accepted::Admitted(stream, first) => (stream, first),
+            Accepted::Admitted(visit) => visit,
             Accepted::NoRoom(why) => {
                 self.registry.run_out_of_descriptors(&why);
                 return self.flush(ctx);
@@ -189,21 +189,17 @@ impl Handler<Command> for CoordinatorActor {
                 let _ = done.send(());
             }
             Command::Gone { job, ranks } => {
-                self.registry.gone.extend(ranks.into_iter().map(|rank| (job, rank)));
-                self.flush(ctx);
+                self.registry.gone.extend(ranks.iter().map(|&it| (job, it)))
             }
             Command::Subscribe(subscriber) => self.observers.subscribers.push(subscriber),
-            Command::StopWhenIdle => {
-                self.stops_when_idle = true;
-                self.flush(ctx);
-            }
+            Command::StopWhenIdle => self.stops_when_idle = true,
             Command::Stop => {
                 self.services.clear();
                 self.connections.values().for_each(|(sender, _)| sender.close_channel());
                 let timeout = wrap_future::<_, Self>(self.env.clock.sleep(FLUSH_TIMEOUT));
                 ctx.spawn(timeout.map(|(), _, ctx| ctx.stop()));
-                self.flush(ctx);
             }
         }
+        self.flush(ctx);
     }
 }

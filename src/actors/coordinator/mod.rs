@@ -111,18 +111,11 @@ impl Coordinator {
                 CoordinatorActor::run(receiver, listener, credentials, terms, env, observers).await;
             }
         };
-        let thread =
-            spawner.spawn_apart("allhands-coordinator", true, Box::new(|| serve().boxed_local()));
-        let thread = thread.map_err(Error::no_thread)?;
+        let thread = spawner.start("allhands-coordinator", true, serve)?;
         // Made first, so that the actor is stopped if this future is dropped.
-        let mut coordinator = Self {
-            address: String::new(),
-            actor,
-            failure,
-            finished: finished.shared(),
-            thread,
-            lingers: host.is_some(),
-        };
+        let (finished, lingers) = (finished.shared(), host.is_some());
+        let mut coordinator =
+            Self { address: String::new(), actor, failure, finished, thread, lingers };
         coordinator.address = address.await.map_err(Error::unanswered)??;
         Ok(coordinator)
     }
@@ -178,11 +171,8 @@ impl std::fmt::Debug for Coordinator {
 
 impl Drop for Coordinator {
     fn drop(&mut self) {
-        self.send(if self.lingers && !std::thread::panicking() {
-            Command::StopWhenIdle
-        } else {
-            Command::Stop
-        });
+        let waits = self.lingers && !std::thread::panicking();
+        self.send(if waits { Command::StopWhenIdle } else { Command::Stop });
         let thread = std::mem::take(&mut self.thread);
         if self.lingers { wind_down(|| thread.join()) } else { thread.join() }
     }

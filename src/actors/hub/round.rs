@@ -18,7 +18,7 @@ pub(crate) type Outcome = Arc<[Bytes]>;
 #[derive(Default)]
 pub(crate) struct Payload {
     pub bytes: BytesMut,
-    pub _reservation: Option<Arc<OwnedSemaphorePermit>>,
+    pub _reservation: Option<OwnedSemaphorePermit>,
 }
 
 impl AsRef<[u8]> for Payload {

@@ -23,7 +23,7 @@ use crate::engine::data_plane::{DataPlane, Notice};
 use crate::engine::{Event, Input};
 use crate::error::{Error, ErrorKind, Result};
 use crate::net::Environment;
-use crate::net::acceptor::{Accepted, accept};
+use crate::net::acceptor::{Accepted, Visit, accept};
 use crate::net::dialer::Dialer;
 use crate::net::framing::{converse, write_message};
 use crate::net::join::Admission;
@@ -106,17 +106,8 @@ impl RankActor {
         }
         let (links, stalls) = (LinkTable::default(), StallDetector::new(config.liveness_timeout));
         let dialer = Rc::new(Dialer { env, credentials, config, welcome, coordinator_ip });
-        ctx.into_future(Self {
-            state,
-            links,
-            stalls,
-            coordinator,
-            dialer,
-            events,
-            newcomers,
-            _tasks,
-        })
-        .await;
+        let actor = Self { state, links, stalls, coordinator, dialer, events, newcomers, _tasks };
+        ctx.into_future(actor).await;
     }
 
     fn now(&self) -> Duration {
@@ -172,7 +163,7 @@ impl RankActor {
     fn cancel(&self, error: Option<&Error>) {
         for plane in self.links.planes.values() {
             plane.post(Input::Cancel(
-                error.cloned().unwrap_or_else(|| plane.members.own_departure()),
+                error.cloned().unwrap_or_else(|| Error::closed(plane.members.world_rank())),
             ));
         }
     }
@@ -265,14 +256,14 @@ impl Handler<Signal> for RankActor {
     }
 }
 
-impl Handler<Accepted<Hello>> for RankActor {
+impl Handler<Accepted<Visit<Hello>>> for RankActor {
     type Result = ();
 
-    fn handle(&mut self, accepted: Accepted<Hello>, ctx: &mut Context<Self>) {
+    fn handle(&mut self, accepted: Accepted<Visit<Hello>>, ctx: &mut Context<Self>) {
         let dialer = self.dialer.clone();
         match accepted {
             Accepted::NoRoom(why) => self.state.note_shortage(why, self.now()),
-            Accepted::Admitted(mut stream, hello) => {
+            Accepted::Admitted((mut stream, hello)) => {
                 match self.links.begin_accept(hello, &dialer.welcome) {
                     Ok(link) => {
                         let accept = async move { dialer.accept(stream).await };

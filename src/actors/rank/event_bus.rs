@@ -53,9 +53,7 @@ impl EventBus {
 }
 
 fn formed(roster: &[Contact]) -> Event {
-    let member = |(rank, contact)| RankStatus {
-        rank: Some(rank),
-        ..RankStatus::at(contact, RankState::Computing)
-    };
-    Event::Formed(Status { ranks: roster.iter().enumerate().map(member).collect(), failure: None })
+    let member =
+        |rank: usize| RankStatus { rank: Some(rank), ..roster[rank].status(RankState::Computing) };
+    Event::Formed(Status { ranks: (0..roster.len()).map(member).collect(), failure: None })
 }

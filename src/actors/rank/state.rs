@@ -53,8 +53,9 @@ pub(super) enum Output {
     Stop,
 }
 
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
 enum Stage {
+    #[default]
     Member,
     /// Waiting for our calls, and then for the other ranks.
     Closing,
@@ -63,6 +64,7 @@ enum Stage {
     SaidGoodbye,
 }
 
+#[derive(Default)]
 pub(super) struct State {
     own: (usize, Contact),
     /// The other rank in whose process the coordinator runs, if one does.
@@ -100,21 +102,9 @@ impl State {
         Self {
             own: (rank, roster[rank].clone()),
             host: host.and_then(|host| Some((host, roster.get(host)?.clone()))),
-            stage: Stage::Member,
-            groups: BTreeSet::new(),
-            closers: BTreeMap::new(),
-            failure: None,
-            aborters: Vec::new(),
-            overrun: None,
-            held_leave: None,
-            draining: 0,
             is_connected: true,
             liveness_timeout,
-            silence: Duration::ZERO,
-            probe: 0,
-            newcomers: 0,
-            shortage: None,
-            outputs: Vec::new(),
+            ..Self::default()
         }
     }
 

@@ -31,7 +31,7 @@ fn the_choices_are_those_of_this_wire_version() {
                     .plan(&Signature::new(kind, ElementType::U8, len as u64), &mut buffers)
                     .name;
                 if std::mem::replace(&mut last, name) != name {
-                    writeln!(lines, "  {} from {len}: {name}", kind.name()).unwrap();
+                    writeln!(lines, "  {kind} from {len}: {name}").unwrap();
                 }
             }
         }

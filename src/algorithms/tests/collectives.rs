@@ -79,9 +79,9 @@ fn edges(size: usize) -> impl Iterator<Item = usize> {
 /// every length of note. The seed picks the rest. Returns the algorithms that were used.
 fn sweep(kind: Kind, check: impl Fn(&mut Case)) -> Vec<&'static str> {
     let reduces = matches!(kind, Kind::AllReduce | Kind::Reduce | Kind::ReduceScatter);
-    let pairs: Vec<(ElementType, Option<Op>)> = ElementType::ALL
-        .into_iter()
-        .flat_map(|element| {
+    let pairs: Vec<(ElementType, Option<Op>)> = <ElementType as strum::VariantArray>::VARIANTS
+        .iter()
+        .flat_map(|&element| {
             let count = if reference::is_float(element) { 4 } else { 7 };
             let ops = OPS.into_iter().take(if reduces { count } else { 1 });
             ops.map(move |op| (element, reduces.then_some(op)))

@@ -45,6 +45,7 @@ pub fn reduce(element: ElementType, op: Op, inputs: &[Vec<u8>]) -> Vec<u8> {
             Op::BitAnd => a & b,
             Op::BitOr => a | b,
             Op::BitXor => a ^ b,
+            Op::Average => unreachable!("only floats are averaged"),
         });
         result.unwrap().to_le_bytes()[..size].to_vec()
     };

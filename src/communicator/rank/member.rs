@@ -14,7 +14,7 @@ use super::regroup::regroup;
 use super::session::Session;
 use crate::actors::rank::Command;
 use crate::call::{
-    Backend, Buffer, Buffers, Call, Occasion, OwnFault, Reply, Request, Site, Stats,
+    Backend, Buffer, Buffers, Call, Occasion, OwnFault, Place, Reply, Request, Site, Stats,
 };
 use crate::engine::data_plane::{DataPlane, Owner};
 use crate::engine::{Input, Members};
@@ -51,6 +51,7 @@ impl Drop for Seat {
 struct Member {
     seat: Seat,
     session: Arc<Session>,
+    place: Place,
 }
 
 impl JoinParams {
@@ -65,21 +66,27 @@ impl Member {
         let members =
             Members { group: WORLD, rank, world_ranks: (0..roster.len()).collect(), roster };
         let seat = Seat::new(members, session.owner.clone(), &session.threads.actor);
-        Arc::new(Self { seat, session })
+        Self::seated(seat, session)
     }
 
-    fn is_world(&self) -> bool {
-        self.seat.plane.members.group == WORLD
+    fn seated(seat: Seat, session: Arc<Session>) -> Arc<dyn Backend> {
+        let (members, Welcome { rank, roster, .. }) = (&seat.plane.members, &session.welcome);
+        let place = Place {
+            rank: members.rank,
+            size: members.world_ranks.len(),
+            local_rank: roster[..*rank]
+                .iter()
+                .filter(|it| it.host_id == roster[*rank].host_id)
+                .count(),
+            welcome: (members.group == WORLD).then(|| session.welcome.clone()),
+        };
+        Arc::new(Self { seat, session, place })
     }
 }
 
 impl Backend for Member {
-    fn rank(&self) -> usize {
-        self.seat.plane.members.rank
-    }
-
-    fn size(&self) -> usize {
-        self.seat.plane.members.world_ranks.len()
+    fn place(&self) -> &Place {
+        &self.place
     }
 
     fn submit(&self, call: Call, reply: Reply) {
@@ -113,25 +120,14 @@ impl Backend for Member {
         let (parent, owner) = (plane.members.clone(), plane.owner.clone());
         let actor = self.session.threads.actor.clone();
         let (splits, (founded, seat)) = (splits.clone(), oneshot::channel());
-        self.submit(
-            call,
-            Box::new(move |outcome| {
-                let _ = founded.send(outcome.map(|buffers| {
-                    let mut splits = splits.lock();
-                    *splits += 1;
-                    Seat::new(
-                        parent.split(*splits, &buffers.output.into_inner::<Vec<usize>>()),
-                        owner,
-                        &actor,
-                    )
-                }));
-            }),
-        );
+        let found = move |buffers: Box<Buffers>| {
+            let (mut splits, choices) = (splits.lock(), buffers.output.into_inner::<Vec<usize>>());
+            *splits += 1;
+            Seat::new(parent.split(*splits, &choices), owner, &actor)
+        };
+        self.submit(call, Box::new(move |outcome| drop(founded.send(outcome.map(found)))));
         let session = self.session.clone();
-        Box::pin(async move {
-            let seat = seat.await.map_err(Error::unanswered)??;
-            Ok(Arc::new(Self { seat, session }) as _)
-        })
+        Box::pin(async move { Ok(Self::seated(seat.await.map_err(Error::unanswered)??, session)) })
     }
 
     fn fail(&self, fault: OwnFault) -> Error {
@@ -142,7 +138,7 @@ impl Backend for Member {
     }
 
     fn close(&self) -> BoxFuture<'static, Result<()>> {
-        let (is_world, mut is_current) = (self.is_world(), false);
+        let (is_world, mut is_current) = (self.place.welcome.is_some(), false);
         if is_world {
             is_current = self.session.params.lock().take().is_some();
             // First, so that the actor knows why the world is being left.
@@ -162,11 +158,6 @@ impl Backend for Member {
         })
     }
 
-    fn local_rank(&self) -> usize {
-        let Welcome { rank, roster, .. } = &self.session.welcome;
-        roster[..*rank].iter().filter(|contact| contact.host_id == roster[*rank].host_id).count()
-    }
-
     fn events(&self) -> UnboundedReceiver<Event> {
         self.session.events.subscribe()
     }
@@ -182,33 +173,25 @@ impl Backend for Member {
         self.session.send(Command::CallTimeout(timeout));
     }
 
-    fn check_regrouping(&self) -> Result<()> {
-        let text = "a sub-group cannot recover or admit; use the communicator that was joined";
-        self.is_world().then_some(()).ok_or_else(|| Error::new(ErrorKind::Unsupported, text))
-    }
-
     fn regroup(&self, occasion: Occasion) -> BoxFuture<'static, Result<Arc<dyn Backend>>> {
-        match self.check_regrouping() {
-            Ok(()) => regroup(self.seat.plane.clone(), self.session.clone(), occasion)
-                .map_ok(Self::of_world)
-                .boxed(),
-            Err(error) => ready(Err(error)).boxed(),
+        if self.place.welcome.is_none() {
+            let text = "a sub-group cannot recover or admit; use the communicator that was joined";
+            return ready(Err(Error::new(ErrorKind::Unsupported, text))).boxed();
         }
+        regroup(self.seat.plane.clone(), self.session.clone(), occasion)
+            .map_ok(Self::of_world)
+            .boxed()
     }
 
     fn newcomers(&self) -> usize {
         self.session.newcomers.load(std::sync::atomic::Ordering::Relaxed)
-    }
-
-    fn welcome(&self) -> Option<&Welcome> {
-        self.is_world().then_some(&self.session.welcome)
     }
 }
 
 impl Drop for Member {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            self.fail(OwnFault { kind: ErrorKind::Aborted, reason: "it panicked".to_owned() });
+            self.fail(OwnFault::aborted("it panicked"));
         }
     }
 }

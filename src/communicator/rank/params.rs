@@ -9,7 +9,7 @@ use crate::config::Config;
 use crate::net::Environment;
 
 /// Where async calls are driven.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Placement {
     OwnThread,
     CallersThread,

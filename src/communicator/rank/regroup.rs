@@ -108,8 +108,7 @@ pub(super) async fn regroup(
 
 /// Fails the group, unless it has failed already, so that every rank comes to recover.
 async fn await_verdict(world: &DataPlane, session: &Session) -> Error {
-    let reason = "it called recover".to_owned();
-    let own = world.members.blame_self(OwnFault { kind: ErrorKind::Aborted, reason });
+    let own = world.members.blame_self(OwnFault::aborted("it called recover"));
     let (aborter, verdict) = oneshot::channel();
     session.send(Command::Recover(own.clone(), aborter));
     verdict.await.unwrap_or(own)

@@ -5,22 +5,21 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use futures::FutureExt;
 use futures::channel::{mpsc, oneshot};
 use futures::future::{Either, Shared, select};
+use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 
 use super::params::{JoinParams, Placement};
 use crate::actors::Coordinator;
 use crate::actors::rank::{ABANDON_TIMEOUT, Command, DRAIN_TIMEOUT, EventBus, RankActor};
 use crate::engine::data_plane::{Duty, Owner};
-use crate::engine::driver::drive;
 use crate::error::{Error, ErrorKind, Result};
 use crate::net::join::apply;
 use crate::protocol::control::{Past, Steering, Welcome};
-use crate::runtime::{Thread, block_until, wind_down};
+use crate::runtime::{Spawner, Thread, block_until, wind_down};
 use crate::transport::WaitStrategy;
 
 /// How long `abort` and `drop` wait for the coordinator to acknowledge.
@@ -45,7 +44,7 @@ pub(super) struct Threads {
     /// Ends with the actor.
     ended: Shared<oneshot::Receiver<()>>,
     running: Mutex<(Vec<Thread>, Option<Arc<Coordinator>>)>,
-    may_block: bool,
+    spawner: Arc<dyn Spawner>,
 }
 
 impl Session {
@@ -61,7 +60,7 @@ impl Session {
             duties,
             ended: ended.shared(),
             running: Mutex::new((Vec::new(), host)),
-            may_block: env.spawner.may_block(),
+            spawner: env.spawner.clone(),
         };
         let driver = start_driver(&params, to_drive)?;
         threads.running.lock().0.push(driver);
@@ -83,9 +82,8 @@ impl Session {
             RankActor::run(admission, config, env, commands, events, count).await;
             duties.close_channel();
         };
-        let control = Box::new(|| control().boxed_local());
-        let thread = params.env.spawner.spawn_apart("allhands-control", true, control);
-        threads.running.lock().0.push(thread.map_err(Error::no_thread)?);
+        let thread = params.env.spawner.start("allhands-control", true, control)?;
+        threads.running.lock().0.push(thread);
 
         let stopped = |_| Error::new(ErrorKind::Join, "the control thread stopped");
         let welcome: Welcome = admission.await.map_err(stopped)??;
@@ -113,23 +111,22 @@ impl Session {
         let (aborter, verdict) = oneshot::channel();
         self.send(Command::Abort(error, aborter));
         let verdict = verdict.shared();
-        if self.threads.may_block {
+        if self.threads.spawner.may_block() {
             let verdict = verdict.clone();
-            wind_down(|| drop(block_until(Some(Instant::now() + ACKNOWLEDGE_TIMEOUT), verdict)));
+            wind_down(|| drop(block_until(Some(ACKNOWLEDGE_TIMEOUT), verdict)));
         }
         verdict.now_or_never()?.ok()
     }
 }
 
+/// Starts the task that drives the rank's async calls. If it ends too soon, the actor takes over.
 fn start_driver(params: &JoinParams, duties: mpsc::UnboundedReceiver<Duty>) -> Result<Thread> {
-    let (run, spawner) = (move || drive(duties).boxed_local(), &params.env.spawner);
+    let (run, spawner) = (|| duties.for_each_concurrent(None, Duty::run), &params.env.spawner);
     if params.placement == Placement::OwnThread {
-        return spawner
-            .spawn_apart("allhands-rank", false, Box::new(run))
-            .map_err(Error::no_thread);
+        return spawner.start("allhands-rank", false, run);
     }
     // tokio has no way to ask whether a `LocalSet` is running.
-    catch_unwind(AssertUnwindSafe(|| spawner.spawn(run()))).map_err(|_| {
+    catch_unwind(AssertUnwindSafe(|| spawner.spawn(run().boxed_local()))).map_err(|_| {
         Error::new(ErrorKind::Config, "join_local needs a tokio LocalSet or an actix system")
     })?;
     Ok(Thread::default())
@@ -159,10 +156,10 @@ impl Drop for Threads {
         let _ = self.actor.unbounded_send(Command::Depart { wait: false });
         self.duties.close_channel();
         let (ended, (threads, host)) = (self.ended.clone(), std::mem::take(self.running.get_mut()));
-        if self.may_block && !threads.is_empty() {
+        if self.spawner.may_block() && !threads.is_empty() {
             wind_down(move || {
                 let limit = ABANDON_TIMEOUT + DRAIN_TIMEOUT + ACKNOWLEDGE_TIMEOUT;
-                if block_until(Some(Instant::now() + limit), ended).is_some() {
+                if block_until(Some(limit), ended).is_some() {
                     threads.into_iter().for_each(Thread::join);
                 }
                 drop(host);

@@ -3,15 +3,12 @@
 mod peer;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 use std::task::{Context, Poll};
-
-use parking_lot::Mutex;
 
 pub(super) use peer::Parting;
 use peer::{Exchange, Pending};
 
-use super::history::CallHistory;
+use super::history::SharedHistory;
 use super::members::Members;
 use super::outbox::{Outbox, Waiter};
 use super::wire::Wire;
@@ -20,10 +17,11 @@ use crate::error::{Error, ErrorKind};
 use crate::protocol::control::MessageWait;
 use crate::transport::Link;
 
+#[derive(Default)]
 pub(super) struct Messages {
     members: Members,
     generation: u64,
-    history: Arc<Mutex<CallHistory>>,
+    history: SharedHistory,
     exchanges: BTreeMap<usize, Exchange>,
     /// The peers with unfinished calls. Other links are not read, which holds their senders back.
     busy: BTreeSet<usize>,
@@ -36,18 +34,8 @@ pub(super) struct Messages {
 }
 
 impl Messages {
-    pub fn new(members: Members, generation: u64, history: Arc<Mutex<CallHistory>>) -> Self {
-        Self {
-            members,
-            generation,
-            history,
-            exchanges: BTreeMap::new(),
-            busy: BTreeSet::new(),
-            wildcards: Vec::new(),
-            last_source: 0,
-            departures: BTreeMap::new(),
-            next_serial: 0,
-        }
+    pub fn new(members: Members, generation: u64, history: SharedHistory) -> Self {
+        Self { members, generation, history, ..Self::default() }
     }
 
     /// Queues a send or receive, or fails it at once with `refusal`.

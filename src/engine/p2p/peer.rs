@@ -77,6 +77,7 @@ enum Incoming {
     Delivery(u64),
 }
 
+#[derive(Default)]
 pub(super) struct Exchange {
     members: Members,
     generation: u64,
@@ -110,26 +111,7 @@ fn cost(label: Label) -> u64 {
 
 impl Exchange {
     pub fn new(members: Members, generation: u64, peer: usize) -> Self {
-        Self {
-            members,
-            generation,
-            peer,
-            wire: None,
-            is_dialled: false,
-            cannot_send: false,
-            cannot_receive: false,
-            awaits_verdict: false,
-            calls: BTreeMap::new(),
-            outgoing: VecDeque::new(),
-            unmatched: VecDeque::new(),
-            stash: VecDeque::new(),
-            accepted: BTreeMap::new(),
-            incoming: None,
-            sent: 0,
-            cleared_by_peer: 0,
-            received: 0,
-            cleared: 0,
-        }
+        Self { members, generation, peer, ..Self::default() }
     }
 
     pub fn submit(&mut self, call: Pending, out: &mut Outbox) {

@@ -1,6 +1,6 @@
 //! Every collective, in terms of the server's four methods.
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 
 use super::session::{Server, Session};
 use super::widen::Widening;
@@ -12,6 +12,8 @@ use crate::reduce::{ElementType, Op};
 
 /// Leaves room in a message for the fields beside the payload.
 const MAX_PAYLOAD_BYTES: usize = MAX_MESSAGE_BYTES - 256;
+/// The largest request and reply whose memory is kept for the next.
+const MAX_KEPT_BYTES: usize = 32 << 20;
 
 /// Why a call ended early.
 pub(super) enum Stop {
@@ -39,6 +41,8 @@ pub(super) struct Composer<'a> {
     pub signature: Signature,
     /// What the hub compares between parties.
     pub purpose: String,
+    /// For the request and the reply. Their memory is used again once those are dropped.
+    pub spare: &'a mut [BytesMut; 2],
 }
 
 impl Composer<'_> {
@@ -47,50 +51,69 @@ impl Composer<'_> {
         let (rank, size) = (self.session.rank, self.session.size);
         let is_root = rank == self.signature.root as usize;
         let unit = self.signature.element.size();
+        let data = match self.signature.kind {
+            Kind::Broadcast | Kind::BroadcastValue | Kind::Scatter if !is_root => Bytes::new(),
+            Kind::Broadcast | Kind::BroadcastValue | Kind::AllReduceValue => self.stage(output)?,
+            Kind::AllReduce | Kind::Reduce | Kind::Newcomers => self.stage(output)?,
+            _ => self.stage(input)?,
+        };
         let result = match self.signature.kind {
-            Kind::AllReduce | Kind::Reduce | Kind::Newcomers => {
-                self.all_reduce(read(output)?).await?
+            Kind::AllReduce | Kind::Reduce | Kind::Newcomers => self.all_reduce(data).await?,
+            Kind::ReduceScatter => even_part(&self.all_reduce(data).await?, rank, size, unit),
+            Kind::Broadcast => self.broadcast(data, output.len()).await?,
+            Kind::BroadcastValue => self.broadcast_unsized(data, is_root).await?,
+            Kind::Scatter => {
+                even_part(&self.broadcast_unsized(data, is_root).await?, rank, size, unit)
             }
-            Kind::ReduceScatter => {
-                even_part(&self.all_reduce(read(input)?).await?, rank, size, unit)
-            }
-            Kind::Broadcast => {
-                let data = if is_root { read(output)? } else { Bytes::new() };
-                self.broadcast(data, output.len()).await?
-            }
-            Kind::BroadcastValue => self.broadcast_unsized(output).await?,
-            Kind::Scatter => even_part(&self.broadcast_unsized(input).await?, rank, size, unit),
-            Kind::AllGather | Kind::Gather => self.all_gather(read(input)?).await?,
+            Kind::AllGather | Kind::Gather => self.all_gather(data).await?,
             Kind::AllGatherV | Kind::AllGatherValue => {
-                *sizes = self.all_gather_counts(&[input.len() as u64]).await?;
-                self.all_gather_v(read(input)?, sizes).await?
+                *sizes = self.all_gather_counts(&[data.len() as u64]).await?;
+                self.all_gather_v(data, sizes).await?
             }
             Kind::AllReduceValue => {
-                let counts = self.all_gather_counts(&[output.len() as u64]).await?;
-                let values = split(self.all_gather_v(read(output)?, &counts).await?, &counts);
+                let counts = self.all_gather_counts(&[data.len() as u64]).await?;
+                let values = split(self.all_gather_v(data, &counts).await?, &counts);
                 merge_all(values, merge.take().expect("this call comes with its merge")).await?
             }
             Kind::AllToAll => {
-                let all = self.all_gather(read(input)?).await?;
+                let all = self.all_gather(data).await?;
                 let inputs = (0..size).map(|sender| even_part(&all, sender, size, unit));
                 join(inputs.map(|theirs| even_part(&theirs, rank, size, unit)))
             }
-            Kind::AllToAllV => self.all_to_all_v(read(input)?, sizes).await?,
+            Kind::AllToAllV => self.all_to_all_v(data, sizes).await?,
             Kind::Barrier => return self.all_gather(Bytes::from_static(&[0])).await.map(drop),
             Kind::Split | Kind::Duplicate | Kind::Admit => {
                 unreachable!("new groups are refused unqueued")
             }
         };
-        if matches!(self.signature.kind, Kind::Reduce | Kind::Gather) && !is_root {
-            return Ok(());
+        if is_root || !matches!(self.signature.kind, Kind::Reduce | Kind::Gather) {
+            output.resize(result.len()).map_err(OwnFault::invalid)?;
+            let fill = |piece: &mut [u8], at| piece.copy_from_slice(&result[at..][..piece.len()]);
+            output.change_pieces(result.len(), fill);
         }
-        Ok(write(output, &result)?)
+        buffers.finish_reduction(&self.signature, rank, size);
+        Ok(())
+    }
+
+    /// A copy, since the connection may outlive a borrowed buffer and a retry needs the bytes again.
+    fn stage(&mut self, buffer: &Buffer) -> Result<Bytes, OwnFault> {
+        check_len(buffer.len())?;
+        let bytes = &mut self.spare[0];
+        bytes.reserve(buffer.len());
+        while bytes.len() < buffer.len() {
+            bytes.extend_from_slice(buffer.piece(bytes.len(), buffer.len() - bytes.len()));
+        }
+        Ok(bytes.split().freeze())
     }
 
     /// One round, whose reply must have `expected` bytes.
     async fn round(&mut self, method: Method, data: Bytes, expected: usize) -> Result<Bytes, Stop> {
         check_len(data.len().max(expected))?;
-        let reply = self.session.exchange(method, &self.purpose, data).await?;
+        let is_huge = data.len().max(expected) > MAX_KEPT_BYTES;
+        let reply = self.session.exchange(method, &self.purpose, data, &mut self.spare[1]).await?;
+        if is_huge {
+            *self.spare = Default::default();
+        }
         if reply.len() == expected {
             return Ok(reply);
         }
@@ -120,11 +143,8 @@ impl Composer<'_> {
     }
 
     /// The root's length, then its bytes.
-    async fn broadcast_unsized(&mut self, buffer: &mut Buffer) -> Result<Bytes, Stop> {
-        let (len, data) = match self.session.rank == self.signature.root as usize {
-            true => (pack_counts(&[buffer.len() as u64]), read(buffer)?),
-            false => Default::default(),
-        };
+    async fn broadcast_unsized(&mut self, data: Bytes, is_root: bool) -> Result<Bytes, Stop> {
+        let len = if is_root { pack_counts(&[data.len() as u64]) } else { Bytes::new() };
         let len = unpack_counts(&self.broadcast(len, size_of::<u64>()).await?);
         self.broadcast(data, total(&len)).await
     }
@@ -185,27 +205,6 @@ fn check_len(len: usize) -> Result<(), OwnFault> {
     Err(OwnFault::invalid(format!(
         "{len} bytes exceed the {MAX_PAYLOAD_BYTES} that a message can hold"
     )))
-}
-
-/// A copy, since the connection may outlive a borrowed buffer and a retry needs the bytes again.
-fn read(buffer: &Buffer) -> Result<Bytes, OwnFault> {
-    check_len(buffer.len())?;
-    let mut bytes = Vec::with_capacity(buffer.len());
-    while bytes.len() < buffer.len() {
-        bytes.extend_from_slice(buffer.piece(bytes.len(), buffer.len() - bytes.len()));
-    }
-    Ok(bytes.into())
-}
-
-fn write(buffer: &mut Buffer, bytes: &[u8]) -> Result<(), OwnFault> {
-    buffer.resize(bytes.len()).map_err(OwnFault::invalid)?;
-    let mut done = 0;
-    while done < bytes.len() {
-        let piece = buffer.piece_mut(done, bytes.len() - done);
-        piece.copy_from_slice(&bytes[done..][..piece.len()]);
-        done += piece.len();
-    }
-    Ok(())
 }
 
 fn pack_counts(counts: &[u64]) -> Bytes {

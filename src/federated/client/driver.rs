@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use bytes::BytesMut;
 use futures::channel::oneshot;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
@@ -14,7 +15,6 @@ use super::session::Session;
 use crate::call::{Call, OwnFault, Reply, Request};
 use crate::engine::CallHistory;
 use crate::error::{Error, ErrorKind, Result};
-use crate::federated::blame;
 use crate::protocol::signature::Signature;
 use crate::reduce::Op;
 
@@ -29,17 +29,24 @@ pub(super) enum Command {
 /// Dropped once the hub knows that we have gone, or cannot be told.
 type Farewell = oneshot::Sender<()>;
 
+/// What a driver and its handles share.
+#[derive(Default)]
+pub(super) struct Record {
+    /// The first cause, which a handle may set too.
+    pub failure: OnceLock<Error>,
+    pub history: Mutex<CallHistory>,
+}
+
 pub(super) struct Driver {
     /// `None` once we have closed or failed.
     session: Option<Session>,
     farewell: Option<Farewell>,
     rank: usize,
-    /// The first cause, which a handle may set too.
-    failure: Arc<OnceLock<Error>>,
-    history: Arc<Mutex<CallHistory>>,
+    record: Arc<Record>,
     commands: mpsc::UnboundedReceiver<Command>,
     /// An abort overtakes the calls that are queued.
     aborts: mpsc::UnboundedReceiver<OwnFault>,
+    spare: [BytesMut; 2],
     calls: u64,
     /// Collectives that were refused as unsupported, and so never reached the server.
     skipped: u64,
@@ -48,14 +55,14 @@ pub(super) struct Driver {
 impl Driver {
     pub fn new(
         session: Session,
-        failure: Arc<OnceLock<Error>>,
-        history: Arc<Mutex<CallHistory>>,
+        record: Arc<Record>,
         commands: mpsc::UnboundedReceiver<Command>,
         aborts: mpsc::UnboundedReceiver<OwnFault>,
         farewell: Farewell,
     ) -> Self {
         let (rank, session, farewell) = (session.rank, Some(session), Some(farewell));
-        Self { session, farewell, rank, failure, history, commands, aborts, calls: 0, skipped: 0 }
+        let (spare, calls, skipped) = Default::default();
+        Self { session, farewell, rank, record, commands, aborts, spare, calls, skipped }
     }
 
     /// Runs until the last handle has been dropped and its calls are done.
@@ -98,28 +105,30 @@ impl Driver {
         let number = self.calls - self.skipped;
         self.calls += 1;
         let outcome = match (signature, &mut self.session) {
-            (_, None) => Err(self.why_gone()),
+            (_, None) => {
+                Err(self.record.failure.get().cloned().unwrap_or(Error::closed(self.rank)))
+            }
             (Err(fault), _) => Err(self.fail(Stop::Own(fault)).await),
             (Ok(Signature { op: Some(Op::Product), .. }), _) => {
                 self.skipped += 1;
                 Err(unsupported("Op::Product"))
             }
             (Ok(signature), Some(session)) => {
-                self.history.lock().start(signature, call.site);
+                self.record.history.lock().start(signature, call.site);
                 let purpose = purpose(signature, self.skipped);
-                let mut composer = Composer { session, signature, purpose };
+                let mut composer = Composer { session, signature, purpose, spare: &mut self.spare };
                 let span = debug_span!("call", rank = self.rank, number, algorithm = "federated");
                 let composed = composer.run(&mut call.buffers).instrument(span);
                 match unless_aborted(&mut self.aborts, composed).await {
                     Ok(()) => {
-                        self.history.lock().finish(true);
+                        self.record.history.lock().finish(true);
                         Ok(())
                     }
                     Err(stop) => Err(self.fail(stop).await),
                 }
             }
         };
-        outcome.map_err(|error| error.context(format_args!("{} #{number} failed", kind.name())))
+        outcome.map_err(|error| error.context(format_args!("{kind} #{number} failed")))
     }
 
     async fn close(&mut self) -> Result<()> {
@@ -129,28 +138,21 @@ impl Driver {
                 Err(stop) => drop(self.fail(stop).await),
             }
         }
-        self.failure.get().cloned().map_or(Ok(()), Err)
+        self.record.failure.get().cloned().map_or(Ok(()), Err)
     }
 
     /// Ends the session, and returns the first cause.
     async fn fail(&mut self, stop: Stop) -> Error {
         let (cause, fault) = match stop {
             Stop::Failed(error) => (error, None),
-            Stop::Own(fault) => (blame(self.rank, &fault), Some(fault)),
+            Stop::Own(fault) => (fault.blame(self.rank, None), Some(fault)),
         };
-        let cause = self.failure.get_or_init(|| cause).clone();
+        let cause = self.record.failure.get_or_init(|| cause).clone();
         if let (Some(session), Some(fault)) = (self.session.take(), fault) {
             let _ = timeout(GOODBYE_TIMEOUT, session.abort(&fault)).await;
         }
         self.farewell = None;
         cause
-    }
-
-    fn why_gone(&self) -> Error {
-        self.failure.get().cloned().unwrap_or_else(|| {
-            let text = format!("rank {} has closed its communicator", self.rank);
-            Error::blaming(ErrorKind::RankLeft, [self.rank], text)
-        })
     }
 }
 

@@ -1,70 +1,68 @@
 //! One connection to the server, from dialling to finding it dead.
 
-use std::convert::Infallible;
+use std::io;
 use std::net::Shutdown;
+use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use bytes::Bytes;
-use futures::future::{BoxFuture, FutureExt};
-use futures::stream;
-use http_body_util::{BodyExt, StreamBody};
-use hyper::body::{Frame, Incoming};
+use bytes::{Bytes, BytesMut};
+use futures::future::{BoxFuture, FutureExt, pending};
+use hyper::body::Incoming;
 use hyper::client::conn::http2::{self, SendRequest};
+use hyper::header::{CONTENT_TYPE, TE};
 use hyper::{Request, Response, Uri};
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use tokio::net::TcpStream;
+use prost::Message;
 use tokio::task::JoinHandle;
-use tokio::time::{Interval, MissedTickBehavior, interval};
+use tokio::time::sleep;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::pki_types::ServerName;
+use tonic::Status;
 use tonic::body::Body;
 use tonic::codegen::Service;
+use tonic::metadata::GRPC_CONTENT_TYPE;
 
-use crate::config::federated::Federation;
+use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
 use crate::federated::heartbeat::{self, BEATS_PER_LIVENESS_TIMEOUT};
 use crate::federated::socket::{FRAME_BYTES, Socket, Stream, WINDOW_BYTES};
 use crate::federated::tls::{self, Pem};
-use crate::protocol::grpc::framing::{self, Field, PREFIX_BYTES};
+use crate::federated::unary;
+use crate::net::redial::DialError;
+use crate::protocol::grpc::framing::{self, Field};
 use crate::protocol::grpc::membership::membership_client::MembershipClient;
-
-/// Why there is no connection.
-pub(super) enum DialError {
-    /// The server may yet answer.
-    Unreachable(String),
-    /// It has answered, and the answer is no.
-    Refused(Error),
-}
+use crate::protocol::grpc::{AnyReply, AnyRequest, MAX_MESSAGE_BYTES, Method, SERVICE};
+use crate::transport::tcp;
 
 /// Where the server is, and how to prove who we are.
 pub(super) struct Dialer {
     pub address: String,
-    pub origin: Uri,
+    origin: Uri,
     tls: Option<(TlsConnector, ServerName<'static>)>,
 }
 
 impl Dialer {
     /// Reads the TLS files, if any.
-    pub fn new(federation: &Federation<'_>) -> Result<Self> {
-        let address = federation.server_address.to_owned();
+    pub fn new(config: &Config) -> Result<Self> {
+        let address =
+            config.federated_server_address.clone().expect("the settings have been checked");
+        let [trusted, key, certificate] =
+            config.federated_tls().map(|(role, path)| Some(Pem { role, path: path.as_deref()? }));
         let unusable = |why: &dyn std::error::Error| {
             let text = format!("federated_server_address {address:?} cannot be used: {why}");
             Error::new(ErrorKind::Config, text)
         };
-        let scheme = if federation.tls.is_some() { "https" } else { "http" };
+        let scheme = if trusted.is_some() { "https" } else { "http" };
         let origin: Uri = format!("{scheme}://{address}").parse().map_err(|e| unusable(&e))?;
-        let tls = federation.tls.map(|[trusted, key, certificate]| -> Result<_> {
-            let host = origin.host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
-            let connector = tls::connector(
-                Pem { role: "federated_client_cert_path", path: certificate },
-                Pem { role: "federated_client_key_path", path: key },
-                Pem { role: "federated_server_cert_path", path: trusted },
-            )?;
-            Ok((connector, host.try_into().map_err(|e| unusable(&e))?))
-        });
+        let tls =
+            certificate.zip(key).zip(trusted).map(|((certificate, key), trusted)| -> Result<_> {
+                let host = origin.host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
+                let connector = tls::connector(certificate, key, trusted)?;
+                Ok((connector, host.try_into().map_err(|e| unusable(&e))?))
+            });
         Ok(Self { tls: tls.transpose()?, address, origin })
     }
 
@@ -74,15 +72,16 @@ impl Dialer {
 
     pub fn refusal(&self, cause: &str) -> DialError {
         let text = format!("no TLS connection to the server at {}: {cause}", self.address);
-        DialError::Refused(Error::new(ErrorKind::Join, text))
+        Error::new(ErrorKind::Join, text).into()
     }
 
     pub async fn dial(&self) -> Result<Line, DialError> {
-        let dial_error = |error: std::io::Error| match tls::failure(&error) {
+        let dial_error = |error: io::Error| match tls::failure(&error) {
             Some(cause) => self.refusal(&cause),
-            None => DialError::Unreachable(error.to_string()),
+            None => DialError::Passing(error),
         };
-        let (tcp, plug) = connect(&self.address).await.map_err(dial_error)?;
+        let tcp = tcp::dial(self.address.clone()).await.map_err(dial_error)?;
+        let _plug = Plug(tcp.as_fd().try_clone_to_owned().map_err(dial_error)?.into());
         let stream: Box<dyn Stream> = match &self.tls {
             Some((tls, host)) => {
                 Box::new(tls.connect(host.clone(), tcp).await.map_err(dial_error)?)
@@ -99,21 +98,11 @@ impl Dialer {
             .max_frame_size(FRAME_BYTES)
             .handshake(TokioIo::new(socket))
             .await
-            .map_err(|error| DialError::Unreachable(error.to_string()))?;
+            .map_err(|error| DialError::Passing(io::Error::other(error)))?;
         let task = tokio::spawn(connection.map(drop));
-        Ok(Line { channel: Channel(sender), tls_failure, task, pulse, timer: None, _plug: plug })
+        let channel = Channel { sender, origin: self.origin.clone() };
+        Ok(Line { channel, tls_failure, task, pulse, silence: pending().boxed(), _plug })
     }
-}
-
-async fn connect(address: &str) -> std::io::Result<(TcpStream, Plug)> {
-    let stream = TcpStream::connect(address).await?.into_std()?;
-    // Dialling a free port of this host for long enough ends in a socket connected to itself.
-    if stream.local_addr()? == stream.peer_addr()? {
-        return Err(std::io::ErrorKind::ConnectionRefused.into());
-    }
-    stream.set_nodelay(true)?;
-    let plug = Plug(stream.try_clone()?);
-    Ok((TcpStream::from_std(stream)?, plug))
 }
 
 /// Ends the connection when dropped. hyper's own tasks would wait on a silent server for ever.
@@ -125,22 +114,44 @@ impl Drop for Plug {
     }
 }
 
-/// Rides in a request's extensions, to be sent as its `send_buffer` without a copy.
+/// What requests are sent through.
 #[derive(Clone)]
-pub(super) struct Attachment(pub Bytes);
-
-impl Attachment {
-    async fn append_to(self, message: Body) -> Body {
-        let message = message.collect().await.expect("a few small fields always encode").to_bytes();
-        let head = framing::head(&message[PREFIX_BYTES..], Field::SendBuffer, self.0.len());
-        let data = [head, self.0].into_iter().filter(|part| !part.is_empty());
-        Body::new(StreamBody::new(stream::iter(data.map(Frame::data).map(Ok::<_, Infallible>))))
-    }
+pub(super) struct Channel {
+    sender: SendRequest<Body>,
+    origin: Uri,
 }
 
-/// What tonic's clients send their requests through.
-#[derive(Clone)]
-pub(super) struct Channel(SendRequest<Body>);
+impl Channel {
+    pub fn membership(self) -> MembershipClient<Self> {
+        MembershipClient::with_origin(self.clone(), self.origin)
+    }
+
+    /// Sends `request` with `data` as its payload, and reads the reply's by way of `buffer`.
+    pub async fn take_part(
+        mut self,
+        method: Method,
+        request: &AnyRequest,
+        data: &Bytes,
+        buffer: &mut BytesMut,
+    ) -> Result<Bytes, Status> {
+        let head = framing::head(&request.encode_to_vec(), Field::SendBuffer, data.len());
+        let request = Request::post(format!("{}{SERVICE}/{}", self.origin, method.name()))
+            .header(CONTENT_TYPE, GRPC_CONTENT_TYPE)
+            .header(TE, "trailers")
+            .body(unary::body([head, data.clone()].into_iter(), None))
+            .expect("the origin is valid");
+        let reply = self.call(request).await.map_err(|error| Status::from_error(error.into()))?;
+        unary::check(reply.headers())?;
+        if !reply.status().is_success() {
+            return Err(Status::unavailable(format!("the answer was HTTP {}", reply.status())));
+        }
+        let admit = |len| match len {
+            ..=MAX_MESSAGE_BYTES => Ok(()),
+            _ => Err(Status::out_of_range(format!("the reply has {len} bytes"))),
+        };
+        Ok(unary::read::<AnyReply>(reply.into_body(), buffer, admit).await?.receive_buffer)
+    }
+}
 
 impl Service<Request<Body>> for Channel {
     type Response = Response<Incoming>;
@@ -153,33 +164,7 @@ impl Service<Request<Body>> for Channel {
     }
 
     fn call(&mut self, request: Request<Body>) -> Self::Future {
-        let (mut sender, (mut head, mut body)) = (self.0.clone(), request.into_parts());
-        async move {
-            if let Some(attachment) = head.extensions.remove::<Attachment>() {
-                body = attachment.append_to(body).await;
-            }
-            sender.send_request(Request::from_parts(head, body)).await
-        }
-        .boxed()
-    }
-}
-
-struct SilenceTimer {
-    ticks: Interval,
-    pulse: Arc<AtomicU64>,
-    last_pulse: u64,
-    missed: u32,
-}
-
-impl SilenceTimer {
-    async fn silence(timer: &mut Option<Self>) {
-        let Some(timer) = timer else { return std::future::pending().await };
-        while timer.missed < BEATS_PER_LIVENESS_TIMEOUT / 2 {
-            timer.ticks.tick().await;
-            let pulse = timer.pulse.load(Ordering::Relaxed);
-            timer.missed = if pulse == timer.last_pulse { timer.missed + 1 } else { 0 };
-            timer.last_pulse = pulse;
-        }
+        self.sender.send_request(request).boxed()
     }
 }
 
@@ -188,33 +173,30 @@ pub(super) struct Line {
     pub tls_failure: Arc<OnceLock<String>>,
     task: JoinHandle<()>,
     pulse: Arc<AtomicU64>,
-    timer: Option<SilenceTimer>,
+    /// Ends when the hub has fallen silent. The line must then be dropped.
+    pub silence: BoxFuture<'static, ()>,
     _plug: Plug,
 }
 
 impl Line {
     /// From now on silence breaks the line, early enough to be back within the hub's timeout.
-    pub fn start_heartbeat(
-        &mut self,
-        mut hub: MembershipClient<Channel>,
-        liveness_timeout: Duration,
-    ) {
+    pub fn start_heartbeat(&mut self, liveness_timeout: Duration) {
+        let mut hub = self.channel.clone().membership();
         // The task ends with the connection.
         tokio::spawn(async move {
             if let Ok(beats) = hub.heartbeat(heartbeat::beats(liveness_timeout)).await {
                 heartbeat::drain(beats.into_inner()).await;
             }
         });
-        let mut ticks = interval(heartbeat::period(liveness_timeout));
-        // Time for which this process was held up says nothing about the hub.
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        self.timer =
-            Some(SilenceTimer { ticks, pulse: self.pulse.clone(), last_pulse: 0, missed: 0 });
-    }
-
-    /// Ends when the hub has fallen silent.
-    pub async fn silence(&mut self) {
-        SilenceTimer::silence(&mut self.timer).await;
+        let (pulse, mut last, mut missed) = (self.pulse.clone(), 0, 0);
+        self.silence = Box::pin(async move {
+            // Counted in sleeps, as time for which this process was held up says nothing of the hub.
+            while missed < BEATS_PER_LIVENESS_TIMEOUT / 2 {
+                sleep(heartbeat::period(liveness_timeout)).await;
+                let pulse = pulse.load(Ordering::Relaxed);
+                missed = if pulse == std::mem::replace(&mut last, pulse) { missed + 1 } else { 0 };
+            }
+        });
     }
 
     /// Ends when the line is no longer usable, and says why. The line must then be dropped.
@@ -222,7 +204,7 @@ impl Line {
         tokio::select! {
             biased;
             _ = &mut self.task => "the connection closed",
-            () = SilenceTimer::silence(&mut self.timer) => "the hub fell silent",
+            () = &mut self.silence => "the hub fell silent",
         }
     }
 }

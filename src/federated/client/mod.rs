@@ -10,53 +10,44 @@ mod line;
 mod session;
 mod widen;
 
-use std::sync::{Arc, OnceLock};
-use std::time::Instant;
+use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::future::{BoxFuture, Shared, ready};
-use parking_lot::Mutex;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
-use super::{blame, spawn_thread};
-use crate::call::{Backend, Buffers, Call, Occasion, OwnFault, Reply, Site, Stats};
+use crate::call::{Backend, Buffers, Call, Occasion, OwnFault, Place, Reply, Site, Stats};
 use crate::config::Config;
-use crate::engine::CallHistory;
-use crate::error::{Error, ErrorKind, Result};
-use crate::runtime::{Thread, block_on, block_until, wind_down};
-use driver::{Command, Driver, GOODBYE_TIMEOUT, unsupported};
+use crate::error::{Error, Result};
+use crate::runtime::{THREADS, Thread, block_on, block_until, wind_down};
+use driver::{Command, Driver, GOODBYE_TIMEOUT, Record, unsupported};
 use session::Session;
 
 /// Joins the federated group of these valid settings. It dials once, so that a refusal shows at
 /// once, and leaves it to the calls to wait for a server that is not up.
 pub(crate) async fn join(config: Config) -> Result<Arc<dyn Backend>> {
-    let failure = Arc::<OnceLock<Error>>::default();
     let ((commands, queued), (aborts, urgent)) = (unbounded_channel(), unbounded_channel());
     let ((farewell, gone), (report, joined)) = (oneshot::channel(), oneshot::channel());
-    let history = Arc::<Mutex<CallHistory>>::default();
-    let (drivers_failure, drivers_history) = (failure.clone(), history.clone());
-    let meter = history.lock().meter.clone();
+    let record = Arc::<Record>::default();
+    let (shared, meter) = (record.clone(), record.history.lock().meter.clone());
     let drive = async move || match Session::open(&config, meter).await {
         Ok(session) => {
-            let _ = report.send(Ok((session.rank, session.size)));
-            Driver::new(session, drivers_failure, drivers_history, queued, urgent, farewell)
-                .run()
-                .await;
+            let Session { rank, size, .. } = session;
+            let _ = report.send(Ok(Place { rank, size, local_rank: 0, welcome: None }));
+            Driver::new(session, shared, queued, urgent, farewell).run().await;
         }
         Err(error) => drop(report.send(Err(error))),
     };
-    let thread = spawn_thread("allhands-party", drive)?;
-    let (rank, size) = joined.await.map_err(Error::unanswered)??;
+    let thread = THREADS.start("allhands-party", true, drive)?;
+    let place = joined.await.map_err(Error::unanswered)??;
     let (commands, gone) = (Some(commands), gone.shared());
-    Ok(Arc::new(Client { rank, size, failure, history, commands, aborts, gone, thread }))
+    Ok(Arc::new(Client { place, record, commands, aborts, gone, thread }))
 }
 
 struct Client {
-    rank: usize,
-    size: usize,
-    failure: Arc<OnceLock<Error>>,
-    history: Arc<Mutex<CallHistory>>,
+    place: Place,
+    record: Arc<Record>,
     /// Dropped to make the driver leave.
     commands: Option<UnboundedSender<Command>>,
     aborts: UnboundedSender<OwnFault>,
@@ -73,18 +64,14 @@ impl Client {
 
     /// Waits for a bounded time, because the process may exit next and outrun the goodbye.
     fn once_gone(&self, then: impl FnOnce() + Send + 'static) {
-        let (deadline, gone) = (Instant::now() + 2 * GOODBYE_TIMEOUT, self.gone.clone());
-        wind_down(move || _ = block_until(Some(deadline), gone.map(|_| then())));
+        let gone = self.gone.clone().map(|_| then());
+        wind_down(|| _ = block_until(Some(2 * GOODBYE_TIMEOUT), gone));
     }
 }
 
 impl Backend for Client {
-    fn rank(&self) -> usize {
-        self.rank
-    }
-
-    fn size(&self) -> usize {
-        self.size
+    fn place(&self) -> &Place {
+        &self.place
     }
 
     fn submit(&self, call: Call, reply: Reply) {
@@ -106,7 +93,7 @@ impl Backend for Client {
     }
 
     fn fail(&self, fault: OwnFault) -> Error {
-        let cause = self.failure.get_or_init(|| blame(self.rank, &fault)).clone();
+        let cause = self.record.failure.get_or_init(|| fault.blame(self.place.rank, None)).clone();
         let _ = self.aborts.send(fault);
         self.once_gone(|| ());
         cause
@@ -119,22 +106,19 @@ impl Backend for Client {
     }
 
     fn stats(&self) -> Stats {
-        self.history.lock().stats()
+        self.record.history.lock().stats()
     }
 
-    fn check_regrouping(&self) -> Result<()> {
-        Err(unsupported("admission"))
-    }
-
-    fn regroup(&self, _: Occasion) -> BoxFuture<'static, Result<Arc<dyn Backend>>> {
-        ready(Err(unsupported("recovery"))).boxed()
+    fn regroup(&self, occasion: Occasion) -> BoxFuture<'static, Result<Arc<dyn Backend>>> {
+        let what = if matches!(occasion, Occasion::Admission) { "admission" } else { "recovery" };
+        ready(Err(unsupported(what))).boxed()
     }
 }
 
 impl Drop for Client {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            self.fail(OwnFault { kind: ErrorKind::Aborted, reason: "it panicked".to_owned() });
+            self.fail(OwnFault::aborted("it panicked"));
         }
         self.commands = None;
         let thread = std::mem::take(&mut self.thread);

@@ -1,24 +1,25 @@
 //! A party's dealings with the server, over however many connections they take.
 
 use std::error::Error as _;
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
-use tokio::time::{Instant, sleep_until, timeout, timeout_at};
-use tonic::{Code, Request, Response, Status};
+use bytes::{Bytes, BytesMut};
+use tokio::time::{Instant, timeout, timeout_at};
+use tonic::{Code, Response, Status};
 
-use super::line::{Attachment, Channel, DialError, Dialer, Line};
+use super::line::{Channel, Dialer, Line};
 use crate::call::{Meter, OwnFault};
 use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result, printable};
-use crate::protocol::grpc::federated::federated_client::FederatedClient;
-use crate::protocol::grpc::federated::*;
+use crate::net::redial::{DialError, redial};
+use crate::protocol::grpc::federated::Origin;
 use crate::protocol::grpc::membership::membership_client::MembershipClient;
 use crate::protocol::grpc::membership::*;
-use crate::protocol::grpc::{MAX_MESSAGE_BYTES, Method, status};
+use crate::protocol::grpc::{AnyRequest, Method, status};
 use crate::protocol::handshake::TrafficClass;
-use crate::runtime::Backoff;
+use crate::runtime::TokioClock;
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 /// The longest that one attempt to connect may take.
@@ -56,17 +57,18 @@ pub(super) struct Session {
 impl Session {
     /// Reads the TLS files and dials once.
     pub async fn open(config: &Config, meter: Arc<Meter>) -> Result<Self> {
-        let federation = config.federation().expect("the settings have been checked");
+        let place = config.federated_rank.zip(config.federated_world_size);
+        let (rank, size) = place.expect("the settings have been checked");
         let token = getrandom::u64().map_err(|error| {
             Error::new(ErrorKind::Join, format!("the system gave no random number: {error}"))
         })?;
         let mut session = Self {
-            rank: federation.rank,
-            size: federation.world_size,
-            party: Party { rank: federation.rank as i32, token },
+            rank,
+            size,
+            party: Party { rank: rank as i32, token },
             sequence: 0,
             meter,
-            dialer: Dialer::new(&federation)?,
+            dialer: Dialer::new(config)?,
             line: None,
             server: None,
             outage: (Instant::now() + config.join_timeout, "no answer".to_owned()),
@@ -75,50 +77,45 @@ impl Session {
             call_timeout: config.call_timeout,
             liveness_timeout: config.liveness_timeout,
         };
-        session.try_connect().await?;
-        Ok(session)
+        match session.try_connect().await {
+            Err(DialError::Final(error)) => Err(error),
+            _ => Ok(session),
+        }
     }
 
-    /// Dials once, unless connected. It fails only if the server refuses us.
-    async fn try_connect(&mut self) -> Result<()> {
-        if self.line.is_some() {
-            return Ok(());
-        }
-        match timeout_at(self.outage.0.min(Instant::now() + DIAL_TIMEOUT), self.greet()).await {
-            Ok(Ok(line)) => self.line = Some(line),
-            Ok(Err(DialError::Refused(error))) => return Err(error),
-            Ok(Err(DialError::Unreachable(why))) if why != self.outage.1 => {
-                tracing::info!("waiting for the server at {}: {why}", self.dialer.address);
-                self.outage.1 = why;
+    /// Dials once, unless connected.
+    async fn try_connect(&mut self) -> Result<Server, DialError> {
+        if self.line.is_none() {
+            match timeout_at(self.outage.0.min(Instant::now() + DIAL_TIMEOUT), self.greet()).await {
+                Ok(Err(DialError::Passing(why))) if why.to_string() != self.outage.1 => {
+                    tracing::info!("waiting for the server at {}: {why}", self.dialer.address);
+                    self.outage.1 = why.to_string();
+                }
+                Ok(Err(DialError::Passing(_))) | Err(_) => {}
+                Ok(line) => self.line = Some(line?),
             }
-            Ok(Err(DialError::Unreachable(_))) | Err(_) => {}
         }
-        Ok(())
+        let server = self.server.filter(|_| self.line.is_some());
+        server.ok_or_else(|| DialError::Passing(io::Error::other(self.outage.1.clone())))
     }
 
     /// Dials until connected, or until the server has been away for too long.
     pub async fn connect(&mut self) -> Result<Server> {
-        let mut backoff = Backoff::default();
-        loop {
-            self.try_connect().await?;
-            if let (Some(_), Some(server)) = (&self.line, self.server) {
-                return Ok(server);
-            }
-            let (address, (deadline, why)) = (&self.dialer.address, &self.outage);
-            if self.is_parting || Instant::now() >= *deadline {
-                let (kind, what, limit) = match self.server {
-                    None => (ErrorKind::Join, "did not come up", self.join_timeout),
-                    Some(_) => {
-                        (ErrorKind::CoordinatorLost, "did not return", self.liveness_timeout)
-                    }
-                };
-                let limit = humantime::format_duration(limit);
-                let text = format!("the server at {address} {what} within {limit}: {why}");
-                return Err(Error::new(kind, text));
-            }
-            let pause = backoff.next(LONGEST_PAUSE.min(self.liveness_timeout / 8));
-            sleep_until((Instant::now() + pause).min(*deadline)).await;
-        }
+        let now = Instant::now();
+        let deadline = if self.is_parting { now } else { self.outage.0 };
+        let (clock, pause) = (TokioClock(now.into()), LONGEST_PAUSE.min(self.liveness_timeout / 8));
+        let time_left = || deadline - Instant::now();
+        let why = match redial(&clock, pause, time_left, async || self.try_connect().await).await {
+            Ok(server) => return Ok(server),
+            Err(DialError::Final(error)) => return Err(error),
+            Err(DialError::Passing(why)) => why,
+        };
+        let (kind, what, limit) = match self.server {
+            None => (ErrorKind::Join, "did not come up", self.join_timeout),
+            Some(_) => (ErrorKind::CoordinatorLost, "did not return", self.liveness_timeout),
+        };
+        let (address, limit) = (&self.dialer.address, humantime::format_duration(limit));
+        Err(Error::new(kind, format!("the server at {address} {what} within {limit}: {why}")))
     }
 
     async fn greet(&mut self) -> Result<Line, DialError> {
@@ -130,13 +127,11 @@ impl Session {
             join_timeout_ms: self.join_timeout.as_millis() as u64,
             call_timeout_ms: self.call_timeout.as_millis() as u64,
         };
-        let mut hub =
-            MembershipClient::with_origin(line.channel.clone(), self.dialer.origin.clone());
-        let status = match hub.join(request).await {
+        let status = match line.channel.clone().membership().join(request).await {
             Ok(reply) => {
                 self.liveness_timeout = Duration::from_millis(reply.get_ref().liveness_timeout_ms);
                 self.server = Some(Server::Hub);
-                line.start_heartbeat(hub, self.liveness_timeout);
+                line.start_heartbeat(self.liveness_timeout);
                 return Ok(line);
             }
             Err(status) => status,
@@ -145,18 +140,18 @@ impl Session {
             self.server = Some(Server::Stock);
             Ok(line)
         } else if !is_dropped(&status) {
-            Err(DialError::Refused(status::decode("Join", &status)))
+            Err(status::decode("Join", &status).into())
         } else if let Some(cause) = line.tls_failure.get() {
             Err(self.dialer.refusal(cause))
         } else if self.server.is_some() || status.source().is_none() {
-            Err(DialError::Unreachable(printable(status.message())))
+            Err(DialError::Passing(io::Error::other(printable(status.message()))))
         } else if self.dialer.uses_tls() {
             // This is all that XGBoost's server says of a certificate that it does not trust.
             Err(self
                 .dialer
                 .refusal("it hung up after the handshake, probably over our certificate"))
         } else {
-            Err(DialError::Unreachable("it hung up at once; does it need TLS?".to_owned()))
+            Err(DialError::Passing(io::Error::other("it hung up at once; does it need TLS?")))
         }
     }
 
@@ -187,17 +182,17 @@ impl Session {
     }
 
     /// Makes one request, and on our hub makes it again if its connection drops.
-    async fn request<T, Sent: Future<Output = Result<T, Status>>>(
+    async fn request<T>(
         &mut self,
         method: &str,
-        send: impl Fn(Channel, hyper::Uri) -> Sent,
+        mut send: impl AsyncFnMut(Channel) -> Result<T, Status>,
     ) -> Result<T> {
         let mut sends = 0;
         loop {
             let server = self.connect().await?;
             let limit = self.answer_timeout(server);
             let line = self.line.as_mut().expect("just connected");
-            let sent = timeout(limit, send(line.channel.clone(), self.dialer.origin.clone()));
+            let sent = timeout(limit, send(line.channel.clone()));
             let status = tokio::select! {
                 biased;
                 answer = sent => match answer {
@@ -209,7 +204,7 @@ impl Session {
                         return Err(Error::new(ErrorKind::Timeout, text));
                     }
                 },
-                () = line.silence() => Status::unavailable("the hub fell silent"),
+                () = &mut line.silence => Status::unavailable("the hub fell silent"),
             };
             sends += 1;
             if server == Server::Stock || status::is_verdict(&status) || sends == MAX_SENDS {
@@ -219,35 +214,21 @@ impl Session {
         }
     }
 
-    /// Takes part in the next round.
-    pub async fn exchange(&mut self, method: Method, purpose: &str, data: Bytes) -> Result<Bytes> {
+    /// Takes part in the next round. The reply is read by way of `buffer`.
+    pub async fn exchange(
+        &mut self,
+        method: Method,
+        purpose: &str,
+        data: Bytes,
+        buffer: &mut BytesMut,
+    ) -> Result<Bytes> {
         let (sequence_number, Party { rank, token }) = (self.sequence, self.party);
-        let send = |channel, origin| {
-            let mut client = FederatedClient::with_origin(channel, origin)
-                .max_decoding_message_size(MAX_MESSAGE_BYTES);
-            let (send_buffer, attachment) = (Bytes::new(), Attachment(data.clone()));
-            let origin = Some(Origin { token, purpose: purpose.to_owned() });
-            macro_rules! call {
-                ($call:ident, $request:ident $(, $field:ident: $value:expr)*) => {{
-                    let message =
-                        $request { sequence_number, rank, send_buffer, origin $(, $field: $value)* };
-                    let mut request = Request::new(message);
-                    request.extensions_mut().insert(attachment);
-                    Ok(client.$call(request).await?.into_inner().receive_buffer)
-                }};
-            }
-            async move {
-                match method {
-                    Method::Allgather => call!(allgather, AllgatherRequest),
-                    Method::AllgatherV => call!(allgather_v, AllgatherVRequest),
-                    Method::Broadcast { root } => call!(broadcast, BroadcastRequest, root: root),
-                    Method::Allreduce(it) => call!(
-                        allreduce, AllreduceRequest,
-                        data_type: it.data_type, reduce_operation: it.operation
-                    ),
-                }
-            }
-        };
+        let ((data_type, reduce_operation), send_buffer) = (method.arguments(), Bytes::new());
+        let origin = Some(Origin { token, purpose: purpose.to_owned() });
+        let request =
+            AnyRequest { sequence_number, rank, send_buffer, data_type, reduce_operation, origin };
+        let send =
+            async |channel: Channel| channel.take_part(method, &request, &data, buffer).await;
         let start = Instant::now();
         let reply = self.request(method.name(), send).await;
         self.meter.waited_nanos.add(start.elapsed().as_nanos() as u64);
@@ -260,34 +241,33 @@ impl Session {
     }
 
     /// Makes a request that only our hub takes. With XGBoost's server there is nothing to do.
-    async fn tell<Sent: Future<Output = Result<Response<Done>, Status>>>(
+    async fn tell(
         &mut self,
         method: &str,
-        send: impl Fn(MembershipClient<Channel>) -> Sent,
+        send: impl AsyncFn(MembershipClient<Channel>) -> Result<Response<Done>, Status>,
     ) -> Result<()> {
         if self.server == Some(Server::Stock) || self.connect().await? == Server::Stock {
             return Ok(());
         }
-        let send = |channel, origin| send(MembershipClient::with_origin(channel, origin));
-        self.request(method, send).await.map(drop)
+        self.request(method, async |channel| send(channel.membership()).await).await.map(drop)
     }
 
     pub async fn close(&mut self) -> Result<()> {
         let party = self.party;
-        self.tell("Close", |mut hub| async move { hub.close(party).await }).await
+        self.tell("Close", async |mut hub| hub.close(party).await).await
     }
 
     pub async fn leave(mut self) -> Result<()> {
         let party = self.party;
         self.is_parting = true;
-        self.tell("Leave", |mut hub| async move { hub.leave(party).await }).await
+        self.tell("Leave", async |mut hub| hub.leave(party).await).await
     }
 
     pub async fn abort(mut self, fault: &OwnFault) -> Result<()> {
         self.is_parting = true;
         let (party, cause) = (Some(self.party), status::cause_of(fault.kind).into());
         let request = &AbortRequest { party, cause, reason: printable(&fault.reason) };
-        self.tell("Abort", |mut hub| async move { hub.abort(request.clone()).await }).await
+        self.tell("Abort", async |mut hub| hub.abort(request.clone()).await).await
     }
 }
 

@@ -14,9 +14,8 @@ use tokio::net::TcpListener;
 
 pub use config::HubConfig;
 
-use super::spawn_thread;
 use crate::error::{Error, ErrorKind, Result, printable};
-use crate::runtime::{Thread, block_on};
+use crate::runtime::{THREADS, Thread, block_on};
 
 /// A federated hub, serving one job after another on a thread of its own.
 ///
@@ -51,7 +50,7 @@ impl Hub {
                 let _ = report.send(Err(Error::new(ErrorKind::Config, printable(&text))));
             }
         };
-        let thread = spawn_thread("allhands-hub", serve)?;
+        let thread = THREADS.start("allhands-hub", true, serve)?;
         let address = block_on(address).map_err(Error::unanswered)??;
         Ok(Self { address, stop: Some(stop), thread })
     }

@@ -1,64 +1,44 @@
 //! Hands each HTTP request to its gRPC service, and keeps the hub's memory within its limit.
-//!
-//! Two things are done here, around tonic. A request's length is charged against the limit before
-//! tonic allocates for it. And a round's reply is framed without being copied, where tonic would
-//! make one copy for each party.
 
 use std::convert::Infallible;
-use std::future::ready;
 use std::sync::Arc;
 
-use bytes::Bytes;
-use futures::{StreamExt, stream};
-use http_body_util::{BodyExt, BodyStream, StreamBody};
-use hyper::body::{Frame, Incoming};
-use hyper::header::HeaderValue;
+use bytes::{Bytes, BytesMut};
+use hyper::body::Incoming;
+use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::{HeaderMap, Request, Response};
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::body::Body;
 use tonic::codegen::Service;
+use tonic::metadata::GRPC_CONTENT_TYPE;
 use tonic::server::NamedService;
 use tonic::{Code, Status};
 use tonic_health::pb::health_server::HealthServer;
 use tonic_health::server::{HealthReporter, HealthService};
 
 use super::services::Services;
-use crate::actors::hub::{Event, Outcome};
-use crate::protocol::grpc::federated::federated_server::FederatedServer;
-use crate::protocol::grpc::framing::{self, Field, PREFIX_BYTES};
+use crate::actors::hub::Event;
+use crate::federated::unary;
+use crate::protocol::grpc::framing::{self, Field};
 use crate::protocol::grpc::membership::membership_server::MembershipServer;
-use crate::protocol::grpc::status;
+use crate::protocol::grpc::{AnyRequest, Method, SERVICE, status};
 
 /// The limit for the two services that carry no payload.
 const MAX_CONTROL_BYTES: usize = 64 << 10;
 
-pub(super) type CollectiveServer = FederatedServer<Services>;
-
-/// The bytes that the hub may still take in.
-#[derive(Clone)]
-pub(super) struct Memory {
-    free: Arc<Semaphore>,
-    limit_bytes: usize,
-}
-
-impl Memory {
-    pub fn new(limit_bytes: usize) -> Self {
-        let free = Arc::new(Semaphore::new(limit_bytes.min(Semaphore::MAX_PERMITS)));
-        Self { free, limit_bytes }
-    }
-}
-
 #[derive(Clone)]
 pub(super) struct Router {
     pub services: Arc<Services>,
-    pub memory: Memory,
+    /// A permit for each byte that the hub may still take in.
+    pub memory: Arc<Semaphore>,
+    pub memory_limit_bytes: usize,
     pub health: HealthReporter,
 }
 
 impl Router {
     pub async fn route(self, request: Request<Incoming>) -> Result<Response<Body>, Infallible> {
         match request.uri().path().split('/').nth(1).unwrap_or_default() {
-            CollectiveServer::NAME => self.collective(request).await,
+            SERVICE => Ok(self.collective(request).await.unwrap_or_else(Status::into_http)),
             MembershipServer::<Services>::NAME => {
                 let server = MembershipServer::from_arc(self.services);
                 server.max_decoding_message_size(MAX_CONTROL_BYTES).call(request).await
@@ -71,46 +51,40 @@ impl Router {
         }
     }
 
-    async fn collective(self, request: Request<Incoming>) -> Result<Response<Body>, Infallible> {
-        let (request, len) = match self.admit(request).await {
-            Ok(admitted) => admitted,
-            Err(refusal) => return Ok(refusal.into_http()),
+    async fn collective(self, request: Request<Incoming>) -> Result<Response<Body>, Status> {
+        let ((head, body), mut reservation) = (request.into_parts(), Ok(None));
+        let admit = |len| {
+            reservation = self.reserve(len).map(Some);
+            reservation.as_ref().map(drop).map_err(Status::resource_exhausted)
         };
-        let server = CollectiveServer::from_arc(self.services);
-        let mut response = server.max_decoding_message_size(len).call(request).await?;
-        if let Some(outcome) = response.extensions_mut().remove::<Outcome>() {
-            *response.body_mut() = reply(outcome);
-        }
-        Ok(response)
+        let request = unary::read::<AnyRequest>(body, &mut BytesMut::new(), admit).await;
+        let reservation = match reservation {
+            Ok(reservation) => reservation,
+            Err(reason) => return Err(self.refuse(reason).await),
+        };
+        let (request, name) = (request?, head.uri.path().rsplit('/').next().unwrap_or_default());
+        let unknown = || Status::unimplemented("the hub has no such method");
+        let method = Method::of(name, &request).ok_or_else(unknown)?;
+        let outcome = self.services.take_part(method, request, reservation).await?;
+
+        let head = framing::head(&[], Field::ReceiveBuffer, outcome.iter().map(Bytes::len).sum());
+        let ok = HeaderMap::from_iter([(Status::GRPC_STATUS, HeaderValue::from_static("0"))]);
+        let mut reply =
+            Response::new(unary::body([head].iter().chain(&*outcome).cloned(), Some(ok)));
+        reply.headers_mut().insert(CONTENT_TYPE, GRPC_CONTENT_TYPE);
+        Ok(reply)
     }
 
-    /// Reads as far as the message's length, and reserves that much. It does not wait for room,
-    /// since what is held is freed only once this request has completed its round.
-    async fn admit(&self, request: Request<Incoming>) -> Result<(Request<Body>, usize), Status> {
-        let (mut head, mut body) = request.into_parts();
-        let (mut prefix, mut frames) = (Vec::with_capacity(PREFIX_BYTES), Vec::new());
-        while prefix.len() < PREFIX_BYTES {
-            let frame = body.frame().await.and_then(|frame| frame.ok()?.into_data().ok());
-            let data = frame.ok_or_else(|| Status::invalid_argument("the request is cut short"))?;
-            prefix.extend(data.iter().take(PREFIX_BYTES - prefix.len()));
-            frames.extend((!data.is_empty()).then(|| Ok(Frame::data(data))));
+    /// It does not wait for room, since what is held is freed only once this request has completed its
+    /// round.
+    fn reserve(&self, len: usize) -> Result<OwnedSemaphorePermit, String> {
+        let (most, limit) = (self.services.rules.max_message_bytes, self.memory_limit_bytes);
+        if len > most {
+            return Err(format!("its {len} bytes exceed the hub's message limit of {most}"));
         }
-        let len = u32::from_be_bytes([prefix[1], prefix[2], prefix[3], prefix[4]]);
-        let max_message_bytes = self.services.rules.max_message_bytes;
-        if len as usize > max_message_bytes {
-            let over =
-                format!("its {len} bytes exceed the hub's message limit of {max_message_bytes}");
-            return Err(self.refuse(over).await);
-        }
-        let Ok(reservation) = self.memory.free.clone().try_acquire_many_owned(len) else {
-            let limit = self.memory.limit_bytes;
-            let over =
-                format!("its {len} bytes would take the hub over its memory limit of {limit}");
-            return Err(self.refuse(over).await);
-        };
-        head.extensions.insert(Arc::new(reservation));
-        let body = StreamBody::new(stream::iter(frames).chain(BodyStream::new(body)));
-        Ok((Request::from_parts(head, Body::new(body)), len as usize))
+        let full =
+            |_| format!("its {len} bytes would take the hub over its memory limit of {limit}");
+        self.memory.clone().try_acquire_many_owned(len as u32).map_err(full)
     }
 
     async fn refuse(&self, reason: String) -> Status {
@@ -120,15 +94,4 @@ impl Router {
         let error = refusal.expect_err("the actor answers a refusal with its error");
         status::encode_as(Code::ResourceExhausted, &error)
     }
-}
-
-/// Any of the four replies, which are all one field of bytes, and the trailers that say "OK".
-fn reply(outcome: Outcome) -> Body {
-    let head = framing::head(&[], Field::ReceiveBuffer, outcome.iter().map(Bytes::len).sum());
-    let parts = (0..outcome.len()).map(move |index| outcome[index].clone());
-    let data = [head].into_iter().chain(parts).filter(|part| !part.is_empty());
-    let ok = HeaderMap::from_iter([(Status::GRPC_STATUS, HeaderValue::from_static("0"))]);
-    let frames =
-        stream::iter(data.map(Frame::data)).chain(stream::once(ready(Frame::trailers(ok))));
-    Body::new(StreamBody::new(frames.map(Ok::<_, Infallible>)))
 }

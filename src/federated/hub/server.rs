@@ -1,5 +1,6 @@
 //! Accepts connections, shakes hands, and serves HTTP/2 on each until the hub stops.
 
+use std::cell::Cell;
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::pin::pin;
@@ -9,31 +10,33 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use actix::{Actor, Addr};
+use futures::future::select;
+use futures::{FutureExt, StreamExt, stream};
 use hyper::server::conn::http2;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::watch;
-use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::sync::{Semaphore, watch};
+use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tonic::Code;
 use tonic::body::Body;
-use tonic::server::NamedService;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
 use super::HubConfig;
-use super::router::{CollectiveServer, Memory, Router};
+use super::router::Router;
 use super::services::{Entitlement, Services};
 use crate::actors::hub::{Connection, Event, HubActor, STOCK_PING_DELAY};
+use crate::config::Config;
 use crate::error::{Error, ErrorKind};
 use crate::federated::heartbeat;
 use crate::federated::socket::{FRAME_BYTES, Socket, Stream, WINDOW_BYTES};
 use crate::federated::tls::{self, Identity};
-use crate::protocol::grpc::status;
+use crate::net::Environment;
+use crate::net::acceptor::{Accepted, accept_with};
+use crate::protocol::grpc::{SERVICE, status};
 
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long the last replies may take to go out.
 const STOP_TIMEOUT: Duration = Duration::from_secs(2);
 /// The first byte of every TLS handshake.
@@ -47,9 +50,8 @@ const LINGER: Duration = Duration::from_secs(5);
 
 struct Server {
     config: HubConfig,
-    tls: Option<TlsAcceptor>,
     actor: Addr<HubActor>,
-    memory: Memory,
+    memory: Arc<Semaphore>,
     health: HealthReporter,
     stopping: watch::Receiver<bool>,
 }
@@ -62,125 +64,61 @@ pub(super) async fn serve(
     stop: impl Future,
 ) {
     let (announce_stop, stopping) = watch::channel(false);
-    let server = Rc::new(Server {
+    let server = Server {
         actor: HubActor::new(config.rules).start(),
-        memory: Memory::new(config.max_memory_bytes),
+        memory: Arc::new(Semaphore::new(config.max_memory_bytes.min(Semaphore::MAX_PERMITS))),
         health: HealthReporter::new(),
         config,
-        tls,
         stopping,
-    });
+    };
     server.report_health(ServingStatus::Serving).await;
 
-    let mut connections = JoinSet::new();
-    let mut stop = pin!(stop);
-    for number in 0.. {
-        tokio::select! {
-            biased;
-            _ = &mut stop => break,
-            Some(_) = connections.join_next() => {}
-            accepted = listener.accept() => match accepted {
-                Ok((stream, from)) => {
-                    connections.spawn_local(server.clone().greet(stream, from, number));
-                }
-                Err(error) => {
-                    tracing::warn!("cannot accept a connection: {error}");
-                    // Most likely out of descriptors, which only time can mend.
-                    sleep(Duration::from_millis(100)).await;
-                }
-            },
-        }
-    }
+    let admit = async move |(stream, from), has_greeted: Rc<_>| {
+        shake_hands(stream, from, &tls, &has_greeted).await
+    };
+    let env = Environment::between_processes(&Config::default());
+    let (acceptor, accepted) = accept_with(move |cx| listener.poll_accept(cx), admit, &env);
+    let mut connections = pin!(
+        accepted
+            .zip(stream::iter(0..))
+            .for_each_concurrent(None, |(it, number)| server.serve(it, number))
+    );
+    select(pin!(stop), &mut connections).await;
 
-    drop(listener);
+    drop(acceptor);
     server.report_health(ServingStatus::NotServing).await;
     // The calls in progress must have their answers before their connections wind down.
     let _ = server.actor.send(Event::Stop).await;
     announce_stop.send_replace(true);
-    let _ = timeout(STOP_TIMEOUT, async { while connections.join_next().await.is_some() {} }).await;
+    let _ = timeout(STOP_TIMEOUT, connections).await;
 }
 
 impl Server {
     async fn report_health(&self, status: ServingStatus) {
-        for service in ["", CollectiveServer::NAME] {
+        for service in ["", SERVICE] {
             self.health.set_service_status(service, status).await;
         }
     }
 
-    async fn stopping(&self) {
-        let _ = self.stopping.clone().wait_for(|&stopping| stopping).await;
-    }
-
-    async fn greet(self: Rc<Self>, stream: TcpStream, from: SocketAddr, number: u64) {
-        let handshake = tokio::select! {
-            biased;
-            () = self.stopping() => return,
-            handshake = timeout(HANDSHAKE_TIMEOUT, self.shake_hands(stream, from)) => handshake,
-        };
-        match handshake {
-            Ok(Some((stream, Identity { name, rank }))) => {
-                let peer = name.map_or(from.to_string(), |name| format!("{from} ({name})"));
-                self.serve(stream, Connection { peer, number, ..Connection::default() }, rank)
-                    .await;
-            }
-            Ok(None) => {}
-            Err(_) => refuse(from, &format!("it took more than {HANDSHAKE_TIMEOUT:?}")),
-        }
-    }
-
-    /// `None` for a connection that was refused, with the cause in the log.
-    async fn shake_hands(
-        &self,
-        stream: TcpStream,
-        from: SocketAddr,
-    ) -> Option<(Box<dyn Stream>, Identity)> {
-        stream.set_nodelay(true).ok()?;
-        let mut first = [0];
-        // A load balancer's probe connects and leaves, which is not worth a line.
-        stream.peek(&mut first).await.ok().filter(|&count| count > 0)?;
-        match (&self.tls, first == [TLS_HANDSHAKE_RECORD]) {
-            (None, false) => return Some((Box::new(stream), Identity::default())),
-            (None, true) => {
-                refuse(from, "it speaks TLS, but the hub has no certificate");
-                explain(stream, "the hub does not use TLS").await;
-            }
-            (Some(_), false) => {
-                refuse(from, "it speaks plaintext, so its TLS settings are missing or misspelt");
-                explain(stream, NEEDS_TLS).await;
-            }
-            (Some(acceptor), true) => match acceptor.accept(stream).into_fallible().await {
-                Ok(stream) => {
-                    let chain = stream.get_ref().1.peer_certificates().unwrap_or_default();
-                    let identity = chain.first().map(Identity::of).unwrap_or_default();
-                    return Some((Box::new(stream), identity));
-                }
-                Err((error, mut stream)) => {
-                    let hung_up =
-                        || format!("it hung up ({error}); does it trust the hub's certificate?");
-                    refuse(from, &tls::failure(&error).unwrap_or_else(hung_up));
-                    linger(&mut stream).await;
-                }
-            },
-        }
-        None
-    }
-
     async fn serve(
         &self,
-        stream: Box<dyn Stream>,
-        connection: Connection,
-        named_rank: Option<usize>,
+        accepted: Accepted<(Box<dyn Stream>, SocketAddr, Identity)>,
+        number: u64,
     ) {
-        let connection = Arc::new(connection);
+        let Accepted::Admitted((stream, from, Identity { name, rank })) = accepted else { return };
+        let peer = name.map_or(from.to_string(), |name| format!("{from} ({name})"));
+        let connection = Arc::new(Connection { peer, number, ..Connection::default() });
         let (rules, tied) = (self.config.rules, self.config.tie_ranks);
         let services = Arc::new(Services {
             actor: self.actor.clone(),
             connection: connection.clone(),
-            entitlement: if tied { Entitlement::Only(named_rank) } else { Entitlement::Any },
+            entitlement: if tied { Entitlement::Only(rank) } else { Entitlement::Any },
             rules,
             stopping: self.stopping.clone(),
         });
-        let router = Router { services, memory: self.memory.clone(), health: self.health.clone() };
+        let (memory, health) = (self.memory.clone(), self.health.clone());
+        let memory_limit_bytes = self.config.max_memory_bytes;
+        let router = Router { services, memory, memory_limit_bytes, health };
         let socket = TokioIo::new(Socket::new(stream, connection.pulse.clone()));
         let http = http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
@@ -194,11 +132,11 @@ impl Server {
             .max_concurrent_streams(rules.world_size as u32 + 16)
             .auto_date_header(false)
             .serve_connection(socket, service_fn(move |request| router.clone().route(request)));
-        let mut http = pin!(http);
+        let (mut http, mut stopping) = (pin!(http), self.stopping.clone());
         let ended = tokio::select! {
             biased;
             ended = &mut http => ended,
-            () = self.stopping() => {
+            () = stopping.wait_for(|&stopping| stopping).map(drop) => {
                 http.as_mut().graceful_shutdown();
                 http.await
             }
@@ -206,6 +144,46 @@ impl Server {
         connection.closed.store(true, Ordering::Relaxed);
         tracing::debug!("the connection from {} ended: {ended:?}", connection.peer);
     }
+}
+
+/// `None` for a connection that was refused, with the cause in the log.
+async fn shake_hands(
+    stream: TcpStream,
+    from: SocketAddr,
+    tls: &Option<TlsAcceptor>,
+    has_greeted: &Cell<bool>,
+) -> Option<(Box<dyn Stream>, SocketAddr, Identity)> {
+    stream.set_nodelay(true).ok()?;
+    let mut first = [0];
+    // A load balancer's probe connects and leaves, which is not worth a line.
+    stream.peek(&mut first).await.ok().filter(|&count| count > 0)?;
+    has_greeted.set(true);
+    match (tls, first == [TLS_HANDSHAKE_RECORD]) {
+        (None, false) => return Some((Box::new(stream), from, Identity::default())),
+        (None, true) => {
+            refuse(from, "it speaks TLS, but the hub has no certificate");
+            explain(stream, "the hub does not use TLS").await;
+        }
+        (Some(_), false) => {
+            refuse(from, "it speaks plaintext, so its TLS settings are missing or misspelt");
+            explain(stream, NEEDS_TLS).await;
+        }
+        (Some(acceptor), true) => match acceptor.accept(stream).into_fallible().await {
+            Ok(stream) => {
+                let chain = stream.get_ref().1.peer_certificates().unwrap_or_default();
+                let identity = chain.first().map(Identity::of).unwrap_or_default();
+                return Some((Box::new(stream), from, identity));
+            }
+            Err((error, mut stream)) => {
+                let hung_up =
+                    || format!("it hung up ({error}); does it trust the hub's certificate?");
+                refuse(from, &tls::failure(&error).unwrap_or_else(hung_up));
+                // Closing with input unread would reset the connection, and could lose the alert.
+                let _ = timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
+            }
+        },
+    }
+    None
 }
 
 fn refuse(from: SocketAddr, cause: &str) {
@@ -221,9 +199,4 @@ async fn explain(stream: TcpStream, reason: &'static str) {
     });
     let http = http2::Builder::new(TokioExecutor::new());
     let _ = timeout(LINGER, http.serve_connection(TokioIo::new(stream), refusal)).await;
-}
-
-/// Closing with input unread would reset the connection, and could lose the alert just sent.
-async fn linger(stream: &mut TcpStream) {
-    let _ = timeout(LINGER, tokio::io::copy(stream, &mut tokio::io::sink())).await;
 }

@@ -4,23 +4,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix::Addr;
-use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::BoxStream;
-use tokio::sync::{oneshot, watch};
-use tonic::{Code, Extensions, Request, Response, Status, Streaming};
+use tokio::sync::{OwnedSemaphorePermit, oneshot, watch};
+use tonic::{Code, Request, Response, Status, Streaming};
 
 use crate::actors::hub::{
-    self, Caller, Connection, Event, HubActor, Payload, Rules, Timeouts, Waiter,
+    self, Caller, Connection, Event, HubActor, Outcome, Payload, Rules, Timeouts, Waiter,
 };
 use crate::call::OwnFault;
 use crate::error::{Error, ErrorKind};
 use crate::federated::heartbeat;
-use crate::protocol::grpc::federated::federated_server::Federated;
-use crate::protocol::grpc::federated::*;
 use crate::protocol::grpc::membership::membership_server::Membership;
 use crate::protocol::grpc::membership::*;
-use crate::protocol::grpc::{Method, Reduction, status};
+use crate::protocol::grpc::{AnyRequest, Method, status};
 
 type Answer<T> = Result<Response<T>, Status>;
 
@@ -38,25 +35,6 @@ pub(super) struct Services {
     pub entitlement: Entitlement,
     pub rules: Rules,
     pub stopping: watch::Receiver<bool>,
-}
-
-/// What the four requests have in common.
-struct Common {
-    sequence_number: u64,
-    rank: i32,
-    send_buffer: Bytes,
-    origin: Option<Origin>,
-}
-
-macro_rules! common {
-    ($request:ident) => {
-        Common {
-            sequence_number: $request.sequence_number,
-            rank: $request.rank,
-            send_buffer: $request.send_buffer,
-            origin: $request.origin,
-        }
-    };
 }
 
 impl Services {
@@ -94,47 +72,17 @@ impl Services {
         answer.await.map_err(dropped)?
     }
 
-    /// The reply is left empty, and the round's outcome rides along for the router to send.
-    async fn take_part<Reply: Default>(
+    pub async fn take_part(
         &self,
         method: Method,
-        request: Common,
-        mut extensions: Extensions,
-    ) -> Answer<Reply> {
+        request: AnyRequest,
+        reservation: Option<OwnedSemaphorePermit>,
+    ) -> Result<Outcome, Status> {
         let (token, purpose) = request.origin.map(|it| (it.token, it.purpose)).unzip();
         let caller = self.caller(request.rank, token)?;
-        let payload =
-            Payload { bytes: request.send_buffer.into(), _reservation: extensions.remove() };
+        let payload = Payload { bytes: request.send_buffer.into(), _reservation: reservation };
         let request = hub::Request { sequence: request.sequence_number, method, purpose, payload };
-        let outcome = self.ask(|waiter| Event::Call(caller, request, waiter)).await;
-        let mut response = Response::new(Reply::default());
-        response.extensions_mut().insert(outcome.map_err(status::encode)?);
-        Ok(response)
-    }
-}
-
-#[tonic::async_trait]
-impl Federated for Services {
-    async fn allgather(&self, request: Request<AllgatherRequest>) -> Answer<AllgatherReply> {
-        let (_, extensions, request) = request.into_parts();
-        self.take_part(Method::Allgather, common!(request), extensions).await
-    }
-
-    async fn allgather_v(&self, request: Request<AllgatherVRequest>) -> Answer<AllgatherVReply> {
-        let (_, extensions, request) = request.into_parts();
-        self.take_part(Method::AllgatherV, common!(request), extensions).await
-    }
-
-    async fn allreduce(&self, request: Request<AllreduceRequest>) -> Answer<AllreduceReply> {
-        let (_, extensions, request) = request.into_parts();
-        let reduction =
-            Reduction { data_type: request.data_type, operation: request.reduce_operation };
-        self.take_part(Method::Allreduce(reduction), common!(request), extensions).await
-    }
-
-    async fn broadcast(&self, request: Request<BroadcastRequest>) -> Answer<BroadcastReply> {
-        let (_, extensions, request) = request.into_parts();
-        self.take_part(Method::Broadcast { root: request.root }, common!(request), extensions).await
+        self.ask(|waiter| Event::Call(caller, request, waiter)).await.map_err(status::encode)
     }
 }
 
@@ -190,7 +138,7 @@ impl Membership for Services {
         let request = request.into_inner();
         let caller = self.member(request.party)?;
         let fault = OwnFault { kind: status::kind_of(request.cause), reason: request.reason };
-        let error = crate::federated::blame(caller.rank, &fault);
+        let error = fault.blame(caller.rank, None);
         self.actor.do_send(Event::Abort(caller, error));
         Ok(Response::new(Done {}))
     }

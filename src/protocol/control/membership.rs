@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::{Config, MAX_HOST_BYTES, MAX_TIMEOUT, MAX_WORLD_SIZE};
 use crate::error::printable;
+use crate::protocol::status::{RankState, RankStatus};
 use crate::protocol::wire::WireAlgorithm;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -40,6 +41,10 @@ impl Application {
             .all(|text| text.len() <= MAX_HOST_BYTES + 8)
             && timeouts.into_iter().all(|timeout| timeout <= MAX_TIMEOUT)
             && self.past.as_ref().is_none_or(is_rank)
+    }
+
+    pub fn status(&self, state: RankState) -> RankStatus {
+        RankStatus { asked_for: self.rank, ..self.contact.status(state) }
     }
 
     /// Says why this rank cannot be in one group with `other`, if it cannot.
@@ -78,7 +83,7 @@ pub struct Origin {
 }
 
 /// Which group, in a line of groups that each took over from the last.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Lineage {
     /// The job of the first group.
     pub root: u64,
@@ -125,7 +130,7 @@ impl fmt::Display for Steering {
 }
 
 /// Who a rank is and how to reach it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Contact {
     pub host: String,
     /// Equal for ranks that can share memory. Host names alone are not unique.
@@ -135,6 +140,14 @@ pub(crate) struct Contact {
     pub address: String,
     /// Where ranks on its own host reach it through memory, if they can.
     pub nearby_address: Option<String>,
+}
+
+impl Contact {
+    pub fn status(&self, state: RankState) -> RankStatus {
+        let (host, process) = (printable(&self.host), self.process);
+        let (rank, asked_for, finished, call, waited_seconds) = Default::default();
+        RankStatus { rank, asked_for, host, process, state, finished, call, waited_seconds }
+    }
 }
 
 impl fmt::Display for Contact {

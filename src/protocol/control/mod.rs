@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::status::Status;
+use super::wire::WireStatus;
 pub(crate) use cause::Cause;
 pub use membership::Origin;
 pub(crate) use membership::{Application, Contact, Lineage, Past, Steering, Welcome};
@@ -69,7 +69,7 @@ pub(crate) enum ToRank {
     /// Ranks on other hosts may join, so apply again with a listener on this address.
     ListenOn(IpAddr),
     Welcome(Welcome),
-    Status(Status),
+    Status(WireStatus),
     /// For the log.
     Warning(String),
     /// A rank is waiting for bytes. If they were sent long ago, their link is lost.

@@ -50,8 +50,17 @@ fn from_wire<W: Copy + Into<i32>, T: Copy>(table: &[(W, T)], number: i32) -> Opt
     table.iter().find(|(wire, _)| (*wire).into() == number).map(|(_, ours)| *ours)
 }
 
+/// The service of the four methods.
+pub(crate) const SERVICE: &str = federated::federated_server::SERVICE_NAME;
+
+/// Any of the four requests. The others lack fields 4 and 5, except that a broadcast has its root in
+/// the place of the data type.
+pub(crate) type AnyRequest = federated::AllreduceRequest;
+/// Any of the four replies, which have the same one field.
+pub(crate) type AnyReply = federated::AllreduceReply;
+
 /// One of the four methods, with its arguments.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::IntoStaticStr)]
 pub(crate) enum Method {
     Allgather,
     AllgatherV,
@@ -61,11 +70,25 @@ pub(crate) enum Method {
 
 impl Method {
     pub fn name(self) -> &'static str {
+        self.into()
+    }
+
+    pub fn of(
+        name: &str,
+        &AnyRequest { data_type, reduce_operation, .. }: &AnyRequest,
+    ) -> Option<Self> {
+        let reduction = Self::Allreduce(Reduction { data_type, operation: reduce_operation });
+        let all =
+            [Self::Allgather, Self::AllgatherV, reduction, Self::Broadcast { root: data_type }];
+        all.into_iter().find(|method| method.name() == name)
+    }
+
+    /// Fields 4 and 5 of its request.
+    pub fn arguments(self) -> (i32, i32) {
         match self {
-            Self::Allgather => "Allgather",
-            Self::AllgatherV => "AllgatherV",
-            Self::Allreduce(_) => "Allreduce",
-            Self::Broadcast { .. } => "Broadcast",
+            Self::Allreduce(Reduction { data_type, operation }) => (data_type, operation),
+            Self::Broadcast { root } => (root, 0),
+            Self::Allgather | Self::AllgatherV => (0, 0),
         }
     }
 }
@@ -78,8 +101,9 @@ pub(crate) struct Reduction {
 }
 
 impl Reduction {
-    /// `None` for `bf16` and `Product`, which the schema lacks.
+    /// `None` for `bf16` and `Product`, which the schema lacks. An average travels as a sum.
     pub fn new(element: ElementType, op: Op) -> Option<Self> {
+        let op = if op == Op::Average { Op::Sum } else { op };
         Some(Self {
             data_type: to_wire(&DATA_TYPES, element)?.into(),
             operation: to_wire(&OPERATIONS, op)?.into(),

@@ -84,13 +84,9 @@ impl Witness<'_> {
 
     /// It can have sent a heartbeat in between, and yet have let a link time out.
     fn froze_twice(&self, rank: usize) -> bool {
-        self.struck
-            .iter()
-            .filter(|fault| {
-                (fault.subject, &fault.harm) == (rank, &Harm::Freeze) && fault.duration.is_some()
-            })
-            .count()
-            > 1
+        let freezes =
+            self.struck.iter().filter(|it| (it.subject, &it.harm) == (rank, &Harm::Freeze));
+        freezes.filter(|fault| fault.duration.is_some()).count() > 1
     }
 
     /// It had left, so it is not missed, but it took its last bytes with it.

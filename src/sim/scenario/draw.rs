@@ -3,17 +3,22 @@
 use std::time::Duration;
 
 use fastrand::Rng;
+use strum::VariantArray;
 
 use super::Scenario;
 use super::misdeed::{Deed, Misdeed};
 use super::step::{Kind, Step};
+use crate::communicator::rank::Placement;
 use crate::protocol::signature::mix;
+use crate::sim::main_thread::MainThread;
 use crate::sim::{COORDINATOR, Fault, Link, Network, Sim};
 use crate::{Algorithm, Config};
 
 /// Well above the delays that the drawn networks cause by themselves.
 const LIVENESS_TIMEOUT: Duration = Duration::from_secs(3);
 const TIME_LIMIT: Duration = Duration::from_secs(10 * 60);
+/// Each needs a stack.
+const MAX_MAIN_THREADS: usize = 32;
 
 impl Scenario {
     /// Draws the network, settings, calls and faults, and unless it is given the world size.
@@ -28,7 +33,11 @@ impl Scenario {
             .fold(sim, |sim, _| sim.fault(dice.fault(steps.len())));
         let misdeed = dice.one_in(4).then(|| dice.misdeed(steps.len()));
         let misdeeds = Vec::from_iter(misdeed.filter(|it| it.deed.suits(steps[it.step])));
-        Self { sim, steps, misdeeds, recovers: !dice.one_in(5) }
+        let recovers = !dice.one_in(5);
+        // A blocked thread is killed by unwinding it.
+        let threads = if cfg!(panic = "unwind") { dice.size.min(MAX_MAIN_THREADS) } else { 0 };
+        let main_threads = (0..threads).map(|_| dice.main_thread()).collect();
+        Self { sim: Sim { main_threads, ..sim }, steps, misdeeds, recovers }
     }
 }
 
@@ -95,27 +104,20 @@ impl Dice {
         if self.one_in(4) { config.min_ranks(self.rank() + 1) } else { config }
     }
 
+    fn main_thread(&mut self) -> MainThread {
+        use Placement::{CallersThread, OwnThread};
+        let (placement, is_blocking) =
+            self.pick([(OwnThread, false), (CallersThread, false), (OwnThread, true)]);
+        MainThread {
+            placement,
+            is_blocking,
+            join_pause: LIVENESS_TIMEOUT / self.pick([2, 100, 100_000]),
+        }
+    }
+
     fn step(&mut self) -> Step {
-        use Kind::*;
-        let kind = self.pick([
-            AllReduce,
-            AllReduce,
-            AllReduce,
-            Reduce,
-            ReduceScatter,
-            Broadcast,
-            Broadcast,
-            AllGather,
-            AllGatherV,
-            Gather,
-            Scatter,
-            AllToAll,
-            Barrier,
-            SendReceive,
-            Split,
-            Pipeline,
-            Admit,
-        ]);
+        let usual = [Kind::AllReduce, Kind::AllReduce, Kind::Broadcast];
+        let kind = self.rng.choice([Kind::VARIANTS, &usual].concat()).expect("there is a choice");
         let compute = if self.one_in(6) { self.time(2 * LIVENESS_TIMEOUT) } else { Duration::ZERO };
         let most = (400_000 / self.size as u64).max(16);
         Step { kind, len: self.scale(most) as usize, root: self.rank(), compute }

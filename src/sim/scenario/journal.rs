@@ -1,14 +1,13 @@
 //! What the ranks of a scenario have done and seen, kept where no fault can reach it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::time::Duration;
 
 use super::misdeed::Misdeed;
 use crate::runtime::Clock;
-use crate::sim::COORDINATOR;
 use crate::sim::fault::Harm;
 use crate::sim::world::Node;
+use crate::sim::{COORDINATOR, Fault};
 use crate::{Communicator, Origin};
 
 /// A rank's place in one group.
@@ -41,7 +40,7 @@ pub(super) struct Journal {
 }
 
 impl Journal {
-    pub fn object(&mut self, node: &Node, what: fmt::Arguments<'_>) {
+    pub fn object(&mut self, node: &Node, what: &str) {
         self.violations.push(format!("at {:?}, rank {} {what}", node.now(), node.id));
     }
 
@@ -59,7 +58,8 @@ impl Journal {
     /// Checks a rank's view of a new group against the others'. `past` is its old seat, and the
     /// calls that it had finished there.
     pub fn enter(&mut self, node: &Node, comm: &Communicator, past: Option<(Seat, u64)>) -> Seat {
-        let (welcome, rank) = (comm.backend.welcome().expect("it is a world"), comm.rank());
+        let (welcome, rank) =
+            (comm.backend.place().welcome.as_ref().expect("it is a world"), comm.rank());
         let processes = || welcome.roster.iter().map(|contact| contact.process as usize);
         let group = self.groups.entry(welcome.job).or_insert_with(|| Group {
             processes: processes().collect(),
@@ -75,42 +75,28 @@ impl Journal {
             && group.origins.is_sorted_by(|a, b| a.rank < b.rank)
             && group.origins.get(rank) == origin.as_ref();
         if !agrees {
+            let origins = comm.origins();
             self.object(
                 node,
-                format_args!(
-                    "comes from {origin:?}, but is rank {rank} with origins {:?}",
-                    comm.origins()
-                ),
+                &format!("comes from {origin:?}, but is rank {rank} with {origins:?}"),
             );
         }
         let parent = past.and_then(|(old, _)| self.groups.get_mut(&old.job));
         let has_forked =
             parent.is_some_and(|parent| *parent.successor.get_or_insert(seat.job) != seat.job);
         // A restarted coordinator cannot know of a group that the last one formed.
-        let restarted = || {
-            node.world
-                .lock()
-                .fabric
-                .script
-                .struck()
-                .any(|fault| (fault.subject, &fault.harm) == (COORDINATOR, &Harm::Crash))
-        };
-        if has_forked && !restarted() {
-            self.object(
-                node,
-                format_args!("is in a second group that took over from the same one"),
-            );
+        let is_restart =
+            |fault: &Fault| (fault.subject, &fault.harm) == (COORDINATOR, &Harm::Crash);
+        if has_forked && !node.world.lock().fabric.script.struck().any(is_restart) {
+            self.object(node, "is in a second group that took over from the same one");
         }
         seat
     }
 
     pub fn note_close(&mut self, node: &Node, seat: Seat) {
-        if self
-            .misdeeds
-            .iter()
-            .any(|(misdeed, &(job, _))| job == seat.job && misdeed.deed.is_wrong_call())
-        {
-            self.object(node, format_args!("closed with Ok, though the ranks' calls differed"));
+        let mut misdeeds = self.misdeeds.iter();
+        if misdeeds.any(|(misdeed, &(job, _))| job == seat.job && misdeed.deed.is_wrong_call()) {
+            self.object(node, "closed with Ok, though the ranks' calls differed");
         }
     }
 }

@@ -6,9 +6,9 @@ use std::time::Duration;
 use futures::future::{try_join, try_join_all};
 use serde::Deserialize;
 
-use crate::{Communicator, Op, Result};
+use crate::{Communicator, Op, Result, blocking};
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, strum::VariantArray)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Kind {
     AllReduce,
@@ -75,6 +75,25 @@ impl Numbers {
 }
 
 impl Step {
+    /// As [`perform`](Self::perform), on borrowed slices where the step has such a form.
+    pub fn perform_blocking(self, comm: &blocking::Communicator, numbers: Numbers) -> Result<bool> {
+        let (rank, size, len) = (comm.rank(), comm.world_size(), self.len);
+        let (root, part, mut ours) =
+            (self.root % size, len.div_ceil(size), numbers.of(rank, 0..len));
+        Ok(match self.kind {
+            Kind::AllReduce => {
+                comm.all_reduce(&mut ours, Op::Sum).map(|()| numbers.sum(size, 0..len).eq(ours))?
+            }
+            Kind::Broadcast => {
+                comm.broadcast(&mut ours, root).map(|()| ours == numbers.of(root, 0..len))?
+            }
+            Kind::AllGather => {
+                numbers.joined(size, |_| 0..part).eq(comm.all_gather(&ours[..part])?)
+            }
+            _ => comm.block_on(async |comm| self.perform(&comm, numbers).await)?,
+        })
+    }
+
     /// Makes the calls, and says whether their results are right.
     pub async fn perform(self, comm: &Communicator, numbers: Numbers) -> Result<bool> {
         let (rank, size, len) = (comm.rank(), comm.world_size(), self.len);

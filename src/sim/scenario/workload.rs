@@ -3,18 +3,22 @@
 use std::cell::RefCell;
 use std::time::Duration;
 
+use futures::FutureExt;
+
 use super::blame::Witness;
 use super::journal::{Journal, Seat};
 use super::misdeed::{Deed, Misdeed};
-use super::step::{Kind, Numbers, Step};
+use super::step::{Kind, Numbers};
 use super::{Report, Scenario};
 use crate::protocol::signature::mix;
 use crate::runtime::Clock;
 use crate::sim::world::Node;
-use crate::{Communicator, Error, Op, Result};
+use crate::{Communicator, Error, Op, Result, blocking};
 
 /// A rank gives up after this many groups, as faults that last can fail one after another.
 const MAX_GROUPS: usize = 12;
+/// How far a straggler goes past the call timeout.
+const STRAGGLE: Duration = Duration::from_secs(5);
 
 impl Scenario {
     /// Runs it, and checks every result and error from outside.
@@ -70,65 +74,53 @@ impl Workload<'_> {
     }
 
     async fn work(&self, node: &Node, comm: &Communicator, seat: Seat) -> Result<Ending> {
+        let (rank, size) = (comm.rank(), comm.world_size());
         for (number, &step) in self.scenario.steps.iter().enumerate().skip(seat.first_step) {
             self.journal.borrow_mut().reach(number);
             node.sleep(step.compute).await;
             let numbers = Numbers(mix(seat.job, number as u64) as u32);
-            let is_due = |misdeed: &&Misdeed| {
-                (misdeed.rank, misdeed.step) == (node.id, number) && comm.world_size() > 1
-            };
+            let is_due =
+                |misdeed: &&Misdeed| (misdeed.rank, misdeed.step) == (node.id, number) && size > 1;
             let misdeed = self.scenario.misdeeds.iter().find(is_due);
             let deed = misdeed
                 .filter(|&&misdeed| self.journal.borrow_mut().commit(misdeed, seat, node.now()))
                 .map(|misdeed| misdeed.deed);
             let is_right = match deed {
                 Some(Deed::Leave) => return Ok(Ending::Left),
-                Some(deed) => self.misbehave(deed, node, comm, step, numbers).await?,
+                // Neither of these can be right in returning `Ok`.
+                Some(Deed::WrongOperator) => comm
+                    .all_reduce(numbers.of(rank, 0..step.len), Op::BitXor)
+                    .await
+                    .map(|_| false)?,
+                Some(Deed::WrongCall) => {
+                    comm.broadcast(vec![0i32; step.len], (rank + 1) % size).await.map(|_| false)?
+                }
+                Some(Deed::Abort) => {
+                    comm.abort("as the scenario says");
+                    true
+                }
+                Some(Deed::Straggle) => {
+                    node.sleep(self.scenario.sim.config.call_timeout + STRAGGLE)
+                        .map(|()| true)
+                        .await
+                }
                 None => true,
             };
             if is_right && step.kind == Kind::Admit && comm.newcomers().await? > 0 {
                 return Ok(Ending::Newcomers);
             }
-            if !(is_right && step.perform(comm, numbers).await?) {
-                self.journal.borrow_mut().object(
-                    node,
-                    format_args!("got Ok with a wrong result at step {number}, {:?}", step.kind),
-                );
+            let perform = async || match self.scenario.sim.main_threads.get(node.id) {
+                Some(thread) if thread.is_blocking => {
+                    step.perform_blocking(&blocking::Communicator(comm.clone()), numbers)
+                }
+                _ => step.perform(comm, numbers).await,
+            };
+            if !(is_right && perform().await?) {
+                let what = format!("got Ok with a wrong result at step {number}, {:?}", step.kind);
+                self.journal.borrow_mut().object(node, &what);
             }
         }
         Ok(Ending::Done)
-    }
-
-    /// Says whether it is right that this has returned `Ok`.
-    async fn misbehave(
-        &self,
-        deed: Deed,
-        node: &Node,
-        comm: &Communicator,
-        step: Step,
-        numbers: Numbers,
-    ) -> Result<bool> {
-        let (rank, size) = (comm.rank(), comm.world_size());
-        match deed {
-            Deed::WrongOperator => {
-                return comm
-                    .all_reduce(numbers.of(rank, 0..step.len), Op::BitXor)
-                    .await
-                    .map(|_| false);
-            }
-            Deed::WrongCall => {
-                return comm
-                    .broadcast(vec![0i32; step.len], (rank + 1) % size)
-                    .await
-                    .map(|_| false);
-            }
-            Deed::Abort => comm.abort("as the scenario says"),
-            Deed::Straggle => {
-                node.sleep(self.scenario.sim.config.call_timeout + Duration::from_secs(5)).await
-            }
-            Deed::Leave => {}
-        }
-        Ok(true)
     }
 
     fn judge(&self, node: &Node, seat: Option<Seat>, error: &Error) {
@@ -137,7 +129,7 @@ impl Workload<'_> {
         let witness =
             Witness { rank: node.id, seat, struck, journal: &journal, sim: &self.scenario.sim };
         if !witness.is_just(error) {
-            journal.object(node, format_args!("got an error that no fault explains: {error:?}"));
+            journal.object(node, &format!("got an error that no fault explains: {error:?}"));
         }
         journal.troubled.insert(node.id);
     }

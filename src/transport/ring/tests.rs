@@ -1,7 +1,13 @@
-use std::task::Waker;
+use std::io;
+use std::sync::atomic::Ordering::SeqCst;
+use std::task::{Context, Waker};
 
-use super::*;
+use super::link::Position;
+use super::region::{BULK_BYTES, CELLS};
+use super::{Region, RingLink};
+use crate::protocol::handshake;
 use crate::transport::memory::MemoryBell;
+use crate::transport::{Interest, Link};
 
 fn pair() -> (RingLink<MemoryBell>, RingLink<MemoryBell>) {
     let (region, [first, second]) = (Region::private().unwrap(), MemoryBell::pair());

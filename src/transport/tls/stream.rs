@@ -22,7 +22,7 @@ pub(crate) struct Tls {
 }
 
 impl Tls {
-    pub fn load(ca: &Path, certificate: &Path, key: &Path) -> Result<Self> {
+    pub fn load([ca, certificate, key]: [&Path; 3]) -> Result<Self> {
         let ca = Pem { role: "tls_ca", path: ca };
         let certificate = Pem { role: "tls_cert", path: certificate };
         let key = Pem { role: "tls_key", path: key };

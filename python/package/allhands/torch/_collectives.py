@@ -28,10 +28,9 @@ from ._tensors import (
 Collective: TypeAlias = Callable[..., None]
 
 # By number, since hashing or comparing one of torch's enums takes a microsecond.
-_AVERAGE = ReduceOp.AVG.value
 _OPS: dict[int, Op] = {
     ReduceOp.SUM.value: "sum",
-    _AVERAGE: "sum",
+    ReduceOp.AVG.value: "average",
     ReduceOp.PRODUCT.value: "product",
     ReduceOp.MIN.value: "min",
     ReduceOp.MAX.value: "max",
@@ -45,17 +44,15 @@ def all_reduce(comm: Communicator, tensors: Tensors, _: Tensors, op: int) -> Non
     if len(tensors) == 1 and tensors[0].is_sparse:
         _sum_sparse(comm, tensors[0], op)
     else:
-        write_back(tensors, comm.all_reduce(joined(tensors), _begin(comm, op, tensors)))
-    _average(comm, tensors, op)
+        write_back(tensors, comm.all_reduce(joined(tensors), _operator(op, tensors)))
 
 
 def reduce(
     comm: Communicator, outputs: Tensors, tensors: Tensors, op: int, root: int
 ) -> None:
-    values = comm.reduce(joined(tensors), _begin(comm, op, tensors), root)
+    values = comm.reduce(joined(tensors), _operator(op, tensors), root)
     if outputs:
         write_back(outputs, values)
-        _average(comm, outputs, op)
 
 
 def reduce_scatter(
@@ -63,7 +60,7 @@ def reduce_scatter(
 ) -> None:
     """For each output, `inputs` has a tensor for each rank, or one to be cut into equal parts."""
     for output, parts in zip(outputs, _shared_out(inputs, outputs), strict=True):
-        values, name = joined(parts), _begin(comm, op, parts)
+        values, name = joined(parts), _operator(op, parts)
         lengths = [tensor.numel() for tensor in parts]
         if len(parts) > 1:
             _check_count(comm, parts)
@@ -75,7 +72,6 @@ def reduce_scatter(
             part = comm.all_reduce(values, name)[sum(lengths[: comm.rank]) :]
             part = part[: lengths[comm.rank]]
         fill([output], part)
-    _average(comm, outputs, op)
 
 
 def broadcast(
@@ -163,11 +159,12 @@ def _fill_each(outputs: Tensors, parts: list[Array]) -> None:
 def _sum_sparse(comm: Communicator, tensor: torch.Tensor, op: int) -> None:
     """For the gradient of a sparse embedding. Each rank adds up all ranks' entries."""
     check_device(tensor)
-    if _begin(comm, op, [tensor]) != "sum":
+    name = _operator(op, [tensor])
+    if name not in ("sum", "average"):
         raise BadArgument("a sparse tensor can only be summed or averaged")
     own = tensor.detach().coalesce()
     _check_alike(
-        comm, "the shape and sparse dimensions", (tuple(own.shape), own.sparse_dim())
+        comm, "the operator, shape and sparse dimensions", (name, tuple(own.shape), own.sparse_dim())
     )
     entries = int(comm.all_reduce(np.array(own._nnz())))
     indices = own.indices().new_empty(entries, own.sparse_dim())
@@ -175,29 +172,19 @@ def _sum_sparse(comm: Communicator, tensor: torch.Tensor, op: int) -> None:
     for everyone, ours in (indices, own.indices().T), (values, own.values()):
         fill([everyone], np.concatenate(comm.all_gather_v(flat(ours))))
     total = torch.sparse_coo_tensor(indices.T, values, own.shape, check_invariants=True)
-    overwrite(tensor, total.coalesce())
+    total = total.coalesce()
+    overwrite(tensor, total if name == "sum" else total / comm.world_size)
 
 
-def _begin(comm: Communicator, op: int, tensors: Tensors) -> Op:
-    """Starts a reduction, and returns our name for its operator."""
+def _operator(op: int, tensors: Tensors) -> Op:
     if op not in _OPS:
         raise BadArgument(f"{ReduceOp.RedOpType(op)} is not supported")
     if tensors[0].dtype in BYTE_FLOATS:
         raise BadArgument(f"{tensors[0].dtype} is not supported in a reduction")
-    if op == _AVERAGE:
-        if not (tensors[0].is_floating_point() or tensors[0].is_complex()):
-            raise BadArgument(f"an average cannot be of {tensors[0].dtype}")
-        # It travels as a sum. This makes it a mismatch with a rank that asked for one.
-        comm.barrier()
-    return _OPS[op]
-
-
-def _average(comm: Communicator, sums: Tensors, op: int) -> None:
-    if op == _AVERAGE:
-        # The one mode in which any tensor may be changed in place.
-        with torch.inference_mode():
-            for tensor in sums:
-                tensor.data.div_(comm.world_size)
+    name, dtype = _OPS[op], tensors[0].dtype
+    if name == "average" and not (dtype.is_floating_point or dtype.is_complex):
+        raise BadArgument(f"an average cannot be of {dtype}")
+    return name
 
 
 def _cut(comm: Communicator, tensor: torch.Tensor, rows: list[int]) -> Tensors:

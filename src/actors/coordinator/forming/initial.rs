@@ -8,6 +8,7 @@ use crate::actors::coordinator::output::ConnectionId;
 use crate::error::{Error, ErrorKind, name_ranks};
 use crate::protocol::control::Application;
 
+#[derive(Default)]
 pub(in crate::actors::coordinator) struct Joiners {
     pub world_size: usize,
     /// Those who fit into a fresh group together.
@@ -22,8 +23,7 @@ pub(in crate::actors::coordinator) struct Joiners {
 
 impl Joiners {
     pub fn new(world_size: usize) -> Self {
-        let (founders, claims, newcomers) = Default::default();
-        Self { world_size, founders, claims, newcomers, ruled_out: None }
+        Self { world_size, ..Self::default() }
     }
 
     pub fn len(&self) -> usize {

@@ -28,6 +28,7 @@ use progress::Progress;
 /// A silent rank is given up this much early, so that the others have their error by the timeout.
 const VERDICT_ALLOWANCE: Duration = Duration::from_millis(200);
 
+#[derive(Default)]
 pub(super) struct Job {
     pub lineage: Lineage,
     /// Its survivors have gone on as another job.
@@ -98,19 +99,14 @@ impl Job {
         world.members.values_mut().for_each(|member| member.has_opened = true);
         Self {
             lineage,
-            is_superseded: false,
             outputs: ranks.iter().enumerate().map(welcome).collect(),
             present: ranks.len(),
             members: ranks.into_iter().map(member).collect(),
             groups: [(WORLD, world)].into(),
-            suspicions: Vec::new(),
-            vote: None,
-            probes: 0,
             last_tick: now,
             last_warning: now,
             last_departure: now,
-            has_verdict: false,
-            failure: None,
+            ..Self::default()
         }
     }
 
@@ -256,7 +252,7 @@ impl Job {
             finished: member.finished,
             call: wait.as_ref().map(|wait| wait.in_full()),
             waited_seconds: wait.map(|wait| now.saturating_sub(wait.since).as_secs_f64()),
-            ..RankStatus::new(&member.application, state)
+            ..member.application.status(state)
         }
     }
 

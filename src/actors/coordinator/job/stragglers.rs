@@ -27,7 +27,7 @@ impl Wait<'_> {
         match report.message_wait.filter(|_| !self.is_collective) {
             Some(message) => message.to_string(),
             None => {
-                let kind = report.present_call().map_or("call", |(call, _)| call.kind.name());
+                let kind = report.present_call().map_or("call", |(call, _)| call.kind.into());
                 format!("{kind} #{}", report.finished)
             }
         }

@@ -20,6 +20,7 @@ use crate::protocol::signature::mix;
 use crate::protocol::status::{RankState, RankStatus, Status};
 
 /// The coordinator's own settings.
+#[derive(Default)]
 pub(crate) struct Terms {
     pub world_size: usize,
     /// With this set, a rank that is gone may yet return or be replaced.
@@ -31,6 +32,7 @@ pub(crate) struct Terms {
     pub host: Option<(u64, u32)>,
 }
 
+#[derive(Default)]
 pub(crate) struct Registry {
     terms: Terms,
     joiners: Joiners,
@@ -52,20 +54,7 @@ pub(crate) struct Registry {
 impl Registry {
     /// `seed` makes job numbers that no other coordinator uses.
     pub fn new(terms: Terms, seed: u64) -> Self {
-        let (jobs, seats, recoveries, latest, gone, outputs) = Default::default();
-        let joiners = Joiners::new(terms.world_size);
-        Self {
-            terms,
-            joiners,
-            jobs,
-            seats,
-            recoveries,
-            latest,
-            gone,
-            last_job: seed,
-            announced_newcomers: 0,
-            outputs,
-        }
+        Self { joiners: Joiners::new(terms.world_size), terms, last_job: seed, ..Self::default() }
     }
 
     /// Draws the consequences of the inputs so far, and returns what is to be done.
@@ -93,7 +82,9 @@ impl Registry {
                 self.withdraw(id);
                 match message {
                     ToCoordinator::Join(application) => self.join(id, *application, now),
-                    ToCoordinator::Status => self.answer(id, ToRank::Status(self.status(now))),
+                    ToCoordinator::Status => {
+                        self.answer(id, ToRank::Status(self.status(now).into()))
+                    }
                     _ => self.outputs.push(Output::HangUp(id)),
                 }
             }
@@ -206,12 +197,12 @@ impl Registry {
             ranks.push(RankStatus {
                 rank: origin.map(|origin| origin.rank),
                 finished: origin.map_or(0, |origin| origin.finished),
-                ..RankStatus::new(application, RankState::Recovering)
+                ..application.status(RankState::Recovering)
             });
         }
         ranks.sort_by_key(|status| status.rank);
         let state = if self.is_running() { RankState::Newcomer } else { RankState::Joining };
-        ranks.extend(self.joiners.waiting().map(|(_, waiting)| RankStatus::new(waiting, state)));
+        ranks.extend(self.joiners.waiting().map(|(_, waiting)| waiting.status(state)));
         Status { ranks, failure: job.and_then(Job::failure).map(Error::to_string) }
     }
 

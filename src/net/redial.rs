@@ -1,0 +1,38 @@
+//! Keeps dialling a server that may not be up yet, or may be restarting.
+
+use std::io;
+use std::time::Duration;
+
+use crate::error::Error;
+use crate::runtime::{Backoff, Clock};
+
+pub(crate) enum DialError {
+    /// The server may yet answer.
+    Passing(io::Error),
+    Final(Error),
+}
+
+impl From<Error> for DialError {
+    fn from(error: Error) -> Self {
+        Self::Final(error)
+    }
+}
+
+/// Makes attempts until one is settled, or there is no `time_left`.
+pub(crate) async fn redial<T>(
+    clock: &dyn Clock,
+    longest_pause: Duration,
+    time_left: impl Fn() -> Duration,
+    mut attempt: impl AsyncFnMut() -> Result<T, DialError>,
+) -> Result<T, DialError> {
+    let mut backoff = Backoff::default();
+    loop {
+        let outcome = attempt().await;
+        let Err(DialError::Passing(error)) = &outcome else { return outcome };
+        tracing::debug!(%error, "no answer yet");
+        clock.sleep(backoff.next(longest_pause.min(time_left()))).await;
+        if time_left().is_zero() {
+            return outcome;
+        }
+    }
+}
