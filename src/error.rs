@@ -33,6 +33,8 @@ pub enum ErrorKind {
     Timeout,
     /// This communicator cannot make such a call.
     Unsupported,
+    /// The program cancelled this receive. The group goes on.
+    Cancelled,
 }
 
 /// A failure, with the ranks at fault.

@@ -5,7 +5,7 @@ mod site;
 mod stats;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures::channel::mpsc::{UnboundedReceiver, unbounded};
@@ -56,11 +56,23 @@ pub(crate) enum Request {
 }
 
 /// Which point-to-point message a call sends or waits for.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(crate) struct Envelope {
     pub peer: usize,
     pub tag: u64,
     pub element: ElementType,
+    pub serial: Option<SerialSlot>,
+}
+
+/// Where the back end puts the number that it gives a receive, so that it can be cancelled alone.
+pub(crate) type SerialSlot = Arc<OnceLock<u64>>;
+
+/// Which receives to cancel, if no message has matched them: all with this source and tag, or one.
+#[derive(Clone)]
+pub(crate) struct Withdrawal {
+    pub from: usize,
+    pub tag: u64,
+    pub serial: Option<SerialSlot>,
 }
 
 /// The memory of one call. A back end hands it back with the result in it.
@@ -161,6 +173,8 @@ pub(crate) trait Backend: Send + Sync {
     /// Makes a call and waits for it on this thread. The buffers may be borrowed, so nothing may
     /// touch them once this returns or unwinds.
     fn run(&self, call: Call) -> Result<Box<Buffers>>;
+
+    fn withdraw(&self, _: Withdrawal) {}
 
     /// Queues a `split` by color and key, or with `None` a `duplicate`.
     fn split(

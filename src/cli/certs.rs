@@ -27,13 +27,13 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 /// It lists the files that it wrote. Keep ca-key.pem to yourself: whoever has it can admit parties.
 #[derive(clap::Args)]
 pub struct Args {
-    /// A name or IP address by which parties will dial the hub; repeat it or list them with commas
+    /// A name or IP address by which parties will dial the hub, or with --group a member; repeat it or list them with commas
     #[arg(long = "host", value_name = "NAME", value_delimiter = ',', value_parser = host)]
     #[arg(required_unless_present_any = ["sign", "group"])]
     hosts: Vec<String>,
 
     /// Write one certificate for all the ranks of a group and its coordinator, in place of a hub's
-    #[arg(long, conflicts_with_all = ["hosts", "world_size", "sign"])]
+    #[arg(long, conflicts_with_all = ["world_size", "sign"])]
     group: bool,
 
     /// Also write keys and certificates for ranks 0 to N-1
@@ -101,18 +101,18 @@ fn create(args: &Args) -> Outcome<Vec<Pem>> {
     let ca = CertifiedIssuer::self_signed(params, ca_key)?;
     let mut files = vec![Pem::public(CA_CERTIFICATE, ca.pem()), Pem::key(CA_KEY, ca.key())];
 
+    let hosts = CertificateParams::new(args.hosts.clone())?.subject_alt_names;
     if args.group {
-        let (member, key) = (
-            leaf("allhands group", ExtendedKeyUsagePurpose::ClientAuth, args.days),
-            KeyPair::generate()?,
-        );
+        let mut member = leaf("allhands group", ExtendedKeyUsagePurpose::ClientAuth, args.days);
+        member.subject_alt_names = hosts;
+        let key = KeyPair::generate()?;
         files.push(Pem::public("member.pem", member.signed_by(&key, &ca)?.pem()));
         files.push(Pem::key("member-key.pem", &key));
         return Ok(files);
     }
 
     let mut server = leaf("allhands hub", ExtendedKeyUsagePurpose::ServerAuth, args.days);
-    server.subject_alt_names = CertificateParams::new(args.hosts.clone())?.subject_alt_names;
+    server.subject_alt_names = hosts;
     let key = KeyPair::generate()?;
     files.push(Pem::public("server.pem", server.signed_by(&key, &ca)?.pem()));
     files.push(Pem::key("server-key.pem", &key));

@@ -48,6 +48,10 @@ pub struct Args {
     #[arg(long, value_name = "TIME", env = "ALLHANDS_CALL_TIMEOUT", value_parser = parse_time)]
     call_timeout: Option<Duration>,
 
+    /// How long without a call makes a stock worker close its connection, though it lives [default: 30m]
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    idle_timeout: Option<Duration>,
+
     /// The largest request or reply, such as 64M [default: 2 GiB - 1]
     #[arg(long, value_name = "SIZE", value_parser = crate::cli::parse_bytes)]
     max_message: Option<usize>,
@@ -72,6 +76,7 @@ impl Args {
         }
         config = self.liveness_timeout.into_iter().fold(config, HubConfig::liveness_timeout);
         config = self.call_timeout.into_iter().fold(config, HubConfig::call_timeout);
+        config = self.idle_timeout.into_iter().fold(config, HubConfig::idle_timeout);
         config = self.max_message.into_iter().fold(config, HubConfig::max_message_bytes);
         self.max_memory.into_iter().fold(config, HubConfig::max_memory_bytes)
     }

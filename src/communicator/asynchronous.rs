@@ -47,7 +47,8 @@ const MAX_ASSISTED_BYTES: usize = 256 * 1024;
 /// Dropping the last clone (and the last future) leaves the group: the others can finish every call
 /// that this rank finished. So that the process can exit safely afterwards, that drop blocks for
 /// a moment, 10 seconds at worst. In a tokio runtime it blocks for 0.1 s at worst, and the process's
-/// exit waits for the rest. Dropping it in a panic aborts the group.
+/// exit waits for the rest. Dropping it in a panic aborts the group, with the panic's message. To learn
+/// that, the first communicator adds a panic hook, which calls the one that was there.
 #[derive(Clone)]
 pub struct Communicator {
     pub(crate) backend: Arc<dyn Backend>,
@@ -60,6 +61,7 @@ pub struct Communicator {
 
 impl Communicator {
     pub(crate) fn new(backend: Arc<dyn Backend>, is_distributed: bool) -> Self {
+        crate::runtime::note_panics();
         let Place { rank, size: world_size, .. } = *backend.place();
         Self { rank, world_size, backend, is_distributed, line: None }
     }
@@ -282,7 +284,8 @@ impl Communicator {
     ///
     /// Messages with the same tag arrive in order, and are independent of collectives. Up to 64 KiB
     /// is sent without waiting for the matching [`receive`](Self::receive), until 4 MiB is
-    /// unreceived; a longer message waits for it.
+    /// unreceived, whatever the receiver is doing; a longer message waits for it. A message counts
+    /// for 8 bytes at least. What the link has no room for is copied and sent in the background.
     #[track_caller]
     pub fn send<T: Element, B: AsMut<[T]> + Send + 'static>(
         &self,
@@ -296,7 +299,7 @@ impl Communicator {
     }
 
     /// Receives the next message with this tag from rank `from`, whatever its length. If the future
-    /// is dropped, the call still takes that message.
+    /// is dropped, the call still takes that message, unless it is [cancelled](Self::cancel_receives).
     #[track_caller]
     pub fn receive<T: Element>(
         &self,
@@ -390,7 +393,26 @@ impl Communicator {
         self.backend.fail(OwnFault::aborted(reason));
     }
 
-    /// Leaves the group after the calls made so far, and waits until every rank has left.
+    /// Cancels the receives from rank `from` with this tag that no message has matched yet.
+    ///
+    /// They fail with [`Cancelled`](crate::ErrorKind::Cancelled), and the next such message goes to
+    /// a later receive. One that has been matched finishes as usual.
+    ///
+    /// ```
+    /// # futures::executor::block_on(async {
+    /// # let comm = allhands::Communicator::join(Default::default()).await?;
+    /// let receive = comm.receive::<u8>(0, 7);
+    /// comm.cancel_receives(0, 7);
+    /// assert_eq!(receive.await.unwrap_err().kind(), allhands::ErrorKind::Cancelled);
+    /// # Ok::<(), allhands::Error>(()) }).unwrap();
+    /// ```
+    pub fn cancel_receives(&self, from: usize, tag: u64) {
+        self.backend.withdraw(crate::call::Withdrawal { from, tag, serial: None });
+    }
+
+    /// Leaves the group after the calls made so far, and waits until every rank has left. A send or
+    /// receive that is still unmatched fails once its peer closes too. Closing a sub-group does not
+    /// wait for ranks that are themselves waiting in another group, so any order will do.
     ///
     /// It returns the group's error, if any, even one that this rank's calls had not met. Closing
     /// the group that was joined also leaves its sub-groups and ends its threads. Later calls fail.

@@ -242,6 +242,11 @@ impl Communicator {
         self.in_place(buffer, |output| calls.receive(output, Some(from), tag))
     }
 
+    /// Cancels another thread's receives from rank `from` with this tag, unless they are matched.
+    pub fn cancel_receives(&self, from: usize, tag: u64) {
+        self.0.cancel_receives(from, tag);
+    }
+
     /// Gives every rank the root's value. What the others pass is ignored.
     #[track_caller]
     pub fn broadcast_value<V: Serialize + DeserializeOwned>(
@@ -318,6 +323,24 @@ impl Communicator {
     /// Leaves the group, waits until every rank has, and returns the group's error, if any.
     pub fn close(&self) -> Result<()> {
         block_on(self.0.close())
+    }
+
+    /// A [`reduce`](Self::reduce) with `op` on a rank other than the root, or without it a
+    /// [`broadcast`](Self::broadcast) on the root. Neither writes to its buffer.
+    #[track_caller]
+    pub(crate) fn contribute<T: Element>(
+        &self,
+        data: &[T],
+        op: Option<Op>,
+        root: usize,
+    ) -> Result<()> {
+        assert_eq!(op.is_none(), self.rank() == root, "this rank gets a result");
+        let calls = self.0.calls::<T>();
+        let describe = |data, _| match op {
+            Some(op) => calls.reduce(data, op, root),
+            None => calls.broadcast(data, root),
+        };
+        Loan::default().input(data).run(self.backend(), describe).map(drop)
     }
 
     #[inline]

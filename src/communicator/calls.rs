@@ -111,13 +111,15 @@ impl Calls {
     }
 
     pub fn send(self, input: Buffer, to: usize, tag: u64) -> Call {
-        let request = Request::Send(Envelope { peer: to, tag, element: self.element });
+        let request =
+            Request::Send(Envelope { peer: to, tag, element: self.element, serial: None });
         Call::new(request, input, Buffer::default(), self.site)
     }
 
     /// From any rank, if none is given.
     pub fn receive(self, output: Buffer, from: Option<usize>, tag: u64) -> Call {
-        let envelope = Envelope { peer: from.unwrap_or(self.rank), tag, element: self.element };
+        let envelope =
+            Envelope { peer: from.unwrap_or(self.rank), tag, element: self.element, serial: None };
         let request = if from.is_some() { Request::Receive } else { Request::ReceiveAny };
         Call::new(request(envelope), Buffer::default(), output, self.site)
     }

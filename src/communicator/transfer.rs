@@ -5,7 +5,7 @@ use futures::channel::oneshot;
 use futures::future::BoxFuture;
 
 use super::Communicator;
-use crate::call::{Buffer, Buffers, Call};
+use crate::call::{Buffer, Buffers, Call, Request, Withdrawal};
 use crate::error::{Error, Result};
 use crate::reduce::Element;
 
@@ -22,14 +22,28 @@ pub fn send<T: Element, B: AsRef<[T]> + Send + 'static>(
     start(comm, comm.calls::<T>().send(Buffer::read_only(buffer), to, tag), Some(comm.rank()))
 }
 
-/// With no `source`, it takes the first message from any rank.
+/// Names one receive for [`cancel`].
+#[derive(Clone)]
+pub struct ReceiveId(Withdrawal);
+
+/// With no `source`, it takes the first message from any rank, and cannot be cancelled.
 pub fn receive<T: Element, B: AsMut<[T]> + Send + 'static>(
     comm: &Communicator,
     buffer: B,
     source: Option<usize>,
     tag: u64,
-) -> Transfer {
-    start(comm, comm.calls::<T>().receive(Buffer::owned(buffer), source, tag), source)
+) -> (Transfer, Option<ReceiveId>) {
+    let (mut call, mut id) = (comm.calls::<T>().receive(Buffer::owned(buffer), source, tag), None);
+    if let Request::Receive(envelope) = &mut call.request {
+        let serial = Some(envelope.serial.insert(Default::default()).clone());
+        id = Some(ReceiveId(Withdrawal { from: envelope.peer, tag, serial }));
+    }
+    (start(comm, call, source), id)
+}
+
+/// As [`Communicator::cancel_receives`], for one receive.
+pub fn cancel(comm: &Communicator, id: ReceiveId) {
+    comm.backend.withdraw(id.0);
 }
 
 fn start(comm: &Communicator, call: Call, sender: Option<usize>) -> Transfer {

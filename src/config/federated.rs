@@ -61,7 +61,7 @@ impl Config {
     /// means plaintext.
     pub(super) fn check_federated_spelling(
         &self,
-        variables: impl Iterator<Item = OsString>,
+        variables: impl Iterator<Item = (OsString, OsString)>,
     ) -> Result<(), BadSetting> {
         let keys = KEYS.iter().filter(|(key, _)| key.starts_with("federated_"));
         let known: Vec<String> = keys.map(|(key, _)| key.to_uppercase()).collect();
@@ -69,13 +69,28 @@ impl Config {
             let bare = name.strip_prefix("ALLHANDS_").unwrap_or(name);
             bare.to_uppercase().starts_with("FEDERATED_") && !known.contains(name)
         };
-        match variables.map(|name| name.to_string_lossy().into_owned()).find(is_misspelt) {
+        let text = |text: OsString| text.to_string_lossy().into_owned();
+        let variables = variables.map(|(name, value)| (text(name), text(value)));
+        let ours = variables.filter(|(name, value)| !is_kubernetes_link(name, value));
+        match ours.map(|(name, _)| name).find(is_misspelt) {
             Some(name) if self.is_federated() => {
                 BadSetting::at(&name, format!("is not a setting; these are: {}", known.join(", ")))
             }
             _ => Ok(()),
         }
     }
+}
+
+/// Whether it has the form of the variables that Kubernetes makes for each service in a namespace.
+fn is_kubernetes_link(name: &str, value: &str) -> bool {
+    let is_protocol = |word: &str| ["TCP", "UDP", "SCTP"].contains(&&*word.to_uppercase());
+    let words: Vec<&str> = name.split('_').collect();
+    (1..words.len()).any(|start| match words[start..] {
+        ["SERVICE", "HOST"] | ["SERVICE", "PORT", ..] => true,
+        ["PORT"] => value.split_once("://").is_some_and(|(scheme, _)| is_protocol(scheme)),
+        ["PORT", port, protocol, ..] => port.parse::<u16>().is_ok() && is_protocol(protocol),
+        _ => false,
+    })
 }
 
 #[cfg(test)]
@@ -110,12 +125,50 @@ mod tests {
     fn a_misspelt_variable_matters_only_to_a_federated_party() {
         let party = Config::from_json(&format!(r#"{{{PARTY}, "federated_rank": 0}}"#)).unwrap();
         let check = |config: &Config, name: &str| {
-            config.check_federated_spelling([name.into()].into_iter()).map_err(|fault| fault.key)
+            config
+                .check_federated_spelling([(name.into(), "9091".into())].into_iter())
+                .map_err(|fault| fault.key)
         };
-        for name in ["FEDERATED_SERVER_CERT", "ALLHANDS_FEDERATED_SERVER_CERT_PATH", TLS[0]] {
+        for name in [
+            "FEDERATED_SERVER_CERT",
+            "FEDERATED_SERVER_PORT",
+            "ALLHANDS_FEDERATED_SERVER_CERT_PATH",
+            TLS[0],
+        ] {
             assert_eq!(check(&party, name), Err(name.to_owned()));
             assert_eq!(check(&Config::default(), name), Ok(()));
         }
         assert_eq!(check(&party, "FEDERATED_SERVER_CERT_PATH"), Ok(()));
+    }
+
+    #[test]
+    fn the_variables_of_kubernetes_services_stop_no_job() {
+        let links = [
+            ("SERVICE_HOST", "10.0.0.7"),
+            ("SERVICE_PORT", "9091"),
+            ("SERVICE_PORT_GRPC_TLS", "9091"),
+            ("PORT", "tcp://10.0.0.7:9091"),
+            ("PORT_9091_TCP", "tcp://10.0.0.7:9091"),
+            ("PORT_9091_TCP_PROTO", "tcp"),
+            ("PORT_9091_TCP_PORT", "9091"),
+            ("PORT_9091_UDP_ADDR", "10.0.0.7"),
+        ];
+        let services = [
+            "FEDERATED",
+            "FEDERATED_HUB",
+            "ALLHANDS",
+            "ALLHANDS_COORDINATOR",
+            "ALLHANDS_FEDERATED",
+        ];
+        let party = ["SERVER_ADDRESS=hub:1", "WORLD_SIZE=1", "RANK=0", "SERVER_CERT=ca.pem"];
+        let read = |settings: &[&str]| {
+            let theirs = services.iter().flat_map(|it| links.map(|link| (*it, link)));
+            let ours = settings.iter().map(|it| ("FEDERATED", it.split_once('=').unwrap()));
+            let named = |(prefix, (name, value))| (format!("{prefix}_{name}"), value);
+            Config::from_variables(theirs.chain(ours).map(named))
+        };
+        assert!(read(&[]).unwrap().coordinator.is_none());
+        assert!(read(&party[..3]).unwrap().is_federated());
+        assert!(read(&party).unwrap_err().to_string().starts_with("FEDERATED_SERVER_CERT "));
     }
 }

@@ -56,7 +56,7 @@ impl Config {
             .adopt_launcher(&variables)
             .map_err(|why| Error::new(ErrorKind::Config, printable(&why)))?;
         config.check().map_err(|fault| fault.into_error(spell))?;
-        let spelling = config.check_federated_spelling(variables.into_keys());
+        let spelling = config.check_federated_spelling(variables.into_iter());
         spelling.map(|()| config).map_err(|fault| fault.into_error(str::to_owned))
     }
 

@@ -148,7 +148,7 @@ settings! {
     /// The PEM file of the CA that signed every rank's certificate and the coordinator's. With the
     /// other two TLS settings, it encrypts every TCP connection.
     ///
-    /// Host names are not checked, so any certificate from this CA gets in.
+    /// Any certificate from this CA gets in: see [`tls_check_hosts`](Self::tls_check_hosts).
     tls_ca(impl Into<PathBuf>): PathBuf, text;
     /// The PEM file of our certificate, which must be fit for client authentication.
     tls_cert(impl Into<PathBuf>): PathBuf, text;
@@ -187,6 +187,10 @@ settings! {
     /// Checks all data between ranks with a CRC-32, so that corruption on the way is an error. All
     /// ranks must agree on it.
     checksum: bool = false, flag;
+    /// Makes this rank accept a certificate from the coordinator or rank that it dials only if that
+    /// names the host that was dialled. A rank is dialled by its [`advertise`](Self::advertise) name,
+    /// or else by its IP address.
+    tls_check_hosts: bool = false, flag;
     /// Allows listening beyond loopback with no token and no TLS.
     insecure: bool = false, flag;
     /// How long to wait for the coordinator and the whole group. The default is 5 minutes.

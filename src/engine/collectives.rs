@@ -284,6 +284,10 @@ impl Collectives {
         out.finish(waiter, Err(cause.context(format_args!("{kind} #{number} failed{step}"))));
     }
 
+    pub fn finished(&self) -> u64 {
+        self.history.lock().stats().calls
+    }
+
     pub fn error(&self) -> Option<&Error> {
         self.error.as_ref()
     }

@@ -33,7 +33,7 @@ pub(crate) use wire::LinkCounts;
 use wire::Wire;
 
 use crate::algorithms::Planner;
-use crate::call::{Buffers, Call, Meter, Reply, Request};
+use crate::call::{Buffers, Call, Meter, Reply, Request, Withdrawal};
 use crate::error::{Error, Result};
 use crate::protocol::control::Departure;
 use crate::protocol::handshake::TrafficClass;
@@ -49,6 +49,11 @@ pub(crate) enum Input {
         link: Result<Box<dyn Link>, String>,
     },
     Departed(Departure),
+    /// A member will make no more calls, though it has not left yet.
+    Closing(Departure),
+    Withdraw(Withdrawal),
+    /// Look for messages that no call is reading.
+    ReadAhead,
     /// The group has failed. New calls are refused, but those made already may yet finish.
     Failed(Error),
     /// Every unfinished call ends now, with the group's error or else this one.
@@ -73,6 +78,7 @@ pub(crate) struct Engine {
     pub outbox: Outbox,
     meter: Arc<Meter>,
     membership: Membership,
+    has_announced_closing: bool,
     failure: Option<Error>,
     next_caller: u64,
     is_armed: bool,
@@ -94,6 +100,7 @@ impl Engine {
             members,
             outbox: Outbox::default(),
             membership: Membership::Member,
+            has_announced_closing: false,
             failure: None,
             next_caller: 0,
             is_armed: false,
@@ -118,20 +125,10 @@ impl Engine {
                     (None, _) => {}
                 }
             }
-            Input::Departed(departure) => {
-                if let Some(peer) = self.members.member(departure.rank) {
-                    let error = departure.error(&self.members.roster[departure.rank]);
-                    self.collectives.limit(departure.finished, &error, out);
-                    let to_us = departure
-                        .message_bytes
-                        .iter()
-                        .find(|(to, _)| *to == self.members.world_rank());
-                    self.messages.part_from(
-                        peer,
-                        Parting { error, sent: to_us.map_or(0, |&(_, bytes)| bytes) },
-                    );
-                }
-            }
+            Input::Departed(departure) => self.part_from(departure, true),
+            Input::Closing(departure) => self.part_from(departure, false),
+            Input::Withdraw(which) => self.messages.withdraw(which, out),
+            Input::ReadAhead => self.messages.read_ahead(),
             Input::Failed(error) => drop(self.failure.get_or_insert(error)),
             Input::Cancel(error) => {
                 let error = self.failure.get_or_insert(error);
@@ -141,9 +138,10 @@ impl Engine {
             Input::Leave { wait } => {
                 if self.membership == Membership::Member {
                     self.membership = Membership::Leaving { wait };
+                    self.messages.is_closing = true;
                 }
                 if !wait {
-                    self.messages.withdraw_receives(&Error::closed(self.members.world_rank()), out);
+                    self.messages.withdraw_all(&Error::closed(self.members.world_rank()), out);
                 }
             }
         }
@@ -175,23 +173,43 @@ impl Engine {
     pub fn step(&mut self) -> usize {
         let moved = self.collectives.step(&mut self.outbox) + self.messages.step(&mut self.outbox);
         if let Membership::Leaving { wait } = self.membership
-            && self.is_idle()
+            && self.collectives.is_idle()
         {
+            self.go_on_leaving(wait);
+        }
+        moved
+    }
+
+    fn go_on_leaving(&mut self, wait: bool) {
+        if !self.messages.has_work() {
             self.membership = Membership::Gone;
-            let message_bytes =
-                self.messages.wires().map(|wire| (wire.counts.peer, wire.counts.sent)).collect();
+            let message_bytes = self.messages.bytes_sent();
             let links =
                 self.collectives.transfers.take_links().chain(self.messages.take_links()).collect();
             let error = self.collectives.error().or(self.failure.as_ref()).cloned();
             self.outbox.emit(Event::Left { links, message_bytes, wait, error });
+        } else if !self.has_announced_closing && self.messages.has_sent_all() {
+            self.has_announced_closing = true;
+            let (rank, finished) = (self.members.world_rank(), self.collectives.finished());
+            let message_bytes = self.messages.bytes_sent();
+            self.outbox.emit(Event::Closing(Departure { rank, finished, message_bytes }));
         }
-        moved
+    }
+
+    fn part_from(&mut self, departure: Departure, has_left: bool) {
+        let Some(peer) = self.members.member(departure.rank) else { return };
+        let error = departure.error(&self.members.roster[departure.rank]);
+        self.collectives.limit(departure.finished, &error, &mut self.outbox);
+        let to_us = departure.message_bytes.iter().find(|(to, _)| *to == self.members.world_rank());
+        let sent = to_us.map_or(0, |&(_, bytes)| bytes);
+        self.messages.part_from(peer, Parting { error, sent, has_left });
     }
 
     /// Whether there is work that no blocking caller is waiting for.
     pub fn needs_task(&self) -> bool {
         self.outbox.unanswered > 0 && !self.is_idle()
             || matches!(self.membership, Membership::Leaving { .. })
+            || self.messages.works_in_background()
     }
 
     pub fn link_counts(&self) -> Vec<LinkCounts> {
@@ -206,7 +224,11 @@ impl Engine {
     /// Arranges to wake `cx` when a link that is needed becomes ready.
     pub fn arm(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         self.is_armed = true;
-        if self.collectives.arm(cx).is_ready() { Poll::Ready(()) } else { self.messages.arm(cx) }
+        if self.collectives.arm(cx).is_ready() {
+            Poll::Ready(())
+        } else {
+            self.messages.arm(cx, &mut self.outbox)
+        }
     }
 
     #[inline]
@@ -218,7 +240,7 @@ impl Engine {
     }
 
     fn is_idle(&self) -> bool {
-        self.collectives.is_idle() && self.messages.is_idle()
+        self.collectives.is_idle() && !self.messages.has_work()
     }
 
     #[inline(always)]

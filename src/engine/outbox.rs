@@ -3,7 +3,7 @@
 use super::members::Members;
 use crate::call::{Buffers, Reply};
 use crate::error::{Error, Result};
-use crate::protocol::control::{MessageBytes, Symptom};
+use crate::protocol::control::{Departure, MessageBytes, Symptom};
 use crate::protocol::handshake::TrafficClass;
 use crate::transport::Link;
 
@@ -27,6 +27,10 @@ pub(crate) enum Event {
     Fail(Error),
     /// A call has gone beyond those of a member that left, and has this error.
     Overran(Error),
+    /// Sends have returned before their messages have gone, so the driver task must see to those.
+    Backlog,
+    /// The engine will leave once its sends and receives are matched or refused.
+    Closing(Departure),
     /// The engine has no more calls and will take none. `error` is what its calls had run into.
     Left {
         links: Vec<Box<dyn Link>>,

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use futures::{Stream, stream};
-use tonic::Streaming;
+use tonic::{Status, Streaming};
 
 use crate::protocol::grpc::membership::Beat;
 
@@ -26,6 +26,7 @@ pub(super) fn beats(liveness_timeout: Duration) -> impl Stream<Item = Beat> {
 }
 
 /// Discards the other end's beats until they stop. The socket has counted them already.
-pub(super) async fn drain(mut beats: Streaming<Beat>) {
-    while let Ok(Some(_)) = beats.message().await {}
+pub(super) async fn drain(mut beats: Streaming<Beat>) -> Result<(), Status> {
+    while beats.message().await?.is_some() {}
+    Ok(())
 }

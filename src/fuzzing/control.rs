@@ -67,6 +67,10 @@ pub fn seeds() -> Vec<Vec<u8>> {
         application(7, Some(past)),
         ToCoordinator::Leave { report: report(Kind::Barrier), wait: true },
         ToCoordinator::Fail((&Error::blaming(ErrorKind::Aborted, [1], "x")).into()),
+        ToCoordinator::Closing {
+            group: WORLD,
+            departure: Departure { rank: 0, finished: 1, message_bytes: vec![(1, 48)] },
+        },
         ToCoordinator::Goodbye,
         application(8, None),
         ToCoordinator::GiveUp,
@@ -86,13 +90,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
 
 /// Whatever the coordinator hears, it answers with messages that a rank can read.
 pub fn feed(mut bytes: &[u8]) {
-    let terms = Terms {
-        world_size: SIZE,
-        min_ranks: Some(1),
-        recovery_timeout: STEP,
-        wildcard: None,
-        host: None,
-    };
+    let terms =
+        Terms { world_size: SIZE, min_ranks: Some(1), recovery_timeout: STEP, ..Terms::default() };
     let (mut registry, mut now) = (Registry::new(terms, 0), Duration::ZERO);
     (0..SIZE as u32).for_each(|id| registry.handle(id.into(), application(id, None), now));
     loop {

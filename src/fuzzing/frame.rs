@@ -47,7 +47,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         &Note::Eager(label(1)).header(0)[..],
         &[1, 2],
         &Note::Offer { id: 9, label: label(0) }.header(0),
-        &Note::Accept { id: 2, cleared: 0 }.header(0),
+        &Note::Accept { id: 2 }.header(0),
         &Note::Delivery { id: 9 }.header(0),
         &[3, 4],
     ];
@@ -91,7 +91,7 @@ fn calls(class: TrafficClass) -> Vec<Call> {
         Call::new(request, input, output, Site { location: Location::caller(), foreign: None })
     };
     let [sum, gather] = signatures().map(Request::Collective);
-    let envelope = |tag| Envelope { peer: 1, tag, element: ELEMENT };
+    let envelope = |tag| Envelope { peer: 1, tag, element: ELEMENT, serial: None };
     match class {
         TrafficClass::Collectives => vec![call(sum, 0, LEN), call(gather, LEN, 2 * LEN)],
         TrafficClass::Messages => vec![

@@ -17,7 +17,7 @@ use crate::transport::Stream;
 /// A greeting, a wrong proof and a first message.
 pub fn seeds() -> Vec<Vec<u8>> {
     let hello = Hello { job: 1, from: 0, to: 1, purpose: Some((0, TrafficClass::Messages)) };
-    let greeting = Greeting { uses_tls: false, nonce: [1; 16] }.to_bytes();
+    let greeting = Greeting::new(false, [1; 16]).to_bytes();
     let message = envelope::seal(&hello).expect("a hello can be encoded");
     vec![[&greeting, &[2; 32][..], &message].concat(), message]
 }
@@ -30,8 +30,8 @@ pub fn feed(bytes: &[u8]) {
     for side in [Side::Dialler, Side::Listener] {
         let handshake = async {
             let mut stream: Box<dyn Stream> = Script::new(bytes, 7);
-            let greetings = credentials.greet(&mut stream, &ENV).await?;
-            credentials.authenticate(stream, side, greetings).await
+            let greetings = credentials.greet(&mut stream, side, &ENV).await?;
+            credentials.authenticate(stream, (side == Side::Dialler).then_some(""), greetings).await
         };
         assert!(handshake.now_or_never().expect("the handshake hangs").is_err(), "it got in");
     }

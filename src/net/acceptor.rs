@@ -15,8 +15,8 @@ use tracing::{debug, warn};
 
 use super::credentials::{Credentials, is_refusal};
 use super::environment::Environment;
-use super::framing::read_first_message;
-use crate::protocol::handshake::Side;
+use super::framing::{invalid, read_first_message};
+use crate::protocol::handshake::{Side, check_version};
 use crate::runtime::Task;
 use crate::transport::{Listener, Stream, descriptor_shortage, explain};
 
@@ -60,10 +60,13 @@ pub(crate) fn accept<First: DeserializeOwned + 'static>(
     let admit = async move |mut stream: Box<dyn Stream>, has_greeted: Rc<Cell<bool>>| {
         let from = stream.route().map_or("this host".to_owned(), |route| route.peer.to_string());
         let handshake = async {
-            let greetings = credentials.greet(&mut stream, &own_env).await?;
+            let greetings = credentials.greet(&mut stream, Side::Listener, &own_env).await?;
+            let version = greetings.theirs.version;
             has_greeted.set(true);
-            let mut stream = credentials.authenticate(stream, Side::Listener, greetings).await?;
-            read_first_message(&mut stream).await.map(|first| (stream, first))
+            let mut stream = credentials.authenticate(stream, None, greetings).await?;
+            let first = read_first_message(&mut stream).await;
+            check_version(version).map_err(invalid)?;
+            first.map(|first| (stream, first))
         };
         match handshake.await {
             Ok(visit) => return Some(visit),

@@ -21,12 +21,12 @@ pub(crate) struct Credentials {
 
 pub(crate) struct Greetings {
     ours: Greeting,
-    theirs: Greeting,
+    pub theirs: Greeting,
 }
 
 impl Credentials {
     pub fn load(config: &Config) -> Result<Self> {
-        let tls = config.tls_files().map(Tls::load).transpose()?;
+        let tls = config.tls_files().map(|it| Tls::load(it, config.tls_check_hosts)).transpose()?;
         let may_be_exposed = config.token.is_some() || tls.is_some() || config.insecure;
         Ok(Self { token: config.token.clone().unwrap_or_default(), tls, may_be_exposed })
     }
@@ -52,33 +52,39 @@ impl Credentials {
         env: &Environment,
     ) -> io::Result<Box<dyn Stream>> {
         let mut stream = network.dial(address).await?;
-        let greetings = self.greet(&mut stream, env).await?;
-        self.authenticate(stream, Side::Dialler, greetings).await
+        let greetings = self.greet(&mut stream, Side::Dialler, env).await?;
+        self.authenticate(stream, Some(address), greetings).await
     }
 
     pub async fn greet(
         &self,
         stream: &mut Box<dyn Stream>,
+        side: Side,
         env: &Environment,
     ) -> io::Result<Greetings> {
         // A stream that cannot leave the host carries no payload, only the way to shared memory.
         let uses_tls = self.tls.is_some() && stream.route().is_some();
-        let ours = Greeting { uses_tls, nonce: env.random_bytes() };
+        let ours = Greeting::new(uses_tls, env.random_bytes());
         stream.write_all(&ours.to_bytes()).await?;
-        handshake::check_banner(&read_array(stream).await?).map_err(invalid)?;
-        let theirs = ours.parse_answer(read_array(stream).await?).map_err(invalid)?;
+        let version = handshake::read_banner(&read_array(stream).await?).map_err(invalid)?;
+        if side == Side::Dialler {
+            handshake::check_version(version).map_err(invalid)?;
+        }
+        let theirs = ours.parse_answer(version, read_array(stream).await?).map_err(invalid)?;
         Ok(Greetings { ours, theirs })
     }
 
+    /// `dialled` is the other end's address, unless that end has dialled us.
     pub async fn authenticate(
         &self,
         mut stream: Box<dyn Stream>,
-        side: Side,
+        dialled: Option<&str>,
         Greetings { ours, theirs }: Greetings,
     ) -> io::Result<Box<dyn Stream>> {
         if let Some(tls) = self.tls.as_ref().filter(|_| ours.uses_tls) {
-            stream = tls.secure(stream, side).await?;
+            stream = tls.secure(stream, dialled).await?;
         }
+        let side = if dialled.is_some() { Side::Dialler } else { Side::Listener };
         let (dialler, listener) =
             if side == Side::Dialler { (ours, theirs) } else { (theirs, ours) };
         let challenge = Challenge { token: &self.token, dialler, listener };

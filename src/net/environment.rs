@@ -14,6 +14,8 @@ use crate::protocol::signature::mix;
 use crate::runtime::{Clock, Random, Spawner, SystemRandom, Task, Threads, TokioClock};
 use crate::transport::{MemoryNetwork, Network, TcpNetwork};
 
+const TIMEOUT_PARTS: u32 = 4;
+
 #[derive(Clone)]
 pub(crate) struct Environment {
     pub clock: Arc<dyn Clock>,
@@ -76,9 +78,15 @@ impl Environment {
         Task::spawn(&*self.spawner, task)
     }
 
-    /// The output of `work`, unless `limit` passes first.
+    /// The output of `work`, unless `limit` passes first. It sleeps in parts, so that a pause of this
+    /// process costs the other end one part at most.
     pub async fn timeout<T>(&self, limit: Duration, work: impl Future<Output = T>) -> Option<T> {
-        match select(pin!(work), self.clock.sleep(limit)).await {
+        let sleep = async {
+            for _ in 0..TIMEOUT_PARTS {
+                self.clock.sleep(limit / TIMEOUT_PARTS).await;
+            }
+        };
+        match select(pin!(work), pin!(sleep)).await {
             Either::Left((output, _)) => Some(output),
             Either::Right(_) => None,
         }

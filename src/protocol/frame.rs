@@ -45,11 +45,14 @@ pub(crate) enum Note {
     Eager(Label),
     /// A message that will be sent once its receiver accepts it.
     Offer { id: u64, label: Label },
-    /// Asks for an offered message. `cleared` is the total cost of the eager messages that the
-    /// receiver has been rid of so far.
-    Accept { id: u64, cleared: u64 },
+    /// Asks for an offered message.
+    Accept { id: u64 },
     /// An accepted message. Its payload follows.
     Delivery { id: u64 },
+    /// The receiver is closing, and will never accept this offer.
+    Decline { id: u64 },
+    /// The total cost of the eager messages that the receiver has been rid of so far.
+    Cleared(u64),
 }
 
 /// What a point-to-point message says about itself.
@@ -68,8 +71,10 @@ impl Note {
         match self {
             Self::Eager(label) => labelled(1, 0, label),
             Self::Offer { id, label } => labelled(2, id, label),
-            Self::Accept { id, cleared } => [generation, 3, id, cleared, 0, 0],
+            Self::Accept { id } => [generation, 3, id, 0, 0, 0],
             Self::Delivery { id } => [generation, 4, id, 0, 0, 0],
+            Self::Decline { id } => [generation, 5, id, 0, 0, 0],
+            Self::Cleared(total) => [generation, 6, 0, total, 0, 0],
         }
     }
 
@@ -81,8 +86,10 @@ impl Note {
         let note = match kind {
             1 => Self::Eager(label),
             2 => Self::Offer { id, label },
-            3 => Self::Accept { id, cleared: word },
+            3 => Self::Accept { id },
             4 => Self::Delivery { id },
+            5 => Self::Decline { id },
+            6 => Self::Cleared(word),
             _ => return None,
         };
         (note.header(generation) == header && bytes % element.size() == 0).then_some(note)
@@ -99,7 +106,9 @@ mod tests {
         for note in [
             Note::Eager(label),
             Note::Offer { id: 5, label },
-            Note::Accept { id: 5, cleared: 77 },
+            Note::Accept { id: 5 },
+            Note::Decline { id: 5 },
+            Note::Cleared(77),
             Note::Delivery { id: 5 },
         ] {
             assert_eq!(Note::parse(note.header(1), 1), Some(note));

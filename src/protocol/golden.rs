@@ -31,7 +31,7 @@ fn reduce() -> Signature {
 }
 
 fn handshake() -> [String; 4] {
-    let [dialler, listener] = [1, 2].map(|byte| Greeting { uses_tls: true, nonce: [byte; 16] });
+    let [dialler, listener] = [1, 2].map(|byte| Greeting::new(true, [byte; 16]));
     let challenge = Challenge { token: &Token("secret".into()), dialler, listener };
     let purpose = Some((4, TrafficClass::Messages));
     [
@@ -48,8 +48,9 @@ fn handshake() -> [String; 4] {
 fn frames() -> [String; 2] {
     let stamp = Stamp { generation: 1, call: 2, signature: reduce(), hash: reduce().extend(0) };
     let label = Label { tag: 3, element: ElementType::I16, bytes: 4 };
-    let (offer, accept) = (Note::Offer { id: 5, label }, Note::Accept { id: 5, cleared: 6 });
-    let notes = [Note::Eager(label), offer, accept, Note::Delivery { id: 5 }];
+    let (offer, accept) = (Note::Offer { id: 5, label }, Note::Accept { id: 5 });
+    let (delivery, decline) = (Note::Delivery { id: 5 }, Note::Decline { id: 5 });
+    let notes = [Note::Eager(label), offer, accept, delivery, decline, Note::Cleared(6)];
     [
         line("collective", bytemuck::bytes_of(&stamp.header(12))),
         line("notes", bytemuck::cast_slice(&notes.map(|note| note.header(1)))),
@@ -94,6 +95,7 @@ fn enums() -> [String; 7] {
         Mismatch,
         Timeout,
         Unsupported,
+        Cancelled,
     ];
     let states = [Joining, Newcomer, Computing, InCall, Closing, Failed, Recovering, Left, Lost];
     [
@@ -169,6 +171,7 @@ fn control() -> Vec<String> {
         ToCoordinator::Leave { report, wait: true },
         ToCoordinator::Goodbye,
         ToCoordinator::CallTimeout(seconds(1)),
+        ToCoordinator::Closing { group: 5, departure: departure.clone() },
     ];
     let down = [
         ToRank::Heartbeat { newcomers: 1 },
@@ -179,9 +182,10 @@ fn control() -> Vec<String> {
         ToRank::Warning("w".into()),
         ToRank::Awaited { waiter: 5, stall },
         ToRank::Probe(1),
-        ToRank::Left { group: 5, departures: [departure].into() },
+        ToRank::Left { group: 5, departures: [departure.clone()].into() },
         ToRank::Closed { group: 2, error: Some(cause.clone()) },
         ToRank::Failed(cause),
+        ToRank::Closing { group: 5, departure },
     ];
     let up = up.into_iter().map(|it| message("to_coordinator", it));
     up.chain(down.map(|it| message("to_rank", it))).collect()

@@ -6,6 +6,9 @@
 //! 3. The listener answers with its own proof, or with [`REFUSAL`]. It speaks second so that a
 //!    stranger learns nothing to guess the token by.
 //!
+//! These steps are the same in every version. A dialler gives up at the greeting of another version. A
+//! listener refuses one after its first message, so that only a holder of the token is logged for it.
+//!
 //! A group without a token uses the empty one. A data link then names its purpose in a [`Hello`].
 
 use hmac::{Hmac, KeyInit, Mac};
@@ -36,21 +39,26 @@ pub(crate) enum Side {
 
 #[derive(Clone, Copy)]
 pub(crate) struct Greeting {
+    pub version: u32,
     pub uses_tls: bool,
     pub nonce: Nonce,
 }
 
 impl Greeting {
-    pub fn to_bytes(self) -> Vec<u8> {
-        [&MAGIC[..], &VERSION.to_le_bytes(), &[self.uses_tls.into()], &self.nonce].concat()
+    pub fn new(uses_tls: bool, nonce: Nonce) -> Self {
+        Self { version: VERSION, uses_tls, nonce }
     }
 
-    /// Reads the other end's answer to this greeting, whose banner has been checked.
-    pub fn parse_answer(self, [uses_tls, nonce @ ..]: Terms) -> Result<Self, String> {
+    pub fn to_bytes(self) -> Vec<u8> {
+        [&MAGIC[..], &self.version.to_le_bytes(), &[self.uses_tls.into()], &self.nonce].concat()
+    }
+
+    /// Reads the other end's answer to this greeting.
+    pub fn parse_answer(self, version: u32, [uses_tls, nonce @ ..]: Terms) -> Result<Self, String> {
         let (with, without) = match (self.uses_tls, uses_tls != 0) {
             (true, false) => ("this", "the other"),
             (false, true) => ("the other", "this"),
-            (uses_tls, _) => return Ok(Self { uses_tls, nonce }),
+            (uses_tls, _) => return Ok(Self { version, uses_tls, nonce }),
         };
         Err(format!(
             "{with} end uses TLS and {without} does not; set ALLHANDS_TLS_CA, ALLHANDS_TLS_CERT \
@@ -59,14 +67,18 @@ impl Greeting {
     }
 }
 
-pub(crate) fn check_banner(banner: &Banner) -> Result<(), String> {
-    let version = u32::from_le(bytemuck::pod_read_unaligned(&banner[MAGIC.len()..]));
-    if !banner.starts_with(MAGIC) {
-        Err("the other end does not speak the allhands protocol".to_owned())
-    } else if version != VERSION {
-        Err(format!("the other end speaks protocol version {version}, and this release {VERSION}"))
-    } else {
-        Ok(())
+/// The version that a banner states.
+pub(crate) fn read_banner(banner: &Banner) -> Result<u32, String> {
+    let version = banner.strip_prefix(MAGIC).map(bytemuck::pod_read_unaligned).map(u32::from_le);
+    version.ok_or_else(|| "the other end does not speak the allhands protocol".to_owned())
+}
+
+pub(crate) fn check_version(version: u32) -> Result<(), String> {
+    match version {
+        VERSION => Ok(()),
+        _ => Err(format!(
+            "the other end speaks protocol version {version}, and this release {VERSION}"
+        )),
     }
 }
 
@@ -132,8 +144,8 @@ mod tests {
         let (token, other) = (Token("a".into()), Token("b".into()));
         let challenge = |token, nonce| Challenge {
             token,
-            dialler: Greeting { uses_tls: false, nonce: [1; 16] },
-            listener: Greeting { uses_tls: false, nonce: [nonce; 16] },
+            dialler: Greeting::new(false, [1; 16]),
+            listener: Greeting::new(false, [nonce; 16]),
         };
         let proof = challenge(&token, 2).prove(Side::Dialler);
         assert!(challenge(&token, 2).verify(Side::Dialler, &proof));
@@ -144,7 +156,8 @@ mod tests {
 
     #[test]
     fn other_protocols_and_versions_are_told_apart() {
-        assert!(check_banner(b"GET /healthz").unwrap_err().contains("not speak"));
-        assert!(check_banner(b"ALLHANDS\x02\0\0\0").unwrap_err().contains("version 2"));
+        assert!(read_banner(b"GET /healthz").unwrap_err().contains("not speak"));
+        let error = read_banner(b"ALLHANDS\x01\0\0\0").and_then(check_version).unwrap_err();
+        assert!(error.ends_with("version 1, and this release 2"), "{error}");
     }
 }

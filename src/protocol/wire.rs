@@ -12,7 +12,7 @@ use crate::reduce::Op;
 
 /// Changes whenever ranks of two releases could misunderstand each other: with the bytes of any
 /// message or header, and with the planner's choices, which every rank must make alike.
-pub(super) const VERSION: u32 = 1;
+pub(super) const VERSION: u32 = 2;
 
 /// Defines `$wire`, with the variants of a public enum in the wire's order.
 macro_rules! wire_enum {
@@ -39,7 +39,7 @@ wire_enum!(WireAlgorithm for Algorithm:
     Auto, RecursiveDoubling, HalvingDoubling, Ring, TwoLevel, Tree, ScatterGather, Bruck);
 wire_enum!(WireErrorKind for ErrorKind:
     Config, InvalidInput, Join, RankLost, RankLeft, LinkLost, CoordinatorLost, Aborted, Mismatch,
-    Timeout, Unsupported);
+    Timeout, Unsupported, Cancelled);
 wire_enum!(WireRankState for RankState:
     Joining, Newcomer, Computing, InCall, Closing, Failed, Recovering, Left, Lost);
 

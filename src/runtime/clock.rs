@@ -24,6 +24,28 @@ impl Clock for TokioClock {
     }
 }
 
+/// The time for which a process has been running. It leaves out pauses, in which it could not have
+/// heard from others.
+pub(crate) struct RunningTime {
+    pub total: Duration,
+    last_seen: Duration,
+    longest_gap: Duration,
+}
+
+impl RunningTime {
+    /// Any more than `longest_gap` between two calls of [`advance`](Self::advance) is a pause.
+    pub fn new(longest_gap: Duration, now: Duration) -> Self {
+        Self { total: Duration::ZERO, last_seen: now, longest_gap }
+    }
+
+    /// Returns the length of the pause that has just ended, if one has.
+    pub fn advance(&mut self, now: Duration) -> Option<Duration> {
+        let gap = now.saturating_sub(std::mem::replace(&mut self.last_seen, now));
+        self.total += gap.min(self.longest_gap);
+        (gap > self.longest_gap).then_some(gap)
+    }
+}
+
 pub(crate) trait Random: Send + Sync {
     fn fill(&self, bytes: &mut [u8]);
 }

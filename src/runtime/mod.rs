@@ -5,6 +5,7 @@ mod block_on;
 mod clock;
 #[cfg(test)]
 pub(crate) mod loom_sync;
+mod panics;
 mod tasks;
 mod wind_down;
 
@@ -13,7 +14,8 @@ pub use block_on::watching;
 #[cfg(feature = "sim")]
 pub(crate) use block_on::{SIMULATED_WAIT, Wait, simulated_wait};
 pub(crate) use block_on::{block_on, block_until};
-pub(crate) use clock::{Clock, Random, SystemRandom, TokioClock};
+pub(crate) use clock::{Clock, Random, RunningTime, SystemRandom, TokioClock};
+pub(crate) use panics::{note_panics, present_panic};
 #[cfg(any(test, feature = "sim"))]
 pub(crate) use tasks::MakeTask;
 pub(crate) use tasks::{Spawner, THREADS, Task, Thread, Threads};

@@ -11,7 +11,9 @@ use futures::future::{BoxFuture, maybe_done};
 use super::fault::Cue;
 use super::timeline::{Activity, Ticket};
 use super::world::{Node, World};
-use crate::call::{Backend, Buffers, Call, Occasion, OwnFault, Place, Reply, Site, Stats};
+use crate::call::{
+    Backend, Buffers, Call, Occasion, OwnFault, Place, Reply, Site, Stats, Withdrawal,
+};
 use crate::communicator::rank::JoinParams;
 use crate::runtime::Clock;
 use crate::{Communicator, Error, Event, Result};
@@ -95,6 +97,10 @@ impl Backend for Observed {
 
     fn run(&self, call: Call) -> Result<Box<Buffers>> {
         OpenActivity::of_call(&self.node, &call).end(self.real.run(call))
+    }
+
+    fn withdraw(&self, which: Withdrawal) {
+        self.real.withdraw(which);
     }
 
     fn split(

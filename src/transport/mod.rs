@@ -5,6 +5,8 @@
 
 mod checksum;
 mod coded;
+#[cfg(target_os = "linux")]
+mod fork;
 mod memory;
 mod ring;
 #[cfg(target_os = "linux")]
@@ -23,9 +25,13 @@ use futures::future::{BoxFuture, LocalBoxFuture};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 pub(crate) use checksum::with_checksums;
+#[cfg(target_os = "linux")]
+pub(crate) use fork::close_on_fork;
 pub(crate) use memory::MemoryNetwork;
 #[cfg(target_os = "linux")]
 pub(crate) use shm::ShmNetwork;
+#[cfg(not(target_os = "linux"))]
+pub(crate) use std::convert::identity as close_on_fork;
 pub(crate) use tcp::TcpNetwork;
 pub(crate) use waiting::{Pause, WaitStrategy, Waiting};
 

@@ -5,18 +5,17 @@ use std::path::Path;
 
 use super::Stream;
 use crate::error::{Error, ErrorKind, Result};
-use crate::protocol::handshake::Side;
 
 #[derive(Clone)]
 pub(crate) enum Tls {}
 
 impl Tls {
-    pub fn load(_: [&Path; 3]) -> Result<Self> {
+    pub fn load(_: [&Path; 3], _: bool) -> Result<Self> {
         let text = "this program was built without the `tls` feature of allhands";
         Err(Error::new(ErrorKind::Unsupported, text))
     }
 
-    pub async fn secure(&self, _: Box<dyn Stream>, _: Side) -> io::Result<Box<dyn Stream>> {
+    pub async fn secure(&self, _: Box<dyn Stream>, _: Option<&str>) -> io::Result<Box<dyn Stream>> {
         match *self {}
     }
 }

@@ -23,7 +23,7 @@ use tokio::net::{UnixListener, UnixStream};
 use super::ring::{Bell, REGION_BYTES, Region, RingLink};
 use super::tcp::SEND_FLAGS;
 use super::watch::Watched;
-use super::{Interest, Link, Listener, Network, Pending, Stream, closed_by_peer};
+use super::{Interest, Link, Listener, Network, Pending, Stream, close_on_fork, closed_by_peer};
 use crate::protocol::handshake::Side;
 
 pub(crate) struct ShmNetwork;
@@ -31,7 +31,7 @@ pub(crate) struct ShmNetwork;
 impl Network for ShmNetwork {
     fn dial(&self, address: &str) -> Pending<Box<dyn Stream>> {
         let path = abstract_path(address);
-        Box::pin(async move { Ok(Box::new(UnixStream::connect(path).await?) as _) })
+        Box::pin(async move { Ok(Box::new(close_on_fork(UnixStream::connect(path).await?)) as _) })
     }
 
     fn listen(&self, _: &str) -> Pending<Box<dyn Listener>> {
@@ -40,7 +40,7 @@ impl Network for ShmNetwork {
             Region::shared(&create_memory_file()?)?;
             let address = format!("allhands-{:016x}", getrandom::u64().map_err(io::Error::other)?);
             Ok(Box::new(Acceptor {
-                listener: UnixListener::bind(abstract_path(&address))?,
+                listener: close_on_fork(UnixListener::bind(abstract_path(&address))?),
                 address,
             }) as _)
         })
@@ -62,7 +62,7 @@ impl Listener for Acceptor {
     }
 
     fn poll_accept(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Box<dyn Stream>>> {
-        Poll::Ready(Ok(Box::new(ready!(self.listener.poll_accept(cx))?.0)))
+        Poll::Ready(Ok(Box::new(close_on_fork(ready!(self.listener.poll_accept(cx))?.0))))
     }
 }
 
@@ -142,7 +142,7 @@ impl Bell for SocketBell {
 }
 
 impl Drop for SocketBell {
-    /// Closing alone would not reach the peer while a forked child holds the socket.
+    /// Closing alone would not reach the peer while a child made by a bare `clone` holds the socket.
     fn drop(&mut self) {
         let _ = self.0.socket.shutdown(Shutdown::Both);
     }

@@ -14,7 +14,8 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
 use super::watch::Watched;
 use super::{
-    Interest, Link, Listener, Network, Pending, Route, Stream, closed_by_peer, read_peeked,
+    Interest, Link, Listener, Network, Pending, Route, Stream, close_on_fork, closed_by_peer,
+    read_peeked,
 };
 use crate::protocol::handshake::Side;
 
@@ -94,7 +95,7 @@ fn bind(address: SocketAddr) -> io::Result<Box<dyn Listener>> {
         let _ = rustix::net::sockopt::set_ipv6_v6only(&socket, false);
     }
     socket.bind(address)?;
-    let listener = socket.listen(BACKLOG)?;
+    let listener = close_on_fork(socket.listen(BACKLOG)?);
     rustix::net::sockopt::set_socket_reuseaddr(&listener, true)?;
     let address = listener.local_addr()?;
     let is_exposed = !address.ip().to_canonical().is_loopback();
@@ -102,7 +103,7 @@ fn bind(address: SocketAddr) -> io::Result<Box<dyn Listener>> {
 }
 
 fn prepare(stream: TcpStream) -> io::Result<TcpStream> {
-    stream.set_nodelay(true).map(|()| stream)
+    stream.set_nodelay(true).map(|()| close_on_fork(stream))
 }
 
 struct Acceptor {

@@ -126,3 +126,14 @@ fn a_restarted_hub_is_not_mistaken_for_the_old_one() {
     proxy.redirect(new.address());
     assert_fails(comm.barrier(), ErrorKind::CoordinatorLost, &[], "was it restarted?");
 }
+
+#[test]
+fn a_party_between_calls_learns_that_the_hub_was_stopped() {
+    for calls in 0..2 {
+        let hub = Hub::start(HubConfig::new(1).liveness_timeout(LIVENESS_TIMEOUT)).unwrap();
+        let comm = Communicator::join(party(hub.address(), 1, 0)).unwrap();
+        (0..calls).for_each(|_| comm.barrier().unwrap());
+        drop(hub);
+        assert_fails(comm.barrier(), ErrorKind::CoordinatorLost, &[], "the hub was stopped");
+    }
+}

@@ -58,7 +58,7 @@ fn whatever_stops_one_party_reaches_the_others_with_its_reason() {
                 panics.join().unwrap_err();
             },
             ErrorKind::Aborted,
-            "panicked",
+            ": rank 1 is done for",
         ),
     ];
     let hub = start_hub(3);

@@ -80,7 +80,10 @@ fn a_panic_is_an_abort() {
                 let work = AssertUnwindSafe(move || panic!("a bug on rank {}", comm.rank()));
                 assert!(catch_unwind(work).is_err());
             }
-            _ => drop(failed(comm.barrier(), Aborted, &[1], "it panicked")),
+            _ => {
+                let error = failed(comm.barrier(), Aborted, &[1], "it panicked at tests/group/");
+                assert!(error.to_string().ends_with(": a bug on rank 1"), "{error}");
+            }
         });
     }
 }

@@ -79,3 +79,20 @@ fn a_rank_may_leave_a_sub_group_and_stay_in_the_world() {
         assert_eq!(world.all_gather(&[world.rank()]).unwrap(), [0, 1, 2]);
     });
 }
+
+#[test]
+fn sub_groups_may_be_closed_in_any_order_and_at_any_point() {
+    for fabric in FABRICS {
+        run(fabric, 2, |world| {
+            let (rank, twins) = (world.rank(), [(); 3].map(|()| world.duplicate().unwrap()));
+            twins[rank].close().unwrap();
+            twins[1 - rank].close().unwrap();
+            if rank == 0 {
+                twins[2].close().unwrap();
+            }
+            world.barrier().unwrap();
+            twins[2].close().unwrap();
+            world.close().unwrap();
+        });
+    }
+}

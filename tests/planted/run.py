@@ -89,6 +89,35 @@ BUGS = [
         [("communicator/rank/session.rs", "!threads.is_empty()", "false")],
     ),
     Bug(
+        "a small send waits for room on the link",
+        [
+            (
+                "engine/p2p/peer.rs",
+                "!self.cannot_send && self.outgoing.copy_eager(&mut self.calls, out)",
+                "false",
+            ),
+            ("engine/mod.rs", "self.messages.read_ahead()", "()"),
+        ],
+    ),
+    Bug(
+        "closing a sub-group waits for a rank that is closing another",
+        [("actors/coordinator/job/mod.rs", "self.release_closers()", "()")],
+    ),
+    Bug(
+        "a closing rank waits for a message that will never come",
+        [("engine/mod.rs", "self.part_from(departure, false)", "()")],
+    ),
+    Bug(
+        "a coordinator blames a rank for its own pause",
+        [
+            (
+                "actors/coordinator/actor.rs",
+                "self.registry.note_pause(pause, self.time.total)",
+                "()",
+            )
+        ],
+    ),
+    Bug(
         "survivors are told the wrong count of calls",
         [
             (

@@ -1,10 +1,10 @@
-//! Processes that stop without dying, or die without closing their sockets.
+//! Processes that stop without dying, or die and leave forked children.
 
 use std::time::Duration;
 
 use rustix::process::Signal;
 
-use crate::support::{Job, Program, TRANSPORTS, check_sum, hold, join};
+use crate::support::{Job, Process, Program, TRANSPORTS, check_sum, finish_in, hold, join, note};
 
 #[test]
 fn a_stopped_rank_is_lost() {
@@ -60,7 +60,27 @@ fn a_killed_or_stopped_coordinator_is_lost() {
     }
 }
 
-/// Starts a child that holds all our sockets until the test drops our standard input.
+#[test]
+fn a_coordinator_that_was_paused_blames_nobody_and_lets_the_group_recover() {
+    let program = Program::new(|| {
+        let comm = join()?;
+        note(comm.receive::<u8>(1 - comm.rank(), 0).map(drop));
+        hold();
+        finish_in(comm.recover()?)
+    });
+    let mut job = Job::new("-n 2", "LIVENESS_TIMEOUT=2s");
+    let mut ranks = job.ranks::<2>(&program);
+    job.coordinator.signal(Signal::STOP);
+    ranks.iter_mut().for_each(|rank| drop(rank.after("noted: CoordinatorLost []")));
+    job.coordinator.signal(Signal::CONT);
+    let cause = job.coordinator.after("the group has failed: ");
+    assert!(cause.starts_with("the coordinator was paused for"), "{cause}");
+    ranks.iter_mut().for_each(Process::release);
+    ranks.iter_mut().for_each(|rank| rank.exits_with(0, "of 2, from [0, 1]"));
+    job.coordinator.exits_with(0, "");
+}
+
+/// Starts a child that lives until the test drops our standard input.
 #[allow(unsafe_code)]
 fn fork_an_idle_child() {
     // SAFETY: the child makes only system calls, which is all that is allowed after a fork.
@@ -88,7 +108,8 @@ fn a_forked_child_does_not_hide_its_parents_death() {
         check_sum(&comm)
     });
     for transport in TRANSPORTS {
-        let job = Job::new("-n 3", &format!("TRANSPORT={transport} LIVENESS_TIMEOUT=2s"));
+        // Nothing but a closed socket could end this in time.
+        let job = Job::new("-n 3", &format!("TRANSPORT={transport} LIVENESS_TIMEOUT=1h"));
         let [mut first, mut parent, mut last] = job.ranks(&program);
         parent.after("forked");
         parent.signal(Signal::KILL);

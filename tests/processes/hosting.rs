@@ -1,5 +1,9 @@
 //! Rank 0 as the coordinator, as under another project's launcher.
 
+use std::time::Duration;
+
+use allhands::Config;
+use allhands::blocking::Communicator;
 use rustix::process::Signal;
 
 use crate::support::{
@@ -64,4 +68,29 @@ fn the_death_of_rank_0_names_it_whoever_hosts() {
         }
     }
     job.coordinator.exits_with(1, "rank 0 (host host-0");
+}
+
+#[test]
+fn rank_0_logs_a_warning_once_and_a_long_close_is_warned_of() {
+    let program = Program::new(|| {
+        tracing_subscriber::fmt().with_ansi(false).init();
+        let comm = Communicator::join(Config::from_env()?.call_timeout(Duration::from_secs(4)))?;
+        println!("joined");
+        if comm.rank() == 1 {
+            hold();
+            comm.barrier()?;
+            hold();
+        } else {
+            comm.barrier()?;
+        }
+        comm.close()
+    });
+    let (address, _reservation) = reserved_address();
+    let [mut host, mut late] = launch(&program, &address);
+    for call in ["barrier #0", "close"] {
+        assert!(host.after(&format!("{call}: waiting")).contains("s for rank 1 (host"));
+        late.release();
+    }
+    host.exits_with(0, "");
+    assert_eq!(host.output.matches("barrier #0: waiting").count(), 1, "{}", host.output);
 }

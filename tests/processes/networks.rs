@@ -93,6 +93,8 @@ fn a_coordinator_without_descriptors_says_so() {
     let program = Program::new(|| join().map(drop));
     let command = with_file_limit(24, &crate::support::allhands("coordinator -n 20"));
     let mut job = Job::under(command, "");
-    let _ranks: Vec<Process> = (0..20).map(|rank| job.rank(&program, rank)).collect();
-    job.coordinator.exits_with(1, "cannot take another rank: Too many open files");
+    let mut ranks: Vec<Process> = (0..20).map(|rank| job.rank(&program, rank)).collect();
+    for process in ranks.iter_mut().chain([&mut job.coordinator]) {
+        process.exits_with(1, "cannot take another rank: Too many open files");
+    }
 }

@@ -6,7 +6,7 @@ use std::net::{TcpListener, TcpStream};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::support::{
-    Job, Process, Program, allhands, check_sum, dial_from_rank_0, join, reserved_port,
+    Job, Process, Program, allhands, check_sum, dial_from_rank_0, join, reserved_port, sum_once,
 };
 
 /// Sends all kinds of things that are not a handshake, and returns 1,000 idle connections.
@@ -15,11 +15,10 @@ fn pester(address: &str) -> Vec<TcpStream> {
     setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).unwrap();
     let mut garbage = vec![0; 100_000];
     fastrand::Rng::with_seed(1).fill(&mut garbage);
-    let wrong_proof = [&b"ALLHANDS\x01\0\0\0\0"[..], &garbage].concat();
+    let [other_version, wrong_proof] =
+        [1, 2].map(|version| [&b"ALLHANDS"[..], &[version, 0, 0, 0, 0], &garbage].concat());
     drop(TcpStream::connect(address).unwrap());
-    for bytes in
-        [b"GET /healthz HTTP/1.1\r\n\r\n", &garbage[..], b"ALLHANDS\x02\0\0\0", &wrong_proof]
-    {
+    for bytes in [b"GET /healthz HTTP/1.1\r\n\r\n", &garbage[..], &other_version, &wrong_proof] {
         let mut stream = TcpStream::connect(address).unwrap();
         // It hangs up on us, possibly before we are done.
         let _ = stream.write_all(bytes).and_then(|()| stream.read_to_end(&mut Vec::new()));
@@ -67,12 +66,11 @@ fn a_coordinator_of_another_version_or_protocol_is_refused_at_once() {
     }
 }
 
-#[test]
-fn a_huge_first_message_is_refused_before_it_arrives() {
+/// A connection that has greeted with this version, and proved that it has the empty token.
+fn shake_hands(job: &Job, version: u8) -> TcpStream {
     use hmac::{Hmac, KeyInit, Mac};
-    let job = Job::new("-n 1", "");
     let mut stream = TcpStream::connect(&job.address).unwrap();
-    let (ours, mut theirs) = ([&b"ALLHANDS\x01"[..], &[0; 20]].concat(), [0; 29]);
+    let (ours, mut theirs) = ([&b"ALLHANDS"[..], &[version], &[0; 20]].concat(), [0; 29]);
     stream.write_all(&ours).and_then(|()| stream.read_exact(&mut theirs)).unwrap();
     let proof = Hmac::<sha2::Sha256>::new_from_slice(b"")
         .unwrap()
@@ -83,10 +81,24 @@ fn a_huge_first_message_is_refused_before_it_arrives() {
     let mut answer = [0; 32];
     stream.read_exact(&mut answer).unwrap();
     assert_ne!(answer, [0; 32], "the proof was refused");
+    stream
+}
+
+#[test]
+fn a_member_of_another_version_is_refused_and_logged() {
+    let mut job = Job::new("-n 1", "");
+    shake_hands(&job, 7).write_all(&[0; 8]).unwrap();
+    job.coordinator.after("speaks protocol version 7, and this release 2");
+}
+
+#[test]
+fn a_huge_first_message_is_refused_before_it_arrives() {
+    let job = Job::new("-n 1", "");
+    let mut stream = shake_hands(&job, 2);
     stream.write_all(bytemuck::bytes_of(&[4097u32, 0])).unwrap();
     // Shorter than the handshake timeout, which would also close it.
     stream.set_read_timeout(Some(std::time::Duration::from_secs(20))).unwrap();
-    assert_eq!(stream.read(&mut answer).unwrap(), 0);
+    assert_eq!(stream.read(&mut [0]).unwrap(), 0);
 }
 
 #[test]
@@ -138,5 +150,27 @@ fn mutual_tls_admits_only_certificates_of_its_own_ca() {
             .exits_with(1, "the other end uses TLS");
         job.ranks::<2>(&program).iter_mut().for_each(|rank| rank.exits_with(0, ""));
         job.coordinator.exits_with(0, "its certificate is not from a CA that we trust");
+    }
+}
+
+#[test]
+fn tls_checks_host_names_when_asked_to() {
+    #[expect(clippy::redundant_closure, reason = "its type names this test")]
+    let program = Program::new(|| sum_once());
+    let folder = tempfile::tempdir().unwrap();
+    Process::start(allhands("certs --group --host 127.0.0.1 --out").arg(folder.path()))
+        .exits_with(0, "member.pem");
+    let tls = format!(
+        "TRANSPORT=tcp TLS_CHECK_HOSTS=1 TLS_CA={0}/ca.pem TLS_CERT={0}/member.pem TLS_KEY={0}/member-key.pem",
+        folder.path().display()
+    );
+    let job = Job::new("-n 2", &tls);
+    let by_name = format!("COORDINATOR={}", job.address.replace("127.0.0.1", "localhost"));
+    job.rank_with(&program, 0, &by_name).exits_with(1, "not valid for name \"localhost\"");
+    job.ranks::<2>(&program).iter_mut().for_each(|rank| rank.exits_with(0, ""));
+
+    let job = Job::new("-n 2", &format!("{tls} BIND=127.0.0.2"));
+    for mut rank in job.ranks::<2>(&program) {
+        rank.exits_with(1, "not valid for name \"127.0.0.2\"");
     }
 }

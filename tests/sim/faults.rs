@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use allhands::sim::{COORDINATOR, Fault, Link, Network, Outcome, Run, Sim};
 use allhands::{Communicator, ErrorKind, Op, Result};
+use futures::FutureExt;
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -128,5 +129,28 @@ fn nonsense_is_refused() {
     ] {
         let error = sim.run(ten_sums).unwrap_err();
         assert!(error.kind() == ErrorKind::Config && error.to_string().contains(why), "{error}");
+    }
+}
+
+#[test]
+fn a_timeout_says_truly_how_far_the_late_rank_came() {
+    let config = allhands::Config::default().call_timeout(Duration::from_secs(1));
+    // Its three calls fall just before the timeout, wherever that is between two heartbeats.
+    for millis in (900..1250).step_by(25) {
+        let run = Sim::new(1, 2).config(config.clone()).run(async |comm| {
+            let stuck = (comm.rank() == 0).then(|| comm.receive::<u8>(1, 0));
+            tokio::time::sleep(Duration::from_millis(millis)).await;
+            for _ in 0..3 {
+                comm.barrier().await?;
+            }
+            match stuck {
+                Some(receive) => Ok(receive.await.unwrap_err().to_string()),
+                None => {
+                    tokio::time::sleep(Duration::from_secs(9)).map(|()| Ok(String::new())).await
+                }
+            }
+        });
+        let text = run.unwrap().outcomes[0].value().cloned().unwrap();
+        assert!(text.ends_with("which last finished #2"), "after {millis} ms: {text}");
     }
 }

@@ -3,6 +3,7 @@
 import signal
 import time
 
+import grpc  # type: ignore[import-untyped]
 import numpy as np
 import pytest
 import tasks
@@ -59,6 +60,26 @@ def test_a_busy_worker_is_waited_for(cluster: Cluster) -> None:
     ]
     assert [worker.result().tolist() for worker in workers] == [[3]] * WORLD_SIZE
     hub.wait_for_log("has waited", "rank 1")
+
+
+def test_a_worker_whose_grpc_closes_an_idle_connection_is_waited_for(
+    cluster: Cluster,
+) -> None:
+    """XGBoost cannot shorten gRPC's idle time of 30 minutes, so gRPC itself plays rank 0."""
+    hub = cluster.hub(2, "--liveness-timeout", "500ms", "--idle-timeout", "1s")
+    options = [("grpc.client_idle_timeout_ms", 1000), ("grpc.enable_http_proxy", 0)]
+    with grpc.insecure_channel(f"127.0.0.1:{hub.port}", options) as channel:
+        worker = cluster.worker(hub.settings(1), tasks.add_after_computing, 0)
+        all_reduce = channel.unary_unary(
+            "/xgboost.collective.federated.Federated/Allreduce"
+        )
+        # The fields: a sequence number, one double, its type, and a sum.
+        fields = b"\x1a\x08" + bytes(8) + b"\x20\x02\x28\x02"
+        all_reduce(b"\x08\x00" + fields, timeout=60)
+        hub.wait_for_log("has waited", "rank 0")
+        all_reduce(b"\x08\x01" + fields, timeout=60)
+    hub.wait_for_log("rank 0 came back")
+    assert worker.result().tolist() == [1]
 
 
 def test_workers_that_disagree_are_shown_both_calls(cluster: Cluster) -> None:

@@ -117,3 +117,28 @@ def test_the_self_signed_pair_that_xgboost_users_have_works(
     )
     server = cluster.stock_server(2, serving) if stock else cluster.hub(2, tls=serving)
     check_a_mixed_pair(cluster, server, calling, calling)
+
+
+def test_a_version_1_certificate_is_explained_and_the_advice_works(
+    cluster: Cluster, ca: Authority, tmp_path: Path
+) -> None:
+    cert, key, request = (tmp_path / name for name in ["old.pem", "key.pem", "csr"])
+    new_key = ["-newkey", "rsa:2048", "-nodes", "-keyout", str(key)]
+    openssl("req", *new_key, "-subj", "/CN=old", "-out", request)
+    signer = ["-CA", str(ca.folder / "ca.pem"), "-CAkey", str(ca.folder / "ca-key.pem")]
+    sign = ["x509", "-req", "-in", str(request), *signer, "-set_serial", "7"]
+    openssl(*sign, "-out", cert)
+    text = subprocess.check_output(["openssl", "x509", "-text", "-in", cert])
+    if b"Version: 1" not in text:
+        pytest.skip("this openssl no longer makes version 1 certificates")
+
+    hub, old = cluster.hub(1, tls=ca.server()), Tls(cert, key, ca.folder / "ca.pem")
+    with pytest.raises(WorkerError, match=r"old\.pem.* X\.509 version 1.*-extfile"):
+        cluster.party(hub.settings(0, old), PARTY, "large").result()
+    refused = cluster.worker(hub.settings(0, old), tasks.add, np.ones(1))
+    hub.wait_for_log("refused the handshake", "X.509 version 1", "-extfile")
+    refused.process.kill()
+
+    (tmp_path / "names").write_text("subjectAltName=DNS:localhost")
+    openssl(*sign, "-extfile", tmp_path / "names", "-out", cert)
+    assert cluster.worker(hub.settings(0, old), tasks.add, np.ones(1)).result() == [1]

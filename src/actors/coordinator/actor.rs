@@ -21,7 +21,7 @@ use crate::net::credentials::Credentials;
 use crate::net::framing::converse;
 use crate::protocol::control::{ToCoordinator, ToRank};
 use crate::protocol::event::Event;
-use crate::runtime::Task;
+use crate::runtime::{RunningTime, Task};
 use crate::transport::Listener;
 
 const TICK: Duration = Duration::from_millis(50);
@@ -67,6 +67,7 @@ enum Signal {
 
 pub(super) struct CoordinatorActor {
     env: Environment,
+    time: RunningTime,
     registry: Registry,
     observers: Observers,
     connections: BTreeMap<ConnectionId, (mpsc::UnboundedSender<ToRank>, Task)>,
@@ -94,6 +95,7 @@ impl CoordinatorActor {
         let registry = Registry::new(terms, u64::from_le_bytes(env.random_bytes()));
         let (connections, next_connection, stops_when_idle) = Default::default();
         let actor = Self {
+            time: RunningTime::new(4 * TICK, env.clock.now()),
             env,
             registry,
             observers,
@@ -105,9 +107,17 @@ impl CoordinatorActor {
         ctx.into_future(actor).await;
     }
 
+    fn now(&mut self) -> Duration {
+        if let Some(pause) = self.time.advance(self.env.clock.now()) {
+            self.registry.note_pause(pause, self.time.total);
+        }
+        self.time.total
+    }
+
     /// Carries out what the registry has decided. Every handler ends with this.
     fn flush(&mut self, ctx: &mut Context<Self>) {
-        for output in self.registry.poll(self.env.clock.now()) {
+        let now = self.now();
+        for output in self.registry.poll(now) {
             match output {
                 // A connection that has closed is reported as `Signal::Disconnected`.
                 Output::Send(id, message) => drop(
@@ -119,7 +129,7 @@ impl CoordinatorActor {
                 Output::Event(event) => self.observers.publish(event),
             }
         }
-        if self.stops_when_idle && !self.registry.is_running() {
+        if self.stops_when_idle && !self.registry.is_running() && !self.registry.is_refusing() {
             self.stops_when_idle = false;
             ctx.notify(Command::Stop);
         }
@@ -140,7 +150,8 @@ impl Handler<Accepted<Visit<ToCoordinator>>> for CoordinatorActor {
         let (stream, first) = match accepted {
             Accepted::Admitted(visit) => visit,
             Accepted::NoRoom(why) => {
-                self.registry.run_out_of_descriptors(&why);
+                let now = self.now();
+                self.registry.run_out_of_descriptors(&why, now);
                 return self.flush(ctx);
             }
         };
@@ -162,7 +173,7 @@ impl Handler<Signal> for CoordinatorActor {
     type Result = ();
 
     fn handle(&mut self, signal: Signal, ctx: &mut Context<Self>) {
-        let now = self.env.clock.now();
+        let now = self.now();
         match signal {
             Signal::Tick => self.registry.tick(now),
             Signal::Heard(id, message) => self.registry.handle(id, message, now),
@@ -184,7 +195,8 @@ impl Handler<Command> for CoordinatorActor {
     fn handle(&mut self, command: Command, ctx: &mut Context<Self>) {
         match command {
             Command::Exited { rank, how, done } => {
-                self.registry.exited(rank, &how, self.env.clock.now());
+                let now = self.now();
+                self.registry.exited(rank, &how, now);
                 self.flush(ctx);
                 let _ = done.send(());
             }

@@ -88,8 +88,7 @@ impl Coordinator {
         let failure = Arc::<Mutex<Option<Error>>>::default();
         let observers =
             Observers { failure: failure.clone(), finish: Some(finish), subscribers: Vec::new() };
-        let (spawner, host) =
-            (env.spawner.clone(), config.may_host.then_some((env.host_id, env.process)));
+        let (spawner, is_hosted) = (env.spawner.clone(), config.may_host);
         let serve = async move || {
             let listener = match listen.strip_suffix(":0").filter(|_| config.may_host) {
                 Some(host) => listening::listen(host, &config, &env).await,
@@ -107,13 +106,15 @@ impl Coordinator {
                 let wildcard =
                     socket.ok().map(|socket| socket.ip()).filter(|ip| ip.is_unspecified());
                 let Config { min_ranks, recovery_timeout, .. } = config;
-                let terms = Terms { world_size, min_ranks, recovery_timeout, wildcard, host };
+                let process = (env.host_id, env.process);
+                let terms =
+                    Terms { world_size, min_ranks, recovery_timeout, wildcard, process, is_hosted };
                 CoordinatorActor::run(receiver, listener, credentials, terms, env, observers).await;
             }
         };
         let thread = spawner.start("allhands-coordinator", true, serve)?;
         // Made first, so that the actor is stopped if this future is dropped.
-        let (finished, lingers) = (finished.shared(), host.is_some());
+        let (finished, lingers) = (finished.shared(), is_hosted);
         let mut coordinator =
             Self { address: String::new(), actor, failure, finished, thread, lingers };
         coordinator.address = address.await.map_err(Error::unanswered)??;

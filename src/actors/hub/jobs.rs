@@ -65,7 +65,7 @@ impl Jobs {
         self.now = now;
         for job in self.live.iter_mut().flatten() {
             for party in job.seats.iter_mut().flatten() {
-                party.take_pulse(self.rules.liveness_timeout, now);
+                party.take_pulse(self.rules, now);
             }
         }
         self.advance();
@@ -144,7 +144,7 @@ impl Jobs {
 
     /// Fails every call, from now on too.
     pub fn stop(&mut self) {
-        let error = Error::new(ErrorKind::CoordinatorLost, "the hub was stopped");
+        let error = stopped();
         for stage in STAGES {
             // Stock workers that have finished are not yet known to have.
             let is_over = |job: &Job| job.parties().all(|it| it.is_done() || !it.is_connected());
@@ -329,6 +329,10 @@ impl Jobs {
         self.ended.push_front(ended);
         self.ended.truncate(ENDED_JOBS_KEPT);
     }
+}
+
+pub(crate) fn stopped() -> Error {
+    Error::new(ErrorKind::CoordinatorLost, "the hub was stopped")
 }
 
 fn unknown() -> Error {

@@ -14,7 +14,9 @@ use actix::{Actor, AsyncContext, Context, Handler, Message};
 use tokio::time::Instant;
 
 use crate::error::Error;
+use crate::runtime::RunningTime;
 use jobs::Jobs;
+pub(crate) use jobs::stopped;
 use party::answer;
 pub(crate) use party::{Caller, Connection, Rules, STOCK_PING_DELAY, Timeouts, Waiter};
 pub(crate) use round::{Outcome, Payload, Request};
@@ -49,22 +51,20 @@ impl Message for Event {
 pub(crate) struct HubActor {
     jobs: Jobs,
     tick: Duration,
-    last_tick: Instant,
-    /// How long the hub has been listening. This leaves out any time for which the hub itself was
-    /// held up, since it could not have heard the parties then.
-    attentive: Duration,
+    start: Instant,
+    time: RunningTime,
 }
 
 impl HubActor {
     pub fn new(rules: Rules) -> Self {
         let tick = (rules.liveness_timeout / 20).min(Duration::from_millis(100));
-        Self { jobs: Jobs::new(rules), tick, last_tick: Instant::now(), attentive: Duration::ZERO }
+        let time = RunningTime::new(2 * tick, Duration::ZERO);
+        Self { jobs: Jobs::new(rules), tick, start: Instant::now(), time }
     }
 
     fn on_tick(&mut self, context: &mut Context<Self>) {
-        let before = std::mem::replace(&mut self.last_tick, Instant::now());
-        self.attentive += (self.last_tick - before).min(2 * self.tick);
-        self.jobs.tick(self.attentive);
+        self.time.advance(self.start.elapsed());
+        self.jobs.tick(self.time.total);
         // An interval would make up for missed ticks in a burst.
         context.run_later(self.tick, Self::on_tick);
     }

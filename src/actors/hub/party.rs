@@ -50,6 +50,8 @@ pub(crate) struct Rules {
     pub world_size: usize,
     pub liveness_timeout: Duration,
     pub call_timeout: Duration,
+    /// How long a stock worker makes no call before gRPC closes its connection.
+    pub idle_timeout: Duration,
     pub max_message_bytes: usize,
 }
 
@@ -81,6 +83,11 @@ pub(super) struct Party {
     heard_at: Duration,
     pulse: u64,
     closed: bool,
+    /// When it was last seen in a call.
+    called_at: Duration,
+    /// Its connection ended when gRPC would end an idle one. That looks just like a death, but it
+    /// dials again for its next call, so only the call timeout applies.
+    is_idle: bool,
 }
 
 impl Party {
@@ -94,6 +101,8 @@ impl Party {
             heard_at: now,
             pulse: 0,
             closed: false,
+            called_at: now,
+            is_idle: false,
         }
     }
 
@@ -103,15 +112,23 @@ impl Party {
             tracing::info!("rank {} came back from {}", caller.rank, caller.connection.peer);
         }
         (self.caller, self.heard_at, self.closed) = (caller, now, false);
+        (self.called_at, self.is_idle) = (now, false);
     }
 
     /// Looks for signs of life. The end of a connection starts the time allowed to come back.
-    pub fn take_pulse(&mut self, liveness_timeout: Duration, now: Duration) {
+    pub fn take_pulse(&mut self, rules: Rules, now: Duration) {
         let pulse = self.caller.connection.pulse.load(Ordering::Relaxed);
         let closed = !self.is_connected();
-        if pulse != self.pulse || (closed && !self.closed && !self.is_lost(liveness_timeout, now)) {
+        let has_hung_up = closed && !self.closed && !self.is_lost(rules.liveness_timeout, now);
+        if pulse != self.pulse || has_hung_up {
             self.heard_at = now;
         }
+        if self.request().is_some() {
+            self.called_at = now;
+        }
+        // Somewhat less, since its clock is not ours.
+        let was_quiet = now - self.called_at >= rules.idle_timeout.mul_f64(0.9);
+        self.is_idle |= has_hung_up && was_quiet && self.caller.token.is_none();
         (self.pulse, self.closed) = (pulse, closed);
     }
 
@@ -122,7 +139,8 @@ impl Party {
     pub fn is_lost(&self, liveness_timeout: Duration, now: Duration) -> bool {
         let answers_late = self.caller.token.is_none() && !self.closed && !self.is_awaiting();
         let grace = if answers_late { STOCK_PING_DELAY } else { Duration::ZERO };
-        !matches!(self.state, State::Left) && now - self.heard_at > liveness_timeout + grace
+        let is_watched = !self.is_idle && !matches!(self.state, State::Left);
+        is_watched && now - self.heard_at > liveness_timeout + grace
     }
 
     pub fn request(&self) -> Option<&Request> {

@@ -17,6 +17,7 @@ const RULES: Rules = Rules {
     world_size: 3,
     liveness_timeout: Duration::from_secs(10),
     call_timeout: Duration::from_secs(120),
+    idle_timeout: Duration::from_secs(1800),
     max_message_bytes: 1024,
 };
 
@@ -385,6 +386,21 @@ fn every_answer_is_right_whatever_is_lost_and_repeated() {
                 }
             }
             callers.iter().for_each(|caller| hub.jobs.leave(caller));
+        }
+    }
+}
+
+#[test]
+fn a_stock_worker_may_hang_up_when_it_has_been_idle_for_long_but_not_sooner() {
+    for idle_seconds in [1500, 1800] {
+        let mut bench = Bench::new();
+        let callers = bench.start_stock();
+        bench.pass(idle_seconds, &callers.each_ref());
+        let callers = callers.each_ref().map(redial);
+        bench.pass(600, &[]);
+        match idle_seconds {
+            1800 => bench.round(&callers, 1),
+            _ => assert!(bench.add(&callers[0], 1).try_recv().unwrap().is_err()),
         }
     }
 }

@@ -177,6 +177,10 @@ impl RankActor {
                     Self::open_link(link, Side::Dialler, dial, ctx);
                 }
             }
+            Event::Backlog => self.links.read_ahead(|it| it == group),
+            Event::Closing(departure) => {
+                self.state.tell(ToCoordinator::Closing { group, departure })
+            }
             Event::Overran(departure) => self.state.overran(departure),
             Event::Fail(error) => self.state.tell(ToCoordinator::Fail((&error).into())),
             Event::Symptom(symptom) => self.state.suspect(symptom),
@@ -247,12 +251,17 @@ impl Handler<Signal> for RankActor {
     type Result = ();
 
     fn handle(&mut self, signal: Signal, ctx: &mut Context<Self>) {
+        let is_tick = matches!(signal, Signal::Tick);
         match signal {
             Signal::Tick => self.state.tick(),
             Signal::Heard(message) => self.state.hear(message, self.now()),
             Signal::Disconnected(why) => self.state.lose_coordinator(&why),
         }
         self.flush(ctx);
+        // After the heartbeat, which should find a waiting engine asleep.
+        if is_tick {
+            self.links.read_ahead(|_| true);
+        }
     }
 }
 

@@ -103,6 +103,15 @@ impl LinkTable {
         }
     }
 
+    /// Has the driver task look at the point-to-point links of these groups.
+    pub fn read_ahead(&self, is_chosen: impl Fn(GroupId) -> bool) {
+        let links = self.links.keys().filter(|link| link.class == TrafficClass::Messages);
+        let groups: BTreeSet<GroupId> = links.map(|link| link.group).collect();
+        let planes =
+            groups.iter().filter(|&&it| is_chosen(it)).filter_map(|it| self.planes.get(it));
+        planes.for_each(|plane| plane.request(Input::ReadAhead));
+    }
+
     pub fn post(&mut self, id: GroupId, input: Input) {
         match self.planes.get(&id) {
             Some(plane) => plane.post(input),

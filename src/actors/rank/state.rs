@@ -157,6 +157,9 @@ impl State {
             ToRank::Left { group, departures } => {
                 self.outputs.extend(departures.iter().map(|it| Output::Departed(group, it.clone())))
             }
+            ToRank::Closing { group, departure } => {
+                self.outputs.push(Output::Post(group, Input::Closing(departure)))
+            }
             ToRank::Closed { group, error } => {
                 self.closed(group, error.map_or(Ok(()), |cause| Err(cause.into())))
             }

@@ -15,6 +15,7 @@ use super::session::Session;
 use crate::actors::rank::Command;
 use crate::call::{
     Backend, Buffer, Buffers, Call, Occasion, OwnFault, Place, Reply, Request, Site, Stats,
+    Withdrawal,
 };
 use crate::engine::data_plane::{DataPlane, Owner};
 use crate::engine::{Input, Members};
@@ -23,6 +24,7 @@ use crate::protocol::control::{WORLD, Welcome};
 use crate::protocol::event::Event;
 use crate::protocol::signature::{Kind, Signature};
 use crate::reduce::ElementType;
+use crate::runtime::present_panic;
 
 /// A rank's place in one group, which it leaves when this is dropped.
 struct Seat {
@@ -101,6 +103,10 @@ impl Backend for Member {
 
     fn run(&self, call: Call) -> Result<Box<Buffers>> {
         self.seat.plane.run(call)
+    }
+
+    fn withdraw(&self, which: Withdrawal) {
+        self.seat.plane.request(Input::Withdraw(which));
     }
 
     fn split(
@@ -190,8 +196,8 @@ impl Backend for Member {
 
 impl Drop for Member {
     fn drop(&mut self) {
-        if std::thread::panicking() {
-            self.fail(OwnFault::aborted("it panicked"));
+        if let Some(panic) = present_panic() {
+            self.fail(OwnFault::aborted(panic));
         }
     }
 }

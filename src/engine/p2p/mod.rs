@@ -1,20 +1,23 @@
 //! A group's point-to-point calls, by peer.
 
+mod outgoing;
 mod peer;
+mod pending;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::task::{Context, Poll};
 
+use peer::Exchange;
 pub(super) use peer::Parting;
-use peer::{Exchange, Pending};
+use pending::{ByTag, Pending};
 
 use super::history::SharedHistory;
 use super::members::Members;
 use super::outbox::{Outbox, Waiter};
 use super::wire::Wire;
-use crate::call::{Call, Request};
+use crate::call::{Call, Request, Withdrawal};
 use crate::error::{Error, ErrorKind};
-use crate::protocol::control::MessageWait;
+use crate::protocol::control::{MessageBytes, MessageWait};
 use crate::transport::Link;
 
 #[derive(Default)]
@@ -23,13 +26,16 @@ pub(super) struct Messages {
     generation: u64,
     history: SharedHistory,
     exchanges: BTreeMap<usize, Exchange>,
-    /// The peers with unfinished calls. Other links are not read, which holds their senders back.
+    /// The peers whose links are being read. The others hold their senders back.
     busy: BTreeSet<usize>,
-    /// Receives from any rank. They take only messages that no other receive has asked for.
-    wildcards: Vec<Pending>,
+    /// Receives from any rank, by serial number. They take only messages that no other receive has
+    /// asked for.
+    wildcards: BTreeMap<u64, Pending>,
+    wildcard_tags: ByTag<()>,
     /// The peer that gave one of those its last message, and so is asked last for the next.
     last_source: usize,
-    departures: BTreeMap<usize, Parting>,
+    /// No call will follow.
+    pub is_closing: bool,
     next_serial: u64,
 }
 
@@ -41,7 +47,7 @@ impl Messages {
     /// Queues a send or receive, or fails it at once with `refusal`.
     pub fn submit(&mut self, call: Call, waiter: Waiter, refusal: Option<Error>, out: &mut Outbox) {
         let (Request::Send(envelope) | Request::Receive(envelope) | Request::ReceiveAny(envelope)) =
-            call.request
+            &call.request
         else {
             unreachable!("the engine sorts the calls");
         };
@@ -55,17 +61,20 @@ impl Messages {
         let is_send = matches!(call.request, Request::Send(_));
         let is_wildcard = matches!(call.request, Request::ReceiveAny(_));
         let peer = if is_wildcard { MessageWait::ANY_RANK } else { peer };
-        let wait = MessageWait { serial: self.next_serial, peer, tag: envelope.tag, is_send };
+        let (serial, tag) = (self.next_serial, envelope.tag);
         self.next_serial += 1;
+        envelope.serial.iter().for_each(|slot| _ = slot.set(serial));
+        let wait = MessageWait { serial, peer, tag, is_send };
         let pending = Pending { wait, element: envelope.element, buffers: call.buffers, waiter };
         match refusal {
-            Some(error) => pending.fail(&error, out),
-            None if is_wildcard => self.wildcards.push(pending),
-            None => {
-                self.exchange(envelope.peer).submit(pending, out);
-                self.busy.insert(envelope.peer);
+            Some(error) => return pending.fail(&error, out),
+            None if is_wildcard => {
+                self.wildcards.insert(serial, pending);
+                self.wildcard_tags.0.insert((tag, serial), ());
             }
+            None => self.exchange(envelope.peer).submit(pending, out),
         }
+        self.match_wildcard(tag, out);
     }
 
     #[inline]
@@ -74,60 +83,92 @@ impl Messages {
     }
 
     fn step_busy(&mut self, out: &mut Outbox) -> usize {
-        let mut moved = 0;
-        let mut oldest = self.wildcards.first().map(|call| call.wait);
-        let reads_all = oldest.is_some();
+        let (mut moved, mut stashed, wildcards) = (0, Vec::new(), self.wildcards.len());
+        let mut oldest = self.wildcards.values().next().map(|call| call.wait);
+        // Ranks that are closing may each be waiting for the next to read.
+        let reads_all = wildcards > 0 || self.is_closing;
         if reads_all {
             self.busy.extend(self.exchanges.keys());
         }
         self.busy.retain(|peer| {
             let exchange = self.exchanges.get_mut(peer).expect("busy peers have an exchange");
-            moved += exchange.step(self.departures.get(peer), out);
+            if self.is_closing {
+                exchange.decline_offers();
+            }
+            moved += exchange.step(wildcards > 0, out);
+            stashed.extend(exchange.stashed_tag.take().filter(|_| wildcards > 0));
             let wait = exchange.oldest_wait();
             oldest = oldest.into_iter().chain(wait).min_by_key(|wait| wait.serial);
-            reads_all || wait.is_some()
+            reads_all || wait.is_some() || exchange.works_in_background()
         });
-        if reads_all {
-            moved += self.settle_wildcards(out);
+        stashed.into_iter().for_each(|tag| self.match_wildcard(tag, out));
+        if let Some(error) = (wildcards > 0).then(|| self.error_once_alone()).flatten() {
+            self.fail_wildcards(&error, out);
         }
-        self.history.lock().message_wait = oldest.filter(|_| !self.is_idle());
-        moved
+        self.history.lock().message_wait = oldest.filter(|_| self.has_work());
+        moved + wildcards - self.wildcards.len()
     }
 
-    /// Hands each receive from any rank to a peer that has its message, or fails it if none ever
-    /// will. Returns how many that was.
-    fn settle_wildcards(&mut self, out: &mut Outbox) -> usize {
-        let waiting = self.wildcards.len();
-        for mut call in std::mem::take(&mut self.wildcards) {
-            let later = self.exchanges.range(self.last_source + 1..);
-            let mut in_turn = later.chain(self.exchanges.range(..=self.last_source));
-            if let Some((&peer, _)) = in_turn.find(|(_, it)| it.holds(call.wait.tag)) {
-                self.last_source = peer;
-                call.wait.peer = self.members.world_ranks[peer];
-                call.buffers.sizes = vec![peer as u64];
-                self.exchange(peer).submit(call, out);
-            } else if let Some(error) = self.error_once_alone() {
-                call.fail(error, out);
-            } else {
-                self.wildcards.push(call);
-            }
-        }
-        waiting - self.wildcards.len()
+    /// Hands the oldest receive from any rank with this tag to a peer that has its message.
+    fn match_wildcard(&mut self, tag: u64, out: &mut Outbox) {
+        let Some(serial) = self.wildcard_tags.first(tag) else { return };
+        let later = self.exchanges.range(self.last_source + 1..);
+        let mut in_turn = later.chain(self.exchanges.range(..=self.last_source));
+        let Some((&peer, _)) = in_turn.find(|(_, it)| it.holds(tag)) else { return };
+        self.wildcard_tags.pop(tag);
+        let mut call = self.wildcards.remove(&serial).expect("the two hold the same calls");
+        self.last_source = peer;
+        call.wait.peer = self.members.world_ranks[peer];
+        call.buffers.sizes = vec![peer as u64];
+        self.exchange(peer).submit(call, out);
     }
 
-    /// A departure's error, if every other member has left and has no message on its way.
-    fn error_once_alone(&self) -> Option<&Error> {
-        let others = (0..self.members.world_ranks.len()).filter(|&peer| peer != self.members.rank);
-        let mut partings = others.map(|peer| {
-            self.departures.get(&peer).filter(|_| self.exchanges[&peer].is_exhausted())
-        });
-        let first = partings.next()??;
-        partings.all(|parting| parting.is_some()).then_some(&first.error)
+    fn fail_wildcards(&mut self, error: &Error, out: &mut Outbox) {
+        self.wildcard_tags.0.clear();
+        std::mem::take(&mut self.wildcards).into_values().for_each(|call| call.fail(error, out));
     }
 
+    /// A parting's error, if no other member will send again or has a message on its way.
+    fn error_once_alone(&self) -> Option<Error> {
+        let (rank, size) = (self.members.rank, self.members.world_ranks.len());
+        let mut others = (0..size).filter(|&peer| peer != rank);
+        let blamed = others.clone().next().unwrap_or(rank);
+        let parting = self.exchanges.get(&blamed)?.parting.as_ref()?;
+        let is_exhausted = |peer| self.exchanges.get(&peer).is_some_and(Exchange::is_exhausted);
+        others.all(is_exhausted).then(|| parting.error.clone())
+    }
+
+    /// Whether there is nothing to step.
     #[inline]
     pub fn is_idle(&self) -> bool {
         self.busy.is_empty() && self.wildcards.is_empty()
+    }
+
+    fn busy(&self) -> impl Iterator<Item = &Exchange> {
+        self.busy.iter().map(|peer| &self.exchanges[peer])
+    }
+
+    pub fn has_work(&self) -> bool {
+        !self.wildcards.is_empty() || self.busy().any(Exchange::has_work)
+    }
+
+    pub fn works_in_background(&self) -> bool {
+        self.busy().any(Exchange::works_in_background)
+    }
+
+    pub fn has_sent_all(&self) -> bool {
+        self.busy().all(Exchange::has_sent_all)
+    }
+
+    pub fn bytes_sent(&self) -> MessageBytes {
+        self.wires().map(|wire| (wire.counts.peer, wire.counts.sent)).collect()
+    }
+
+    pub fn read_ahead(&mut self) {
+        for (&peer, exchange) in self.exchanges.iter_mut().filter(|(_, it)| it.wire().is_some()) {
+            exchange.read_ahead();
+            self.busy.insert(peer);
+        }
     }
 
     pub fn connect(&mut self, peer: usize, wire: Result<Wire, String>, out: &mut Outbox) {
@@ -138,30 +179,38 @@ impl Messages {
         self.exchanges.values().filter_map(Exchange::wire)
     }
 
-    pub fn part_from(&mut self, peer: usize, departure: Parting) {
-        // The exchange notices if messages from it were lost.
-        self.exchange(peer);
-        self.departures.insert(peer, departure);
+    pub fn part_from(&mut self, peer: usize, parting: Parting) {
+        self.exchange(peer).parting = Some(parting);
+    }
+
+    pub fn withdraw(&mut self, Withdrawal { from, tag, serial }: Withdrawal, out: &mut Outbox) {
+        // One that has no number was refused, and has ended.
+        let serial = serial.map(|slot| slot.get().copied().unwrap_or(u64::MAX));
+        let error = Error::new(ErrorKind::Cancelled, "it was cancelled");
+        let calls = self.exchanges.get_mut(&from).map(|exchange| exchange.withdraw(tag, serial));
+        calls.into_iter().flatten().for_each(|call| call.fail(&error, out));
     }
 
     /// Fails the receives that no message has matched.
-    pub fn withdraw_receives(&mut self, error: &Error, out: &mut Outbox) {
-        self.wildcards.drain(..).for_each(|call| call.fail(error, out));
-        self.exchanges.values_mut().for_each(|exchange| exchange.withdraw_receives(error, out));
+    pub fn withdraw_all(&mut self, error: &Error, out: &mut Outbox) {
+        self.fail_wildcards(error, out);
+        let calls = self.exchanges.values_mut().flat_map(Exchange::withdraw_all);
+        calls.for_each(|call| call.fail(error, out));
     }
 
     pub fn cancel(&mut self, error: &Error, out: &mut Outbox) {
-        self.wildcards.drain(..).for_each(|call| call.fail(error, out));
+        self.fail_wildcards(error, out);
         self.exchanges.values_mut().for_each(|exchange| exchange.cancel(error, out));
     }
 
     pub fn take_links(&mut self) -> impl Iterator<Item = Box<dyn Link>> + use<> {
+        self.busy.clear();
         std::mem::take(&mut self.exchanges).into_values().filter_map(Exchange::into_link)
     }
 
-    pub fn arm(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+    pub fn arm(&mut self, cx: &mut Context<'_>, out: &mut Outbox) -> Poll<()> {
         let mut busy = self.exchanges.iter_mut().filter(|(peer, _)| self.busy.contains(peer));
-        if busy.any(|(_, exchange)| exchange.arm(cx).is_ready()) {
+        if busy.any(|(_, exchange)| exchange.arm(cx, out).is_ready()) {
             Poll::Ready(())
         } else {
             Poll::Pending
@@ -172,7 +221,9 @@ impl Messages {
         self.exchanges.values_mut().for_each(Exchange::disarm);
     }
 
+    /// The exchange with a peer, which the next step will look at.
     fn exchange(&mut self, peer: usize) -> &mut Exchange {
+        self.busy.insert(peer);
         let new = || Exchange::new(self.members.clone(), self.generation, peer);
         self.exchanges.entry(peer).or_insert_with(new)
     }

@@ -1,63 +1,43 @@
 //! Tagged messages to and from one peer.
 //!
-//! A small message is sent at once, and waits in the receiver's stash until it is asked for. A large
-//! one is only offered, and moves when its receiver accepts it. So the link never holds payload that
-//! would block the messages behind it. The sender keeps the stash bounded: once it may be full,
-//! small messages are offered too, and each acceptance tells how much has been cleared.
+//! A small message is *eager*: it is sent at once, and waits in the receiver's stash until it is asked
+//! for. A large one is only offered, and moves when its receiver accepts it. So the link never holds
+//! payload that would block the messages behind it. The sender keeps the stash bounded: the receiver
+//! says how much it has cleared, and while the stash may be full, small messages are offered too.
+//!
+//! A link holds less than a stash. When it is full, the sender copies its eager messages and sends
+//! them in the background, and a receiver that is not in a call reads ahead at its next heartbeat.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::io;
 use std::task::{Context, Poll};
 
-use crate::call::{Buffers, OwnFault};
+use super::outgoing::Outgoing;
+use super::pending::{ByTag, Pending};
+use crate::call::OwnFault;
 use crate::engine::members::Members;
-use crate::engine::outbox::{Event, Outbox, Waiter};
+use crate::engine::outbox::{Event, Outbox};
 use crate::engine::wire::Wire;
 use crate::error::{Error, ErrorKind};
 use crate::protocol::control::{MessageWait, link_lost};
-use crate::protocol::frame::{HEADER_BYTES, Label, Note};
+use crate::protocol::frame::{Label, Note};
 use crate::protocol::handshake::TrafficClass;
-use crate::reduce::ElementType;
 use crate::transport::{Interest, Link};
 
 const MAX_EAGER_BYTES: usize = 64 * 1024;
-const STASH_BYTES: u64 = 4 << 20;
+/// Over twice the 4 MiB that are promised, since news of what has been cleared comes late.
+const STASH_BYTES: u64 = 9 << 20;
+/// How much a receiver clears before it says so.
+const REPORTED_BYTES: u64 = 512 << 10;
 
-/// An unfinished send or receive.
-pub(super) struct Pending {
-    pub wait: MessageWait,
-    pub element: ElementType,
-    pub buffers: Box<Buffers>,
-    pub waiter: Waiter,
-}
-
-impl Pending {
-    pub fn fail(self, error: &Error, out: &mut Outbox) {
-        out.finish(self.waiter, Err(error.context(format_args!("{} failed", self.wait))));
-    }
-
-    /// What was sent and what this receive asks for, if they differ.
-    fn disagreement(&self, label: Label) -> Option<(String, String)> {
-        let output = &self.buffers.output;
-        if label.element != self.element {
-            return Some((label.element.to_string(), self.element.to_string()));
-        }
-        let describe = |bytes: usize| format!("{} x {}", bytes / self.element.size(), self.element);
-        let fits = output.is_resizable() || output.len() == label.bytes;
-        (!fits).then(|| (describe(label.bytes), describe(output.len())))
-    }
-
-    fn finish(self, out: &mut Outbox) {
-        out.finish(self.waiter, Ok(self.buffers));
-    }
-}
-
-/// The peer has left.
+/// The peer will make no more calls.
 pub(crate) struct Parting {
     /// For the calls that it can no longer match.
     pub error: Error,
     /// The bytes that it had sent us.
     pub sent: u64,
+    /// If not, it is closing, and may have receives that we can still match.
+    pub has_left: bool,
 }
 
 /// A message that has arrived, or been offered.
@@ -86,27 +66,37 @@ pub(super) struct Exchange {
     is_dialled: bool,
     cannot_send: bool,
     cannot_receive: bool,
+    /// What went wrong with the link. It is reported once something depends on the link.
+    trouble: Option<String>,
     /// A receive has failed the group. That is its cause, even if the peer has left since.
     awaits_verdict: bool,
+    pub parting: Option<Parting>,
     /// Every unfinished call, by serial number. The other fields refer to calls by that number.
     calls: BTreeMap<u64, Pending>,
-    /// Frames to send, each with the call whose payload it carries.
-    outgoing: VecDeque<(Note, Option<u64>)>,
-    unmatched: VecDeque<u64>,
-    stash: VecDeque<Arrival>,
+    /// Saves a search of the calls at every step once the peer has left.
+    may_have_sends: bool,
+    outgoing: Outgoing,
+    unmatched: ByTag<()>,
+    stash: ByTag<Arrival>,
+    arrivals: u64,
+    /// The tag of a message that has just been stashed.
+    pub stashed_tag: Option<u64>,
     /// The receive that accepted each of the peer's offers.
     accepted: BTreeMap<u64, u64>,
     incoming: Option<Incoming>,
+    /// While we read ahead: the bytes that had come at the last heartbeat.
+    read_ahead_from: Option<u64>,
     /// Running totals of the cost of eager messages.
     sent: u64,
     cleared_by_peer: u64,
     received: u64,
     cleared: u64,
+    reported: u64,
 }
 
 /// What an eager message counts for in the stash. Empty ones take room too.
 fn cost(label: Label) -> u64 {
-    (HEADER_BYTES + label.bytes) as u64
+    label.bytes.max(8) as u64
 }
 
 impl Exchange {
@@ -118,89 +108,94 @@ impl Exchange {
         let MessageWait { serial, peer, tag, is_send } = call.wait;
         let label = Label { tag, element: call.element, bytes: call.buffers.input.len() };
         if is_send && self.peer == self.members.rank {
-            let body = Body::Here(call.buffers.input.piece(0, label.bytes).to_vec());
+            let body = Body::Here(call.payload().to_vec());
             call.finish(out);
             return self.arrive(Arrival { label, body }, out);
         }
         self.calls.insert(serial, call);
         if !is_send {
-            let stashed = self.stash.iter().position(|arrival| arrival.label.tag == tag);
-            return match stashed.and_then(|index| self.stash.remove(index)) {
-                Some(arrival) => self.pair(serial, arrival, out),
-                None => self.unmatched.push_back(serial),
-            };
+            if let Some((_, arrival)) = self.stash.pop(tag) {
+                return self.pair(serial, arrival, out);
+            }
+            // The program has caught up, and a second driver would only slow it down.
+            self.read_ahead_from = None;
+            self.unmatched.0.insert((tag, serial), ());
+            return;
         }
+        self.may_have_sends = true;
         if label.bytes <= MAX_EAGER_BYTES
             && self.sent + cost(label) <= self.cleared_by_peer + STASH_BYTES
         {
             self.sent += cost(label);
-            self.outgoing.push_back((Note::Eager(label), Some(serial)));
+            self.outgoing.push(Note::Eager(label), Some(serial));
+            if self.outgoing.has_copies() {
+                self.outgoing.copy_eager(&mut self.calls, out);
+            }
         } else {
-            self.outgoing.push_back((Note::Offer { id: serial, label }, None));
+            self.outgoing.push(Note::Offer { id: serial, label }, None);
         }
         if self.wire.is_none() && !std::mem::replace(&mut self.is_dialled, true) {
             out.emit(Event::Dial { class: TrafficClass::Messages, peer });
         }
     }
 
-    /// Moves what can be moved.
-    pub fn step(&mut self, departure: Option<&Parting>, out: &mut Outbox) -> usize {
+    /// Moves what can be moved. `has_wildcards` says that a receive from any rank is waiting.
+    pub fn step(&mut self, has_wildcards: bool, out: &mut Outbox) -> usize {
         let mut moved = 0;
-        if !self.cannot_send && departure.is_none() {
-            moved += self.send(out).unwrap_or_else(|error| {
-                self.cannot_send = true;
-                out.suspect(&self.members, self.peer, None, error.to_string());
-                1
-            });
+        let has_left = self.parting.as_ref().is_some_and(|parting| parting.has_left);
+        if let Some(wire) = self.wire.as_mut().filter(|_| !self.cannot_send && !has_left) {
+            let sent = self.outgoing.send(wire, self.generation, &mut self.calls, out);
+            self.cannot_send = sent.is_err();
+            moved += self.note_trouble(sent);
         }
         if !self.cannot_receive {
-            moved += self.receive(out).unwrap_or_else(|error| {
-                self.cannot_receive = true;
-                out.suspect(&self.members, self.peer, None, error.to_string());
-                1
-            });
+            let received = self.receive(out);
+            self.cannot_receive = received.is_err();
+            moved += self.note_trouble(received);
         }
-        if let Some(Parting { error, sent }) = departure.filter(|_| !self.awaits_verdict) {
-            // What it sent before it left is still due to the receives.
-            let is_drained = self.is_drained();
-            if is_drained && self.wire.as_ref().map_or(0, |wire| wire.counts.received) < *sent {
-                self.awaits_verdict = true;
-                let end = |member: usize| {
-                    let rank = self.members.world_ranks[member];
-                    (rank, &self.members.roster[rank])
-                };
-                out.emit(Event::Fail(link_lost(
-                    end(self.peer),
-                    end(self.members.rank),
-                    "it ended before all messages had arrived",
-                )));
-                return moved;
-            }
-            let doomed = self.calls.extract_if(.., |_, call| is_drained || call.wait.is_send);
-            doomed.for_each(|(_, call)| call.fail(error, out));
-            self.unmatched.retain(|serial| self.calls.contains_key(serial));
-            self.outgoing.clear();
+        let is_needed = has_wildcards || self.has_work();
+        if let Some(reason) = self.trouble.take_if(|_| is_needed) {
+            out.suspect(&self.members, self.peer, None, reason);
+        }
+        if self.parting.is_some() && !self.awaits_verdict {
+            self.settle_parting(is_needed, out);
         }
         moved
     }
 
-    fn send(&mut self, out: &mut Outbox) -> io::Result<usize> {
-        let (Some(wire), Some(&(note, serial))) = (&mut self.wire, self.outgoing.front()) else {
-            return Ok(0);
-        };
-        let payload =
-            serial.and_then(|serial| self.calls.get(&serial)).map(|call| &call.buffers.input);
-        let payload = payload.map_or(&[][..], |input| input.piece(0, input.len()));
-        let next = &payload[wire.payload_sent()..];
-        let (moved, is_done) = wire.send(&note.header(self.generation), next, payload.len())?;
-        if is_done {
-            self.outgoing.pop_front();
-            serial
-                .and_then(|serial| self.calls.remove(&serial))
-                .into_iter()
-                .for_each(|call| call.finish(out));
+    fn note_trouble(&mut self, moved: io::Result<usize>) -> usize {
+        moved.unwrap_or_else(|error| {
+            self.trouble.get_or_insert(error.to_string());
+            1
+        })
+    }
+
+    /// Fails the calls that the peer will never match. What it sent before is still due.
+    fn settle_parting(&mut self, is_needed: bool, out: &mut Outbox) {
+        let is_drained = self.is_drained();
+        let Some(Parting { error, sent, has_left }) = &self.parting else { return };
+        if !has_left {
+            let doomed = is_drained.then(|| self.unmatched.drain()).into_iter().flatten();
+            let doomed = doomed.filter_map(|(serial, ())| self.calls.remove(&serial));
+            return doomed.for_each(|call| call.fail(error, out));
         }
-        Ok(moved)
+        if is_drained && self.bytes_received() < *sent && is_needed {
+            self.awaits_verdict = true;
+            let end = |member: usize| {
+                let rank = self.members.world_ranks[member];
+                (rank, &self.members.roster[rank])
+            };
+            let why = "it ended before all messages had arrived";
+            return out.emit(Event::Fail(link_lost(end(self.peer), end(self.members.rank), why)));
+        }
+        if std::mem::take(&mut self.may_have_sends) || is_drained {
+            let doomed = self.calls.extract_if(.., |_, call| is_drained || call.wait.is_send);
+            doomed.for_each(|(_, call)| call.fail(error, out));
+        }
+        if is_drained {
+            self.unmatched.0.clear();
+        }
+        self.outgoing = Outgoing::default();
     }
 
     fn receive(&mut self, out: &mut Outbox) -> io::Result<usize> {
@@ -215,10 +210,8 @@ impl Exchange {
                 let moved = wire.receive_header(0, false)?;
                 if let Some(&header) = wire.header() {
                     wire.finish_receive();
-                    self.read_note(
-                        Note::parse(header, self.generation).ok_or_else(malformed)?,
-                        out,
-                    )?;
+                    let note = Note::parse(header, self.generation).ok_or_else(malformed)?;
+                    self.read_note(note, out)?;
                 }
                 return Ok(moved);
             }
@@ -241,6 +234,8 @@ impl Exchange {
     }
 
     fn read_note(&mut self, note: Note, out: &mut Outbox) -> io::Result<()> {
+        // The send is gone if the peer has left since.
+        let is_send = |id| self.calls.get(&id).is_some_and(|call| call.wait.is_send);
         match note {
             Note::Eager(label) if label.bytes <= MAX_EAGER_BYTES => {
                 self.received += cost(label);
@@ -252,31 +247,31 @@ impl Exchange {
             Note::Offer { id, label } => {
                 self.arrive(Arrival { label, body: Body::Offered(id) }, out)
             }
-            Note::Accept { id, cleared } if cleared <= self.sent => {
-                self.cleared_by_peer = cleared;
-                // The send is gone if the peer has left since.
-                if self.calls.get(&id).is_some_and(|call| call.wait.is_send) {
-                    self.outgoing.push_back((Note::Delivery { id }, Some(id)));
-                }
+            Note::Accept { id } | Note::Decline { id } if !is_send(id) => {}
+            Note::Accept { id } => self.outgoing.push(Note::Delivery { id }, Some(id)),
+            Note::Decline { id } => {
+                let rank = self.members.world_ranks[self.peer];
+                let call = self.calls.remove(&id).expect("it was just seen");
+                call.fail(&Error::closed(rank), out);
             }
             Note::Delivery { id } => {
                 self.incoming =
                     Some(Incoming::Delivery(self.accepted.remove(&id).ok_or_else(malformed)?));
             }
-            Note::Eager(_) | Note::Accept { .. } => return Err(malformed()),
+            Note::Cleared(total) if total <= self.sent => self.cleared_by_peer = total,
+            Note::Eager(_) | Note::Cleared(_) => return Err(malformed()),
         }
         Ok(())
     }
 
     fn arrive(&mut self, arrival: Arrival, out: &mut Outbox) {
-        let wanted = self
-            .unmatched
-            .iter()
-            .position(|serial| self.calls[serial].wait.tag == arrival.label.tag);
-        match wanted.and_then(|index| self.unmatched.remove(index)) {
-            Some(serial) => self.pair(serial, arrival, out),
-            None => self.stash.push_back(arrival),
+        let tag = arrival.label.tag;
+        if let Some((serial, ())) = self.unmatched.pop(tag) {
+            return self.pair(serial, arrival, out);
         }
+        self.arrivals += 1;
+        self.stash.0.insert((tag, self.arrivals), arrival);
+        self.stashed_tag = Some(tag);
     }
 
     /// Gives a message to the receive that it matches. If that fails, the receive waits for the
@@ -290,11 +285,8 @@ impl Exchange {
                 "rank {sender} sent {sent} with tag {}, but rank {receiver} asked for {asked}",
                 label.tag
             );
-            return out.emit(Event::Fail(Error::blaming(
-                ErrorKind::Mismatch,
-                [sender, receiver],
-                text,
-            )));
+            let error = Error::blaming(ErrorKind::Mismatch, [sender, receiver], text);
+            return out.emit(Event::Fail(error));
         }
         if let Err(reason) = call.buffers.output.resize(label.bytes) {
             self.awaits_verdict = true;
@@ -303,28 +295,70 @@ impl Exchange {
         match body {
             Body::Here(bytes) => {
                 call.buffers.output.piece_mut(0, bytes.len()).copy_from_slice(&bytes);
-                self.cleared += cost(label);
                 self.calls.remove(&serial).into_iter().for_each(|call| call.finish(out));
+                self.cleared += cost(label);
+                if self.cleared >= self.reported + REPORTED_BYTES && self.wire.is_some() {
+                    self.reported = self.cleared;
+                    self.outgoing.push(Note::Cleared(self.cleared), None);
+                }
             }
             Body::Offered(id) => {
                 self.accepted.insert(id, serial);
-                self.outgoing.push_back((Note::Accept { id, cleared: self.cleared }, None));
+                self.outgoing.push(Note::Accept { id }, None);
+            }
+        }
+    }
+
+    /// For a rank that will post no more receives.
+    pub fn decline_offers(&mut self) {
+        for (_, arrival) in self.stash.drain() {
+            if let Body::Offered(id) = arrival.body {
+                self.outgoing.push(Note::Decline { id }, None);
             }
         }
     }
 
     /// Whether a message with this tag is waiting for its receive.
     pub fn holds(&self, tag: u64) -> bool {
-        self.stash.iter().any(|arrival| arrival.label.tag == tag)
+        self.stash.first(tag).is_some()
     }
 
-    /// Whether all that a peer sent before it left has been read.
+    /// Whether the peer will send no more, and all that it has sent has been read.
     pub fn is_exhausted(&self) -> bool {
-        self.is_drained() && !self.awaits_verdict
+        self.parting.is_some() && self.is_drained() && !self.awaits_verdict
     }
 
     fn is_drained(&self) -> bool {
-        self.cannot_receive || self.wire.is_none()
+        match self.parting {
+            Some(Parting { sent, has_left: false, .. }) => {
+                self.bytes_received() >= sent && !matches!(self.incoming, Some(Incoming::Eager(..)))
+            }
+            _ => self.cannot_receive || self.wire.is_none(),
+        }
+    }
+
+    fn bytes_received(&self) -> u64 {
+        self.wire.as_ref().map_or(0, |wire| wire.counts.received)
+    }
+
+    /// Whether it has unfinished calls, or messages of finished ones.
+    pub fn has_work(&self) -> bool {
+        !self.calls.is_empty() || self.outgoing.has_copies()
+    }
+
+    pub fn has_sent_all(&self) -> bool {
+        self.outgoing.is_empty()
+    }
+
+    /// Reads the link until the next heartbeat, unless nothing comes at the next step.
+    pub fn read_ahead(&mut self) {
+        self.read_ahead_from = Some(self.bytes_received());
+    }
+
+    /// Whether it must be driven even when no call is waiting.
+    pub fn works_in_background(&self) -> bool {
+        let is_reading = self.read_ahead_from.is_some_and(|from| self.bytes_received() > from);
+        self.outgoing.has_copies() || is_reading && !self.cannot_receive
     }
 
     pub fn oldest_wait(&self) -> Option<MessageWait> {
@@ -338,14 +372,20 @@ impl Exchange {
         }
     }
 
-    pub fn withdraw_receives(&mut self, error: &Error, out: &mut Outbox) {
-        let unmatched = self.unmatched.drain(..).filter_map(|serial| self.calls.remove(&serial));
-        unmatched.for_each(|call| call.fail(error, out));
+    /// Takes out the receives with this tag that no message has matched: all, or the one of `serial`.
+    pub fn withdraw(&mut self, tag: u64, serial: Option<u64>) -> impl Iterator<Item = Pending> {
+        let keys = (tag, serial.unwrap_or(0))..=(tag, serial.unwrap_or(u64::MAX));
+        let unmatched = self.unmatched.0.extract_if(keys, |_, ()| true);
+        unmatched.filter_map(|((_, serial), ())| self.calls.remove(&serial))
+    }
+
+    pub fn withdraw_all(&mut self) -> impl Iterator<Item = Pending> {
+        self.unmatched.drain().filter_map(|(serial, ())| self.calls.remove(&serial))
     }
 
     pub fn cancel(&mut self, error: &Error, out: &mut Outbox) {
         (self.cannot_send, self.cannot_receive) = (true, true);
-        self.unmatched.clear();
+        (self.unmatched, self.outgoing) = Default::default();
         std::mem::take(&mut self.calls).into_values().for_each(|call| call.fail(error, out));
     }
 
@@ -357,12 +397,14 @@ impl Exchange {
         self.wire.map(Wire::into_link)
     }
 
-    pub fn arm(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let interest = Interest {
-            data: !self.cannot_receive,
-            room: !self.cannot_send && !self.outgoing.is_empty(),
-        };
-        self.wire.as_mut().map_or(Poll::Pending, |wire| wire.arm(cx, interest))
+    /// The driver is about to sleep, which no eager send should wait for.
+    pub fn arm(&mut self, cx: &mut Context<'_>, out: &mut Outbox) -> Poll<()> {
+        let Some(wire) = &mut self.wire else { return Poll::Pending };
+        if !self.cannot_send && self.outgoing.copy_eager(&mut self.calls, out) {
+            return Poll::Ready(());
+        }
+        let room = !self.cannot_send && !self.outgoing.is_empty();
+        wire.arm(cx, Interest { data: !self.cannot_receive, room })
     }
 
     pub fn disarm(&mut self) {

@@ -86,7 +86,12 @@ impl Composer<'_> {
                 unreachable!("new groups are refused unqueued")
             }
         };
-        if is_root || !matches!(self.signature.kind, Kind::Reduce | Kind::Gather) {
+        let gets_result = match self.signature.kind {
+            Kind::Reduce | Kind::Gather => is_root,
+            Kind::Broadcast => !is_root,
+            _ => true,
+        };
+        if gets_result {
             output.resize(result.len()).map_err(OwnFault::invalid)?;
             let fill = |piece: &mut [u8], at| piece.copy_from_slice(&result[at..][..piece.len()]);
             output.change_pieces(result.len(), fill);

@@ -34,8 +34,8 @@ use crate::federated::unary;
 use crate::net::redial::DialError;
 use crate::protocol::grpc::framing::{self, Field};
 use crate::protocol::grpc::membership::membership_client::MembershipClient;
-use crate::protocol::grpc::{AnyReply, AnyRequest, MAX_MESSAGE_BYTES, Method, SERVICE};
-use crate::transport::tcp;
+use crate::protocol::grpc::{AnyReply, AnyRequest, MAX_MESSAGE_BYTES, Method, SERVICE, status};
+use crate::transport::{close_on_fork, tcp};
 
 /// Where the server is, and how to prove who we are.
 pub(super) struct Dialer {
@@ -81,7 +81,8 @@ impl Dialer {
             None => DialError::Passing(error),
         };
         let tcp = tcp::dial(self.address.clone()).await.map_err(dial_error)?;
-        let _plug = Plug(tcp.as_fd().try_clone_to_owned().map_err(dial_error)?.into());
+        let _plug =
+            Plug(close_on_fork(tcp.as_fd().try_clone_to_owned().map_err(dial_error)?).into());
         let stream: Box<dyn Stream> = match &self.tls {
             Some((tls, host)) => {
                 Box::new(tls.connect(host.clone(), tcp).await.map_err(dial_error)?)
@@ -101,7 +102,8 @@ impl Dialer {
             .map_err(|error| DialError::Passing(io::Error::other(error)))?;
         let task = tokio::spawn(connection.map(drop));
         let channel = Channel { sender, origin: self.origin.clone() };
-        Ok(Line { channel, tls_failure, task, pulse, silence: pending().boxed(), _plug })
+        let (silence, last_word) = (pending().boxed(), Arc::default());
+        Ok(Line { channel, tls_failure, task, pulse, silence, last_word, _plug })
     }
 }
 
@@ -175,17 +177,23 @@ pub(super) struct Line {
     pulse: Arc<AtomicU64>,
     /// Ends when the hub has fallen silent. The line must then be dropped.
     pub silence: BoxFuture<'static, ()>,
+    /// Why the hub ended the line, if it said.
+    pub last_word: Arc<OnceLock<Error>>,
     _plug: Plug,
 }
 
 impl Line {
     /// From now on silence breaks the line, early enough to be back within the hub's timeout.
     pub fn start_heartbeat(&mut self, liveness_timeout: Duration) {
+        let last_word = self.last_word.clone();
         let mut hub = self.channel.clone().membership();
         // The task ends with the connection.
         tokio::spawn(async move {
-            if let Ok(beats) = hub.heartbeat(heartbeat::beats(liveness_timeout)).await {
-                heartbeat::drain(beats.into_inner()).await;
+            if let Ok(beats) = hub.heartbeat(heartbeat::beats(liveness_timeout)).await
+                && let Err(status) = heartbeat::drain(beats.into_inner()).await
+                && status::is_verdict(&status)
+            {
+                last_word.get_or_init(|| status::decode("Heartbeat", &status));
             }
         });
         let (pulse, mut last, mut missed) = (self.pulse.clone(), 0, 0);

@@ -20,7 +20,7 @@ use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use crate::call::{Backend, Buffers, Call, Occasion, OwnFault, Place, Reply, Site, Stats};
 use crate::config::Config;
 use crate::error::{Error, Result};
-use crate::runtime::{THREADS, Thread, block_on, block_until, wind_down};
+use crate::runtime::{THREADS, Thread, block_on, block_until, present_panic, wind_down};
 use driver::{Command, Driver, GOODBYE_TIMEOUT, Record, unsupported};
 use session::Session;
 
@@ -117,8 +117,8 @@ impl Backend for Client {
 
 impl Drop for Client {
     fn drop(&mut self) {
-        if std::thread::panicking() {
-            self.fail(OwnFault::aborted("it panicked"));
+        if let Some(panic) = present_panic() {
+            self.fail(OwnFault::aborted(panic));
         }
         self.commands = None;
         let thread = std::mem::take(&mut self.thread);

@@ -2,7 +2,7 @@
 
 use std::error::Error as _;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
@@ -46,6 +46,8 @@ pub(super) struct Session {
     server: Option<Server>,
     /// While there is no line: when to stop dialling, and what was last in the way.
     outage: (Instant, String),
+    /// What the hub said as it ended the last line. It may come a moment after that line has broken.
+    last_word: Arc<OnceLock<Error>>,
     /// A goodbye is not worth waiting for a server that does not answer.
     is_parting: bool,
     join_timeout: Duration,
@@ -72,6 +74,7 @@ impl Session {
             line: None,
             server: None,
             outage: (Instant::now() + config.join_timeout, "no answer".to_owned()),
+            last_word: Arc::default(),
             is_parting: false,
             join_timeout: config.join_timeout,
             call_timeout: config.call_timeout,
@@ -86,6 +89,10 @@ impl Session {
     /// Dials once, unless connected.
     async fn try_connect(&mut self) -> Result<Server, DialError> {
         if self.line.is_none() {
+            // A hub that is started again can take over a job only before its first call.
+            if let Some(error) = self.last_word.get().filter(|_| self.sequence > 0) {
+                return Err(error.clone().into());
+            }
             match timeout_at(self.outage.0.min(Instant::now() + DIAL_TIMEOUT), self.greet()).await {
                 Ok(Err(DialError::Passing(why))) if why.to_string() != self.outage.1 => {
                     tracing::info!("waiting for the server at {}: {why}", self.dialer.address);
@@ -110,6 +117,7 @@ impl Session {
             Err(DialError::Final(error)) => return Err(error),
             Err(DialError::Passing(why)) => why,
         };
+        self.last_word.get().cloned().map_or(Ok(()), Err)?;
         let (kind, what, limit) = match self.server {
             None => (ErrorKind::Join, "did not come up", self.join_timeout),
             Some(_) => (ErrorKind::CoordinatorLost, "did not return", self.liveness_timeout),
@@ -132,6 +140,7 @@ impl Session {
                 self.liveness_timeout = Duration::from_millis(reply.get_ref().liveness_timeout_ms);
                 self.server = Some(Server::Hub);
                 line.start_heartbeat(self.liveness_timeout);
+                self.last_word = line.last_word.clone();
                 return Ok(line);
             }
             Err(status) => status,

@@ -7,13 +7,14 @@ use std::time::Duration;
 use tokio_rustls::TlsAcceptor;
 
 use crate::actors::hub::Rules;
-use crate::config::Config;
+use crate::config::{Config, MAX_TIMEOUT};
 use crate::error::{Error, ErrorKind, Result};
 use crate::federated::tls::{self, Pem};
 use crate::protocol::grpc::MAX_MESSAGE_BYTES;
 
 /// Below this, a party could not even join.
 const MIN_LIMIT_BYTES: usize = 1024;
+const GRPC_IDLE_TIMEOUT: Duration = Duration::from_mins(30);
 const DEFAULT_MEMORY_BYTES: usize = 16 << 30;
 
 #[derive(Clone, Debug)]
@@ -43,7 +44,13 @@ impl HubConfig {
         let max_message_bytes = MAX_MESSAGE_BYTES;
         Self {
             listen: "127.0.0.1:0".to_owned(),
-            rules: Rules { world_size, liveness_timeout, call_timeout, max_message_bytes },
+            rules: Rules {
+                world_size,
+                liveness_timeout,
+                call_timeout,
+                idle_timeout: GRPC_IDLE_TIMEOUT,
+                max_message_bytes,
+            },
             max_memory_bytes: DEFAULT_MEMORY_BYTES,
             tie_ranks: false,
             insecure: false,
@@ -92,6 +99,12 @@ impl HubConfig {
         Self { rules: Rules { call_timeout, ..self.rules }, ..self }
     }
 
+    /// How long a stock worker can go without a call before its gRPC library closes the connection.
+    /// The hub does not take a close after that long for a death. The default is gRPC's, 30 minutes.
+    pub fn idle_timeout(self, idle_timeout: Duration) -> Self {
+        Self { rules: Rules { idle_timeout, ..self.rules }, ..self }
+    }
+
     /// The largest request or reply. The default, 2 GiB - 1, is also the most that gRPC allows.
     pub fn max_message_bytes(self, max_message_bytes: usize) -> Self {
         Self { rules: Rules { max_message_bytes, ..self.rules }, ..self }
@@ -104,13 +117,16 @@ impl HubConfig {
     }
 
     pub(super) fn validate(&self) -> Result<()> {
-        let Rules { world_size, liveness_timeout, call_timeout, max_message_bytes } = self.rules;
+        let Rules { world_size, liveness_timeout, call_timeout, idle_timeout, max_message_bytes } =
+            self.rules;
         let timeouts = Config { liveness_timeout, call_timeout, ..Config::default() };
         timeouts.world_size(world_size).validate_for_coordinator()?;
         let problem = if !(MIN_LIMIT_BYTES..=MAX_MESSAGE_BYTES).contains(&max_message_bytes) {
             format!("the message limit must be from {MIN_LIMIT_BYTES} to {MAX_MESSAGE_BYTES} bytes")
         } else if self.max_memory_bytes < MIN_LIMIT_BYTES {
             format!("the memory limit must be at least {MIN_LIMIT_BYTES} bytes")
+        } else if idle_timeout.is_zero() || idle_timeout > MAX_TIMEOUT {
+            format!("the idle timeout must be above 0 and at most {}s", MAX_TIMEOUT.as_secs())
         } else if self.tie_ranks && self.tls.is_none() {
             "tying ranks to certificates needs TLS".to_owned()
         } else {

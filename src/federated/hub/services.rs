@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use actix::Addr;
 use futures::StreamExt;
-use futures::stream::BoxStream;
+use futures::stream::{self, BoxStream};
 use tokio::sync::{OwnedSemaphorePermit, oneshot, watch};
 use tonic::{Code, Request, Response, Status, Streaming};
 
@@ -116,11 +116,15 @@ impl Membership for Services {
             tokio::select! {
                 biased;
                 _ = stopping.wait_for(|&stopping| stopping) => {}
-                () = heartbeat::drain(request.into_inner()) => {}
+                _ = heartbeat::drain(request.into_inner()) => {}
             }
         };
         let beats = heartbeat::beats(self.rules.liveness_timeout).take_until(end);
-        Ok(Response::new(beats.map(Ok).boxed()))
+        let stopping = self.stopping.clone();
+        let last_word =
+            async move { stopping.borrow().then(|| Err(status::encode(hub::stopped()))) };
+        let last_word = stream::once(last_word).filter_map(std::future::ready);
+        Ok(Response::new(beats.map(Ok).chain(last_word).boxed()))
     }
 
     async fn close(&self, request: Request<Party>) -> Answer<Done> {

@@ -57,6 +57,11 @@ pub(crate) enum ToCoordinator {
     Goodbye,
     /// Replaces the one in our application.
     CallTimeout(Duration),
+    /// We have closed this group, and stay in it only for sends and receives that are not matched.
+    Closing {
+        group: GroupId,
+        departure: Departure,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -83,11 +88,16 @@ pub(crate) enum ToRank {
         group: GroupId,
         departures: Arc<[Departure]>,
     },
-    /// All have left the group; with an error if they had not made the same number of calls.
+    /// Our wait for the others to leave the group is over; with an error if they had not made the same number of calls.
     Closed {
         group: GroupId,
         error: Option<Cause>,
     },
     /// The verdict. It ends every group of the job.
     Failed(Cause),
+    /// Passes on a [`ToCoordinator::Closing`].
+    Closing {
+        group: GroupId,
+        departure: Departure,
+    },
 }

@@ -33,7 +33,10 @@ impl Witness<'_> {
         };
         let was_troubled = |rank| self.journal.troubled.contains(&rank);
         match (error.kind(), blamed.as_deref()) {
-            (ErrorKind::RankLost, Some(&[rank])) => self.lost_touch(rank),
+            (ErrorKind::RankLost, Some(&[rank])) => {
+                let is_pause = |it: &Fault| (it.subject, &it.harm) == (COORDINATOR, &Harm::Freeze);
+                self.lost_touch(rank) && !self.struck.iter().all(is_pause)
+            }
             (ErrorKind::CoordinatorLost, Some([])) => self.lost_touch(self.rank),
             (ErrorKind::LinkLost, Some(&[one, other])) => {
                 self.link_suffered(one, other)

@@ -8,6 +8,10 @@ use serde::Deserialize;
 
 use crate::{Communicator, Op, Result, blocking};
 
+/// The messages of a burst, and the most `u32`s that one may have to be sent without waiting.
+const BURST: usize = 32;
+const MAX_EAGER_LEN: usize = 16 * 1024;
+
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, strum::VariantArray)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Kind {
@@ -29,6 +33,12 @@ pub(super) enum Kind {
     Pipeline,
     /// Takes in any newcomers.
     Admit,
+    /// Each rank sends many small messages to the next, which asks for them only after a barrier.
+    Burst,
+    /// Two duplicates, which neighbouring ranks close in opposite orders.
+    CrossedCloses,
+    /// A duplicate that is closed with a receive and a large send that nothing matches.
+    Unmatched,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -144,6 +154,29 @@ impl Step {
                 let is_right = half.rank() == rank / 2
                     && Numbers(numbers.0 ^ (rank % 2) as u32).all_reduce(&half, len).await?;
                 half.close().await.map(|()| is_right)?
+            }
+            Kind::Burst => {
+                let (left, right) = ((rank + size - 1) % size, (rank + 1) % size);
+                let piece = len.div_ceil(BURST).min(MAX_EAGER_LEN);
+                let places = |index| index * piece..(index + 1) * piece;
+                let send = |index| comm.send(numbers.of(rank, places(index)), right, 1);
+                try_join_all((0..BURST).map(send)).await?;
+                comm.barrier().await?;
+                let messages =
+                    try_join_all((0..BURST).map(|_| comm.receive::<u32>(left, 1))).await?;
+                messages.concat() == numbers.of(left, 0..BURST * piece)
+            }
+            Kind::CrossedCloses => {
+                let twins = [comm.duplicate().await?, comm.duplicate().await?];
+                twins[rank % 2].close().await?;
+                twins[1 - rank % 2].close().await.map(|()| true)?
+            }
+            Kind::Unmatched => {
+                let twin = comm.duplicate().await?;
+                let receive = twin.receive::<u32>((rank + 1) % size, 2);
+                let send = twin.send(ours(MAX_EAGER_LEN + 1), root, 3);
+                twin.close().await?;
+                receive.await.is_err() && (rank == root || send.await.is_err())
             }
             Kind::Pipeline => {
                 let calls = (0..3).map(|index| Numbers(numbers.0 ^ index).all_reduce(comm, len));

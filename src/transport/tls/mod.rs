@@ -57,6 +57,12 @@ impl Pem<'_> {
         self.read("PEM certificate")
     }
 
+    /// Our own certificate, and those between it and the CA.
+    fn chain(self) -> Result<Vec<CertificateDer<'static>>> {
+        let chain = self.certificates()?;
+        if trust::is_version_1(&chain[0]) { Err(self.error(trust::VERSION_1)) } else { Ok(chain) }
+    }
+
     fn key(self) -> Result<PrivateKeyDer<'static>> {
         Ok(self.read("unencrypted PEM private key")?.swap_remove(0))
     }
@@ -86,7 +92,7 @@ pub(crate) fn server_config(
         .with_safe_default_protocol_versions()
         .expect("ring supports the default versions")
         .with_client_cert_verifier(trusted.trust(Servers::Named)?)
-        .with_single_cert(certificate.certificates()?, key.key()?)
+        .with_single_cert(certificate.chain()?, key.key()?)
         .map_err(|why| key.misfit(certificate, why))
 }
 
@@ -101,7 +107,7 @@ pub(crate) fn client_config(
         .expect("ring supports the default versions")
         .dangerous()
         .with_custom_certificate_verifier(trusted.trust(servers)?)
-        .with_client_auth_cert(certificate.certificates()?, key.key()?)
+        .with_client_auth_cert(certificate.chain()?, key.key()?)
         .map_err(|why| key.misfit(certificate, why))
 }
 
@@ -113,6 +119,7 @@ pub(crate) fn failure(error: &io::Error) -> Option<String> {
 
     let error = error.get_ref()?.downcast_ref::<rustls::Error>()?;
     let cause = match error {
+        General(cause) => return Some(printable(cause)),
         NoCertificatesPresented => "it sent no certificate",
         InvalidCertificate(UnknownIssuer | BadSignature) => {
             "its certificate is not from a CA that we trust"

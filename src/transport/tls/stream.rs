@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use tokio_rustls::rustls::client::Resumption;
+use tokio_rustls::rustls::pki_types::ServerName;
 use tokio_rustls::rustls::{Connection, Error};
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 
@@ -19,28 +20,42 @@ use crate::transport::{Link, Pending, Route, Stream};
 pub(crate) struct Tls {
     acceptor: TlsAcceptor,
     connector: TlsConnector,
+    checks_hosts: bool,
 }
 
 impl Tls {
-    pub fn load([ca, certificate, key]: [&Path; 3]) -> Result<Self> {
+    pub fn load([ca, certificate, key]: [&Path; 3], checks_hosts: bool) -> Result<Self> {
         let ca = Pem { role: "tls_ca", path: ca };
         let certificate = Pem { role: "tls_cert", path: certificate };
         let key = Pem { role: "tls_key", path: key };
         let mut server = server_config(certificate, key, ca)?;
-        let mut client = client_config(certificate, key, ca, Servers::Peers)?;
-        // All peers go by one name, so one's session would be offered to another.
+        let servers = if checks_hosts { Servers::NamedPeers } else { Servers::Peers };
+        let mut client = client_config(certificate, key, ca, servers)?;
+        // Many peers go by one name, so one's session would be offered to another.
         server.send_tls13_tickets = 0;
         client.resumption = Resumption::disabled();
-        Ok(Self { acceptor: Arc::new(server).into(), connector: Arc::new(client).into() })
+        Ok(Self {
+            acceptor: Arc::new(server).into(),
+            connector: Arc::new(client).into(),
+            checks_hosts,
+        })
     }
 
-    pub async fn secure(&self, stream: Box<dyn Stream>, side: Side) -> io::Result<Box<dyn Stream>> {
-        let unchecked_name = Ipv4Addr::UNSPECIFIED.into();
-        let stream: TlsStream<_> = match side {
-            Side::Dialler => self.connector.connect(unchecked_name, stream).await?.into(),
-            Side::Listener => self.acceptor.accept(stream).await?.into(),
+    /// `dialled` is the other end's `host:port`, unless that end has dialled us.
+    pub async fn secure(
+        &self,
+        stream: Box<dyn Stream>,
+        dialled: Option<&str>,
+    ) -> io::Result<Box<dyn Stream>> {
+        let Some(address) = dialled else {
+            return Ok(Box::new(TlsStream::from(self.acceptor.accept(stream).await?)));
         };
-        Ok(Box::new(stream))
+        let name = match address.rsplit_once(':').filter(|_| self.checks_hosts) {
+            Some((host, _)) => ServerName::try_from(host.trim_matches(['[', ']']).to_owned())
+                .map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?,
+            None => Ipv4Addr::UNSPECIFIED.into(),
+        };
+        Ok(Box::new(TlsStream::from(self.connector.connect(name, stream).await?)))
     }
 }
 

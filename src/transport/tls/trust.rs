@@ -2,8 +2,8 @@
 //!
 //! XGBoost's users give each side the other's self-signed certificate, as `openssl req -x509`
 //! makes it. That marks it as a CA and often names the host only in the subject, and rustls refuses
-//! both. So a certificate that is itself in the file needs only to be in date and, for a server, to
-//! name the host. Every other goes through rustls's own checks, as do all handshake signatures.
+//! both. So a certificate that is itself in the file needs only to be of version 3, in date and, for a
+//! server, to name the host. Every other goes through rustls's own checks, as do all handshake signatures.
 
 use std::sync::Arc;
 
@@ -20,7 +20,11 @@ use tokio_rustls::rustls::{
     SignatureScheme,
 };
 use x509_parser::extensions::GeneralName;
-use x509_parser::prelude::X509Certificate;
+use x509_parser::prelude::{X509Certificate, X509Version};
+
+pub(super) const VERSION_1: &str = "is of X.509 version 1, and version 3 is needed. `allhands certs` \
+    makes such certificates, and so does `openssl x509 -req` if you add \
+    `-extfile <(echo subjectAltName=DNS:HOST)`";
 
 /// What is asked of a server's certificate.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -29,6 +33,8 @@ pub(crate) enum Servers {
     Named,
     /// It would do for a client. The ranks of a group are equals, at addresses not known in advance.
     Peers,
+    /// It would do for a client, and names the host that was dialled.
+    NamedPeers,
 }
 
 #[derive(Debug)]
@@ -51,6 +57,19 @@ impl Trust {
         let clients = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone());
         let servers = WebPkiServerVerifier::builder_with_provider(roots, provider);
         Ok(Self { expected, listed, clients: clients.build()?, servers: servers.build()? })
+    }
+}
+
+/// rustls takes such a certificate as a CA's, but cannot check a handshake with it.
+pub(super) fn is_version_1(certificate: &CertificateDer<'_>) -> bool {
+    x509_parser::parse_x509_certificate(certificate)
+        .is_ok_and(|it| it.1.version() == X509Version::V1)
+}
+
+fn refuse_version_1(certificate: &CertificateDer<'_>) -> Result<(), Error> {
+    match is_version_1(certificate) {
+        true => Err(Error::General(format!("its certificate {VERSION_1}"))),
+        false => Ok(()),
     }
 }
 
@@ -107,6 +126,7 @@ impl ClientCertVerifier for Trust {
         intermediates: &[CertificateDer<'_>],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
+        refuse_version_1(certificate)?;
         if !self.listed.contains(certificate) {
             return self.clients.verify_client_cert(certificate, intermediates, now);
         }
@@ -126,12 +146,14 @@ impl ServerCertVerifier for Trust {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        if self.expected == Servers::Peers {
+        refuse_version_1(certificate)?;
+        if self.expected != Servers::Named {
             self.verify_client_cert(certificate, intermediates, now)?;
-            return Ok(ServerCertVerified::assertion());
-        }
-        if !self.listed.contains(certificate) {
+        } else if !self.listed.contains(certificate) {
             return self.servers.verify_server_cert(certificate, intermediates, host, ocsp, now);
+        }
+        if self.expected == Servers::Peers {
+            return Ok(ServerCertVerified::assertion());
         }
         let parsed = parse_in_date(certificate, now)?;
         let named_in_subject = alternative_names(&parsed).is_empty()

@@ -54,6 +54,10 @@ impl Recovery {
         self.applicants.contains_key(&rank)
     }
 
+    pub fn connections(&self) -> impl Iterator<Item = ConnectionId> {
+        self.applicants.values().map(|applicant| applicant.connection)
+    }
+
     pub fn applications(&self) -> impl ExactSizeIterator<Item = &Application> {
         self.applicants.values().map(|applicant| &applicant.application)
     }

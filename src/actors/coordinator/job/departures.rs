@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::progress::Progress;
+use super::progress::{Progress, Standing};
 use super::{Job, Output, Presence};
 use crate::error::Error;
-use crate::protocol::control::{GroupId, ToRank, WORLD};
+use crate::protocol::control::{Departure, GroupId, ToRank, WORLD};
 
 impl Job {
     pub(super) fn open(&mut self, rank: usize, id: GroupId, members: &[usize], now: Duration) {
@@ -35,7 +35,7 @@ impl Job {
     pub(super) fn depart(&mut self, rank: usize, id: GroupId, is_closing: bool, now: Duration) {
         let Some(group) = self.groups.get_mut(&id) else { return };
         // Other departures wait for the next tick, so that n of them do not cost n² messages.
-        let is_urgent = group.depart(rank, is_closing);
+        let is_urgent = group.depart(rank, is_closing, now);
         if group.is_empty() {
             self.review(now);
             self.close(id);
@@ -58,15 +58,51 @@ impl Job {
         }
     }
 
+    /// Lets the members end the calls that a closing rank will never match, its own among them.
+    pub(super) fn announce_closing(&mut self, id: GroupId, departure: Departure) {
+        let Some(group) = self.groups.get_mut(&id).filter(|_| !self.has_verdict) else { return };
+        group.lower_limit(departure.clone());
+        for rank in group.ranks_that(|member| !member.has_left) {
+            self.send(rank, ToRank::Closing { group: id, departure: departure.clone() });
+        }
+    }
+
+    /// Ends the wait of those who close a sub-group, if all its other members are waiting in other
+    /// groups. They may be waiting for the very ranks that wait for them.
+    pub(super) fn release_closers(&mut self) {
+        if self.has_verdict || self.vote.is_some() {
+            return;
+        }
+        let waits_elsewhere = |rank, id| {
+            let others = self.groups.iter().filter(|(other, _)| **other != id);
+            others.filter_map(|(_, group)| group.members.get(&rank)).any(Standing::is_waiting)
+        };
+        let is_held_up = |&(&id, group): &(&GroupId, &Progress)| {
+            let mut remaining = group.members.iter().filter(|(_, member)| !member.has_left);
+            id != WORLD
+                && group.members.values().any(|member| member.is_closing)
+                && remaining
+                    .all(|(&rank, member)| !member.is_in_call() && waits_elsewhere(rank, id))
+        };
+        let held_up: Vec<GroupId> = self.groups.iter().filter(is_held_up).map(|it| *it.0).collect();
+        held_up.into_iter().for_each(|id| self.answer_closers(id));
+    }
+
+    fn answer_closers(&mut self, id: GroupId) {
+        let error = self.overrun_error(&self.groups[&id]);
+        for rank in self.groups.get_mut(&id).map(Progress::take_closers).unwrap_or_default() {
+            self.send(rank, ToRank::Closed { group: id, error: error.as_ref().map(Into::into) });
+        }
+    }
+
     fn close(&mut self, id: GroupId) {
         // A vote elsewhere must reach the ranks before they are told that all is well.
         self.conclude_vote();
         self.note_overrun();
-        let Some(group) = self.groups.remove(&id).filter(|_| !self.has_verdict) else { return };
-        let error = self.overrun_error(&group);
-        for rank in group.ranks_that(|member| member.is_closing) {
-            self.send(rank, ToRank::Closed { group: id, error: error.as_ref().map(Into::into) });
+        if !self.has_verdict {
+            self.answer_closers(id);
         }
+        self.groups.remove(&id);
     }
 
     fn overrun_error(&self, group: &Progress) -> Option<Error> {

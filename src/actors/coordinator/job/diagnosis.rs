@@ -76,7 +76,7 @@ impl Job {
         self.probe(self.groups[&id].ranks_that(|_| true));
     }
 
-    fn probe(&mut self, ranks: impl IntoIterator<Item = usize>) {
+    pub(super) fn probe(&mut self, ranks: impl IntoIterator<Item = usize>) {
         self.probes += 1;
         ranks.into_iter().for_each(|rank| self.send(rank, ToRank::Probe(self.probes)));
     }

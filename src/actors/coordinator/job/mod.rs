@@ -18,8 +18,8 @@ use tracing::info;
 use super::output::{ConnectionId, Output};
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::control::{
-    Application, Contact, GroupId, Lineage, Report, Stall, Symptom, ToCoordinator, ToRank, WORLD,
-    Welcome,
+    Application, Contact, Departure, GroupId, Lineage, Report, Stall, Symptom, ToCoordinator,
+    ToRank, WORLD, Welcome,
 };
 use crate::protocol::event::Event;
 use crate::protocol::status::{RankState, RankStatus};
@@ -42,6 +42,12 @@ pub(super) struct Job {
     /// A mismatch whose verdict is waiting for votes: its group, and when it was found.
     vote: Option<(GroupId, Duration)>,
     probes: u64,
+    /// The probe that a warning or a timeout is waiting on, and when it was sent.
+    roll_call: Option<(u64, Duration)>,
+    /// When we last woke from a pause, and how long that was.
+    pub pause: Option<(Duration, Duration)>,
+    /// Its ranks gave us up during a pause, and will be back if they recover.
+    was_abandoned: bool,
     last_tick: Duration,
     last_warning: Duration,
     last_departure: Duration,
@@ -54,6 +60,8 @@ struct Member {
     connection: ConnectionId,
     application: Application,
     presence: Presence,
+    /// Then our log is its log.
+    shares_our_process: bool,
     silence: Duration,
     answered_probe: u64,
     /// The calls that it has finished in the world.
@@ -75,20 +83,24 @@ impl Job {
         job: u64,
         lineage: Lineage,
         ranks: Vec<(ConnectionId, Application)>,
-        host: Option<usize>,
+        process: (u64, u32),
+        is_hosted: bool,
         now: Duration,
     ) -> Self {
         let applications = || ranks.iter().map(|(_, application)| application);
         let roster: Arc<[Contact]> = applications().map(|a| a.contact.clone()).collect();
         let origins: Arc<[_]> =
             applications().flat_map(|a| &a.past).map(|past| past.origin).collect();
+        let is_ours = |contact: &Contact| (contact.host_id, contact.process) == process;
+        let host = roster.iter().position(is_ours).filter(|_| is_hosted);
         let welcome = |(rank, (connection, _)): (usize, &(ConnectionId, _))| {
             let (roster, origins) = (roster.clone(), origins.clone());
             let welcome = Welcome { rank, job, lineage, roster, origins, host };
             Output::Send(*connection, ToRank::Welcome(welcome))
         };
-        let member = |(connection, application)| Member {
+        let member = |(connection, application): (_, Application)| Member {
             connection,
+            shares_our_process: is_ours(&application.contact),
             application,
             presence: Presence::Present,
             silence: Duration::ZERO,
@@ -110,10 +122,12 @@ impl Job {
         }
     }
 
-    /// How the job ended, once every rank is gone. Lost ranks get `linger` to come back and recover.
-    pub fn outcome(&self, linger: Duration, now: Duration) -> Option<Result<()>> {
+    /// How the job ended, once every rank is gone. Lost ranks get `linger` to come back and recover,
+    /// if the group `is_elastic` or the fault was ours.
+    pub fn outcome(&self, linger: Duration, is_elastic: bool, now: Duration) -> Option<Result<()>> {
         let may_return = || {
-            now < self.last_departure + linger
+            (is_elastic || self.was_abandoned)
+                && now < self.last_departure + linger
                 && self.members.iter().all(|member| member.presence != Presence::Left)
                 && self.members.iter().any(|member| member.presence == Presence::Lost)
         };
@@ -159,6 +173,9 @@ impl Job {
                 self.record(rank, report, now);
                 self.depart(rank, id, wait, now);
             }
+            ToCoordinator::Closing { group, departure } => {
+                self.announce_closing(group, Departure { rank, ..departure })
+            }
             ToCoordinator::Goodbye => self.dismiss(rank, Presence::Left, now),
             ToCoordinator::CallTimeout(timeout) => {
                 self.members[rank].application.call_timeout = timeout;
@@ -188,11 +205,25 @@ impl Job {
         }
     }
 
+    /// A rank's connection has ended. If we have just been paused, that is why.
+    pub fn disconnected(&mut self, rank: usize, why: &str, now: Duration) {
+        let timeout = self.members[rank].application.liveness_timeout;
+        let explains = |&(woke, length): &_| length >= timeout / 2 && now < woke + timeout / 2;
+        if let Some((_, length)) = self.pause.filter(explains).filter(|_| self.is_needed(rank)) {
+            self.was_abandoned = true;
+            let text = format!("the coordinator was paused for {:.1} s", length.as_secs_f64());
+            self.fail(Error::new(ErrorKind::CoordinatorLost, text));
+        }
+        self.lose(rank, why, now);
+    }
+
+    fn is_needed(&self, rank: usize) -> bool {
+        self.groups.values().any(|group| group.members.get(&rank).is_some_and(|it| !it.has_left))
+    }
+
     /// A rank has died or fallen silent. That is no failure if it had left all its groups.
-    pub fn lose(&mut self, rank: usize, why: &str, now: Duration) {
-        let is_needed =
-            |group: &Progress| group.members.get(&rank).is_some_and(|member| !member.has_left);
-        if self.groups.values().any(is_needed) {
+    fn lose(&mut self, rank: usize, why: &str, now: Duration) {
+        if self.is_needed(rank) {
             let text = format!("{} was lost: {why}", self.name(rank));
             self.fail(Error::blaming(ErrorKind::RankLost, [rank], text));
         }
@@ -229,6 +260,7 @@ impl Job {
             self.probe_group(id);
         }
         self.group_ids().into_iter().for_each(|id| self.announce(id));
+        self.release_closers();
         self.check_waits(now);
     }
 

@@ -27,7 +27,8 @@ pub(super) struct Standing {
     pub has_left: bool,
     /// It has left by `close`, and waits to hear that all have.
     pub is_closing: bool,
-    /// When its collectives were last seen to move, and when its present send or receive began.
+    /// When its collectives were last seen to move or it left, and when its present send or receive
+    /// began.
     pub call_since: Duration,
     pub message_since: Duration,
 }
@@ -35,6 +36,10 @@ pub(super) struct Standing {
 impl Standing {
     pub fn is_in_call(&self) -> bool {
         !self.has_left && self.report.started > self.report.finished
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        self.is_closing || self.is_in_call() || !self.has_left && self.report.message_wait.is_some()
     }
 }
 
@@ -61,23 +66,36 @@ impl Progress {
     }
 
     /// Returns whether this departure dooms calls that could finish until now.
-    pub fn depart(&mut self, rank: usize, is_closing: bool) -> bool {
+    pub fn depart(&mut self, rank: usize, is_closing: bool, now: Duration) -> bool {
         let Some(member) = self.members.get_mut(&rank).filter(|member| !member.has_left) else {
             return false;
         };
-        (member.has_left, member.is_closing) = (true, is_closing);
+        (member.has_left, member.is_closing, member.call_since) = (true, is_closing, now);
         let departure = Departure {
             rank,
             finished: member.report.finished,
             message_bytes: std::mem::take(&mut member.report.message_bytes),
         };
         self.departures.push(departure.clone());
+        self.lower_limit(departure)
+    }
+
+    /// Notes that a member will make no more calls, and returns whether that is the lowest limit yet.
+    pub fn lower_limit(&mut self, departure: Departure) -> bool {
         let lowers_limit =
             self.limit.as_ref().is_none_or(|limit| departure.finished < limit.finished);
         if lowers_limit {
             self.limit = Some(departure);
         }
         lowers_limit
+    }
+
+    /// Those who wait in `close`. They now count as answered.
+    pub fn take_closers(&mut self) -> Vec<usize> {
+        let members = self.members.iter_mut();
+        members
+            .filter_map(|(&rank, it)| std::mem::take(&mut it.is_closing).then_some(rank))
+            .collect()
     }
 
     pub fn is_empty(&self) -> bool {

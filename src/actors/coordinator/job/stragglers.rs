@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use tracing::warn;
 
-use super::Job;
 use super::progress::{Progress, Standing};
+use super::{Job, Member, Presence};
 use crate::error::{Error, ErrorKind, name_ranks, printable};
-use crate::protocol::control::{MessageWait, ToRank};
+use crate::protocol::control::{MessageWait, ToRank, WORLD};
 
 const LONGEST_WARNING_PERIOD: Duration = Duration::from_secs(60);
+/// How long a warning or a timeout waits for every rank to report afresh.
+const ROLL_CALL_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// A call in which a rank has made no progress for some time.
 pub(super) struct Wait<'a> {
@@ -40,6 +42,17 @@ impl Wait<'_> {
             Some((call, site)) => printable(&format!("#{} {call} at {site}", report.finished)),
             None => self.name(),
         }
+    }
+
+    /// How far these ranks have come in its group, if they are all in it and equally far.
+    fn progress_of(&self, ranks: &[usize]) -> Option<String> {
+        let finished = |rank| self.group.members.get(rank).map(|member| member.report.finished);
+        let count = finished(ranks.first()?)?;
+        let place = if self.standing.report.group == WORLD { "" } else { " in this sub-group" };
+        ranks.iter().all(|rank| finished(rank) == Some(count)).then(|| match count {
+            0 => format!(", which finished no collective{place} yet"),
+            _ => format!(", which last finished #{}{place}", count - 1),
+        })
     }
 
     fn blockers(&self) -> Vec<usize> {
@@ -76,26 +89,61 @@ impl Job {
         let timeout_of = |rank: usize| self.members[rank].application.call_timeout;
         let first_due =
             waits.min_by_key(|(rank, wait)| wait.since.saturating_add(timeout_of(*rank)));
-        let Some((rank, wait)) = first_due.filter(|_| !self.has_verdict) else { return };
+        let Some((rank, wait)) = first_due.filter(|_| !self.has_verdict) else {
+            self.roll_call = None;
+            return self.warn_closers(now);
+        };
         let (waited, timeout) = (now.saturating_sub(wait.since), timeout_of(rank));
-        let period = LONGEST_WARNING_PERIOD.min(timeout / 2);
-        if waited < timeout && now < wait.since.max(self.last_warning) + period {
+        if waited < timeout && !self.is_warning_due(wait.since, timeout, now) {
+            self.roll_call = None;
+            return;
+        }
+        // A heartbeat may be a quarter of a second old, and its rank many calls further on.
+        let Some((probe, since)) = self.roll_call else {
+            self.probe(0..self.members.len());
+            self.roll_call = Some((self.probes, now));
+            return;
+        };
+        let is_awaited =
+            |it: &Member| it.presence == Presence::Present && it.answered_probe < probe;
+        if now < since + ROLL_CALL_TIMEOUT && self.members.iter().any(is_awaited) {
             return;
         }
         let culprits = self.first_causes(&wait);
-        let text = format!(
-            "{}: waiting {} s for {}",
-            wait.name(),
-            (waited.as_secs_f64() * 10.0).round() / 10.0,
-            self.describe(&culprits, wait.group),
-        );
+        let is_known = culprits.iter().all(|&rank| self.members[rank].answered_probe >= probe);
+        let progress = is_known.then(|| wait.progress_of(&culprits)).flatten().unwrap_or_default();
+        let text = self.describe(&wait.name(), waited, &culprits) + &progress;
+        self.roll_call = None;
         if waited >= timeout {
             return self.fail(Error::blaming(ErrorKind::Timeout, culprits, text));
         }
+        let waiters = (0..self.members.len()).filter(|&rank| self.wait_of(rank).is_some());
+        self.warn(waiters.collect(), text, now);
+    }
+
+    /// A `close` has no timeout, since a rank may have long work of its own to do at the end.
+    fn warn_closers(&mut self, now: Duration) {
+        let closers = self.groups.values().flat_map(|group| {
+            let closers = group.members.iter().filter(|(_, member)| member.is_closing);
+            closers.map(move |(&rank, member)| (member.call_since, rank, group))
+        });
+        let first = closers.min_by_key(|closer| closer.0).filter(|_| !self.has_verdict);
+        let Some((since, rank, group)) = first else { return };
+        if self.is_warning_due(since, self.members[rank].application.call_timeout, now) {
+            let text = self.describe("close", now - since, &group.ranks_that(|it| !it.has_left));
+            self.warn(group.ranks_that(|member| member.is_closing), text, now);
+        }
+    }
+
+    fn is_warning_due(&self, since: Duration, timeout: Duration, now: Duration) -> bool {
+        now >= since.max(self.last_warning) + LONGEST_WARNING_PERIOD.min(timeout / 2)
+    }
+
+    fn warn(&mut self, waiters: Vec<usize>, text: String, now: Duration) {
         warn!("{text}");
         self.last_warning = now;
-        for rank in 0..self.members.len() {
-            if self.wait_of(rank).is_some() {
+        for rank in waiters {
+            if !self.members[rank].shares_our_process {
                 self.send(rank, ToRank::Warning(text.clone()));
             }
         }
@@ -119,17 +167,12 @@ impl Job {
         if causes.is_empty() { nearest } else { causes }
     }
 
-    fn describe(&self, culprits: &[usize], group: &Progress) -> String {
+    fn describe(&self, call: &str, waited: Duration, culprits: &[usize]) -> String {
         let whom = match *culprits {
-            [] => return "no rank in particular".to_owned(),
+            [] => "no rank in particular".to_owned(),
             [rank] => self.name(rank),
             _ => name_ranks(culprits),
         };
-        let finished = culprits.iter().filter_map(|rank| group.members.get(rank));
-        match finished.map(|standing| standing.report.finished).min() {
-            Some(0) => format!("{whom}, which finished no call yet"),
-            Some(count) => format!("{whom}, which last finished #{}", count - 1),
-            None => whom,
-        }
+        format!("{call}: waiting {} s for {whom}", (waited.as_secs_f64() * 10.0).round() / 10.0)
     }
 }

@@ -4,13 +4,32 @@ use std::time::Duration;
 
 use tracing::info;
 
-use super::{ConnectionId, Event, Output, Registry};
+use super::{ConnectionId, Event, Output, Recovery, Registry};
 use crate::config::MAX_WORLD_SIZE;
 use crate::error::{Error, ErrorKind};
 use crate::protocol::control::{Application, ToRank};
 
+/// How long we wait for the next of the ranks that we had no room for.
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Why a group could not form, for its ranks that are still dialling.
+pub(super) struct Refusal {
+    error: Error,
+    untold: usize,
+    until: Duration,
+}
+
 impl Registry {
-    pub(super) fn arrive(&mut self, id: ConnectionId, new: Application) -> Result<(), String> {
+    pub(super) fn arrive(
+        &mut self,
+        id: ConnectionId,
+        new: Application,
+        now: Duration,
+    ) -> Result<(), String> {
+        if let Some(Refusal { error, untold, until }) = &mut self.refusal {
+            (*untold, *until) = (untold.saturating_sub(1), now + REFUSAL_TIMEOUT);
+            return Err(error.to_string());
+        }
         if self.joiners.len() == MAX_WORLD_SIZE {
             return Err(format!("{MAX_WORLD_SIZE} ranks are waiting already"));
         }
@@ -25,6 +44,9 @@ impl Registry {
     }
 
     pub(super) fn review_joiners(&mut self, now: Duration) {
+        if let Some(refusal) = self.refusal.take_if(|it| it.untold == 0 || now >= it.until) {
+            self.outputs.push(Output::Event(Event::Ended(Err(refusal.error))));
+        }
         // A whole new crew need not wait for what is left of a failed group.
         let is_relief = || {
             self.recoveries.is_empty()
@@ -54,20 +76,35 @@ impl Registry {
     }
 
     /// We cannot take another connection, so a group that is forming never will.
-    pub fn run_out_of_descriptors(&mut self, why: &str) {
+    pub fn run_out_of_descriptors(&mut self, why: &str, now: Duration) {
+        let text = format!("the coordinator cannot take another rank: {why}");
+        // A recovery goes on without the ranks that cannot reach us.
+        let survivors = self.recoveries.values().flat_map(Recovery::connections);
+        self.outputs.extend(survivors.map(|id| Output::Send(id, ToRank::Warning(text.clone()))));
         if !self.is_running() && self.joiners.len() > 0 {
-            let text = format!("the coordinator cannot take another rank: {why}");
-            self.give_up(Error::new(ErrorKind::Join, text));
+            let untold = self.joiners.world_size.saturating_sub(self.joiners.len());
+            let error = Error::new(ErrorKind::Join, text);
+            self.refuse_joiners(&error);
+            self.refusal = Some(Refusal { error, untold, until: now + REFUSAL_TIMEOUT });
         }
     }
 
-    /// Refuses all who wait at once, so that all are told the same missing ranks.
+    /// Whether we stay only to tell the ranks that we had no room for.
+    pub fn is_refusing(&self) -> bool {
+        self.refusal.is_some()
+    }
+
     fn give_up(&mut self, error: Error) {
+        self.refuse_joiners(&error);
+        self.outputs.push(Output::Event(Event::Ended(Err(error))));
+    }
+
+    /// Refuses all who wait at once, so that all are told the same missing ranks.
+    fn refuse_joiners(&mut self, error: &Error) {
         for id in self.joiners.waiting().map(|(id, _)| id).collect::<Vec<_>>() {
             self.joiners.remove(id);
-            self.refuse(id, &error);
+            self.refuse(id, error);
         }
-        let events = [Event::Failed(error.clone()), Event::Ended(Err(error))];
-        self.outputs.extend(events.map(Output::Event));
+        self.outputs.push(Output::Event(Event::Failed(error.clone())));
     }
 }

@@ -19,6 +19,8 @@ use crate::protocol::event::Event;
 use crate::protocol::signature::mix;
 use crate::protocol::status::{RankState, RankStatus, Status};
 
+const RECENT_PAUSE: Duration = Duration::from_secs(5);
+
 /// The coordinator's own settings.
 #[derive(Default)]
 pub(crate) struct Terms {
@@ -28,14 +30,17 @@ pub(crate) struct Terms {
     pub recovery_timeout: Duration,
     /// The address that we listen on, if it stands for every interface.
     pub wildcard: Option<IpAddr>,
-    /// Our host and process, if we are part of a rank.
-    pub host: Option<(u64, u32)>,
+    /// Our host and process.
+    pub process: (u64, u32),
+    /// We are part of a rank.
+    pub is_hosted: bool,
 }
 
 #[derive(Default)]
 pub(crate) struct Registry {
     terms: Terms,
     joiners: Joiners,
+    refusal: Option<founding::Refusal>,
     /// Usually one, and those that it took over from while their ranks are on their way out.
     jobs: BTreeMap<u64, Job>,
     /// The job and rank of each admitted connection.
@@ -94,7 +99,7 @@ impl Registry {
     pub fn disconnected(&mut self, id: ConnectionId, why: &str, now: Duration) {
         match self.seats.remove(&id) {
             Some((job, rank)) => {
-                self.jobs.entry(job).and_modify(|job| job.lose(rank, why, now));
+                self.jobs.entry(job).and_modify(|job| job.disconnected(rank, why, now));
             }
             None => self.withdraw(id),
         }
@@ -117,6 +122,15 @@ impl Registry {
         self.jobs.values_mut().for_each(|job| job.tick(now));
     }
 
+    /// Our process has just been held up for this long.
+    pub fn note_pause(&mut self, length: Duration, now: Duration) {
+        for job in self.jobs.values_mut() {
+            // A short one may come while we deal with what a long one has left.
+            let recent = job.pause.filter(|&(woke, _)| now < woke + RECENT_PAUSE);
+            job.pause = recent.filter(|&(_, earlier)| earlier > length).or(Some((now, length)));
+        }
+    }
+
     fn join(&mut self, id: ConnectionId, application: Application, now: Duration) {
         let outcome = match (self.terms.wildcard, application.past.clone()) {
             _ if !application.is_sane() => Err("the application is malformed".to_owned()),
@@ -124,7 +138,7 @@ impl Registry {
                 return self.answer(id, ToRank::ListenOn(wildcard));
             }
             (_, Some(past)) => self.rejoin(id, application, past, now),
-            (_, None) => self.arrive(id, application),
+            (_, None) => self.arrive(id, application, now),
         };
         if let Err(why) = outcome {
             self.refuse_because(id, why);
@@ -150,10 +164,7 @@ impl Registry {
         let lineage = parent.map_or(Lineage { root: id, epoch: 0 }, Lineage::next);
         info!("formed a group of {}", ranks.len());
         self.seats.extend(ranks.iter().enumerate().map(|(rank, (seat, _))| (*seat, (id, rank))));
-        let host = ranks.iter().position(|(_, Application { contact, .. })| {
-            Some((contact.host_id, contact.process)) == self.terms.host
-        });
-        let mut job = Job::new(id, lineage, ranks, host, now);
+        let mut job = Job::new(id, lineage, ranks, self.terms.process, self.terms.is_hosted, now);
         let status = Status { ranks: job.status(now), failure: None };
         self.outputs.push(Output::Event(Event::Formed(status)));
         self.outputs.append(&mut job.outputs);
@@ -163,14 +174,15 @@ impl Registry {
 
     /// Takes the jobs' outputs, and forgets the jobs that are over.
     fn collect(&mut self, now: Duration) {
-        let linger = self.terms.min_ranks.map_or(Duration::ZERO, |_| self.terms.recovery_timeout);
+        let (linger, is_elastic) = (self.terms.recovery_timeout, self.terms.min_ranks.is_some());
         self.jobs.retain(|_, job| {
             self.outputs.append(&mut job.outputs);
             if job.is_superseded {
-                return job.outcome(Duration::ZERO, now).is_none();
+                return job.outcome(Duration::ZERO, false, now).is_none();
             }
             let is_regrouping = self.recoveries.contains_key(&job.lineage.root);
-            let Some(outcome) = job.outcome(linger, now).filter(|_| !is_regrouping) else {
+            let Some(outcome) = job.outcome(linger, is_elastic, now).filter(|_| !is_regrouping)
+            else {
                 return true;
             };
             self.outputs.push(Output::Event(Event::Ended(outcome)));
