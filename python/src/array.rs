@@ -1,8 +1,8 @@
 //! NumPy arrays as slices, and vectors as NumPy arrays, both without a copy.
 //!
 //! Our calls cannot share an array that one of them writes. As with NumPy's own functions that release
-//! the GIL, it is the caller's part to keep other code from writing to an array, or freeing its memory
-//! by force, while a call has it.
+//! the GIL, it is the caller's part to keep other code from writing to an array, reshaping it in place
+//! or freeing its memory by force, while a call has it.
 #![allow(unsafe_code)]
 
 use std::ptr::NonNull;
@@ -94,7 +94,7 @@ impl Array {
         Self::new(object, true)
     }
 
-    fn new(object: &Bound<'_, PyAny>, is_output: bool) -> Result<Self, String> {
+    pub fn new(object: &Bound<'_, PyAny>, is_output: bool) -> Result<Self, String> {
         let array = object.cast::<PyUntypedArray>().map_err(|_| {
             let name = object.get_type().name().map(|name| name.to_string()).unwrap_or_default();
             format!("a NumPy array is needed, not {name}")
@@ -106,7 +106,7 @@ impl Array {
                  integers, float16 to float64, bfloat16, complex64 and complex128"
             )
         })?;
-        // SAFETY: `array` is a live array object, and we hold the GIL.
+        // SAFETY: `array` is a live array object, and this thread is attached to Python.
         let PyArrayObject_fields { data, flags, .. } = unsafe { &(*array.as_array_ptr()).fields };
         let fault = if is_output && flags & NPY_ARRAY_WRITEABLE == 0 {
             Some("read-only, but this call writes to it")

@@ -30,7 +30,7 @@ pub fn call<'py>(
 ) -> PyResult<Bound<'py, PyAny>> {
     let arguments = arguments.into_pyobject(function.py())?;
     let if_unwound = ParkForEver;
-    // SAFETY: we hold the GIL and both objects, and the arguments are a tuple.
+    // SAFETY: this thread is attached to Python and holds both objects, and the arguments are a tuple.
     let result = unsafe { PyObject_CallObject(function.as_ptr(), arguments.as_ptr()) };
     std::mem::forget(if_unwound);
     // SAFETY: it returns a new reference, or null with an exception set.

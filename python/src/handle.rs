@@ -162,10 +162,14 @@ impl Handle {
 
     fn reduce(&self, array: &Object<'_>, op: &Object<'_>, root: &Object<'_>) -> PyResult<()> {
         let call = self.call(array.py(), "reduce")?;
-        let mut array = call.accept(Array::output(array))?;
-        let (op, root) =
-            (call.accept(operator(op, &array))?, call.accept(whole_number("root", root))?);
-        with_type!(array.number, T => call.run(|comm| comm.reduce(array.values_mut::<T>(), op, root)))
+        let root = call.accept(whole_number("root", root))?;
+        let is_root = call.comm.rank() == root;
+        let mut array = call.accept(Array::new(array, is_root))?;
+        let op = call.accept(operator(op, &array))?;
+        with_type!(array.number, T => call.run(|comm| match is_root {
+            true => comm.reduce(array.values_mut::<T>(), op, root),
+            false => binding::contribute(comm, array.values::<T>(), Some(op), root),
+        }))
     }
 
     fn reduce_scatter<'py>(&self, array: &Object<'py>, op: &Object<'_>) -> PyResult<Object<'py>> {
@@ -180,9 +184,13 @@ impl Handle {
 
     fn broadcast(&self, array: &Object<'_>, root: &Object<'_>) -> PyResult<()> {
         let call = self.call(array.py(), "broadcast")?;
-        let mut array = call.accept(Array::output(array))?;
         let root = call.accept(whole_number("root", root))?;
-        with_type!(array.number, T => call.run(|comm| comm.broadcast(array.values_mut::<T>(), root)))
+        let is_root = call.comm.rank() == root;
+        let mut array = call.accept(Array::new(array, !is_root))?;
+        with_type!(array.number, T => call.run(|comm| match is_root {
+            true => binding::contribute(comm, array.values::<T>(), None, root),
+            false => comm.broadcast(array.values_mut::<T>(), root),
+        }))
     }
 
     fn all_gather<'py>(&self, array: &Object<'py>) -> PyResult<Object<'py>> {
@@ -274,7 +282,7 @@ impl Handle {
         let comm = this.get().comm(this.py())?;
         let (array, to, tag) = message(Array::input(array), to, tag)?;
         let send = with_type!(array.number, T => binding::send::<T, _>(&comm, array, to, tag));
-        Ok(Transfer::new(this, send))
+        Ok(Transfer::new(this, send, None))
     }
 
     fn start_receive(
@@ -424,9 +432,9 @@ fn start_receive(
     tag: u64,
 ) -> PyResult<Transfer> {
     let comm = handle.get().comm(handle.py())?;
-    let receive =
+    let (receive, id) =
         with_type!(array.number, T => binding::receive::<T, _>(&comm, array, source, tag));
-    Ok(Transfer::new(handle, receive))
+    Ok(Transfer::new(handle, receive, id))
 }
 
 /// Nobody is bound to a message yet, so a bad one leaves the group as it is.

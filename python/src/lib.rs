@@ -16,8 +16,7 @@ mod sketch;
 mod transfer;
 mod waiting;
 
-/// The arrays and the cache of callers rely on the GIL.
-#[pyo3::pymodule(gil_used = true)]
+#[pyo3::pymodule(gil_used = false)]
 mod _native {
     use std::collections::HashMap;
     use std::ffi::OsString;

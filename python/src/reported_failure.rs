@@ -3,7 +3,7 @@
 use std::error::Error as _;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use allhands::Error;
+use allhands::{Error, ErrorKind};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 
@@ -24,7 +24,13 @@ impl ReportedFailure {
     /// Raises the interrupt that ended a wait, or else the call's error.
     pub fn raise<T>(&self, py: Python<'_>, outcome: PyResult<Result<T, Error>>) -> PyResult<T> {
         let outcome = outcome.inspect_err(|_| self.note_own_fault())?;
-        outcome.inspect_err(|error| *self.last_cause.lock() = cause(error)).or_raise(py)
+        match &outcome {
+            Err(error) if error.kind() != ErrorKind::Cancelled => {
+                *self.last_cause.lock() = cause(error)
+            }
+            _ => {}
+        }
+        outcome.or_raise(py)
     }
 
     pub fn knows(&self, error: &Error) -> bool {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use allhands::binding;
+use allhands::binding::{self, ReceiveId};
 use futures::FutureExt;
 use futures::future::Shared;
 use pyo3::prelude::*;
@@ -15,11 +15,16 @@ use crate::waiting;
 pub struct Transfer {
     outcome: ForkGuard<Shared<binding::Transfer>>,
     handle: Py<Handle>,
+    receive: Option<ReceiveId>,
 }
 
 impl Transfer {
-    pub fn new(handle: &Bound<'_, Handle>, call: binding::Transfer) -> Self {
-        Self { outcome: ForkGuard::new(call.shared()), handle: handle.clone().unbind() }
+    pub fn new(
+        handle: &Bound<'_, Handle>,
+        call: binding::Transfer,
+        receive: Option<ReceiveId>,
+    ) -> Self {
+        Self { outcome: ForkGuard::new(call.shared()), handle: handle.clone().unbind(), receive }
     }
 }
 
@@ -40,6 +45,13 @@ impl Transfer {
             handle.abort(py, &waiting::interruption(interrupt))?;
         }
         handle.reported().raise(py, outcome.map(Option::transpose))
+    }
+
+    /// Asks that a receive be cancelled, and says whether this is one.
+    fn cancel(&self, py: Python<'_>) -> PyResult<bool> {
+        let Some(receive) = self.receive.clone() else { return Ok(false) };
+        binding::cancel(&self.handle.get().comm(py)?, receive);
+        Ok(true)
     }
 
     /// Stops keeping the rank in its group, unless the outcome is known and so holds nothing.

@@ -5,10 +5,12 @@
 use std::cell::OnceCell;
 use std::pin::pin;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use allhands::{binding, blocking};
 use futures::channel::oneshot;
+use parking_lot::Mutex;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
@@ -68,13 +70,18 @@ pub fn until<T: Send>(
     })
 }
 
-/// For work that blocks and cannot be cut short. It runs on a thread that is left behind if need be.
+/// For work that blocks and cannot be cut short. It runs on a thread that is left behind if need be,
+/// or here if the system has no thread to give.
 pub fn for_thread<T: Send + 'static>(
     py: Python<'_>,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> PyResult<T> {
     let (finished, outcome) = oneshot::channel();
     let thread = std::thread::Builder::new().name("allhands-leave".to_owned());
-    thread.spawn(|| drop(finished.send(work())))?;
+    let work = Arc::new(Mutex::new(Some(|| drop(finished.send(work())))));
+    let run = move || work.lock().take().map_or((), |work| work());
+    if thread.spawn(run.clone()).is_err() {
+        py.detach(run);
+    }
     for_future(py, outcome)?.map_err(|_| PyRuntimeError::new_err("a thread of allhands panicked"))
 }

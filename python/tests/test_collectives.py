@@ -129,6 +129,50 @@ def test_a_call_that_only_reads_takes_a_read_only_array():
     assert gathered == [b"abab"] * 2
 
 
+@pytest.mark.parametrize("length", [6, 3 << 20])
+def test_every_rank_that_only_reads_may_pass_a_read_only_array(length):
+    frozen = np.frombuffer(b"\1" * length, np.uint8)
+
+    def work(comm):
+        is_root = comm.rank == 1
+        assert comm.broadcast(frozen if is_root else np.zeros_like(frozen), 1).all()
+        sums = comm.reduce(frozen.copy() if is_root else frozen, root=1)
+        assert (sums == (3 if is_root else 1)).all()
+        for call in [comm.reduce_scatter, comm.scatter, comm.all_to_all]:
+            assert call(frozen).all()
+        comm.gather(frozen)
+        comm.all_gather_v(frozen)
+        comm.all_to_all_v(frozen, [length // 3] * 3)
+
+    on_threads(3, work)
+
+
+def test_a_receive_can_be_cancelled_until_it_is_matched():
+    def work(comm):
+        other, (first, second) = 1 - comm.rank, np.zeros((2, 1))
+        cancelled, kept = (comm.start_receive(it, other) for it in (first, second))
+        assert cancelled.cancel() and cancelled.cancel()
+        with raises(allhands.CancelledError, [], "it was cancelled"):
+            cancelled.wait()
+        comm.barrier()
+        first[0] = 7
+        send = comm.start_send(first, other)
+        assert kept.wait() and not kept.cancel() and second[0] == 7
+        assert not send.cancel() and send.wait()
+
+    on_threads(2, work)
+
+
+def test_closing_ends_a_receive_that_nobody_answers():
+    def work(comm):
+        unanswered = comm.start_receive(np.zeros(1), 1 - comm.rank)
+        comm.close()
+        with raises(allhands.RankLeftError, [1 - comm.rank]):
+            unanswered.wait()
+
+    on_threads(2, work)
+
+
 def test_large_messages_are_swapped_in_the_background():
     def work(comm):
         other, theirs = 1 - comm.rank, np.zeros(1_000_000)

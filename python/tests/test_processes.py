@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import sys
+import sysconfig
 import time
 from pathlib import Path
 
@@ -279,3 +280,29 @@ def test_a_daemon_thread_in_a_merge_function_does_not_abort_the_exit(tmp_path):
         is_merging.wait()
 
     assert "FATAL" not in run(sys.executable, script(tmp_path, program))
+
+
+def test_close_needs_no_thread_to_raise_the_real_error(tmp_path):
+    def program():
+        import resource
+        import threading
+
+        first, second = allhands.in_memory(2)
+        second.abort("the real error")
+        with open("/proc/self/statm") as usage:
+            used = int(usage.read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + (1 << 20), -1))
+        try:
+            threading.Thread().start()
+        except RuntimeError:
+            first.close()
+
+    output = run(sys.executable, script(tmp_path, program), status=1)
+    assert "AbortedError" in output and "the real error" in output
+
+
+def test_importing_the_package_leaves_a_free_threaded_python_without_the_gil():
+    if not sysconfig.get_config_var("Py_GIL_DISABLED"):
+        pytest.skip("this Python always has the GIL")
+    check = "import allhands, sys; print(sys._is_gil_enabled())"
+    assert run(sys.executable, "-c", check) == "False\n"

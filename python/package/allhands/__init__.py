@@ -13,6 +13,7 @@ from ._communicator import Communicator, Op, Origin, Stats, Transfer, in_memory,
 from ._coordinator import Coordinator
 from ._errors import (
     AbortedError,
+    CancelledError,
     ConfigError,
     CoordinatorLostError,
     Error,
@@ -31,6 +32,7 @@ __version__ = _native.VERSION
 
 __all__ = [
     "AbortedError",
+    "CancelledError",
     "Communicator",
     "ConfigError",
     "Coordinator",

@@ -9,11 +9,13 @@ from typing import Any, Literal, NoReturn, Self, TypeAlias, TypeVar
 from numpy.typing import NDArray
 
 from . import _exit, _native, _rows, _settings
-from ._errors import describe_failure
+from ._errors import CancelledError, describe_failure
 from ._rows import Scalar
 from ._values import Codec
 
-Op: TypeAlias = Literal["sum", "average", "product", "min", "max", "bit_and", "bit_or", "bit_xor"]
+Op: TypeAlias = Literal[
+    "sum", "average", "product", "min", "max", "bit_and", "bit_or", "bit_xor"
+]
 Value = TypeVar("Value")
 
 
@@ -61,6 +63,19 @@ class Transfer:
     def wait(self, timeout: float | None = None) -> bool:
         """Whether it has finished within `timeout` seconds. If it failed, this raises."""
         return self._transfer.wait(timeout) is not None
+
+    def cancel(self) -> bool:
+        """Cancels a receive that no message has matched, and says whether it is cancelled.
+
+        If so, its array is free, `wait` raises `CancelledError`, and the message goes to a later
+        receive. If not, the receive has finished when this returns. A send just goes on.
+        """
+        try:
+            if self._transfer.cancel():
+                self.wait()
+        except CancelledError:
+            return True
+        return False
 
 
 class Communicator:
@@ -111,7 +126,10 @@ class Communicator:
     def reduce(
         self, array: NDArray[Scalar], op: Op = "sum", root: int = 0
     ) -> NDArray[Scalar]:
-        """Combines the ranks' arrays into that of `root` only. Returns `array`."""
+        """Combines the ranks' arrays into that of `root` only. Returns `array`.
+
+        The others' may be read-only.
+        """
         self._handle.reduce(array, op, root)
         return array
 
@@ -126,7 +144,7 @@ class Communicator:
         )
 
     def broadcast(self, array: NDArray[Scalar], root: int = 0) -> NDArray[Scalar]:
-        """Fills every rank's array with that of `root`. Returns `array`."""
+        """Fills every rank's array with that of `root`, which may be read-only. Returns `array`."""
         self._handle.broadcast(array, root)
         return array
 
@@ -277,7 +295,8 @@ class Communicator:
     def close(self) -> None:
         """Leaves the group and waits until every rank has.
 
-        If the group has failed and no call has raised that yet, this does.
+        If the group has failed and no call has raised that yet, this does. A transfer that
+        is still unmatched fails once its peer closes too.
         """
         self._handle.close()
 

@@ -69,6 +69,10 @@ class UnsupportedError(Error):
     """This communicator cannot make such a call."""
 
 
+class CancelledError(Error):
+    """The program cancelled this receive. The group goes on."""
+
+
 def describe(exception: BaseException) -> str:
     """As the last line of a traceback."""
     name = type(exception).__name__

@@ -164,7 +164,9 @@ def _sum_sparse(comm: Communicator, tensor: torch.Tensor, op: int) -> None:
         raise BadArgument("a sparse tensor can only be summed or averaged")
     own = tensor.detach().coalesce()
     _check_alike(
-        comm, "the operator, shape and sparse dimensions", (name, tuple(own.shape), own.sparse_dim())
+        comm,
+        "the operator, shape and sparse dimensions",
+        (name, tuple(own.shape), own.sparse_dim()),
     )
     entries = int(comm.all_reduce(np.array(own._nnz())))
     indices = own.indices().new_empty(entries, own.sparse_dim())
