@@ -1,8 +1,12 @@
-"""Times all-reduces and training through our hub and through XGBoost's federated server."""
+"""Times all-reduces and training through our hub and through XGBoost's federated server.
+
+Prints Markdown tables, and exits with 1 if a target is missed.
+"""
 
 import argparse
 import ctypes
 import statistics
+import sys
 import time
 from collections.abc import Callable
 
@@ -25,6 +29,9 @@ SIZES = {
 }
 TRAINING_PARTIES = 3
 TRAINING_ROUNDS = 50
+THEIRS, OURS = "XGBoost's workers, our hub", "Our client and hub"
+#: The most time that each may take, as a share of XGBoost's own.
+TARGETS = {THEIRS: 1.0, OURS: 0.5}
 
 #: Given a server, the seconds that each party measured for each row of a table.
 Parties = Callable[[Cluster, Server], list[list[float]]]
@@ -75,9 +82,8 @@ def stock_workers(task: Callable[[], list[float]]) -> Parties:
 def our_parties(cluster: Cluster, server: Server) -> list[list[float]]:
     program = RELEASE / "examples" / "federated_timer"
     plan = [f"{size}:{calls}" for size, calls in SIZES.items()]
-    allocator = {"MALLOC_MMAP_THRESHOLD_": 32 << 20, "MALLOC_TRIM_THRESHOLD_": 64 << 20}
     parties = [
-        cluster.party(server.settings(r) | allocator, program, *plan)
+        cluster.party(server.settings(r), program, *plan)
         for r in range(server.world_size)
     ]
     return [[float(line) for line in party.result().split()] for party in parties]
@@ -89,8 +95,11 @@ def compare(
     repeats: int,
     stock: Parties,
     on_hub: dict[str, Parties],
-) -> None:
-    """Prints a table. The set-ups take turns, so that a noisy minute slows all alike."""
+) -> list[str]:
+    """Prints a table, and returns the targets missed.
+
+    The set-ups take turns, so that a noisy minute slows all alike.
+    """
     baseline = "XGBoost's workers and server"
     runs: dict[str, list[tasks.Array]] = {name: [] for name in [baseline, *on_hub]}
     for _ in range(repeats):
@@ -102,12 +111,19 @@ def compare(
     print(
         f"\n| {world_size} parties | {' | '.join(runs)} |\n|---|{'---:|' * len(runs)}"
     )
+    missed = []
     for index, row in enumerate(rows):
         theirs, *ours = (
             statistics.median(run[index] for run in its) for its in runs.values()
         )
         cells = [f"{duration(mine)} ({mine / theirs:.2f})" for mine in ours]
         print(f"| {row} | {duration(theirs)} | {' | '.join(cells)} |")
+        missed += [
+            f"{name}, {row}: {mine / theirs:.2f} is over {TARGETS[name]}"
+            for name, mine in zip(on_hub, ours)
+            if mine / theirs > TARGETS[name]
+        ]
+    return missed
 
 
 def duration(seconds: float) -> str:
@@ -129,18 +145,21 @@ def main() -> None:
     )
     options = parser.parse_args()
 
-    theirs, ours = "XGBoost's workers, our hub", "Our client and hub"
     reducing, training = stock_workers(time_all_reduces), stock_workers(time_training)
     sizes = [label(size) for size in SIZES]
-    compare(
+    missed = compare(
         sizes,
         options.n,
         options.repeats,
         reducing,
-        {theirs: reducing, ours: our_parties},
+        {THEIRS: reducing, OURS: our_parties},
     )
     splits = ["Training by rows", "Training by columns"]
-    compare(splits, TRAINING_PARTIES, options.repeats, training, {theirs: training})
+    missed += compare(
+        splits, TRAINING_PARTIES, options.repeats, training, {THEIRS: training}
+    )
+    if missed:
+        sys.exit("\n".join(["Targets missed:", *missed]))
 
 
 if __name__ == "__main__":

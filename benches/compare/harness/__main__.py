@@ -20,7 +20,7 @@ from .options import parse
 from .plan import Layout, cells_of
 from .publish import publish
 from .results import Results
-from .tables import report
+from .tables import MISSED, report
 
 # Variables that change a library's speed, and so belong beside the figures.
 TUNING_VARIABLES = re.compile(r"(ALLHANDS|MALLOC|OMPI_MCA|GLOO|NEXAR)_(?!.*TOKEN)")
@@ -39,9 +39,11 @@ def main(options: Namespace) -> None:
         if options.build_only:
             return
         results = measure_layouts(installation, options)
-    print(report(results))
+    print(tables := report(results))
     if options.publish:
         publish(results)
+    if MISSED in tables:
+        sys.exit("\nsome targets were missed")
 
 
 def measure_layouts(installation: Installation, options: Namespace) -> Results:
