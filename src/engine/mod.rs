@@ -25,7 +25,9 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use collectives::Collectives;
-pub(crate) use history::{CallHistory, SharedHistory};
+#[cfg(feature = "federated")]
+pub(crate) use history::CallHistory;
+pub(crate) use history::SharedHistory;
 pub(crate) use members::Members;
 pub(crate) use outbox::{Event, Outbox, Waiter};
 use p2p::{Messages, Parting};
