@@ -13,13 +13,13 @@ use crate::errors::OrRaise;
 
 const OPERATORS: [(&str, Op); 8] = [
     ("sum", Op::Sum),
-    ("average", Op::Average),
     ("product", Op::Product),
     ("min", Op::Min),
     ("max", Op::Max),
     ("bit_and", Op::BitAnd),
     ("bit_or", Op::BitOr),
     ("bit_xor", Op::BitXor),
+    ("average", Op::Average),
 ];
 const SPLITS: [(&str, Split); 3] =
     [("rows", Split::Rows), ("columns", Split::Columns), ("vertical", Split::Vertical)];
@@ -44,9 +44,9 @@ pub fn operator(given: &Bound<'_, PyAny>, array: &Array) -> Result<Op, String> {
     match (array.meaning, choice("op", &OPERATORS, given)?) {
         // As in NumPy. A sum of bytes would not be a valid boolean.
         (Meaning::Boolean, Op::Sum) => Ok(Op::Max),
-        (Meaning::Complex, op) if !matches!(op, Op::Sum | Op::Average) => {
-            Err(format!("complex numbers have the op 'sum' or 'average', but not {given:?}"))
-        }
+        (Meaning::Complex, op) if !matches!(op, Op::Sum | Op::Average) => Err(format!(
+            "complex numbers have the op 'sum', but not {given:?}; 'average' works too"
+        )),
         (_, op) => Ok(op),
     }
 }
