@@ -11,7 +11,7 @@ use crate::call::{Occasion, OwnFault, Replacement};
 pub use crate::communicator::transfer::{ReceiveId, Transfer, cancel, receive, send};
 pub use crate::config::ambient_variables;
 pub use crate::runtime::watching;
-use crate::{Communicator, Config, Coordinator, Element, Op, Result, blocking};
+use crate::{Communicator, Compression, Config, Coordinator, Element, Op, Result, blocking};
 
 /// As [`Config::from_variables`], with the settings of a JSON object in place of their variables.
 pub fn config(variables: Vec<(OsString, OsString)>, overrides: &str) -> Result<Config> {
@@ -79,6 +79,17 @@ pub fn contribute<T: Element>(
     root: usize,
 ) -> Result<()> {
     comm.contribute(data, op, root)
+}
+
+/// A compressed sum, or with `averages` an average, whose residual the caller holds.
+pub fn all_reduce_compressed(
+    comm: &blocking::Communicator,
+    buffer: &mut [f32],
+    averages: bool,
+    compression: Compression,
+    residual: &mut [f32],
+) -> Result<()> {
+    comm.compress(buffer, if averages { Op::Average } else { Op::Sum }, compression, residual)
 }
 
 /// Fails the group for an argument that the binding cannot pass on.

@@ -64,6 +64,7 @@ mod call;
 #[doc(hidden)]
 pub mod cli;
 mod communicator;
+mod compress;
 mod config;
 mod engine;
 mod error;
@@ -88,6 +89,7 @@ mod vote;
 pub use actors::Coordinator;
 pub use call::{CallRecord, Stats};
 pub use communicator::{Communicator, Ragged, blocking};
+pub use compress::{Compression, Compressor};
 pub use config::{Algorithm, Config, Transport};
 pub use error::{Error, ErrorKind, Result};
 pub use protocol::control::Origin;
@@ -99,6 +101,7 @@ pub use reduce::{Element, Op};
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/failures.md")]
 #[doc = include_str!("../docs/aggregate.md")]
+#[doc = include_str!("../docs/between-sites.md")]
 #[cfg_attr(feature = "sketch", doc = include_str!("../docs/sketch.md"))]
 #[cfg_attr(feature = "sim", doc = include_str!("../docs/simulation.md"))]
 struct DocExamples;

@@ -11,7 +11,7 @@ from pathlib import Path
 
 SOURCE = Path(__file__).resolve().parents[1] / "src"
 LAYERS = """
-    error vote quantity config runtime reduce protocol call algorithms transport net engine actors federated
+    error vote quantity config runtime reduce compress protocol call algorithms transport net engine actors federated
     communicator aggregate sketch table sim binding cli bin fuzzing
 """
 ORDER = LAYERS.split()

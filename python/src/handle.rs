@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use allhands::binding::{self, ForeignLine};
-use allhands::{Communicator, Error, ErrorKind, Event, Ragged, Stats, blocking};
+use allhands::{Communicator, Error, ErrorKind, Event, Op, Ragged, Stats, blocking};
 use bytemuck::Pod;
 use futures::future::{pending, select};
 use futures::{FutureExt, StreamExt};
@@ -13,7 +13,7 @@ use pyo3::prelude::*;
 use serde_bytes::ByteBuf;
 
 use crate::arguments::{self, Settings, cuttable, operator, output_for, whole_number};
-use crate::array::{Array, into_bits, with_type};
+use crate::array::{Array, Meaning, Number, into_bits, with_type};
 use crate::call::{Call, IS_MERGING};
 use crate::coordinator::Coordinator;
 use crate::errors::{OrRaise, exception};
@@ -158,6 +158,29 @@ impl Handle {
         let mut array = call.accept(Array::output(array))?;
         let op = call.accept(operator(op, &array))?;
         with_type!(array.number, T => call.run(|comm| comm.all_reduce(array.values_mut::<T>(), op)))
+    }
+
+    fn all_reduce_compressed(
+        &self,
+        array: &Object<'_>,
+        op: &Object<'_>,
+        compression: &str,
+        residual: &Object<'_>,
+    ) -> PyResult<()> {
+        let call = self.call(array.py(), "all_reduce")?;
+        let (mut array, mut residual) =
+            (call.accept(Array::output(array))?, call.accept(Array::output(residual))?);
+        let op = call.accept(operator(op, &array))?;
+        let is_float32 = |it: &Array| it.number == Number::F32 && it.meaning == Meaning::Real;
+        if !(is_float32(&array) && is_float32(&residual) && matches!(op, Op::Sum | Op::Average)) {
+            return Err(call.refuse("only a sum or an average of float32 can be compressed"));
+        }
+        let unknown = |_| format!("there is no compression {compression:?}");
+        let compression = call.accept(compression.parse().map_err(unknown))?;
+        call.run(|comm| {
+            let (values, residual) = (array.values_mut(), residual.values_mut());
+            binding::all_reduce_compressed(comm, values, op == Op::Average, compression, residual)
+        })
     }
 
     fn reduce(&self, array: &Object<'_>, op: &Object<'_>, root: &Object<'_>) -> PyResult<()> {

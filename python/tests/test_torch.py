@@ -55,6 +55,10 @@ def test_a_default_group_can_be_made_again_at_once():
     assert allhands_run("again.py", ranks=3).count("made 20 groups") == 3
 
 
+def test_the_compression_hook_loses_nothing_for_good():
+    assert allhands_run("compress.py").count("passed") == 2
+
+
 def test_tensors_on_an_accelerator_are_staged_or_left_to_its_backend():
     assert allhands_run("accelerator.py").count("passed") == 2
 

@@ -163,3 +163,23 @@ def test_a_wrapper_whose_backward_pass_failed_can_be_freed():
     gc.collect()
     assert not wrappers
     dist.destroy_process_group()
+
+
+def test_local_sgd_between_hosts_survives_a_kill():
+    root = Path(__file__).parents[2]
+    example = [
+        sys.executable,
+        root / "python/examples/local_sgd.py",
+        root / "examples/data/digits.csv",
+        60,
+    ]
+    on_own_host = ["sh", "-c", 'ALLHANDS_HOST=site-$RANK exec "$@"', "sh"]
+    with started(
+        *COMMAND, "run", "-n", 3, "--min-ranks", 2, "--", *on_own_host, *example
+    ) as job:
+        lines = (re.search(r"process (\d+) is site 0 of 3", it) for it in job.stdout)
+        os.kill(int(next(filter(None, lines))[1]), signal.SIGKILL)
+        output = job.stdout.read()
+    assert output.count("recovering from") == 2, output
+    ends = re.findall(r"accuracy (\S+), (.*)", output)
+    assert len(ends) == 2 and ends[0] == ends[1] and float(ends[0][0]) > 0.95, output

@@ -1,6 +1,8 @@
 //! Picks the algorithm for a call, from what every rank knows alike.
 
 use super::bruck::Bruck;
+use super::compressed::Compressed;
+use super::direct::{self, direct};
 use super::halving_doubling::HalvingDoubling;
 use super::layout::{Layout, Tuning};
 use super::pairwise::Pairwise;
@@ -18,6 +20,7 @@ use super::tree_merge::TreeMerge;
 use super::tree_reduce::{Others, TreeReduce};
 use super::two_level::{Levels, two_level};
 use crate::call::Buffers;
+use crate::compress::Compression;
 use crate::config::Algorithm as Forced;
 use crate::protocol::signature::{Kind, Signature};
 
@@ -37,8 +40,11 @@ impl Plan {
 pub(crate) struct Planner {
     rules: Rules,
     team: Team,
-    /// For small buffers and for large ones, if all-reduces take two levels.
+    /// For small buffers and for large ones, if any all-reduce takes two levels.
     levels: Option<(Levels, Levels)>,
+    /// Whether exact ones do.
+    two_levels: bool,
+    host_count: usize,
 }
 
 /// The part of a planner that later phases of a call take with them.
@@ -51,16 +57,19 @@ struct Rules {
 
 impl Planner {
     pub fn new(layout: &Layout, tuning: Tuning, forced: Forced, reproducible: bool) -> Self {
+        let hosts_are_shared = (2..layout.size).contains(&layout.host_count());
         let two_levels = match forced {
             Forced::TwoLevel => true,
             Forced::RecursiveDoubling | Forced::HalvingDoubling | Forced::Ring => false,
-            _ => !reproducible && (2..layout.size).contains(&layout.host_count()),
+            _ => !reproducible && hosts_are_shared,
         };
         let smallest_host = layout.hosts.iter().map(Vec::len).min().unwrap_or(1);
         Self {
             rules: Rules { tuning, forced, reproducible },
             team: Team::everyone(layout.rank, layout.size),
-            levels: two_levels
+            two_levels,
+            host_count: layout.host_count(),
+            levels: (two_levels || hosts_are_shared)
                 .then(|| (Levels::new(layout, 1), Levels::new(layout, smallest_host))),
         }
     }
@@ -73,7 +82,11 @@ impl Planner {
         let input = Span::of(Area::Input, buffers.input.len());
         let output = Span::of(Area::Output, buffers.output.len());
         match signature.kind {
-            Kind::AllReduce | Kind::Newcomers => self.all_reduce(output, unit),
+            Kind::AllReduce | Kind::Newcomers => match signature.compression {
+                // Within a host, coding would cost more time than it saves.
+                Some(compression) if self.host_count > 1 => self.compressed(output, compression),
+                _ => self.all_reduce(output, unit),
+            },
             Kind::Barrier | Kind::Admit => Plan::new("recursive_doubling", self.barrier()),
             Kind::Broadcast => rules.broadcast(team.rooted_at(root), output),
             Kind::Reduce => {
@@ -159,23 +172,47 @@ impl Planner {
 
     fn all_reduce(&self, span: Span, unit: usize) -> Plan {
         let rules = self.rules;
-        let Some((small, large)) = &self.levels else {
+        let Some((small, large)) = self.levels.as_ref().filter(|_| self.two_levels) else {
             return rules.flat_all_reduce(self.team.clone(), span, unit);
         };
         let levels = if span.len <= rules.tuning.doubling_max { small } else { large };
         let across = move |team, part| rules.flat_all_reduce(team, part, unit).algorithm;
-        Plan::new("two_level", two_level(levels.clone(), span, unit, rules.tuning.pace, across))
+        let Tuning { pace, all_reduce_pace, .. } = rules.tuning;
+        let windows = span.windows(levels.window(all_reduce_pace));
+        Plan::new("two_level", two_level(levels.clone(), windows, unit, pace, across))
+    }
+
+    fn compressed(&self, span: Span, compression: Compression) -> Plan {
+        let pace = self.rules.tuning.pace;
+        let across =
+            move |team, part| Box::new(Compressed::new(team, part, compression, pace)) as Boxed;
+        let Some((_, levels)) = &self.levels else {
+            return Plan::new("compressed", across(self.team.clone(), span));
+        };
+        // One window, since each would wait for its last sums to cross the slow link.
+        let algorithm =
+            two_level(levels.clone(), [span].into_iter(), size_of::<f32>(), pace, across);
+        Plan::new("two_level_compressed", algorithm)
     }
 }
 
 impl Rules {
     #[inline]
     fn flat_all_reduce(self, team: Team, span: Span, unit: usize) -> Plan {
-        let Tuning { pace, doubling_max, ring_part_min, .. } = self.tuning;
+        let Tuning { all_reduce_pace: pace, doubling_max, direct_part_max, ring_part_min, .. } =
+            self.tuning;
+        let suits_two_hops = || {
+            (3..=direct::MAX_MEMBERS).contains(&team.size)
+                && span.len <= direct_part_max * team.size
+        };
         let choice = match self.forced {
             _ if team.size == 1 => Forced::RecursiveDoubling,
             Forced::RecursiveDoubling | Forced::HalvingDoubling | Forced::Ring => self.forced,
             _ if span.len <= doubling_max => Forced::RecursiveDoubling,
+            _ if suits_two_hops() && !self.reproducible => {
+                let parts = Parts::even(span, team.size, unit);
+                return Plan::new("direct", direct(team, parts));
+            }
             // It sends as few bytes as the ring, in fewer rounds.
             _ if team.size > 2 && team.size.is_power_of_two() => Forced::HalvingDoubling,
             _ if self.reproducible || span.len / team.size < ring_part_min => {

@@ -70,8 +70,12 @@ impl Pace {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Tuning {
     pub(super) pace: Pace,
+    /// For all-reduces that need no scratch area, whose size would grow with it.
+    pub(super) all_reduce_pace: Pace,
     /// The largest buffer for recursive doubling.
     pub(super) doubling_max: usize,
+    /// The largest part a rank for an all-reduce in two hops.
+    pub(super) direct_part_max: usize,
     /// The smallest part a rank at which a ring's many rounds pay.
     pub(super) ring_part_min: usize,
     /// The smallest part a rank at which a broadcast scatters.
@@ -83,20 +87,27 @@ impl Tuning {
         match medium {
             Medium::Memory => Self {
                 pace: Pace { block: 64 * KIB, lanes: 1 },
+                all_reduce_pace: Pace { block: 64 * KIB, lanes: 1 },
                 doubling_max: 8 * KIB,
+                direct_part_max: 0,
                 ring_part_min: 64 * KIB,
                 // Within a host the root's link is no bottleneck.
                 scatter_part_min: usize::MAX,
             },
             Medium::Loopback => Self {
                 pace: Pace { block: 256 * KIB, lanes: 1 },
+                all_reduce_pace: Pace { block: 256 * KIB, lanes: 1 },
                 doubling_max: 64 * KIB,
+                direct_part_max: 0,
                 ring_part_min: 256 * KIB,
                 scatter_part_min: usize::MAX,
             },
             Medium::Network => Self {
                 pace: Pace { block: 256 * KIB, lanes: 8 },
+                // Enough for 2 Gbit/s across an ocean.
+                all_reduce_pace: Pace { block: 256 * KIB, lanes: 64 },
                 doubling_max: 32 * KIB,
+                direct_part_max: 4096 * KIB,
                 ring_part_min: 128 * KIB,
                 scatter_part_min: 64 * KIB,
             },

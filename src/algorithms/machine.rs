@@ -99,9 +99,11 @@ impl Machine {
         match *step {
             _ if self.in_flight.is_empty() => true,
             Step::Wait | Step::Local(Local::Resize { .. } | Local::Merge) => false,
-            Step::Local(Local::Copy { from, to }) => {
-                !self.receives().any(|span| span.overlaps(from)) && self.is_unused(to, None)
-            }
+            Step::Local(
+                Local::Copy { from, to }
+                | Local::Encode { from, to, .. }
+                | Local::Decode { from, to, .. },
+            ) => !self.receives().any(|span| span.overlaps(from)) && self.is_unused(to, None),
             Step::Transfer(_) if self.in_flight.len() == MAX_IN_FLIGHT => false,
             Step::Transfer(Transfer { span, direction, .. }) => match direction {
                 // An empty frame has no bytes to order it by, yet it vouches that its sender has

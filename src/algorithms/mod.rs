@@ -9,6 +9,8 @@
 
 mod bruck;
 mod choice;
+mod compressed;
+mod direct;
 mod fold;
 mod halving_doubling;
 mod layout;
@@ -43,7 +45,7 @@ use step::Round;
 ///
 /// Two rules keep a group free of deadlock however little its links buffer. Any two ranks list
 /// the transfers between them in the same order, and a rank lists a send and a receive that must
-/// run together next to each other.
+/// run together next to each other, or else with nothing between them that waits.
 pub(crate) trait Algorithm: Send {
     /// Moves to the next state and lists its steps. Returns false, and lists nothing, once there
     /// are no more states.

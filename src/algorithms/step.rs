@@ -2,10 +2,12 @@
 
 use std::collections::VecDeque;
 
+use crate::compress::Compression;
+
 /// One of a call's buffers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Area {
-    /// The caller's data, never written.
+    /// The caller's data, never written; or the residual of a compressed sum.
     Input,
     /// The result. Calls that work in place start with the caller's data here.
     Output,
@@ -103,6 +105,19 @@ pub(crate) enum Local {
         area: Area,
         len: usize,
     },
+    /// From the output to the scratch area, with the residual at the same place in the input.
+    Encode {
+        from: Span,
+        to: Span,
+        compression: Compression,
+    },
+    /// From the scratch area to the output, or with `adds` onto it.
+    Decode {
+        from: Span,
+        to: Span,
+        compression: Compression,
+        adds: bool,
+    },
     /// Merges the value in the scratch area into that in the output, and notes the new length in
     /// the first size.
     Merge,
@@ -145,16 +160,16 @@ impl Round<'_> {
     pub(super) fn copy(&mut self, from: Span, to: Span) {
         debug_assert_eq!(from.len, to.len);
         if from.len > 0 {
-            self.steps.push_back(Step::Local(Local::Copy { from, to }));
+            self.perform(Local::Copy { from, to });
         }
     }
 
     pub(super) fn resize(&mut self, area: Area, len: usize) {
-        self.steps.push_back(Step::Local(Local::Resize { area, len }));
+        self.perform(Local::Resize { area, len });
     }
 
-    pub(super) fn merge(&mut self) {
-        self.steps.push_back(Step::Local(Local::Merge));
+    pub(super) fn perform(&mut self, local: Local) {
+        self.steps.push_back(Step::Local(local));
     }
 
     pub(super) fn wait(&mut self) {

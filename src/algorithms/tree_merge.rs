@@ -5,7 +5,7 @@
 //! its bytes. A rank holds two values at most and merges at most log n times.
 
 use super::Algorithm;
-use super::step::{Area, Round, Span};
+use super::step::{Area, Local, Round, Span};
 use super::team::Team;
 
 /// Indices into the sizes.
@@ -53,7 +53,7 @@ impl Algorithm for TreeMerge {
                 let len = round.sizes[CHILD_LEN] as usize;
                 round.resize(Area::Scratch, len);
                 round.receive(child, Span::of(Area::Scratch, len));
-                round.merge();
+                round.perform(Local::Merge);
                 self.merged_children += 1;
                 State::NextChild
             }

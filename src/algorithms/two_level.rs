@@ -54,17 +54,22 @@ impl Levels {
             all_carriers: carriers * layout.hosts.len(),
         }
     }
+
+    /// The bytes of a window that keeps every carrier's link busy.
+    pub fn window(&self, pace: Pace) -> usize {
+        self.all_carriers * pace.stripe()
+    }
 }
 
 /// `across` makes the all-reduce of step 3.
 pub(super) fn two_level(
     levels: Levels,
-    span: Span,
+    windows: impl Iterator<Item = Span> + Send + 'static,
     unit: usize,
     pace: Pace,
     across: impl Fn(Team, Span) -> Boxed + Send + 'static,
 ) -> Boxed {
-    sequence(span.windows(levels.all_carriers * pace.stripe()).flat_map(move |window| {
+    sequence(windows.flat_map(move |window| {
         let crew = || levels.crew.clone();
         let mut stages: Vec<Boxed> =
             vec![Box::new(TreeReduce::new(crew(), window, pace.block, Others::Overwritten))];

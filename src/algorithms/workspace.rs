@@ -1,5 +1,7 @@
 //! The memory that a machine's spans refer to.
 
+use bytemuck::{cast_slice, cast_slice_mut};
+
 use super::step::{Area, Local, Span};
 use crate::call::{Buffer, Buffers, OwnFault};
 use crate::reduce;
@@ -22,7 +24,7 @@ impl Workspace {
             Area::Input => self.buffers.input.piece(start, len),
             Area::Output => self.buffers.output.piece(start, len),
             Area::Scratch => self.scratch.as_ref().map_or(&[], |area| area.piece(start, len)),
-            Area::Sizes => &bytemuck::cast_slice(&self.buffers.sizes)[start..start + len],
+            Area::Sizes => &cast_slice(&self.buffers.sizes)[start..start + len],
         }
     }
 
@@ -30,9 +32,7 @@ impl Workspace {
     #[inline]
     pub fn piece_mut(&mut self, Span { area, start, len }: Span) -> &mut [u8] {
         match area {
-            Area::Sizes => {
-                &mut bytemuck::cast_slice_mut(&mut self.buffers.sizes)[start..start + len]
-            }
+            Area::Sizes => &mut cast_slice_mut(&mut self.buffers.sizes)[start..start + len],
             _ => self.buffer(area).piece_mut(start, len),
         }
     }
@@ -48,6 +48,20 @@ impl Workspace {
             }
             Local::Resize { area, len } => {
                 self.buffer(area).resize(len).map(|()| 0).map_err(OwnFault::invalid)
+            }
+            Local::Encode { from, to, compression } => {
+                let Buffers { input, output, .. } = &mut *self.buffers;
+                let scratch = self.scratch.as_mut().expect("it is resized first");
+                let residual = cast_slice_mut(input.piece_mut(from.start, from.len));
+                let values = cast_slice(output.piece(from.start, from.len));
+                compression.encode(values, residual, scratch.piece_mut(to.start, to.len));
+                Ok(from.len)
+            }
+            Local::Decode { from, to, compression, adds } => {
+                let scratch = self.scratch.as_ref().expect("it is resized first");
+                let values = cast_slice_mut(self.buffers.output.piece_mut(to.start, to.len));
+                compression.decode(scratch.piece(from.start, from.len), values, adds);
+                Ok(to.len)
             }
             Local::Merge => {
                 let Buffers { output, sizes, merge, .. } = &mut *self.buffers;

@@ -202,6 +202,11 @@ impl<'a> Loan<'a> {
         Self { output: Buffer { len, memory }, ..self }
     }
 
+    /// An input that the call also writes.
+    pub fn residual(self, values: &'a mut [f32]) -> Self {
+        Self { input: Self::default().output(values).output, ..self }
+    }
+
     pub fn outputs<T: Element>(self, slices: &'a mut [&mut [T]]) -> Self {
         let mut len = 0;
         let pieces = slices.iter_mut().map(|values| {

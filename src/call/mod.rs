@@ -80,6 +80,7 @@ pub(crate) struct Withdrawal {
 /// | Calls | `input` | `output` | `sizes` (bytes) |
 /// |---|---|---|---|
 /// | `all_reduce`, `reduce`, `broadcast` | | in place | |
+/// | a compressed sum | the residual, which is written | in place | |
 /// | `all_gather`, `gather`, `reduce_scatter`, `all_to_all`, `split` | ours | result | |
 /// | `all_gather_v`, `all_gather_value` | our part | result | after: each rank's part |
 /// | `scatter` | the root's | result | |

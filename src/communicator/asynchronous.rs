@@ -12,6 +12,7 @@ use super::calls::{self, Calls, new_vec};
 use super::rank::Placement;
 use super::{Ragged, join};
 use crate::call::{Backend, Buffer, Buffers, Call, ForeignLine, OwnFault, Place, Site, Stats};
+use crate::compress::Compressor;
 use crate::config::Config;
 #[cfg(doc)]
 use crate::error::ErrorKind;
@@ -119,6 +120,28 @@ impl Communicator {
         op: Op,
     ) -> impl Future<Output = Result<B>> + Send + use<T, B> {
         self.submit(self.calls::<T>().all_reduce(Buffer::owned(buffer), op), output)
+    }
+
+    /// Sums the ranks' buffers, and sends them between hosts in the compressor's lossy format.
+    ///
+    /// A value is rounded twice, however many ranks there are, and every rank gets the same bits.
+    /// NaN and the infinities come through. Ranks on one host add up exactly, so a group that has
+    /// only one host compresses nothing. All ranks must use the same format, and a compressor stays
+    /// with buffers of one length. A federated group does not support this.
+    #[track_caller]
+    pub fn all_reduce_compressed<B: AsMut<[f32]> + Send + 'static>(
+        &self,
+        mut buffer: B,
+        mut compressor: Compressor,
+    ) -> impl Future<Output = Result<(B, Compressor)>> + Send + use<B> {
+        compressor.prepare(buffer.as_mut().len());
+        let Compressor { compression, residual } = compressor;
+        let (residual, data) = (Buffer::owned(residual), Buffer::owned(buffer));
+        let call = self.calls::<f32>().all_reduce_compressed(residual, data, Op::Sum, compression);
+        self.submit(call, move |buffers, backend| {
+            let (residual, buffer) = both(buffers, backend)?;
+            Ok((buffer, Compressor { compression, residual }))
+        })
     }
 
     /// Combines the ranks' buffers into that of `root`. The others get theirs back unchanged.

@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use super::calls::{self, into_vec, new_vec};
 use super::{Ragged, membership};
 use crate::call::{Backend, Buffer, Buffers, Call, Loan, Stats};
+use crate::compress::{Compression, Compressor};
 use crate::config::Config;
 use crate::error::Result;
 use crate::protocol::control::Origin;
@@ -113,6 +114,33 @@ impl Communicator {
             &rest[buffer.len()..]
         });
         Ok(())
+    }
+
+    /// Sums the ranks' buffers in place, and sends them between hosts in the compressor's lossy
+    /// format.
+    #[track_caller]
+    pub fn all_reduce_compressed(
+        &self,
+        buffer: &mut [f32],
+        compressor: &mut Compressor,
+    ) -> Result<()> {
+        compressor.prepare(buffer.len());
+        self.compress(buffer, Op::Sum, compressor.compression, &mut compressor.residual)
+    }
+
+    #[track_caller]
+    pub(crate) fn compress(
+        &self,
+        buffer: &mut [f32],
+        op: Op,
+        compression: Compression,
+        residual: &mut [f32],
+    ) -> Result<()> {
+        let (calls, loan) =
+            (self.0.calls::<f32>(), Loan::default().residual(residual).output(buffer));
+        let describe =
+            |residual, data| calls.all_reduce_compressed(residual, data, op, compression);
+        loan.run(self.backend(), describe).map(drop)
     }
 
     /// Combines the ranks' buffers into that of `root`. The others' stay unchanged.

@@ -6,6 +6,7 @@ use serde::de::DeserializeOwned;
 
 use super::Ragged;
 use crate::call::{Backend, Buffer, Buffers, Call, Envelope, Merge, OwnFault, Request, Site};
+use crate::compress::Compression;
 use crate::error::Result;
 use crate::protocol::signature::{Kind, Signature};
 use crate::protocol::value;
@@ -36,6 +37,20 @@ impl Calls {
     #[inline(always)]
     pub fn all_reduce(self, data: Buffer, op: Op) -> Call {
         self.sized(Kind::AllReduce, &data).op(op).in_place(data)
+    }
+
+    pub fn all_reduce_compressed(
+        self,
+        residual: Buffer,
+        data: Buffer,
+        op: Op,
+        compression: Compression,
+    ) -> Call {
+        let (used, len) = (self.len(&residual), self.len(&data));
+        let mut draft = self.sized(Kind::AllReduce, &data).op(op);
+        draft.signature.compression = Some(compression);
+        let misfit = || format!("the compressor belongs to a buffer of {used} values, not {len}");
+        draft.require(used == len, misfit).with_buffers(residual, data)
     }
 
     pub fn reduce(self, data: Buffer, op: Op, root: usize) -> Call {

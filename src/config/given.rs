@@ -43,6 +43,10 @@ impl Given<'_> {
         .ok_or_else(|| self.expected("a whole number, 0 or more"))
     }
 
+    pub(super) fn is_auto(&self) -> bool {
+        self.text().is_ok_and(|text| text.trim().eq_ignore_ascii_case("auto"))
+    }
+
     pub(super) fn flag(&self) -> Result<bool, String> {
         match self {
             Self::Json(value) => value.as_bool().ok_or_else(|| self.expected("true or false")),

@@ -82,6 +82,7 @@ impl Config {
 
     fn set(self, key: &str, value: &Given<'_>) -> Result<Self, String> {
         match KEYS.iter().find(|(name, _)| *name == key) {
+            _ if key == "streams" && value.is_auto() => Ok(self),
             Some((_, set)) => set(self, value),
             None if key == "format" => match value.count()? {
                 JSON_FORMAT => Ok(self),
@@ -123,6 +124,7 @@ mod tests {
             ("ALLHANDS_COORDINATOR", "[::1]:7000"),
             ("ALLHANDS_WORLD_SIZE", "4"),
             ("ALLHANDS_RANK", ""),
+            ("ALLHANDS_STREAMS", " Auto"),
             ("ALLHANDS_TRANSPORT", "TCP"),
             ("ALLHANDS_REPRODUCIBLE", "1"),
             ("ALLHANDS_TOKEN", "open sesame"),
@@ -154,6 +156,8 @@ mod tests {
             ("ALLHANDS_ADVERTISE", "0.0.0.0", "ALLHANDS_ADVERTISE"),
             ("ALLHANDS_TLS_CA", "ca.pem", "ALLHANDS_TLS_CERT"),
             ("ALLHANDS_MIN_RANKS", "0", "ALLHANDS_MIN_RANKS"),
+            ("ALLHANDS_STREAMS", "0", "ALLHANDS_STREAMS"),
+            ("ALLHANDS_STREAMS", "65", "ALLHANDS_STREAMS"),
             ("ALLHANDS_CALL_TIMEOUT", "nan", "ALLHANDS_CALL_TIMEOUT"),
         ] {
             let error = from_variables(&[(name, value)]).unwrap_err();

@@ -22,6 +22,7 @@ use crate::error::{Error, ErrorKind, Result};
 
 /// The most ranks in one group.
 pub(crate) const MAX_WORLD_SIZE: usize = 65_536;
+pub(crate) const MAX_STREAMS: usize = 64;
 const MIN_LIVENESS_TIMEOUT: Duration = Duration::from_millis(100);
 pub(crate) const MAX_TIMEOUT: Duration = Duration::from_secs(366 * 24 * 3600);
 
@@ -65,6 +66,10 @@ impl Config {
         }
         check_membership(("min_ranks", self.min_ranks), ("rank", None))?;
         self.check_network()?;
+        if let Some(streams) = self.streams.filter(|it| !(1..=MAX_STREAMS).contains(it)) {
+            let problem = format!("must be auto or from 1 to {MAX_STREAMS}, not {streams}");
+            return BadSetting::at("streams", problem);
+        }
         if self.host.as_ref().is_some_and(|host| !(1..=MAX_HOST_BYTES).contains(&host.len())) {
             return BadSetting::at("host", format!("must be 1 to {MAX_HOST_BYTES} bytes long"));
         }

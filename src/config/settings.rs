@@ -142,6 +142,9 @@ settings! {
     /// The ports from which this rank takes the first that is free. A rank needs one, and a second
     /// while it recovers. As text, a range looks like `7100-7199`.
     ports(RangeInclusive<u16>): RangeInclusive<u16>, ports;
+    /// The TCP connections in each link that this rank opens to another host, from 1 to 64. The
+    /// default, which as text is `auto`, is one where the round trip is under 4 ms, and up to 16 above.
+    streams(usize): usize, count;
     /// The group's shared secret. Both ends of every connection prove that they know it; it is
     /// never sent or logged.
     token(impl Into<String>): Token, text;

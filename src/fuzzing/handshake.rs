@@ -16,7 +16,8 @@ use crate::transport::Stream;
 
 /// A greeting, a wrong proof and a first message.
 pub fn seeds() -> Vec<Vec<u8>> {
-    let hello = Hello { job: 1, from: 0, to: 1, purpose: Some((0, TrafficClass::Messages)) };
+    let hello =
+        Hello { job: 1, from: 0, to: 1, purpose: Some((0, TrafficClass::Messages)), streams: 1 };
     let greeting = Greeting::new(false, [1; 16]).to_bytes();
     let message = envelope::seal(&hello).expect("a hello can be encoded");
     vec![[&greeting, &[2; 32][..], &message].concat(), message]

@@ -4,7 +4,9 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use futures::future::join_all;
+use futures::StreamExt;
+use futures::channel::mpsc::UnboundedReceiver;
+use futures::future::{join_all, try_join_all};
 
 use super::credentials::Credentials;
 use super::environment::Environment;
@@ -14,13 +16,20 @@ use crate::config::{Config, Transport};
 use crate::error::printable;
 use crate::protocol::control::{GroupId, Welcome};
 use crate::protocol::handshake::{Answer, Hello, Side, TrafficClass};
-use crate::transport::{Link, Network, Stream, descriptor_shortage, explain, with_checksums};
+use crate::transport::{
+    Link, Network, Stream, descriptor_shortage, explain, striped, with_checksums,
+};
 
 /// The least time that opening a link gets, however short the liveness timeout. A crowd of idle
 /// connections at the other end can take a second to clear.
 const MIN_OPEN_TIMEOUT: Duration = Duration::from_secs(3);
 /// A crowded listener drops connections that are slow to greet it.
 const MAX_REDIALS: usize = 3;
+/// By default a link has a connection for each such part of its round trip...
+const ROUND_TRIP_PER_STREAM: Duration = Duration::from_millis(2);
+const MAX_DEFAULT_STREAMS: usize = 16;
+/// ...but so few that links to every rank would take no more descriptors than this.
+const DEFAULT_STREAM_BUDGET: usize = 256;
 
 pub(crate) struct Dialer {
     pub env: Environment,
@@ -44,10 +53,17 @@ impl Dialer {
         class: TrafficClass,
     ) -> Result<Option<Box<dyn Link>>, String> {
         let open = async {
-            let Some(stream) = self.call(peer, Some((group, class))).await? else {
+            let (first, purpose) = (self.connect(peer).await?, Some((group, class)));
+            let count = self.stream_count(peer, &*first);
+            let Some(first) = self.introduce(first, peer, purpose, count).await? else {
                 return Ok(None);
             };
-            self.link_over(stream, Side::Dialler).await.map(Some)
+            let another = async |_| {
+                let stream = self.introduce(self.connect(peer).await?, peer, purpose, 0).await?;
+                stream.ok_or_else(|| io::Error::other("it refused a further connection"))
+            };
+            let others = try_join_all((1..count).map(another)).await?;
+            self.link_over([first].into_iter().chain(others), Side::Dialler).await.map(Some)
         };
         self.within_timeout(open).await.map_err(|error| {
             descriptor_shortage(&error).unwrap_or_else(|| {
@@ -65,41 +81,66 @@ impl Dialer {
         // The other survivors are waiting, and their time is running.
         let limit = self.open_timeout().min(self.config.recovery_timeout / 2);
         let if_lost = async |peer| {
-            let answer = self.env.timeout(limit, self.call(peer, None)).await;
+            let call = async { self.introduce(self.connect(peer).await?, peer, None, 1).await };
+            let answer = self.env.timeout(limit, call).await;
             (!matches!(answer, Some(Ok(_)))).then_some(peer)
         };
         join_all(peers.into_iter().map(if_lost)).await.into_iter().flatten().collect()
     }
 
-    /// Turns a connection whose [`Hello`] we accept into a link.
+    /// Makes a link of `count` connections whose [`Hello`]s we accept.
     pub async fn accept(
         &self,
-        mut stream: Box<dyn Stream>,
+        mut arriving: UnboundedReceiver<Box<dyn Stream>>,
+        count: usize,
     ) -> Result<Option<Box<dyn Link>>, String> {
         let open = async {
-            write_message(&mut stream, &Answer::Accepted).await?;
-            self.link_over(stream, Side::Listener).await.map(Some)
+            let mut streams = Vec::new();
+            while streams.len() < count {
+                let Some(mut stream) = arriving.next().await else { return Ok(None) };
+                write_message(&mut stream, &Answer::Accepted).await?;
+                streams.push(stream);
+            }
+            self.link_over(streams, Side::Listener).await.map(Some)
         };
         self.within_timeout(open).await.map_err(|error| explain(&error))
+    }
+
+    fn stream_count(&self, peer: usize, first: &dyn Stream) -> usize {
+        let Welcome { rank, roster, .. } = &self.welcome;
+        if roster[*rank].host_id == roster[peer].host_id {
+            return 1;
+        }
+        self.config.streams.unwrap_or_else(|| {
+            let round_trip = first.route().map_or(Duration::ZERO, |route| route.round_trip);
+            let wanted = round_trip.div_duration_f64(ROUND_TRIP_PER_STREAM) as usize;
+            wanted.min(DEFAULT_STREAM_BUDGET / roster.len()).clamp(1, MAX_DEFAULT_STREAMS)
+        })
     }
 
     async fn within_timeout<T>(&self, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
         self.env.timeout(self.open_timeout(), work).await.ok_or(io::ErrorKind::TimedOut)?
     }
 
-    async fn link_over(&self, stream: Box<dyn Stream>, side: Side) -> io::Result<Box<dyn Link>> {
-        let link = stream.into_link(side).await?;
+    async fn link_over(
+        &self,
+        streams: impl IntoIterator<Item = Box<dyn Stream>>,
+        side: Side,
+    ) -> io::Result<Box<dyn Link>> {
+        let link = striped(try_join_all(streams.into_iter().map(|it| it.into_link(side))).await?);
         Ok(if self.config.checksum { with_checksums(link) } else { link })
     }
 
-    async fn call(
+    /// Sends a [`Hello`], and gives the connection back if that is accepted.
+    async fn introduce(
         &self,
+        mut stream: Box<dyn Stream>,
         peer: usize,
         purpose: Option<(GroupId, TrafficClass)>,
+        streams: usize,
     ) -> io::Result<Option<Box<dyn Stream>>> {
-        let mut stream = self.connect(peer).await?;
         let Welcome { job, rank, .. } = self.welcome;
-        write_message(&mut stream, &Hello { job, from: rank, to: peer, purpose }).await?;
+        write_message(&mut stream, &Hello { job, from: rank, to: peer, purpose, streams }).await?;
         match read_first_message(&mut stream).await? {
             Answer::Accepted => Ok(Some(stream)),
             Answer::Crossed => Ok(None),

@@ -14,6 +14,7 @@ use super::signature::{Kind, Signature};
 use super::status::{RankState, RankStatus, Status};
 use super::wire::WireRankState;
 use super::{envelope, value};
+use crate::compress::Compression;
 use crate::config::{Algorithm, Config, Token};
 use crate::error::{Error, ErrorKind};
 use crate::reduce::{ElementType, Op};
@@ -40,7 +41,7 @@ fn handshake() -> [String; 4] {
             "proofs",
             [Side::Dialler, Side::Listener].map(|it| challenge.prove(it)).as_flattened(),
         ),
-        message("hello", Hello { job: 1, from: 2, to: 3, purpose }),
+        message("hello", Hello { job: 1, from: 2, to: 3, purpose, streams: 5 }),
         message("answers", [Answer::Accepted, Answer::Crossed, Answer::WrongPeer]),
     ]
 }
@@ -57,7 +58,7 @@ fn frames() -> [String; 2] {
     ]
 }
 
-fn enums() -> [String; 7] {
+fn enums() -> [String; 8] {
     use {Algorithm::*, ErrorKind::*, Kind::*, Op::*, RankState::*};
     let kinds = [
         AllReduce,
@@ -102,6 +103,12 @@ fn enums() -> [String; 7] {
         message("kinds", kinds),
         message("elements", elements.map(|it| (it, it.to_string()))),
         message("ops", ops.map(|op| Signature { op: Some(op), ..reduce() })),
+        message(
+            "compressions",
+            [Compression::Bf16, Compression::Int8, Compression::Int4]
+                .map(|it| Signature { compression: Some(it), ..reduce() })
+                .map(|it| (it, it.shape())),
+        ),
         message("average", Signature { op: Some(Average), ..reduce() }),
         message(
             "algorithms",

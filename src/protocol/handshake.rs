@@ -124,6 +124,9 @@ pub(crate) struct Hello {
     pub to: usize,
     /// `None` only asks whether the listener can be reached.
     pub purpose: Option<(GroupId, TrafficClass)>,
+    /// How many connections the link has, or 0 for each but the first. Those are dialled once the
+    /// first has been accepted.
+    pub streams: usize,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -5,7 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr};
 
-use super::wire::WireOp;
+use super::wire::{WireCompression, WireOp};
+use crate::compress::Compression;
 use crate::reduce::{ElementType, Op};
 
 /// Which collective a call is. It displays as the method that makes such a call.
@@ -50,6 +51,7 @@ pub(crate) struct Signature {
     pub kind: Kind,
     pub element: ElementType,
     pub op: Option<Op>,
+    pub compression: Option<Compression>,
     /// 0 for a call without a root.
     pub root: u32,
     /// The elements that each rank passes, or 0 where ranks may differ. For a serde value, the
@@ -57,29 +59,32 @@ pub(crate) struct Signature {
     pub len: u64,
 }
 
-type WireSignature = (Kind, ElementType, Option<WireOp>, u32, u64);
+type WireSignature = (Kind, ElementType, Option<WireOp>, Option<WireCompression>, u32, u64);
 
 impl From<Signature> for WireSignature {
-    fn from(Signature { kind, element, op, root, len }: Signature) -> Self {
-        (kind, element, op.map(Into::into), root, len)
+    fn from(Signature { kind, element, op, compression, root, len }: Signature) -> Self {
+        (kind, element, op.map(Into::into), compression.map(Into::into), root, len)
     }
 }
 
 impl From<WireSignature> for Signature {
-    fn from((kind, element, op, root, len): WireSignature) -> Self {
-        Self { kind, element, op: op.map(Into::into), root, len }
+    fn from((kind, element, op, compression, root, len): WireSignature) -> Self {
+        let (op, compression) = (op.map(Into::into), compression.map(Into::into));
+        Self { kind, element, op, compression, root, len }
     }
 }
 
 impl Signature {
     pub fn new(kind: Kind, element: ElementType, len: u64) -> Self {
-        Self { kind, element, op: None, root: 0, len }
+        Self { kind, element, op: None, compression: None, root: 0, len }
     }
 
     /// Everything but the length, in one word.
     pub fn shape(&self) -> u64 {
         let op = self.op.map_or(0, |op| WireOp::from(op) as u64 + 1);
-        self.kind as u64 | (self.element as u64) << 8 | op << 16 | u64::from(self.root) << 32
+        let compression = self.compression.map_or(0, |it| WireCompression::from(it) as u64 + 1);
+        let (element, root) = (self.element as u64, u64::from(self.root));
+        self.kind as u64 | element << 8 | op << 16 | compression << 24 | root << 32
     }
 
     /// The running hash of a group's calls, once this one is added to `hash`.
@@ -112,6 +117,9 @@ impl fmt::Display for Signature {
         }
         if let Some(op) = self.op {
             write!(f, ", {op:?}")?;
+        }
+        if let Some(compression) = self.compression {
+            write!(f, ", as {compression}")?;
         }
         if self.kind.is_rooted() {
             write!(f, ", root {}", self.root)?;

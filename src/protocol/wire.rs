@@ -6,6 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::status::{RankState, RankStatus, Status};
+use crate::compress::Compression;
 use crate::config::Algorithm;
 use crate::error::{ErrorKind, printable};
 use crate::reduce::Op;
@@ -35,6 +36,7 @@ macro_rules! wire_enum {
 }
 
 wire_enum!(WireOp for Op: Sum, Product, Min, Max, BitAnd, BitOr, BitXor, Average);
+wire_enum!(WireCompression for Compression: Bf16, Int8, Int4);
 wire_enum!(WireAlgorithm for Algorithm:
     Auto, RecursiveDoubling, HalvingDoubling, Ring, TwoLevel, Tree, ScatterGather, Bruck);
 wire_enum!(WireErrorKind for ErrorKind:

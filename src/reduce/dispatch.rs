@@ -4,7 +4,7 @@
 /// Calls `work`, compiled for AVX2 where the processor has it and for the baseline otherwise.
 /// `work` and what it calls must inline, or they keep the baseline's instructions.
 #[inline(always)]
-pub(super) fn vectorised(work: impl FnOnce()) {
+pub(crate) fn vectorised(work: impl FnOnce()) {
     #[cfg(target_arch = "x86_64")]
     if std::arch::is_x86_feature_detected!("avx2") {
         #[target_feature(enable = "avx2")]

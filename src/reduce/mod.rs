@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
 
 pub(crate) use copy::copy;
+pub(crate) use dispatch::vectorised;
 pub(crate) use kernels::{Kernel, divide, kernel};
 
 /// How a reduction combines two elements.

@@ -96,6 +96,7 @@ impl<'a, T, P: AsyncFn(Node, Result<Communicator>) -> Result<T>> Driver<'a, T, P
             call_timeout: given.call_timeout,
             recovery_timeout: given.recovery_timeout,
             min_ranks: given.min_ranks,
+            streams: given.streams,
             checksum: given.checksum || corrupts,
             ..Config::default().world_size(self.sim.world_size).transport(Transport::Tcp)
         }

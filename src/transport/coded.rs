@@ -101,6 +101,16 @@ impl<C: Codec> Link for CodedLink<C> {
         Ok(self.pledged)
     }
 
+    fn limit_backlog(&mut self, bytes: usize) {
+        self.inner.limit_backlog(bytes);
+    }
+
+    fn has_room(&mut self) -> bool {
+        // Or input would wake a sender that is armed for room again and again.
+        self.fill();
+        self.inner.has_room()
+    }
+
     fn peek(&mut self, _: usize) -> io::Result<&[u8]> {
         self.fill();
         match &self.failure {

@@ -11,7 +11,10 @@ mod memory;
 mod ring;
 #[cfg(target_os = "linux")]
 mod shm;
+mod striped;
 pub(crate) mod tcp;
+#[cfg_attr(not(target_os = "linux"), path = "no_tcp_options.rs")]
+mod tcp_options;
 #[cfg_attr(not(feature = "tls"), path = "no_tls.rs")]
 pub(crate) mod tls;
 mod waiting;
@@ -20,6 +23,7 @@ mod watch;
 use std::io;
 use std::net::SocketAddr;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use futures::future::{BoxFuture, LocalBoxFuture};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -32,6 +36,7 @@ pub(crate) use memory::MemoryNetwork;
 pub(crate) use shm::ShmNetwork;
 #[cfg(not(target_os = "linux"))]
 pub(crate) use std::convert::identity as close_on_fork;
+pub(crate) use striped::striped;
 pub(crate) use tcp::TcpNetwork;
 pub(crate) use waiting::{Pause, WaitStrategy, Waiting};
 
@@ -64,6 +69,8 @@ pub(crate) trait Listener {
 pub(crate) struct Route {
     pub local: SocketAddr,
     pub peer: SocketAddr,
+    /// The shortest so far, or zero where the system does not tell.
+    pub round_trip: Duration,
 }
 
 pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin {
@@ -90,6 +97,14 @@ pub(crate) trait Link: Send {
     /// Takes as much of `head`, then `body`, as there is room for, and says how much. The next call
     /// must begin with the bytes that were not taken.
     fn send(&mut self, head: &[u8], body: &[u8]) -> io::Result<usize>;
+
+    /// From now on it has no room while `bytes` or more have not left this host.
+    fn limit_backlog(&mut self, _bytes: usize) {}
+
+    /// Whether `send` would probably take bytes. If not, [`arm`](Self::arm) tells when.
+    fn has_room(&mut self) -> bool {
+        true
+    }
 
     /// Some of the bytes that have arrived, or none. `wanted` is how many the caller could use.
     /// The end of the stream is an error.

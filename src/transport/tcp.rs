@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, select_ok};
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendAncillaryBuffer, SendFlags};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
@@ -15,7 +16,7 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use super::watch::Watched;
 use super::{
     Interest, Link, Listener, Network, Pending, Route, Stream, close_on_fork, closed_by_peer,
-    read_peeked,
+    read_peeked, tcp_options,
 };
 use crate::protocol::handshake::Side;
 
@@ -128,7 +129,8 @@ impl Listener for Acceptor {
 
 impl Stream for TcpStream {
     fn route(&self) -> Option<Route> {
-        Some(Route { local: self.local_addr().ok()?, peer: self.peer_addr().ok()? })
+        let round_trip = tcp_options::shortest_round_trip(self);
+        Some(Route { local: self.local_addr().ok()?, peer: self.peer_addr().ok()?, round_trip })
     }
 
     fn into_link(self: Box<Self>, _: Side) -> Pending<Box<dyn Link>> {
@@ -176,6 +178,15 @@ impl Link for TcpLink {
         unless_blocked(rustix::net::sendmsg(&*self.socket.socket, &slices, no_extras, SEND_FLAGS))
     }
 
+    fn limit_backlog(&mut self, bytes: usize) {
+        tcp_options::limit_backlog(&*self.socket.socket, bytes);
+    }
+
+    fn has_room(&mut self) -> bool {
+        let mut socket = [PollFd::new(&*self.socket.socket, PollFlags::OUT)];
+        rustix::event::poll(&mut socket, Some(&Timespec::default())) != Ok(0)
+    }
+
     fn peek(&mut self, wanted: usize) -> io::Result<&[u8]> {
         if self.staged.is_empty() {
             self.check()?;
@@ -218,7 +229,7 @@ impl Link for TcpLink {
         let socket = self.socket.socket;
         async move {
             let mut is_open = socket.shutdown(Shutdown::Write).is_ok();
-            while is_open && !is_delivered(&socket) {
+            while is_open && !tcp_options::is_delivered(&*socket) {
                 match receive(&socket, &mut [0; 16 * 1024]) {
                     Ok(0) => tokio::time::sleep(DRAIN_POLL).await,
                     Ok(_) => tokio::task::yield_now().await,
@@ -228,21 +239,4 @@ impl Link for TcpLink {
         }
         .boxed()
     }
-}
-
-/// Whether the peer has acknowledged all but the closing FIN.
-#[cfg(target_os = "linux")]
-#[allow(unsafe_code)]
-fn is_delivered(socket: &std::net::TcpStream) -> bool {
-    use std::os::fd::AsRawFd;
-    let mut unacknowledged: libc::c_int = 0;
-    // SAFETY: the descriptor is open, and this request writes one `int` through the pointer.
-    let status = unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &mut unacknowledged) };
-    status == 0 && unacknowledged <= 1
-}
-
-/// With no way to ask, wait for the peer to close its end.
-#[cfg(not(target_os = "linux"))]
-fn is_delivered(_: &std::net::TcpStream) -> bool {
-    false
 }

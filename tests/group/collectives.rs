@@ -259,3 +259,21 @@ fn several_slices_count_as_one_buffer() {
         });
     }
 }
+
+#[test]
+fn a_sums_bits_do_not_depend_on_the_number_of_streams() {
+    let sums_over = |streams| {
+        run_with(
+            Fabric::Striped,
+            3,
+            |config| config.streams(streams),
+            |comm| {
+                let mut rng = fastrand::Rng::with_seed(comm.rank() as u64);
+                let mut values: Vec<f32> = (0..1_000_003).map(|_| rng.f32()).collect();
+                comm.all_reduce(&mut values, Op::Sum).map(|()| values).unwrap()
+            },
+        )
+    };
+    let one = sums_over(1);
+    assert!(sums_over(2) == one && sums_over(64) == one);
+}

@@ -3,6 +3,7 @@
 mod averages;
 mod binding;
 mod collectives;
+mod compression;
 mod handles;
 mod huge;
 mod joining;

@@ -15,9 +15,12 @@ pub enum Fabric {
     Tcp,
     /// Pairs of ranks share memory, and use TCP beyond their pair.
     Hosts,
+    /// Each rank is a host, and each link has three connections.
+    Striped,
 }
 
-pub const FABRICS: [Fabric; 4] = [Fabric::Memory, Fabric::Shm, Fabric::Tcp, Fabric::Hosts];
+pub const FABRICS: [Fabric; 5] =
+    [Fabric::Memory, Fabric::Shm, Fabric::Tcp, Fabric::Hosts, Fabric::Striped];
 
 pub fn coordinator(size: usize) -> Coordinator {
     block_on(Coordinator::start("127.0.0.1:0", Config::default().world_size(size))).unwrap()
@@ -64,6 +67,7 @@ pub fn run_with<T: Send>(
             Fabric::Shm => config(address).rank(rank),
             Fabric::Tcp => config(address).rank(rank).transport(Transport::Tcp),
             Fabric::Hosts => config(address).rank(rank).host(format!("host-{}", rank / 2)),
+            Fabric::Striped => config(address).rank(rank).host(format!("host-{rank}")).streams(3),
         };
         work(Communicator::join(adjust(config)).unwrap())
     })

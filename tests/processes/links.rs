@@ -22,7 +22,8 @@ fn spoil(program: &Program, settings: &str, fault: Fault) -> ([Process; 2], Job,
         Job::new("-n 2", &format!("TRANSPORT=tcp LIVENESS_TIMEOUT=2s {settings}")),
         Proxy::start(),
     );
-    let mut ranks = [job.rank(program, 0), job.rank_with(program, 1, &proxy.settings())];
+    let mut ranks =
+        [job.rank_with(program, 0, "HOST=first"), job.rank_with(program, 1, &proxy.settings())];
     ranks.iter_mut().for_each(|rank| drop(rank.after("linked")));
     proxy.set(fault);
     ranks.iter_mut().for_each(Process::release);
@@ -36,6 +37,9 @@ fn a_link_that_breaks_goes_silent_or_corrupts_data_is_lost() {
         (Fault::Cut, "", "was lost"),
         (Fault::Silence, "", "nothing that was sent arrived for 2s"),
         (Fault::Silence, "CHECKSUM=1", "nothing that was sent arrived for 2s"),
+        (Fault::CutOne, "STREAMS=3 LIVENESS_TIMEOUT=1h", "was lost"),
+        (Fault::Silence, "STREAMS=3", "nothing that was sent arrived for 2s"),
+        (Fault::Corrupt, "STREAMS=3 CHECKSUM=1", "failed its checksum"),
         (Fault::Corrupt, "CHECKSUM=1", "failed its checksum"),
     ] {
         let (mut ranks, _job, _proxy) = spoil(&program, settings, fault);

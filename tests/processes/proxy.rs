@@ -12,6 +12,8 @@ pub enum Fault {
     None,
     /// Closes the connections.
     Cut,
+    /// Closes only the second connection.
+    CutOne,
     /// Passes nothing on, and does not close either.
     Silence,
     /// Flips a bit in each long piece, so that handshakes still work.
@@ -32,13 +34,14 @@ impl Proxy {
             (listener.local_addr().unwrap().port(), Arc::new(Mutex::new(Some(Fault::None))));
         let shared = fault.clone();
         thread::spawn(move || {
-            for near in listener.incoming().flatten().take_while(|_| shared.lock().is_some()) {
+            let incoming = listener.incoming().flatten().take_while(|_| shared.lock().is_some());
+            for (number, near) in incoming.enumerate() {
                 let Ok(far) = TcpStream::connect(("127.0.0.3", port)) else { continue };
                 for (from, to) in
                     [(near.try_clone().unwrap(), far.try_clone().unwrap()), (far, near)]
                 {
                     let fault = shared.clone();
-                    thread::spawn(move || relay(from, to, &fault));
+                    thread::spawn(move || relay(from, to, number, &fault));
                 }
             }
         });
@@ -64,11 +67,12 @@ impl Drop for Proxy {
     }
 }
 
-fn relay(mut from: TcpStream, mut to: TcpStream, fault: &Mutex<Option<Fault>>) {
+fn relay(mut from: TcpStream, mut to: TcpStream, number: usize, fault: &Mutex<Option<Fault>>) {
     let mut bytes = [0; 16 * 1024];
     while let Ok(count @ 1..) = from.read(&mut bytes) {
         match *fault.lock() {
-            None | Some(Fault::Cut) => {
+            Some(Fault::CutOne) if number != 1 => {}
+            None | Some(Fault::Cut | Fault::CutOne) => {
                 return drop([from, to].map(|end| end.shutdown(Shutdown::Both)));
             }
             Some(Fault::Silence) => continue,

@@ -151,6 +151,9 @@ fn mutual_tls_admits_only_certificates_of_its_own_ca() {
         job.ranks::<2>(&program).iter_mut().for_each(|rank| rank.exits_with(0, ""));
         job.coordinator.exits_with(0, "its certificate is not from a CA that we trust");
     }
+    let job = Job::new("-n 2", &format!("STREAMS=4 TLS_CA={} {ours}", ca.display()));
+    let mut ranks = [0, 1].map(|rank| job.rank_with(&program, rank, &format!("HOST={rank}")));
+    ranks.iter_mut().for_each(|rank| rank.exits_with(0, ""));
 }
 
 #[test]

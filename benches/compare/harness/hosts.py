@@ -3,7 +3,7 @@
 import os
 import signal
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,22 +28,39 @@ class NoLinkError(HarnessError):
 
 
 @contextmanager
-def linked_hosts() -> Iterator[list[Host]]:
-    """The namespaces have no names, so they vanish with their last process."""
+def linked_hosts(
+    gbit_per_second: int = LINK_GBIT_PER_SECOND, relay: Sequence[str] = ()
+) -> Iterator[list[Host]]:
+    """The namespaces have no names, so they vanish with their last process.
+
+    `relay` is a command that makes the tun devices far0 and far1, in the place of a plain wire.
+    """
     with ExitStack() as stack:
         pids = [stack.enter_context(_namespace()) for _ in range(2)]
         hosts = [
             Host(f"192.0.2.{number}", "wire", ("nsenter", f"-t{pid}", "--net", "--uts"))
             for number, pid in enumerate(pids, start=1)
         ]
-        _set_up(hosts[0], f"ip link add wire type veth peer name wire netns {pids[1]}")
+        if relay:
+            stack.enter_context(_started([*hosts[0].enter, *relay]))
+            _set_up(hosts[0], f"ip link set far1 netns {pids[1]}")
+            for number, host in enumerate(hosts):
+                _set_up(
+                    host, f"ip link set far{number} name wire mtu 9000 txqueuelen 10000"
+                )
+        else:
+            _set_up(
+                hosts[0], f"ip link add wire type veth peer name wire netns {pids[1]}"
+            )
         for host in hosts:
             # Libraries tell hosts apart by name, and an address needs no name server.
             _set_up(host, f"hostname {host.ip}")
             _set_up(host, f"ip address add {host.ip}/24 dev wire")
             _set_up(host, "ip link set lo up")
             _set_up(host, "ip link set wire up")
-            limit = f"rate {LINK_GBIT_PER_SECOND}gbit burst 128kb latency 50ms"
+            if relay:
+                _set_up(host, "ip route change 192.0.2.0/24 dev wire congctl cubic")
+            limit = f"rate {gbit_per_second}gbit burst 128kb latency 50ms"
             _set_up(host, f"tc qdisc add dev wire root tbf {limit}")
         yield hosts
 
@@ -51,18 +68,26 @@ def linked_hosts() -> Iterator[list[Host]]:
 @contextmanager
 def _namespace() -> Iterator[int]:
     """Held open by a `cat` that ends with its input, and so with us, even if we are killed."""
-    command = ["unshare", "--net", "--uts", "sh", "-c", "echo ready; exec cat"]
+    with _started(
+        ["unshare", "--net", "--uts", "sh", "-c", "echo ready; exec cat"]
+    ) as pid:
+        try:
+            yield pid
+        finally:
+            _kill_all_in_namespace_of(pid)
+
+
+@contextmanager
+def _started(command: list[str]) -> Iterator[int]:
+    """A program that says when it is ready, and ends with its input."""
     pipe = subprocess.PIPE
     with subprocess.Popen(
         command, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, text=True
-    ) as holder:
-        assert holder.stdout
-        if (answer := holder.stdout.readline().strip()) != "ready":
+    ) as process:
+        assert process.stdout
+        if (answer := process.stdout.readline().strip()) != "ready":
             raise NoLinkError(answer)
-        try:
-            yield holder.pid
-        finally:
-            _kill_all_in_namespace_of(holder.pid)
+        yield process.pid
 
 
 def _kill_all_in_namespace_of(holder: int) -> None:

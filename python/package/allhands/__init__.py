@@ -10,6 +10,7 @@ Start that with `allhands run -n 4 -- python PROGRAM`. For PyTorch, see `allhand
 
 from . import _native
 from ._communicator import Communicator, Op, Origin, Stats, Transfer, in_memory, join
+from ._compressor import Compressor
 from ._coordinator import Coordinator
 from ._errors import (
     AbortedError,
@@ -34,6 +35,7 @@ __all__ = [
     "AbortedError",
     "CancelledError",
     "Communicator",
+    "Compressor",
     "ConfigError",
     "Coordinator",
     "CoordinatorLostError",

@@ -9,6 +9,7 @@ from typing import Any, Literal, NoReturn, Self, TypeAlias, TypeVar
 from numpy.typing import NDArray
 
 from . import _exit, _native, _rows, _settings
+from ._compressor import Compressor
 from ._errors import CancelledError, describe_failure
 from ._rows import Scalar
 from ._values import Codec
@@ -118,9 +119,28 @@ class Communicator:
         """Whether this rank joined a group, even a group of one, as opposed to being alone."""
         return self._is_distributed
 
-    def all_reduce(self, array: NDArray[Scalar], op: Op = "sum") -> NDArray[Scalar]:
-        """Combines the ranks' arrays in place, to the same bits on all. Returns `array`."""
-        self._handle.all_reduce(array, op)
+    def all_reduce(
+        self,
+        array: NDArray[Scalar],
+        op: Op = "sum",
+        *,
+        compression: Compressor | None = None,
+    ) -> NDArray[Scalar]:
+        """Combines the ranks' arrays in place, to the same bits on all. Returns `array`.
+
+        With `compression`, a sum or average of `float32` is rounded on its way between hosts.
+        """
+        if compression is None:
+            self._handle.all_reduce(array, op)
+        elif isinstance(compression, Compressor):
+            residual = compression._residual_for(array)
+            self._handle.all_reduce_compressed(
+                array, op, compression.compression, residual
+            )
+        else:
+            self._handle.refuse(
+                "all_reduce", "compression must be an allhands.Compressor"
+            )
         return array
 
     def reduce(

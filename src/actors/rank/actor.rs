@@ -15,7 +15,7 @@ use futures::channel::{mpsc, oneshot};
 use futures::future::join_all;
 
 use super::event_bus::EventBus;
-use super::links::{Attempt, LinkId, LinkTable};
+use super::links::{Attempt, LinkId, LinkTable, Reception};
 use super::stall::{self, StallDetector};
 use super::state::{Output, State};
 use crate::config::Config;
@@ -272,13 +272,14 @@ impl Handler<Accepted<Visit<Hello>>> for RankActor {
         let dialer = self.dialer.clone();
         match accepted {
             Accepted::NoRoom(why) => self.state.note_shortage(why, self.now()),
-            Accepted::Admitted((mut stream, hello)) => {
-                match self.links.begin_accept(hello, &dialer.welcome) {
-                    Ok(link) => {
-                        let accept = async move { dialer.accept(stream).await };
+            Accepted::Admitted((stream, hello)) => {
+                match self.links.receive(stream, &hello, &dialer.welcome) {
+                    Reception::First(link, streams) => {
+                        let accept = async move { dialer.accept(streams, hello.streams).await };
                         Self::open_link(link, Side::Listener, accept, ctx);
                     }
-                    Err(answer) => {
+                    Reception::Further => {}
+                    Reception::Ended(mut stream, answer) => {
                         ctx.spawn(wrap_future(async move {
                             drop(write_message(&mut stream, &answer).await)
                         }));

@@ -6,11 +6,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
+
+use crate::config::MAX_STREAMS;
 use crate::engine::Input;
 use crate::engine::data_plane::DataPlane;
 use crate::protocol::control::{Departure, GroupId, Welcome};
 use crate::protocol::handshake::{Answer, Hello, Side, TrafficClass};
-use crate::transport::Link;
+use crate::transport::{Link, Stream};
 
 /// Our side's attempt to open a link. It yields none if the peer's attempt wins.
 pub(super) type Attempt = Result<Option<Box<dyn Link>>, String>;
@@ -29,10 +32,20 @@ enum Stage {
     Settled,
 }
 
+/// What becomes of a peer's connection.
+pub(super) enum Reception {
+    /// It is the first of a new link. All that link's connections come through the channel.
+    First(LinkId, UnboundedReceiver<Box<dyn Stream>>),
+    Further,
+    Ended(Box<dyn Stream>, Answer),
+}
+
 #[derive(Default)]
 pub(super) struct LinkTable {
     pub planes: BTreeMap<GroupId, Arc<DataPlane>>,
     links: BTreeMap<LinkId, Stage>,
+    /// Where the further connections of the links that we are accepting go.
+    gathering: BTreeMap<LinkId, UnboundedSender<Box<dyn Stream>>>,
     /// Links and departures in groups that a faster peer has entered before us.
     early: BTreeMap<GroupId, Vec<Input>>,
     held_departures: Vec<(GroupId, Departure)>,
@@ -48,6 +61,7 @@ impl LinkTable {
 
     pub fn forget(&mut self, id: GroupId) -> Option<Arc<DataPlane>> {
         self.links.retain(|link, _| link.group != id);
+        self.gathering.retain(|link, _| link.group != id);
         self.forgotten.insert(id);
         self.planes.remove(&id).inspect(|plane| plane.drop_late_links())
     }
@@ -59,8 +73,29 @@ impl LinkTable {
         is_new
     }
 
-    /// The link that a peer's connection is to become, or else the answer that ends it.
-    pub fn begin_accept(&mut self, hello: Hello, welcome: &Welcome) -> Result<LinkId, Answer> {
+    /// The attempt to open a new link must be [settled](Self::settle).
+    pub fn receive(
+        &mut self,
+        stream: Box<dyn Stream>,
+        hello: &Hello,
+        welcome: &Welcome,
+    ) -> Reception {
+        let link = match self.link_for(hello, welcome) {
+            Ok(link) => link,
+            Err(answer) => return Reception::Ended(stream, answer),
+        };
+        let mut reception = Reception::Further;
+        if hello.streams > 0 {
+            let (gatherer, streams) = unbounded();
+            self.links.insert(link, Stage::Opening(Side::Listener));
+            self.gathering.insert(link, gatherer);
+            reception = Reception::First(link, streams);
+        }
+        let _ = self.gathering[&link].unbounded_send(stream);
+        reception
+    }
+
+    fn link_for(&self, hello: &Hello, welcome: &Welcome) -> Result<LinkId, Answer> {
         let Welcome { job, rank, ref roster, .. } = *welcome;
         if hello.job != job || hello.to != rank || hello.from >= roster.len() {
             return Err(Answer::WrongPeer);
@@ -68,13 +103,16 @@ impl LinkTable {
         let (group, class) = hello.purpose.ok_or(Answer::Accepted)?;
         let link = LinkId { group, peer: hello.from, class };
         match self.links.get(&link) {
-            _ if self.forgotten.contains(&group) => return Err(Answer::WrongPeer),
-            Some(Stage::Opening(Side::Dialler)) if link.peer <= rank => {}
-            Some(_) => return Err(Answer::Crossed),
-            None => {}
+            _ if self.forgotten.contains(&group) || hello.streams > MAX_STREAMS => {
+                Err(Answer::WrongPeer)
+            }
+            _ if hello.streams == 0 => {
+                self.gathering.get(&link).map(|_| link).ok_or(Answer::Crossed)
+            }
+            Some(Stage::Opening(Side::Dialler)) if link.peer <= rank => Ok(link),
+            Some(_) => Err(Answer::Crossed),
+            None => Ok(link),
         }
-        self.links.insert(link, Stage::Opening(Side::Listener));
-        Ok(link)
     }
 
     pub fn settle(&mut self, id: LinkId, side: Side, outcome: Attempt) {
@@ -82,6 +120,7 @@ impl LinkTable {
             return;
         }
         self.links.remove(&id);
+        self.gathering.remove(&id);
         if let Some(link) = outcome.transpose() {
             self.links.insert(id, Stage::Settled);
             let link = link.map_err(|error| format!("it could not be opened: {error}"));

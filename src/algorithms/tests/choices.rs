@@ -11,7 +11,7 @@ use crate::reduce::ElementType;
 
 #[test]
 fn the_choices_are_those_of_this_wire_version() {
-    let (mut lines, bytes) = (String::new(), vec![0u8; 1 << 22]);
+    let (mut lines, bytes) = (String::new(), vec![0u8; 1 << 25]);
     let layouts = [
         (Medium::Memory, &[0; 5][..]),
         (Medium::Loopback, &[0; 8]),
@@ -24,7 +24,7 @@ fn the_choices_are_those_of_this_wire_version() {
         let planner = planners(hosts, tuning, Forced::Auto, false).swap_remove(0);
         for kind in [Kind::AllReduce, Kind::Broadcast, Kind::AllGather, Kind::ReduceScatter] {
             let mut last = "";
-            for len in (0..=22).map(|power| 1 << power) {
+            for len in (0..=25).map(|power| 1 << power) {
                 let mut buffers = in_place(&bytes[..len]);
                 buffers.input = Buffer::owned(bytes[..len].to_vec());
                 let name = planner

@@ -109,7 +109,14 @@ fn sweep(kind: Kind, check: impl Fn(&mut Case)) -> Vec<&'static str> {
         }
         for ((element, op), root, len) in cases {
             seed += 1;
-            let signature = Signature { kind, element, op, root: root as u32, len: len as u64 };
+            let signature = Signature {
+                kind,
+                element,
+                op,
+                compression: None,
+                root: root as u32,
+                len: len as u64,
+            };
             let mut case = draw_case(size, signature, seed);
             check(&mut case);
             algorithms.insert(case.algorithm);
@@ -141,7 +148,10 @@ fn all_reduce() {
         let result = case.reduced(&inputs);
         case.expect(inputs.iter().map(|input| in_place(input)), |_, _| result.clone());
     });
-    assert_eq!(algorithms, ["halving_doubling", "recursive_doubling", "ring", "two_level"]);
+    assert_eq!(
+        algorithms,
+        ["direct", "halving_doubling", "recursive_doubling", "ring", "two_level"]
+    );
 }
 
 #[test]

@@ -18,7 +18,14 @@ const WORLD_SIZES: [usize; 11] = [1, 2, 3, 4, 5, 6, 7, 8, 9, 13, 16];
 
 fn tiny_tuning(lanes: usize) -> Tuning {
     let pace = Pace { block: 16, lanes };
-    Tuning { pace, doubling_max: 24, ring_part_min: 40, scatter_part_min: 24 }
+    Tuning {
+        pace,
+        all_reduce_pace: pace,
+        doubling_max: 24,
+        direct_part_max: 24,
+        ring_part_min: 40,
+        scatter_part_min: 24,
+    }
 }
 
 /// The planner of each rank, whose host is in `hosts`.

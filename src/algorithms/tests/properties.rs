@@ -4,6 +4,8 @@ use fastrand::Rng;
 
 use super::network::{self, Outcome};
 use super::{Forced, Planner, WORLD_SIZES, from_input, in_place, output, planners, tiny_tuning};
+use crate::call::{Buffer, Buffers};
+use crate::compress::Compression;
 use crate::protocol::signature::{Kind, Signature};
 use crate::reduce::{ElementType, Op};
 
@@ -33,6 +35,37 @@ fn a_sum_has_the_same_bits_on_every_rank_whatever_the_timing() {
                 .flat_map(|_| sum(Kind::AllReduce, &planners, &inputs, rng).buffers)
                 .collect();
             assert!(runs.iter().all(|b| output(b) == output(&runs[0])), "{size}, {forced:?}");
+        }
+    }
+}
+
+#[test]
+fn a_compressed_sum_is_close_and_has_the_same_bits_whatever_the_timing() {
+    let rng = &mut Rng::with_seed(1);
+    for size in [2, 3, 5, 8, 35] {
+        // The longest has enough windows for their slots to be used again.
+        for len in [0, 70, 1024 * size + 1, 5000 * size.min(8)] {
+            let hosts: Vec<usize> = (0..size).map(|rank| rank % rng.usize(2..=2 * size)).collect();
+            let planners = planners(&hosts, tiny_tuning(rng.usize(1..4)), Forced::Auto, false);
+            let inputs: Vec<Vec<f32>> =
+                (0..size).map(|_| (0..len).map(|_| rng.f32()).collect()).collect();
+            let plain = Signature::new(Kind::AllReduce, ElementType::F32, len as u64);
+            let signature =
+                Signature { op: Some(Op::Sum), compression: Some(Compression::Int8), ..plain };
+            let buffers = |input: &Vec<f32>| Buffers {
+                input: Buffer::owned(vec![0f32; len]),
+                output: Buffer::owned(input.clone()),
+                ..Buffers::default()
+            };
+            let run =
+                |_| network::run(&planners, signature, inputs.iter().map(buffers).collect(), rng);
+            let runs: Vec<_> = (0..3).map(run).flat_map(|outcome| outcome.buffers).collect();
+            assert!(runs.iter().all(|it| output(it) == output(&runs[0])), "{hosts:?}, {len}");
+            for (index, sum) in bytemuck::cast_slice::<u8, f32>(output(&runs[0])).iter().enumerate()
+            {
+                let exact: f32 = inputs.iter().map(|input| input[index]).sum();
+                assert!((sum - exact).abs() < size as f32 / 127.0, "{hosts:?}, {len}");
+            }
         }
     }
 }

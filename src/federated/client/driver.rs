@@ -113,6 +113,10 @@ impl Driver {
                 self.skipped += 1;
                 Err(unsupported("Op::Product"))
             }
+            (Ok(Signature { compression: Some(_), .. }), _) => {
+                self.skipped += 1;
+                Err(unsupported("compression"))
+            }
             (Ok(signature), Some(session)) => {
                 self.record.history.lock().start(signature, call.site);
                 let purpose = purpose(signature, self.skipped);

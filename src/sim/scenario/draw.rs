@@ -95,6 +95,7 @@ impl Dice {
             .recovery_timeout(3 * LIVENESS_TIMEOUT)
             .join_timeout(6 * LIVENESS_TIMEOUT)
             .call_timeout(5 * LIVENESS_TIMEOUT)
+            .streams(self.pick([1, 1, 1, 2, 5]))
             .checksum(self.one_in(8));
         let config = if self.one_in(2) {
             config.algorithm(forced)

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::future::{try_join, try_join_all};
 use serde::Deserialize;
 
-use crate::{Communicator, Op, Result, blocking};
+use crate::{Communicator, Compression, Compressor, Op, Result, blocking};
 
 /// The messages of a burst, and the most `u32`s that one may have to be sent without waiting.
 const BURST: usize = 32;
@@ -39,6 +39,8 @@ pub(super) enum Kind {
     CrossedCloses,
     /// A duplicate that is closed with a receive and a large send that nothing matches.
     Unmatched,
+    /// A compressed sum, in the format that the root's number picks.
+    Compressed,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -177,6 +179,24 @@ impl Step {
                 let send = twin.send(ours(MAX_EAGER_LEN + 1), root, 3);
                 twin.close().await?;
                 receive.await.is_err() && (rank == root || send.await.is_err())
+            }
+            Kind::Compressed => {
+                use Compression::*;
+                let (compression, steps) =
+                    [(Bf16, 128.0), (Int8, 127.0), (Int4, 7.0)][self.root % 3];
+                // From -1 to 1.
+                let floats =
+                    |rank| numbers.of(rank, 0..len).into_iter().map(|it| it as i8 as f32 / 128.0);
+                let buffer = Vec::from_iter(floats(rank));
+                let (sums, _) =
+                    comm.all_reduce_compressed(buffer, Compressor::new(compression)).await?;
+                let mut errors = sums.clone();
+                for rank in 0..size {
+                    errors.iter_mut().zip(floats(rank)).for_each(|(error, term)| *error -= term);
+                }
+                let bits: Vec<u32> = bytemuck::cast_vec(sums);
+                comm.broadcast(bits.clone(), root).await? == bits
+                    && errors.iter().all(|error| error.abs() <= 1.1 * size as f32 / steps)
             }
             Kind::Pipeline => {
                 let calls = (0..3).map(|index| Numbers(numbers.0 ^ index).all_reduce(comm, len));

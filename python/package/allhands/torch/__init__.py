@@ -14,9 +14,10 @@ from ._release import RELEASE as _RELEASE
 
 # isort: split
 from . import _creation, _external, _torch_2_13
+from ._compression import CompressionState, compress_hook
 from ._recovery import admit, recover
 
-__all__ = ["admit", "recover"]
+__all__ = ["CompressionState", "admit", "compress_hook", "recover"]
 
 
 def _register() -> None:

@@ -23,10 +23,11 @@ const FORMAT: u64 = 1;
 const MAX_STEPS: usize = 1_000_000;
 /// For one call, on all ranks together, since they share this process's memory.
 const MAX_BYTES: usize = 8 << 30;
-const SETTINGS: [&str; 8] = [
+const SETTINGS: [&str; 9] = [
     "algorithm",
     "reproducible",
     "checksum",
+    "streams",
     "min_ranks",
     "join_timeout",
     "liveness_timeout",

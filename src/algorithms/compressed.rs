@@ -1,0 +1,136 @@
+//! A sum of `f32`s that travel in a lossy format, and are rounded twice whatever the team's size.
+//!
+//! Each window has one share for each member, its *owner*, and goes through three stages:
+//!
+//! 1. every member encodes the others' shares, and sends each to its owner;
+//! 2. the owner adds them to its own in `f32`, encodes the sum, and sends that to everyone;
+//! 3. everyone decodes every sum, the owner too, so all get the same bits.
+//!
+//! A round lists each stage for another window, so that coding and the link's latency overlap with
+//! sending. A member sends 2(n - 1)/n of the encoded buffer, over n - 1 links.
+
+use super::Algorithm;
+use super::layout::Pace;
+use super::step::{Area, Local, Round, Span};
+use super::team::Team;
+use crate::compress::{ALIGNMENT, Compression};
+
+const VALUE_BYTES: usize = size_of::<f32>();
+/// In a large team, shorter shares would be mostly header.
+const MIN_SHARE_BYTES: usize = 4096;
+
+/// What a place in the scratch area holds, for one member and one window.
+#[derive(Clone, Copy)]
+enum Slot {
+    Outgoing,
+    Incoming,
+    Sum,
+}
+
+pub(super) struct Compressed {
+    team: Team,
+    span: Span,
+    compression: Compression,
+    /// Before encoding. Those of the last window may be shorter.
+    share_bytes: usize,
+    windows: usize,
+    /// The rounds from one stage of a window to the next.
+    lag: usize,
+    round: usize,
+}
+
+impl Compressed {
+    pub fn new(team: Team, span: Span, compression: Compression, pace: Pace) -> Self {
+        let longest = (4 * pace.block / team.size).max(MIN_SHARE_BYTES);
+        let share_bytes = even_share(span.len, team.size).min(even_share(longest, 1));
+        let windows = span.len.div_ceil(share_bytes * team.size).max(1);
+        let lag = pace.lanes.min(windows);
+        Self { team, span, compression, share_bytes, windows, lag, round: 0 }
+    }
+
+    fn share(&self, window: usize, owner: usize) -> Span {
+        let len = self.share_bytes * self.team.size;
+        let window = self.span.window(window * len, len);
+        let share_bytes = even_share(window.len, self.team.size);
+        window.window(owner * share_bytes, share_bytes)
+    }
+
+    fn encoded_bytes(&self, bytes: usize) -> usize {
+        self.compression.encoded_bytes(bytes / VALUE_BYTES)
+    }
+
+    /// The bytes of the slots for `windows` windows.
+    fn slots_bytes(&self, windows: usize) -> usize {
+        3 * windows * self.team.size * self.encoded_bytes(self.share_bytes)
+    }
+
+    /// Room for `share` once encoded. A window's slots are used again by the one `lag` later, so each
+    /// round lists the later stages first.
+    fn slot(&self, slot: Slot, window: usize, member: usize, share: Span) -> Span {
+        let within = (3 * member + slot as usize) * self.encoded_bytes(self.share_bytes);
+        let start = self.slots_bytes(window % self.lag) + within;
+        Span { area: Area::Scratch, start, len: self.encoded_bytes(share.len) }
+    }
+
+    /// Whom to send to and whom to receive from, at each distance.
+    fn pairs(&self) -> impl Iterator<Item = (usize, usize)> {
+        (1..self.team.size).map(|distance| (self.team.ahead(distance), self.team.behind(distance)))
+    }
+
+    fn scatter(&self, round: &mut Round<'_>, window: usize) {
+        let (team, compression) = (&self.team, self.compression);
+        for (to, from) in self.pairs() {
+            let theirs = self.share(window, to);
+            let outgoing = self.slot(Slot::Outgoing, window, to, theirs);
+            round.perform(Local::Encode { from: theirs, to: outgoing, compression });
+            round.send(team.rank(to), outgoing);
+            let ours = self.share(window, team.me);
+            round.receive(team.rank(from), self.slot(Slot::Incoming, window, from, ours));
+        }
+    }
+
+    fn sum(&self, round: &mut Round<'_>, window: usize) {
+        let (team, compression) = (&self.team, self.compression);
+        let ours = self.share(window, team.me);
+        for (_, member) in self.pairs() {
+            let from = self.slot(Slot::Incoming, window, member, ours);
+            round.perform(Local::Decode { from, to: ours, compression, adds: true });
+        }
+        let sum = |owner| self.slot(Slot::Sum, window, owner, self.share(window, owner));
+        round.perform(Local::Encode { from: ours, to: sum(team.me), compression });
+        for (to, from) in self.pairs() {
+            round.send(team.rank(to), sum(team.me));
+            round.receive(team.rank(from), sum(from));
+        }
+    }
+
+    fn decode(&self, round: &mut Round<'_>, window: usize) {
+        for owner in (0..self.team.size).map(|distance| self.team.behind(distance)) {
+            let to = self.share(window, owner);
+            let from = self.slot(Slot::Sum, window, owner, to);
+            round.perform(Local::Decode { from, to, compression: self.compression, adds: false });
+        }
+    }
+}
+
+/// The bytes of each of `count` shares of whole blocks that together cover `bytes`.
+fn even_share(bytes: usize, count: usize) -> usize {
+    bytes.div_ceil(count).max(1).next_multiple_of(ALIGNMENT * VALUE_BYTES)
+}
+
+impl Algorithm for Compressed {
+    fn advance(&mut self, round: &mut Round<'_>) -> bool {
+        if self.round == self.windows + 2 * self.lag {
+            return false;
+        }
+        if self.round == 0 {
+            round.resize(Area::Scratch, self.slots_bytes(self.lag));
+        }
+        for (place, stage) in [Self::scatter, Self::sum, Self::decode].iter().enumerate().rev() {
+            let window = self.round.checked_sub(place * self.lag);
+            window.filter(|&it| it < self.windows).inspect(|&window| stage(self, round, window));
+        }
+        self.round += 1;
+        true
+    }
+}

@@ -1,0 +1,34 @@
+//! What Linux can tell and set of a TCP socket, beyond what `rustix` covers.
+#![allow(unsafe_code)]
+
+use std::os::fd::AsRawFd;
+use std::time::Duration;
+
+use libc::{IPPROTO_TCP, c_int, socklen_t};
+
+/// Whether the peer has acknowledged all but the closing FIN.
+pub(super) fn is_delivered(socket: &impl AsRawFd) -> bool {
+    let mut unacknowledged: c_int = 0;
+    // SAFETY: the descriptor is open, and this request writes one `int` through the pointer.
+    let status = unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &mut unacknowledged) };
+    status == 0 && unacknowledged <= 1
+}
+
+/// The kernel's own figure, which a busy process at either end does not lengthen.
+pub(super) fn shortest_round_trip(socket: &impl AsRawFd) -> Duration {
+    // `struct tcp_info` up to `tcpi_min_rtt`, which not every C library declares.
+    let mut info = [0u32; 38];
+    let (start, mut len) = (info.as_mut_ptr().cast(), size_of_val(&info) as socklen_t);
+    // SAFETY: the descriptor is open, and the kernel writes at most `len` bytes from `start`.
+    unsafe { libc::getsockopt(socket.as_raw_fd(), IPPROTO_TCP, libc::TCP_INFO, start, &mut len) };
+    let micros = Some(info[37]).filter(|&micros| micros != u32::MAX);
+    Duration::from_micros(micros.unwrap_or(0).into())
+}
+
+/// The socket then polls as writable only below `bytes` unsent, and takes up to twice that.
+pub(super) fn limit_backlog(socket: &impl AsRawFd, bytes: usize) {
+    let (limit, option) = (2 * bytes as c_int, libc::TCP_NOTSENT_LOWAT);
+    let (start, len) = ((&raw const limit).cast(), size_of_val(&limit) as socklen_t);
+    // SAFETY: the descriptor is open, and the kernel reads `len` bytes from `start`.
+    unsafe { libc::setsockopt(socket.as_raw_fd(), IPPROTO_TCP, option, start, len) };
+}
