@@ -114,9 +114,15 @@ def test_a_flat_array_is_cut_as_by_array_split():
 
 def test_a_view_is_reduced_where_it_is_and_without_a_copy():
     arrays = [np.ones((3, 1_000_000), np.float32) for _ in range(2)]
-    tracemalloc.start()
-    on_threads(2, lambda comm: comm.all_reduce(arrays[comm.rank][1]))
-    peak = tracemalloc.get_traced_memory()[1]
+
+    def work(comm):
+        # Both threads have started by then, which itself takes memory.
+        comm.barrier()
+        tracemalloc.start()
+        comm.all_reduce(arrays[comm.rank][1])
+        return tracemalloc.get_traced_memory()[1]
+
+    peak = max(on_threads(2, work))
     tracemalloc.stop()
     assert peak < arrays[0][1].nbytes / 10
     for array in arrays:

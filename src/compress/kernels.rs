@@ -138,7 +138,6 @@ fn restore_unusual<const LEN: usize>(scale: f32, codes: [i32; LEN], top: i32) ->
 }
 
 /// The last block is padded with zeros.
-#[expect(clippy::extra_unused_type_parameters, reason = "it vouches for the two lengths")]
 pub(super) fn encoded_bytes<F: Format<LEN, BYTES>, const LEN: usize, const BYTES: usize>(
     len: usize,
 ) -> usize {

@@ -52,20 +52,26 @@ impl Dialer {
         group: GroupId,
         class: TrafficClass,
     ) -> Result<Option<Box<dyn Link>>, String> {
-        let open = async {
-            let (first, purpose) = (self.connect(peer).await?, Some((group, class)));
+        let purpose = Some((group, class));
+        let first = async {
+            let first = self.connect(peer).await?;
             let count = self.stream_count(peer, &*first);
-            let Some(first) = self.introduce(first, peer, purpose, count).await? else {
-                return Ok(None);
-            };
-            let another = async |_| {
-                let stream = self.introduce(self.connect(peer).await?, peer, purpose, 0).await?;
-                stream.ok_or_else(|| io::Error::other("it refused a further connection"))
-            };
-            let others = try_join_all((1..count).map(another)).await?;
-            self.link_over([first].into_iter().chain(others), Side::Dialler).await.map(Some)
+            Ok(self.introduce(first, peer, purpose, count).await?.map(|first| (first, count)))
         };
-        self.within_timeout(open).await.map_err(|error| {
+        let another = async |_| {
+            let stream = self.introduce(self.connect(peer).await?, peer, purpose, 0).await?;
+            stream.ok_or_else(|| io::Error::other("it refused a further connection"))
+        };
+        // Each round of handshakes gets the whole time.
+        let open = async {
+            let Some((first, count)) = self.within_timeout(first).await? else { return Ok(None) };
+            let rest = async {
+                let others = try_join_all((1..count).map(another)).await?;
+                self.link_over([first].into_iter().chain(others), Side::Dialler).await
+            };
+            self.within_timeout(rest).await.map(Some)
+        };
+        open.await.map_err(|error: io::Error| {
             descriptor_shortage(&error).unwrap_or_else(|| {
                 let (address, why) = (printable(&self.address_of(peer)), explain(&error));
                 format!(
