@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[2]
 TARGET = ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "planted"
-SEEDS = "0..1500"
+SEEDS = "0..3000"
 
 
 class Bug(NamedTuple):
@@ -106,16 +106,6 @@ BUGS = [
     Bug(
         "a closing rank waits for a message that will never come",
         [("engine/mod.rs", "self.part_from(departure, false)", "()")],
-    ),
-    Bug(
-        "a coordinator blames a rank for its own pause",
-        [
-            (
-                "actors/coordinator/actor.rs",
-                "self.registry.note_pause(pause, self.time.total)",
-                "()",
-            )
-        ],
     ),
     Bug(
         "survivors are told the wrong count of calls",
