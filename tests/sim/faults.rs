@@ -134,9 +134,9 @@ fn nonsense_is_refused() {
 
 #[test]
 fn a_timeout_says_truly_how_far_the_late_rank_came() {
-    let config = allhands::Config::default().call_timeout(Duration::from_secs(1));
+    let config = allhands::Config::default().call_timeout(Duration::from_millis(1100));
     // Its three calls fall just before the timeout, wherever that is between two heartbeats.
-    for millis in (900..1250).step_by(25) {
+    for millis in (1000..1350).step_by(25) {
         let run = Sim::new(1, 2).config(config.clone()).run(async |comm| {
             let stuck = (comm.rank() == 0).then(|| comm.receive::<u8>(1, 0));
             tokio::time::sleep(Duration::from_millis(millis)).await;
