@@ -90,7 +90,7 @@ fn thresholds(network: &Network) -> Result<()> {
     use Algorithm::*;
     println!("| Ranks | Size | auto | recursive_doubling | halving_doubling | ring |");
     let sizes = [8, 32, 64, 128, 512, 2048, 8192].map(|kib| kib * KIB);
-    for ranks in [12, 16] {
+    for ranks in [12, 16, 48, 64] {
         let sim = |algorithm| {
             Sim::new(0, ranks)
                 .network(network.clone())

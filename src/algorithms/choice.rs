@@ -201,17 +201,16 @@ impl Rules {
     fn flat_all_reduce(self, team: Team, span: Span, unit: usize) -> Plan {
         let Tuning { all_reduce_pace: pace, doubling_max, direct_part_max, ring_part_min, .. } =
             self.tuning;
-        let suits_two_hops = || {
-            (3..=direct::MAX_MEMBERS).contains(&team.size)
-                && span.len <= direct_part_max * team.size
+        let row_size = || {
+            let suits = team.size > 2 && span.len <= direct_part_max * team.size;
+            direct::row_size(team.size).filter(|_| suits && !self.reproducible)
         };
         let choice = match self.forced {
             _ if team.size == 1 => Forced::RecursiveDoubling,
             Forced::RecursiveDoubling | Forced::HalvingDoubling | Forced::Ring => self.forced,
             _ if span.len <= doubling_max => Forced::RecursiveDoubling,
-            _ if suits_two_hops() && !self.reproducible => {
-                let parts = Parts::even(span, team.size, unit);
-                return Plan::new("direct", direct(team, parts));
+            _ if let Some(row_size) = row_size() => {
+                return Plan::new("direct", direct(team, row_size, span, unit));
             }
             // It sends as few bytes as the ring, in fewer rounds.
             _ if team.size > 2 && team.size.is_power_of_two() => Forced::HalvingDoubling,

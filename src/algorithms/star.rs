@@ -15,7 +15,7 @@ pub(super) fn gather(round: &mut Round<'_>, team: &Team, root: usize, input: Spa
     let output = Span::of(Area::Output, input.len * team.size);
     let part = |member| output.window(member * input.len, input.len);
     round.resize(Area::Output, output.len);
-    for member in (1..team.size).map(|distance| team.ahead(distance)) {
+    for member in team.all_ahead() {
         round.receive(team.rank(member), part(member));
     }
     round.copy(input, part(root));
@@ -28,7 +28,7 @@ pub(super) fn scatter(round: &mut Round<'_>, team: &Team, root: usize, input: &P
     if team.me != root {
         return round.receive(team.rank(root), output);
     }
-    for member in (1..team.size).map(|distance| team.ahead(distance)) {
+    for member in team.all_ahead() {
         round.send(team.rank(member), input.part(member));
     }
     round.copy(input.part(root), output);

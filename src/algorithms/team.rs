@@ -46,6 +46,27 @@ impl Team {
         self.wrap(self.me + self.size - distance)
     }
 
+    /// The other members, from the nearest ahead.
+    pub fn all_ahead(&self) -> impl Iterator<Item = usize> {
+        (1..self.size).map(|distance| self.ahead(distance))
+    }
+
+    /// The other members, from the nearest behind.
+    pub fn all_behind(&self) -> impl Iterator<Item = usize> {
+        (1..self.size).map(|distance| self.behind(distance))
+    }
+
+    /// Our row and our column, when the members fill rows of `row_size`.
+    pub fn in_grid(self, row_size: usize) -> (Self, Self) {
+        let (me, place) = (self.rank(self.me), self.me % row_size);
+        if row_size == self.size {
+            return (self, Self::everyone(0, 1));
+        }
+        let row = (self.me - place..).take(row_size).map(|member| self.rank(member));
+        let column = (place..self.size).step_by(row_size).map(|member| self.rank(member));
+        Self::of(row, me).zip(Self::of(column, me)).expect("both pass through our place")
+    }
+
     /// Our parent in the binomial tree rooted at member 0: our number less its lowest bit.
     pub fn parent(&self) -> Option<usize> {
         (self.me != 0).then(|| self.me & (self.me - 1))

@@ -2,11 +2,13 @@
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::pin::pin;
 use std::time::Duration;
 
-use futures::StreamExt;
 use futures::channel::mpsc::UnboundedReceiver;
-use futures::future::{join_all, try_join_all};
+use futures::future::{join_all, pending, select, try_join_all};
+use futures::{FutureExt, StreamExt};
+use tracing::debug;
 
 use super::credentials::Credentials;
 use super::environment::Environment;
@@ -15,9 +17,9 @@ use super::listening::note_fallback;
 use crate::config::{Config, Transport};
 use crate::error::printable;
 use crate::protocol::control::{GroupId, Welcome};
-use crate::protocol::handshake::{Answer, Hello, Side, TrafficClass};
+use crate::protocol::handshake::{Answer, Hello, Role, Side, TrafficClass};
 use crate::transport::{
-    Link, Network, Stream, descriptor_shortage, explain, striped, with_checksums,
+    Growth, Link, Network, Stream, descriptor_shortage, explain, striped, with_checksums,
 };
 
 /// The least time that opening a link gets, however short the liveness timeout. A crowd of idle
@@ -30,6 +32,32 @@ const ROUND_TRIP_PER_STREAM: Duration = Duration::from_millis(2);
 const MAX_DEFAULT_STREAMS: usize = 16;
 /// ...but so few that links to every rank would take no more descriptors than this.
 const DEFAULT_STREAM_BUDGET: usize = 256;
+
+/// The peer is in the world's numbering.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct LinkId {
+    pub group: GroupId,
+    pub peer: usize,
+    pub class: TrafficClass,
+}
+
+impl LinkId {
+    fn purpose(self) -> Option<(GroupId, TrafficClass)> {
+        Some((self.group, self.class))
+    }
+}
+
+/// The connections that the peer dials for one link.
+pub(crate) type Arriving = UnboundedReceiver<Box<dyn Stream>>;
+
+pub(crate) type Opened = (Box<dyn Link>, Option<Growable>);
+
+/// What it takes to [grow](Dialer::grow) a link that began with `count` connections.
+pub(crate) struct Growable {
+    growth: Growth,
+    count: usize,
+    arriving: Arriving,
+}
 
 pub(crate) struct Dialer {
     pub env: Environment,
@@ -46,28 +74,20 @@ impl Dialer {
     }
 
     /// Opens a link, unless the peer's own attempt is the one to use.
-    pub async fn dial(
-        &self,
-        peer: usize,
-        group: GroupId,
-        class: TrafficClass,
-    ) -> Result<Option<Box<dyn Link>>, String> {
-        let purpose = Some((group, class));
+    pub async fn dial(&self, id: LinkId, arriving: Arriving) -> Result<Option<Opened>, String> {
+        let peer = id.peer;
         let first = async {
             let first = self.connect(peer).await?;
-            let count = self.stream_count(peer, &*first);
-            Ok(self.introduce(first, peer, purpose, count).await?.map(|first| (first, count)))
-        };
-        let another = async |_| {
-            let stream = self.introduce(self.connect(peer).await?, peer, purpose, 0).await?;
-            stream.ok_or_else(|| io::Error::other("it refused a further connection"))
+            let role = self.role_of_first(peer, &*first);
+            Ok(self.introduce(first, peer, id.purpose(), role).await?.map(|first| (first, role)))
         };
         // Each round of handshakes gets the whole time.
         let open = async {
-            let Some((first, count)) = self.within_timeout(first).await? else { return Ok(None) };
+            let Some((first, role)) = self.within_timeout(first).await? else { return Ok(None) };
             let rest = async {
-                let others = try_join_all((1..count).map(another)).await?;
-                self.link_over([first].into_iter().chain(others), Side::Dialler).await
+                let others = try_join_all((1..role.count()).map(|_| self.dial_further(id))).await?;
+                self.link_over([first].into_iter().chain(others), Side::Dialler, role, arriving)
+                    .await
             };
             self.within_timeout(rest).await.map(Some)
         };
@@ -87,41 +107,83 @@ impl Dialer {
         // The other survivors are waiting, and their time is running.
         let limit = self.open_timeout().min(self.config.recovery_timeout / 2);
         let if_lost = async |peer| {
-            let call = async { self.introduce(self.connect(peer).await?, peer, None, 1).await };
+            let call =
+                async { self.introduce(self.connect(peer).await?, peer, None, Role::Only).await };
             let answer = self.env.timeout(limit, call).await;
             (!matches!(answer, Some(Ok(_)))).then_some(peer)
         };
         join_all(peers.into_iter().map(if_lost)).await.into_iter().flatten().collect()
     }
 
-    /// Makes a link of `count` connections whose [`Hello`]s we accept.
+    /// Makes a link of the connections whose [`Hello`]s we accept. `role` is that of the first.
     pub async fn accept(
         &self,
-        mut arriving: UnboundedReceiver<Box<dyn Stream>>,
-        count: usize,
-    ) -> Result<Option<Box<dyn Link>>, String> {
+        mut arriving: Arriving,
+        role: Role,
+    ) -> Result<Option<Opened>, String> {
         let open = async {
             let mut streams = Vec::new();
-            while streams.len() < count {
+            while streams.len() < role.count() {
                 let Some(mut stream) = arriving.next().await else { return Ok(None) };
                 write_message(&mut stream, &Answer::Accepted).await?;
                 streams.push(stream);
             }
-            self.link_over(streams, Side::Listener).await.map(Some)
+            self.link_over(streams, Side::Listener, role, arriving).await.map(Some)
         };
         self.within_timeout(open).await.map_err(|error| explain(&error))
     }
 
-    fn stream_count(&self, peer: usize, first: &dyn Stream) -> usize {
-        let Welcome { rank, roster, .. } = &self.welcome;
-        if roster[*rank].host_id == roster[peer].host_id {
-            return 1;
+    /// Adds connections to a striped link for as long as that lasts: those that the peer dials, and
+    /// our own if we lose packets. The link works without any that fail.
+    pub async fn grow(&self, id: LinkId, Growable { growth, count, arriving }: Growable) {
+        let Growth { mut losses, additions } = growth;
+        let add = async |stream: io::Result<Box<dyn Stream>>, side| match async {
+            stream?.into_link(side).await
         }
-        self.config.streams.unwrap_or_else(|| {
-            let round_trip = first.route().map_or(Duration::ZERO, |route| route.round_trip);
-            let wanted = round_trip.div_duration_f64(ROUND_TRIP_PER_STREAM) as usize;
-            wanted.min(DEFAULT_STREAM_BUDGET / roster.len()).clamp(1, MAX_DEFAULT_STREAMS)
-        })
+        .await
+        {
+            Ok(link) => drop(additions.unbounded_send(link)),
+            Err(error) => debug!(%error, peer = id.peer, "cannot add a connection to a link"),
+        };
+        let accept = arriving.take(MAX_DEFAULT_STREAMS).for_each(async |mut stream| {
+            let answered = write_message(&mut stream, &Answer::Accepted).await;
+            add(answered.map(|()| stream), Side::Listener).await;
+        });
+        // The peer may add as many, since loss is seldom one way.
+        let wanted =
+            self.config.streams.map_or(self.most_streams().saturating_sub(count) / 2, |_| 0);
+        let dial = async {
+            if losses.next().await.is_some() {
+                let dial = async |_| add(self.dial_further(id).await, Side::Dialler).await;
+                select(join_all((0..wanted).map(dial)), losses.next()).await;
+                losses.count().await;
+            }
+        };
+        select(pin!(dial), pin!(accept.then(|()| pending::<()>()))).await;
+    }
+
+    fn role_of_first(&self, peer: usize, first: &dyn Stream) -> Role {
+        let Welcome { rank, roster, .. } = &self.welcome;
+        match self.config.streams {
+            _ if roster[*rank].host_id == roster[peer].host_id => Role::Only,
+            Some(1) => Role::Only,
+            Some(count) => Role::FirstOf(count),
+            None => {
+                let round_trip = first.route().map_or(Duration::ZERO, |route| route.round_trip);
+                let wanted = round_trip.div_duration_f64(ROUND_TRIP_PER_STREAM) as usize;
+                Role::FirstOf(wanted.clamp(1, self.most_streams()))
+            }
+        }
+    }
+
+    fn most_streams(&self) -> usize {
+        (DEFAULT_STREAM_BUDGET / self.welcome.roster.len()).clamp(1, MAX_DEFAULT_STREAMS)
+    }
+
+    async fn dial_further(&self, id: LinkId) -> io::Result<Box<dyn Stream>> {
+        let stream = self.connect(id.peer).await?;
+        let stream = self.introduce(stream, id.peer, id.purpose(), Role::Further).await?;
+        stream.ok_or_else(|| io::Error::other("it refused a further connection"))
     }
 
     async fn within_timeout<T>(&self, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
@@ -132,9 +194,17 @@ impl Dialer {
         &self,
         streams: impl IntoIterator<Item = Box<dyn Stream>>,
         side: Side,
-    ) -> io::Result<Box<dyn Link>> {
-        let link = striped(try_join_all(streams.into_iter().map(|it| it.into_link(side))).await?);
-        Ok(if self.config.checksum { with_checksums(link) } else { link })
+        role: Role,
+        arriving: Arriving,
+    ) -> io::Result<Opened> {
+        let mut links = try_join_all(streams.into_iter().map(|it| it.into_link(side))).await?;
+        let (link, growable) = if let Role::FirstOf(count) = role {
+            let (link, growth) = striped(links);
+            (link, Some(Growable { growth, count, arriving }))
+        } else {
+            (links.remove(0), None)
+        };
+        Ok((if self.config.checksum { with_checksums(link) } else { link }, growable))
     }
 
     /// Sends a [`Hello`], and gives the connection back if that is accepted.
@@ -143,10 +213,10 @@ impl Dialer {
         mut stream: Box<dyn Stream>,
         peer: usize,
         purpose: Option<(GroupId, TrafficClass)>,
-        streams: usize,
+        role: Role,
     ) -> io::Result<Option<Box<dyn Stream>>> {
         let Welcome { job, rank, .. } = self.welcome;
-        write_message(&mut stream, &Hello { job, from: rank, to: peer, purpose, streams }).await?;
+        write_message(&mut stream, &Hello { job, from: rank, to: peer, purpose, role }).await?;
         match read_first_message(&mut stream).await? {
             Answer::Accepted => Ok(Some(stream)),
             Answer::Crossed => Ok(None),

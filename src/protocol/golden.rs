@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::control::*;
 use super::frame::{Label, Note, Stamp};
-use super::handshake::{Answer, Challenge, Greeting, Hello, Side, TrafficClass};
+use super::handshake::{Answer, Challenge, Greeting, Hello, Role, Side, TrafficClass};
 use super::signature::{Kind, Signature};
 use super::status::{RankState, RankStatus, Status};
 use super::wire::WireRankState;
@@ -31,7 +31,7 @@ fn reduce() -> Signature {
     Signature { op: Some(Op::Max), root: 2, ..Signature::new(Kind::Reduce, ElementType::F32, 3) }
 }
 
-fn handshake() -> [String; 4] {
+fn handshake() -> [String; 5] {
     let [dialler, listener] = [1, 2].map(|byte| Greeting::new(true, [byte; 16]));
     let challenge = Challenge { token: &Token("secret".into()), dialler, listener };
     let purpose = Some((4, TrafficClass::Messages));
@@ -41,7 +41,8 @@ fn handshake() -> [String; 4] {
             "proofs",
             [Side::Dialler, Side::Listener].map(|it| challenge.prove(it)).as_flattened(),
         ),
-        message("hello", Hello { job: 1, from: 2, to: 3, purpose, streams: 5 }),
+        message("hello", Hello { job: 1, from: 2, to: 3, purpose, role: Role::FirstOf(5) }),
+        message("roles", [Role::Only, Role::Further]),
         message("answers", [Answer::Accepted, Answer::Crossed, Answer::WrongPeer]),
     ]
 }

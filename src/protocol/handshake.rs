@@ -124,9 +124,25 @@ pub(crate) struct Hello {
     pub to: usize,
     /// `None` only asks whether the listener can be reached.
     pub purpose: Option<(GroupId, TrafficClass)>,
-    /// How many connections the link has, or 0 for each but the first. Those are dialled once the
-    /// first has been accepted.
-    pub streams: usize,
+    pub role: Role,
+}
+
+/// Which of a link's connections this is.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Role {
+    /// The only one, now and later.
+    Only,
+    /// The first of a striped link that begins with this many.
+    FirstOf(usize),
+    /// One that is dialled after the first has been accepted.
+    Further,
+}
+
+impl Role {
+    /// The connections with which the link begins, given its first.
+    pub fn count(self) -> usize {
+        if let Self::FirstOf(count) = self { count } else { 1 }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

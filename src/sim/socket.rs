@@ -109,6 +109,10 @@ impl Link for Socket {
         self.node.world.lock().fabric.write(self.id, head, body)
     }
 
+    fn is_lossy(&self) -> bool {
+        self.node.world.lock().fabric.pipes[self.id].link.loss > 0.0
+    }
+
     fn peek(&mut self, wanted: usize) -> io::Result<&[u8]> {
         if self.staged.is_empty() {
             let (fabric, id) = (&mut self.node.world.lock().fabric, self.id ^ 1);

@@ -111,6 +111,10 @@ impl<C: Codec> Link for CodedLink<C> {
         self.inner.has_room()
     }
 
+    fn is_lossy(&self) -> bool {
+        self.inner.is_lossy()
+    }
+
     fn peek(&mut self, _: usize) -> io::Result<&[u8]> {
         self.fill();
         match &self.failure {

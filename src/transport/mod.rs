@@ -36,7 +36,7 @@ pub(crate) use memory::MemoryNetwork;
 pub(crate) use shm::ShmNetwork;
 #[cfg(not(target_os = "linux"))]
 pub(crate) use std::convert::identity as close_on_fork;
-pub(crate) use striped::striped;
+pub(crate) use striped::{Growth, striped};
 pub(crate) use tcp::TcpNetwork;
 pub(crate) use waiting::{Pause, WaitStrategy, Waiting};
 
@@ -73,6 +73,14 @@ pub(crate) struct Route {
     pub round_trip: Duration,
 }
 
+/// The kernel's own figures for a connection, which a busy process at either end does not change.
+#[derive(Default)]
+struct TcpInfo {
+    shortest_round_trip: Duration,
+    packets_sent: u32,
+    packets_resent: u32,
+}
+
 pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin {
     /// `None` for a stream that cannot leave this host.
     fn route(&self) -> Option<Route> {
@@ -104,6 +112,11 @@ pub(crate) trait Link: Send {
     /// Whether `send` would probably take bytes. If not, [`arm`](Self::arm) tells when.
     fn has_room(&mut self) -> bool {
         true
+    }
+
+    /// Whether so many of its packets have been lost that more connections would help.
+    fn is_lossy(&self) -> bool {
+        false
     }
 
     /// Some of the bytes that have arrived, or none. `wanted` is how many the caller could use.

@@ -28,6 +28,10 @@ const STAGING_BYTES: usize = 128 * 1024;
 const MIN_READ_BYTES: usize = 2048;
 /// The head start that each of a name's addresses gets over the next, as in RFC 8305.
 const DIAL_STAGGER: Duration = Duration::from_millis(250);
+/// A connection is lossy once it has had to repeat this many packets...
+const MIN_LOSSES: u32 = 8;
+/// ...and at least one in this many. TCP loses fewer than that in feeling for a clean link's rate.
+const PACKETS_PER_LOSS: u32 = 1000;
 const DRAIN_POLL: Duration = Duration::from_millis(2);
 
 /// A program may have restored SIGPIPE's default action, which is to die.
@@ -129,7 +133,7 @@ impl Listener for Acceptor {
 
 impl Stream for TcpStream {
     fn route(&self) -> Option<Route> {
-        let round_trip = tcp_options::shortest_round_trip(self);
+        let round_trip = tcp_options::info(self).shortest_round_trip;
         Some(Route { local: self.local_addr().ok()?, peer: self.peer_addr().ok()?, round_trip })
     }
 
@@ -185,6 +189,11 @@ impl Link for TcpLink {
     fn has_room(&mut self) -> bool {
         let mut socket = [PollFd::new(&*self.socket.socket, PollFlags::OUT)];
         rustix::event::poll(&mut socket, Some(&Timespec::default())) != Ok(0)
+    }
+
+    fn is_lossy(&self) -> bool {
+        let info = tcp_options::info(&*self.socket.socket);
+        info.packets_resent >= MIN_LOSSES.max(info.packets_sent / PACKETS_PER_LOSS)
     }
 
     fn peek(&mut self, wanted: usize) -> io::Result<&[u8]> {

@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use libc::{IPPROTO_TCP, c_int, socklen_t};
 
+use super::TcpInfo;
+
 /// Whether the peer has acknowledged all but the closing FIN.
 pub(super) fn is_delivered(socket: &impl AsRawFd) -> bool {
     let mut unacknowledged: c_int = 0;
@@ -14,15 +16,18 @@ pub(super) fn is_delivered(socket: &impl AsRawFd) -> bool {
     status == 0 && unacknowledged <= 1
 }
 
-/// The kernel's own figure, which a busy process at either end does not lengthen.
-pub(super) fn shortest_round_trip(socket: &impl AsRawFd) -> Duration {
-    // `struct tcp_info` up to `tcpi_min_rtt`, which not every C library declares.
-    let mut info = [0u32; 38];
+pub(super) fn info(socket: &impl AsRawFd) -> TcpInfo {
+    // `struct tcp_info` up to `tcpi_data_segs_out`, which not every C library declares.
+    let mut info = [0u32; 40];
     let (start, mut len) = (info.as_mut_ptr().cast(), size_of_val(&info) as socklen_t);
     // SAFETY: the descriptor is open, and the kernel writes at most `len` bytes from `start`.
     unsafe { libc::getsockopt(socket.as_raw_fd(), IPPROTO_TCP, libc::TCP_INFO, start, &mut len) };
     let micros = Some(info[37]).filter(|&micros| micros != u32::MAX);
-    Duration::from_micros(micros.unwrap_or(0).into())
+    TcpInfo {
+        shortest_round_trip: Duration::from_micros(micros.unwrap_or(0).into()),
+        packets_sent: info[39],
+        packets_resent: info[25],
+    }
 }
 
 /// The socket then polls as writable only below `bytes` unsent, and takes up to twice that.

@@ -36,8 +36,8 @@ fn a_ring_sends_its_share_in_the_time_that_the_formula_gives() {
         let (rounds, part) = (2 * (size - 1), bytes / size);
         let formula = rounds as f64 * (latency.as_secs_f64() + part as f64 * 8.0 / 1e10);
         assert!((time / formula - 1.0).abs() < 0.1, "{size} ranks: {time} for {formula}");
-        // Two calls, with a header of 48 bytes for each block, and one handshake.
-        let framed = 2 * rounds * (part + 48 * part.div_ceil(256 << 10));
+        // Two calls, with 48 bytes of frame header and 12 of chunk header for each block, and one handshake.
+        let framed = 2 * rounds * (part + 60 * part.div_ceil(256 << 10));
         assert!((0..200).contains(&(sent - framed as u64)), "{size} ranks: {sent} for {framed}");
     }
 }
@@ -129,4 +129,29 @@ fn a_rank_that_spins_or_waits_for_nothing_meets_the_time_limit() {
 #[tokio::test]
 async fn a_simulation_inside_a_runtime_is_an_error() {
     assert_eq!(Sim::new(0, 1).run(async |_| Ok(())).unwrap_err().kind(), ErrorKind::Config);
+}
+
+#[test]
+fn a_short_link_gains_connections_only_if_it_loses_packets() {
+    const BYTES: usize = 16 << 20;
+    let headers = |loss| {
+        let network = Network::new(Link::new(LATENCY, GIGABIT).loss(loss));
+        all_reduce(Sim::new(0, 2).network(network), BYTES).1 as usize - 2 * BYTES
+    };
+    // Over several connections a chunk has 32 KiB, and over one a whole block.
+    assert!(headers(0.0) < 2 * BYTES / (256 << 10) * 60 + 1000);
+    assert!(headers(0.01) > BYTES / (32 << 10) * 12);
+}
+
+#[test]
+fn a_rank_may_leave_while_its_link_is_gaining_connections() {
+    for seed in 0..150 {
+        let network = Network::new(Link::new(LATENCY * (1 + seed as u32 % 7), GIGABIT).loss(0.01));
+        let message = Vec::from_iter(0..66_000 + 1500 * seed as u32);
+        let run = Sim::new(seed, 2).network(network).run(async |comm| match comm.rank() {
+            0 => comm.broadcast(message.clone(), 0).await,
+            _ => comm.broadcast(vec![0; message.len()], 0).await,
+        });
+        assert!(run.unwrap().outcomes.iter().all(|it| it.value() == Some(&message)), "seed {seed}");
+    }
 }

@@ -15,7 +15,7 @@ use futures::channel::{mpsc, oneshot};
 use futures::future::join_all;
 
 use super::event_bus::EventBus;
-use super::links::{Attempt, LinkId, LinkTable, Reception};
+use super::links::{LinkTable, Reception};
 use super::stall::{self, StallDetector};
 use super::state::{Output, State};
 use crate::config::Config;
@@ -24,7 +24,7 @@ use crate::engine::{Event, Input};
 use crate::error::{Error, ErrorKind, Result};
 use crate::net::Environment;
 use crate::net::acceptor::{Accepted, Visit, accept};
-use crate::net::dialer::Dialer;
+use crate::net::dialer::{Dialer, LinkId, Opened};
 use crate::net::framing::{converse, write_message};
 use crate::net::join::Admission;
 use crate::protocol::control::{GroupId, Report, ToCoordinator, ToRank};
@@ -172,8 +172,8 @@ impl RankActor {
         match event {
             Event::Dial { class, peer } => {
                 let (link, dialer) = (LinkId { group, peer, class }, self.dialer.clone());
-                if self.links.begin_dial(link) {
-                    let dial = async move { dialer.dial(peer, group, class).await };
+                if let Some(arriving) = self.links.begin_dial(link) {
+                    let dial = async move { dialer.dial(link, arriving).await };
                     Self::open_link(link, Side::Dialler, dial, ctx);
                 }
             }
@@ -196,11 +196,20 @@ impl RankActor {
     fn open_link(
         link: LinkId,
         side: Side,
-        attempt: impl Future<Output = Attempt> + 'static,
+        attempt: impl Future<Output = Result<Option<Opened>, String>> + 'static,
         ctx: &mut Context<Self>,
     ) {
-        let settle =
-            move |outcome, rank: &mut Self, _: &mut _| rank.links.settle(link, side, outcome);
+        let settle = move |mut outcome: Result<Option<Opened>, _>,
+                           rank: &mut Self,
+                           ctx: &mut Context<Self>| {
+            if let Ok(Some((_, growable))) = &mut outcome
+                && let Some(growable) = growable.take()
+            {
+                let dialer = rank.dialer.clone();
+                ctx.spawn(wrap_future(async move { dialer.grow(link, growable).await }));
+            }
+            rank.links.settle(link, side, outcome.map(|opened| opened.map(|(link, _)| link)));
+        };
         ctx.spawn(wrap_future(attempt).map(settle));
     }
 
@@ -275,7 +284,7 @@ impl Handler<Accepted<Visit<Hello>>> for RankActor {
             Accepted::Admitted((stream, hello)) => {
                 match self.links.receive(stream, &hello, &dialer.welcome) {
                     Reception::First(link, streams) => {
-                        let accept = async move { dialer.accept(streams, hello.streams).await };
+                        let accept = async move { dialer.accept(streams, hello.role).await };
                         Self::open_link(link, Side::Listener, accept, ctx);
                     }
                     Reception::Further => {}

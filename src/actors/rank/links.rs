@@ -6,25 +6,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
+use futures::channel::mpsc::{UnboundedSender, unbounded};
 
 use crate::config::MAX_STREAMS;
 use crate::engine::Input;
 use crate::engine::data_plane::DataPlane;
+use crate::net::dialer::{Arriving, LinkId};
 use crate::protocol::control::{Departure, GroupId, Welcome};
-use crate::protocol::handshake::{Answer, Hello, Side, TrafficClass};
+use crate::protocol::handshake::{Answer, Hello, Role, Side, TrafficClass};
 use crate::transport::{Link, Stream};
 
 /// Our side's attempt to open a link. It yields none if the peer's attempt wins.
 pub(super) type Attempt = Result<Option<Box<dyn Link>>, String>;
-
-/// The peer is in the world's numbering.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct LinkId {
-    pub group: GroupId,
-    pub peer: usize,
-    pub class: TrafficClass,
-}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
@@ -35,7 +28,7 @@ enum Stage {
 /// What becomes of a peer's connection.
 pub(super) enum Reception {
     /// It is the first of a new link. All that link's connections come through the channel.
-    First(LinkId, UnboundedReceiver<Box<dyn Stream>>),
+    First(LinkId, Arriving),
     Further,
     Ended(Box<dyn Stream>, Answer),
 }
@@ -44,7 +37,7 @@ pub(super) enum Reception {
 pub(super) struct LinkTable {
     pub planes: BTreeMap<GroupId, Arc<DataPlane>>,
     links: BTreeMap<LinkId, Stage>,
-    /// Where the further connections of the links that we are accepting go.
+    /// Where the further connections of each link go.
     gathering: BTreeMap<LinkId, UnboundedSender<Box<dyn Stream>>>,
     /// Links and departures in groups that a faster peer has entered before us.
     early: BTreeMap<GroupId, Vec<Input>>,
@@ -66,11 +59,16 @@ impl LinkTable {
         self.planes.remove(&id).inspect(|plane| plane.drop_late_links())
     }
 
-    /// Whether to dial this link. If so, the attempt must be [settled](Self::settle).
-    pub fn begin_dial(&mut self, link: LinkId) -> bool {
-        let is_new = !self.links.contains_key(&link);
-        self.links.entry(link).or_insert(Stage::Opening(Side::Dialler));
-        is_new
+    /// `None` if there is no need to dial. Otherwise the attempt must be [settled](Self::settle).
+    pub fn begin_dial(&mut self, link: LinkId) -> Option<Arriving> {
+        (!self.links.contains_key(&link)).then(|| self.begin(link, Side::Dialler))
+    }
+
+    fn begin(&mut self, link: LinkId, side: Side) -> Arriving {
+        let (gatherer, arriving) = unbounded();
+        self.links.insert(link, Stage::Opening(side));
+        self.gathering.insert(link, gatherer);
+        arriving
     }
 
     /// The attempt to open a new link must be [settled](Self::settle).
@@ -84,13 +82,10 @@ impl LinkTable {
             Ok(link) => link,
             Err(answer) => return Reception::Ended(stream, answer),
         };
-        let mut reception = Reception::Further;
-        if hello.streams > 0 {
-            let (gatherer, streams) = unbounded();
-            self.links.insert(link, Stage::Opening(Side::Listener));
-            self.gathering.insert(link, gatherer);
-            reception = Reception::First(link, streams);
-        }
+        let reception = match hello.role {
+            Role::Further => Reception::Further,
+            _ => Reception::First(link, self.begin(link, Side::Listener)),
+        };
         let _ = self.gathering[&link].unbounded_send(stream);
         reception
     }
@@ -102,11 +97,10 @@ impl LinkTable {
         }
         let (group, class) = hello.purpose.ok_or(Answer::Accepted)?;
         let link = LinkId { group, peer: hello.from, class };
+        let is_sane = (1..=MAX_STREAMS).contains(&hello.role.count());
         match self.links.get(&link) {
-            _ if self.forgotten.contains(&group) || hello.streams > MAX_STREAMS => {
-                Err(Answer::WrongPeer)
-            }
-            _ if hello.streams == 0 => {
+            _ if self.forgotten.contains(&group) || !is_sane => Err(Answer::WrongPeer),
+            _ if hello.role == Role::Further => {
                 self.gathering.get(&link).map(|_| link).ok_or(Answer::Crossed)
             }
             Some(Stage::Opening(Side::Dialler)) if link.peer <= rank => Ok(link),
@@ -120,7 +114,6 @@ impl LinkTable {
             return;
         }
         self.links.remove(&id);
-        self.gathering.remove(&id);
         if let Some(link) = outcome.transpose() {
             self.links.insert(id, Stage::Settled);
             let link = link.map_err(|error| format!("it could not be opened: {error}"));

@@ -122,6 +122,25 @@ fn a_large_all_reduce_sends_the_fewest_bytes_possible() {
 }
 
 #[test]
+fn many_hosts_all_reduce_along_the_rows_and_columns_of_a_grid() {
+    let rng = &mut Rng::with_seed(6);
+    for (size, links) in [(32, 31), (35, 4 + 6), (61, 60), (64, 7 + 7), (122, 60 + 1)] {
+        let planners = planners(&Vec::from_iter(0..size), tiny_tuning(1), Forced::Auto, false);
+        for len in [7, 5 * size + 3] {
+            let inputs: Vec<_> =
+                (0..size).map(|rank| (rank..rank + len).map(|it| it as f32).collect()).collect();
+            let outcome = sum(Kind::AllReduce, &planners, &inputs, rng);
+            let sums =
+                Vec::from_iter((0..len).map(|it| (size * it + size * (size - 1) / 2) as f32));
+            assert!(
+                outcome.buffers.iter().all(|it| output(it) == bytemuck::cast_slice::<_, u8>(&sums))
+            );
+            assert_eq!((outcome.algorithm, outcome.bytes.len()), ("direct", size * links));
+        }
+    }
+}
+
+#[test]
 fn each_byte_crosses_between_two_hosts_once() {
     let rng = &mut Rng::with_seed(4);
     for hosts in [&[0, 0, 1, 1][..], &[0, 1, 0, 1, 0, 1], &[0, 0, 0, 0, 1, 1, 0]] {

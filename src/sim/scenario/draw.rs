@@ -95,8 +95,9 @@ impl Dice {
             .recovery_timeout(3 * LIVENESS_TIMEOUT)
             .join_timeout(6 * LIVENESS_TIMEOUT)
             .call_timeout(5 * LIVENESS_TIMEOUT)
-            .streams(self.pick([1, 1, 1, 2, 5]))
             .checksum(self.one_in(8));
+        let config =
+            Config { streams: self.pick([None, None, Some(1), Some(2), Some(5)]), ..config };
         let config = if self.one_in(2) {
             config.algorithm(forced)
         } else {

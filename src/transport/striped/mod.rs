@@ -3,78 +3,37 @@
 //! On a long path, one TCP connection is held back by its window and slowed by every loss. So the bytes
 //! are cut into numbered chunks, and each goes to a connection that has room just then. A slow
 //! connection thus gets few. Chunks that come early wait in the kernel, so nothing is copied.
+//!
+//! Loss shows only once bytes flow, so a link can ask for more connections and take them up as it runs.
 
-use std::future::poll_fn;
+mod stripe;
+
 use std::io;
 use std::task::{Context, Poll};
 
 use futures::FutureExt;
+use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
 use futures::future::{BoxFuture, join_all};
 
 use super::{Interest, Link};
+use stripe::{Stripe, header};
 
 const CHUNK_BYTES: usize = 32 * 1024;
+/// On a link of one connection, where short chunks would only cost system calls.
+const LONE_CHUNK_BYTES: usize = 256 * 1024;
 /// After a chunk of at most this size, the next takes the same connection. So a receiver of small
 /// messages looks at only one.
 const SMALL_BYTES: usize = 4096;
 /// A connection that has this much unsent takes no new chunk.
 const BACKLOG_BYTES: usize = 2 * CHUNK_BYTES;
+/// How much is sent between two looks at the loss.
+const LOSS_CHECK_BYTES: usize = 256 * 1024;
 
-/// A chunk's number, its length, and a CRC of the two. An empty chunk is a connection's last, which
-/// tells a peer that has left from one broken connection.
-type Header = [u32; 3];
-const HEADER_BYTES: usize = size_of::<Header>();
-
-fn header(number: u32, len: u32) -> Header {
-    [number, len, crc32fast::hash(bytemuck::bytes_of(&[number, len]))]
-}
-
-struct Stripe {
-    link: Box<dyn Link>,
-    /// Of its next incoming chunk, as far as that has come.
-    header: Header,
-    header_len: usize,
-}
-
-impl Stripe {
-    /// The number and length of its next chunk, once those have come.
-    fn next_chunk(&mut self) -> io::Result<Option<(u32, usize)>> {
-        if self.header_len < HEADER_BYTES {
-            let missing = &mut bytemuck::bytes_of_mut(&mut self.header)[self.header_len..];
-            self.header_len += self.link.read(missing)?;
-        }
-        let [number, len, _] = self.header;
-        match self.header_len {
-            HEADER_BYTES if self.header == header(number, len) => Ok(Some((number, len as usize))),
-            HEADER_BYTES => Err(io::Error::other("a chunk's header failed its checksum")),
-            _ => Ok(None),
-        }
-    }
-
-    /// `is_whole` says that no chunk was left half sent on it.
-    async fn close(mut self, is_whole: bool) {
-        let last = header(0, 0);
-        let mut rest = if is_whole { bytemuck::bytes_of(&last) } else { &[] };
-        while !rest.is_empty() {
-            match self.link.send(rest, &[]) {
-                Ok(0) => self.await_room().await,
-                Ok(count) => rest = &rest[count..],
-                Err(_) => break,
-            }
-        }
-        self.link.close().await;
-    }
-
-    /// It may end early, as a link may wake for no reason.
-    async fn await_room(&mut self) {
-        let mut is_armed = false;
-        poll_fn(|cx| match std::mem::replace(&mut is_armed, true) {
-            false => self.link.arm(cx, Interest { data: false, room: true }),
-            true => Poll::Ready(()),
-        })
-        .await;
-        self.link.disarm();
-    }
+/// For whoever finds a link more connections.
+pub(crate) struct Growth {
+    /// Yields once if the link loses packets, and ends with the link.
+    pub losses: UnboundedReceiver<()>,
+    pub additions: UnboundedSender<Box<dyn Link>>,
 }
 
 /// How far one direction has come.
@@ -109,50 +68,85 @@ struct StripedLink {
     /// What has not gone of the outgoing chunk's header.
     unsent_header: Vec<u8>,
     receiving: Position,
+    additions: UnboundedReceiver<Box<dyn Link>>,
+    losses: UnboundedSender<()>,
+    /// The bytes sent since the last look at the loss, until that has been reported.
+    unchecked_bytes: Option<usize>,
 }
 
 /// Both ends must have the same connection first.
-pub(crate) fn striped(mut links: Vec<Box<dyn Link>>) -> Box<dyn Link> {
-    if links.len() == 1 {
-        return links.remove(0);
+pub(crate) fn striped(links: Vec<Box<dyn Link>>) -> (Box<dyn Link>, Growth) {
+    let ((report, losses), (additions, added)) = (unbounded(), unbounded());
+    let mut link = StripedLink {
+        stripes: links.into_iter().map(Stripe::original).collect(),
+        sending: Position::default(),
+        unsent_header: Vec::new(),
+        receiving: Position::default(),
+        additions: added,
+        losses: report,
+        unchecked_bytes: Some(0),
+    };
+    if link.stripes.len() > 1 {
+        link.limit_backlog(BACKLOG_BYTES);
     }
-    links.iter_mut().for_each(|link| link.limit_backlog(BACKLOG_BYTES));
-    let stripe = |link| Stripe { link, header: [0; 3], header_len: 0 };
-    let (sending, unsent_header, receiving) = Default::default();
-    let stripes = links.into_iter().map(stripe).collect();
-    Box::new(StripedLink { stripes, sending, unsent_header, receiving })
+    (Box::new(link), Growth { losses, additions })
 }
 
 impl StripedLink {
+    fn take_up_additions(&mut self) {
+        while let Ok(link) = self.additions.try_recv() {
+            self.stripes.push(Stripe::added(link));
+            self.limit_backlog(BACKLOG_BYTES);
+        }
+    }
+
+    fn check_loss(&mut self, sent: usize) {
+        let Some(unchecked) = &mut self.unchecked_bytes else { return };
+        *unchecked += sent;
+        if *unchecked >= LOSS_CHECK_BYTES {
+            *unchecked = 0;
+            if self.stripes[0].link.is_lossy() {
+                self.unchecked_bytes = None;
+                let _ = self.losses.unbounded_send(());
+            }
+        }
+    }
+
     /// Whether a chunk is under way, or could be begun for the first of `len` bytes.
     fn begin_sending(&mut self, len: usize) -> bool {
         if self.sending.left > 0 || len == 0 {
             return len > 0;
         }
-        let (mut candidates, is_bound) =
-            (self.sending.candidates(self.stripes.len()), !self.sending.may_switch);
-        let Some(stripe) = candidates.find(|&it| is_bound || self.stripes[it].link.has_room())
+        self.take_up_additions();
+        let count = self.stripes.len();
+        let is_bound = !self.sending.may_switch || count == 1;
+        let is_ready = |stripe: &mut Stripe| is_bound || stripe.greet() && stripe.link.has_room();
+        let Some(stripe) =
+            self.sending.candidates(count).find(|&it| is_ready(&mut self.stripes[it]))
         else {
             return false;
         };
+        let most = if count == 1 { LONE_CHUNK_BYTES } else { CHUNK_BYTES };
         // The end of a large frame must not pass for a small message.
-        let len = if len <= CHUNK_BYTES + SMALL_BYTES { len } else { CHUNK_BYTES };
+        let len = if len <= most + SMALL_BYTES { len } else { most };
         self.unsent_header.extend(bytemuck::bytes_of(&header(self.sending.chunks, len as u32)));
         self.sending.begin(stripe, len);
+        self.check_loss(len);
         true
     }
 
     /// Whether it is known yet which connection has the next bytes.
-    fn locate(&mut self) -> io::Result<bool> {
+    fn locate(&mut self, wanted: usize) -> io::Result<bool> {
+        self.take_up_additions();
         let (mut failure, mut may_come) = (None, false);
         for index in self.receiving.candidates(self.stripes.len()) {
             if self.receiving.left > 0 {
                 break;
             }
             let stripe = &mut self.stripes[index];
-            match stripe.next_chunk() {
+            match stripe.next_chunk(wanted) {
                 Ok(Some((number, len @ 1..))) if number == self.receiving.chunks => {
-                    stripe.header_len = 0;
+                    stripe.begin_chunk();
                     self.receiving.begin(index, len);
                 }
                 Ok(chunk) => may_come |= chunk.is_none(),
@@ -184,8 +178,12 @@ impl Link for StripedLink {
         Ok(taken.saturating_sub(header_len))
     }
 
+    fn limit_backlog(&mut self, bytes: usize) {
+        self.stripes.iter_mut().for_each(|stripe| stripe.link.limit_backlog(bytes));
+    }
+
     fn peek(&mut self, wanted: usize) -> io::Result<&[u8]> {
-        if !self.locate()? {
+        if !self.locate(wanted)? {
             return Ok(&[]);
         }
         let Position { stripe, left, .. } = self.receiving;
@@ -199,7 +197,7 @@ impl Link for StripedLink {
     }
 
     fn read(&mut self, target: &mut [u8]) -> io::Result<usize> {
-        if !self.locate()? {
+        if !self.locate(0)? {
             return Ok(0);
         }
         let Position { stripe, left, .. } = self.receiving;
@@ -211,15 +209,15 @@ impl Link for StripedLink {
 
     fn arm(&mut self, cx: &mut Context<'_>, interest: Interest) -> Poll<()> {
         // The next chunk's header may have been read while we looked for the one before.
-        if interest.data && self.locate().is_err() {
+        if interest.data && self.locate(0).is_err() {
             return Poll::Ready(());
         }
         let mut interests = vec![Interest::default(); self.stripes.len()];
         for index in self.receiving.candidates(interests.len()).filter(|_| interest.data) {
-            interests[index].data = self.stripes[index].header_len < HEADER_BYTES;
+            interests[index].data = self.stripes[index].awaits_header();
         }
         for index in self.sending.candidates(interests.len()) {
-            interests[index].room = interest.room;
+            interests[index].room = interest.room && self.stripes[index].greet();
         }
         let mut armed = self.stripes.iter_mut().zip(interests).filter(|(_, it)| it.data || it.room);
         if armed.any(|(stripe, interest)| stripe.link.arm(cx, interest).is_ready()) {
