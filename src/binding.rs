@@ -8,10 +8,11 @@ use std::time::Duration;
 
 pub use crate::call::ForeignLine;
 use crate::call::{Occasion, OwnFault, Replacement};
+pub use crate::communicator::described::{Collective, Outcome};
 pub use crate::communicator::transfer::{ReceiveId, Transfer, cancel, receive, send};
 pub use crate::config::ambient_variables;
 pub use crate::runtime::watching;
-use crate::{Communicator, Compression, Config, Coordinator, Element, Op, Result, blocking};
+use crate::{Communicator, Config, Coordinator, Result, blocking};
 
 /// As [`Config::from_variables`], with the settings of a JSON object in place of their variables.
 pub fn config(variables: Vec<(OsString, OsString)>, overrides: &str) -> Result<Config> {
@@ -68,28 +69,6 @@ pub fn called_from(mut comm: Communicator, line: &'static ForeignLine) -> blocki
 /// The async handle behind a blocking one.
 pub fn asynchronous(comm: &blocking::Communicator) -> &Communicator {
     &comm.0
-}
-
-/// The part in a rooted call that only reads `data`: with `op`, that of a `reduce` on a rank other
-/// than the root, and without, that of a `broadcast` on the root.
-pub fn contribute<T: Element>(
-    comm: &blocking::Communicator,
-    data: &[T],
-    op: Option<Op>,
-    root: usize,
-) -> Result<()> {
-    comm.contribute(data, op, root)
-}
-
-/// A compressed sum, or with `averages` an average, whose residual the caller holds.
-pub fn all_reduce_compressed(
-    comm: &blocking::Communicator,
-    buffer: &mut [f32],
-    averages: bool,
-    compression: Compression,
-    residual: &mut [f32],
-) -> Result<()> {
-    comm.compress(buffer, if averages { Op::Average } else { Op::Sum }, compression, residual)
 }
 
 /// Fails the group for an argument that the binding cannot pass on.

@@ -42,14 +42,20 @@ impl Call<'_> {
         exception(*py, ErrorKind::InvalidInput, &format!("{name}: {reason}"), &[self.world_rank])
     }
 
+    pub fn check_not_merging(&self) -> PyResult<()> {
+        if IS_MERGING.get() {
+            Err(self.refuse("a merge function cannot make calls"))
+        } else {
+            Ok(())
+        }
+    }
+
     /// Makes the call on this thread.
     pub fn run<T: Send>(
         self,
         call: impl FnOnce(&blocking::Communicator) -> allhands::Result<T> + Send,
     ) -> PyResult<T> {
-        if IS_MERGING.get() {
-            return Err(self.refuse("a merge function cannot make calls"));
-        }
+        self.check_not_merging()?;
         let outcome = waiting::for_call(self.py, self.comm, call);
         self.reported.raise(self.py, outcome)
     }

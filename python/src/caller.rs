@@ -25,18 +25,22 @@ struct Entry {
 static LINES: Mutex<BTreeMap<(usize, isize), Entry>> = Mutex::new(BTreeMap::new());
 
 pub fn line(py: Python<'_>) -> &'static ForeignLine {
-    find(py).unwrap_or(&UNKNOWN)
-}
-
-fn find(py: Python<'_>) -> PyResult<&'static ForeignLine> {
     static GET_FRAME: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     // Frame 0 is always a method of our own package.
-    let mut frame = GET_FRAME.import(py, "sys", "_getframe")?.call1((1,))?;
+    let frame = GET_FRAME.import(py, "sys", "_getframe").and_then(|it| it.call1((1,)));
+    frame.map_or(&UNKNOWN, line_from)
+}
+
+pub fn line_from(frame: Bound<'_, PyAny>) -> &'static ForeignLine {
+    find(frame).unwrap_or(&UNKNOWN)
+}
+
+fn find(mut frame: Bound<'_, PyAny>) -> PyResult<&'static ForeignLine> {
     while !frame.is_none() {
         if let Some(line) = line_of(&frame)? {
             return Ok(line);
         }
-        frame = frame.getattr(intern!(py, "f_back"))?;
+        frame = frame.getattr(intern!(frame.py(), "f_back"))?;
     }
     Ok(&UNKNOWN)
 }

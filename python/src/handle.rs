@@ -4,17 +4,18 @@ use std::panic::resume_unwind;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use allhands::binding::{self, ForeignLine};
-use allhands::{Communicator, Error, ErrorKind, Event, Op, Ragged, Stats, blocking};
-use bytemuck::Pod;
+use allhands::binding::{self, Collective, ForeignLine};
+use allhands::{Communicator, Error, ErrorKind, Event, Op, Stats, blocking};
 use futures::future::{pending, select};
 use futures::{FutureExt, StreamExt};
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
 use serde_bytes::ByteBuf;
 
-use crate::arguments::{self, Settings, cuttable, operator, output_for, whole_number};
-use crate::array::{Array, Meaning, Number, into_bits, with_type};
+use crate::arguments::{Settings, whole_number};
+use crate::array::{Array, with_type};
 use crate::call::{Call, IS_MERGING};
+use crate::collective::{self, Request};
 use crate::coordinator::Coordinator;
 use crate::errors::{OrRaise, exception};
 use crate::fork_guard::ForkGuard;
@@ -23,8 +24,6 @@ use crate::transfer::Transfer;
 use crate::{callback, caller, waiting};
 
 type Object<'py> = Bound<'py, PyAny>;
-/// All the parts as one array, and the length of each.
-type Parts<'py> = (Object<'py>, Vec<usize>);
 
 #[pyclass(frozen, weakref, module = "allhands._native")]
 pub struct Handle {
@@ -93,8 +92,16 @@ impl Handle {
     }
 
     pub fn call<'a>(&'a self, py: Python<'a>, name: &'a str) -> PyResult<Call<'a>> {
-        let (comm, line) = (self.comm(py)?, self.line.unwrap_or_else(|| caller::line(py)));
-        let (world_rank, reported) = (self.seat.world_rank, self.reported());
+        self.call_at(py, name, self.line.unwrap_or_else(|| caller::line(py)))
+    }
+
+    fn call_at<'a>(
+        &'a self,
+        py: Python<'a>,
+        name: &'a str,
+        line: &'static ForeignLine,
+    ) -> PyResult<Call<'a>> {
+        let (comm, world_rank, reported) = (self.comm(py)?, self.seat.world_rank, self.reported());
         Ok(Call { py, name, line, comm: binding::called_from(comm, line), world_rank, reported })
     }
 }
@@ -153,133 +160,42 @@ impl Handle {
         Err(self.call(py, name)?.refuse(reason))
     }
 
-    fn all_reduce(&self, array: &Object<'_>, op: &Object<'_>) -> PyResult<()> {
-        let call = self.call(array.py(), "all_reduce")?;
-        let mut array = call.accept(Array::output(array))?;
-        let op = call.accept(operator(op, &array))?;
-        with_type!(array.number, T => call.run(|comm| comm.all_reduce(array.values_mut::<T>(), op)))
+    /// Makes the array collective of this name.
+    #[pyo3(signature = (name, *arguments))]
+    fn run(&self, name: &str, arguments: &Bound<'_, PyTuple>) -> PyResult<Py<PyAny>> {
+        let call = self.call(arguments.py(), name)?;
+        call.accept(Request::read(&call.comm, name, &Vec::from_iter(arguments)))?.run(call)
     }
 
-    fn all_reduce_compressed(
+    /// As `run`, in the background.
+    #[pyo3(signature = (name, *arguments))]
+    fn start(
+        this: &Bound<'_, Self>,
+        name: &str,
+        arguments: &Bound<'_, PyTuple>,
+    ) -> PyResult<Transfer> {
+        let call = this.get().call(this.py(), name)?;
+        call.check_not_merging()?;
+        let request = call.accept(Request::read(&call.comm, name, &Vec::from_iter(arguments)))?;
+        Ok(Transfer::of_collective(this, request.start(&call)))
+    }
+
+    fn run_on_pieces(
         &self,
-        array: &Object<'_>,
-        op: &Object<'_>,
-        compression: &str,
-        residual: &Object<'_>,
-    ) -> PyResult<()> {
-        let call = self.call(array.py(), "all_reduce")?;
-        let (mut array, mut residual) =
-            (call.accept(Array::output(array))?, call.accept(Array::output(residual))?);
-        let op = call.accept(operator(op, &array))?;
-        let is_float32 = |it: &Array| it.number == Number::F32 && it.meaning == Meaning::Real;
-        if !(is_float32(&array) && is_float32(&residual) && matches!(op, Op::Sum | Op::Average)) {
-            return Err(call.refuse("only a sum or an average of float32 can be compressed"));
-        }
-        let unknown = |_| format!("there is no compression {compression:?}");
-        let compression = call.accept(compression.parse().map_err(unknown))?;
-        call.run(|comm| {
-            let (values, residual) = (array.values_mut(), residual.values_mut());
-            binding::all_reduce_compressed(comm, values, op == Op::Average, compression, residual)
-        })
+        name: &str,
+        outputs: Vec<Object<'_>>,
+        inputs: Vec<Object<'_>>,
+        argument: &Object<'_>,
+    ) -> PyResult<Vec<usize>> {
+        collective::run_on_pieces(self.call(argument.py(), name)?, &outputs, &inputs, argument)
     }
 
-    fn reduce(&self, array: &Object<'_>, op: &Object<'_>, root: &Object<'_>) -> PyResult<()> {
-        let call = self.call(array.py(), "reduce")?;
-        let root = call.accept(whole_number("root", root))?;
-        let is_root = call.comm.rank() == root;
-        let mut array = call.accept(Array::new(array, is_root))?;
-        let op = call.accept(operator(op, &array))?;
-        with_type!(array.number, T => call.run(|comm| match is_root {
-            true => comm.reduce(array.values_mut::<T>(), op, root),
-            false => binding::contribute(comm, array.values::<T>(), Some(op), root),
-        }))
-    }
-
-    fn reduce_scatter<'py>(&self, array: &Object<'py>, op: &Object<'_>) -> PyResult<Object<'py>> {
-        let (py, call) = (array.py(), self.call(array.py(), "reduce_scatter")?);
-        let array = Array::input(array).and_then(|array| cuttable(array, call.comm.world_size()));
-        let array = call.accept(array)?;
-        let op = call.accept(operator(op, &array))?;
-        with_type!(array.number, T => {
-            Ok(into_bits(py, call.run(|comm| comm.reduce_scatter(array.values::<T>(), op))?))
-        })
-    }
-
-    fn broadcast(&self, array: &Object<'_>, root: &Object<'_>) -> PyResult<()> {
-        let call = self.call(array.py(), "broadcast")?;
-        let root = call.accept(whole_number("root", root))?;
-        let is_root = call.comm.rank() == root;
-        let mut array = call.accept(Array::new(array, !is_root))?;
-        with_type!(array.number, T => call.run(|comm| match is_root {
-            true => binding::contribute(comm, array.values::<T>(), None, root),
-            false => comm.broadcast(array.values_mut::<T>(), root),
-        }))
-    }
-
-    fn all_gather<'py>(&self, array: &Object<'py>) -> PyResult<Object<'py>> {
-        let (py, call) = (array.py(), self.call(array.py(), "all_gather")?);
-        let array = call.accept(Array::input(array))?;
-        with_type!(array.number, T => {
-            Ok(into_bits(py, call.run(|comm| comm.all_gather(array.values::<T>()))?))
-        })
-    }
-
-    fn all_gather_into(&self, array: &Object<'_>, out: &Object<'_>) -> PyResult<()> {
-        let call = self.call(array.py(), "all_gather")?;
-        let array = call.accept(Array::input(array))?;
-        let mut out = call.accept(output_for(out, &array))?;
-        with_type!(array.number, T => {
-            call.run(|comm| comm.all_gather_into(array.values::<T>(), out.values_mut()))
-        })
-    }
-
-    fn all_gather_v<'py>(&self, array: &Object<'py>) -> PyResult<Parts<'py>> {
-        let (py, call) = (array.py(), self.call(array.py(), "all_gather_v")?);
-        let array = call.accept(Array::input(array))?;
-        with_type!(array.number, T => {
-            Ok(into_parts(py, call.run(|comm| comm.all_gather_v(array.values::<T>()))?))
-        })
-    }
-
-    fn gather<'py>(&self, array: &Object<'py>, root: &Object<'_>) -> PyResult<Option<Object<'py>>> {
-        let (py, call) = (array.py(), self.call(array.py(), "gather")?);
-        let array = call.accept(Array::input(array))?;
-        let root = call.accept(whole_number("root", root))?;
-        with_type!(array.number, T => {
-            Ok(call.run(|comm| comm.gather(array.values::<T>(), root))?.map(|all| into_bits(py, all)))
-        })
-    }
-
-    fn scatter<'py>(&self, array: &Object<'py>, root: &Object<'_>) -> PyResult<Object<'py>> {
-        let (py, call) = (array.py(), self.call(array.py(), "scatter")?);
-        let root = call.accept(whole_number("root", root))?;
-        let parts = if call.comm.rank() == root { call.comm.world_size() } else { 1 };
-        let array = call.accept(Array::input(array).and_then(|array| cuttable(array, parts)))?;
-        with_type!(array.number, T => {
-            Ok(into_bits(py, call.run(|comm| comm.scatter(Some(array.values::<T>()), root))?))
-        })
-    }
-
-    fn all_to_all<'py>(&self, array: &Object<'py>) -> PyResult<Object<'py>> {
-        let (py, call) = (array.py(), self.call(array.py(), "all_to_all")?);
-        let array = Array::input(array).and_then(|array| cuttable(array, call.comm.world_size()));
-        let array = call.accept(array)?;
-        with_type!(array.number, T => {
-            Ok(into_bits(py, call.run(|comm| comm.all_to_all(array.values::<T>()))?))
-        })
-    }
-
-    fn all_to_all_v<'py>(&self, array: &Object<'py>, counts: &Object<'_>) -> PyResult<Parts<'py>> {
-        let (py, call) = (array.py(), self.call(array.py(), "all_to_all_v")?);
-        let array = call.accept(Array::input(array))?;
-        let counts = call.accept(arguments::counts(counts, &array))?;
-        with_type!(array.number, T => {
-            Ok(into_parts(py, call.run(|comm| comm.all_to_all_v(array.values::<T>(), &counts))?))
-        })
-    }
-
-    fn barrier(&self, py: Python<'_>) -> PyResult<()> {
-        self.call(py, "barrier")?.run(blocking::Communicator::barrier)
+    /// Sums a plain PyTorch tensor in place, and says whether it could. If not, no call was made.
+    /// The user's line is sought from `frame` outwards.
+    fn sum_tensor(&self, tensor: &Object<'_>, frame: Object<'_>) -> PyResult<bool> {
+        let Some(array) = Array::of_tensor(tensor)? else { return Ok(false) };
+        let call = self.call_at(tensor.py(), "all_reduce", caller::line_from(frame))?;
+        Request::on(Collective::AllReduce(Op::Sum), array).run(call).map(|_| true)
     }
 
     fn send(&self, array: &Object<'_>, to: &Object<'_>, tag: &Object<'_>) -> PyResult<()> {
@@ -468,9 +384,4 @@ fn message(
 ) -> PyResult<(Array, usize, u64)> {
     let read = || Ok((array?, whole_number("a rank", peer)?, whole_number("tag", tag)? as u64));
     Result::<_, String>::or_raise(read(), peer.py())
-}
-
-fn into_parts<T: Pod>(py: Python<'_>, parts: Ragged<T>) -> Parts<'_> {
-    let lengths = parts.parts().map(<[T]>::len).collect();
-    (into_bits(py, parts.into_values()), lengths)
 }

@@ -7,6 +7,7 @@ mod call;
 mod callback;
 mod caller;
 mod claim;
+mod collective;
 mod coordinator;
 mod errors;
 mod fork_guard;

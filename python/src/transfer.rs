@@ -1,12 +1,16 @@
-//! A send or receive that goes on in the background.
+//! A send, a receive or a collective that goes on in the background.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use allhands::binding::{self, ReceiveId};
-use futures::FutureExt;
-use futures::future::Shared;
+use futures::future::{BoxFuture, Shared};
+use futures::{FutureExt, TryFutureExt};
+use parking_lot::Mutex;
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 
+use crate::collective::Conversion;
 use crate::fork_guard::ForkGuard;
 use crate::handle::Handle;
 use crate::waiting;
@@ -16,6 +20,9 @@ pub struct Transfer {
     outcome: ForkGuard<Shared<binding::Transfer>>,
     handle: Py<Handle>,
     receive: Option<ReceiveId>,
+    /// Of a collective that has finished, until `result` first needs it.
+    conversion: Arc<Mutex<Option<Conversion>>>,
+    result: PyOnceLock<Py<PyAny>>,
 }
 
 impl Transfer {
@@ -24,13 +31,27 @@ impl Transfer {
         call: binding::Transfer,
         receive: Option<ReceiveId>,
     ) -> Self {
-        Self { outcome: ForkGuard::new(call.shared()), handle: handle.clone().unbind(), receive }
+        let (outcome, handle) = (ForkGuard::new(call.shared()), handle.clone().unbind());
+        Self { outcome, handle, receive, conversion: Arc::default(), result: PyOnceLock::new() }
+    }
+
+    pub fn of_collective(
+        handle: &Bound<'_, Handle>,
+        call: BoxFuture<'static, allhands::Result<Conversion>>,
+    ) -> Self {
+        let conversion = Arc::<Mutex<_>>::default();
+        let slot = conversion.clone();
+        let call = call.map_ok(move |conversion| {
+            *slot.lock() = Some(conversion);
+            0
+        });
+        Self { conversion, ..Self::new(handle, call.boxed(), None) }
     }
 }
 
 #[pymethods]
 impl Transfer {
-    /// The sender's rank, if it finished within `timeout` seconds.
+    /// The sender's rank, or for a collective 0, if it finished within `timeout` seconds.
     fn wait(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<Option<usize>> {
         let handle = self.handle.get();
         let Some(outcome) = self.outcome.get(py)? else {
@@ -45,6 +66,15 @@ impl Transfer {
             handle.abort(py, &waiting::interruption(interrupt))?;
         }
         handle.reported().raise(py, outcome.map(Option::transpose))
+    }
+
+    /// Waits for a collective, and gives what `Handle.run` would have.
+    fn result(&self, py: Python<'_>) -> PyResult<&Py<PyAny>> {
+        self.wait(py, None)?;
+        self.result.get_or_try_init(py, || {
+            let conversion = self.conversion.lock().take();
+            conversion.map_or_else(|| Ok(py.None()), |convert| convert(py))
+        })
     }
 
     /// Asks that a receive be cancelled, and says whether this is one.

@@ -37,8 +37,12 @@ def test_a_compressed_average_is_close_and_a_pickled_compressor_goes_on_alike(
 
         compressor = allhands.Compressor(name)
         first, copy = average(compressor), pickle.loads(pickle.dumps(compressor))
-        second = average(compressor)
-        assert np.array_equal(average(copy), second) and not np.array_equal(
+        second, twin = average(compressor), pickle.loads(pickle.dumps(copy))
+        assert np.array_equal(average(twin), second)
+        started = comm.start_all_reduce(
+            terms[comm.rank].copy(), "average", compression=copy
+        )
+        assert np.array_equal(started.result(), second) and not np.array_equal(
             first, second
         )
         return first

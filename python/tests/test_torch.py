@@ -63,6 +63,24 @@ def test_tensors_on_an_accelerator_are_staged_or_left_to_its_backend():
     assert allhands_run("accelerator.py").count("passed") == 2
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="it needs a GPU")
+def test_a_model_on_a_gpu_trains_as_on_gloo():
+    assert allhands_run("gpu_training.py").count("passed") == 2
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="it needs a GPU")
+def test_nccl_takes_the_gpu_tensors_of_a_mixed_group():
+    both = "cpu:allhands,cuda:nccl"
+    dist.init_process_group(both, store=dist.HashStore(), rank=0, world_size=1)
+    for group in dist.group.WORLD, dist.new_group():
+        assert group._get_backend(torch.device("cuda")).name() == "nccl"
+        for device in "cpu", "cuda":
+            gathered = torch.zeros(2, device=device)
+            dist.all_gather([gathered], torch.ones(2, device=device), group)
+            assert gathered.tolist() == [1, 1]
+    dist.destroy_process_group()
+
+
 @pytest.mark.skipif(torch.__version__ < (2, 14), reason="it has no _reconfigure")
 def test_a_group_is_reconfigured_in_place():
     assert torchrun("reconfigure.py").count("passed") == 3

@@ -1,6 +1,7 @@
 //! Picks the algorithm for a call, from what every rank knows alike.
 
 use super::bruck::Bruck;
+use super::combine::{self, Combine, Owners};
 use super::compressed::Compressed;
 use super::direct::{self, direct};
 use super::halving_doubling::HalvingDoubling;
@@ -23,16 +24,19 @@ use crate::call::Buffers;
 use crate::compress::Compression;
 use crate::config::Algorithm as Forced;
 use crate::protocol::signature::{Kind, Signature};
+use crate::reduce::{ElementType, Op};
 
 /// An algorithm, with its name for traces.
 pub(crate) struct Plan {
     pub name: &'static str,
     pub algorithm: Boxed,
+    /// Whether this rank only writes its output, with bytes from its own host.
+    pub only_writes: bool,
 }
 
 impl Plan {
     fn new(name: &'static str, algorithm: Boxed) -> Self {
-        Self { name, algorithm }
+        Self { name, algorithm, only_writes: false }
     }
 }
 
@@ -85,15 +89,24 @@ impl Planner {
             Kind::AllReduce | Kind::Newcomers => match signature.compression {
                 // Within a host, coding would cost more time than it saves.
                 Some(compression) if self.host_count > 1 => self.compressed(output, compression),
-                _ => self.all_reduce(output, unit),
+                _ => self.all_reduce(signature, output),
             },
             Kind::Barrier | Kind::Admit => Plan::new("recursive_doubling", self.barrier()),
             Kind::Broadcast => rules.broadcast(team.rooted_at(root), output),
             Kind::Reduce => {
                 let (team, block) = (team.rooted_at(root), rules.tuning.pace.block);
-                Plan::new("tree", Box::new(TreeReduce::new(team, output, block, Others::Preserved)))
+                let Some(how) = self.rounds_once_on_host(signature) else {
+                    let tree = TreeReduce::new(team, output, block, Others::Preserved);
+                    return Plan::new("tree", Box::new(tree));
+                };
+                let owners =
+                    Owners::First { count: 1, parts: Parts::even(output, 1, unit), result: None };
+                Plan::new("combine", Box::new(Combine::new(team, owners, how, block)))
             }
-            Kind::ReduceScatter => rules.reduce_scatter(team, input, unit),
+            Kind::ReduceScatter => match self.rounds_once_on_host(signature) {
+                Some(how) => rules.combining_reduce_scatter(team, input, how),
+                None => rules.reduce_scatter(team, input, unit),
+            },
             Kind::AllGather | Kind::Split | Kind::Duplicate => {
                 let whole = Span::of(Area::Output, input.len * team.size);
                 rules.all_gather(input, Parts::even(whole, team.size, unit), team)
@@ -162,24 +175,59 @@ impl Planner {
     }
 
     /// The same plan, begun only once every rank has reached it.
-    pub fn after_barrier(&self, Plan { name, algorithm }: Plan) -> Plan {
-        Plan::new(name, after(self.barrier(), |_| Some(algorithm)))
+    pub fn after_barrier(&self, plan: Plan) -> Plan {
+        Plan { algorithm: after(self.barrier(), |_| Some(plan.algorithm)), ..plan }
     }
 
     fn barrier(&self) -> Boxed {
         Box::new(RecursiveDoubling::new(self.team.clone(), Span::of(Area::Output, 0)))
     }
 
-    fn all_reduce(&self, span: Span, unit: usize) -> Plan {
-        let rules = self.rules;
+    /// The type and operator of a sum of 16-bit floats, if the ranks of a host are to add it up in `f32`.
+    fn rounds_once(&self, signature: &Signature) -> Option<(ElementType, Op)> {
+        let op = signature.op.filter(|op| matches!(op, Op::Sum | Op::Average))?;
+        (signature.element.is_half() && self.rules.has_free_order())
+            .then_some((signature.element, op))
+    }
+
+    /// The same, if those ranks are the whole group.
+    fn rounds_once_on_host(&self, signature: &Signature) -> Option<(ElementType, Op)> {
+        let suits = self.host_count == 1 && combine::SUITED.contains(&self.team.size);
+        self.rounds_once(signature).filter(|_| suits)
+    }
+
+    /// An all-reduce in which every rank exchanges with every other, if that suits.
+    fn all_pairs(&self, signature: &Signature, span: Span) -> Option<Plan> {
+        let Tuning { pace, all_pairs_max, one_hop_max, .. } = self.rules.tuning;
+        let (team, unit) = (self.team.clone(), signature.element.size());
+        let is_few = (3..=all_pairs_max).contains(&team.size) && self.rules.has_free_order();
+        let how = (signature.element, signature.op.expect("a reduction has an operator"));
+        let owners = if is_few && span.len * (team.size - 1) <= one_hop_max {
+            Owners::All(span)
+        } else if self.rounds_once_on_host(signature).is_some() {
+            Owners::Sharing(Parts::even(span, team.size, unit))
+        } else if is_few {
+            let windows = span.windows(team.size * pace.block);
+            let hops = windows.map(move |window| direct(team.clone(), team.size, window, unit));
+            return Some(Plan::new("direct", sequence(hops)));
+        } else {
+            return None;
+        };
+        Some(Plan::new("combine", Box::new(Combine::new(team, owners, how, pace.block))))
+    }
+
+    fn all_reduce(&self, signature: &Signature, span: Span) -> Plan {
+        let (rules, unit) = (self.rules, signature.element.size());
         let Some((small, large)) = self.levels.as_ref().filter(|_| self.two_levels) else {
-            return rules.flat_all_reduce(self.team.clone(), span, unit);
+            let flat = || rules.flat_all_reduce(self.team.clone(), span, unit);
+            return self.all_pairs(signature, span).unwrap_or_else(flat);
         };
         let levels = if span.len <= rules.tuning.doubling_max { small } else { large };
         let across = move |team, part| rules.flat_all_reduce(team, part, unit).algorithm;
         let Tuning { pace, all_reduce_pace, .. } = rules.tuning;
         let windows = span.windows(levels.window(all_reduce_pace));
-        Plan::new("two_level", two_level(levels.clone(), windows, unit, pace, across))
+        let rounds_once = self.rounds_once(signature);
+        Plan::new("two_level", two_level(levels.clone(), windows, unit, pace, rounds_once, across))
     }
 
     fn compressed(&self, span: Span, compression: Compression) -> Plan {
@@ -191,16 +239,25 @@ impl Planner {
         };
         // One window, since each would wait for its last sums to cross the slow link.
         let algorithm =
-            two_level(levels.clone(), [span].into_iter(), size_of::<f32>(), pace, across);
+            two_level(levels.clone(), [span].into_iter(), size_of::<f32>(), pace, None, across);
         Plan::new("two_level_compressed", algorithm)
     }
 }
 
 impl Rules {
+    /// Whether no setting fixes the order of a sum.
+    fn has_free_order(self) -> bool {
+        use Forced::*;
+        !self.reproducible
+            && !matches!(self.forced, RecursiveDoubling | HalvingDoubling | Ring | TwoLevel)
+    }
+
     #[inline]
     fn flat_all_reduce(self, team: Team, span: Span, unit: usize) -> Plan {
         let Tuning { all_reduce_pace: pace, doubling_max, direct_part_max, ring_part_min, .. } =
             self.tuning;
+        let doubling_max =
+            if team.size == 2 { self.tuning.pair_doubling_max } else { doubling_max };
         let row_size = || {
             let suits = team.size > 2 && span.len <= direct_part_max * team.size;
             direct::row_size(team.size).filter(|_| suits && !self.reproducible)
@@ -235,6 +292,17 @@ impl Rules {
             }
             _ => Plan::new("recursive_doubling", Box::new(RecursiveDoubling::new(team, span))),
         }
+    }
+
+    fn combining_reduce_scatter(self, team: Team, input: Span, how: (ElementType, Op)) -> Plan {
+        let parts = Parts::even(input, team.size, how.0.size());
+        let result = Span::of(Area::Output, parts.part(team.me).len);
+        let owners = Owners::First { count: team.size, parts, result: Some(result) };
+        let algorithm = once(move |round| {
+            round.resize(Area::Output, result.len);
+            Some(Box::new(Combine::new(team, owners, how, self.tuning.pace.block)))
+        });
+        Plan::new("combine", algorithm)
     }
 
     fn reduce_scatter(self, team: Team, input: Span, unit: usize) -> Plan {
@@ -286,7 +354,9 @@ impl Rules {
         if scatters {
             Plan::new("scatter_gather", scatter_gather(team, span, pace))
         } else {
-            Plan::new("tree", Box::new(TreeBroadcast::new(team, span, pace.block)))
+            let only_writes = self.tuning.all_pairs_max > 0 && team.children().next().is_none();
+            let tree = TreeBroadcast::new(team, span, pace.block);
+            Plan { only_writes, ..Plan::new("tree", Box::new(tree)) }
         }
     }
 
@@ -305,7 +375,14 @@ impl Rules {
     }
 
     fn all_gather(self, input: Span, parts: Parts, team: Team) -> Plan {
-        let Tuning { pace, ring_part_min, .. } = self.tuning;
+        let Tuning { pace, all_pairs_max, ring_part_min, .. } = self.tuning;
+        if team.size <= all_pairs_max && !matches!(self.forced, Forced::Ring | Forced::Bruck) {
+            let algorithm = once(move |round| {
+                round.resize(Area::Output, parts.whole().len);
+                Some(direct::all_gather(team, input, parts, pace.block))
+            });
+            return Plan { only_writes: true, ..Plan::new("direct", algorithm) };
+        }
         let rings = match self.forced {
             _ if team.size == 1 => false,
             Forced::Ring => true,

@@ -9,7 +9,7 @@
 //! columns. That is as few bytes again, in 4 rounds and over about 2√n links.
 
 use super::parts::Parts;
-use super::sequence::{Boxed, once};
+use super::sequence::{Boxed, once, sequence};
 use super::step::{Round, Span};
 use super::team::Team;
 
@@ -35,8 +35,8 @@ pub(super) fn direct(team: Team, row_size: usize, span: Span, unit: usize) -> Bo
         let pieces = Parts::even(parts.part(row.me), column.size, unit);
         reduce_at_owners(round, &row, &parts);
         reduce_at_owners(round, &column, &pieces);
-        share(round, &column, &pieces);
-        share(round, &row, &parts);
+        share(round, &column, |member| pieces.part(member));
+        share(round, &row, |member| parts.part(member));
         None
     })
 }
@@ -48,7 +48,21 @@ fn reduce_at_owners(round: &mut Round<'_>, team: &Team, parts: &Parts) {
 }
 
 /// Every member sends its part to all.
-pub(super) fn share(round: &mut Round<'_>, team: &Team, parts: &Parts) {
-    team.all_ahead().for_each(|member| round.send(team.rank(member), parts.part(team.me)));
-    team.all_behind().for_each(|owner| round.receive(team.rank(owner), parts.part(owner)));
+pub(super) fn share(round: &mut Round<'_>, team: &Team, part_of: impl Fn(usize) -> Span) {
+    team.all_ahead().for_each(|member| round.send(team.rank(member), part_of(team.me)));
+    team.all_behind().for_each(|owner| round.receive(team.rank(owner), part_of(owner)));
+}
+
+/// All-gather in one hop, a block at a time. It never reads the output.
+pub(super) fn all_gather(team: Team, input: Span, parts: Parts, block: usize) -> Boxed {
+    sequence((0..parts.longest().max(1)).step_by(block).map(move |offset| {
+        let (team, parts, ours) = (team.clone(), parts.clone(), input.window(offset, block));
+        once(move |round| {
+            let block_of = |member| parts.part(member).window(offset, block);
+            team.all_ahead().for_each(|member| round.send(team.rank(member), ours));
+            round.copy(ours, block_of(team.me));
+            team.all_behind().for_each(|member| round.receive(team.rank(member), block_of(member)));
+            None
+        })
+    }))
 }

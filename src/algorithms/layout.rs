@@ -74,8 +74,14 @@ pub(crate) struct Tuning {
     pub(super) all_reduce_pace: Pace,
     /// The largest buffer for recursive doubling.
     pub(super) doubling_max: usize,
+    /// The same for two ranks, where it sends no more than a ring and waits for the peer only once.
+    pub(super) pair_doubling_max: usize,
     /// The largest part a rank for an all-reduce in two hops.
     pub(super) direct_part_max: usize,
+    /// The most ranks that each exchange with all the others, whatever the buffer's size.
+    pub(super) all_pairs_max: usize,
+    /// The most that such a rank sends in an all-reduce of one hop.
+    pub(super) one_hop_max: usize,
     /// The smallest part a rank at which a ring's many rounds pay.
     pub(super) ring_part_min: usize,
     /// The smallest part a rank at which a broadcast scatters.
@@ -89,7 +95,10 @@ impl Tuning {
                 pace: Pace { block: 64 * KIB, lanes: 1 },
                 all_reduce_pace: Pace { block: 64 * KIB, lanes: 1 },
                 doubling_max: 8 * KIB,
+                pair_doubling_max: 512 * KIB,
                 direct_part_max: 0,
+                all_pairs_max: 8,
+                one_hop_max: 24 * KIB,
                 ring_part_min: 64 * KIB,
                 // Within a host the root's link is no bottleneck.
                 scatter_part_min: usize::MAX,
@@ -98,7 +107,10 @@ impl Tuning {
                 pace: Pace { block: 256 * KIB, lanes: 1 },
                 all_reduce_pace: Pace { block: 256 * KIB, lanes: 1 },
                 doubling_max: 64 * KIB,
+                pair_doubling_max: 512 * KIB,
                 direct_part_max: 0,
+                all_pairs_max: 0,
+                one_hop_max: 0,
                 ring_part_min: 256 * KIB,
                 scatter_part_min: usize::MAX,
             },
@@ -107,7 +119,10 @@ impl Tuning {
                 // Enough for 2 Gbit/s across an ocean.
                 all_reduce_pace: Pace { block: 256 * KIB, lanes: 64 },
                 doubling_max: 32 * KIB,
+                pair_doubling_max: 32 * KIB,
                 direct_part_max: 4096 * KIB,
+                all_pairs_max: 0,
+                one_hop_max: 0,
                 ring_part_min: 128 * KIB,
                 scatter_part_min: 64 * KIB,
             },

@@ -104,6 +104,7 @@ impl Machine {
                 | Local::Encode { from, to, .. }
                 | Local::Decode { from, to, .. },
             ) => !self.receives().any(|span| span.overlaps(from)) && self.is_unused(to, None),
+            Step::Local(Local::Combine { operands, .. }) => self.is_unused(operands, None),
             Step::Transfer(_) if self.in_flight.len() == MAX_IN_FLIGHT => false,
             Step::Transfer(Transfer { span, direction, .. }) => match direction {
                 // An empty frame has no bytes to order it by, yet it vouches that its sender has

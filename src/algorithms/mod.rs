@@ -9,6 +9,7 @@
 
 mod bruck;
 mod choice;
+mod combine;
 mod compressed;
 mod direct;
 mod fold;
@@ -21,6 +22,7 @@ mod recursive_doubling;
 mod ring;
 mod ring_reduce_scatter;
 mod scatter_gather;
+mod schedule;
 mod sequence;
 mod star;
 mod step;
@@ -36,7 +38,9 @@ mod workspace;
 pub(crate) use choice::Planner;
 pub(crate) use layout::{Layout, Medium, Tuning};
 pub(crate) use machine::{Action, Machine, StepDone, Ticket};
-pub(crate) use step::{Direction, Landing, Span, Transfer};
+pub(crate) use schedule::Schedules;
+pub(crate) use sequence::replay;
+pub(crate) use step::{Direction, Landing, Span, Step, Transfer};
 pub(crate) use workspace::Workspace;
 
 use step::Round;

@@ -1,7 +1,7 @@
 //! Ways to make one algorithm of several.
 
 use super::Algorithm;
-use super::step::Round;
+use super::step::{Round, Step};
 
 pub(super) type Boxed = Box<dyn Algorithm>;
 
@@ -16,6 +16,14 @@ pub(super) fn sequence(
 /// A single round, followed by the algorithm that it returns, if any.
 pub(super) fn once(list: impl FnOnce(&mut Round<'_>) -> Option<Boxed> + Send + 'static) -> Boxed {
     Box::new(Once { list: Some(list), then: None })
+}
+
+/// Steps that have been listed already.
+pub(crate) fn replay(steps: Vec<Step>) -> Boxed {
+    once(|round| {
+        round.steps.extend(steps);
+        None
+    })
 }
 
 /// All of `first`, and only then what `next` makes of the sizes that it brought.

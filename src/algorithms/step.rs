@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use crate::compress::Compression;
+use crate::reduce::{ElementType, Op};
 
 /// One of a call's buffers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -118,17 +119,31 @@ pub(crate) enum Local {
         compression: Compression,
         adds: bool,
     },
+    /// Combines operands of `len` bytes, which lie side by side in the scratch area, into the first.
+    Combine {
+        operands: Span,
+        len: usize,
+        element: ElementType,
+        op: Op,
+    },
     /// Merges the value in the scratch area into that in the output, and notes the new length in
     /// the first size.
     Merge,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Step {
+pub(crate) enum Step {
     Transfer(Transfer),
     Local(Local),
     /// Holds back later steps until all earlier ones are done.
     Wait,
+}
+
+impl Step {
+    #[inline]
+    pub fn is_receive(&self) -> bool {
+        matches!(self, Self::Transfer(Transfer { direction: Direction::Receive(_), .. }))
+    }
 }
 
 /// Collects the steps of an algorithm's next state.

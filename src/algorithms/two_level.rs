@@ -10,6 +10,7 @@
 //!
 //! Only step 3 leaves the host, and what it moves is what one rank a host would move.
 
+use super::combine::{self, Combine, Owners};
 use super::layout::{Layout, Pace};
 use super::parts::Parts;
 use super::ring::{Laps, Ring};
@@ -18,10 +19,13 @@ use super::step::Span;
 use super::team::Team;
 use super::tree_broadcast::TreeBroadcast;
 use super::tree_reduce::{Others, TreeReduce};
+use crate::reduce::{ElementType, Op};
 
 /// This rank's teams for some number of carriers a host.
 #[derive(Clone)]
 pub(super) struct Levels {
+    host: Team,
+    carriers: usize,
     /// A carrier, and the ranks that reduce into it.
     crew: Team,
     carrier: Option<Carrier>,
@@ -47,6 +51,8 @@ impl Levels {
         let on_host = Team::of(host[..carriers].iter().copied(), me);
         let across_hosts = Team::of(layout.hosts.iter().map(|host| host[index % carriers]), me);
         Self {
+            host: Team::of(host.iter().copied(), me).expect("it is our host"),
+            carriers,
             crew: Team::of(crew, me).expect("the crew steps through our index"),
             carrier: on_host
                 .zip(across_hosts)
@@ -61,25 +67,34 @@ impl Levels {
     }
 }
 
-/// `across` makes the all-reduce of step 3.
+/// `across` makes the all-reduce of step 3. With `rounds_once`, the carriers [combine](super::combine)
+/// their host's operands in that way, in place of steps 1 and 2.
 pub(super) fn two_level(
     levels: Levels,
     windows: impl Iterator<Item = Span> + Send + 'static,
     unit: usize,
     pace: Pace,
+    rounds_once: Option<(ElementType, Op)>,
     across: impl Fn(Team, Span) -> Boxed + Send + 'static,
 ) -> Boxed {
+    let rounds_once = rounds_once.filter(|_| combine::SUITED.contains(&levels.host.size));
     sequence(windows.flat_map(move |window| {
         let crew = || levels.crew.clone();
-        let mut stages: Vec<Boxed> =
-            vec![Box::new(TreeReduce::new(crew(), window, pace.block, Others::Overwritten))];
+        let parts = Parts::even(window, levels.carriers, unit);
+        let mut stages: Vec<Boxed> = vec![match rounds_once {
+            Some(how) => {
+                let owners =
+                    Owners::First { count: levels.carriers, parts: parts.clone(), result: None };
+                Box::new(Combine::new(levels.host.clone(), owners, how, pace.block))
+            }
+            None => Box::new(TreeReduce::new(crew(), window, pace.block, Others::Overwritten)),
+        }];
         if let Some(Carrier { on_host, across_hosts }) = &levels.carrier {
-            let parts = Parts::even(window, on_host.size, unit);
             let lap = |laps| -> Option<Boxed> {
                 let ring = || Ring::new(on_host.clone(), parts.clone(), pace, laps);
                 (on_host.size > 1).then(|| Box::new(ring()) as Boxed)
             };
-            stages.extend(lap(Laps::Reduce));
+            stages.extend(lap(Laps::Reduce).filter(|_| rounds_once.is_none()));
             stages.push(across(across_hosts.clone(), parts.part(on_host.me)));
             stages.extend(lap(Laps::Gather));
         }

@@ -9,12 +9,14 @@ use crate::reduce;
 #[derive(Default)]
 pub(crate) struct Workspace {
     pub buffers: Box<Buffers>,
-    scratch: Option<Box<Buffer>>,
+    pub scratch: Option<Box<Buffer>>,
+    /// The output is too large for the caches, and the call does not read it again.
+    pub bypasses_cache: bool,
 }
 
 impl Workspace {
     pub fn new(buffers: Box<Buffers>) -> Self {
-        Self { buffers, scratch: None }
+        Self { buffers, scratch: None, bypasses_cache: false }
     }
 
     /// The start of `span`: all of it, unless the caller's buffer is in several slices.
@@ -38,11 +40,21 @@ impl Workspace {
     }
 
     /// Does a local step, and returns how many bytes it moved.
+    #[inline]
     pub fn perform(&mut self, local: Local) -> Result<usize, OwnFault> {
         match local {
             Local::Copy { from, to } => {
                 let mut target = std::mem::take(self.buffer(to.area));
-                reduce::copy(target.piece_mut(to.start, to.len), self.piece(from));
+                let mut done = 0;
+                while done < to.len {
+                    let source = self.piece(from.from(done));
+                    let piece = target.piece_mut(to.start + done, source.len());
+                    match self.bypasses_cache {
+                        true => reduce::copy_past_cache(piece, &source[..piece.len()]),
+                        false => reduce::copy(piece, &source[..piece.len()]),
+                    }
+                    done += piece.len();
+                }
                 *self.buffer(to.area) = target;
                 Ok(to.len)
             }
@@ -62,6 +74,11 @@ impl Workspace {
                 let values = cast_slice_mut(self.buffers.output.piece_mut(to.start, to.len));
                 compression.decode(scratch.piece(from.start, from.len), values, adds);
                 Ok(to.len)
+            }
+            Local::Combine { operands, len, element, op } => {
+                let (first, others) = self.piece_mut(operands).split_at_mut(len);
+                reduce::combine(element, op, first, others);
+                Ok(operands.len)
             }
             Local::Merge => {
                 let Buffers { output, sizes, merge, .. } = &mut *self.buffers;

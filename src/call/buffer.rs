@@ -27,8 +27,11 @@ enum Memory {
         start: NonNull<u8>,
         writable: bool,
     },
-    /// Writable slices that count as one buffer, each with the offset at which it ends.
-    LentPieces(Vec<(NonNull<[u8]>, usize)>),
+    /// Slices that count as one buffer, each with the offset at which it ends.
+    LentPieces {
+        pieces: Vec<(NonNull<[u8]>, usize)>,
+        writable: bool,
+    },
 }
 
 /// Makes a zeroed `Vec` of this many bytes, of the element type that the caller expects.
@@ -99,6 +102,24 @@ impl Buffer {
         Self { len, memory: Memory::Owned { start, owner, allocate: None, writable: false } }
     }
 
+    #[inline]
+    fn lent(mut pieces: impl ExactSizeIterator<Item = NonNull<[u8]>>, writable: bool) -> Self {
+        if pieces.len() <= 1 {
+            let whole = |it: NonNull<[u8]>| Self {
+                len: it.len(),
+                memory: Memory::Lent { start: it.cast(), writable },
+            };
+            return pieces.next().map_or_else(Self::default, whole);
+        }
+        let mut len = 0;
+        let with_end = |piece: NonNull<[u8]>| {
+            len += piece.len();
+            (piece, len)
+        };
+        let memory = Memory::LentPieces { pieces: pieces.map(with_end).collect(), writable };
+        Self { len, memory }
+    }
+
     /// The container that this buffer was made from.
     pub fn into_inner<B: 'static>(self) -> B {
         let Memory::Owned { owner, .. } = self.memory else {
@@ -108,10 +129,12 @@ impl Buffer {
     }
 
     /// The length in bytes.
+    #[inline]
     pub fn len(&self) -> usize {
         self.len
     }
 
+    #[inline]
     pub fn is_resizable(&self) -> bool {
         matches!(self.memory, Memory::Owned { allocate: Some(_), .. })
     }
@@ -142,11 +165,10 @@ impl Buffer {
     /// As [`piece`](Self::piece), for writing.
     #[inline]
     pub fn piece_mut(&mut self, start: usize, len: usize) -> &mut [u8] {
-        let read_only = matches!(
-            self.memory,
-            Memory::Lent { writable: false, .. } | Memory::Owned { writable: false, .. }
-        );
-        assert!(!read_only, "no call writes to its input");
+        let (Memory::Owned { writable, .. }
+        | Memory::Lent { writable, .. }
+        | Memory::LentPieces { writable, .. }) = self.memory;
+        assert!(writable, "no call writes to its input");
         // SAFETY: the piece lies in live memory that this buffer alone may use, and every bit
         // pattern is a valid element.
         unsafe { self.locate(start, len).as_mut() }
@@ -167,8 +189,8 @@ impl Buffer {
         assert!(offset <= self.len && len <= self.len - offset, "steps stay within their buffer");
         let (start, offset, len) = match &self.memory {
             Memory::Owned { start, .. } | Memory::Lent { start, .. } => (*start, offset, len),
-            Memory::LentPieces(_) if len == 0 => (NonNull::dangling(), 0, 0),
-            Memory::LentPieces(pieces) => {
+            Memory::LentPieces { .. } if len == 0 => (NonNull::dangling(), 0, 0),
+            Memory::LentPieces { pieces, .. } => {
                 let (piece, end) = pieces[pieces.partition_point(|&(_, end)| end <= offset)];
                 (piece.cast(), piece.len() - (end - offset), len.min(end - offset))
             }
@@ -203,19 +225,21 @@ impl<'a> Loan<'a> {
     }
 
     /// An input that the call also writes.
-    pub fn residual(self, values: &'a mut [f32]) -> Self {
+    pub fn residual<T: Element>(self, values: &'a mut [T]) -> Self {
         Self { input: Self::default().output(values).output, ..self }
     }
 
-    pub fn outputs<T: Element>(self, slices: &'a mut [&mut [T]]) -> Self {
-        let mut len = 0;
-        let pieces = slices.iter_mut().map(|values| {
-            let bytes: &mut [u8] = bytemuck::cast_slice_mut(values);
-            len += bytes.len();
-            (NonNull::from(bytes), len)
-        });
-        let memory = Memory::LentPieces(pieces.collect());
-        Self { output: Buffer { len, memory }, ..self }
+    /// An input in several slices, as if they were joined end to end.
+    #[inline]
+    pub fn inputs<T: Element>(self, slices: impl ExactSizeIterator<Item = &'a [T]>) -> Self {
+        let pieces = slices.map(|values| NonNull::from(bytemuck::cast_slice(values)));
+        Self { input: Buffer::lent(pieces, false), ..self }
+    }
+
+    #[inline]
+    pub fn outputs<T: Element>(self, slices: impl ExactSizeIterator<Item = &'a mut [T]>) -> Self {
+        let pieces = slices.map(|values| NonNull::from(bytemuck::cast_slice_mut(values)));
+        Self { output: Buffer::lent(pieces, true), ..self }
     }
 
     /// Runs the call that `describe` makes of the input and output, which it must not keep. What

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use super::calls::{self, into_vec, new_vec};
 use super::{Ragged, membership};
 use crate::call::{Backend, Buffer, Buffers, Call, Loan, Stats};
-use crate::compress::{Compression, Compressor};
+use crate::compress::Compressor;
 use crate::config::Config;
 use crate::error::Result;
 use crate::protocol::control::Origin;
@@ -104,7 +104,8 @@ impl Communicator {
     pub fn all_reduce_many<T: Element>(&self, buffers: &mut [&mut [T]], op: Op) -> Result<()> {
         let bytes: usize = buffers.iter().map(|buffer| size_of_val(*buffer)).sum();
         if bytes > MAX_PACKED_BYTES.min(buffers.len() * SMALL_SLICE_BYTES) {
-            let (calls, loan) = (self.0.calls::<T>(), Loan::default().outputs(buffers));
+            let slices = buffers.iter_mut().map(|buffer| &mut **buffer);
+            let (calls, loan) = (self.0.calls::<T>(), Loan::default().outputs(slices));
             return loan.run(self.backend(), |_, data| calls.all_reduce(data, op)).map(drop);
         }
         let mut packed = buffers.concat();
@@ -125,22 +126,10 @@ impl Communicator {
         compressor: &mut Compressor,
     ) -> Result<()> {
         compressor.prepare(buffer.len());
-        self.compress(buffer, Op::Sum, compressor.compression, &mut compressor.residual)
-    }
-
-    #[track_caller]
-    pub(crate) fn compress(
-        &self,
-        buffer: &mut [f32],
-        op: Op,
-        compression: Compression,
-        residual: &mut [f32],
-    ) -> Result<()> {
-        let (calls, loan) =
-            (self.0.calls::<f32>(), Loan::default().residual(residual).output(buffer));
+        let (calls, Compressor { compression, residual, .. }) = (self.0.calls::<f32>(), compressor);
         let describe =
-            |residual, data| calls.all_reduce_compressed(residual, data, op, compression);
-        loan.run(self.backend(), describe).map(drop)
+            |residual, data| calls.all_reduce_compressed(residual, data, Op::Sum, *compression);
+        Loan::default().residual(residual).output(buffer).run(self.backend(), describe).map(drop)
     }
 
     /// Combines the ranks' buffers into that of `root`. The others' stay unchanged.
@@ -351,24 +340,6 @@ impl Communicator {
     /// Leaves the group, waits until every rank has, and returns the group's error, if any.
     pub fn close(&self) -> Result<()> {
         block_on(self.0.close())
-    }
-
-    /// A [`reduce`](Self::reduce) with `op` on a rank other than the root, or without it a
-    /// [`broadcast`](Self::broadcast) on the root. Neither writes to its buffer.
-    #[track_caller]
-    pub(crate) fn contribute<T: Element>(
-        &self,
-        data: &[T],
-        op: Option<Op>,
-        root: usize,
-    ) -> Result<()> {
-        assert_eq!(op.is_none(), self.rank() == root, "this rank gets a result");
-        let calls = self.0.calls::<T>();
-        let describe = |data, _| match op {
-            Some(op) => calls.reduce(data, op, root),
-            None => calls.broadcast(data, root),
-        };
-        Loan::default().input(data).run(self.backend(), describe).map(drop)
     }
 
     #[inline]

@@ -61,11 +61,12 @@ impl Calls {
         self.sized(Kind::ReduceScatter, &input).op(op).with_buffers(input, output)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn broadcast(self, data: Buffer, root: usize) -> Call {
         self.sized(Kind::Broadcast, &data).root(root).in_place(data)
     }
 
+    #[inline(always)]
     pub fn all_gather(self, part: Buffer, output: Buffer) -> Call {
         self.sized(Kind::AllGather, &part).holds_all(&part, &output).with_buffers(part, output)
     }
@@ -224,6 +225,7 @@ impl Draft {
     }
 
     /// The caller's own output must fit a part from every rank exactly.
+    #[inline(always)]
     fn holds_all(self, part: &Buffer, output: &Buffer) -> Self {
         let (needed, len) = (self.calls.len(part) * self.calls.size, self.calls.len(output));
         self.require(output.is_resizable() || len == needed, || {

@@ -3,6 +3,7 @@
 mod asynchronous;
 pub mod blocking;
 mod calls;
+pub(crate) mod described;
 mod join;
 mod membership;
 mod ragged;

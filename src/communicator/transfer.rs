@@ -19,7 +19,8 @@ pub fn send<T: Element, B: AsRef<[T]> + Send + 'static>(
     to: usize,
     tag: u64,
 ) -> Transfer {
-    start(comm, comm.calls::<T>().send(Buffer::read_only(buffer), to, tag), Some(comm.rank()))
+    let rank = comm.rank();
+    start(comm, comm.calls::<T>().send(Buffer::read_only(buffer), to, tag), move |_| rank)
 }
 
 /// Names one receive for [`cancel`].
@@ -38,7 +39,7 @@ pub fn receive<T: Element, B: AsMut<[T]> + Send + 'static>(
         let serial = Some(envelope.serial.insert(Default::default()).clone());
         id = Some(ReceiveId(Withdrawal { from: envelope.peer, tag, serial }));
     }
-    (start(comm, call, source), id)
+    (start(comm, call, move |buffers| source.unwrap_or_else(|| buffers.sizes[0] as usize)), id)
 }
 
 /// As [`Communicator::cancel_receives`], for one receive.
@@ -46,10 +47,13 @@ pub fn cancel(comm: &Communicator, id: ReceiveId) {
     comm.backend.withdraw(id.0);
 }
 
-fn start(comm: &Communicator, call: Call, sender: Option<usize>) -> Transfer {
+pub(super) fn start<R: Send + 'static>(
+    comm: &Communicator,
+    call: Call,
+    finish: impl FnOnce(Box<Buffers>) -> R + Send + 'static,
+) -> BoxFuture<'static, Result<R>> {
     let ((reply, outcome), backend) = (oneshot::channel(), comm.backend.clone());
-    let sender = move |buffers: Box<Buffers>| sender.unwrap_or_else(|| buffers.sizes[0] as usize);
-    backend.submit(call, Box::new(move |outcome| drop(reply.send(outcome.map(sender)))));
+    backend.submit(call, Box::new(move |outcome| drop(reply.send(outcome.map(finish)))));
     Box::pin(async move {
         let _keeps_the_rank_in_its_group = backend;
         outcome.await.map_err(Error::unanswered)?

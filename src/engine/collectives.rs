@@ -2,23 +2,27 @@
 //!
 //! Calls start in order and finish in order. A call starts as soon as the one before it has
 //! started all its transfers, so the links see no gap between them.
+//!
+//! A blocking caller that finds nothing else under way takes the *short path*: it does the remembered
+//! steps of a short call one after another, with no machine. The frames are the same, so at any step
+//! that would have to wait for long, a machine takes over the rest.
 
 use std::collections::VecDeque;
 use std::task::{Context, Poll};
 
-use tracing::{debug, debug_span};
+use tracing::{Level, Span, debug, debug_span, enabled};
 
 use super::history::SharedHistory;
 use super::members::Members;
 use super::outbox::{Event, Outbox, Waiter};
+use super::payload::Payload;
 use super::transfers::{Running, Transfers};
-use super::wire::Reduction;
-use crate::algorithms::{Action, Direction, Machine, Planner, Workspace};
-use crate::call::{Call, OwnFault, Request, Site};
+use crate::algorithms::{Action, Algorithm, Direction, Machine, Planner, Schedules, Step, replay};
+use crate::call::{Buffer, Buffers, Call, OwnFault, Request, Site};
 use crate::error::Error;
 use crate::protocol::control::WORLD;
 use crate::protocol::frame::Stamp;
-use crate::protocol::signature::Kind;
+use crate::protocol::signature::{Kind, Signature};
 use crate::reduce;
 
 const MAX_RUNNING: usize = 64;
@@ -30,6 +34,9 @@ pub(super) struct Collectives {
     members: Members,
     generation: u64,
     planner: Planner,
+    schedules: Schedules,
+    /// The scratch area of the last call on the short path.
+    spare_scratch: Option<Box<Buffer>>,
     history: SharedHistory,
     queued: VecDeque<(Call, Waiter)>,
     running: VecDeque<Running>,
@@ -61,6 +68,8 @@ impl Collectives {
             members,
             generation,
             planner,
+            schedules: Schedules::default(),
+            spare_scratch: None,
             history,
             queued: VecDeque::new(),
             running: VecDeque::new(),
@@ -91,6 +100,64 @@ impl Collectives {
         }
     }
 
+    /// Takes the short path if it can, while `goes_on` allows, and returns the buffers if that has
+    /// finished the call. Otherwise this is as [`submit`](Self::submit).
+    #[inline]
+    pub fn run_or_submit(
+        &mut self,
+        mut call: Call,
+        waiter: Waiter,
+        mut goes_on: impl FnMut(usize) -> bool,
+        out: &mut Outbox,
+    ) -> Option<Box<Buffers>> {
+        let is_plain = self.is_idle()
+            && !self.is_halted
+            && self.limit.is_none()
+            && self.unsynchronised < MAX_UNSYNCHRONISED
+            && !enabled!(Level::DEBUG);
+        let known = match call.request {
+            Request::Collective(signature) if is_plain => self
+                .schedules
+                .find(&self.planner, &signature, &mut call.buffers)
+                .zip(Some(signature)),
+            _ => None,
+        };
+        let Some((schedule, signature)) = known else {
+            self.submit(call, waiter, None, out);
+            return None;
+        };
+        let synchronises = !signature.kind.is_rooted();
+        let mut payload = Payload::new(self.stamp(signature, synchronises), call.buffers);
+        payload.workspace.scratch = self.spare_scratch.take();
+        let steps = self.schedules.steps(schedule);
+        let mut take = |step: &Step| match *step {
+            Step::Transfer(transfer) => {
+                self.transfers.carry_out(transfer, &mut payload, &mut goes_on, out)
+            }
+            Step::Local(local) => payload.workspace.perform(local).is_ok(),
+            Step::Wait => true,
+        };
+        let mut taken = steps.iter().take_while(|step| !step.is_receive() && take(step)).count();
+        // Only now, while the first frames are on their way.
+        self.history.start(signature, call.site);
+        taken += steps[taken..].iter().take_while(|step| take(step)).count();
+        if taken < steps.len() {
+            let rest = replay(steps[taken..].to_vec());
+            self.launch(payload, rest, synchronises, call.site, waiter, Span::none());
+            return None;
+        }
+        self.spare_scratch = payload.workspace.scratch.take();
+        Some(self.finish(payload, synchronises))
+    }
+
+    #[inline]
+    fn finish(&mut self, payload: Payload, synchronises: bool) -> Box<Buffers> {
+        let (mut buffers, size) = (payload.workspace.buffers, self.members.world_ranks.len());
+        buffers.finish_reduction(&payload.stamp.signature, self.members.rank, size);
+        self.history.finish(synchronises);
+        buffers
+    }
+
     #[inline]
     pub fn step(&mut self, out: &mut Outbox) -> usize {
         if self.is_idle() {
@@ -106,13 +173,11 @@ impl Collectives {
             if self.is_halted && self.running.len() == 1 {
                 break;
             }
-            let mut call = self.running.pop_front().expect("the front was just seen");
-            let (rank, size) = (self.members.rank, self.members.world_ranks.len());
-            call.workspace.buffers.finish_reduction(&call.stamp.signature, rank, size);
-            self.history.lock().finish(call.synchronises);
+            let call = self.running.pop_front().expect("the front was just seen");
             debug!(parent: &call.span, "finished");
+            let buffers = self.finish(call.payload, call.synchronises);
             self.spare_machines.push(call.machine);
-            out.finish(call.waiter, Ok(call.workspace.buffers));
+            out.finish(call.waiter, Ok(buffers));
             moved += 1;
         }
         self.is_blocked = moved == 0;
@@ -128,21 +193,24 @@ impl Collectives {
             if let Some(call) =
                 self.running.back_mut().filter(|call| !call.machine.has_started_all())
             {
-                match call.machine.poll_step(&call.workspace.buffers.sizes) {
+                match call.machine.poll_step(&call.payload.workspace.buffers.sizes) {
                     Some(Action::Start(ticket, transfer)) => {
-                        self.transfers.start(call.stamp.call, ticket, transfer, out);
+                        self.transfers.start(call.payload.stamp.call, ticket, transfer, out);
                         // The rest can be set up while the first frame is on its way.
                         if ticket == 0 && transfer.direction == Direction::Send {
                             return issued + 1;
                         }
                     }
                     Some(Action::Perform(local)) => {
-                        match call.span.in_scope(|| call.workspace.perform(local)) {
+                        match call.span.in_scope(|| call.payload.workspace.perform(local)) {
                             Ok(moved) if moved > 4096 => return issued + moved,
                             Ok(_) => {}
                             Err(fault) => {
-                                let (kind, number, site) =
-                                    (call.stamp.signature.kind, call.stamp.call, call.site);
+                                let (kind, number, site) = (
+                                    call.payload.stamp.signature.kind,
+                                    call.payload.stamp.call,
+                                    call.site,
+                                );
                                 self.halt(kind, number, site, fault, out);
                             }
                         }
@@ -190,10 +258,9 @@ impl Collectives {
         if synchronises && signature.kind.is_rooted() {
             plan = self.planner.after_barrier(plan);
         }
-        self.unsynchronised = if synchronises { 0 } else { self.unsynchronised + 1 };
-        self.next_call += 1;
-        self.hash = signature.extend(self.hash);
-        self.history.lock().start(signature, call.site);
+        let mut payload = Payload::new(self.stamp(signature, synchronises), call.buffers);
+        self.history.start(signature, call.site);
+        payload.workspace.bypasses_cache = plan.only_writes && self.overflows_cache(&signature);
 
         let span = debug_span!(
             "call",
@@ -203,19 +270,39 @@ impl Collectives {
             algorithm = plan.name,
         );
         debug!(parent: &span, "started {signature}");
+        self.launch(payload, plan.algorithm, synchronises, call.site, waiter, span);
+    }
+
+    /// Numbers a call that is starting.
+    #[inline(always)]
+    fn stamp(&mut self, signature: Signature, synchronises: bool) -> Stamp {
+        self.unsynchronised = if synchronises { 0 } else { self.unsynchronised + 1 };
+        self.next_call += 1;
+        self.hash = signature.extend(self.hash);
+        Stamp::new(self.generation, self.next_call - 1, signature, self.hash)
+    }
+
+    fn launch(
+        &mut self,
+        payload: Payload,
+        algorithm: Box<dyn Algorithm>,
+        synchronises: bool,
+        site: Site,
+        waiter: Waiter,
+        span: Span,
+    ) {
         let mut machine = self.spare_machines.pop().unwrap_or_default();
-        machine.start(plan.algorithm);
-        let kernel = signature.op.and_then(|op| reduce::kernel(signature.element, op));
-        self.running.push_back(Running {
-            stamp: Stamp { generation: self.generation, call: number, signature, hash: self.hash },
-            machine,
-            workspace: Workspace::new(call.buffers),
-            reduction: kernel.map(|kernel| Reduction { kernel, unit: signature.element.size() }),
-            synchronises,
-            site: call.site,
-            waiter,
-            span,
-        });
+        machine.start(algorithm);
+        self.is_blocked = false;
+        self.running.push_back(Running { payload, machine, synchronises, site, waiter, span });
+    }
+
+    /// Whether the outputs of all ranks together are more than this host's caches hold.
+    fn overflows_cache(&self, signature: &Signature) -> bool {
+        let size = self.members.world_ranks.len();
+        let parts = if signature.kind == Kind::AllGather { size } else { 1 };
+        signature.len as usize * signature.element.size() * parts
+            >= reduce::last_cache_bytes() / size
     }
 
     fn halt(&mut self, kind: Kind, number: u64, site: Site, fault: OwnFault, out: &mut Outbox) {
@@ -247,7 +334,7 @@ impl Collectives {
     fn fail_running(&mut self, first: u64, error: &Error, out: &mut Outbox) {
         self.is_blocked = false;
         self.transfers.cancel_from(first);
-        let spared = self.running.partition_point(|call| call.stamp.call < first);
+        let spared = self.running.partition_point(|call| call.payload.stamp.call < first);
         for call in self.running.split_off(spared) {
             let step = call.machine.waiting_for().map_or(String::new(), |transfer| {
                 let is_send = transfer.direction == Direction::Send;
@@ -255,7 +342,14 @@ impl Collectives {
                 format!(" while {verb} rank {}", self.members.world_ranks[transfer.peer])
             });
             debug!(parent: &call.span, %error, "failed");
-            self.fail(call.stamp.signature.kind, call.stamp.call, step, error, call.waiter, out);
+            self.fail(
+                call.payload.stamp.signature.kind,
+                call.payload.stamp.call,
+                step,
+                error,
+                call.waiter,
+                out,
+            );
         }
     }
 
@@ -274,7 +368,7 @@ impl Collectives {
             self.limit.as_ref().filter(|(limit, _)| number >= *limit && !self.is_halted);
         let cause = match departure {
             Some((_, departure)) if self.error.is_none() => {
-                self.history.lock().overran = true;
+                self.history.log.lock().overran = true;
                 out.emit(Event::Overran(departure.clone()));
                 departure
             }
@@ -285,7 +379,7 @@ impl Collectives {
     }
 
     pub fn finished(&self) -> u64 {
-        self.history.lock().stats().calls
+        self.history.finished()
     }
 
     pub fn error(&self) -> Option<&Error> {

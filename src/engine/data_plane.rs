@@ -139,7 +139,7 @@ impl DataPlane {
             Planner::new(&layout, Tuning::for_medium(medium), algorithm.into(), reproducible);
         let generation = mix(owner.job, members.group);
         let history = SharedHistory::default();
-        let meter = history.lock().meter.clone();
+        let meter = history.meter.clone();
         Self {
             engine: Mutex::new(Engine::new(members.clone(), generation, planner, history.clone())),
             members,
@@ -153,11 +153,11 @@ impl DataPlane {
     }
 
     pub fn report(&self) -> Report {
-        self.history.lock().report(self.members.group, self.is_parked())
+        self.history.report(self.members.group, self.is_parked())
     }
 
     pub fn stats(&self) -> Stats {
-        self.history.lock().stats()
+        self.history.stats()
     }
 
     /// Whether a driver is asleep, and nothing has happened that should wake it.
@@ -174,7 +174,7 @@ impl DataPlane {
     pub fn cancel(&self, error: Error) {
         self.post(Input::Cancel(error));
         let mut waiting = Waiting::new(self.owner.strategy);
-        block_on(poll_fn(|cx| self.drive(cx, &mut waiting, |_| {}, |_| Some(()))));
+        block_on(poll_fn(|cx| self.drive(cx, &mut waiting, |_| Some(()))));
     }
 
     /// Hands the engine an input, which it sees before any call made after this.
@@ -207,7 +207,7 @@ impl DataPlane {
             let mut inbox = (!engine.needs_task()).then(|| self.inbox.lock())?;
             inbox.inputs.is_empty().then(|| inbox.is_attended = false)
         };
-        poll_fn(|cx| self.drive(cx, &mut waiting, |_| {}, is_free)).await;
+        poll_fn(|cx| self.drive(cx, &mut waiting, is_free)).await;
     }
 
     /// Takes one turn in the driver task's place. That often finishes a small call, and saves the trip
@@ -215,7 +215,7 @@ impl DataPlane {
     pub fn assist(&self) {
         let (mut waiting, cx) =
             (Waiting::new(self.owner.strategy), &mut Context::from_waker(Waker::noop()));
-        let _ = self.drive(cx, &mut waiting, |_| {}, |engine| (!engine.needs_task()).then_some(()));
+        let _ = self.drive(cx, &mut waiting, |engine| (!engine.needs_task()).then_some(()));
         // Nobody follows up on our turn, so sleepers must arm the links again.
         self.sleepers.wake_all();
     }
@@ -223,33 +223,47 @@ impl DataPlane {
     /// Makes a call and drives the engine on this thread until it is done.
     #[inline]
     pub fn run(&self, call: Call) -> Result<Box<Buffers>> {
-        let (mut call, number) = (Some(call), std::cell::Cell::new(0));
         let mut waiting = Waiting::new(self.owner.strategy);
-        block_on(poll_fn(|cx| {
-            let submit = |engine: &mut Engine| {
-                if let Some(call) = call.take() {
-                    number.set(engine.submit_for_caller(call));
-                }
-            };
-            self.drive(cx, &mut waiting, submit, |engine| engine.collect(number.get()))
-        }))
+        let number = match self.begin(call, &mut waiting) {
+            Ok(buffers) => return Ok(buffers),
+            Err(number) => number,
+        };
+        block_on(poll_fn(|cx| self.drive(cx, &mut waiting, |engine| engine.collect(number))))
     }
 
-    /// One turn at the engine, which starts with `first` and ends early once `outcome` has one.
+    /// As [`Engine::run_for_caller`], waiting until it is time to sleep or an input arrives.
+    #[inline]
+    fn begin(&self, call: Call, waiting: &mut Waiting) -> Result<Box<Buffers>, u64> {
+        let now = || self.owner.clock.now();
+        let goes_on = |moved| {
+            if moved > 0 {
+                self.meter.waited_nanos.add(waiting.end(now).as_nanos() as u64);
+            }
+            moved > 0
+                || !self.has_input.load(Ordering::Relaxed) && waiting.pause(now) != Pause::Park
+        };
+        let engine = &mut *self.engine.lock();
+        let turn = AssertUnwindSafe(|| {
+            self.deliver(engine);
+            engine.run_for_caller(call, goes_on)
+        });
+        catch_unwind(turn).unwrap_or_else(|panic| {
+            self.fail_after_panic(engine, panic_text(&*panic));
+            // No call has this number, so collecting it gives the group's error.
+            Err(0)
+        })
+    }
+
+    /// One turn at the engine, which ends early once `outcome` has one.
     #[inline]
     fn drive<T>(
         &self,
         cx: &mut Context<'_>,
         waiting: &mut Waiting,
-        first: impl FnOnce(&mut Engine),
         outcome: impl FnMut(&mut Engine) -> Option<T>,
     ) -> Poll<T> {
         let engine = &mut *self.engine.lock();
-        let turn = AssertUnwindSafe(|| {
-            self.deliver(engine);
-            first(engine);
-            self.work(engine, cx, waiting, outcome)
-        });
+        let turn = AssertUnwindSafe(|| self.work(engine, cx, waiting, outcome));
         catch_unwind(turn).unwrap_or_else(|panic| {
             self.fail_after_panic(engine, panic_text(&*panic));
             cx.waker().wake_by_ref();

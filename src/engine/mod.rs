@@ -13,6 +13,7 @@ mod loom_tests;
 mod members;
 mod outbox;
 mod p2p;
+mod payload;
 mod transfers;
 mod wire;
 
@@ -94,7 +95,7 @@ impl Engine {
         planner: Planner,
         history: SharedHistory,
     ) -> Self {
-        let meter = history.lock().meter.clone();
+        let meter = history.meter.clone();
         Self {
             meter,
             collectives: Collectives::new(members.clone(), generation, planner, history.clone()),
@@ -149,13 +150,25 @@ impl Engine {
         }
     }
 
-    /// Queues a call for a thread that will drive the engine, and returns the number by which it
-    /// can [`collect`](Self::collect) the outcome.
+    /// Makes a call for a thread that will drive the engine. It may finish at once, waiting for as long as
+    /// `goes_on` allows. If not, the `Err` is the number by which to [`collect`](Self::collect) it.
     #[inline]
-    pub fn submit_for_caller(&mut self, call: Call) -> u64 {
+    pub fn run_for_caller(
+        &mut self,
+        call: Call,
+        goes_on: impl FnMut(usize) -> bool,
+    ) -> Result<Box<Buffers>, u64> {
         self.next_caller += 1;
-        self.submit(call, Waiter::Caller(self.next_caller));
-        self.next_caller
+        let waiter = Waiter::Caller(self.next_caller);
+        let is_free = self.membership == Membership::Member
+            && self.failure.is_none()
+            && !(self.is_armed || self.outbox.has_news || self.messages.has_work());
+        if is_free && matches!(call.request, Request::Collective(_)) {
+            let finished = self.collectives.run_or_submit(call, waiter, goes_on, &mut self.outbox);
+            return finished.ok_or(self.next_caller);
+        }
+        self.submit(call, waiter);
+        Err(self.next_caller)
     }
 
     /// A caller's outcome. Once it is here, the engine no longer holds that call's buffers.

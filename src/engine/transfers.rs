@@ -6,19 +6,17 @@ use std::task::{Context, Poll};
 
 use super::members::Members;
 use super::outbox::{Event, Outbox, Waiter};
-use super::wire::{Reduction, Wire};
-use crate::algorithms::{Direction, Landing, Machine, Span, StepDone, Ticket, Transfer, Workspace};
+use super::payload::Payload;
+use super::wire::Wire;
+use crate::algorithms::{Direction, Landing, Machine, Span, StepDone, Ticket, Transfer};
 use crate::call::Site;
-use crate::protocol::frame::Stamp;
 use crate::protocol::handshake::TrafficClass;
 use crate::transport::{Interest, Link};
 
 /// A call that has started.
 pub(super) struct Running {
-    pub stamp: Stamp,
+    pub payload: Payload,
     pub machine: Box<Machine>,
-    pub workspace: Workspace,
-    pub reduction: Option<Reduction>,
     pub synchronises: bool,
     pub site: Site,
     pub waiter: Waiter,
@@ -105,6 +103,48 @@ impl Transfers {
         }
     }
 
+    /// Does one transfer while no other is under way, and says whether it is complete. If not, it can
+    /// be [started](Self::start), and goes on from where it is. `goes_on` is told the bytes moved by each
+    /// attempt to receive.
+    #[inline]
+    pub fn carry_out(
+        &mut self,
+        Transfer { peer: rank, span, direction }: Transfer,
+        call: &mut Payload,
+        goes_on: &mut impl FnMut(usize) -> bool,
+        out: &mut Outbox,
+    ) -> bool {
+        let index = self.index_of(rank);
+        let Peer { wire: Some(wire), sends, receives, .. } = &mut self.peers[index] else {
+            return false;
+        };
+        let queue = if direction == Direction::Send { sends } else { receives };
+        while !queue.is_broken {
+            let attempt = match direction {
+                Direction::Send => call.send(wire, span),
+                Direction::Receive(landing) => call.receive(wire, span, landing, span.len),
+            };
+            match attempt {
+                // A peer with a full link may itself be waiting for a receive of ours.
+                Ok((moved, is_done)) if direction == Direction::Send => {
+                    if is_done || moved == 0 {
+                        return is_done;
+                    }
+                }
+                Ok((moved, is_done)) => {
+                    if !goes_on(moved) || is_done {
+                        return is_done;
+                    }
+                }
+                Err(error) => {
+                    queue.is_broken = true;
+                    out.suspect(&self.members, rank, Some(call.stamp.call), error.to_string());
+                }
+            }
+        }
+        false
+    }
+
     /// Gives each busy link a turn in each direction, and tells the machines what is done. Returns
     /// the bytes moved.
     #[inline]
@@ -170,7 +210,7 @@ impl Transfers {
             };
             // Waiting for data that we could not yet use would wake us without end.
             let data = receives.next().is_some_and(|frame| {
-                let unit = calls[index_in(calls, frame)].reduction.map_or(1, |r| r.unit);
+                let unit = calls[index_in(calls, frame)].payload.unit();
                 wire.header().is_none() || writable(frame, unit, sends, wire) > wire.landed()
             });
             if wire.arm(cx, Interest { data, room: sends.next().is_some() }).is_ready() {
@@ -192,9 +232,7 @@ impl Peer {
         while let Some(frame) = self.sends.next() {
             let index = index_in(calls, frame);
             let call = &mut calls[index];
-            let next = call.workspace.piece(frame.span.from(wire.payload_sent()));
-            let (count, is_done) =
-                wire.send(&call.stamp.header(frame.span.len), next, frame.span.len)?;
+            let (count, is_done) = call.payload.send(wire, frame.span)?;
             *moved += count;
             if !is_done {
                 break;
@@ -209,21 +247,12 @@ impl Peer {
     fn receive(&mut self, calls: &mut VecDeque<Running>, moved: &mut usize) -> io::Result<()> {
         let Some(wire) = &mut self.wire else { return Ok(()) };
         let Some(frame) = self.receives.next() else { return Ok(()) };
-        if wire.header().is_none() {
-            *moved += wire.receive_header(frame.span.len, frame.landing != Landing::Copy)?;
-        }
-        let Some(header) = wire.header() else { return Ok(()) };
         let index = index_in(calls, frame);
         let call = &mut calls[index];
-        if !call.stamp.matches(header, frame.span.len) {
-            return Err(io::Error::other("a frame arrived that does not belong to the call"));
-        }
-        let reduction = call.reduction.filter(|_| frame.landing != Landing::Copy);
-        let end = writable(frame, reduction.map_or(1, |r| r.unit), &self.sends, wire);
-        let next = call.workspace.piece_mut(frame.span.window(0, end).from(wire.landed()));
-        *moved += wire.receive(next, reduction)?;
-        if wire.landed() == frame.span.len {
-            wire.finish_receive();
+        let end = writable(frame, call.payload.unit(), &self.sends, wire);
+        let (count, is_done) = call.payload.receive(wire, frame.span, frame.landing, end)?;
+        *moved += count;
+        if is_done {
             self.receives.frames.pop_front();
             call.machine.handle(StepDone(frame.ticket));
         }
@@ -234,7 +263,7 @@ impl Peer {
 /// Running calls have consecutive numbers, and outlive their transfers.
 #[inline]
 fn index_in(calls: &VecDeque<Running>, frame: Frame) -> usize {
-    (frame.call - calls[0].stamp.call) as usize
+    (frame.call - calls[0].payload.stamp.call) as usize
 }
 
 /// How much of an incoming frame's span may be written by now.

@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use crate::call::Meter;
 use crate::protocol::frame::{HEADER_BYTES, Header};
 use crate::protocol::handshake::TrafficClass;
-use crate::reduce::Kernel;
+use crate::reduce::{self, Kernel};
 use crate::transport::{Interest, Link};
 
 /// Up to this size, a payload to be copied is fetched together with its header. A longer one is
@@ -102,7 +102,7 @@ impl Wire {
         let arrived = self.link.peek(missing.len() + lookahead)?;
         let count = arrived.len().min(missing.len());
         if count > 0 {
-            missing[..count].copy_from_slice(&arrived[..count]);
+            reduce::copy(&mut missing[..count], &arrived[..count]);
             self.link.consume(count);
             self.header_len += count;
             self.count_received(count);

@@ -31,7 +31,7 @@ fn signatures() -> [Signature; 2] {
 /// Inputs that finish every call of one class.
 pub fn seeds() -> Vec<Vec<u8>> {
     let [sum, gather] = signatures();
-    let stamp = |call, signature, hash| Stamp { generation: 0, call, signature, hash };
+    let stamp = |call, signature, hash| Stamp::new(0, call, signature, hash);
     let (sum, gather) =
         (stamp(0, sum, sum.extend(0)), stamp(1, gather, gather.extend(sum.extend(0))));
     let label = |tag| Label { tag, element: ELEMENT, bytes: BYTES };
@@ -73,15 +73,13 @@ fn outcomes(bytes: &[u8]) -> Vec<bool> {
     let link = if mode & 2 == 0 { link } else { with_checksums(link) };
     engine.handle(Input::Link { class, peer: 1, link: Ok(link) });
 
-    let callers: Vec<u64> =
-        calls(class).into_iter().map(|call| engine.submit_for_caller(call)).collect();
+    let begin = |call| engine.run_for_caller(call, |moved| moved > 0);
+    let begun: Vec<_> = calls(class).into_iter().map(begin).collect();
     while engine.step() > 0 {}
     engine.handle(Input::Cancel(Error::new(ErrorKind::LinkLost, "the input has ended")));
     engine.step();
-    callers
-        .into_iter()
-        .map(|caller| engine.collect(caller).expect("a call hangs").is_ok())
-        .collect()
+    let mut succeeded = |caller| engine.collect(caller).expect("a call hangs").is_ok();
+    begun.into_iter().map(|begun| begun.err().is_none_or(&mut succeeded)).collect()
 }
 
 /// The outputs cannot grow, since a peer may rightly send gigabytes to one that can.

@@ -10,13 +10,7 @@ mod script;
 use crate::protocol::control::Contact;
 
 fn contact(process: u32) -> Contact {
-    Contact {
-        host: "host".into(),
-        host_id: 0,
-        process,
-        address: "here".into(),
-        nearby_address: None,
-    }
+    Contact { host: "host".into(), process, address: "here".into(), ..Contact::default() }
 }
 
 #[cfg(test)]

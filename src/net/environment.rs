@@ -9,8 +9,10 @@ use std::time::{Duration, Instant};
 
 use futures::future::{Either, select};
 
+use super::cores::own_cores;
 use crate::config::{Config, Transport};
-use crate::protocol::signature::mix;
+use crate::protocol::control::Cores;
+use crate::protocol::signature::hash;
 use crate::runtime::{Clock, Random, Spawner, SystemRandom, Task, Threads, TokioClock};
 use crate::transport::{MemoryNetwork, Network, TcpNetwork};
 
@@ -29,7 +31,7 @@ pub(crate) struct Environment {
     pub host_id: u64,
     pub process: u32,
     /// The cores that this process may use; `None` in virtual time.
-    pub cores: Option<usize>,
+    pub cores: Option<Cores>,
 }
 
 impl Environment {
@@ -68,8 +70,7 @@ impl Environment {
             host_id: host_id(&host),
             host,
             process: std::process::id(),
-            // This honours affinity masks and cgroup quotas.
-            cores: Some(std::thread::available_parallelism().map_or(1, usize::from)),
+            cores: Some(own_cores()),
         }
     }
 
@@ -115,6 +116,5 @@ impl Environment {
 fn host_id(name: &str) -> u64 {
     let boot = std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();
     let namespace = std::fs::read_link("/proc/self/ns/net").unwrap_or_default();
-    let bytes = [name.as_bytes(), &boot, namespace.as_os_str().as_encoded_bytes()].concat();
-    bytes.into_iter().fold(0, |hash, byte| mix(hash, byte.into()))
+    hash(&[name.as_bytes(), &boot, namespace.as_os_str().as_encoded_bytes()].concat())
 }

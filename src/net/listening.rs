@@ -47,6 +47,7 @@ impl Listening {
             process: env.process,
             address: address_to_advertise(listener.address(), local, config),
             nearby_address: nearby.as_ref().map(|listener| listener.address().to_owned()),
+            cores: env.cores.clone().unwrap_or_default(),
         };
         let is_chosen = wildcard.is_some() || config.bind.is_some() || config.advertise.is_some();
         let may_widen =

@@ -1,6 +1,7 @@
 //! Connections that have proved themselves: framing, authentication, accepting and dialling.
 
 pub(crate) mod acceptor;
+mod cores;
 pub(crate) mod credentials;
 pub(crate) mod dialer;
 mod environment;

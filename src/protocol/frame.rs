@@ -15,19 +15,25 @@ pub(crate) const HEADER_BYTES: usize = size_of::<Header>();
 /// its own and compares.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Stamp {
-    /// Tells this group from every other, past or present.
-    pub generation: u64,
     pub call: u64,
     pub signature: Signature,
-    /// The hash of all the group's signatures up to and including this one.
-    pub hash: u64,
+    /// The header's first words. The last is the length of the frame.
+    words: [u64; 5],
 }
 
 impl Stamp {
+    /// `generation` tells this group from every other, past or present. `hash` is that of all the
+    /// group's signatures up to and including this one.
+    #[inline]
+    pub fn new(generation: u64, call: u64, signature: Signature, hash: u64) -> Self {
+        Self { call, signature, words: [generation, call, signature.shape(), signature.len, hash] }
+    }
+
     #[inline]
     pub fn header(&self, payload_bytes: usize) -> Header {
-        let Self { generation, call, signature, hash } = self;
-        [*generation, *call, signature.shape(), signature.len, *hash, payload_bytes as u64]
+        std::array::from_fn(|index| {
+            self.words.get(index).map_or(payload_bytes as u64, |&word| word)
+        })
     }
 
     /// Compares in registers, where `==` on arrays would call `memcmp`.

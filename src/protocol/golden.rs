@@ -48,7 +48,7 @@ fn handshake() -> [String; 5] {
 }
 
 fn frames() -> [String; 2] {
-    let stamp = Stamp { generation: 1, call: 2, signature: reduce(), hash: reduce().extend(0) };
+    let stamp = Stamp::new(1, 2, reduce(), reduce().extend(0));
     let label = Label { tag: 3, element: ElementType::I16, bytes: 4 };
     let (offer, accept) = (Note::Offer { id: 5, label }, Note::Accept { id: 5 });
     let (delivery, decline) = (Note::Delivery { id: 5 }, Note::Decline { id: 5 });
@@ -123,7 +123,8 @@ fn enums() -> [String; 8] {
 fn control() -> Vec<String> {
     let seconds = Duration::from_secs;
     let (host, address, nearby_address) = ("h".into(), "a".into(), Some("n".into()));
-    let contact = Contact { host, host_id: 1, process: 2, address, nearby_address };
+    let cores = super::control::Cores { allowed: vec![3], cgroup: 4, quota: 5 };
+    let contact = Contact { host, host_id: 1, process: 2, address, nearby_address, cores };
     let (lineage, origin) = (Lineage { root: 3, epoch: 4 }, Origin { rank: 5, finished: 6 });
     let application = Application {
         rank: Some(7),

@@ -80,6 +80,7 @@ impl Signature {
     }
 
     /// Everything but the length, in one word.
+    #[inline]
     pub fn shape(&self) -> u64 {
         let op = self.op.map_or(0, |op| WireOp::from(op) as u64 + 1);
         let compression = self.compression.map_or(0, |it| WireCompression::from(it) as u64 + 1);
@@ -88,6 +89,7 @@ impl Signature {
     }
 
     /// The running hash of a group's calls, once this one is added to `hash`.
+    #[inline]
     pub fn extend(&self, hash: u64) -> u64 {
         mix(mix(hash, self.shape()), self.len)
     }
@@ -95,11 +97,16 @@ impl Signature {
 
 /// Folds `word` into `hash` with the SplitMix64 finaliser. It is one-to-one in each argument, so
 /// two histories that differ in one word never collide.
+#[inline]
 pub(crate) fn mix(hash: u64, word: u64) -> u64 {
     let mut x = (hash ^ word).wrapping_add(0x9e37_79b9_7f4a_7c15);
     x = (x ^ (x >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     x = (x ^ (x >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
     x ^ (x >> 31)
+}
+
+pub(crate) fn hash(bytes: &[u8]) -> u64 {
+    bytes.iter().fold(0, |hash, &byte| mix(hash, byte.into()))
 }
 
 /// As in `reduce(1024 x f32, Sum, root 0)`.

@@ -9,16 +9,36 @@ use std::sync::atomic::{Ordering, compiler_fence};
 use super::dispatch::vectorised;
 
 const PAGE_BYTES: usize = 4096;
+const MAX_SHORT_BYTES: usize = 64;
 const MIN_TRAPPED_BYTES: usize = 2048;
 
 /// As `copy_from_slice`.
-#[inline]
+#[inline(always)]
 pub(crate) fn copy(target: &mut [u8], source: &[u8]) {
     let lead = target.as_ptr().addr().wrapping_sub(source.as_ptr().addr()) % PAGE_BYTES;
-    if source.len() >= MIN_TRAPPED_BYTES && (1..32).contains(&lead) {
+    if source.len() <= MAX_SHORT_BYTES {
+        copy_short(target, source);
+    } else if source.len() >= MIN_TRAPPED_BYTES && (1..32).contains(&lead) {
         copy_by_lines(target, source);
     } else {
         target.copy_from_slice(source);
+    }
+}
+
+/// Copies from both ends, in two moves that may overlap. A call would take longer than they do.
+#[inline(always)]
+fn copy_short(target: &mut [u8], source: &[u8]) {
+    fn from_both_ends<const N: usize>(target: &mut [u8], source: &[u8]) {
+        let last = source.len() - N;
+        target[..N].copy_from_slice(&source[..N]);
+        target[last..].copy_from_slice(&source[last..]);
+    }
+    match source.len() {
+        32.. => from_both_ends::<32>(target, source),
+        16.. => from_both_ends::<16>(target, source),
+        8.. => from_both_ends::<8>(target, source),
+        4.. => from_both_ends::<4>(target, source),
+        _ => target.copy_from_slice(source),
     }
 }
 
@@ -44,6 +64,15 @@ fn copy_by_lines(target: &mut [u8], source: &[u8]) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn every_short_length_is_copied() {
+        for len in 0..=2 * MAX_SHORT_BYTES as u8 {
+            let (source, mut target) = (Vec::from_iter(1..=len), vec![0; len.into()]);
+            copy(&mut target, &source);
+            assert_eq!(target, source);
+        }
+    }
 
     #[test]
     fn every_alignment_copies_exactly_its_bytes() {

@@ -1,18 +1,39 @@
 //! Runs a loop with the widest vector instructions that this processor has.
+//!
+//! On x86-64 that is AVX-512, AVX2 or SSE2. Every aarch64 has NEON, so there the baseline is all.
 #![allow(unsafe_code)]
 
-/// Calls `work`, compiled for AVX2 where the processor has it and for the baseline otherwise.
-/// `work` and what it calls must inline, or they keep the baseline's instructions.
+#[cfg(test)]
+thread_local! {
+    /// The widest vectors that this thread may use, so that tests can compare them all.
+    pub(super) static MAX_BITS: std::cell::Cell<usize> = const { std::cell::Cell::new(512) };
+}
+
+/// Calls `work`, compiled for the widest instructions. `work` and what it calls must inline, or they
+/// keep the baseline's.
 #[inline(always)]
 pub(crate) fn vectorised(work: impl FnOnce()) {
     #[cfg(target_arch = "x86_64")]
-    if std::arch::is_x86_feature_detected!("avx2") {
+    {
+        use std::arch::is_x86_feature_detected as has;
+
+        #[target_feature(enable = "avx512bw,avx512vl")]
+        fn with_avx512(work: impl FnOnce()) {
+            work();
+        }
         #[target_feature(enable = "avx2")]
         fn with_avx2(work: impl FnOnce()) {
             work();
         }
-        // SAFETY: the processor has just reported AVX2, the function's only requirement.
-        return unsafe { with_avx2(work) };
+        let max_bits = std::cfg_select! { test => { MAX_BITS.get() } _ => { 512 } };
+        if max_bits >= 512 && has!("avx512bw") && has!("avx512vl") {
+            // SAFETY: the processor has just reported both features, the function's only requirement.
+            return unsafe { with_avx512(work) };
+        }
+        if max_bits >= 256 && has!("avx2") {
+            // SAFETY: as above.
+            return unsafe { with_avx2(work) };
+        }
     }
     work();
 }

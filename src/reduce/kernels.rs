@@ -5,10 +5,10 @@
 //! swap operands. Hence every NaN result becomes the one standard NaN, and zeros are ordered.
 
 use bytemuck::Pod;
-use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
 use super::dispatch::vectorised;
+use super::halves::apply_widened;
 use super::{ElementType, Op};
 
 /// Combines the second slice into the first. Both hold the same whole number of elements, at any
@@ -65,6 +65,7 @@ macro_rules! float_kernel {
 }
 
 /// The kernel for `op` on `element`, if there is one. That of an average only sums.
+#[inline]
 pub(crate) fn kernel(element: ElementType, op: Op) -> Option<Kernel> {
     match element {
         ElementType::I8 => integer_kernel!(i8, op),
@@ -80,6 +81,14 @@ pub(crate) fn kernel(element: ElementType, op: Op) -> Option<Kernel> {
         ElementType::F32 => float_kernel!(apply, f32, f32, op),
         ElementType::F64 => float_kernel!(apply, f64, f64, op),
     }
+}
+
+/// Combines into `ours` each part of `others`, which are as long as it, from the first to the last.
+/// 16-bit floats are rounded only at the end.
+pub(crate) fn combine(element: ElementType, op: Op, ours: &mut [u8], others: &[u8]) {
+    let kernel = kernel(element, op).expect("a call with no kernel is refused");
+    let step = if element.is_half() { others.len() } else { ours.len() };
+    others.chunks(step.max(1)).for_each(|parts| kernel(ours, parts));
 }
 
 /// Divides aligned floats by `count`.
@@ -104,34 +113,15 @@ pub(crate) fn divide(element: ElementType, bytes: &mut [u8], count: usize) {
 fn apply<T: Pod>(ours: &mut [u8], theirs: &[u8], combine: impl Fn(T, T) -> T) {
     debug_assert_eq!(ours.len(), theirs.len());
     let size = size_of::<T>();
-    for (a, b) in ours.chunks_exact_mut(size).zip(theirs.chunks_exact(size)) {
-        let result = combine(bytemuck::pod_read_unaligned(a), bytemuck::pod_read_unaligned(b));
-        a.copy_from_slice(bytemuck::bytes_of(&result));
-    }
-}
-
-/// Widens 16-bit floats a batch at a time, since `half` vectorises only whole slices.
-#[inline(always)]
-fn apply_widened<T: Pod>(ours: &mut [u8], theirs: &[u8], combine: impl Fn(f32, f32) -> f32)
-where
-    [T]: HalfFloatSliceExt,
-{
-    const BATCH: usize = 256;
-    let mut narrow = [T::zeroed(); BATCH];
-    let (mut wide_ours, mut wide_theirs) = ([0.0; BATCH], [0.0; BATCH]);
-    let batch_bytes = size_of_val(&narrow);
-    for (ours, theirs) in ours.chunks_mut(batch_bytes).zip(theirs.chunks(batch_bytes)) {
-        let len = ours.len() / size_of::<T>();
-        let narrow = &mut narrow[..len];
-        for (bytes, wide) in [(&*ours, &mut wide_ours), (theirs, &mut wide_theirs)] {
-            bytemuck::cast_slice_mut(narrow).copy_from_slice(bytes);
-            narrow.convert_to_f32_slice(&mut wide[..len]);
+    // A vector that straddles two cache lines costs double, so the main run starts on a line.
+    let lead = (ours.as_ptr().addr().wrapping_neg() % 64 / size * size).min(ours.len());
+    let ((ours_lead, ours), (theirs_lead, theirs)) =
+        (ours.split_at_mut(lead), theirs.split_at(lead));
+    for (ours, theirs) in [(ours_lead, theirs_lead), (ours, theirs)] {
+        for (a, b) in ours.chunks_exact_mut(size).zip(theirs.chunks_exact(size)) {
+            let result = combine(bytemuck::pod_read_unaligned(a), bytemuck::pod_read_unaligned(b));
+            a.copy_from_slice(bytemuck::bytes_of(&result));
         }
-        for (a, b) in wide_ours[..len].iter_mut().zip(wide_theirs) {
-            *a = combine(*a, b);
-        }
-        narrow.convert_from_f32_slice(&wide_ours[..len]);
-        ours.copy_from_slice(bytemuck::cast_slice(narrow));
     }
 }
 
@@ -139,6 +129,7 @@ where
 mod tests {
     use super::*;
     use crate::Element;
+    use crate::reduce::dispatch::MAX_BITS;
 
     const OPS: [Op; 7] =
         [Op::Sum, Op::Product, Op::Min, Op::Max, Op::BitAnd, Op::BitOr, Op::BitXor];
@@ -168,6 +159,38 @@ mod tests {
         }
         assert!(combine(Op::Min, 0.0f32, -0.0).is_sign_negative());
         assert!(combine(Op::Max, -0.0f32, 0.0).is_sign_positive());
+    }
+
+    #[test]
+    fn halves_are_rounded_as_the_half_crate_rounds_them() {
+        let mut rng = fastrand::Rng::with_seed(2);
+        for (a, b) in (0..=u16::MAX).map(|bits| (bits, bits ^ rng.u16(..2048))) {
+            let (a, b) = (bf16::from_bits(a), bf16::from_bits(b));
+            let (sum, expected) = (combine(Op::Sum, a, b), bf16::from_f32(a.to_f32() + b.to_f32()));
+            assert!(sum.to_bits() == expected.to_bits() || sum.is_nan() && expected.is_nan());
+        }
+    }
+
+    /// The checksum was taken on x86-64, and holds other processors to its bits.
+    #[test]
+    fn every_width_of_vector_and_every_processor_gives_the_same_bits() {
+        for bits in [128, 256, 512] {
+            MAX_BITS.set(bits);
+            let (mut rng, mut checksum) = (fastrand::Rng::with_seed(3), crc32fast::Hasher::new());
+            let mut operand = || -> Vec<u8> {
+                let mut byte =
+                    || if rng.bool() { rng.u8(..) } else { [0, 0x80, 0x7f, 0xff][rng.usize(..4)] };
+                (0..8 * 1001).map(|_| byte()).collect()
+            };
+            for &element in <ElementType as strum::VariantArray>::VARIANTS {
+                for kernel in OPS.iter().filter_map(|&op| kernel(element, op)) {
+                    let mut result = operand();
+                    kernel(&mut result, &operand());
+                    checksum.update(&result);
+                }
+            }
+            assert_eq!(checksum.finalize(), 3_174_336_551, "{bits}");
+        }
     }
 
     #[test]

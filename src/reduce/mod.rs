@@ -2,7 +2,9 @@
 
 mod copy;
 mod dispatch;
+mod halves;
 mod kernels;
+mod streaming;
 
 use half::{bf16, f16};
 use serde::{Deserialize, Serialize};
@@ -10,7 +12,8 @@ use strum::{Display, VariantArray};
 
 pub(crate) use copy::copy;
 pub(crate) use dispatch::vectorised;
-pub(crate) use kernels::{Kernel, divide, kernel};
+pub(crate) use kernels::{Kernel, combine, divide, kernel};
+pub(crate) use streaming::{copy_past_cache, last_cache_bytes};
 
 /// How a reduction combines two elements.
 ///
@@ -85,6 +88,10 @@ elements!(f16 => F16, bf16 => Bf16, f32 => F32, f64 => F64);
 impl ElementType {
     pub(crate) fn of<T: Element>() -> Self {
         T::TYPE
+    }
+
+    pub(crate) fn is_half(self) -> bool {
+        matches!(self, Self::F16 | Self::Bf16)
     }
 
     /// The size of one element in bytes.

@@ -2,11 +2,22 @@
 //!
 //! Waking a sleeping thread costs tens of microseconds, many times a small all-reduce. So a rank
 //! spins at first, then offers its core to others between polls, and only then parks.
+//!
+//! On a machine that other programs keep busy, one of those takes the offer and runs for milliseconds,
+//! whereas a thread that wakes from sleep is soon given the core. So a thread whose yields are slow
+//! leaves them out for a while.
 
-use std::time::Duration;
+use std::cell::Cell;
+use std::time::{Duration, Instant};
 
 const SPIN: Duration = Duration::from_micros(25);
 const YIELD: Duration = Duration::from_millis(1);
+/// A yield that takes this long has lost the core for a time slice.
+const SLOW_YIELD: Duration = Duration::from_micros(500);
+/// How many of the last 8 must be slow to tell a busy machine from an interruption.
+const MIN_SLOW_YIELDS: u32 = 3;
+/// How long they are then left out. Finding that the machine is still busy costs one more slice.
+const YIELD_BREAK: Duration = Duration::from_secs(1);
 /// Reading the clock costs more than polling a ring.
 const SPINS_PER_CLOCK_READ: u32 = 16;
 
@@ -21,6 +32,7 @@ pub(crate) enum WaitStrategy {
 }
 
 /// What to do after a poll that found nothing.
+#[derive(PartialEq)]
 pub(crate) enum Pause {
     /// Poll again at once.
     Spin,
@@ -63,8 +75,8 @@ impl Waiting {
                 !self.polls.is_multiple_of(SPINS_PER_CLOCK_READ) || self.read_clock(now) < SPIN;
             std::hint::spin_loop();
             Pause::Spin
-        } else if self.read_clock(now) < YIELD && self.strategy != WaitStrategy::None {
-            std::thread::yield_now();
+        } else if self.read_clock(now) < YIELD && self.strategy != WaitStrategy::None && try_yield()
+        {
             Pause::Yield
         } else {
             Pause::Park
@@ -76,4 +88,54 @@ impl Waiting {
         self.elapsed = now.saturating_sub(*self.since.get_or_insert(now));
         self.elapsed
     }
+}
+
+/// What this thread's yields have shown.
+#[derive(Clone, Copy)]
+struct Yields {
+    /// A bit for each of the latest, set if it was slow.
+    slow: u8,
+    left_out_until: Option<Instant>,
+}
+
+impl Yields {
+    fn are_left_out(self, now: Instant) -> bool {
+        self.left_out_until.is_some_and(|until| now < until)
+    }
+
+    fn after(self, start: Instant, end: Instant) -> Self {
+        let is_slow = end - start >= SLOW_YIELD;
+        let slow = self.slow << 1 | u8::from(is_slow);
+        let is_busy = is_slow && slow.count_ones() >= MIN_SLOW_YIELDS;
+        Self { slow, left_out_until: is_busy.then(|| end + YIELD_BREAK) }
+    }
+}
+
+thread_local! {
+    static YIELDS: Cell<Yields> = const { Cell::new(Yields { slow: 0, left_out_until: None }) };
+}
+
+/// Yields, unless the machine is too busy for that, and says whether it did.
+fn try_yield() -> bool {
+    let (yields, start) = (YIELDS.get(), Instant::now());
+    if yields.are_left_out(start) {
+        return false;
+    }
+    std::thread::yield_now();
+    YIELDS.set(yields.after(start, Instant::now()));
+    true
+}
+
+#[cfg(test)]
+#[test]
+fn yields_are_left_out_after_several_slow_ones_and_tried_again_later() {
+    let start = Instant::now();
+    let after = |micros: &[u64]| {
+        let end = |micros| start + Duration::from_micros(micros);
+        micros.iter().fold(YIELDS.get(), |yields, &micros| yields.after(start, end(micros)))
+    };
+    assert!(!after(&[3000, 3000, 1, 1, 1, 1, 1, 1, 1, 3000]).are_left_out(start));
+    assert!(after(&[3000, 1, 3000, 3000]).are_left_out(start + YIELD_BREAK));
+    assert!(!after(&[3000, 1, 3000, 3000]).are_left_out(start + 2 * YIELD_BREAK));
+    assert!(!after(&[3000, 3000, 3000, 1]).are_left_out(start));
 }

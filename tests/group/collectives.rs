@@ -277,3 +277,19 @@ fn a_sums_bits_do_not_depend_on_the_number_of_streams() {
     let one = sums_over(1);
     assert!(sums_over(2) == one && sums_over(64) == one);
 }
+
+#[test]
+fn outputs_that_overflow_the_cache_arrive_whole_at_an_odd_address() {
+    let part = |rank: usize| (0..=250).cycle().skip(rank).take(30_000_001);
+    run(Fabric::Shm, 2, |comm| {
+        let ours: Vec<u8> = part(comm.rank()).collect();
+        let mut all = vec![0; 1 + 2 * ours.len()];
+        comm.all_gather_into(&ours, &mut all[1..]).unwrap();
+        assert!(all[1..].iter().copied().eq(part(0).chain(part(1))));
+        if comm.rank() == 1 {
+            all.fill(0);
+        }
+        comm.broadcast(&mut all[1..], 0).unwrap();
+        assert!(all[1..].iter().copied().eq(part(0).chain(part(1))));
+    });
+}

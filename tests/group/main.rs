@@ -12,6 +12,7 @@ mod messages;
 mod mismatches;
 mod regrouping;
 mod services;
+mod short_path;
 mod stats;
 mod sub_groups;
 mod support;

@@ -9,7 +9,8 @@ Start that with `allhands run -n 4 -- python PROGRAM`. For PyTorch, see `allhand
 """
 
 from . import _native
-from ._communicator import Communicator, Op, Origin, Stats, Transfer, in_memory, join
+from ._background import Pending, Transfer
+from ._communicator import Communicator, Op, Origin, Stats, in_memory, join
 from ._compressor import Compressor
 from ._coordinator import Coordinator
 from ._errors import (
@@ -47,6 +48,7 @@ __all__ = [
     "MismatchError",
     "Op",
     "Origin",
+    "Pending",
     "Quantiles",
     "RankLeftError",
     "RankLostError",

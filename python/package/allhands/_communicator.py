@@ -9,8 +9,9 @@ from typing import Any, Literal, NoReturn, Self, TypeAlias, TypeVar
 from numpy.typing import NDArray
 
 from . import _exit, _native, _rows, _settings
+from ._background import Pending, Transfer
 from ._compressor import Compressor
-from ._errors import CancelledError, describe_failure
+from ._errors import describe_failure
 from ._rows import Scalar
 from ._values import Codec
 
@@ -52,31 +53,6 @@ class Stats:
     seconds_waited: float
     recent_calls: list[str]
     """The last 32, as in `#41 all_reduce(1024 x f32, Sum) at train.py:20`."""
-
-
-class Transfer:
-    """A send or receive that goes on in the background. Leave its array alone until then."""
-
-    def __init__(self, transfer: _native.Transfer) -> None:
-        self._transfer = transfer
-        _exit.transfers.add(transfer)
-
-    def wait(self, timeout: float | None = None) -> bool:
-        """Whether it has finished within `timeout` seconds. If it failed, this raises."""
-        return self._transfer.wait(timeout) is not None
-
-    def cancel(self) -> bool:
-        """Cancels a receive that no message has matched, and says whether it is cancelled.
-
-        If so, its array is free, `wait` raises `CancelledError`, and the message goes to a later
-        receive. If not, the receive has finished when this returns. A send just goes on.
-        """
-        try:
-            if self._transfer.cancel():
-                self.wait()
-        except CancelledError:
-            return True
-        return False
 
 
 class Communicator:
@@ -131,16 +107,9 @@ class Communicator:
         With `compression`, a sum or average of `float32` is rounded on its way between hosts.
         """
         if compression is None:
-            self._handle.all_reduce(array, op)
-        elif isinstance(compression, Compressor):
-            residual = compression._residual_for(array)
-            self._handle.all_reduce_compressed(
-                array, op, compression.compression, residual
-            )
+            self._handle.run("all_reduce", array, op)
         else:
-            self._handle.refuse(
-                "all_reduce", "compression must be an allhands.Compressor"
-            )
+            self._handle.run("all_reduce", array, op, *self._lossy(array, compression))
         return array
 
     def reduce(
@@ -150,7 +119,7 @@ class Communicator:
 
         The others' may be read-only.
         """
-        self._handle.reduce(array, op, root)
+        self._handle.run("reduce", array, op, root)
         return array
 
     def reduce_scatter(self, array: NDArray[Scalar], op: Op = "sum") -> NDArray[Scalar]:
@@ -159,13 +128,12 @@ class Communicator:
         A flat array of real numbers is cut as by `numpy.array_split`. Any other must have a
         length that the world size divides.
         """
-        return _rows.like(
-            array, self._handle.reduce_scatter(_rows.sent(array), op), self._rank
-        )
+        part = self._handle.run("reduce_scatter", _rows.sent(array), op)
+        return _rows.like(array, part, self._rank)
 
     def broadcast(self, array: NDArray[Scalar], root: int = 0) -> NDArray[Scalar]:
         """Fills every rank's array with that of `root`, which may be read-only. Returns `array`."""
-        self._handle.broadcast(array, root)
+        self._handle.run("broadcast", array, root)
         return array
 
     def all_gather(
@@ -173,43 +141,127 @@ class Communicator:
     ) -> NDArray[Scalar]:
         """Joins the ranks' arrays along the first axis, in a new array or in `out`."""
         if out is None:
-            return _rows.like(
-                array, self._handle.all_gather(_rows.sent(array)), self._rank
-            )
-        self._handle.all_gather_into(array, out)
+            gathered = self._handle.run("all_gather", _rows.sent(array))
+            return _rows.like(array, gathered, self._rank)
+        self._handle.run("all_gather", array, out)
         return out
 
     def all_gather_v(self, array: NDArray[Scalar]) -> list[NDArray[Scalar]]:
         """Returns each rank's array. They may differ in the length of the first axis."""
-        return _rows.parts_like(array, *self._handle.all_gather_v(_rows.sent(array)))
+        return _rows.parts_like(
+            array, self._handle.run("all_gather_v", _rows.sent(array))
+        )
 
     def gather(self, array: NDArray[Scalar], root: int = 0) -> NDArray[Scalar] | None:
         """As `all_gather` for `root`. The others get `None`."""
-        bits = self._handle.gather(_rows.sent(array), root)
-        return None if bits is None else _rows.like(array, bits, root)
+        gathered = self._handle.run("gather", _rows.sent(array), root)
+        return _rows.like(array, gathered, root) if self._rank == root else None
 
     def scatter(self, array: NDArray[Scalar], root: int = 0) -> NDArray[Scalar]:
         """Returns this rank's part of the root's array, cut as by `reduce_scatter`.
 
         The others' arrays only give the dtype and the shape of a row, and may be empty.
         """
-        return _rows.like(array, self._handle.scatter(_rows.sent(array), root), root)
+        return _rows.like(
+            array, self._handle.run("scatter", _rows.sent(array), root), root
+        )
 
     def all_to_all(self, array: NDArray[Scalar]) -> NDArray[Scalar]:
         """Sends rank r part r of equal parts, and returns the parts received, joined."""
-        return _rows.like(array, self._handle.all_to_all(_rows.sent(array)), self._rank)
+        return _rows.like(
+            array, self._handle.run("all_to_all", _rows.sent(array)), self._rank
+        )
 
     def all_to_all_v(
         self, array: NDArray[Scalar], counts: Sequence[int]
     ) -> list[NDArray[Scalar]]:
         """Sends rank r the next `counts[r]` rows, and returns what each rank has sent."""
         return _rows.parts_like(
-            array, *self._handle.all_to_all_v(_rows.sent(array), counts)
+            array, self._handle.run("all_to_all_v", _rows.sent(array), counts)
         )
 
     def barrier(self) -> None:
         """Returns once every rank has called it."""
-        self._handle.barrier()
+        self._handle.run("barrier")
+
+    def start_all_reduce(
+        self,
+        array: NDArray[Scalar],
+        op: Op = "sum",
+        *,
+        compression: Compressor | None = None,
+    ) -> Pending[NDArray[Scalar]]:
+        """As `all_reduce`, in the background. It takes its turn among the collectives now."""
+        lossy = () if compression is None else self._lossy(array, compression)
+        started = self._handle.start("all_reduce", array, op, *lossy)
+        return Pending(started, lambda _: array)
+
+    def start_reduce(
+        self, array: NDArray[Scalar], op: Op = "sum", root: int = 0
+    ) -> Pending[NDArray[Scalar]]:
+        """As `reduce`, in the background."""
+        return Pending(self._handle.start("reduce", array, op, root), lambda _: array)
+
+    def start_reduce_scatter(
+        self, array: NDArray[Scalar], op: Op = "sum"
+    ) -> Pending[NDArray[Scalar]]:
+        """As `reduce_scatter`, in the background."""
+        started = self._handle.start("reduce_scatter", _rows.sent(array), op)
+        return Pending(started, lambda part: _rows.like(array, part, self._rank))
+
+    def start_broadcast(
+        self, array: NDArray[Scalar], root: int = 0
+    ) -> Pending[NDArray[Scalar]]:
+        """As `broadcast`, in the background."""
+        return Pending(self._handle.start("broadcast", array, root), lambda _: array)
+
+    def start_all_gather(
+        self, array: NDArray[Scalar], *, out: NDArray[Scalar] | None = None
+    ) -> Pending[NDArray[Scalar]]:
+        """As `all_gather`, in the background."""
+        if out is not None:
+            return Pending(self._handle.start("all_gather", array, out), lambda _: out)
+        started = self._handle.start("all_gather", _rows.sent(array))
+        return Pending(started, lambda rows: _rows.like(array, rows, self._rank))
+
+    def start_all_gather_v(
+        self, array: NDArray[Scalar]
+    ) -> Pending[list[NDArray[Scalar]]]:
+        """As `all_gather_v`, in the background."""
+        started = self._handle.start("all_gather_v", _rows.sent(array))
+        return Pending(started, lambda parts: _rows.parts_like(array, parts))
+
+    def start_gather(
+        self, array: NDArray[Scalar], root: int = 0
+    ) -> Pending[NDArray[Scalar] | None]:
+        """As `gather`, in the background."""
+        return Pending(
+            self._handle.start("gather", _rows.sent(array), root),
+            lambda rows: _rows.like(array, rows, root) if self._rank == root else None,
+        )
+
+    def start_scatter(
+        self, array: NDArray[Scalar], root: int = 0
+    ) -> Pending[NDArray[Scalar]]:
+        """As `scatter`, in the background."""
+        started = self._handle.start("scatter", _rows.sent(array), root)
+        return Pending(started, lambda part: _rows.like(array, part, root))
+
+    def start_all_to_all(self, array: NDArray[Scalar]) -> Pending[NDArray[Scalar]]:
+        """As `all_to_all`, in the background."""
+        started = self._handle.start("all_to_all", _rows.sent(array))
+        return Pending(started, lambda rows: _rows.like(array, rows, self._rank))
+
+    def start_all_to_all_v(
+        self, array: NDArray[Scalar], counts: Sequence[int]
+    ) -> Pending[list[NDArray[Scalar]]]:
+        """As `all_to_all_v`, in the background."""
+        started = self._handle.start("all_to_all_v", _rows.sent(array), counts)
+        return Pending(started, lambda parts: _rows.parts_like(array, parts))
+
+    def start_barrier(self) -> Pending[None]:
+        """As `barrier`, in the background."""
+        return Pending(self._handle.start("barrier"), lambda _: None)
 
     def send(self, array: NDArray[Any], to: int, tag: int = 0) -> None:
         """Sends a message. Those with the same tag arrive in order.
@@ -319,6 +371,14 @@ class Communicator:
         is still unmatched fails once its peer closes too.
         """
         self._handle.close()
+
+    def _lossy(self, array: object, compressor: object) -> tuple[object, ...]:
+        """The further arguments of a compressed sum."""
+        if not isinstance(compressor, Compressor):
+            self._handle.refuse(
+                "all_reduce", "compression must be an allhands.Compressor"
+            )
+        return compressor.compression, compressor._residual_for(array)
 
     def _succeed(self, handle: _native.Handle) -> "Communicator":
         successor = Communicator(handle)

@@ -2,7 +2,7 @@
 
 from itertools import accumulate
 from math import prod
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from ._errors import MismatchError
 
 Scalar = TypeVar("Scalar", bound=np.generic)
+# A result's bits, and the length of each rank's part where those may differ.
+Flat: TypeAlias = tuple[NDArray[Any], list[int]]
 
 
 def sent(array: NDArray[Any]) -> NDArray[Any]:
@@ -19,7 +21,8 @@ def sent(array: NDArray[Any]) -> NDArray[Any]:
     return array
 
 
-def like(array: NDArray[Scalar], bits: NDArray[Any], sender: int) -> NDArray[Scalar]:
+def like(array: NDArray[Scalar], flat: Flat, sender: int) -> NDArray[Scalar]:
+    bits, _ = flat
     row_shape = array.shape[1:]
     row_bytes = prod(row_shape) * array.itemsize
     if row_bytes == 0:
@@ -33,8 +36,7 @@ def like(array: NDArray[Scalar], bits: NDArray[Any], sender: int) -> NDArray[Sca
     return bits.view(array.dtype).reshape(rows, *row_shape)
 
 
-def parts_like(
-    array: NDArray[Scalar], bits: NDArray[Any], lengths: list[int]
-) -> list[NDArray[Scalar]]:
+def parts_like(array: NDArray[Scalar], flat: Flat) -> list[NDArray[Scalar]]:
+    bits, lengths = flat
     parts = np.split(bits, list(accumulate(lengths[:-1])))
-    return [like(array, part, sender) for sender, part in enumerate(parts)]
+    return [like(array, (part, []), sender) for sender, part in enumerate(parts)]

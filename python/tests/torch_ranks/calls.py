@@ -2,6 +2,7 @@
 
 import itertools
 from datetime import timedelta
+from pathlib import Path
 
 import allhands.torch
 import pytest
@@ -92,6 +93,45 @@ def moves():
         whole = torch.zeros(3) if rank == 1 else None
         dist.gather_single(torch.tensor([rank + 1.0]), whole, dst=1)
         assert rank != 1 or whole.tolist() == [1, 2, 3]
+
+
+def lists_are_used_where_they_lie():
+    def peak_mib():
+        status = Path("/proc/self/status").read_text()
+        return int(status.split("VmHWM:")[1].split()[0]) >> 10
+
+    parts, others, one = (
+        torch.ones(size, 6 << 20),
+        torch.ones(size, 6 << 20),
+        torch.ones(6 << 20),
+    )
+    parts, others = [*parts], [*others]
+    Path("/proc/self/clear_refs").write_text("5")
+    before = peak_mib()
+    dist.all_gather(parts, one)
+    dist.gather(one, parts if rank == 1 else None, dst=1)
+    dist.scatter(one, parts if rank == 1 else None, src=1)
+    dist.reduce_scatter(one, parts)
+    dist.all_to_all(others, parts)
+    dist.group.WORLD.allreduce_coalesced(parts).wait()
+    dist.group.WORLD.allgather_coalesced([[it] for it in others], [one]).wait()
+    # Half of one part.
+    assert peak_mib() - before < 12
+    assert (parts[2].min(), others[0].max()) == (3, 3)
+
+
+def lists_that_overlap():
+    rows = torch.zeros(size, 2)
+    rows[rank] = rank + 1
+    dist.all_gather([*rows], rows[rank])
+    assert rows[:, 0].tolist() == [1, 2, 3]
+    dist.reduce_scatter(rows[0], [*rows])
+    assert rows[:, 1].tolist() == [3 * (rank + 1), 2, 3]
+    dist.all_gather([last := torch.zeros(1)] * size, torch.ones(1) * rank)
+    assert last == 2
+    columns = torch.zeros(2, size)
+    dist.all_to_all([*columns.T], [torch.ones(2) * rank] * size)
+    assert columns.tolist() == [[0, 1, 2]] * 2
 
 
 def awkward_tensors():
@@ -416,6 +456,8 @@ for check in (
     reductions,
     uneven_parts_must_be_alike,
     moves,
+    lists_are_used_where_they_lie,
+    lists_that_overlap,
     awkward_tensors,
     objects,
     messages,

@@ -338,8 +338,7 @@ mod tests {
     /// Rank 1 of 2, in the world, with the coordinator in the process of `host`.
     fn member(host: Option<usize>) -> State {
         let (host_name, address) = ("a".to_owned(), String::new());
-        let contact =
-            Contact { host: host_name, host_id: 0, process: 7, address, nearby_address: None };
+        let contact = Contact { host: host_name, process: 7, address, ..Contact::default() };
         let (lineage, roster) = (Lineage { root: 0, epoch: 0 }, vec![contact; 2].into());
         let welcome = Welcome { rank: 1, job: 0, lineage, roster, origins: [].into(), host };
         let mut state = State::new(&welcome, SECOND);

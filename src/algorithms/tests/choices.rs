@@ -7,13 +7,15 @@ use super::{Forced, in_place, planners};
 use crate::algorithms::{Medium, Tuning};
 use crate::call::Buffer;
 use crate::protocol::signature::{Kind, Signature};
-use crate::reduce::ElementType;
+use crate::reduce::{ElementType, Op};
 
 #[test]
 fn the_choices_are_those_of_this_wire_version() {
     let (mut lines, bytes) = (String::new(), vec![0u8; 1 << 25]);
     let layouts = [
         (Medium::Memory, &[0; 5][..]),
+        (Medium::Memory, &[0; 2]),
+        (Medium::Memory, &[0; 9]),
         (Medium::Loopback, &[0; 8]),
         (Medium::Network, &[0, 1, 2, 3, 4, 5]),
         (Medium::Network, &[0, 0, 1, 1]),
@@ -27,9 +29,9 @@ fn the_choices_are_those_of_this_wire_version() {
             for len in (0..=25).map(|power| 1 << power) {
                 let mut buffers = in_place(&bytes[..len]);
                 buffers.input = Buffer::owned(bytes[..len].to_vec());
-                let name = planner
-                    .plan(&Signature::new(kind, ElementType::U8, len as u64), &mut buffers)
-                    .name;
+                let signature = Signature::new(kind, ElementType::U8, len as u64);
+                let name =
+                    planner.plan(&Signature { op: Some(Op::Sum), ..signature }, &mut buffers).name;
                 if std::mem::replace(&mut last, name) != name {
                     writeln!(lines, "  {kind} from {len}: {name}").unwrap();
                 }

@@ -150,7 +150,7 @@ fn all_reduce() {
     });
     assert_eq!(
         algorithms,
-        ["direct", "halving_doubling", "recursive_doubling", "ring", "two_level"]
+        ["combine", "direct", "halving_doubling", "recursive_doubling", "ring", "two_level"]
     );
 }
 
@@ -172,7 +172,7 @@ fn reduce_scatter() {
         let buffers = inputs.iter().map(|input| from_input(input));
         case.expect(buffers, |case, rank| case.part(&result, rank));
     });
-    assert_eq!(algorithms, ["all_reduce_and_keep", "ring"]);
+    assert_eq!(algorithms, ["all_reduce_and_keep", "combine", "ring"]);
 }
 
 #[test]
@@ -191,7 +191,7 @@ fn all_gather() {
         let inputs = case.equal_inputs();
         case.expect(inputs.iter().map(|input| from_input(input)), |_, _| inputs.concat());
     });
-    assert_eq!(algorithms, ["bruck", "ring"]);
+    assert_eq!(algorithms, ["bruck", "direct", "ring"]);
 }
 
 #[test]

@@ -22,7 +22,10 @@ fn tiny_tuning(lanes: usize) -> Tuning {
         pace,
         all_reduce_pace: pace,
         doubling_max: 24,
+        pair_doubling_max: 48,
         direct_part_max: 24,
+        all_pairs_max: 4,
+        one_hop_max: 48,
         ring_part_min: 40,
         scatter_part_min: 24,
     }

@@ -1,6 +1,7 @@
 //! What the algorithms promise beyond the right value: the same bits, and their traffic.
 
 use fastrand::Rng;
+use half::{bf16, f16};
 
 use super::network::{self, Outcome};
 use super::{Forced, Planner, WORLD_SIZES, from_input, in_place, output, planners, tiny_tuning};
@@ -68,6 +69,42 @@ fn a_compressed_sum_is_close_and_has_the_same_bits_whatever_the_timing() {
             }
         }
     }
+}
+
+#[test]
+fn a_host_sums_halves_in_f32_and_rounds_once() {
+    let rng = &mut Rng::with_seed(7);
+    let mut check = |element, narrow: fn(f32) -> u16, widen: fn(u16) -> f32| {
+        for (size, len) in [(3, 2), (4, 5), (4, 101), (7, 64), (64, 70)] {
+            // Their sum is exact in `f32`, and in 16 bits it is not.
+            let mut value = || narrow(rng.i16(-255..=255).into());
+            let inputs: Vec<Vec<u16>> = (0..size)
+                .map(|_| (0..len).map(|_| narrow(widen(value()) * 7.0)).collect())
+                .collect();
+            let sum_of = |index| narrow(inputs.iter().map(|it: &Vec<u16>| widen(it[index])).sum());
+            let sums = Vec::from_iter((0..len).map(sum_of));
+            let sums: &[u8] = bytemuck::cast_slice(&sums);
+            // On a second host, a rank adds zeros.
+            let mut run = |kind, hosts: &[usize]| {
+                let signature =
+                    Signature { op: Some(Op::Sum), ..Signature::new(kind, element, len as u64) };
+                let prepare = if kind == Kind::ReduceScatter { from_input } else { in_place };
+                let zeros = vec![0; len];
+                let buffers =
+                    inputs.iter().chain([&zeros]).map(|it| prepare(bytemuck::cast_slice(it)));
+                let planners = planners(hosts, tiny_tuning(1), Forced::Auto, false);
+                network::run(&planners, signature, buffers.take(hosts.len()).collect(), rng).buffers
+            };
+            let one_host = vec![0; size];
+            for hosts in [one_host.clone(), [&one_host[..], &[1]].concat()] {
+                assert!(run(Kind::AllReduce, &hosts).iter().all(|it| output(it) == sums), "{size}");
+            }
+            assert_eq!(output(&run(Kind::Reduce, &one_host)[0]), sums);
+            assert!(run(Kind::ReduceScatter, &one_host).iter().flat_map(output).eq(sums));
+        }
+    };
+    check(ElementType::Bf16, |it| bf16::from_f32(it).to_bits(), |it| bf16::from_bits(it).into());
+    check(ElementType::F16, |it| f16::from_f32(it).to_bits(), |it| f16::from_bits(it).into());
 }
 
 /// The order that `docs/performance.md` states.

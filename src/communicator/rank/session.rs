@@ -18,7 +18,7 @@ use crate::actors::rank::{ABANDON_TIMEOUT, Command, DRAIN_TIMEOUT, EventBus, Ran
 use crate::engine::data_plane::{Duty, Owner};
 use crate::error::{Error, ErrorKind, Result};
 use crate::net::join::apply;
-use crate::protocol::control::{Past, Steering, Welcome};
+use crate::protocol::control::{Cores, Past, Steering, Welcome};
 use crate::runtime::{Spawner, Thread, block_until, wind_down};
 use crate::transport::WaitStrategy;
 
@@ -94,7 +94,7 @@ impl Session {
             clock: params.env.clock.clone(),
             job: welcome.job,
             steering: Steering::of(&params.config),
-            strategy: wait_strategy(&welcome, params.env.cores),
+            strategy: wait_strategy(&welcome, params.env.cores.as_ref()),
         });
         let (placement, events) = (params.placement, params.events.clone());
         let params = Mutex::new(Some(params));
@@ -132,12 +132,12 @@ fn start_driver(params: &JoinParams, duties: mpsc::UnboundedReceiver<Duty>) -> R
     Ok(Thread::default())
 }
 
-fn wait_strategy(Welcome { rank, roster, .. }: &Welcome, cores: Option<usize>) -> WaitStrategy {
-    let neighbours = roster.iter().filter(|it| it.host_id == roster[*rank].host_id).count();
+fn wait_strategy(Welcome { rank, roster, .. }: &Welcome, cores: Option<&Cores>) -> WaitStrategy {
+    let neighbours = roster.iter().filter(|it| it.host_id == roster[*rank].host_id);
     match cores {
         None => WaitStrategy::None,
-        Some(cores) if neighbours > cores => WaitStrategy::Yield,
-        Some(_) => WaitStrategy::Spin,
+        Some(cores) if cores.suffice_beside(neighbours.map(|it| &it.cores)) => WaitStrategy::Spin,
+        Some(_) => WaitStrategy::Yield,
     }
 }
 

@@ -105,7 +105,7 @@ impl Messages {
         if let Some(error) = (wildcards > 0).then(|| self.error_once_alone()).flatten() {
             self.fail_wildcards(&error, out);
         }
-        self.history.lock().message_wait = oldest.filter(|_| self.has_work());
+        self.history.log.lock().message_wait = oldest.filter(|_| self.has_work());
         moved + wildcards - self.wildcards.len()
     }
 
@@ -148,6 +148,7 @@ impl Messages {
         self.busy.iter().map(|peer| &self.exchanges[peer])
     }
 
+    #[inline]
     pub fn has_work(&self) -> bool {
         !self.wildcards.is_empty() || self.busy().any(Exchange::has_work)
     }

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use futures::channel::oneshot;
-use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tracing::{Instrument, debug_span};
@@ -34,7 +33,7 @@ type Farewell = oneshot::Sender<()>;
 pub(super) struct Record {
     /// The first cause, which a handle may set too.
     pub failure: OnceLock<Error>,
-    pub history: Mutex<CallHistory>,
+    pub history: CallHistory,
 }
 
 pub(super) struct Driver {
@@ -118,14 +117,14 @@ impl Driver {
                 Err(unsupported("compression"))
             }
             (Ok(signature), Some(session)) => {
-                self.record.history.lock().start(signature, call.site);
+                self.record.history.start(signature, call.site);
                 let purpose = purpose(signature, self.skipped);
                 let mut composer = Composer { session, signature, purpose, spare: &mut self.spare };
                 let span = debug_span!("call", rank = self.rank, number, algorithm = "federated");
                 let composed = composer.run(&mut call.buffers).instrument(span);
                 match unless_aborted(&mut self.aborts, composed).await {
                     Ok(()) => {
-                        self.record.history.lock().finish(true);
+                        self.record.history.finish(true);
                         Ok(())
                     }
                     Err(stop) => Err(self.fail(stop).await),

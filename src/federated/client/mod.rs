@@ -30,7 +30,7 @@ pub(crate) async fn join(config: Config) -> Result<Arc<dyn Backend>> {
     let ((commands, queued), (aborts, urgent)) = (unbounded_channel(), unbounded_channel());
     let ((farewell, gone), (report, joined)) = (oneshot::channel(), oneshot::channel());
     let record = Arc::<Record>::default();
-    let (shared, meter) = (record.clone(), record.history.lock().meter.clone());
+    let (shared, meter) = (record.clone(), record.history.meter.clone());
     let drive = async move || match Session::open(&config, meter).await {
         Ok(session) => {
             let Session { rank, size, .. } = session;
@@ -106,7 +106,7 @@ impl Backend for Client {
     }
 
     fn stats(&self) -> Stats {
-        self.record.history.lock().stats()
+        self.record.history.stats()
     }
 
     fn regroup(&self, occasion: Occasion) -> BoxFuture<'static, Result<Arc<dyn Backend>>> {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::cores::Cores;
 use crate::config::{Config, MAX_HOST_BYTES, MAX_TIMEOUT, MAX_WORLD_SIZE};
 use crate::error::printable;
 use crate::protocol::status::{RankState, RankStatus};
@@ -31,7 +32,7 @@ impl Application {
     /// Whether it keeps the limits that every rank's settings are held to. Every rank is sent every
     /// contact, so one must not be able to swell the roster.
     pub fn is_sane(&self) -> bool {
-        let Contact { host, address, nearby_address, .. } = &self.contact;
+        let Contact { host, address, nearby_address, cores, .. } = &self.contact;
         let timeouts = [self.liveness_timeout, self.call_timeout, self.recovery_timeout];
         let is_rank = |past: &Past| past.origin.rank < past.size && past.size <= MAX_WORLD_SIZE;
         // An address is a host and a port.
@@ -39,6 +40,7 @@ impl Application {
             .into_iter()
             .chain(nearby_address)
             .all(|text| text.len() <= MAX_HOST_BYTES + 8)
+            && cores.allowed.len() <= Cores::MAX_WORDS
             && timeouts.into_iter().all(|timeout| timeout <= MAX_TIMEOUT)
             && self.past.as_ref().is_none_or(is_rank)
     }
@@ -140,6 +142,7 @@ pub(crate) struct Contact {
     pub address: String,
     /// Where ranks on its own host reach it through memory, if they can.
     pub nearby_address: Option<String>,
+    pub cores: Cores,
 }
 
 impl Contact {

@@ -1,6 +1,7 @@
 //! The messages between a rank and the coordinator. Ranks are in the world's numbering.
 
 mod cause;
+mod cores;
 mod membership;
 mod report;
 
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::wire::WireStatus;
 pub(crate) use cause::Cause;
+pub(crate) use cores::Cores;
 pub use membership::Origin;
 pub(crate) use membership::{Application, Contact, Lineage, Past, Steering, Welcome};
 pub(crate) use report::{Departure, MessageBytes, MessageWait, Report, Stall, Symptom, link_lost};

@@ -3,8 +3,8 @@
 //! Bytes go in *records*. A record is one cell, and for anything longer than the cell holds, a run
 //! of the bulk area. The writer publishes it by storing the cell's label, which carries its serial
 //! number and lengths. The reader polls that label, so a small frame costs one cache line crossing
-//! between cores. The reader's receipt frees the space; the writer looks at it only when it seems
-//! to have run out.
+//! between cores. The reader's receipt frees the space, a sixteenth or more at a time. The writer
+//! looks at it only when it seems to have run out.
 
 use std::io;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -50,6 +50,11 @@ impl Position {
 
     fn bulk_offset(self) -> usize {
         self.bulk as usize % BULK_BYTES
+    }
+
+    /// Which sixteenth of the cells and of the bulk area this is in.
+    fn sector(self) -> (usize, usize) {
+        (self.cells as usize / CELLS.div_ceil(16), self.bulk as usize / BULK_BYTES.div_ceil(16))
     }
 
     /// The cells and bulk bytes from `earlier` to here.
@@ -147,6 +152,8 @@ fn corrupt() -> io::Error {
 
 impl<B: Bell> Link for RingLink<B> {
     fn send(&mut self, head: &[u8], body: &[u8]) -> io::Result<usize> {
+        let (head, body) =
+            if head.len() > INLINE_BYTES { (&head[..INLINE_BYTES], &[][..]) } else { (head, body) };
         let is_short = head.len() + body.len() <= INLINE_BYTES;
         let wanted = if is_short { 0 } else { body.len().min(RECORD_BYTES) };
         if self.room().is_none_or(|room| room < wanted) {
@@ -193,11 +200,13 @@ impl<B: Bell> Link for RingLink<B> {
         let Some((record, consumed)) = &mut self.reading else { return };
         *consumed += count;
         if *consumed == record.inline + record.bulk {
-            self.read = self.read.after(*record);
-            self.reading = None;
-            let receipt = u64::from(self.read.cells) << 32 | u64::from(self.read.bulk);
-            self.ours.receipt().store(receipt, SeqCst);
-            self.grant(WISH_ROOM);
+            let before = self.read;
+            (self.read, self.reading) = (before.after(*record), None);
+            if self.read.sector() != before.sector() {
+                let receipt = u64::from(self.read.cells) << 32 | u64::from(self.read.bulk);
+                self.ours.receipt().store(receipt, SeqCst);
+                self.grant(WISH_ROOM);
+            }
         }
     }
 

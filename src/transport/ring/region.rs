@@ -94,41 +94,16 @@ impl Side {
 
     #[inline]
     pub fn write_inline(&mut self, cell: u32, offset: usize, bytes: &[u8]) {
-        self.write(inline_at(cell, offset, bytes.len()), bytes);
+        reduce::copy(self.bytes_mut(inline_at(cell, offset, bytes.len()), bytes.len()), bytes);
     }
 
     #[inline]
     pub fn write_bulk(&mut self, offset: usize, bytes: &[u8], way: Way) {
-        let at = bulk_at(offset, bytes.len());
-        let streamed = if way == Way::Streamed { self.stream(at, bytes) } else { 0 };
-        self.write(at + streamed, &bytes[streamed..]);
-    }
-
-    /// Writes the whole lines of `bytes` past the cache, and returns how many bytes that was.
-    #[cfg(target_arch = "x86_64")]
-    fn stream(&mut self, at: usize, bytes: &[u8]) -> usize {
-        use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
-        assert!(at.is_multiple_of(LINE_BYTES));
-        let (lines, _) = bytes.as_chunks::<LINE_BYTES>();
-        let target = self.pointer(at).cast::<[__m128i; 4]>();
-        // SAFETY: as for `write`, and the target is aligned. Every x86-64 has SSE2. The fence orders
-        // these stores before the label that publishes them.
-        unsafe {
-            for (index, line) in lines.iter().enumerate() {
-                let (from, to) =
-                    (line.as_ptr().cast::<__m128i>(), target.add(index).cast::<__m128i>());
-                (0..4).for_each(|part| {
-                    _mm_stream_si128(to.add(part), _mm_loadu_si128(from.add(part)))
-                });
-            }
-            _mm_sfence();
+        let target = self.bytes_mut(bulk_at(offset, bytes.len()), bytes.len());
+        match way {
+            Way::Cached => reduce::copy(target, bytes),
+            Way::Streamed => reduce::copy_past_cache(target, bytes),
         }
-        size_of_val(lines)
-    }
-
-    #[cfg(not(target_arch = "x86_64"))]
-    fn stream(&mut self, _: usize, _: &[u8]) -> usize {
-        0
     }
 
     #[inline]
@@ -151,13 +126,10 @@ impl Side {
     }
 
     #[inline]
-    fn write(&mut self, at: usize, bytes: &[u8]) {
+    fn bytes_mut(&mut self, at: usize, len: usize) -> &mut [u8] {
         // SAFETY: the range was checked to lie in the side's data bytes, which the reader has given
         // back and will not look at again before we publish them.
-        reduce::copy(
-            unsafe { std::slice::from_raw_parts_mut(self.pointer(at), bytes.len()) },
-            bytes,
-        );
+        unsafe { std::slice::from_raw_parts_mut(self.pointer(at), len) }
     }
 }
 

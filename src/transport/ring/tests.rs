@@ -33,7 +33,7 @@ fn bytes_arrive_in_order_across_many_laps_and_the_wrap_of_the_counts() {
         let scale = rng.choice([10, 100, 100_000]).unwrap();
         for _ in 0..rng.usize(..700) {
             let rest = &sent[written..sent.len().min(written + rng.usize(1..scale))];
-            let (head, body) = rest.split_at(rng.usize(..=rest.len().min(48)));
+            let (head, body) = rest.split_at(rng.usize(..=rest.len().min(70)));
             written += if rest.is_empty() { 0 } else { writer.send(head, body).unwrap() };
         }
         for _ in 0..rng.usize(..700) {

@@ -4,6 +4,8 @@ torch fixes their names and arguments. Most take lists of one tensor and an obje
 else a bare tensor followed by a root, an operator and a timeout.
 """
 
+import inspect
+import sys
 from datetime import timedelta
 from typing import Any
 
@@ -20,6 +22,8 @@ from ._work import FOREVER, Finished
 
 Timeout = timedelta | None
 
+_ALL_REDUCE, _SUM = inspect.unwrap(dist.all_reduce).__code__, dist.ReduceOp.SUM
+
 
 @never_compiled
 class Calls:
@@ -34,6 +38,16 @@ class Calls:
     def allreduce(
         self, tensors: Tensors | Tensor, opts: Any = None, timeout: Timeout = None
     ) -> Finished:
+        # Tensor parallelism makes this call twice a layer, so every attribute that is read counts.
+        # `dist.all_reduce` passes a list of one and no timeout, and needs no work if it blocks.
+        if (
+            (caller := sys._getframe().f_back)
+            and caller.f_code is _ALL_REDUCE
+            and not opts.asyncOp
+            and opts.reduceOp == _SUM
+            and (self._member or self.member).sum_at_once(tensors, caller.f_back)  # type: ignore[arg-type]
+        ):
+            return None  # type: ignore[return-value]
         ours = _listed(tensors)
         return self._call(collectives.all_reduce, opts, timeout, ours, ours, _op(opts))
 

@@ -14,12 +14,14 @@ from .._communicator import Communicator, Op
 from .._errors import MismatchError
 from ._tensors import (
     BYTE_FLOATS,
-    Array,
     BadArgument,
     Tensors,
     check_device,
+    check_one_dtype,
+    check_room,
     fill,
     flat,
+    flat_and_apart,
     joined,
     overwrite,
     write_back,
@@ -44,7 +46,7 @@ def all_reduce(comm: Communicator, tensors: Tensors, _: Tensors, op: int) -> Non
     if len(tensors) == 1 and tensors[0].is_sparse:
         _sum_sparse(comm, tensors[0], op)
     else:
-        write_back(tensors, comm.all_reduce(joined(tensors), _operator(op, tensors)))
+        _run(comm, "all_reduce", tensors, [], _operator(op, tensors))
 
 
 def reduce(
@@ -60,45 +62,38 @@ def reduce_scatter(
 ) -> None:
     """For each output, `inputs` has a tensor for each rank, or one to be cut into equal parts."""
     for output, parts in zip(outputs, _shared_out(inputs, outputs), strict=True):
-        values, name = joined(parts), _operator(op, parts)
-        lengths = [tensor.numel() for tensor in parts]
+        name, lengths = _operator(op, parts), [tensor.numel() for tensor in parts]
         if len(parts) > 1:
             _check_count(comm, parts)
         if len(set(lengths)) == 1:
-            _check_even(comm, len(values))
-            part = comm.reduce_scatter(values, name)
+            _check_even(comm, sum(lengths))
+            check_room([output], sum(lengths) // comm.world_size)
+            _run(comm, "reduce_scatter", [output], parts, name)
         else:
             _check_alike(comm, "the parts' lengths", lengths)
-            part = comm.all_reduce(values, name)[sum(lengths[: comm.rank]) :]
-            part = part[: lengths[comm.rank]]
-        fill([output], part)
+            part = comm.all_reduce(joined(parts), name)[sum(lengths[: comm.rank]) :]
+            fill([output], part[: lengths[comm.rank]])
 
 
 def broadcast(
     comm: Communicator, outputs: Tensors, tensors: Tensors, root: int
 ) -> None:
-    values = comm.broadcast(joined(tensors), root)
-    if outputs:
-        write_back(outputs, values)
+    _run(comm, "broadcast", outputs, [] if outputs else tensors, root)
 
 
 def all_gather(comm: Communicator, outputs: Tensors, inputs: Tensors) -> None:
     for parts, tensor in zip(_shared_out(outputs, inputs), inputs, strict=True):
         if len({part.numel() for part in parts}) > 1:
             _check_count(comm, parts)
-            _fill_each(parts, comm.all_gather_v(flat(tensor)))
+            _check_lengths(parts, _run(comm, "all_gather_v", parts, [tensor]))
         else:
             _check_parts(comm, parts, tensor)
-            fill(parts, comm.all_gather(flat(tensor)))
+            _run(comm, "all_gather", parts, [tensor])
 
 
 def all_gather_single(comm: Communicator, outputs: Tensors, inputs: Tensors) -> None:
     for output, tensor in zip(outputs, inputs, strict=True):
-        part, out = flat(tensor), flat(output)
-        # It is usual for the input to be this rank's part of the output.
-        if np.may_share_memory(part, out):
-            part = part.copy()
-        write_back([output], comm.all_gather(part, out=out))
+        _run(comm, "all_gather", [output], [tensor])
 
 
 def gather(comm: Communicator, outputs: Tensors, inputs: Tensors, root: int) -> None:
@@ -110,20 +105,20 @@ def gather(comm: Communicator, outputs: Tensors, inputs: Tensors, root: int) -> 
 def gather_single(
     comm: Communicator, outputs: Tensors, inputs: Tensors, root: int
 ) -> None:
-    if (gathered := comm.gather(joined(inputs), root)) is not None:
-        fill(outputs, gathered)
+    _run(comm, "gather", outputs if comm.rank == root else [], inputs, root)
 
 
 def scatter(comm: Communicator, outputs: Tensors, inputs: Tensors, root: int) -> None:
     if comm.rank == root:
         _check_parts(comm, inputs, outputs[0])
-    fill(outputs, comm.scatter(joined(inputs if comm.rank == root else outputs), root))
+    (total,) = _run(comm, "scatter", outputs, inputs if comm.rank == root else [], root)
+    check_room(outputs, total // comm.world_size)
 
 
 def all_to_all(comm: Communicator, outputs: Tensors, inputs: Tensors) -> None:
     _check_count(comm, outputs)
     counts = [tensor.numel() for tensor in inputs]
-    _fill_each(outputs, comm.all_to_all_v(joined(inputs), counts))
+    _check_lengths(outputs, _run(comm, "all_to_all_v", outputs, inputs, counts))
 
 
 def all_to_all_single(
@@ -135,7 +130,7 @@ def all_to_all_single(
 ) -> None:
     pieces = _cut(comm, outputs[0], output_rows)
     counts = [part.numel() for part in _cut(comm, inputs[0], input_rows)]
-    _fill_each(pieces, comm.all_to_all_v(joined(inputs), counts))
+    _check_lengths(pieces, _run(comm, "all_to_all_v", outputs, inputs, counts))
 
 
 def barrier(comm: Communicator, *_: Tensors) -> None:
@@ -150,10 +145,24 @@ def _shared_out(tensors: Tensors, owners: Tensors) -> list[Tensors]:
     return [tensors[start : start + share] for start in range(0, len(tensors), share)]
 
 
-def _fill_each(outputs: Tensors, parts: list[Array]) -> None:
-    for rank, (output, part) in enumerate(zip(outputs, parts, strict=True)):
-        _check_length(rank, output, len(part))
-        fill([output], part)
+def _run(
+    comm: Communicator,
+    name: str,
+    outputs: Tensors,
+    inputs: Tensors,
+    argument: object = None,
+) -> list[int]:
+    """Makes a call on the tensors where they lie, as if each list were joined end to end."""
+    arrays, copied = flat_and_apart(outputs, inputs)
+    check_one_dtype(outputs)
+    check_one_dtype(inputs)
+    if arrays and arrays[0].dtype != arrays[-1].dtype:
+        raise BadArgument("the output has another dtype than the input")
+    written, read = arrays[: len(outputs)], arrays[len(outputs) :]
+    counts = comm._handle.run_on_pieces(name, written, read, argument)
+    for index in copied:
+        fill([outputs[index]], written[index])
+    return counts
 
 
 def _sum_sparse(comm: Communicator, tensor: torch.Tensor, op: int) -> None:
@@ -225,11 +234,11 @@ def _check_count(comm: Communicator, tensors: Tensors) -> None:
 
 def _check_parts(comm: Communicator, parts: Tensors, like: torch.Tensor) -> None:
     _check_count(comm, parts)
-    for rank, part in enumerate(parts):
-        _check_length(rank, part, like.numel())
+    _check_lengths(parts, [like.numel()] * len(parts))
 
 
-def _check_length(rank: int, part: torch.Tensor, length: int) -> None:
-    if part.numel() != length:
-        problem = f"has {part.numel()} elements, not {length}"
-        raise BadArgument(f"the tensor for rank {rank} {problem}")
+def _check_lengths(parts: Tensors, lengths: list[int]) -> None:
+    for rank, (part, length) in enumerate(zip(parts, lengths, strict=True)):
+        if part.numel() != length:
+            problem = f"has {part.numel()} elements, not {length}"
+            raise BadArgument(f"the tensor for rank {rank} {problem}")

@@ -5,10 +5,12 @@ import os
 import sys
 from collections.abc import Callable
 from datetime import timedelta
+from types import FrameType
 from weakref import WeakSet
 
 import torch
-from torch.autograd.graph import increment_version
+from torch import Tensor
+from torch._C import _increment_version
 
 from .. import _exit, _native
 from .._communicator import Communicator
@@ -71,7 +73,12 @@ class Member:
         if is_async:
             outcome = self._queue.submit(lambda: self._guard(name, comm, work))
             return Queued(
-                outputs, outcome, self._interrupt, lambda: self._latest_error, timeout
+                outputs,
+                outcome,
+                self._queue.hasten,
+                self._interrupt,
+                lambda: self._latest_error,
+                timeout,
             )
         try:
             self._queue.run(lambda: self._guard(name, comm, work))
@@ -80,6 +87,27 @@ class Member:
                 self._interrupt(raised)
             raise
         return Finished(outputs)
+
+    def sum_at_once(self, tensors: Tensors, caller: FrameType | None) -> bool:
+        """The short path of a blocking sum of one plain tensor. If it returns false, `call` must do it."""
+        queue, tensor = self._queue, tensors[0]
+        is_plain = type(tensor) is Tensor and not _profiling.is_on()
+        if not is_plain or queue.queued or not queue.turn.acquire(False):
+            return False
+        try:
+            self._latest_error = None
+            _increment_version(tensors)
+            is_done = self._handle.sum_tensor(tensor, caller)
+        except Error as error:
+            self.calls_made += 1
+            raise self._noted(error) from None
+        except BaseException as raised:
+            self._interrupt(raised)
+            raise
+        finally:
+            queue.turn.release()
+        self.calls_made += is_done
+        return is_done
 
     def send(self, tensor: torch.Tensor, to: int, tag: int) -> Message:
         return self._transfer("send", [], [tensor], self._handle.start_send, to, tag)
@@ -130,12 +158,12 @@ class Member:
                 raise self._own_fault(fault) from None
             written, read = ([plain[id(it)] for it in its] for its in (outputs, inputs))
             # A wrapper has a count of its own.
-            increment_version(written)
+            _increment_version(written)
             if any(map(_staging.is_needed, plain.values())):
                 staging = Staging(written, read)
                 written, read = staging.outputs, staging.inputs
         # We write behind autograd's back. This makes it refuse a saved tensor that has changed.
-        increment_version(outputs)
+        _increment_version(outputs)
         self.calls_made += 1
         return written, read, staging
 
@@ -187,13 +215,16 @@ class Member:
             except BadArgument as fault:
                 comm._handle.refuse(name, str(fault))
         except Error as error:
-            explained = self.explained(error)
-            self._latest_error = copy.copy(explained)
-            raise explained from None
+            raise self._noted(error) from None
         except Exception as error:
             # The call may not have been made, and then this rank is out of step.
             self._interrupt(error)
             raise
+
+    def _noted(self, error: Error) -> Error:
+        explained = self.explained(error)
+        self._latest_error = copy.copy(explained)
+        return explained
 
     def _interrupt(self, raised: BaseException) -> None:
         self.abort(f"it was interrupted by {describe(raised)}")

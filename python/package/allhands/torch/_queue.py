@@ -16,8 +16,9 @@ Job: TypeAlias = Callable[[], None]
 
 class CallQueue:
     def __init__(self) -> None:
-        self._queued: deque[tuple[Job, Future[None]]] = deque()
-        self._turn = threading.RLock()
+        self.queued: deque[tuple[Job, Future[None]]] = deque()
+        # Held by whoever is making a call.
+        self.turn = threading.RLock()
         self._runner: int | None = None
         self._last: Future[None] | None = None
         self._bell: SimpleQueue[bool] = SimpleQueue()
@@ -33,8 +34,8 @@ class CallQueue:
 
     def run(self, job: Job) -> None:
         """Runs `job` here and now, after those that are queued. That spares two wake-ups."""
-        with self._turn:
-            if self._queued and not self._is_in_callback():
+        with self.turn:
+            if self.queued and not self._is_in_callback():
                 self._catch_up()
             job()
 
@@ -43,10 +44,21 @@ class CallQueue:
         if self._is_in_callback() or not self._thread.is_alive():
             _settle(job, outcome)
         else:
-            self._queued.append((job, outcome))
+            self.queued.append((job, outcome))
             self._last = outcome
             self._bell.put(True)
         return outcome
+
+    def hasten(self, outcome: Future[None]) -> None:
+        """Runs the jobs up to that of `outcome` here, unless the queue's thread has begun on them.
+
+        On a busy machine, that thread may wait milliseconds for a core, and then so would its waiter.
+        """
+        if not self._is_in_callback() and self.turn.acquire(False):
+            try:
+                self._catch_up(outcome)
+            finally:
+                self.turn.release()
 
     def close(self) -> None:
         """Returns once the queued jobs are done."""
@@ -59,14 +71,14 @@ class CallQueue:
 
     def _serve(self) -> None:
         while self._bell.get():
-            with self._turn:
+            with self.turn:
                 self._catch_up()
 
-    def _catch_up(self) -> None:
+    def _catch_up(self, last: Future[None] | None = None) -> None:
         self._runner = threading.get_ident()
         try:
-            while self._queued:
-                _settle(*self._queued.popleft())
+            while self.queued and not (last and last.done()):
+                _settle(*self.queued.popleft())
         finally:
             self._runner = None
 

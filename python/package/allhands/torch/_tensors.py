@@ -108,18 +108,50 @@ def flat(tensor: torch.Tensor) -> Array:
 
 
 def joined(tensors: Tensors) -> Array:
-    if len(tensors) == 1:
-        return flat(tensors[0])
-    if len({tensor.dtype for tensor in tensors}) != 1:
+    check_one_dtype(tensors)
+    return (
+        flat(tensors[0]) if len(tensors) == 1 else np.concatenate([*map(flat, tensors)])
+    )
+
+
+def check_one_dtype(tensors: Tensors) -> None:
+    if len({tensor.dtype for tensor in tensors}) > 1:
         raise BadArgument("the tensors must have one dtype")
-    return np.concatenate([*map(flat, tensors)])
+
+
+def check_room(outputs: Tensors, length: int) -> None:
+    if (room := sum(tensor.numel() for tensor in outputs)) != length:
+        raise BadArgument(f"the output has {room} elements, not {length}")
+
+
+def flat_and_apart(outputs: Tensors, inputs: Tensors) -> tuple[list[Array], list[int]]:
+    """All of them as flat arrays, of which none overlaps an output, and which outputs are copies.
+
+    It is usual for an input to be this rank's part of the output, or the reverse. The smaller is copied.
+    """
+    tensors = outputs + inputs
+    arrays = [*map(flat, tensors)]
+    copied = [index for index, it in enumerate(tensors) if not it.is_contiguous()]
+    spans = sorted(
+        (it.data_ptr(), -it.nbytes, index)
+        for index, it in enumerate(tensors)
+        if it.is_contiguous() and it.nbytes
+    )
+    end_of_written = end_of_used = 0
+    for start, negated_size, index in spans:
+        is_output = index < len(outputs)
+        if start < (end_of_used if is_output else end_of_written):
+            arrays[index] = arrays[index].copy()
+            copied.append(index)
+        else:
+            end_of_used = max(end_of_used, start - negated_size)
+            end_of_written = end_of_used if is_output else end_of_written
+    return arrays, [index for index in copied if index < len(outputs)]
 
 
 def fill(tensors: Tensors, values: Array) -> None:
     """The reverse of `joined`."""
-    room = sum(tensor.numel() for tensor in tensors)
-    if room != len(values):
-        raise BadArgument(f"the output has {room} elements, not {len(values)}")
+    check_room(tensors, len(values))
     for target in map(view, tensors):
         if target.dtype != values.dtype:
             raise BadArgument("the output has another dtype than the input")

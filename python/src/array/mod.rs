@@ -1,9 +1,11 @@
-//! NumPy arrays as slices, and vectors as NumPy arrays, both without a copy.
+//! NumPy arrays and tensors as slices, and vectors as NumPy arrays, both without a copy.
 //!
 //! Our calls cannot share an array that one of them writes. As with NumPy's own functions that release
 //! the GIL, it is the caller's part to keep other code from writing to an array, reshaping it in place
 //! or freeing its memory by force, while a call has it.
 #![allow(unsafe_code)]
+
+mod tensor;
 
 use std::ptr::NonNull;
 
@@ -67,9 +69,9 @@ pub enum Meaning {
 /// An array that is fit for a call, and kept alive for it.
 pub struct Array {
     _claim: Option<Claim>,
-    _owner: Py<PyUntypedArray>,
+    _owner: Py<PyAny>,
     memory: NonNull<[u8]>,
-    is_output: bool,
+    pub is_output: bool,
     pub number: Number,
     pub meaning: Meaning,
     /// The length of the first axis.
@@ -130,7 +132,7 @@ impl Array {
         let claim = || Claim::new(addresses, is_output).ok_or(IN_USE);
         Ok(Self {
             _claim: (!memory.is_empty()).then(claim).transpose()?,
-            _owner: array.clone().unbind(),
+            _owner: object.clone().unbind(),
             memory,
             is_output,
             number,

@@ -1,0 +1,84 @@
+//! Reductions in which an *owner* collects all members' operands before it combines them.
+//!
+//! Block by block, each member sends each owner its part, and the owner combines them in the members'
+//! order. So 16-bit floats can be summed in `f32` and rounded once. And if every member owns the whole
+//! buffer, all get the same bits in one hop. It takes n - 1 links at an owner, and n blocks of scratch.
+
+use std::ops::RangeInclusive;
+
+use super::Algorithm;
+use super::direct::{MAX_ROW, share};
+use super::parts::Parts;
+use super::step::{Area, Local, Round, Span};
+use super::team::Team;
+use crate::reduce::{ElementType, Op};
+
+/// The sizes of team that can combine in this way, and would otherwise round more than once.
+pub(super) const SUITED: RangeInclusive<usize> = 3..=MAX_ROW;
+
+/// Who combines what.
+pub(super) enum Owners {
+    /// Every member, the whole of this.
+    All(Span),
+    /// The first `count` members each own a part, and keep the result in `result` or else in place.
+    First { count: usize, parts: Parts, result: Option<Span> },
+    /// Every member owns a part, and sends the result to all.
+    Sharing(Parts),
+}
+
+pub(super) struct Combine {
+    team: Team,
+    owners: Owners,
+    how: (ElementType, Op),
+    block: usize,
+    /// Within each part. It is `None` only at the end, as empty parts are sent too.
+    offset: Option<usize>,
+}
+
+impl Combine {
+    pub fn new(team: Team, owners: Owners, how: (ElementType, Op), block: usize) -> Self {
+        Self { team, owners, how, block, offset: Some(0) }
+    }
+
+    fn part_of(&self, member: usize) -> Option<Span> {
+        match &self.owners {
+            Owners::All(whole) => Some(*whole),
+            Owners::First { count, parts, .. } => (member < *count).then(|| parts.part(member)),
+            Owners::Sharing(parts) => Some(parts.part(member)),
+        }
+    }
+}
+
+impl Algorithm for Combine {
+    fn advance(&mut self, round: &mut Round<'_>) -> bool {
+        let Self { ref team, how: (element, op), block, offset: Some(offset), .. } = *self else {
+            return false;
+        };
+        let block_of = |member| self.part_of(member).map(|part| part.window(offset, block));
+        let ours = block_of(team.me);
+        if let Some(ours) = ours.filter(|_| offset == 0) {
+            round.resize(Area::Scratch, team.size * ours.len);
+        }
+        for owner in team.all_ahead() {
+            block_of(owner).into_iter().for_each(|theirs| round.send(team.rank(owner), theirs));
+        }
+        if let Some(ours) = ours {
+            let operands = Span::of(Area::Scratch, team.size * ours.len);
+            let operand = |member| operands.window(member * ours.len, ours.len);
+            round.copy(ours, operand(team.me));
+            team.all_behind().for_each(|member| round.receive(team.rank(member), operand(member)));
+            round.perform(Local::Combine { operands, len: ours.len, element, op });
+            let result = match self.owners {
+                Owners::First { result: Some(result), .. } => result.window(offset, block),
+                _ => ours,
+            };
+            round.copy(operand(0), result);
+        }
+        if let Owners::Sharing(parts) = &self.owners {
+            share(round, team, |member| parts.part(member).window(offset, block));
+        }
+        let longest = self.part_of(0).map_or(0, |part| part.len);
+        self.offset = Some(offset + block).filter(|&next| next < longest);
+        true
+    }
+}

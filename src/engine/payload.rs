@@ -1,0 +1,71 @@
+//! Moves the frames of one collective between its buffers and a link.
+
+use std::io;
+
+use super::wire::{Reduction, Wire};
+use crate::algorithms::{Landing, Span, Workspace};
+use crate::call::Buffers;
+use crate::protocol::frame::Stamp;
+use crate::reduce;
+
+pub(super) struct Payload {
+    pub stamp: Stamp,
+    pub workspace: Workspace,
+    reduction: Option<Reduction>,
+}
+
+impl Payload {
+    #[inline(always)]
+    pub fn new(stamp: Stamp, buffers: Box<Buffers>) -> Self {
+        let element = stamp.signature.element;
+        let kernel = stamp.signature.op.and_then(|op| reduce::kernel(element, op));
+        let reduction = kernel.map(|kernel| Reduction { kernel, unit: element.size() });
+        Self { stamp, workspace: Workspace::new(buffers), reduction }
+    }
+
+    /// The bytes that must be reduced together.
+    #[inline]
+    pub fn unit(&self) -> usize {
+        self.reduction.map_or(1, |reduction| reduction.unit)
+    }
+
+    /// Sends more of the frame for `span`. Returns the bytes moved, and whether the frame is done.
+    #[inline]
+    pub fn send(&self, wire: &mut Wire, span: Span) -> io::Result<(usize, bool)> {
+        let next = self.workspace.piece(span.from(wire.payload_sent()));
+        wire.send(&self.stamp.header(span.len), next, span.len)
+    }
+
+    /// Receives more of the frame for `span`, up to `end` within it. Returns as `send` does.
+    #[inline]
+    pub fn receive(
+        &mut self,
+        wire: &mut Wire,
+        span: Span,
+        landing: Landing,
+        end: usize,
+    ) -> io::Result<(usize, bool)> {
+        let mut moved = 0;
+        if wire.header().is_none() {
+            moved = wire.receive_header(span.len, landing != Landing::Copy)?;
+        }
+        let Some(header) = wire.header() else { return Ok((moved, false)) };
+        if !self.stamp.matches(header, span.len) {
+            return Err(io::Error::other("a frame arrived that does not belong to the call"));
+        }
+        let reduction = match landing {
+            Landing::Copy if self.workspace.bypasses_cache => {
+                Some(Reduction { kernel: reduce::copy_past_cache, unit: 1 })
+            }
+            Landing::Copy => None,
+            _ => self.reduction,
+        };
+        let next = self.workspace.piece_mut(span.window(0, end).from(wire.landed()));
+        moved += wire.receive(next, reduction)?;
+        let is_done = wire.landed() == span.len;
+        if is_done {
+            wire.finish_receive();
+        }
+        Ok((moved, is_done))
+    }
+}

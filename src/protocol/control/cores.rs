@@ -1,0 +1,66 @@
+//! The cores on which a rank may run, from which the ranks of a host tell whether they must share.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Cores {
+    /// Its affinity, as a bit for each core. It is empty where the system does not tell.
+    pub allowed: Vec<u64>,
+    /// Equal for the ranks of one cgroup.
+    pub cgroup: u64,
+    /// How many cores that cgroup may keep busy.
+    pub quota: u32,
+}
+
+impl Cores {
+    pub const MAX_WORDS: usize = 16;
+
+    /// Whether this rank can have a core to itself beside `neighbours`, which include it.
+    pub fn suffice_beside<'a>(&self, neighbours: impl Iterator<Item = &'a Self>) -> bool {
+        let (mut in_cgroup, mut rivals, mut confined) = (0, 0, 0);
+        let mut reachable = [0; Self::MAX_WORDS];
+        for other in neighbours {
+            in_cgroup += u32::from(other.cgroup == self.cgroup);
+            let common = count(self.allowed.iter().zip(&other.allowed).map(|(a, b)| a & b));
+            if common > 0 {
+                rivals += 1;
+                confined += u32::from(common == count(other.allowed.iter().copied()));
+                reachable.iter_mut().zip(&other.allowed).for_each(|(all, theirs)| *all |= theirs);
+            }
+        }
+        in_cgroup <= self.quota
+            && rivals <= count(reachable)
+            && confined <= count(self.allowed.iter().copied())
+    }
+}
+
+fn count(words: impl IntoIterator<Item = u64>) -> u32 {
+    words.into_iter().map(u64::count_ones).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each rank has a mask of cores and a cgroup.
+    fn suffice(quota: u32, ranks: &[(u64, u64)]) -> Vec<bool> {
+        let cores = |&(mask, cgroup)| Cores { allowed: vec![0, mask], cgroup, quota };
+        let ranks: Vec<Cores> = ranks.iter().map(cores).collect();
+        ranks.iter().map(|rank| rank.suffice_beside(ranks.iter())).collect()
+    }
+
+    #[test]
+    fn ranks_share_cores_only_where_their_masks_leave_no_other_way() {
+        assert_eq!(suffice(8, &[(0b01, 0), (0b10, 0)]), [true; 2]);
+        assert_eq!(suffice(8, &[(0b11, 0); 2]), [true; 2]);
+        assert_eq!(suffice(8, &[(0b11, 0); 3]), [false; 3]);
+        assert_eq!(suffice(8, &[(0b01, 0), (0b01, 0), (0b10, 0)]), [false, false, true]);
+        assert_eq!(suffice(8, &[(0b01, 0), (0b01, 0), (0xff, 0)]), [false, false, true]);
+    }
+
+    #[test]
+    fn a_quota_counts_for_the_ranks_of_its_cgroup() {
+        assert_eq!(suffice(1, &[(0b01, 0), (0b10, 0)]), [false; 2]);
+        assert_eq!(suffice(1, &[(0b01, 0), (0b10, 1)]), [true; 2]);
+    }
+}
