@@ -143,7 +143,7 @@ settings! {
     /// while it recovers. As text, a range looks like `7100-7199`.
     ports(RangeInclusive<u16>): RangeInclusive<u16>, ports;
     /// The TCP connections in each link that this rank opens to another host, from 1 to 64. The
-    /// default, which as text is `auto`, is one where the round trip is under 4 ms, and up to 16 above.
+    /// default, which as text is `auto`, is one on a short clean link, and up to 16 on a long or lossy one.
     streams(usize): usize, count;
     /// The group's shared secret. Both ends of every connection prove that they know it; it is
     /// never sent or logged.

@@ -11,6 +11,7 @@ from .results import Results, Times, ratio
 COLOURS = {
     "allhands": "#000000",
     "openmpi": "#0072b2",
+    "intelmpi": "#56b4e9",
     "gloo": "#d55e00",
     "xgboost": "#009e73",
     "nexar": "#cc79a7",

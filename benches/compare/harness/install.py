@@ -19,6 +19,9 @@ WORKERS = HOME / "workers"
 
 CONDA_PACKAGES = ["openmpi=5", "pytorch-cpu=2.13", "numpy"]
 XGBOOST_VERSION = "3.2.0"
+INTEL_MPI_VERSION = "2021.19.0"
+
+_PIP = [sys.executable, "-m", "pip", "install", "--no-deps", "--upgrade"]
 
 
 @dataclass(frozen=True)
@@ -33,29 +36,37 @@ class Installation:
     def python_packages(self) -> Path:
         return self.work / "python"
 
+    @property
+    def intel_mpi(self) -> Path:
+        return self.work / f"intelmpi-{INTEL_MPI_VERSION}"
+
     def prepare(self, contenders: Collection[str]) -> None:
         (self.work / "bin").mkdir(parents=True, exist_ok=True)
         if any(name in contenders for name in ("allhands", *VARIANTS)):
             self._cargo(REPOSITORY, "--bin=allhands", "--bench=compare")
-        if any(name in contenders for name in ("openmpi", "gloo", *FROM_PYTHON)):
+        if any(
+            name in contenders for name in ("openmpi", "intelmpi", "gloo", *FROM_PYTHON)
+        ):
             self._create_conda_prefix()
         if any(name in contenders for name in FROM_PYTHON):
             _pip_install(self.python_packages, REPOSITORY / "python")
         if "openmpi" in contenders:
-            self._compile(
-                "openmpi", self.conda / "lib/libmpi.so", self.conda / "include"
-            )
+            self._compile_mpi("openmpi", self.conda / "lib/libmpi.so")
+        if "intelmpi" in contenders:
+            self._compile_mpi("intelmpi", self._install_intel_mpi())
         if "xgboost" in contenders:
-            self._compile("xgboost", self._install_xgboost())
+            self._compile("xgboost", "xgboost.c", *_linking(self._install_xgboost()))
         if "nexar" in contenders:
             self._cargo(WORKERS / "nexar", f"--target-dir={self.work / 'nexar'}")
-        if "memcpy" in contenders:
-            self._compile("memcpy")
+        if "bare" in contenders:
+            self._compile("bare", "bare.c", "-O3", "-march=native")
 
     def versions(self, contenders: Collection[str]) -> list[str]:
         versions = [f"allhands {_version_of_allhands()}"]
         if "openmpi" in contenders:
             versions.append(f"Open MPI {self._conda_version('openmpi')}")
+        if "intelmpi" in contenders:
+            versions.append(f"Intel MPI {INTEL_MPI_VERSION}")
         if any(name in contenders for name in ("gloo", *FROM_PYTHON)):
             versions.append(f"Gloo of PyTorch {self._conda_version('pytorch')}")
         if "xgboost" in contenders:
@@ -85,17 +96,21 @@ class Installation:
             _pip_install(target, f"xgboost=={XGBOOST_VERSION}")
         return target / "xgboost/lib/libxgboost.so"
 
-    def _compile(
-        self, name: str, library: Path | None = None, headers: Path | None = None
-    ) -> None:
+    def _install_intel_mpi(self) -> Path:
+        if not self.intel_mpi.exists():
+            packages = [f"impi-{it}=={INTEL_MPI_VERSION}" for it in ("rt", "devel")]
+            _run(*_PIP, "--prefix", self.intel_mpi, *packages)
+        return self.intel_mpi / "lib/libmpi.so.12"
+
+    def _compile_mpi(self, name: str, library: Path) -> None:
+        headers = library.parents[1] / "include"
+        self._compile(name, "mpi.c", *_linking(library), f"-isystem{headers}")
+
+    def _compile(self, name: str, source: str, *options: str) -> None:
         """Takes a fraction of a second, so it is done every time."""
-        options = ["-O2", "-Wall", "-Wextra"]
-        if library:
-            options += [str(library), f"-Wl,-rpath,{library.parent}"]
-        if headers:
-            options += ["-isystem", str(headers)]
-        sources = [WORKERS / f"{name}.c", WORKERS / "method.c"]
-        _run(os.environ.get("CC", "cc"), "-o", self.program(name), *sources, *options)
+        compiler = [os.environ.get("CC", "cc"), "-O2", "-Wall", "-Wextra"]
+        sources = [WORKERS / source, WORKERS / "method.c"]
+        _run(*compiler, "-o", self.program(name), *sources, *options)
 
     def _cargo(self, package: Path, *options: str) -> None:
         """Links what it builds into `bin`, since a bench target's name ends in a hash."""
@@ -113,9 +128,12 @@ class Installation:
                 link.symlink_to(executable)
 
 
+def _linking(library: Path) -> list[str]:
+    return [str(library), f"-Wl,-rpath,{library.parent}"]
+
+
 def _pip_install(target: Path, package: str | Path) -> None:
-    pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--upgrade"]
-    _run(*pip, "--target", target, package)
+    _run(*_PIP, "--target", target, package)
 
 
 def _version_of_allhands() -> str:

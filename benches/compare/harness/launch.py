@@ -32,6 +32,8 @@ class Launcher:
                 self._allhands(group, "blocking", ALLHANDS_REPRODUCIBLE=1)
             case "openmpi":
                 self._open_mpi(group)
+            case "intelmpi":
+                self._intel_mpi(group)
             case "gloo":
                 self._gloo(group)
             case "numpy" | "torch_allhands" | "torch_gloo":
@@ -40,10 +42,12 @@ class Launcher:
                 self._xgboost(group)
             case "nexar":
                 self._nexar(group)
-            case "memcpy":
-                program = self.installation.program("memcpy")
-                group.start(self.hosts[0], program, group.socket_path)
-        group.await_ranks(1 if group.name == "memcpy" else self.layout.ranks)
+            case "bare":
+                program = self.installation.program("bare")
+                group.start(
+                    self.hosts[0], program, group.socket_path, self.layout.ranks
+                )
+        group.await_ranks(self.layout.ranks)
 
     def _placement(self) -> list[tuple[int, Host]]:
         """Neighbouring ranks share a host, which is the kindest order for a ring."""
@@ -78,8 +82,7 @@ class Launcher:
             --mca pml ob1 --mca btl {OPEN_MPI_TRANSPORTS[self.layout.transport]}
             --mca btl_tcp_if_include {first.interface}
         """.split()
-        crowded = ranks > len(os.sched_getaffinity(0))
-        if crowded:
+        if crowded := self._is_crowded():
             options += ["--oversubscribe", "--mca", "mpi_yield_when_idle", "1"]
         # Two hosts that are one machine would each bind a rank to the same core.
         if crowded or len(self.hosts) > 1:
@@ -93,6 +96,35 @@ class Launcher:
         mpirun = self.installation.conda / "bin/mpirun"
         worker = [self.installation.program("openmpi"), group.socket_path]
         group.start(first, mpirun, *options, *worker)
+
+    def _intel_mpi(self, group: Group) -> None:
+        root = self.installation.intel_mpi
+        settings = {
+            "I_MPI_ROOT": root,
+            "PATH": f"{root / 'bin'}:{os.environ['PATH']}",
+            "LD_LIBRARY_PATH": root / "lib",
+            "I_MPI_FABRICS": "shm",
+        }
+        if self.layout.transport == "tcp":
+            settings |= {
+                "I_MPI_FABRICS": "ofi",
+                # Or its small collectives would still use shared memory.
+                "I_MPI_COLL_INTRANODE": "pt2pt",
+                "FI_PROVIDER": "tcp",
+                # Its wheel has no libfabric, and Open MPI brings one.
+                "I_MPI_OFI_LIBRARY": self.installation.conda / "lib/libfabric.so.1",
+                "FI_TCP_IFACE": self.hosts[0].interface,
+            }
+        if self._is_crowded():
+            settings |= {"I_MPI_THREAD_YIELD": 2, "I_MPI_SPIN_COUNT": 1}
+        launcher = [root / "bin/mpiexec.hydra", "-launcher", "fork"]
+        worker = [self.installation.program("intelmpi"), group.socket_path]
+        group.start(
+            self.hosts[0], *launcher, "-n", self.layout.ranks, *worker, **settings
+        )
+
+    def _is_crowded(self) -> bool:
+        return self.layout.ranks > len(os.sched_getaffinity(0))
 
     def _gloo(self, group: Group) -> None:
         python = self.installation.conda / "bin/python"

@@ -48,9 +48,8 @@ class Sampler:
 
     def _run(self) -> list[int]:
         cell, start = self._cell, time.monotonic()
-        collective = "all_gather" if self.name == "memcpy" else cell.collective
         times = self._group.run(
-            collective, cell.size, cell.calls_per_burst, self._bursts
+            cell.collective, cell.size, cell.calls_per_burst, self._bursts
         )
         self.sample_seconds = time.monotonic() - start
         self._bursts = math.ceil(self._bursts * SAMPLE_SECONDS / self.sample_seconds)

@@ -11,7 +11,7 @@ from .install import HOME
 
 DESCRIPTION = """Measures allhands beside its peers, prints the tables and saves the raw
 times. With no filter it also rewrites the results in docs/performance.md. Given
-`sketch` or `federated` as its first word, it measures that beside XGBoost's instead."""
+`sketch`, `federated`, `links` or `jobs` as its first word, it runs that suite instead."""
 EXAMPLE = "example: %(prog)s --libraries allhands,openmpi --ranks 2 --rounds 3"
 
 FILTERS = {

@@ -26,7 +26,13 @@ TRANSPORTS = {
     "tcp": "TCP",
     "link": f"two hosts, {LINK_GBIT_PER_SECOND} Gbit/s",
 }
-PEERS = {"openmpi": "Open MPI", "gloo": "Gloo", "xgboost": "XGBoost", "nexar": "nexar"}
+PEERS = {
+    "openmpi": "Open MPI",
+    "intelmpi": "Intel MPI",
+    "gloo": "Gloo",
+    "xgboost": "XGBoost",
+    "nexar": "nexar",
+}
 VARIANTS = {
     "join_local": "`join_local`",
     "join": "`join`",
@@ -41,7 +47,7 @@ CONTENDERS = {
     "allhands": "allhands",
     **VARIANTS,
     **PEERS,
-    "memcpy": "`memcpy`",
+    "bare": "Bare loop",
     **FROM_PYTHON,
 }
 
@@ -90,12 +96,13 @@ class Cell:
             worth_the_wait = (
                 self.collective == "all_reduce" and self.size <= LARGEST_ON_LINK
             )
-            return worth_the_wait and contender in ("allhands", "reproducible", *PEERS)
+            is_absent = contender in ("intelmpi", "bare", "join", "join_local")
+            return worth_the_wait and not is_absent
         if contender in VARIANTS:
             return self.collective == "all_reduce"
-        if transport == "shm":
-            return contender in ("allhands", "openmpi", "memcpy")
-        return contender != "memcpy"
+        if contender == "bare":
+            return transport == "shm"
+        return transport == "tcp" or contender in ("allhands", "openmpi", "intelmpi")
 
 
 def cells_of(layout: Layout, collectives: list[str], sizes: list[int]) -> list[Cell]:

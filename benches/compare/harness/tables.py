@@ -22,7 +22,13 @@ from .results import (
     ratio,
     ratios,
 )
-from .targets import HANDLE_ALLOWANCES, TORCH_SHARES, target_share
+from .targets import (
+    BARE_LOOP_MULTIPLE,
+    HANDLE_ALLOWANCES,
+    NUMPY_MULTIPLE,
+    TORCH_SHARES,
+    target_share,
+)
 
 # A row maps headings to entries. A column with no entries is left out.
 Row = dict[str, str]
@@ -69,6 +75,7 @@ def _python_tables(results: Results) -> Iterator[Table]:
         rows = [
             {"Size": size_label(cell.size)}
             | _python_row(times, TORCH_SHARES.get(layout))
+            | _beside_numpy(cell, times)
             for cell, times in cells.items()
             if any(name in times for name in FROM_PYTHON)
         ]
@@ -93,6 +100,16 @@ def _python_row(times: Times, target: float | None) -> Row:
     return row
 
 
+def _beside_numpy(cell: Cell, times: Times) -> Row:
+    if not ("numpy" in times and "torch_allhands" in times):
+        return {}
+    multiple = ratio(times, "torch_allhands", "numpy")
+    row = {"Over NumPy": f"{multiple:.2f}"}
+    if cell.size == 8:
+        row[f"Within {NUMPY_MULTIPLE}"] = MET if multiple <= NUMPY_MULTIPLE else MISSED
+    return row
+
+
 def _notes(results: Results, body: str) -> Iterator[str]:
     rounds = sorted({max(map(len, times.values())) for times in results.cells.values()})
     yield f"Times are microseconds a call. Rounds: {' or '.join(map(str, rounds))}."
@@ -106,10 +123,22 @@ def _notes(results: Results, body: str) -> Iterator[str]:
 def _peer_row(cell: Cell, times: Times) -> Row:
     row = {"Size": size_label(cell.size)}
     row |= {
-        CONTENDERS[name]: _time(times, name) for name in ("allhands", *PEERS, "memcpy")
+        CONTENDERS[name]: _time(times, name) for name in ("allhands", *PEERS, "bare")
     }
     if peer := fastest_peer(times):
-        row |= _comparison(times, "allhands", peer, target_share(cell))
+        target = target_share(cell)
+        row |= _comparison(times, "allhands", peer, target)
+        if "bare" in times:
+            multiple = ratio(times, "allhands", "bare")
+            row["Over bare"] = f"{multiple:.2f}"
+            is_missed = (
+                MISSED in row.get("Target", "") and cell.collective == "all_reduce"
+            )
+            if target and is_missed and ratio(times, "bare", peer) > target:
+                is_met = multiple <= BARE_LOOP_MULTIPLE
+                row["Target"] = (
+                    f"{BARE_LOOP_MULTIPLE} x bare {MET if is_met else MISSED}"
+                )
     return row
 
 
@@ -120,7 +149,7 @@ def _comparison(times: Times, subject: str, peer: str, target: float | None) -> 
         "Range": f"{min(each_round):.2f} to {max(each_round):.2f}",
     }
     if target:
-        row["Target"] = f"{target:.1f} {MET if share <= target else MISSED}"
+        row["Target"] = f"{target:g} {MET if share <= target else MISSED}"
     return row
 
 

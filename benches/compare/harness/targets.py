@@ -2,29 +2,31 @@
 
 from dataclasses import dataclass
 
-from .plan import KIB, Cell, Layout
+from .plan import KIB, SIZES, Cell, Layout
 
-# At 8 B, at 4 KiB, and from 64 KiB up.
+# At each of the default sizes.
 ALL_REDUCE_SHARES = {
-    Layout("shm", 2): (1.5, 1.0, 0.6),
-    Layout("tcp", 2): (1.2, 1.0, 0.9),
-    Layout("shm", 4): (1.5, 1.0, 1.0),
-    Layout("tcp", 4): (1.5, 1.0, 1.0),
+    Layout("shm", 2): (1.0, 0.55, 0.5, 0.6, 0.4, 0.3),
+    Layout("shm", 4): (1.0, 0.5, 0.5, 0.6, 0.5, 0.4),
+    Layout("tcp", 2): (0.8,) * 6,
+    Layout("tcp", 4): (0.8,) * 6,
 }
-# Broadcast and all-gather, from 64 KiB up.
-OTHER_SHARE = 1.1
+# Where the bare loop misses one of those too, the most that we may take of that loop's time.
+BARE_LOOP_MULTIPLE = 1.2
 # `torch.distributed.all_reduce` on our backend beside Gloo, with default settings.
 TORCH_SHARES = {Layout("shm", 2): 0.5}
+# The same of 8 bytes, beside our own call from NumPy.
+NUMPY_MULTIPLE = 4
 
 
 def target_share(cell: Cell) -> float | None:
     """The most that the blocking handle may take of the fastest peer's time."""
-    if cell.layout not in ALL_REDUCE_SHARES:
+    if cell.collective == "all_reduce":
+        shares = ALL_REDUCE_SHARES.get(cell.layout, ())
+        return dict(zip(SIZES, shares, strict=False)).get(cell.size)
+    if cell.layout != Layout("shm", 2):
         return None
-    if cell.collective != "all_reduce":
-        return OTHER_SHARE if cell.size >= 64 * KIB else None
-    tiny, small, large = ALL_REDUCE_SHARES[cell.layout]
-    return large if cell.size >= 64 * KIB else {8: tiny, 4 * KIB: small}.get(cell.size)
+    return 0.8 if cell.size >= 64 * KIB else {8: 1.0}.get(cell.size)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-/* One rank of Open MPI: `mpirun ... openmpi SOCKET`. By default an MPI error ends the job. */
+/* One rank of an MPI library: `mpirun ... PROGRAM SOCKET`. By default an MPI error ends the job. */
 #include <err.h>
 #include <mpi.h>
 
@@ -17,7 +17,7 @@ static void all_gather(const float *part, size_t part_length, float *all) {
 }
 
 int main(int argc, char **argv) {
-    if (argc != 2) errx(2, "usage: openmpi SOCKET");
+    if (argc != 2) errx(2, "this is a worker; start it through benches/compare/run");
     struct library mpi = {
         .all_reduce = all_reduce, .broadcast = broadcast, .all_gather = all_gather,
     };
