@@ -73,12 +73,7 @@ class Member:
         if is_async:
             outcome = self._queue.submit(lambda: self._guard(name, comm, work))
             return Queued(
-                outputs,
-                outcome,
-                self._queue.hasten,
-                self._interrupt,
-                lambda: self._latest_error,
-                timeout,
+                outputs, outcome, self._interrupt, lambda: self._latest_error, timeout
             )
         try:
             self._queue.run(lambda: self._guard(name, comm, work))

@@ -49,17 +49,6 @@ class CallQueue:
             self._bell.put(True)
         return outcome
 
-    def hasten(self, outcome: Future[None]) -> None:
-        """Runs the jobs up to that of `outcome` here, unless the queue's thread has begun on them.
-
-        On a busy machine, that thread may wait milliseconds for a core, and then so would its waiter.
-        """
-        if not self._is_in_callback() and self.turn.acquire(False):
-            try:
-                self._catch_up(outcome)
-            finally:
-                self.turn.release()
-
     def close(self) -> None:
         """Returns once the queued jobs are done."""
         self._bell.put(False)
@@ -74,10 +63,10 @@ class CallQueue:
             with self.turn:
                 self._catch_up()
 
-    def _catch_up(self, last: Future[None] | None = None) -> None:
+    def _catch_up(self) -> None:
         self._runner = threading.get_ident()
         try:
-            while self.queued and not (last and last.done()):
+            while self.queued:
                 _settle(*self.queued.popleft())
         finally:
             self._runner = None

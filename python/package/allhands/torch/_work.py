@@ -131,15 +131,12 @@ class Queued(Running):
         self,
         outputs: Tensors,
         outcome: futures.Future[None],
-        hasten: Callable[[futures.Future[None]], None],
         interrupt: Callable[[BaseException], None],
         latest_error: Callable[[], Exception | None],
         timeout: timedelta,
     ) -> None:
         def finish(seconds: float | None) -> bool:
             try:
-                if seconds is None:
-                    hasten(outcome)
                 error = outcome.exception(seconds)
             except futures.TimeoutError:
                 return False
