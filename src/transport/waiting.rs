@@ -4,8 +4,8 @@
 //! spins at first, then offers its core to others between polls, and only then parks.
 //!
 //! On a machine that other programs keep busy, one of those takes the offer and runs for milliseconds,
-//! whereas a thread that wakes from sleep is soon given the core. So a thread whose yields are slow
-//! leaves them out for a while.
+//! whereas a thread that wakes from sleep is soon given the core. So a rank that should have a core to
+//! itself, and finds its yields slow, leaves them out for a while.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
@@ -75,12 +75,22 @@ impl Waiting {
                 !self.polls.is_multiple_of(SPINS_PER_CLOCK_READ) || self.read_clock(now) < SPIN;
             std::hint::spin_loop();
             Pause::Spin
-        } else if self.read_clock(now) < YIELD && self.strategy != WaitStrategy::None && try_yield()
-        {
+        } else if self.read_clock(now) < YIELD && self.try_yield() {
             Pause::Yield
         } else {
             Pause::Park
         }
+    }
+
+    /// Says whether it has yielded.
+    fn try_yield(&self) -> bool {
+        match self.strategy {
+            WaitStrategy::Spin => return yield_unless_busy(),
+            // A slow yield may have gone to the very rank that we wait for, so it tells nothing.
+            WaitStrategy::Yield => std::thread::yield_now(),
+            WaitStrategy::None => return false,
+        }
+        true
     }
 
     fn read_clock(&mut self, now: impl Fn() -> Duration) -> Duration {
@@ -116,7 +126,7 @@ thread_local! {
 }
 
 /// Yields, unless the machine is too busy for that, and says whether it did.
-fn try_yield() -> bool {
+fn yield_unless_busy() -> bool {
     let (yields, start) = (YIELDS.get(), Instant::now());
     if yields.are_left_out(start) {
         return false;
