@@ -206,10 +206,6 @@ impl Planner {
             Owners::All(span)
         } else if self.rounds_once_on_host(signature).is_some() {
             Owners::Sharing(Parts::even(span, team.size, unit))
-        } else if is_few {
-            let windows = span.windows(team.size * pace.block);
-            let hops = windows.map(move |window| direct(team.clone(), team.size, window, unit));
-            return Some(Plan::new("direct", sequence(hops)));
         } else {
             return None;
         };

@@ -78,7 +78,7 @@ pub(crate) struct Tuning {
     pub(super) pair_doubling_max: usize,
     /// The largest part a rank for an all-reduce in two hops.
     pub(super) direct_part_max: usize,
-    /// The most ranks that each exchange with all the others, whatever the buffer's size.
+    /// The most ranks that each send to all the others, in an all-gather or a small all-reduce.
     pub(super) all_pairs_max: usize,
     /// The most that such a rank sends in an all-reduce of one hop.
     pub(super) one_hop_max: usize,

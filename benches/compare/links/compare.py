@@ -33,7 +33,7 @@ class Link:
 
 
 LINKS = {
-    "long": Link(2, 60, 0, {"32 MiB": {"exact": 0.35}, "8 B": {"exact": 1.0}}),
+    "long": Link(2, 60, 0, {"32 MiB": {"exact": 0.35}}),
     "lossy": Link(1, 60, 0.001, {"32 MiB": {"exact": 0.15}}),
     "short-lossy": Link(1, 2, 0.02, {"16 MiB": {"exact": 0.25}}),
     "slow": Link(

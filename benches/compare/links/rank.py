@@ -18,7 +18,6 @@ from resnet import resnet18
 from torch.nn.parallel import DistributedDataParallel
 
 IMAGES_PER_STEP = 32
-UNITS = {"B": 1, "MiB": 1 << 20}
 #: How far a sum of two values below 1 may be off.
 TOLERANCES = {"gloo": 0, "exact": 0, "bf16": 0.02, "int8": 0.04, "int4": 0.6}
 
@@ -26,12 +25,10 @@ TOLERANCES = {"gloo": 0, "exact": 0, "bf16": 0.02, "int8": 0.04, "int4": 0.6}
 Work = Callable[[], float]
 
 
-def all_reduce(size: str, kind: Any, group: Any) -> Work:
-    count, unit = size.split()
-    length = int(count) * UNITS[unit] // 4
+def all_reduce(mib: int, kind: Any, group: Any) -> Work:
     torch.manual_seed(0)
-    terms = torch.rand(2, length)
-    values, exact = torch.empty(length), terms.sum(0)
+    terms = torch.rand(2, mib << 18)
+    values, exact = torch.empty(mib << 18), terms.sum(0)
     compressor = None if kind in ("gloo", "exact") else allhands.Compressor(kind)
 
     def run() -> float:
@@ -80,7 +77,9 @@ def main(plan: dict[str, list[str]], rounds: int) -> None:
     for name, compressions in plan.items():
         groups = {"gloo": gloo} | dict.fromkeys(compressions, dist.group.WORLD)
         works = [
-            training_step(*it) if "step" in name else all_reduce(name, *it)
+            all_reduce(int(name.split()[0]), *it)
+            if "MiB" in name
+            else training_step(*it)
             for it in groups.items()
         ]
         seconds = torch.tensor(
