@@ -139,13 +139,6 @@ pub(crate) enum Step {
     Wait,
 }
 
-impl Step {
-    #[inline]
-    pub fn is_receive(&self) -> bool {
-        matches!(self, Self::Transfer(Transfer { direction: Direction::Receive(_), .. }))
-    }
-}
-
 /// Collects the steps of an algorithm's next state.
 pub(crate) struct Round<'a> {
     pub(super) steps: &'a mut VecDeque<Step>,

@@ -127,7 +127,8 @@ impl Collectives {
             return None;
         };
         let synchronises = !signature.kind.is_rooted();
-        let mut payload = Payload::new(self.stamp(signature, synchronises), call.buffers);
+        let mut payload =
+            Payload::new(self.stamp(signature, synchronises, call.site), call.buffers);
         payload.workspace.scratch = self.spare_scratch.take();
         let steps = self.schedules.steps(schedule);
         let mut take = |step: &Step| match *step {
@@ -137,10 +138,7 @@ impl Collectives {
             Step::Local(local) => payload.workspace.perform(local).is_ok(),
             Step::Wait => true,
         };
-        let mut taken = steps.iter().take_while(|step| !step.is_receive() && take(step)).count();
-        // Only now, while the first frames are on their way.
-        self.history.start(signature, call.site);
-        taken += steps[taken..].iter().take_while(|step| take(step)).count();
+        let taken = steps.iter().take_while(|step| take(step)).count();
         if taken < steps.len() {
             let rest = replay(steps[taken..].to_vec());
             self.launch(payload, rest, synchronises, call.site, waiter, Span::none());
@@ -258,8 +256,8 @@ impl Collectives {
         if synchronises && signature.kind.is_rooted() {
             plan = self.planner.after_barrier(plan);
         }
-        let mut payload = Payload::new(self.stamp(signature, synchronises), call.buffers);
-        self.history.start(signature, call.site);
+        let mut payload =
+            Payload::new(self.stamp(signature, synchronises, call.site), call.buffers);
         payload.workspace.bypasses_cache = plan.only_writes && self.overflows_cache(&signature);
 
         let span = debug_span!(
@@ -273,12 +271,14 @@ impl Collectives {
         self.launch(payload, plan.algorithm, synchronises, call.site, waiter, span);
     }
 
-    /// Numbers a call that is starting.
+    /// Numbers and records a call. That must come before its first frame, or a peer could report a
+    /// mismatch of which the coordinator finds no trace here.
     #[inline(always)]
-    fn stamp(&mut self, signature: Signature, synchronises: bool) -> Stamp {
+    fn stamp(&mut self, signature: Signature, synchronises: bool, site: Site) -> Stamp {
         self.unsynchronised = if synchronises { 0 } else { self.unsynchronised + 1 };
         self.next_call += 1;
         self.hash = signature.extend(self.hash);
+        self.history.start(signature, site);
         Stamp::new(self.generation, self.next_call - 1, signature, self.hash)
     }
 
