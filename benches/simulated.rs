@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use allhands::sim::{COORDINATOR, Network, Run, Sim};
+use allhands::sim::{Network, Sim};
 use allhands::{Algorithm, Config, Op, Result};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 const KIB: usize = 1024;
 /// All the ranks' buffers are in this process.
@@ -16,8 +16,6 @@ fn main() -> Result<()> {
         println!("\nAll-reduce, {name}\n");
         scaling(network)?;
     }
-    println!("\nThe coordinator\n");
-    coordinator_load()?;
     for (name, network) in &networks {
         println!("\nAlgorithms, {name}\n");
         thresholds(network)?;
@@ -58,30 +56,6 @@ fn scaling(network: &Network) -> Result<()> {
         sizes.retain(|bytes| bytes * ranks <= MAX_TOTAL_BYTES);
         let times = times(Sim::new(0, ranks).network(network.clone()), &sizes)?;
         println!("| {ranks} | {} |", times.iter().map(millis).collect::<Vec<_>>().join(" | "));
-    }
-    Ok(())
-}
-
-fn coordinator_load() -> Result<()> {
-    println!("| Ranks | Join and close, ms | Bytes for that | Bytes a second after |");
-    let idle = |ranks, seconds| {
-        Sim::new(0, ranks).run(async |comm| {
-            sleep(Duration::from_secs(seconds)).await;
-            comm.close().await
-        })
-    };
-    let bytes = |run: &Run<()>| -> u64 {
-        let links = run.bytes.iter().filter(|((from, to), _)| [from, to].contains(&&COORDINATOR));
-        links.map(|(_, bytes)| bytes).sum()
-    };
-    for ranks in [8, 64, 512, 4096] {
-        let [none, short, long] = [idle(ranks, 0)?, idle(ranks, 1)?, idle(ranks, 2)?];
-        println!(
-            "| {ranks} | {} | {} | {} |",
-            millis(&none.duration),
-            bytes(&none),
-            bytes(&long) - bytes(&short)
-        );
     }
     Ok(())
 }

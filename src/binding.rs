@@ -3,16 +3,17 @@
 
 use std::ffi::OsString;
 use std::ops::RangeInclusive;
-use std::sync::Arc;
 use std::time::Duration;
 
+use futures::Stream;
+
 pub use crate::call::ForeignLine;
-use crate::call::{Occasion, OwnFault, Replacement};
+use crate::call::OwnFault;
 pub use crate::communicator::described::{Collective, Outcome};
 pub use crate::communicator::transfer::{ReceiveId, Transfer, cancel, receive, send};
 pub use crate::config::ambient_variables;
 pub use crate::runtime::watching;
-use crate::{Communicator, Config, Coordinator, Result, blocking};
+use crate::{Communicator, Config, Coordinator, Event, Result, blocking};
 
 /// As [`Config::from_variables`], with the settings of a JSON object in place of their variables.
 pub fn config(variables: Vec<(OsString, OsString)>, overrides: &str) -> Result<Config> {
@@ -33,19 +34,14 @@ pub fn ports(config: &Config) -> RangeInclusive<u16> {
     config.port_range()
 }
 
-/// As [`Communicator::recover`], for a group whose coordinator runs in a rank's process. If that is
-/// gone, the error is `CoordinatorLost` at once, and the survivors can try again with a `replacement`:
-/// its address, and the coordinator itself on the rank that has started it.
-pub fn recover_hosted(
-    comm: &Communicator,
-    replacement: Option<(String, Option<Arc<Coordinator>>)>,
-) -> impl Future<Output = Result<Communicator>> + Send + use<> {
-    let job = group_id(comm).unwrap_or_default();
-    let replacement = replacement.map(|(address, own)| {
-        let report_gone = own.map(|own| Box::new(move |ranks| own.report_gone(job, ranks)) as _);
-        Replacement { address, report_gone }
-    });
-    comm.clone().regroup(Occasion::HostedRecovery(replacement))
+/// The address at which this rank has reached the coordinator of a joined group.
+pub fn coordinator_address(comm: &Communicator) -> Option<&str> {
+    comm.backend.place().coordinator.as_deref()
+}
+
+/// As [`Communicator::events`], without the lists of members, which a large group must look up.
+pub fn events(comm: &Communicator) -> impl Stream<Item = Event> + Send + Unpin + use<> {
+    comm.backend.events(false)
 }
 
 /// A number that the members of a joined group share with no other group.

@@ -16,7 +16,6 @@ use crate::arguments::{Settings, whole_number};
 use crate::array::{Array, with_type};
 use crate::call::{Call, IS_MERGING};
 use crate::collective::{self, Request};
-use crate::coordinator::Coordinator;
 use crate::errors::{OrRaise, exception};
 use crate::fork_guard::ForkGuard;
 use crate::reported_failure::ReportedFailure;
@@ -78,7 +77,7 @@ impl Handle {
         &self,
         py: Python<'_>,
     ) -> PyResult<impl Future<Output = Error> + Send + use<>> {
-        let (mut events, reported) = (self.comm(py)?.events(), self.seat.reported.clone());
+        let (mut events, reported) = (binding::events(&self.comm(py)?), self.seat.reported.clone());
         Ok(async move {
             while let Some(event) = events.next().await {
                 if let Event::Failed(error) = event
@@ -295,19 +294,8 @@ impl Handle {
         Ok(Self::of_world(next, self.seat.is_federated))
     }
 
-    /// `replacement` is a new coordinator's address, and that coordinator if this rank has started it.
-    fn recover_hosted(
-        &self,
-        py: Python<'_>,
-        replacement: Option<(String, Option<PyRef<'_, Coordinator>>)>,
-    ) -> PyResult<Self> {
-        let replacement = match replacement {
-            Some((address, Some(own))) => Some((address, own.running.get(py)?)),
-            other => other.map(|(address, _)| (address, None)),
-        };
-        let next =
-            self.call(py, "recover")?.wait(|comm| binding::recover_hosted(comm, replacement))?;
-        Ok(Self::of_world(next, self.seat.is_federated))
+    fn coordinator_address(&self, py: Python<'_>) -> PyResult<Option<String>> {
+        Ok(binding::coordinator_address(&self.comm(py)?).map(str::to_owned))
     }
 
     /// Raises the group's error if it comes within `timeout`, and no call has raised it yet.

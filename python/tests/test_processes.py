@@ -1,5 +1,6 @@
 """Functions named `program` are the text of other processes."""
 
+import contextlib
 import json
 import os
 import signal
@@ -59,6 +60,31 @@ def test_a_killed_rank_is_named_and_the_survivor_goes_on(tmp_path):
         assert rest.all_reduce(np.ones(1)) == 1
     with raises(allhands.RankLeftError, [0], "closed"):
         rest.barrier()
+
+
+def test_the_survivors_take_over_from_rank_0_and_from_the_next(tmp_path, port):
+    def program():
+        comm = allhands.join()
+        while comm.world_size > 2:
+            try:
+                comm.barrier()
+                comm.barrier()
+                if comm.rank == 0:
+                    os.kill(os.getpid(), signal.SIGKILL)
+                comm.barrier()
+            except allhands.RankLostError:
+                comm = comm.recover()
+        print(comm.all_reduce(np.array([int(os.environ["PMI_RANK"])])))
+        comm.close()
+
+    command = sys.executable, script(tmp_path, program)
+    settings = {"PMI_SIZE": 4, "ALLHANDS_COORDINATOR": f"127.0.0.1:{port}"}
+    with contextlib.ExitStack() as stack:
+        ranks = [
+            stack.enter_context(started(*command, PMI_RANK=rank, **settings))
+            for rank in range(4)
+        ]
+        assert all("[5]" in finish(rank) for rank in ranks[2:])
 
 
 def test_groups_that_were_replaced_hold_no_descriptors():

@@ -57,14 +57,6 @@ def with_a_launchers_store(size, *arguments, **variables):
         yield start
 
 
-@pytest.fixture
-def port():
-    with socket.socket() as reservation:
-        reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        reservation.bind(("127.0.0.1", 0))
-        yield reservation.getsockname()[1]
-
-
 def test_the_example_survives_a_kill():
     launcher = [*COMMAND, "run", "-n", 3, "--min-ranks", 2, "--"]
     with started(*launcher, sys.executable, EXAMPLE, 2000) as job:
@@ -103,8 +95,7 @@ def test_a_separate_coordinator_outlives_rank_0_and_its_store(port):
 
 
 @pytest.mark.parametrize(
-    ("faults", "survivors"),
-    [("kill:0,2", [1, 3]), ("crash:0 kill:1 kill:3", [2]), ("freeze:0", [1, 2, 3])],
+    ("faults", "survivors"), [("crash:0 kill:1 kill:3", [2]), ("freeze:0", [1, 2, 3])]
 )
 def test_a_launchers_store_outlives_the_coordinator(faults, survivors):
     quick = {"ALLHANDS_LIVENESS_TIMEOUT": 3} if "freeze" in faults else {}
@@ -124,12 +115,18 @@ def test_a_restarted_rank_finds_the_group_in_the_store(victim, min_ranks):
         assert_identical("".join(map(finish, ranks)), 3)
 
 
-def test_a_store_on_rank_0_serves_until_that_rank_dies(port):
-    with by_hand(3, port, 1, "kill:1", "kill:0") as start:
-        ranks = [*map(start, range(3))]
-        output = finish(ranks[2], status=1)
-    assert "caught RankLostError [1]" in output and "caught RankLostError [0]" in output
-    assert "CoordinatorLostError: cannot recover, as PyTorch's store is gone" in output
+def test_the_survivors_replace_the_store_and_coordinator_of_rank_0_twice(port):
+    with by_hand(4, port, 2, "kill:0", "kill:1") as start:
+        ranks = [*map(start, range(4))]
+        output = "".join(map(finish, ranks[2:]))
+    assert output.count("caught RankLostError [0]") == 4
+    assert_identical(output, 2)
+
+
+def test_half_of_the_group_without_its_lowest_rank_is_a_minority(port):
+    with by_hand(2, port, 1, "kill:0") as start:
+        ranks = [*map(start, range(2))]
+        assert "a minority must not go on" in finish(ranks[1], status=1)
 
 
 def test_only_our_own_default_group_can_recover():

@@ -5,7 +5,7 @@ use super::combine::{self, Combine, Owners};
 use super::compressed::Compressed;
 use super::direct::{self, direct};
 use super::halving_doubling::HalvingDoubling;
-use super::layout::{Layout, Tuning};
+use super::layout::Tuning;
 use super::pairwise::Pairwise;
 use super::parts::Parts;
 use super::recursive_doubling::RecursiveDoubling;
@@ -23,6 +23,7 @@ use super::two_level::{Levels, two_level};
 use crate::call::Buffers;
 use crate::compress::Compression;
 use crate::config::Algorithm as Forced;
+use crate::protocol::control::Hosts;
 use crate::protocol::signature::{Kind, Signature};
 use crate::reduce::{ElementType, Op};
 
@@ -60,21 +61,26 @@ struct Rules {
 }
 
 impl Planner {
-    pub fn new(layout: &Layout, tuning: Tuning, forced: Forced, reproducible: bool) -> Self {
-        let hosts_are_shared = (2..layout.size).contains(&layout.host_count());
+    pub fn new(
+        rank: usize,
+        hosts: &Hosts,
+        tuning: Tuning,
+        forced: Forced,
+        reproducible: bool,
+    ) -> Self {
+        let hosts_are_shared = (2..hosts.size()).contains(&hosts.count());
         let two_levels = match forced {
             Forced::TwoLevel => true,
             Forced::RecursiveDoubling | Forced::HalvingDoubling | Forced::Ring => false,
             _ => !reproducible && hosts_are_shared,
         };
-        let smallest_host = layout.hosts.iter().map(Vec::len).min().unwrap_or(1);
         Self {
             rules: Rules { tuning, forced, reproducible },
-            team: Team::everyone(layout.rank, layout.size),
+            team: Team::everyone(rank, hosts.size()),
             two_levels,
-            host_count: layout.host_count(),
+            host_count: hosts.count(),
             levels: (two_levels || hosts_are_shared)
-                .then(|| (Levels::new(layout, 1), Levels::new(layout, smallest_host))),
+                .then(|| (Levels::new(rank, hosts, 1), Levels::new(rank, hosts, hosts.smallest()))),
         }
     }
 

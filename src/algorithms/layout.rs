@@ -1,36 +1,9 @@
-//! Where a group's ranks are, and the sizes that suit what lies between them. Every rank derives
-//! these from the same roster, so all make the same choices.
-
-use std::collections::BTreeMap;
+//! The sizes that suit what lies between a group's ranks. Every rank derives
+//! these from the same hosts, so all make the same choices.
 
 use super::step::Span;
 
 const KIB: usize = 1024;
-
-/// The ranks of a group by host.
-pub(crate) struct Layout {
-    pub(super) rank: usize,
-    pub(super) size: usize,
-    /// Each host's ranks, ascending, with the hosts in the order of their lowest rank.
-    pub(super) hosts: Vec<Vec<usize>>,
-}
-
-impl Layout {
-    /// `host_of` gives each rank's host, in rank order.
-    pub fn new<H: Ord>(rank: usize, host_of: impl IntoIterator<Item = H>) -> Self {
-        let mut by_host: BTreeMap<H, Vec<usize>> = BTreeMap::new();
-        for (rank, host) in host_of.into_iter().enumerate() {
-            by_host.entry(host).or_default().push(rank);
-        }
-        let mut hosts: Vec<Vec<usize>> = by_host.into_values().collect();
-        hosts.sort_unstable();
-        Self { rank, size: hosts.iter().map(Vec::len).sum(), hosts }
-    }
-
-    pub fn host_count(&self) -> usize {
-        self.hosts.len()
-    }
-}
 
 /// The slowest thing between any two ranks of a group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -36,7 +36,7 @@ mod two_level;
 mod workspace;
 
 pub(crate) use choice::Planner;
-pub(crate) use layout::{Layout, Medium, Tuning};
+pub(crate) use layout::{Medium, Tuning};
 pub(crate) use machine::{Action, Machine, StepDone, Ticket};
 pub(crate) use schedule::Schedules;
 pub(crate) use sequence::replay;

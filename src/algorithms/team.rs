@@ -1,6 +1,6 @@
 //! The ranks that run an algorithm together, numbered as that algorithm likes.
 
-use std::sync::Arc;
+use crate::protocol::runs::Runs;
 
 /// Some ranks of a group as members `0..size`.
 #[derive(Clone, Debug)]
@@ -9,7 +9,7 @@ pub(super) struct Team {
     pub size: usize,
     shift: usize,
     /// `None` for the whole group in rank order.
-    ranks: Option<Arc<[usize]>>,
+    ranks: Option<Runs>,
 }
 
 impl Team {
@@ -19,8 +19,11 @@ impl Team {
 
     /// The team of `ranks`, if `my_rank` is among them.
     pub fn of(ranks: impl IntoIterator<Item = usize>, my_rank: usize) -> Option<Self> {
-        let ranks: Arc<[usize]> = ranks.into_iter().collect();
-        let me = ranks.iter().position(|&rank| rank == my_rank)?;
+        Self::of_runs(ranks.into_iter().collect(), my_rank)
+    }
+
+    pub fn of_runs(ranks: Runs, my_rank: usize) -> Option<Self> {
+        let me = ranks.position(my_rank)?;
         Some(Self { me, size: ranks.len(), shift: 0, ranks: Some(ranks) })
     }
 
@@ -33,7 +36,7 @@ impl Team {
     #[inline]
     pub fn rank(&self, member: usize) -> usize {
         let index = self.wrap(member + self.shift);
-        self.ranks.as_ref().map_or(index, |ranks| ranks[index])
+        self.ranks.as_ref().map_or(index, |ranks| ranks.at(index))
     }
 
     /// The member `distance` places after this one around the ring, for up to one lap.

@@ -11,7 +11,7 @@
 //! Only step 3 leaves the host, and what it moves is what one rank a host would move.
 
 use super::combine::{self, Combine, Owners};
-use super::layout::{Layout, Pace};
+use super::layout::Pace;
 use super::parts::Parts;
 use super::ring::{Laps, Ring};
 use super::sequence::{Boxed, sequence};
@@ -19,6 +19,7 @@ use super::step::Span;
 use super::team::Team;
 use super::tree_broadcast::TreeBroadcast;
 use super::tree_reduce::{Others, TreeReduce};
+use crate::protocol::control::Hosts;
 use crate::reduce::{ElementType, Op};
 
 /// This rank's teams for some number of carriers a host.
@@ -40,24 +41,20 @@ struct Carrier {
 }
 
 impl Levels {
-    pub fn new(layout: &Layout, carriers: usize) -> Self {
-        let me = layout.rank;
-        let (host, index) = layout
-            .hosts
-            .iter()
-            .find_map(|host| Some((host, host.iter().position(|&rank| rank == me)?)))
-            .expect("every rank is on a host");
-        let crew = host.iter().copied().skip(index % carriers).step_by(carriers);
-        let on_host = Team::of(host[..carriers].iter().copied(), me);
-        let across_hosts = Team::of(layout.hosts.iter().map(|host| host[index % carriers]), me);
+    pub fn new(me: usize, hosts: &Hosts, carriers: usize) -> Self {
+        let ranks = hosts.beside(me).expect("every rank is on a host");
+        let host = Team::of_runs(ranks.clone(), me).expect("it is our host");
+        let crew = ranks.iter().skip(host.me % carriers).step_by(carriers);
+        let on_host = Team::of(ranks.iter().take(carriers), me);
+        let across_hosts = Team::of_runs(hosts.across(host.me % carriers), me);
         Self {
-            host: Team::of(host.iter().copied(), me).expect("it is our host"),
+            host,
             carriers,
             crew: Team::of(crew, me).expect("the crew steps through our index"),
             carrier: on_host
                 .zip(across_hosts)
                 .map(|(on_host, across_hosts)| Carrier { on_host, across_hosts }),
-            all_carriers: carriers * layout.hosts.len(),
+            all_carriers: carriers * hosts.count(),
         }
     }
 

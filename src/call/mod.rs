@@ -190,7 +190,8 @@ pub(crate) trait Backend: Send + Sync {
     /// Starts to close at once. The future ends when all ranks have closed or left.
     fn close(&self) -> BoxFuture<'static, Result<()>>;
 
-    fn events(&self) -> UnboundedReceiver<Event> {
+    /// [`Event::Formed`] is left out unless it is `with_members`, whom a large group must look up.
+    fn events(&self, _with_members: bool) -> UnboundedReceiver<Event> {
         unbounded().1
     }
 
@@ -215,23 +216,13 @@ pub(crate) struct Place {
     pub local_rank: usize,
     /// What the coordinator said of this group, if it formed it. Only such a group can have a successor.
     pub welcome: Option<Welcome>,
+    /// That coordinator's address, as this rank has dialled it.
+    pub coordinator: Option<String>,
 }
 
 /// Why ranks form a new group.
 pub(crate) enum Occasion {
     Recovery,
-    /// A recovery that does not wait for a lost coordinator, since the caller can replace it.
-    HostedRecovery(Option<Replacement>),
     /// To take in newcomers. Every member has agreed to it in a call.
     Admission,
 }
-
-/// A coordinator that a survivor has started in the place of one that was lost.
-pub(crate) struct Replacement {
-    /// Where this rank dials it.
-    pub address: String,
-    /// If it is ours: tells it which ranks are gone, since it knows nothing of the group.
-    pub report_gone: Option<ReportGone>,
-}
-
-pub(crate) type ReportGone = Box<dyn Fn(Vec<usize>) + Send + Sync>;

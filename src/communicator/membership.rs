@@ -82,7 +82,7 @@ impl Communicator {
     /// The ranks past its end are newcomers. It is empty in a group that started afresh, and in
     /// sub-groups.
     pub fn origins(&self) -> &[Origin] {
-        self.backend.place().welcome.as_ref().map_or(&[], |welcome| &welcome.origins)
+        self.backend.place().welcome.as_ref().map_or(&[], |welcome| welcome.origins.list())
     }
 
     /// What happens to the group that was joined, and to those that take over from it.
@@ -90,7 +90,7 @@ impl Communicator {
     /// The stream begins with the present group, and ends when this rank has left for good. It tells
     /// of a failure even while no call is being made. In a federated group it is empty.
     pub fn events(&self) -> impl Stream<Item = Event> + Send + Unpin + use<> {
-        self.backend.events()
+        self.backend.events(true)
     }
 
     #[track_caller]

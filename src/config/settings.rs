@@ -95,11 +95,13 @@ macro_rules! settings {
             $(pub(crate) $name: $its_type,)*
             /// It is rank 0 under a launcher that brings no coordinator.
             pub(crate) may_host: bool,
+            /// It is for the coordinator of a launcher, whose ranks end with it.
+            pub(crate) is_launcher: bool,
         }
 
         impl Default for Config {
             fn default() -> Self {
-                Self { $($optional: None,)* $($name: $default,)* may_host: false }
+                Self { $($optional: None,)* $($name: $default,)* may_host: false, is_launcher: false }
             }
         }
 

@@ -339,7 +339,7 @@ impl Collectives {
             let step = call.machine.waiting_for().map_or(String::new(), |transfer| {
                 let is_send = transfer.direction == Direction::Send;
                 let verb = if is_send { "sending to" } else { "receiving from" };
-                format!(" while {verb} rank {}", self.members.world_ranks[transfer.peer])
+                format!(" while {verb} rank {}", self.members.world_ranks.at(transfer.peer))
             });
             debug!(parent: &call.span, %error, "failed");
             self.fail(

@@ -14,7 +14,7 @@ use futures::channel::mpsc::UnboundedSender;
 
 use super::sync::{AtomicBool, Mutex, block_on};
 use super::{Engine, Event, Input, LinkCounts, Members, Outbox, SharedHistory};
-use crate::algorithms::{Layout, Medium, Planner, Tuning};
+use crate::algorithms::{Planner, Tuning};
 use crate::call::{Buffers, Call, Meter, OwnFault, Stats};
 use crate::error::{Error, Result, panic_text};
 use crate::protocol::control::{GroupId, Report, Steering};
@@ -128,15 +128,10 @@ impl Wake for Sleepers {
 
 impl DataPlane {
     pub fn new(members: Members, owner: Arc<Owner>) -> Self {
-        let layout = Layout::new(members.rank, members.contacts().map(|contact| contact.host_id));
-        let medium = match members.contacts().all(|contact| contact.nearby_address.is_some()) {
-            _ if layout.host_count() > 1 => Medium::Network,
-            true => Medium::Memory,
-            false => Medium::Loopback,
-        };
-        let Steering { algorithm, reproducible, .. } = owner.steering;
-        let planner =
-            Planner::new(&layout, Tuning::for_medium(medium), algorithm.into(), reproducible);
+        let (Steering { algorithm, reproducible, .. }, Members { rank, hosts, .. }) =
+            (owner.steering, &members);
+        let tuning = Tuning::for_medium(members.medium());
+        let planner = Planner::new(*rank, hosts, tuning, algorithm.into(), reproducible);
         let generation = mix(owner.job, members.group);
         let history = SharedHistory::default();
         let meter = history.meter.clone();

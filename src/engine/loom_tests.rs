@@ -12,7 +12,7 @@ use super::{Engine, Event, Input, LinkCounts, Members, Outbox, SharedHistory};
 use crate::call::{Buffer, Call, Envelope, Request, Site};
 use crate::config::Config;
 use crate::error::{Error, ErrorKind};
-use crate::protocol::control::{Contact, Steering, WORLD};
+use crate::protocol::control::Steering;
 use crate::reduce::ElementType;
 use crate::runtime::TokioClock;
 use crate::runtime::loom_sync::check;
@@ -54,8 +54,7 @@ fn cancel() -> Input {
 /// A rank alone waits for a message from itself, while each of `others` runs on a thread of its own.
 fn receive_beside(others: &'static [fn(&DataPlane)], may_fail: bool) {
     check(3, move || {
-        let roster = [Contact::default()].into();
-        let members = Members { group: WORLD, rank: 0, world_ranks: [0].into(), roster };
+        let members = Members::on_one_host(0, 1);
         let owner = Owner {
             notify: Box::new(drop),
             driver: unbounded().0,

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use crate::algorithms::Medium;
 use crate::call::OwnFault;
 use crate::error::Error;
-use crate::protocol::control::{Contact, GroupId};
+use crate::protocol::control::{Contact, GroupId, Hosts, SMALL_GROUP, WORLD, Welcome};
+use crate::protocol::runs::Runs;
 use crate::protocol::signature::mix;
 
 /// A group as one of its ranks sees it. Machines use the group's numbering, and everything that
@@ -15,26 +17,51 @@ pub(crate) struct Members {
     /// Our rank in the group.
     pub rank: usize,
     /// Each member's rank in the world.
-    pub world_ranks: Arc<[usize]>,
-    /// Everyone in the world.
-    pub roster: Arc<[Contact]>,
+    pub world_ranks: Runs,
+    pub hosts: Hosts,
+    /// Our own.
+    pub contact: Arc<Contact>,
+    /// The ranks of the world that cannot be reached through memory.
+    without_memory: Runs,
 }
 
 impl Members {
+    pub fn of_world(welcome: &Welcome) -> Self {
+        let Welcome { rank, size, hosts, contact, without_memory, .. } = welcome.clone();
+        Self { group: WORLD, rank, world_ranks: Runs::up_to(size), hosts, contact, without_memory }
+    }
+
+    /// A world of `size` ranks on one host.
+    #[cfg(any(test, fuzzing))]
+    pub fn on_one_host(rank: usize, size: usize) -> Self {
+        let hosts = Hosts::new(vec![0; size]);
+        Self::of_world(&Welcome { rank, size, hosts, ..Welcome::default() })
+    }
+
     pub fn world_rank(&self) -> usize {
-        self.world_ranks[self.rank]
+        self.world_ranks.at(self.rank)
     }
 
     /// The group's number for a rank of the world, if it is a member.
     pub fn member(&self, world_rank: usize) -> Option<usize> {
-        match self.world_ranks.get(world_rank) {
-            Some(&same) if same == world_rank => Some(same),
-            _ => self.world_ranks.iter().position(|&rank| rank == world_rank),
-        }
+        self.world_ranks.position(world_rank)
     }
 
-    pub fn contacts(&self) -> impl Iterator<Item = &Contact> {
-        self.world_ranks.iter().map(|&rank| &self.roster[rank])
+    /// The members that follow us in the group's ring, as many as a small group has.
+    pub fn next(&self) -> Vec<usize> {
+        let size = self.world_ranks.len();
+        let distances = (1..size).take(SMALL_GROUP);
+        distances.map(|distance| self.world_ranks.at((self.rank + distance) % size)).collect()
+    }
+
+    pub fn medium(&self) -> Medium {
+        if self.hosts.count() > 1 {
+            Medium::Network
+        } else if self.without_memory.iter().any(|rank| self.world_ranks.contains(rank)) {
+            Medium::Loopback
+        } else {
+            Medium::Memory
+        }
     }
 
     /// Our sub-group in this group's `ordinal`-th split. `choices` is each member's color and key.
@@ -50,13 +77,14 @@ impl Members {
                 .iter()
                 .position(|&member| member == self.rank)
                 .expect("we have our own color"),
-            world_ranks: chosen.iter().map(|&member| self.world_ranks[member]).collect(),
-            roster: self.roster.clone(),
+            world_ranks: chosen.iter().map(|&member| self.world_ranks.at(member)).collect(),
+            hosts: self.hosts.of_members(&chosen),
+            ..self.clone()
         }
     }
 
     /// The group's error for a fault of this rank.
     pub fn blame_self(&self, fault: OwnFault) -> Error {
-        fault.blame(self.world_rank(), Some(&self.roster[self.world_rank()]))
+        fault.blame(self.world_rank(), Some(&self.contact))
     }
 }

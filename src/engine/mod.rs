@@ -206,14 +206,15 @@ impl Engine {
         } else if !self.has_announced_closing && self.messages.has_sent_all() {
             self.has_announced_closing = true;
             let (rank, finished) = (self.members.world_rank(), self.collectives.finished());
-            let message_bytes = self.messages.bytes_sent();
-            self.outbox.emit(Event::Closing(Departure { rank, finished, message_bytes }));
+            let (who, message_bytes) =
+                (self.members.contact.to_string(), self.messages.bytes_sent());
+            self.outbox.emit(Event::Closing(Departure { rank, who, finished, message_bytes }));
         }
     }
 
     fn part_from(&mut self, departure: Departure, has_left: bool) {
         let Some(peer) = self.members.member(departure.rank) else { return };
-        let error = departure.error(&self.members.roster[departure.rank]);
+        let error = departure.error();
         self.collectives.limit(departure.finished, &error, &mut self.outbox);
         let to_us = departure.message_bytes.iter().find(|(to, _)| *to == self.members.world_rank());
         let sent = to_us.map_or(0, |&(_, bytes)| bytes);

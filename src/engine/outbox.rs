@@ -3,7 +3,7 @@
 use super::members::Members;
 use crate::call::{Buffers, Reply};
 use crate::error::{Error, Result};
-use crate::protocol::control::{Departure, MessageBytes, Symptom};
+use crate::protocol::control::{Departure, LostLink, MessageBytes, Symptom};
 use crate::protocol::handshake::TrafficClass;
 use crate::transport::Link;
 
@@ -25,6 +25,10 @@ pub(crate) enum Event {
     /// The group must fail. The calls concerned wait for the verdict, so that every rank gives the
     /// same cause.
     Fail(Error),
+    /// The same, for a link that the coordinator need not look into.
+    LinkLost(LostLink),
+    /// A send or receive is waiting on this member of a large group, or on any, so we must hear if it leaves.
+    Watch(usize),
     /// A call has gone beyond those of a member that left, and has this error.
     Overran(Error),
     /// Sends have returned before their messages have gone, so the driver task must see to those.
@@ -77,7 +81,7 @@ impl Outbox {
         call: Option<u64>,
         reason: String,
     ) {
-        let peer = members.world_ranks[peer];
+        let peer = members.world_ranks.at(peer);
         self.emit(Event::Symptom(Symptom { group: members.group, peer, call, reason }));
     }
 }

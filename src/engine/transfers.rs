@@ -93,7 +93,7 @@ impl Transfers {
                 peer.sends.frames.push_back(frame(Landing::Copy));
                 // Only senders dial, so nobody dials a rank that has sent its part and left.
                 if peer.wire.is_none() && !std::mem::replace(&mut peer.is_dialled, true) {
-                    let peer = self.members.world_ranks[peer.rank];
+                    let peer = self.members.world_ranks.at(peer.rank);
                     out.emit(Event::Dial { class: TrafficClass::Collectives, peer });
                 }
             }

@@ -5,7 +5,8 @@
 use std::time::Duration;
 
 use crate::actors::coordinator::output::Output;
-use crate::actors::coordinator::registry::{Registry, Terms};
+use crate::actors::coordinator::registry::Registry;
+use crate::actors::coordinator::terms::Terms;
 use crate::config::Config;
 use crate::error::{Error, ErrorKind};
 use crate::protocol::codec;
@@ -22,7 +23,13 @@ fn application(process: u32, past: Option<Past>) -> ToCoordinator {
     ToCoordinator::Join(Box::new(Application {
         rank: None,
         world_size: None,
-        contact: super::contact(process),
+        contact: Contact {
+            host: "host".into(),
+            process,
+            address: "here".into(),
+            ..Contact::default()
+        },
+        cores: Cores::default(),
         steering: Steering::of(&Config::default()),
         liveness_timeout: 20 * STEP,
         call_timeout: 4 * STEP,
@@ -52,10 +59,21 @@ pub fn seeds() -> Vec<Vec<u8>> {
     };
     let (job, origin) = (mix(0, 1), Origin { rank: 0, finished: 1 });
     let lineage = Lineage { root: job, epoch: 0 };
-    let past = Past { job, lineage, size: SIZE, origin, admits: true, unreachable: vec![1] };
+    let past = Past {
+        job,
+        lineage,
+        size: SIZE,
+        origin,
+        admits: true,
+        unreachable: vec![1],
+        host: Some(2),
+        found_stopped: true,
+    };
     let messages = [
         heartbeat(Kind::Barrier),
-        ToCoordinator::Open { group: 1, members: [0, 1].into() },
+        ToCoordinator::Open { group: 1, next: vec![1] },
+        ToCoordinator::Watch { group: 1, peer: 2 },
+        ToCoordinator::LookUp(Some(1)),
         ToCoordinator::Symptom(Symptom {
             group: WORLD,
             peer: 1,
@@ -65,15 +83,30 @@ pub fn seeds() -> Vec<Vec<u8>> {
         heartbeat(Kind::Broadcast),
         ToCoordinator::Status,
         application(7, Some(past)),
+        ToCoordinator::Waiting,
+        ToCoordinator::Accept(1),
         ToCoordinator::Leave { report: report(Kind::Barrier), wait: true },
         ToCoordinator::Fail((&Error::blaming(ErrorKind::Aborted, [1], "x")).into()),
         ToCoordinator::Closing {
             group: WORLD,
-            departure: Departure { rank: 0, finished: 1, message_bytes: vec![(1, 48)] },
+            departure: Departure {
+                rank: 0,
+                who: "x".into(),
+                finished: 1,
+                message_bytes: vec![(1, 48)],
+            },
         },
         ToCoordinator::Goodbye,
         application(8, None),
         ToCoordinator::GiveUp,
+        ToCoordinator::LinkLost(LostLink { ends: [0, 1], reason: "x".into() }),
+        ToCoordinator::Moved(Move {
+            address: "x".into(),
+            world_size: SIZE,
+            formed: Some(lineage.next()),
+            lasts: STEP,
+        }),
+        ToCoordinator::Ended { address: "x".into(), error: None },
     ];
     let seed = |connections: u8| {
         let steps =
@@ -90,8 +123,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
 
 /// Whatever the coordinator hears, it answers with messages that a rank can read.
 pub fn feed(mut bytes: &[u8]) {
-    let terms =
-        Terms { world_size: SIZE, min_ranks: Some(1), recovery_timeout: STEP, ..Terms::default() };
+    let founding = Founding { world_size: SIZE, min_ranks: Some(1), ..Founding::default() };
+    let terms = Terms { founding, recovery_timeout: STEP, ..Terms::default() };
     let (mut registry, mut now) = (Registry::new(terms, 0), Duration::ZERO);
     (0..SIZE as u32).for_each(|id| registry.handle(id.into(), application(id, None), now));
     loop {

@@ -6,12 +6,11 @@ use std::panic::Location;
 use std::sync::Arc;
 
 use super::script::Script;
-use crate::algorithms::{Layout, Medium, Planner, Tuning};
+use crate::algorithms::{Medium, Planner, Tuning};
 use crate::call::{Buffer, Call, Envelope, Request, Site};
 use crate::config::Algorithm;
 use crate::engine::{Engine, Input, Members};
 use crate::error::{Error, ErrorKind};
-use crate::protocol::control::WORLD;
 use crate::protocol::frame::{Label, Note, Stamp};
 use crate::protocol::handshake::TrafficClass;
 use crate::protocol::signature::{Kind, Signature};
@@ -63,10 +62,9 @@ pub fn feed(bytes: &[u8]) {
 
 fn outcomes(bytes: &[u8]) -> Vec<bool> {
     let Some((&mode, bytes)) = bytes.split_first() else { return Vec::new() };
-    let roster = [0, 1].map(super::contact).into();
-    let members = Members { group: WORLD, rank: 0, world_ranks: [0, 1].into(), roster };
+    let members = Members::on_one_host(0, 2);
     let tuning = Tuning::for_medium(Medium::Memory);
-    let planner = Planner::new(&Layout::new(0, [0, 0]), tuning, Algorithm::Auto, false);
+    let planner = Planner::new(0, &members.hosts, tuning, Algorithm::Auto, false);
     let mut engine = Engine::new(members, 0, planner, Arc::default());
     let class = if mode & 1 == 0 { TrafficClass::Collectives } else { TrafficClass::Messages };
     let link = Script::new(bytes, usize::from(mode >> 2) + 1);

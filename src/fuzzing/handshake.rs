@@ -11,7 +11,7 @@ use crate::net::credentials::Credentials;
 use crate::net::framing::read_first_message;
 use crate::protocol::control::ToCoordinator;
 use crate::protocol::envelope;
-use crate::protocol::handshake::{Greeting, Hello, Role, Side, TrafficClass};
+use crate::protocol::handshake::{Greeting, Hello, Purpose, Role, Side, TrafficClass};
 use crate::transport::Stream;
 
 /// A greeting, a wrong proof and a first message.
@@ -20,8 +20,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         job: 1,
         from: 0,
         to: 1,
-        purpose: Some((0, TrafficClass::Messages)),
-        role: Role::FirstOf(2),
+        purpose: Purpose::Link(0, TrafficClass::Messages, Role::FirstOf(2)),
     };
     let greeting = Greeting::new(false, [1; 16]).to_bytes();
     let message = envelope::seal(&hello).expect("a hello can be encoded");

@@ -7,12 +7,6 @@ pub mod frame;
 pub mod handshake;
 mod script;
 
-use crate::protocol::control::Contact;
-
-fn contact(process: u32) -> Contact {
-    Contact { host: "host".into(), process, address: "here".into(), ..Contact::default() }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,7 +1,7 @@
 //! How one rank reaches another.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -11,13 +11,14 @@ use futures::{FutureExt, StreamExt};
 use tracing::debug;
 
 use super::credentials::Credentials;
+use super::directory::Directory;
 use super::environment::Environment;
 use super::framing::{read_first_message, write_message};
-use super::listening::note_fallback;
+use super::listening::{note_fallback, resolve};
 use crate::config::{Config, Transport};
 use crate::error::printable;
-use crate::protocol::control::{GroupId, Welcome};
-use crate::protocol::handshake::{Answer, Hello, Role, Side, TrafficClass};
+use crate::protocol::control::{Contact, GroupId, Welcome};
+use crate::protocol::handshake::{Answer, Hello, Purpose, Role, Side, TrafficClass};
 use crate::transport::{
     Growth, Link, Network, Stream, descriptor_shortage, explain, striped, with_checksums,
 };
@@ -42,8 +43,8 @@ pub(crate) struct LinkId {
 }
 
 impl LinkId {
-    fn purpose(self) -> Option<(GroupId, TrafficClass)> {
-        Some((self.group, self.class))
+    fn purpose(self, role: Role) -> Purpose {
+        Purpose::Link(self.group, self.class, role)
     }
 }
 
@@ -64,6 +65,7 @@ pub(crate) struct Dialer {
     pub credentials: Credentials,
     pub config: Config,
     pub welcome: Welcome,
+    pub directory: Directory,
     /// The coordinator's address, as this host reaches it.
     pub coordinator_ip: Option<IpAddr>,
 }
@@ -76,10 +78,12 @@ impl Dialer {
     /// Opens a link, unless the peer's own attempt is the one to use.
     pub async fn dial(&self, id: LinkId, arriving: Arriving) -> Result<Option<Opened>, String> {
         let peer = id.peer;
+        // Without a coordinator the group has failed, and the link is of no use.
+        let Some(contact) = self.directory.contact(peer).await else { return Ok(None) };
         let first = async {
-            let first = self.connect(peer).await?;
-            let role = self.role_of_first(peer, &*first);
-            Ok(self.introduce(first, peer, id.purpose(), role).await?.map(|first| (first, role)))
+            let first = self.connect(&contact).await?;
+            let role = self.role_of_first(&contact, &*first);
+            Ok(self.introduce(first, peer, id.purpose(role)).await?.map(|first| (first, role)))
         };
         // Each round of handshakes gets the whole time.
         let open = async {
@@ -93,7 +97,7 @@ impl Dialer {
         };
         open.await.map_err(|error: io::Error| {
             descriptor_shortage(&error).unwrap_or_else(|| {
-                let (address, why) = (printable(&self.address_of(peer)), explain(&error));
+                let (address, why) = (printable(&self.address_of(&contact)), explain(&error));
                 format!(
                     "{address}: {why}; if rank {peer} has a better address, give it in \
                      ALLHANDS_ADVERTISE there"
@@ -107,8 +111,9 @@ impl Dialer {
         // The other survivors are waiting, and their time is running.
         let limit = self.open_timeout().min(self.config.recovery_timeout / 2);
         let if_lost = async |peer| {
+            let contact = self.directory.contact(peer).await?;
             let call =
-                async { self.introduce(self.connect(peer).await?, peer, None, Role::Only).await };
+                async { self.introduce(self.connect(&contact).await?, peer, Purpose::Probe).await };
             let answer = self.env.timeout(limit, call).await;
             (!matches!(answer, Some(Ok(_)))).then_some(peer)
         };
@@ -162,10 +167,9 @@ impl Dialer {
         select(pin!(dial), pin!(accept.then(|()| pending::<()>()))).await;
     }
 
-    fn role_of_first(&self, peer: usize, first: &dyn Stream) -> Role {
-        let Welcome { rank, roster, .. } = &self.welcome;
+    fn role_of_first(&self, peer: &Contact, first: &dyn Stream) -> Role {
         match self.config.streams {
-            _ if roster[*rank].host_id == roster[peer].host_id => Role::Only,
+            _ if self.welcome.contact.host_id == peer.host_id => Role::Only,
             Some(1) => Role::Only,
             Some(count) => Role::FirstOf(count),
             None => {
@@ -177,12 +181,13 @@ impl Dialer {
     }
 
     fn most_streams(&self) -> usize {
-        (DEFAULT_STREAM_BUDGET / self.welcome.roster.len()).clamp(1, MAX_DEFAULT_STREAMS)
+        (DEFAULT_STREAM_BUDGET / self.welcome.size).clamp(1, MAX_DEFAULT_STREAMS)
     }
 
     async fn dial_further(&self, id: LinkId) -> io::Result<Box<dyn Stream>> {
-        let stream = self.connect(id.peer).await?;
-        let stream = self.introduce(stream, id.peer, id.purpose(), Role::Further).await?;
+        let contact = self.directory.contact(id.peer).await.ok_or(io::ErrorKind::NotConnected)?;
+        let stream = self.connect(&contact).await?;
+        let stream = self.introduce(stream, id.peer, id.purpose(Role::Further)).await?;
         stream.ok_or_else(|| io::Error::other("it refused a further connection"))
     }
 
@@ -212,22 +217,20 @@ impl Dialer {
         &self,
         mut stream: Box<dyn Stream>,
         peer: usize,
-        purpose: Option<(GroupId, TrafficClass)>,
-        role: Role,
+        purpose: Purpose,
     ) -> io::Result<Option<Box<dyn Stream>>> {
         let Welcome { job, rank, .. } = self.welcome;
-        write_message(&mut stream, &Hello { job, from: rank, to: peer, purpose, role }).await?;
+        write_message(&mut stream, &Hello { job, from: rank, to: peer, purpose }).await?;
         match read_first_message(&mut stream).await? {
             Answer::Accepted => Ok(Some(stream)),
             Answer::Crossed => Ok(None),
-            Answer::WrongPeer => Err(io::Error::other("another rank or another job answered")),
+            _ => Err(io::Error::other("another rank or another job answered")),
         }
     }
 
     /// Goes through memory if the peer is on this host, and over the network otherwise.
-    async fn connect(&self, peer: usize) -> io::Result<Box<dyn Stream>> {
-        let Welcome { rank, roster, .. } = &self.welcome;
-        let (ours, theirs) = (&roster[*rank], &roster[peer]);
+    async fn connect(&self, theirs: &Contact) -> io::Result<Box<dyn Stream>> {
+        let ours = &self.welcome.contact;
         let is_nearby = ours.host_id == theirs.host_id && ours.nearby_address.is_some();
         let nearby = self.env.nearby.as_deref().zip(theirs.nearby_address.as_ref());
         let mut nearby_error = None;
@@ -239,7 +242,7 @@ impl Dialer {
                 outcome => return outcome,
             }
         }
-        let stream = self.shake_hands(&*self.env.network, &self.address_of(peer)).await?;
+        let stream = self.shake_hands(&*self.env.network, &self.address_of(theirs)).await?;
         nearby_error.iter().for_each(note_fallback);
         Ok(stream)
     }
@@ -261,13 +264,7 @@ impl Dialer {
         dial().await
     }
 
-    fn address_of(&self, peer: usize) -> String {
-        let address = &self.welcome.roster[peer].address;
-        match (address.parse::<SocketAddr>(), self.coordinator_ip) {
-            (Ok(socket), Some(ip)) if socket.ip().is_unspecified() => {
-                SocketAddr::new(ip, socket.port()).to_string()
-            }
-            _ => address.clone(),
-        }
+    fn address_of(&self, peer: &Contact) -> String {
+        resolve(&peer.address, self.coordinator_ip)
     }
 }

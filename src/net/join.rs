@@ -1,82 +1,70 @@
-//! A rank's way into a group: dial the coordinator, apply, and wait for the others.
+//! A rank's way into a group: find the coordinator, apply, and wait for the others.
 
-use std::cell::Cell;
-use std::io::{self, ErrorKind::ConnectionRefused};
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::future::pending;
+use std::io;
 use std::net::IpAddr;
 use std::pin::pin;
 use std::time::Duration;
 
+use futures::StreamExt;
+use futures::stream::unfold;
 use humantime::format_duration;
-use tokio::io::AsyncRead;
 use tracing::warn;
 
-use super::credentials::{Credentials, is_refusal};
+use super::credentials::Credentials;
 use super::environment::Environment;
 use super::framing::{read_message, write_message};
-use super::listening::Listening;
+use super::listening::{Listening, resolve};
 use super::redial::{DialError, redial};
+use super::search::{Connection, Earlier, LONGEST_RETRY, Search};
 use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result, printable};
-use crate::protocol::control::{Application, Past, Steering, ToCoordinator, ToRank, Welcome};
-use crate::transport::{Listener, Stream, descriptor_shortage, explain};
+use crate::protocol::control::{
+    Application, Past, Proposal, Steering, ToCoordinator, ToRank, Welcome, heartbeat_period, lease,
+};
+use crate::transport::{Listener, Stream};
 
-const LONGEST_RETRY: Duration = Duration::from_millis(250);
-/// The least that one attempt to connect gets. The next looks the address up again.
-const MIN_DIAL_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long to wait, after giving up, to be told who is missing.
 const GIVE_UP_TIMEOUT: Duration = Duration::from_secs(2);
+pub(super) const MAX_REDIRECTS: usize = 4;
 
 pub(crate) struct Admission {
+    /// The coordinator's.
+    pub address: String,
     pub stream: Box<dyn Stream>,
     pub listeners: Vec<Box<dyn Listener>>,
     pub credentials: Credentials,
     pub welcome: Welcome,
 }
 
-impl From<io::Error> for DialError {
-    fn from(error: io::Error) -> Self {
-        if is_refusal(&error) || descriptor_shortage(&error).is_some() {
-            Error::new(ErrorKind::Join, explain(&error)).into()
-        } else {
-            Self::Passing(error)
-        }
-    }
-}
-
 fn timed_out() -> io::Error {
     io::ErrorKind::TimedOut.into()
 }
 
-/// Keeps trying the coordinator at `address`: until the join timeout, or for a rank with a `past`
-/// until the recovery timeout. Without `awaits_restart`, it gives up if nothing listens there.
+/// Keeps trying the coordinator at `address`: until the join timeout, or for a rank of an `earlier`
+/// group, which may turn to its deputies, until the recovery timeout.
 pub(crate) async fn apply(
     address: &str,
-    awaits_restart: bool,
     config: &Config,
     env: &Environment,
-    past: Option<Past>,
+    earlier: Option<Earlier>,
 ) -> Result<Admission> {
-    let (timeout, kind, aim) = match past {
+    let (timeout, kind, aim) = match earlier {
         None => (config.join_timeout, ErrorKind::Join, "join the group"),
-        Some(_) => (config.recovery_timeout, ErrorKind::CoordinatorLost, "form the next group"),
+        Some(_) => (
+            lease(config.liveness_timeout) + config.recovery_timeout,
+            ErrorKind::CoordinatorLost,
+            "form the next group",
+        ),
     };
-    let (credentials, deadline) =
-        (Credentials::load(config)?, Cell::new(env.clock.now() + timeout));
-    let (has_applied, wildcard) = Default::default();
-    let applicant =
-        Applicant { address, config, env, credentials, past, deadline, has_applied, wildcard };
-    let attempt = async || loop {
-        match applicant.attempt().await {
-            Err(DialError::Passing(error))
-                if !awaits_restart && error.kind() == ConnectionRefused =>
-            {
-                return Err(Error::new(kind, "the coordinator has stopped").into());
-            }
-            Ok(None) => {}
-            Ok(Some(admission)) => return Ok(admission),
-            Err(error) => return Err(error),
-        }
-    };
+    let (credentials, (last_error, was_refused)) = (Credentials::load(config)?, Default::default());
+    let search = Search { address, earlier, config, env, credentials, last_error, was_refused };
+    let (applied_to, accepted, is_bound) = Default::default();
+    let deadline = Cell::new(env.clock.now() + timeout);
+    let applicant = Applicant { search, deadline, applied_to, accepted, is_bound };
+    let attempt = async || applicant.attempt().await;
     let error = match redial(&*env.clock, LONGEST_RETRY, || applicant.time_left(), attempt).await {
         Ok(admission) => return Ok(admission),
         Err(DialError::Final(error)) => error,
@@ -89,85 +77,161 @@ pub(crate) async fn apply(
 }
 
 struct Applicant<'a> {
-    address: &'a str,
-    config: &'a Config,
-    env: &'a Environment,
-    credentials: Credentials,
-    past: Option<Past>,
+    search: Search<'a>,
     deadline: Cell<Duration>,
-    has_applied: Cell<bool>,
-    /// Where the coordinator has told us to listen.
-    wildcard: Cell<Option<IpAddr>>,
+    /// By deputy.
+    applied_to: RefCell<BTreeSet<Option<usize>>>,
+    /// The last proposal of each connection, whose group may have formed without our hearing.
+    accepted: RefCell<Vec<Proposal>>,
+    /// The last of those is of the present connection.
+    is_bound: Cell<bool>,
 }
 
 impl Applicant<'_> {
     fn time_left(&self) -> Duration {
-        self.deadline.get().saturating_sub(self.env.clock.now())
+        self.deadline.get().saturating_sub(self.search.env.clock.now())
     }
 
-    /// `None` if we must apply again, listening elsewhere.
-    async fn attempt(&self) -> Result<Option<Admission>, DialError> {
-        let Self { config, env, .. } = *self;
-        let limit = self.time_left().min(MIN_DIAL_TIMEOUT.max(config.liveness_timeout));
-        let dial = self.credentials.dial(&*env.network, self.address, env);
-        let mut stream = env.timeout(limit, dial).await.ok_or_else(timed_out)??;
+    fn past(&self) -> Option<&Past> {
+        self.search.earlier.as_ref().map(|earlier| &earlier.past)
+    }
 
-        let listening =
-            Listening::start(stream.route(), self.wildcard.get(), config, &self.credentials, env)
-                .await?;
-        let application = Box::new(self.application(&listening));
-        write_message(&mut stream, &ToCoordinator::Join(application)).await?;
-        if self.past.is_some() && !self.has_applied.replace(true) {
-            // The coordinator now keeps the time, so ours must run out after its.
-            self.deadline.set(env.clock.now() + config.recovery_timeout + config.liveness_timeout);
-        }
-
-        match self.await_answer(&mut stream).await? {
-            ToRank::Welcome(welcome) if welcome.rank < welcome.roster.len() => {
-                let (listeners, credentials) = (listening.listeners, self.credentials.clone());
-                Ok(Some(Admission { stream, listeners, credentials, welcome }))
+    /// Applies to the first coordinator that answers, and changes to a better one if that turns up.
+    async fn attempt(&self) -> Result<Admission, DialError> {
+        let search = &self.search;
+        let found = search.env.timeout(self.time_left(), search.connect(usize::MAX)).await;
+        let mut connection =
+            found.ok_or_else(|| search.last_error.take().unwrap_or(timed_out()))??;
+        loop {
+            let deputy = connection.deputy;
+            let better = async {
+                match deputy {
+                    Some(deputy) => match search.connect(deputy).await {
+                        Ok(better) if !self.is_bound.get() => better,
+                        _ => pending().await,
+                    },
+                    None => pending().await,
+                }
+            };
+            tokio::select! {
+                biased;
+                outcome = self.apply_on(connection) => return outcome,
+                better = better => connection = better,
             }
-            ToRank::ListenOn(wildcard) if listening.may_widen => {
-                self.wildcard.set(Some(wildcard));
-                Ok(None)
-            }
-            ToRank::Refused(cause) => Err(Error::from(cause).into()),
-            _ => Err(Error::new(ErrorKind::Join, "the coordinator's answer makes no sense").into()),
         }
     }
 
-    async fn await_answer(&self, stream: &mut Box<dyn Stream>) -> io::Result<ToRank> {
+    async fn apply_on(&self, connection: Connection) -> Result<Admission, DialError> {
+        let Connection { deputy, mut address, mut stream } = connection;
+        let (Search { config, env, credentials, .. }, mut wildcard) =
+            (&self.search, None::<IpAddr>);
+        for _ in 0..=MAX_REDIRECTS {
+            self.is_bound.set(false);
+            let route = stream.route();
+            let listening = Listening::start(route, wildcard, config, credentials, env).await?;
+            let application = Box::new(self.application(&listening));
+            write_message(&mut stream, &ToCoordinator::Join(application)).await?;
+            if self.past().is_some() && self.applied_to.borrow_mut().insert(deputy) {
+                // This coordinator now keeps the time. Ours must outlast that, and its replacement.
+                let margin = config.liveness_timeout + lease(config.liveness_timeout);
+                self.deadline.set(env.clock.now() + config.recovery_timeout + margin);
+            }
+            match self.await_answer(&mut stream).await? {
+                ToRank::Welcome(welcome) if welcome.is_sane() => {
+                    let (listeners, credentials) = (listening.listeners, credentials.clone());
+                    return Ok(Admission {
+                        address,
+                        stream,
+                        listeners,
+                        credentials,
+                        welcome: *welcome,
+                    });
+                }
+                ToRank::ListenOn(ip) if listening.may_widen => wildcard = Some(ip),
+                ToRank::Redirect(to) => address = resolve(&to, route.map(|it| it.peer.ip())),
+                ToRank::Refused(cause) => return Err(Error::from(cause).into()),
+                _ => break,
+            }
+            stream = self.search.dial(&address).await?;
+        }
+        Err(Error::new(ErrorKind::Join, "the coordinator's answer makes no sense").into())
+    }
+
+    /// A rank that recovers exchanges heartbeats meanwhile, since each end can do without the other.
+    async fn await_answer(&self, stream: &mut Box<dyn Stream>) -> Result<ToRank, DialError> {
+        let Search { config, env, .. } = self.search;
         let (reader, mut writer) = tokio::io::split(stream);
-        let mut answer = pin!(read_answer(reader));
-        if let Some(answer) = self.env.timeout(self.time_left(), &mut answer).await {
-            return answer;
+        let read = async |mut reader| Some((read_message(&mut reader).await, reader));
+        let mut messages = pin!(unfold(reader, read));
+        let period = self.past().map(|past| heartbeat_period(past.size, config.liveness_timeout));
+        let mut silence = Duration::ZERO;
+        while !self.time_left().is_zero() {
+            let limit = period.unwrap_or(Duration::MAX).min(self.time_left());
+            let Some(Some(message)) = env.timeout(limit, messages.next()).await else {
+                if let Some(period) = period {
+                    silence += period;
+                    if silence > config.liveness_timeout {
+                        return Err(timed_out().into());
+                    }
+                    write_message(&mut writer, &ToCoordinator::Waiting).await?;
+                    continue;
+                }
+                break;
+            };
+            silence = Duration::ZERO;
+            match message? {
+                ToRank::Warning(text) => warn!("{}", printable(&text)),
+                ToRank::Heartbeat { .. } => {}
+                ToRank::Propose(proposal) => {
+                    write_message(&mut writer, &self.accept(proposal)?).await?
+                }
+                answer => return Ok(answer),
+            }
         }
         write_message(&mut writer, &ToCoordinator::GiveUp).await?;
-        self.env.timeout(GIVE_UP_TIMEOUT, answer).await.ok_or_else(timed_out)?
+        let last_word = async {
+            loop {
+                match messages.next().await.unwrap_or(Err(timed_out()))? {
+                    ToRank::Warning(_) | ToRank::Heartbeat { .. } | ToRank::Propose(_) => {}
+                    answer => return Ok(answer),
+                }
+            }
+        };
+        env.timeout(GIVE_UP_TIMEOUT, last_word).await.ok_or_else(timed_out)?
+    }
+
+    fn accept(&self, proposal: Proposal) -> Result<ToCoordinator> {
+        let mut accepted = self.accepted.borrow_mut();
+        // A coordinator that proposes again has given up its last proposal.
+        if self.is_bound.replace(true) {
+            accepted.pop();
+        }
+        if !accepted.iter().all(|earlier| proposal.overrules(earlier)) {
+            let why = "this rank was dropped, as another group may have formed with it just as its \
+                       coordinator was lost";
+            return Err(Error::new(ErrorKind::Join, why));
+        }
+        let answer = ToCoordinator::Accept(proposal.serial);
+        accepted.push(proposal);
+        Ok(answer)
     }
 
     fn application(&self, listening: &Listening) -> Application {
-        let config = self.config;
+        let Search { config, env, .. } = self.search;
         Application {
             rank: config.in_memory_rank.or(config.rank),
             world_size: config.in_memory_world_size.or(config.world_size),
             contact: listening.contact.clone(),
+            cores: env.cores.clone().unwrap_or_default(),
             steering: Steering::of(config),
             liveness_timeout: config.liveness_timeout,
             call_timeout: config.call_timeout,
             recovery_timeout: config.recovery_timeout,
             min_ranks: config.min_ranks,
             may_listen_widely: listening.may_widen,
-            past: self.past.clone(),
-        }
-    }
-}
-
-async fn read_answer(mut stream: impl AsyncRead + Unpin) -> io::Result<ToRank> {
-    loop {
-        match read_message(&mut stream).await? {
-            ToRank::Warning(text) => warn!("{}", printable(&text)),
-            answer => return Ok(answer),
+            past: self
+                .past()
+                .map(|past| Past { found_stopped: self.search.found_stopped(), ..past.clone() }),
         }
     }
 }

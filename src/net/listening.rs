@@ -47,7 +47,6 @@ impl Listening {
             process: env.process,
             address: address_to_advertise(listener.address(), local, config),
             nearby_address: nearby.as_ref().map(|listener| listener.address().to_owned()),
-            cores: env.cores.clone().unwrap_or_default(),
         };
         let is_chosen = wildcard.is_some() || config.bind.is_some() || config.advertise.is_some();
         let may_widen =
@@ -82,6 +81,16 @@ fn address_to_advertise(listening: &str, local: Option<IpAddr>, config: &Config)
             SocketAddr::new(local, socket.port()).to_string()
         }
         _ => listening.to_owned(),
+    }
+}
+
+/// Where to dial `address`, whose IP address may be unspecified and then stands for the coordinator's.
+pub(crate) fn resolve(address: &str, coordinator_ip: Option<IpAddr>) -> String {
+    match (address.parse::<SocketAddr>(), coordinator_ip) {
+        (Ok(socket), Some(ip)) if socket.ip().is_unspecified() => {
+            SocketAddr::new(ip, socket.port()).to_string()
+        }
+        _ => address.to_owned(),
     }
 }
 

@@ -3,12 +3,16 @@
 pub(crate) mod acceptor;
 mod cores;
 pub(crate) mod credentials;
+pub(crate) mod descriptors;
 pub(crate) mod dialer;
+pub(crate) mod directory;
 mod environment;
 pub(crate) mod framing;
 pub(crate) mod join;
 pub(crate) mod listening;
+pub(crate) mod probe;
 pub(crate) mod redial;
+pub(crate) mod search;
 mod status_client;
 
 pub(crate) use environment::Environment;

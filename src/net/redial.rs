@@ -3,8 +3,10 @@
 use std::io;
 use std::time::Duration;
 
-use crate::error::Error;
+use super::credentials::is_refusal;
+use crate::error::{Error, ErrorKind};
 use crate::runtime::{Backoff, Clock};
+use crate::transport::{descriptor_shortage, explain};
 
 pub(crate) enum DialError {
     /// The server may yet answer.
@@ -15,6 +17,16 @@ pub(crate) enum DialError {
 impl From<Error> for DialError {
     fn from(error: Error) -> Self {
         Self::Final(error)
+    }
+}
+
+impl From<io::Error> for DialError {
+    fn from(error: io::Error) -> Self {
+        if is_refusal(&error) || descriptor_shortage(&error).is_some() {
+            Error::new(ErrorKind::Join, explain(&error)).into()
+        } else {
+            Self::Passing(error)
+        }
     }
 }
 

@@ -7,6 +7,8 @@ use futures::channel::oneshot;
 use super::credentials::Credentials;
 use super::environment::Environment;
 use super::framing::{invalid, read_message, write_message};
+use super::join::MAX_REDIRECTS;
+use super::listening::resolve;
 use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::control::{ToCoordinator, ToRank};
@@ -44,10 +46,15 @@ impl Status {
 }
 
 async fn ask(address: &str, credentials: &Credentials, env: &Environment) -> io::Result<Status> {
-    let mut stream = credentials.dial(&*env.network, address, env).await?;
-    write_message(&mut stream, &ToCoordinator::Status).await?;
-    match read_message(&mut stream).await? {
-        ToRank::Status(status) => Ok(status.into()),
-        _ => Err(invalid("its answer makes no sense".to_owned())),
+    let mut address = address.to_owned();
+    for _ in 0..=MAX_REDIRECTS {
+        let mut stream = credentials.dial(&*env.network, &address, env).await?;
+        write_message(&mut stream, &ToCoordinator::Status).await?;
+        match read_message(&mut stream).await? {
+            ToRank::Status(status) => return Ok(status.into()),
+            ToRank::Redirect(to) => address = resolve(&to, stream.route().map(|it| it.peer.ip())),
+            _ => break,
+        }
     }
+    Err(invalid("its answer makes no sense".to_owned()))
 }

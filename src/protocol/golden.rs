@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::control::*;
 use super::frame::{Label, Note, Stamp};
-use super::handshake::{Answer, Challenge, Greeting, Hello, Role, Side, TrafficClass};
+use super::handshake::{Answer, Challenge, Greeting, Hello, Purpose, Role, Side, TrafficClass};
 use super::signature::{Kind, Signature};
 use super::status::{RankState, RankStatus, Status};
 use super::wire::WireRankState;
@@ -31,19 +31,29 @@ fn reduce() -> Signature {
     Signature { op: Some(Op::Max), root: 2, ..Signature::new(Kind::Reduce, ElementType::F32, 3) }
 }
 
-fn handshake() -> [String; 5] {
+fn handshake() -> [String; 6] {
     let [dialler, listener] = [1, 2].map(|byte| Greeting::new(true, [byte; 16]));
     let challenge = Challenge { token: &Token("secret".into()), dialler, listener };
-    let purpose = Some((4, TrafficClass::Messages));
+    let purpose = Purpose::Link(4, TrafficClass::Messages, Role::FirstOf(5));
     [
         line("greeting", &dialler.to_bytes()),
         line(
             "proofs",
             [Side::Dialler, Side::Listener].map(|it| challenge.prove(it)).as_flattened(),
         ),
-        message("hello", Hello { job: 1, from: 2, to: 3, purpose, role: Role::FirstOf(5) }),
+        message("hello", Hello { job: 1, from: 2, to: 3, purpose }),
+        message("purposes", [Purpose::Probe, Purpose::TakeOver]),
         message("roles", [Role::Only, Role::Further]),
-        message("answers", [Answer::Accepted, Answer::Crossed, Answer::WrongPeer]),
+        message(
+            "answers",
+            [
+                Answer::Accepted,
+                Answer::Crossed,
+                Answer::WrongPeer,
+                Answer::Coordinator("a".into()),
+                Answer::Declined,
+            ],
+        ),
     ]
 }
 
@@ -124,12 +134,13 @@ fn control() -> Vec<String> {
     let seconds = Duration::from_secs;
     let (host, address, nearby_address) = ("h".into(), "a".into(), Some("n".into()));
     let cores = super::control::Cores { allowed: vec![3], cgroup: 4, quota: 5 };
-    let contact = Contact { host, host_id: 1, process: 2, address, nearby_address, cores };
+    let contact = Contact { host, host_id: 1, process: 2, address, nearby_address };
     let (lineage, origin) = (Lineage { root: 3, epoch: 4 }, Origin { rank: 5, finished: 6 });
     let application = Application {
         rank: Some(7),
         world_size: Some(8),
         contact: contact.clone(),
+        cores,
         steering: Steering::of(&Config::default().checksum(true)),
         liveness_timeout: seconds(9),
         call_timeout: seconds(10),
@@ -143,6 +154,8 @@ fn control() -> Vec<String> {
             origin,
             admits: true,
             unreachable: vec![15],
+            host: Some(16),
+            found_stopped: true,
         }),
     };
     let report = Report {
@@ -167,34 +180,68 @@ fn control() -> Vec<String> {
         waited_seconds: Some(0.5),
         ..application.status(RankState::InCall)
     };
-    let (roster, origins) = ([contact].into(), [origin].into());
-    let departure = Departure { rank: 1, finished: 2, message_bytes: vec![(3, 4)] };
+    let contacts = Contacts::new([(1, contact.clone())].into());
+    let welcome = Welcome {
+        rank: 1,
+        size: 4,
+        job: 2,
+        lineage,
+        contact: contact.into(),
+        contacts: contacts.clone(),
+        hosts: Hosts::new([0, 1, 0, 1]),
+        without_memory: [3].into_iter().collect(),
+        has_own_core: true,
+        origins: Origins::new([origin].into_iter()),
+        host: Some(7),
+        founding: Founding { world_size: 8, min_ranks: Some(9), is_hosted: true, is_final: false },
+    };
+    let departure =
+        Departure { rank: 1, who: "w".into(), finished: 2, message_bytes: vec![(3, 4)] };
     let up = [
         ToCoordinator::Join(Box::new(application)),
         ToCoordinator::Status,
         ToCoordinator::GiveUp,
         ToCoordinator::Heartbeat { probe: 1, reports: vec![report.clone()], stalls: vec![stall] },
-        ToCoordinator::Open { group: 1, members: [2, 3].into() },
+        ToCoordinator::Open { group: 1, next: vec![2, 3] },
         ToCoordinator::Symptom(Symptom { group: 1, peer: 2, call: Some(3), reason: "r".into() }),
         ToCoordinator::Fail(cause.clone()),
         ToCoordinator::Leave { report, wait: true },
         ToCoordinator::Goodbye,
         ToCoordinator::CallTimeout(seconds(1)),
         ToCoordinator::Closing { group: 5, departure: departure.clone() },
+        ToCoordinator::LinkLost(LostLink { ends: [1, 2], reason: "r".into() }),
+        ToCoordinator::LookUp(Some(1)),
+        ToCoordinator::Watch { group: 1, peer: 2 },
+        ToCoordinator::Waiting,
+        ToCoordinator::Accept(1),
+        ToCoordinator::Moved(Move {
+            address: "a".into(),
+            world_size: 1,
+            formed: Some(lineage),
+            lasts: seconds(2),
+        }),
+        ToCoordinator::Ended { address: "a".into(), error: Some(cause.clone()) },
     ];
     let down = [
         ToRank::Heartbeat { newcomers: 1 },
         ToRank::Refused(cause.clone()),
         ToRank::ListenOn([1, 2, 3, 4].into()),
-        ToRank::Welcome(Welcome { rank: 1, job: 2, lineage, roster, origins, host: Some(7) }),
+        ToRank::Welcome(welcome.into()),
         ToRank::Status(Status { ranks: vec![status], failure: Some("f".into()) }.into()),
         ToRank::Warning("w".into()),
         ToRank::Awaited { waiter: 5, stall },
         ToRank::Probe(1),
-        ToRank::Left { group: 5, departures: [departure.clone()].into() },
+        ToRank::Left { group: 5, departure: departure.clone() },
         ToRank::Closed { group: 2, error: Some(cause.clone()) },
         ToRank::Failed(cause),
         ToRank::Closing { group: 5, departure },
+        ToRank::Contacts(contacts),
+        ToRank::Propose(Proposal {
+            serial: 1,
+            survivors: [2, 3, 5].into_iter().collect(),
+            newcomers: 4,
+        }),
+        ToRank::Redirect("a".into()),
     ];
     let up = up.into_iter().map(|it| message("to_coordinator", it));
     up.chain(down.map(|it| message("to_rank", it))).collect()

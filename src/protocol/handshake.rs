@@ -116,15 +116,22 @@ pub(crate) enum TrafficClass {
     Messages,
 }
 
-/// What a data link is for. Ranks are in the world's numbering.
+/// What a connection between ranks is for. Ranks are in the world's numbering.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Hello {
     pub job: u64,
     pub from: usize,
     pub to: usize,
-    /// `None` only asks whether the listener can be reached.
-    pub purpose: Option<(GroupId, TrafficClass)>,
-    pub role: Role,
+    pub purpose: Purpose,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) enum Purpose {
+    /// Only asks whether the listener can be reached.
+    Probe,
+    Link(GroupId, TrafficClass, Role),
+    /// Asks a deputy to start a coordinator.
+    TakeOver,
 }
 
 /// Which of a link's connections this is.
@@ -152,6 +159,10 @@ pub(crate) enum Answer {
     Crossed,
     /// The listener is another rank or in another job.
     WrongPeer,
+    /// The deputy's coordinator is at this address.
+    Coordinator(String),
+    /// The deputy has not lost its own, is leaving, or cannot start one.
+    Declined,
 }
 
 #[cfg(test)]

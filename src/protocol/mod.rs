@@ -10,6 +10,7 @@ mod golden;
 #[cfg(feature = "federated")]
 pub(crate) mod grpc;
 pub(crate) mod handshake;
+pub(crate) mod runs;
 pub(crate) mod signature;
 pub(crate) mod status;
 pub(crate) mod value;

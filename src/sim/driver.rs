@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::agenda::Happening;
 use super::executor::{Executor, TaskId};
 use super::fault::Harm;
-use super::socket::COORDINATOR_ADDRESS;
+use super::socket::{FIRST_PORT, address_of};
 use super::world::{Node, World};
 use super::{COORDINATOR, Outcome, Run, Sim, main_thread, observer};
 use crate::actors::Coordinator;
@@ -62,7 +62,9 @@ struct Driver<'a, T, P> {
 
 impl<'a, T, P: AsyncFn(Node, Result<Communicator>) -> Result<T>> Driver<'a, T, P> {
     async fn drive(mut self) -> Run<T> {
-        (0..self.sim.world_size).chain([COORDINATOR]).for_each(|node| self.start_process(node));
+        (0..self.sim.world_size)
+            .chain((!self.sim.is_hosted).then_some(COORDINATOR))
+            .for_each(|node| self.start_process(node));
         let mut next_check = CHECK_PERIOD;
         let standstill = loop {
             self.settle();
@@ -104,18 +106,23 @@ impl<'a, T, P: AsyncFn(Node, Result<Communicator>) -> Result<T>> Driver<'a, T, P
 
     fn start_process(&mut self, id: usize) {
         let (node, config) = (Node { world: self.world.clone(), id }, self.config());
-        let (env, address) = (node.environment(), COORDINATOR_ADDRESS.to_owned());
+        let server = if self.sim.is_hosted { 0 } else { COORDINATOR };
+        let (env, address) = (node.environment(), address_of(server, FIRST_PORT));
         let Self { program, outcomes, .. } = *self;
         let (thread, clock) = (self.sim.main_threads.get(id).copied(), node.clone());
         let main = async move {
+            let mut coordinator = None;
+            if id == server {
+                let config = Config { may_host: id != COORDINATOR, ..config.clone() };
+                let start = Coordinator::start_in(env.clone(), address.clone(), config);
+                coordinator = Some(Arc::new(start.await.expect("the settings were checked")));
+            }
             if id == COORDINATOR {
-                let _coordinator = Coordinator::start_in(env, address, config)
-                    .await
-                    .expect("the settings were checked");
                 return pending().await;
             }
             let placement = thread.map_or(Placement::OwnThread, |it| it.placement);
-            let params = JoinParams::new(address, config.rank(id), env, placement);
+            let params =
+                JoinParams::new(address, config.rank(id), env, placement).hosting(coordinator);
             let joined = observer::join(&node, params, thread.map(|it| it.join_pause)).await;
             let outcome = program(node, joined).await;
             outcomes.borrow_mut().insert(id, outcome);

@@ -8,7 +8,6 @@ use std::io;
 use std::task::Waker;
 use std::time::Duration;
 
-use super::COORDINATOR;
 use super::agenda::{Agenda, Happening, Hop};
 use super::network::Network;
 use super::pipe::{Pipe, PipeId};
@@ -210,7 +209,7 @@ impl Fabric {
         let is_first = pipe.delivered == 0;
         pipe.delivered = pipe.delivered.max(upto);
         pipe.wake();
-        if pipe.from != COORDINATOR && pipe.to != COORDINATOR {
+        if pipe.is_link {
             self.last_payload = self.agenda.now;
         }
         if pipe.is_abandoned && pipe.readable() > 0 {

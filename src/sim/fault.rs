@@ -131,7 +131,7 @@ impl Fault {
         }
     }
 
-    pub(super) fn check(&self, world_size: usize) -> Result<(), String> {
+    pub(super) fn check(&self, world_size: usize, is_hosted: bool) -> Result<(), String> {
         let mut nodes = vec![self.subject];
         nodes.extend(self.target());
         match &self.harm {
@@ -149,6 +149,9 @@ impl Fault {
                 return Err("a link needs two different ends".to_owned());
             }
             _ => {}
+        }
+        if is_hosted && nodes.contains(&COORDINATOR) {
+            return Err("a hosted coordinator is part of rank 0, so name that".to_owned());
         }
         check_duration(self.delay.max(self.duration.unwrap_or_default()))?;
         nodes.into_iter().try_for_each(|node| check_node(node, world_size))

@@ -53,7 +53,7 @@ pub use scenario::{Report, Scenario};
 use crate::config::MAX_TIMEOUT;
 use crate::{Communicator, Config, Error, ErrorKind, Result};
 
-/// Stands for the coordinator wherever a [`Fault`], a [`Network`] or a [`Run`] takes a rank.
+/// Stands for the coordinator that has a process of its own, wherever a [`Fault`], a [`Network`] or a [`Run`] takes a rank.
 pub const COORDINATOR: usize = usize::MAX;
 
 /// A simulation that is ready to run.
@@ -70,6 +70,7 @@ pub struct Sim {
     faults: Vec<Fault>,
     time_limit: Duration,
     is_traced: bool,
+    is_hosted: bool,
     /// Of the first ranks. The others are plain tasks, which never block.
     main_threads: Vec<main_thread::MainThread>,
 }
@@ -85,6 +86,7 @@ impl Sim {
             faults: Vec::new(),
             time_limit: Duration::from_secs(2 * 3600),
             is_traced: false,
+            is_hosted: false,
             main_threads: Vec::new(),
         }
     }
@@ -97,6 +99,12 @@ impl Sim {
     /// The ranks' timeouts, algorithm and `min_ranks`. Settings that say where a rank is are ignored.
     pub fn config(self, config: Config) -> Self {
         Self { config, ..self }
+    }
+
+    /// Runs the coordinator in the process of rank 0, as under most launchers. There is then no
+    /// [`COORDINATOR`] for a fault to strike.
+    pub fn hosted(self, is_hosted: bool) -> Self {
+        Self { is_hosted, ..self }
     }
 
     /// Adds a fault.
@@ -141,7 +149,8 @@ impl Sim {
 
     fn check(&self) -> Result<()> {
         self.config.clone().world_size(self.world_size).validate_for_coordinator()?;
-        let faults = self.faults.iter().try_for_each(|fault| fault.check(self.world_size));
+        let faults =
+            self.faults.iter().try_for_each(|fault| fault.check(self.world_size, self.is_hosted));
         let outcome =
             faults.and(self.network.check(self.world_size)).and(check_duration(self.time_limit));
         outcome.map_err(|why| Error::new(ErrorKind::Config, why))

@@ -122,8 +122,8 @@ impl Backend for Observed {
         self.real.close().map(move |outcome| activity.end(outcome)).boxed()
     }
 
-    fn events(&self) -> UnboundedReceiver<Event> {
-        self.real.events()
+    fn events(&self, with_members: bool) -> UnboundedReceiver<Event> {
+        self.real.events(with_members)
     }
 
     fn stats(&self) -> Stats {

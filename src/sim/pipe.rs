@@ -18,6 +18,8 @@ pub(super) struct Pipe {
     pub to: usize,
     pub link: Link,
     pub is_shared: bool,
+    /// It carries payload, not control messages.
+    pub is_link: bool,
     /// The listener that the dialler wants.
     pub port: usize,
     /// Written and not yet read.
@@ -44,6 +46,7 @@ impl Pipe {
             to,
             link,
             is_shared,
+            is_link: false,
             port,
             bytes: VecDeque::new(),
             written: 0,

@@ -16,15 +16,23 @@ use super::world::Node;
 use crate::protocol::handshake::Side;
 use crate::transport::{Interest, Link, Listener, Network, Pending, Stream, closed_by_peer};
 
-pub(super) const COORDINATOR_ADDRESS: &str = "coordinator:1";
+/// That of the first coordinator. Every other listener gets a higher one.
+pub(super) const FIRST_PORT: usize = 1;
 const STAGING_BYTES: usize = 128 * 1024;
+
+pub(super) fn address_of(node: usize, port: usize) -> String {
+    if node == COORDINATOR { format!("coordinator:{port}") } else { format!("{node}:{port}") }
+}
+
+/// The node and the port, unless the address is empty.
+pub(super) fn parse_address(address: &str) -> Option<(usize, usize)> {
+    let (node, port) = address.split_once(':')?;
+    Some((node.parse().unwrap_or(COORDINATOR), port.parse().ok()?))
+}
 
 impl Network for Node {
     fn dial(&self, address: &str) -> Pending<Box<dyn Stream>> {
-        let parse = |(node, port): (&str, &str)| {
-            Some((node.parse().unwrap_or(COORDINATOR), port.parse().ok()?))
-        };
-        let port = address.split_once(':').and_then(parse).expect("only listeners make addresses");
+        let port = parse_address(address).expect("only listeners make addresses");
         let id = self.world.lock().fabric.dial(self.id, port);
         let socket = Socket::new(self.clone(), id);
         Box::pin(async move {
@@ -33,14 +41,15 @@ impl Network for Node {
         })
     }
 
-    fn listen(&self, _: &str) -> Pending<Box<dyn Listener>> {
+    fn listen(&self, address: &str) -> Pending<Box<dyn Listener>> {
         let mut world = self.world.lock();
-        let (port, address) = match (self.id, world.next_port) {
-            (COORDINATOR, _) => (1, COORDINATOR_ADDRESS.to_owned()),
-            (rank, port) => (port, format!("{rank}:{port}")),
-        };
-        world.next_port += 1;
-        world.fabric.ports.insert((self.id, port), Port::default());
+        world.last_port += 1;
+        let (node, port) = parse_address(address).unwrap_or((self.id, world.last_port));
+        if node != self.id || world.fabric.ports.contains_key(&(node, port)) {
+            return ready(Err(io::ErrorKind::AddrNotAvailable.into())).boxed_local();
+        }
+        world.fabric.ports.insert((node, port), Port::default());
+        let address = address_of(node, port);
         ready(Ok(Box::new(Acceptor { node: self.clone(), port, address }) as _)).boxed_local()
     }
 }
@@ -162,6 +171,7 @@ impl Link for Socket {
 
 impl Stream for Socket {
     fn into_link(self: Box<Self>, _: Side) -> Pending<Box<dyn Link>> {
+        self.node.world.lock().fabric.pipes[self.id].is_link = true;
         ready(Ok(self as _)).boxed_local()
     }
 }

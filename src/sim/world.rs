@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use super::agenda::{Agenda, Happening, Slot};
 use super::fabric::Fabric;
 use super::script::Script;
+use super::socket::FIRST_PORT;
 use super::timeline::Timeline;
 use super::{COORDINATOR, Sim, executor, main_thread};
 use crate::net::Environment;
@@ -21,7 +22,7 @@ use crate::runtime::{Clock, MakeTask, Random, Spawner, Thread, simulated_wait};
 pub(super) struct World {
     pub fabric: Fabric,
     pub timeline: Timeline,
-    pub next_port: usize,
+    pub last_port: usize,
 }
 
 impl World {
@@ -29,7 +30,11 @@ impl World {
         let mut agenda = Agenda::new(sim.seed);
         let script = Script::new(&sim.faults, &mut agenda);
         let timeline = Timeline::new(sim.world_size, sim.is_traced);
-        Self { fabric: Fabric::new(agenda, script, sim.network.clone()), timeline, next_port: 1 }
+        Self {
+            fabric: Fabric::new(agenda, script, sim.network.clone()),
+            timeline,
+            last_port: FIRST_PORT,
+        }
     }
 }
 

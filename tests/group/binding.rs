@@ -1,12 +1,12 @@
 //! What the crate does only for the Python package.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::{Arc, Barrier, Mutex, mpsc};
+use std::sync::{Barrier, Mutex, mpsc};
 use std::time::Duration;
 
 use allhands::binding;
 use allhands::blocking::Communicator;
-use allhands::{Config, ErrorKind, Op, Result, Status};
+use allhands::{Config, ErrorKind, Op, Result};
 use futures::executor::block_on;
 
 use crate::support::{FABRICS, Fabric, config, coordinator, failed, on_threads, run};
@@ -63,37 +63,6 @@ fn a_changed_call_timeout_ends_a_wait_for_any_rank() {
             failed(receive_from_any(&comm, 1, 7), ErrorKind::Timeout, &[0, 2], text);
         }
         has_failed.wait();
-    });
-}
-
-#[test]
-fn survivors_move_to_a_new_coordinator_without_waiting_for_the_dead() {
-    let (first, second) = (coordinator(4), Arc::new(coordinator(4)));
-    let address = first.address().to_owned();
-    let (first, step) = (Mutex::new(Some(first)), Barrier::new(4));
-    on_threads(4, |rank| {
-        // Waiting this out would outlast the test.
-        let settings = config(&address).rank(rank).recovery_timeout(Duration::from_secs(3600));
-        let comm = block_on(allhands::Communicator::join(settings)).unwrap();
-        step.wait();
-        if rank == 0 {
-            drop((comm, first.lock().unwrap().take()));
-            step.wait();
-            return;
-        }
-        step.wait();
-        if rank == 2 {
-            // It goes only once the other two are waiting for it.
-            let status = || block_on(Status::fetch(config(second.address()))).unwrap();
-            while status().ranks.len() < 2 {}
-            return;
-        }
-        let outcome = block_on(binding::recover_hosted(&comm, None));
-        failed(outcome, ErrorKind::CoordinatorLost, &[], "the coordinator has stopped");
-        let replacement = (second.address().into(), (rank == 3).then(|| second.clone()));
-        let next = block_on(binding::recover_hosted(&comm, Some(replacement))).unwrap();
-        assert_ne!(binding::group_id(&next), binding::group_id(&comm));
-        assert_eq!(block_on(next.all_reduce([rank], Op::Sum)).unwrap(), [4]);
     });
 }
 

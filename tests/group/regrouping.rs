@@ -1,5 +1,7 @@
 //! `recover` and `admit` between threads.
 
+use std::time::Duration;
+
 use allhands::blocking::Communicator;
 use allhands::{ErrorKind, Op, Transport};
 
@@ -95,4 +97,19 @@ fn a_local_rank_grows_its_group_and_the_old_handle_is_closed() {
     });
     assert_eq!(sums, [[10, 20]; 2]);
     futures::executor::block_on(coordinator.finished()).unwrap();
+}
+
+#[test]
+fn threads_replace_a_coordinator_that_has_stopped() {
+    let first = coordinator(4);
+    let settings = config(first.address())
+        .liveness_timeout(Duration::from_secs(2))
+        // Waiting this out would outlast the test.
+        .recovery_timeout(Duration::from_secs(3600));
+    let old = on_threads(4, |rank| Communicator::join(settings.clone().rank(rank)).unwrap());
+    drop(first);
+    let old = Vec::from_iter(old.into_iter().skip(1));
+    let new = on_threads(3, |index| old[index].recover().unwrap());
+    let ranks = on_threads(3, |index| new[index].all_gather(&[old[index].rank()]).unwrap());
+    assert_eq!(ranks, [[1, 2, 3]; 3]);
 }

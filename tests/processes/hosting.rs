@@ -1,25 +1,27 @@
 //! Rank 0 as the coordinator, as under another project's launcher.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use allhands::Config;
 use allhands::blocking::Communicator;
+use allhands::{Config, Status};
+use futures::executor::block_on;
 use rustix::process::Signal;
 
 use crate::support::{
-    Job, Process, Program, allhands, await_states, check_sum, hold, join, reserved_address,
+    Job, PATIENCE, Process, Program, allhands, await_states, check_sum, finish_in, hold, join,
+    reserved_address,
 };
 
+fn start(program: &Program, address: &str, rank: usize, size: usize) -> Process {
+    let mut command = program.command();
+    command.env("PMI_RANK", rank.to_string()).env("PMI_SIZE", size.to_string());
+    command.env("ALLHANDS_COORDINATOR", address).env("ALLHANDS_HOST", format!("host-{}", rank % 2));
+    // No test may pass by waiting this out.
+    Process::start(command.env("ALLHANDS_RECOVERY_TIMEOUT", "1h"))
+}
+
 fn launch<const N: usize>(program: &Program, address: &str) -> [Process; N] {
-    let mut ranks = std::array::from_fn(|rank| {
-        let mut command = program.command();
-        command.env("PMI_RANK", rank.to_string()).env("PMI_SIZE", N.to_string());
-        Process::start(
-            command
-                .env("ALLHANDS_COORDINATOR", address)
-                .env("ALLHANDS_HOST", format!("host-{}", rank % 2)),
-        )
-    });
+    let mut ranks = std::array::from_fn(|rank| start(program, address, rank, N));
     ranks.iter_mut().for_each(|rank| drop(rank.after("joined")));
     ranks
 }
@@ -93,4 +95,61 @@ fn rank_0_logs_a_warning_once_and_a_long_close_is_warned_of() {
     }
     host.exits_with(0, "");
     assert_eq!(host.output.matches("barrier #0: waiting").count(), 1, "{}", host.output);
+}
+
+/// Goes on through failures until the group has `size` ranks, and takes newcomers in.
+fn persevere_until(size: usize) -> allhands::Result<()> {
+    let mut comm = join()?;
+    while comm.origins().is_empty() || comm.world_size() != size {
+        comm = match check_sum(&comm).and_then(|()| comm.newcomers()) {
+            Ok(0) => continue,
+            Ok(_) => comm.admit()?,
+            Err(_) => comm.recover()?,
+        };
+        println!("now rank {} of {}", comm.rank(), comm.world_size());
+    }
+    finish_in(comm)
+}
+
+fn await_ranks(address: &str, count: usize) {
+    let (config, deadline) = (Config::default().coordinator(address), Instant::now() + PATIENCE);
+    while !block_on(Status::fetch(config.clone())).is_ok_and(|status| status.ranks.len() == count) {
+        assert!(Instant::now() < deadline, "no status leads from {address}");
+    }
+}
+
+#[test]
+fn the_survivors_take_over_from_rank_0_and_from_the_next() {
+    let program = Program::new(|| persevere_until(2));
+    let (address, _reservation) = reserved_address();
+    let [first, mut second, mut third, mut fourth] = launch(&program, &address);
+    first.signal(Signal::KILL);
+    second.after("now rank 0 of 3");
+    third.after("now rank 1 of 3");
+    fourth.after("now rank 2 of 3");
+    await_ranks(&address, 3);
+    second.signal(Signal::KILL);
+    third.exits_with(0, "rank 0 of 2, from [1, 2]");
+    fourth.exits_with(0, "rank 1 of 2, from [1, 2]");
+}
+
+#[test]
+fn a_restarted_rank_0_joins_those_who_took_over() {
+    let program = Program::new(|| persevere_until(3));
+    let (address, _reservation) = reserved_address();
+    let [first, mut second, mut third] = launch(&program, &address);
+    first.signal(Signal::KILL);
+    second.after("now rank 0 of 2");
+    start(&program, &address, 0, 3).exits_with(0, "rank 2 of 3, from [0, 1]");
+    second.exits_with(0, "rank 0 of 3");
+    third.exits_with(0, "rank 1 of 3");
+}
+
+#[test]
+fn a_minority_is_told_at_once_if_the_rest_are_dead() {
+    let program = Program::new(|| persevere_until(1));
+    let (address, _reservation) = reserved_address();
+    let [first, mut second] = launch(&program, &address);
+    first.signal(Signal::KILL);
+    assert!(second.after("failed: Join [0]").contains("a minority must not go on"));
 }

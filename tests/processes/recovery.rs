@@ -123,6 +123,29 @@ fn a_group_forms_again_through_a_restarted_coordinator() {
 }
 
 #[test]
+fn a_coordinator_that_is_restarted_too_late_sends_newcomers_on_and_ends_with_the_group() {
+    let program = Program::new(|| {
+        let mut comm = join()?;
+        if comm.origins().is_empty() {
+            sum_until_failure(&comm);
+            comm = comm.recover()?;
+            println!("recovered");
+            while comm.newcomers()? == 0 {}
+            comm = comm.admit()?;
+        }
+        finish_in(comm)
+    });
+    let job = Job::new("-n 2 --listen 127.0.0.11:0", "LIVENESS_TIMEOUT=2s");
+    let mut ranks = job.ranks::<2>(&program);
+    drop(job.coordinator);
+    ranks.iter_mut().for_each(|rank| drop(rank.after("recovered")));
+    let mut restarted = Job::new(&format!("-n 2 --listen {}", job.address), "");
+    restarted.rank(&program, 1).exits_with(0, "rank 2 of 3, from [0, 1]");
+    ranks.iter_mut().for_each(|rank| rank.exits_with(0, "of 3, from [0, 1]"));
+    restarted.coordinator.exits_with(0, "");
+}
+
+#[test]
 fn too_few_survivors_wait_for_a_replacement_or_give_up() {
     let program = Program::new(|| {
         let comm = join()?;

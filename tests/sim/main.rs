@@ -3,4 +3,6 @@
 mod command;
 mod faults;
 mod files;
+mod large_groups;
+mod takeover;
 mod timing;

@@ -12,14 +12,17 @@ use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler,
 use futures::channel::{mpsc, oneshot};
 use parking_lot::Mutex;
 
+use super::announcer::News;
 use super::output::{ConnectionId, Output};
-use super::registry::{Registry, Terms};
+use super::registry::Registry;
+use super::terms::Terms;
 use crate::error::{Error, Result};
 use crate::net::Environment;
 use crate::net::acceptor::{Accepted, Visit, accept};
 use crate::net::credentials::Credentials;
 use crate::net::framing::converse;
-use crate::protocol::control::{ToCoordinator, ToRank};
+use crate::net::probe::{Reach, probe};
+use crate::protocol::control::{Move, ToCoordinator, ToRank};
 use crate::protocol::event::Event;
 use crate::runtime::{RunningTime, Task};
 use crate::transport::Listener;
@@ -33,14 +36,28 @@ pub(super) struct Observers {
     pub failure: Arc<Mutex<Option<Error>>>,
     pub finish: Option<oneshot::Sender<Result<()>>>,
     pub subscribers: Vec<mpsc::UnboundedSender<Event>>,
+    /// For a deputy's coordinator: what it announces, and through whom.
+    pub announcer: Option<(Move, mpsc::UnboundedSender<News>)>,
 }
 
 impl Observers {
+    fn announce(&self, news: impl FnOnce(Move) -> News) {
+        if let Some((moved, announcer)) = &self.announcer {
+            let _ = announcer.unbounded_send(news(moved.clone()));
+        }
+    }
+
     fn publish(&mut self, event: Event) {
         match &event {
             Event::Formed(_) => *self.failure.lock() = None,
             Event::Failed(error) => drop(self.failure.lock().get_or_insert_with(|| error.clone())),
-            Event::Ended(outcome) => drop(self.finish.take().map(|f| f.send(outcome.clone()))),
+            Event::Ended(outcome) => {
+                self.finish.take().map(|finish| finish.send(outcome.clone()));
+                let error = outcome.as_ref().err().map(Into::into);
+                self.announce(|it| {
+                    News::Ended(ToCoordinator::Ended { address: it.address, error })
+                });
+            }
             Event::Silent(_) | Event::Newcomers(_) => {}
         }
         self.subscribers.retain(|subscriber| subscriber.unbounded_send(event.clone()).is_ok());
@@ -51,7 +68,6 @@ impl Observers {
 #[rtype(result = "()")]
 pub(super) enum Command {
     Exited { rank: usize, how: String, done: oneshot::Sender<()> },
-    Gone { job: u64, ranks: Vec<usize> },
     Subscribe(mpsc::UnboundedSender<Event>),
     Stop,
     StopWhenIdle,
@@ -63,10 +79,12 @@ enum Signal {
     Tick,
     Heard(ConnectionId, ToCoordinator),
     Disconnected(ConnectionId, String),
+    Probed { job: u64, rank: usize, reach: Reach },
 }
 
 pub(super) struct CoordinatorActor {
     env: Environment,
+    credentials: Credentials,
     time: RunningTime,
     registry: Registry,
     observers: Observers,
@@ -89,7 +107,7 @@ impl CoordinatorActor {
         let mut ctx = Context::new();
         ctx.add_message_stream(commands);
         let address = ctx.address();
-        let (acceptor, accepted) = accept::<ToCoordinator>(listener, credentials, &env);
+        let (acceptor, accepted) = accept::<ToCoordinator>(listener, credentials.clone(), &env);
         ctx.add_message_stream(accepted);
         let services = vec![acceptor, env.every(TICK, move || address.do_send(Signal::Tick))];
         let registry = Registry::new(terms, u64::from_le_bytes(env.random_bytes()));
@@ -97,6 +115,7 @@ impl CoordinatorActor {
         let actor = Self {
             time: RunningTime::new(4 * TICK, env.clock.now()),
             env,
+            credentials,
             registry,
             observers,
             connections,
@@ -127,6 +146,18 @@ impl CoordinatorActor {
                     self.connections.get(&id).iter().for_each(|(sender, _)| sender.close_channel())
                 }
                 Output::Event(event) => self.observers.publish(event),
+                Output::Probe { job, rank, address, limit } => {
+                    let (credentials, env, actor) =
+                        (self.credentials.clone(), self.env.clone(), ctx.address());
+                    // Not in the actor's context, which would poll it for every message.
+                    self.env.spawner.spawn(Box::pin(async move {
+                        let reach = probe(&address, limit, &credentials, &env).await;
+                        actor.do_send(Signal::Probed { job, rank, reach });
+                    }));
+                }
+                Output::Announce(formed) => {
+                    self.observers.announce(|it| News::Moved(Move { formed, ..it }))
+                }
             }
         }
         if self.stops_when_idle && !self.registry.is_running() && !self.registry.is_refusing() {
@@ -177,6 +208,7 @@ impl Handler<Signal> for CoordinatorActor {
         match signal {
             Signal::Tick => self.registry.tick(now),
             Signal::Heard(id, message) => self.registry.handle(id, message, now),
+            Signal::Probed { job, rank, reach } => self.registry.probed(job, rank, reach, now),
             Signal::Disconnected(id, why) => {
                 self.connections.remove(&id);
                 // Once we are stopping, a closed connection is our own doing.
@@ -199,9 +231,6 @@ impl Handler<Command> for CoordinatorActor {
                 self.registry.exited(rank, &how, now);
                 self.flush(ctx);
                 let _ = done.send(());
-            }
-            Command::Gone { job, ranks } => {
-                self.registry.gone.extend(ranks.iter().map(|&it| (job, it)))
             }
             Command::Subscribe(subscriber) => self.observers.subscribers.push(subscriber),
             Command::StopWhenIdle => self.stops_when_idle = true,

@@ -6,34 +6,41 @@
 //! logic to the network.
 
 mod actor;
+mod announcer;
 mod forming;
 mod job;
 pub(crate) mod output;
 pub(crate) mod registry;
+pub(crate) mod terms;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use futures::channel::{mpsc, oneshot};
-use futures::future::Shared;
+use futures::future::{OptionFuture, Shared, join};
 use futures::{FutureExt, Stream};
 use parking_lot::Mutex;
 
 use actor::{Command, CoordinatorActor, Observers};
-use registry::Terms;
+use announcer::Announcer;
+use terms::{Predecessor, Terms};
 
-use crate::config::Config;
+use crate::config::{Config, with_port};
 use crate::error::{Error, ErrorKind, Result};
 use crate::net::credentials::Credentials;
-use crate::net::{Environment, listening};
+use crate::net::{Environment, descriptors, listening};
+use crate::protocol::control::{Founding, Move};
 use crate::protocol::event::Event;
-use crate::runtime::{Thread, wind_down};
+use crate::runtime::{Spawner, Thread, block_on, wind_down};
+use crate::transport::Listener;
 
 /// A coordinator running on a thread of this process, for launchers and other programs that start
 /// ranks themselves.
 ///
 /// Ranks name its [`address`](Self::address) in [`Config::coordinator`]. It forms a group once
 /// enough of them have arrived, and may form another when that has ended. Dropping it stops it, and
-/// a group that is still running fails with [`ErrorKind::CoordinatorLost`].
+/// a group that is still running fails with [`ErrorKind::CoordinatorLost`]. If that group recovers, one
+/// of its ranks takes over.
 ///
 /// ```
 /// use allhands::{Communicator, Config, Coordinator};
@@ -50,9 +57,21 @@ pub struct Coordinator {
     actor: mpsc::UnboundedSender<Command>,
     failure: Arc<Mutex<Option<Error>>>,
     finished: Shared<oneshot::Receiver<Result<()>>>,
+    stopped: Shared<oneshot::Receiver<()>>,
     thread: Thread,
+    spawner: Arc<dyn Spawner>,
     /// It is a rank's, and must outlast the other ranks.
     pub(crate) lingers: bool,
+}
+
+/// What a deputy knows for the coordinator that it starts.
+pub(crate) struct Takeover {
+    pub predecessor: Predecessor,
+    pub founding: Founding,
+    /// Where restarted ranks look for the coordinator.
+    pub first_address: String,
+    /// Where the others dial the deputy.
+    pub rank_address: String,
 }
 
 impl Coordinator {
@@ -80,43 +99,102 @@ impl Coordinator {
     }
 
     pub(crate) async fn start_in(env: Environment, listen: String, config: Config) -> Result<Self> {
-        let world_size = config.validate_for_coordinator()?;
+        let (world_size, is_hosted) = (config.validate_for_coordinator()?, config.may_host);
+        let Config { min_ranks, is_launcher: is_final, .. } = config;
+        let founding = Founding { world_size, min_ranks, is_hosted, is_final };
+        let mut coordinator = Self::serve(env, listen, config, founding, None).await?;
+        coordinator.lingers = is_hosted;
+        Ok(coordinator)
+    }
+
+    /// Its [`address`](Self::address) has the host by which the other ranks know the deputy.
+    pub(crate) async fn take_over(
+        env: Environment,
+        listen: String,
+        config: Config,
+        takeover: Takeover,
+    ) -> Result<Self> {
+        Self::serve(
+            env,
+            listen,
+            Config { may_host: true, ..config },
+            takeover.founding,
+            Some(takeover),
+        )
+        .await
+    }
+
+    async fn serve(
+        env: Environment,
+        listen: String,
+        config: Config,
+        founding: Founding,
+        takeover: Option<Takeover>,
+    ) -> Result<Self> {
         let credentials = Credentials::load(&config)?;
         let (actor, receiver) = mpsc::unbounded();
-        let (listening, address) = oneshot::channel();
-        let (finish, finished) = oneshot::channel();
+        let ((listening, address), (finish, finished)) = (oneshot::channel(), oneshot::channel());
+        let (has_stopped, stopped) = oneshot::channel();
         let failure = Arc::<Mutex<Option<Error>>>::default();
-        let observers =
-            Observers { failure: failure.clone(), finish: Some(finish), subscribers: Vec::new() };
-        let (spawner, is_hosted) = (env.spawner.clone(), config.may_host);
+        let mut observers = Observers {
+            failure: failure.clone(),
+            finish: Some(finish),
+            subscribers: Vec::new(),
+            announcer: None,
+        };
+        let spawner = env.spawner.clone();
         let serve = async move || {
-            let listener = match listen.strip_suffix(":0").filter(|_| config.may_host) {
-                Some(host) => listening::listen(host, &config, &env).await,
-                None => env.network.listen(&listen).await.map_err(|error| {
-                    Error::new(ErrorKind::Config, format!("cannot listen on {listen:?}: {error}"))
-                }),
+            let _has_stopped: oneshot::Sender<()> = has_stopped;
+            let listener = match bind(&listen, &config, &credentials, &env).await {
+                Ok(listener) => listener,
+                Err(error) => return drop(listening.send(Err(error))),
             };
-            let listener = listener
-                .and_then(|listener| credentials.check_exposure(&*listener).map(|()| listener));
-            let address = listener.as_ref().map(|listener| listener.address().to_owned());
-            if let (Ok(()), Ok(listener)) =
-                (listening.send(address.map_err(Error::clone)), listener)
-            {
-                let socket = listener.address().parse::<std::net::SocketAddr>();
-                let wildcard =
-                    socket.ok().map(|socket| socket.ip()).filter(|ip| ip.is_unspecified());
-                let Config { min_ranks, recovery_timeout, .. } = config;
-                let process = (env.host_id, env.process);
-                let terms =
-                    Terms { world_size, min_ranks, recovery_timeout, wildcard, process, is_hosted };
-                CoordinatorActor::run(receiver, listener, credentials, terms, env, observers).await;
+            let socket = listener.address().parse::<SocketAddr>().ok();
+            socket.inspect(|_| descriptors::make_room_for(founding.world_size));
+            let host = takeover.as_ref().and_then(|it| it.rank_address.rsplit_once(':'));
+            let address = match socket.zip(host) {
+                Some((socket, (host, _))) => with_port(host, socket.port()),
+                None => listener.address().to_owned(),
+            };
+            if listening.send(Ok(address.clone())).is_err() {
+                return;
             }
+            let Config { recovery_timeout, liveness_timeout, may_host: is_hosted, .. } = config;
+            let mut terms = Terms {
+                founding,
+                recovery_timeout,
+                wildcard: socket.map(|socket| socket.ip()).filter(|ip| ip.is_unspecified()),
+                process: (env.host_id, env.process),
+                is_hosted,
+                predecessor: None,
+            };
+            let announce = takeover.map(|Takeover { predecessor, first_address, .. }| {
+                // Long enough for the next deputy to take over from this one.
+                let (lasts, (sender, news)) =
+                    (2 * liveness_timeout + recovery_timeout, mpsc::unbounded());
+                let moved = Move { address, world_size: founding.world_size, formed: None, lasts };
+                (terms.predecessor, observers.announcer) =
+                    (Some(predecessor), Some((moved, sender)));
+                let (credentials, env) = (credentials.clone(), env.clone());
+                Announcer { first_address, may_listen: founding.is_hosted, credentials, env }
+                    .run(news)
+            });
+            let run = CoordinatorActor::run(receiver, listener, credentials, terms, env, observers);
+            join(run, OptionFuture::from(announce)).await;
         };
         let thread = spawner.start("allhands-coordinator", true, serve)?;
         // Made first, so that the actor is stopped if this future is dropped.
-        let (finished, lingers) = (finished.shared(), is_hosted);
-        let mut coordinator =
-            Self { address: String::new(), actor, failure, finished, thread, lingers };
+        let (finished, stopped) = (finished.shared(), stopped.shared());
+        let mut coordinator = Self {
+            address: String::new(),
+            actor,
+            failure,
+            finished,
+            stopped,
+            thread,
+            spawner,
+            lingers: false,
+        };
         coordinator.address = address.await.map_err(Error::unanswered)??;
         Ok(coordinator)
     }
@@ -153,15 +231,25 @@ impl Coordinator {
         let _ = handled.await;
     }
 
-    /// These ranks of a group that another coordinator formed will not come to recover.
-    pub(crate) fn report_gone(&self, job: u64, ranks: Vec<usize>) {
-        self.send(Command::Gone { job, ranks });
-    }
-
     /// If the actor has stopped, the command is dropped, and any sender in it.
     fn send(&self, command: Command) {
         let _ = self.actor.unbounded_send(command);
     }
+}
+
+async fn bind(
+    listen: &str,
+    config: &Config,
+    credentials: &Credentials,
+    env: &Environment,
+) -> Result<Box<dyn Listener>> {
+    let listener = match listen.strip_suffix(":0").filter(|_| config.may_host) {
+        Some(host) => listening::listen(host, config, env).await?,
+        None => env.network.listen(listen).await.map_err(|error| {
+            Error::new(ErrorKind::Config, format!("cannot listen on {listen:?}: {error}"))
+        })?,
+    };
+    credentials.check_exposure(&*listener).map(|()| listener)
 }
 
 impl std::fmt::Debug for Coordinator {
@@ -175,6 +263,14 @@ impl Drop for Coordinator {
         let waits = self.lingers && !std::thread::panicking();
         self.send(if waits { Command::StopWhenIdle } else { Command::Stop });
         let thread = std::mem::take(&mut self.thread);
-        if self.lingers { wind_down(|| thread.join()) } else { thread.join() }
+        if !self.lingers || !self.spawner.may_block() {
+            return thread.join();
+        }
+        let stopped = self.stopped.clone();
+        wind_down(|| {
+            // A simulated thread cannot be joined.
+            let _ = block_on(stopped);
+            thread.join();
+        });
     }
 }

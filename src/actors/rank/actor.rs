@@ -5,15 +5,16 @@
 //! and its sends have drained. However it stops, every unfinished call gets an error.
 
 use std::rc::Rc;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use actix::fut::wrap_future;
 use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler, Message};
 use futures::channel::{mpsc, oneshot};
-use futures::future::join_all;
+use futures::future::{OptionFuture, join_all};
 
+use super::deputy::{Standby, Started};
 use super::event_bus::EventBus;
 use super::links::{LinkTable, Reception};
 use super::stall::{self, StallDetector};
@@ -25,12 +26,14 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::net::Environment;
 use crate::net::acceptor::{Accepted, Visit, accept};
 use crate::net::dialer::{Dialer, LinkId, Opened};
+use crate::net::directory::Directory;
 use crate::net::framing::{converse, write_message};
 use crate::net::join::Admission;
-use crate::protocol::control::{GroupId, Report, ToCoordinator, ToRank};
-use crate::protocol::handshake::{Hello, Side};
+use crate::net::search::Loss;
+use crate::protocol::control::{GroupId, Report, ToCoordinator, ToRank, Welcome};
+use crate::protocol::handshake::{Answer, Hello, Purpose, Side};
 use crate::runtime::Task;
-use crate::transport::Link;
+use crate::transport::{Link, Stream};
 
 /// How long leaving waits for peers to take delivery. The kernel goes on trying after that.
 pub(crate) const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
@@ -45,14 +48,31 @@ pub(crate) enum Command {
     Depart {
         wait: bool,
     },
-    /// After a pause, answer with those of `peers` that cannot be reached.
+    /// Tries `peer` and some `witnesses`.
     Survey {
-        peers: Vec<usize>,
-        pause: Duration,
-        reply: oneshot::Sender<Vec<usize>>,
+        peer: usize,
+        witnesses: Vec<usize>,
+        reply: oneshot::Sender<Survey>,
     },
+    StandBy(Standby),
     CallTimeout(Duration),
     Notice(Notice),
+}
+
+#[derive(Default)]
+pub(crate) struct Survey {
+    pub unreachable: Vec<usize>,
+    /// The peer's host and process, unless the coordinator is lost and has not told them.
+    pub identity: Option<(u64, u32)>,
+}
+
+/// Where the handles learn what has happened.
+#[derive(Clone)]
+pub(crate) struct Observers {
+    pub events: Arc<EventBus>,
+    /// How many ranks wait for admission.
+    pub newcomers: Arc<AtomicUsize>,
+    pub loss: Arc<OnceLock<Loss>>,
 }
 
 #[derive(Message)]
@@ -69,26 +89,29 @@ pub(crate) struct RankActor {
     stalls: StallDetector,
     coordinator: mpsc::UnboundedSender<ToCoordinator>,
     dialer: Rc<Dialer>,
-    events: Arc<EventBus>,
-    /// How many ranks wait for admission, for the handles to read.
-    newcomers: Arc<AtomicUsize>,
+    observers: Observers,
+    /// The address of our listener on the network.
+    listener: String,
+    standby: Option<Standby>,
+    takeover: Option<Started>,
     _tasks: Vec<Task>,
 }
 
 impl RankActor {
-    /// `commands` may have been sent from any thread, and before the actor was there.
-    pub async fn run(
-        Admission { stream, listeners, credentials, welcome }: Admission,
+    /// Enters the group at once, and runs when it is awaited. `commands` may have been sent from any
+    /// thread, and before the actor was there.
+    pub fn run(
+        Admission { stream, listeners, credentials, welcome, .. }: Admission,
         config: Config,
         env: Environment,
         commands: mpsc::UnboundedReceiver<Command>,
-        events: Arc<EventBus>,
-        newcomers: Arc<AtomicUsize>,
-    ) {
+        observers: Observers,
+    ) -> impl Future<Output = ()> {
         let mut ctx = Context::new();
         ctx.add_message_stream(commands);
         let state = State::new(&welcome, config.liveness_timeout);
         let (coordinator, outgoing) = mpsc::unbounded();
+        observers.events.enter(&welcome, &coordinator);
         let (ticked, told) = (ctx.address(), ctx.address());
         let coordinator_ip = stream.route().map(|route| route.peer.ip());
         let mut _tasks = vec![
@@ -99,15 +122,31 @@ impl RankActor {
                 told.do_send(Signal::Disconnected(error.to_string()));
             }),
         ];
+        let listener = listeners[0].address().to_owned();
         for listener in listeners {
             let (acceptor, accepted) = accept::<Hello>(listener, credentials.clone(), &env);
             _tasks.push(acceptor);
             ctx.add_message_stream(accepted);
         }
         let (links, stalls) = (LinkTable::default(), StallDetector::new(config.liveness_timeout));
-        let dialer = Rc::new(Dialer { env, credentials, config, welcome, coordinator_ip });
-        let actor = Self { state, links, stalls, coordinator, dialer, events, newcomers, _tasks };
-        ctx.into_future(actor).await;
+        let directory = Directory::new(welcome.contacts.clone(), coordinator.clone());
+        let dialer =
+            Rc::new(Dialer { env, credentials, config, welcome, directory, coordinator_ip });
+        let (standby, takeover) = (None, None);
+        let mut actor = Self {
+            state,
+            links,
+            stalls,
+            coordinator,
+            dialer,
+            observers,
+            listener,
+            standby,
+            takeover,
+            _tasks,
+        };
+        actor.flush(&mut ctx);
+        ctx.into_future(actor)
     }
 
     fn now(&self) -> Duration {
@@ -125,9 +164,23 @@ impl RankActor {
                     let stalls = stall::stalls(planes.values(), self.now());
                     self.tell(ToCoordinator::Heartbeat { probe, reports, stalls });
                 }
-                Output::HangUp => self.coordinator.close_channel(),
-                Output::Publish(event) => self.events.publish(event),
-                Output::Newcomers(count) => self.newcomers.store(count, Ordering::Relaxed),
+                Output::HangUp { was_silent } => {
+                    self.coordinator.close_channel();
+                    self.dialer.directory.give_up();
+                    self.observers.events.learn(self.dialer.welcome.job, None);
+                    self.observers.loss.get_or_init(|| Loss { at: self.now(), was_silent });
+                }
+                Output::Publish(event) => self.observers.events.publish(event),
+                Output::Newcomers(count) => {
+                    self.observers.newcomers.store(count, Ordering::Relaxed)
+                }
+                Output::Learn(contacts) => {
+                    let Dialer { directory, welcome, .. } = &*self.dialer;
+                    directory.learn(&contacts);
+                    if contacts.len() == welcome.size {
+                        self.observers.events.learn(welcome.job, Some(contacts));
+                    }
+                }
                 Output::Post(group, input) => self.links.post(group, input),
                 Output::Close { group, wait } => planes[&group].request(Input::Leave { wait }),
                 Output::Abandon(group) => {
@@ -142,10 +195,10 @@ impl RankActor {
                 Output::Departed(group, departure) => self.links.announce(group, departure),
                 Output::Stalled { waiter, stall } => {
                     let (plane, now) = (planes.get(&stall.group), self.now());
-                    if let Some(error) =
+                    if let Some(link) =
                         plane.and_then(|it| self.stalls.judge(it, waiter, stall, now))
                     {
-                        self.tell(ToCoordinator::Fail((&error).into()));
+                        self.tell(ToCoordinator::LinkLost(link));
                     }
                 }
                 Output::Verdict(aborter, error) => drop(aborter.send(error)),
@@ -183,6 +236,8 @@ impl RankActor {
             }
             Event::Overran(departure) => self.state.overran(departure),
             Event::Fail(error) => self.state.tell(ToCoordinator::Fail((&error).into())),
+            Event::LinkLost(link) => self.state.tell(ToCoordinator::LinkLost(link)),
+            Event::Watch(peer) => self.state.tell(ToCoordinator::Watch { group, peer }),
             Event::Symptom(symptom) => self.state.suspect(symptom),
             Event::Left { links, message_bytes, wait, error } => {
                 let Some(plane) = self.links.forget(group) else { return };
@@ -191,6 +246,43 @@ impl RankActor {
                 self.drain(links, ctx);
             }
         }
+    }
+
+    fn hear_peer(&mut self, stream: Box<dyn Stream>, hello: Hello, ctx: &mut Context<Self>) {
+        let dialer = self.dialer.clone();
+        let Welcome { job, rank, size, .. } = dialer.welcome;
+        let mut takeover = None;
+        let (mut stream, answer) = match hello.purpose {
+            _ if hello.job != job || hello.to != rank || hello.from >= size => {
+                (stream, Answer::WrongPeer)
+            }
+            Purpose::Probe => (stream, Answer::Accepted),
+            Purpose::TakeOver => {
+                takeover = self.take_over();
+                (stream, Answer::Declined)
+            }
+            Purpose::Link(group, class, role) => {
+                let link = LinkId { group, peer: hello.from, class };
+                match self.links.receive(stream, link, role, rank) {
+                    Reception::First(streams) => {
+                        let accept = async move { dialer.accept(streams, role).await };
+                        return Self::open_link(link, Side::Listener, accept, ctx);
+                    }
+                    Reception::Further => return,
+                    Reception::Ended(stream, answer) => (stream, answer),
+                }
+            }
+        };
+        ctx.spawn(wrap_future(async move {
+            let address = OptionFuture::from(takeover).await.flatten();
+            let _ = write_message(&mut stream, &address.map_or(answer, Answer::Coordinator)).await;
+        }));
+    }
+
+    fn take_over(&mut self) -> Option<Started> {
+        let standby = self.standby.as_ref().filter(|_| self.state.needs_coordinator())?;
+        let start = || standby.take_over(&self.listener, self.dialer.clone());
+        Some(self.takeover.get_or_insert_with(start).clone())
     }
 
     fn open_link(
@@ -241,13 +333,16 @@ impl Handler<Command> for RankActor {
             Command::Abort(error, aborter) => self.state.abort(&error, aborter),
             Command::Recover(error, aborter) => self.state.recover(error, aborter),
             Command::Depart { wait } => self.state.depart(wait),
-            Command::Survey { peers, pause, reply } => {
+            Command::Survey { peer, mut witnesses, reply } => {
                 let dialer = self.dialer.clone();
+                witnesses.push(peer);
                 ctx.spawn(wrap_future(async move {
-                    dialer.env.clock.sleep(pause).await;
-                    let _ = reply.send(dialer.unreachable(peers).await);
+                    let unreachable = dialer.unreachable(witnesses).await;
+                    let identity = dialer.directory.contact(peer).await.map(|it| it.identity());
+                    let _ = reply.send(Survey { unreachable, identity });
                 }));
             }
+            Command::StandBy(standby) => self.standby = Some(standby),
             Command::CallTimeout(timeout) => self.state.tell(ToCoordinator::CallTimeout(timeout)),
             Command::Notice(Notice::Event(group, event)) => self.hear_engine(group, event, ctx),
             Command::Notice(Notice::Undriven(duty)) => drop(ctx.spawn(wrap_future(duty.run()))),
@@ -278,29 +373,16 @@ impl Handler<Accepted<Visit<Hello>>> for RankActor {
     type Result = ();
 
     fn handle(&mut self, accepted: Accepted<Visit<Hello>>, ctx: &mut Context<Self>) {
-        let dialer = self.dialer.clone();
         match accepted {
             Accepted::NoRoom(why) => self.state.note_shortage(why, self.now()),
-            Accepted::Admitted((stream, hello)) => {
-                match self.links.receive(stream, &hello, &dialer.welcome) {
-                    Reception::First(link, streams) => {
-                        let accept = async move { dialer.accept(streams, hello.role).await };
-                        Self::open_link(link, Side::Listener, accept, ctx);
-                    }
-                    Reception::Further => {}
-                    Reception::Ended(mut stream, answer) => {
-                        ctx.spawn(wrap_future(async move {
-                            drop(write_message(&mut stream, &answer).await)
-                        }));
-                    }
-                }
-            }
+            Accepted::Admitted((stream, hello)) => self.hear_peer(stream, hello, ctx),
         }
     }
 }
 
 impl Drop for RankActor {
     fn drop(&mut self) {
+        self.observers.events.learn(self.dialer.welcome.job, None);
         let stopped = Error::new(ErrorKind::CoordinatorLost, "this rank's actor has stopped");
         self.cancel(Some(self.state.failure().unwrap_or(&stopped)));
     }

@@ -1,11 +1,12 @@
 //! The events of one rank's group, and of those that take over from it, for whoever subscribes.
-
-use std::sync::Arc;
+//!
+//! A rank of a large group does not know all the members. It looks them up only for a subscriber that
+//! wants them, whose events wait until the answer has come.
 
 use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
 use parking_lot::Mutex;
 
-use crate::protocol::control::Contact;
+use crate::protocol::control::{Contact, Contacts, ToCoordinator, Welcome};
 use crate::protocol::event::Event;
 use crate::protocol::status::{RankState, RankStatus, Status};
 
@@ -14,27 +15,47 @@ pub(crate) struct EventBus(Mutex<Subscriptions>);
 
 #[derive(Default)]
 struct Subscriptions {
-    subscribers: Vec<UnboundedSender<Event>>,
-    /// The present group, and what has become of it, for a late subscriber.
-    roster: Arc<[Contact]>,
+    subscribers: Vec<Subscriber>,
+    /// Those who have had nothing of the present group yet.
+    waiting: Vec<Subscriber>,
+    job: u64,
+    size: usize,
+    contacts: Contacts,
+    /// Unless we have all the contacts that we will get.
+    coordinator: Option<UnboundedSender<ToCoordinator>>,
+    /// What has become of the present group, for a late subscriber.
     recap: Vec<Event>,
 }
 
+struct Subscriber {
+    events: UnboundedSender<Event>,
+    with_members: bool,
+}
+
 impl EventBus {
-    pub fn subscribe(&self) -> UnboundedReceiver<Event> {
-        let (mut bus, (subscriber, events)) = (self.0.lock(), unbounded());
-        let so_far = [formed(&bus.roster)].into_iter().chain(bus.recap.iter().cloned());
-        so_far.for_each(|event| drop(subscriber.unbounded_send(event)));
-        if !matches!(bus.recap.last(), Some(Event::Ended(_))) {
-            bus.subscribers.push(subscriber);
-        }
-        events
+    pub fn subscribe(&self, with_members: bool) -> UnboundedReceiver<Event> {
+        let (events, receiver) = unbounded();
+        self.0.lock().add(Subscriber { events, with_members });
+        receiver
     }
 
-    pub fn enter(&self, roster: &Arc<[Contact]>) {
+    pub fn enter(&self, welcome: &Welcome, coordinator: &UnboundedSender<ToCoordinator>) {
         let mut bus = self.0.lock();
-        (bus.roster, bus.recap) = (roster.clone(), Vec::new());
-        bus.subscribers.retain(|subscriber| subscriber.unbounded_send(formed(roster)).is_ok());
+        bus.release();
+        let Welcome { job, size, ref contacts, .. } = *welcome;
+        let (contacts, subscribers) = (contacts.clone(), std::mem::take(&mut bus.subscribers));
+        let coordinator = (contacts.len() < size).then(|| coordinator.clone());
+        *bus = Subscriptions { job, size, contacts, coordinator, ..Subscriptions::default() };
+        subscribers.into_iter().for_each(|subscriber| bus.add(subscriber));
+    }
+
+    /// Takes everyone's contacts, or with `None` does without.
+    pub fn learn(&self, job: u64, everyone: Option<Contacts>) {
+        let mut bus = self.0.lock();
+        if bus.job == job {
+            bus.contacts = everyone.unwrap_or_else(|| bus.contacts.clone());
+            bus.release();
+        }
     }
 
     pub fn publish(&self, event: Event) {
@@ -42,7 +63,7 @@ impl EventBus {
         if matches!(recap.last(), Some(Event::Ended(_))) {
             return;
         }
-        subscribers.retain(|subscriber| subscriber.unbounded_send(event.clone()).is_ok());
+        subscribers.retain(|it| it.events.unbounded_send(event.clone()).is_ok());
         match event {
             Event::Newcomers(_) => recap.retain(|old| !matches!(old, Event::Newcomers(_))),
             Event::Ended(_) => subscribers.clear(),
@@ -52,8 +73,34 @@ impl EventBus {
     }
 }
 
-fn formed(roster: &[Contact]) -> Event {
-    let member =
-        |rank: usize| RankStatus { rank: Some(rank), ..roster[rank].status(RankState::Computing) };
-    Event::Formed(Status { ranks: (0..roster.len()).map(member).collect(), failure: None })
+impl Subscriptions {
+    fn add(&mut self, subscriber: Subscriber) {
+        if let Some(coordinator) = self.coordinator.as_ref().filter(|_| subscriber.with_members) {
+            if self.waiting.is_empty() {
+                // If the coordinator is lost, the actor has us do without.
+                let _ = coordinator.unbounded_send(ToCoordinator::LookUp(None));
+            }
+            return self.waiting.push(subscriber);
+        }
+        let formed = subscriber.with_members.then(|| self.formed());
+        let mut so_far = formed.into_iter().chain(self.recap.iter().cloned());
+        let is_read = so_far.all(|event| subscriber.events.unbounded_send(event).is_ok());
+        if is_read && !matches!(self.recap.last(), Some(Event::Ended(_))) {
+            self.subscribers.push(subscriber);
+        }
+    }
+
+    fn release(&mut self) {
+        self.coordinator = None;
+        std::mem::take(&mut self.waiting).into_iter().for_each(|subscriber| self.add(subscriber));
+    }
+
+    fn formed(&self) -> Event {
+        let unknown = Contact::default();
+        let member = |rank| RankStatus {
+            rank: Some(rank),
+            ..self.contacts.get(&rank).unwrap_or(&unknown).status(RankState::Computing)
+        };
+        Event::Formed(Status { ranks: (0..self.size).map(member).collect(), failure: None })
+    }
 }

@@ -12,8 +12,8 @@ use crate::config::MAX_STREAMS;
 use crate::engine::Input;
 use crate::engine::data_plane::DataPlane;
 use crate::net::dialer::{Arriving, LinkId};
-use crate::protocol::control::{Departure, GroupId, Welcome};
-use crate::protocol::handshake::{Answer, Hello, Role, Side, TrafficClass};
+use crate::protocol::control::{Departure, GroupId};
+use crate::protocol::handshake::{Answer, Role, Side, TrafficClass};
 use crate::transport::{Link, Stream};
 
 /// Our side's attempt to open a link. It yields none if the peer's attempt wins.
@@ -28,7 +28,7 @@ enum Stage {
 /// What becomes of a peer's connection.
 pub(super) enum Reception {
     /// It is the first of a new link. All that link's connections come through the channel.
-    First(LinkId, Arriving),
+    First(Arriving),
     Further,
     Ended(Box<dyn Stream>, Answer),
 }
@@ -71,41 +71,35 @@ impl LinkTable {
         arriving
     }
 
-    /// The attempt to open a new link must be [settled](Self::settle).
+    /// The attempt to open a new link must be [settled](Self::settle). `rank` is ours.
     pub fn receive(
         &mut self,
         stream: Box<dyn Stream>,
-        hello: &Hello,
-        welcome: &Welcome,
+        link: LinkId,
+        role: Role,
+        rank: usize,
     ) -> Reception {
-        let link = match self.link_for(hello, welcome) {
-            Ok(link) => link,
-            Err(answer) => return Reception::Ended(stream, answer),
-        };
-        let reception = match hello.role {
+        if let Err(answer) = self.check(link, role, rank) {
+            return Reception::Ended(stream, answer);
+        }
+        let reception = match role {
             Role::Further => Reception::Further,
-            _ => Reception::First(link, self.begin(link, Side::Listener)),
+            _ => Reception::First(self.begin(link, Side::Listener)),
         };
         let _ = self.gathering[&link].unbounded_send(stream);
         reception
     }
 
-    fn link_for(&self, hello: &Hello, welcome: &Welcome) -> Result<LinkId, Answer> {
-        let Welcome { job, rank, ref roster, .. } = *welcome;
-        if hello.job != job || hello.to != rank || hello.from >= roster.len() {
-            return Err(Answer::WrongPeer);
-        }
-        let (group, class) = hello.purpose.ok_or(Answer::Accepted)?;
-        let link = LinkId { group, peer: hello.from, class };
-        let is_sane = (1..=MAX_STREAMS).contains(&hello.role.count());
+    fn check(&self, link: LinkId, role: Role, rank: usize) -> Result<(), Answer> {
+        let is_sane = (1..=MAX_STREAMS).contains(&role.count());
         match self.links.get(&link) {
-            _ if self.forgotten.contains(&group) || !is_sane => Err(Answer::WrongPeer),
-            _ if hello.role == Role::Further => {
-                self.gathering.get(&link).map(|_| link).ok_or(Answer::Crossed)
+            _ if self.forgotten.contains(&link.group) || !is_sane => Err(Answer::WrongPeer),
+            _ if role == Role::Further => {
+                self.gathering.get(&link).map(drop).ok_or(Answer::Crossed)
             }
-            Some(Stage::Opening(Side::Dialler)) if link.peer <= rank => Ok(link),
+            Some(Stage::Opening(Side::Dialler)) if link.peer <= rank => Ok(()),
             Some(_) => Err(Answer::Crossed),
-            None => Ok(link),
+            None => Ok(()),
         }
     }
 

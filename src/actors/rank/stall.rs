@@ -9,8 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::engine::data_plane::DataPlane;
-use crate::error::Error;
-use crate::protocol::control::{GroupId, Stall, link_lost};
+use crate::protocol::control::{GroupId, LostLink, Stall};
 use crate::protocol::handshake::TrafficClass;
 
 /// The most that a heartbeat carries. The others get their turn as these are fed.
@@ -48,14 +47,14 @@ impl StallDetector {
         Self { liveness_timeout, overdue: BTreeMap::new() }
     }
 
-    /// The error, if the link is lost. We are its sender, or its `waiter` once the sender has left.
+    /// The link, if it is lost. We are its sender, or its `waiter` once the sender has left.
     pub fn judge(
         &mut self,
         group: &DataPlane,
         waiter: usize,
         report: Stall,
         now: Duration,
-    ) -> Option<Error> {
+    ) -> Option<LostLink> {
         let is_own = waiter == group.members.world_rank();
         let key = (report.group, report.class, report.sender, waiter);
         let is_same = |(first, _): &&(Stall, _)| first.received == report.received;
@@ -67,15 +66,11 @@ impl StallDetector {
         };
         // By both clocks, since reports may have been held up, or either process paused.
         let silence = report.at.saturating_sub(first.at).min(now.saturating_sub(*since));
-        let end = |rank: usize| Some((rank, group.members.roster.get(rank)?));
-        let why = || {
-            format!(
-                "nothing that was sent arrived for {}",
-                humantime::format_duration(self.liveness_timeout)
-            )
-        };
-        let (sender, waiter) = (end(report.sender)?, end(waiter)?);
-        (silence >= self.liveness_timeout).then(|| link_lost(sender, waiter, &why()))
+        (silence >= self.liveness_timeout).then(|| {
+            let timeout = humantime::format_duration(self.liveness_timeout);
+            let reason = format!("nothing that was sent arrived for {timeout}");
+            LostLink { ends: [report.sender, waiter], reason }
+        })
     }
 
     pub fn forget(&mut self, group: GroupId) {

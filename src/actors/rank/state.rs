@@ -12,13 +12,13 @@ use tracing::{debug, warn};
 use crate::engine::{Input, Members};
 use crate::error::{Error, ErrorKind, Result, printable};
 use crate::protocol::control::{
-    Contact, Departure, GroupId, Report, Stall, Symptom, ToCoordinator, ToRank, WORLD, Welcome,
+    Contact, Contacts, Departure, GroupId, Report, Stall, Symptom, ToCoordinator, ToRank, WORLD,
+    Welcome, heartbeat_period,
 };
 use crate::protocol::event::Event;
 
 /// How long a shortage of descriptors counts as the cause of a link that would not open.
 const SHORTAGE_MEMORY: Duration = Duration::from_secs(3);
-const LONGEST_HEARTBEAT: Duration = Duration::from_millis(250);
 /// How long calls made before a verdict may still finish. Without it, a rank that fails just after
 /// a call would fail that same call on ranks that are a moment behind.
 const GRACE: Duration = Duration::from_millis(100);
@@ -30,9 +30,12 @@ pub(super) enum Output {
     Tell(ToCoordinator),
     /// Send the groups' reports, as the answer to this probe.
     Heartbeat(u64),
-    HangUp,
+    HangUp {
+        was_silent: bool,
+    },
     Publish(Event),
     Newcomers(usize),
+    Learn(Contacts),
     Post(GroupId, Input),
     /// Have a group's engine leave once its calls are done. `wait` is for the other ranks.
     Close {
@@ -67,6 +70,7 @@ enum Stage {
 #[derive(Default)]
 pub(super) struct State {
     own: (usize, Contact),
+    size: usize,
     /// The other rank in whose process the coordinator runs, if one does.
     host: Option<(usize, Contact)>,
     stage: Stage,
@@ -97,13 +101,16 @@ pub(super) struct State {
 
 impl State {
     pub fn new(welcome: &Welcome, liveness_timeout: Duration) -> Self {
-        let Welcome { rank, ref roster, host, .. } = *welcome;
+        let Welcome { rank, size, ref contact, ref contacts, host, .. } = *welcome;
         let host = host.filter(|&host| host != rank);
         Self {
-            own: (rank, roster[rank].clone()),
-            host: host.and_then(|host| Some((host, roster.get(host)?.clone()))),
+            own: (rank, Contact::clone(contact)),
+            size,
+            host: host.and_then(|host| Some((host, contacts.get(&host)?.clone()))),
             is_connected: true,
             liveness_timeout,
+            // It tells the coordinator that the welcome has arrived.
+            outputs: vec![Output::Heartbeat(0)],
             ..Self::default()
         }
     }
@@ -130,9 +137,14 @@ impl State {
         self.failure.as_ref()
     }
 
+    /// Whether it stays in a group that has no coordinator.
+    pub fn needs_coordinator(&self) -> bool {
+        !self.is_connected && self.stage == Stage::Member
+    }
+
     /// How often to call [`tick`](Self::tick).
     pub fn heartbeat_period(&self) -> Duration {
-        LONGEST_HEARTBEAT.min(self.liveness_timeout / 5)
+        heartbeat_period(self.size, self.liveness_timeout)
     }
 
     pub fn tick(&mut self) {
@@ -154,8 +166,8 @@ impl State {
                 self.probe = probe;
                 self.send_heartbeat();
             }
-            ToRank::Left { group, departures } => {
-                self.outputs.extend(departures.iter().map(|it| Output::Departed(group, it.clone())))
+            ToRank::Left { group, departure } => {
+                self.outputs.push(Output::Departed(group, departure))
             }
             ToRank::Closing { group, departure } => {
                 self.outputs.push(Output::Post(group, Input::Closing(departure)))
@@ -174,7 +186,13 @@ impl State {
             ToRank::Awaited { waiter, stall } => {
                 self.outputs.push(Output::Stalled { waiter, stall })
             }
-            ToRank::Welcome(_) | ToRank::Refused(_) | ToRank::ListenOn(_) | ToRank::Status(_) => {}
+            ToRank::Contacts(contacts) => self.outputs.push(Output::Learn(contacts)),
+            ToRank::Welcome(_)
+            | ToRank::Propose(_)
+            | ToRank::Redirect(_)
+            | ToRank::Refused(_)
+            | ToRank::ListenOn(_)
+            | ToRank::Status(_) => {}
         }
     }
 
@@ -183,7 +201,7 @@ impl State {
             return;
         }
         // Tells a coordinator that is alive after all.
-        self.outputs.push(Output::HangUp);
+        self.outputs.push(Output::HangUp { was_silent: self.silence >= self.liveness_timeout });
         if self.stage != Stage::SaidGoodbye {
             self.fail(match &self.host {
                 Some((rank, contact)) => Error::blaming(
@@ -204,7 +222,7 @@ impl State {
         let group = members.group;
         self.groups.insert(group);
         if group != WORLD {
-            self.tell(ToCoordinator::Open { group, members: members.world_ranks.clone() });
+            self.tell(ToCoordinator::Open { group, next: members.next() });
         }
         self.closers.insert(group, closer);
         if let Some(error) = self.failure.clone() {
@@ -331,7 +349,6 @@ mod tests {
     use futures::channel::oneshot::channel;
 
     use super::*;
-    use crate::protocol::control::Lineage;
 
     const SECOND: Duration = Duration::from_secs(1);
 
@@ -339,12 +356,10 @@ mod tests {
     fn member(host: Option<usize>) -> State {
         let (host_name, address) = ("a".to_owned(), String::new());
         let contact = Contact { host: host_name, process: 7, address, ..Contact::default() };
-        let (lineage, roster) = (Lineage { root: 0, epoch: 0 }, vec![contact; 2].into());
-        let welcome = Welcome { rank: 1, job: 0, lineage, roster, origins: [].into(), host };
+        let contacts = Contacts::new([(0, contact)].into());
+        let welcome = Welcome { rank: 1, size: 2, contacts, host, ..Welcome::default() };
         let mut state = State::new(&welcome, SECOND);
-        let members =
-            Members { group: WORLD, rank: 1, world_ranks: [0, 1].into(), roster: welcome.roster };
-        state.open(&members, channel().0);
+        state.open(&Members::of_world(&welcome), channel().0);
         state
     }
 

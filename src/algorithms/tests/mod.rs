@@ -10,9 +10,10 @@ mod properties;
 mod reference;
 
 use super::layout::Pace;
-use super::{Layout, Planner, Tuning};
+use super::{Planner, Tuning};
 use crate::call::{Buffer, Buffers};
 use crate::config::Algorithm as Forced;
+use crate::protocol::control::Hosts;
 
 const WORLD_SIZES: [usize; 11] = [1, 2, 3, 4, 5, 6, 7, 8, 9, 13, 16];
 
@@ -33,7 +34,7 @@ fn tiny_tuning(lanes: usize) -> Tuning {
 
 /// The planner of each rank, whose host is in `hosts`.
 fn planners(hosts: &[usize], tuning: Tuning, forced: Forced, reproducible: bool) -> Vec<Planner> {
-    let planner = |rank| Planner::new(&Layout::new(rank, hosts), tuning, forced, reproducible);
+    let planner = |rank| Planner::new(rank, &Hosts::new(hosts), tuning, forced, reproducible);
     (0..hosts.len()).map(planner).collect()
 }
 

@@ -56,6 +56,7 @@ impl Launch {
         if let Some(Elasticity { min_ranks, .. }) = self.elasticity {
             config = config.min_ranks(min_ranks);
         }
+        config.is_launcher = true;
         let coordinator =
             Coordinator::start(self.listen.as_deref().unwrap_or("127.0.0.1:0"), config).await?;
         if self.listen.is_some() {

@@ -64,23 +64,19 @@ impl JoinParams {
 
 impl Member {
     fn of_world(session: Arc<Session>) -> Arc<dyn Backend> {
-        let Welcome { rank, roster, .. } = session.welcome.clone();
-        let members =
-            Members { group: WORLD, rank, world_ranks: (0..roster.len()).collect(), roster };
+        let members = Members::of_world(&session.welcome);
         let seat = Seat::new(members, session.owner.clone(), &session.threads.actor);
         Self::seated(seat, session)
     }
 
     fn seated(seat: Seat, session: Arc<Session>) -> Arc<dyn Backend> {
-        let (members, Welcome { rank, roster, .. }) = (&seat.plane.members, &session.welcome);
+        let (members, Welcome { rank, hosts, .. }) = (&seat.plane.members, &session.welcome);
         let place = Place {
             rank: members.rank,
             size: members.world_ranks.len(),
-            local_rank: roster[..*rank]
-                .iter()
-                .filter(|it| it.host_id == roster[*rank].host_id)
-                .count(),
+            local_rank: hosts.beside(*rank).and_then(|it| it.position(*rank)).unwrap_or(0),
             welcome: (members.group == WORLD).then(|| session.welcome.clone()),
+            coordinator: Some(session.address.clone()),
         };
         Arc::new(Self { seat, session, place })
     }
@@ -158,14 +154,14 @@ impl Backend for Member {
                 session.threads.join().await;
             }
             if is_current {
-                session.events.publish(Event::Ended(outcome.clone()));
+                session.observers.events.publish(Event::Ended(outcome.clone()));
             }
             outcome
         })
     }
 
-    fn events(&self) -> UnboundedReceiver<Event> {
-        self.session.events.subscribe()
+    fn events(&self, with_members: bool) -> UnboundedReceiver<Event> {
+        self.session.observers.events.subscribe(with_members)
     }
 
     fn stats(&self) -> Stats {
@@ -190,7 +186,7 @@ impl Backend for Member {
     }
 
     fn newcomers(&self) -> usize {
-        self.session.newcomers.load(std::sync::atomic::Ordering::Relaxed)
+        self.session.observers.newcomers.load(std::sync::atomic::Ordering::Relaxed)
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::actors::Coordinator;
-use crate::actors::rank::EventBus;
+use crate::actors::rank::{EventBus, Hosted};
 use crate::config::Config;
 use crate::net::Environment;
 
@@ -28,24 +28,24 @@ pub(super) struct LostLink {
 pub(crate) struct JoinParams {
     /// The coordinator's.
     pub(super) address: String,
-    /// Whether to keep dialling if nothing listens there.
-    pub(super) awaits_restart: bool,
+    /// Where restarted ranks look for it.
+    pub(super) first_address: String,
     pub(super) config: Config,
     pub(super) env: Environment,
     pub(super) placement: Placement,
-    pub(super) host: Option<Arc<Coordinator>>,
+    pub(super) hosted: Arc<Hosted>,
     pub(super) lost_link: Option<LostLink>,
     pub(super) events: Arc<EventBus>,
 }
 
 impl JoinParams {
     pub fn new(address: String, config: Config, env: Environment, placement: Placement) -> Self {
-        let (host, lost_link, events) = Default::default();
-        Self { address, awaits_restart: true, config, env, placement, host, lost_link, events }
+        let (first_address, (hosted, lost_link, events)) = (address.clone(), Default::default());
+        Self { address, first_address, config, env, placement, hosted, lost_link, events }
     }
 
     /// Keeps a coordinator running until the rank has left.
     pub fn hosting(self, host: Option<Arc<Coordinator>>) -> Self {
-        Self { host, ..self }
+        Self { hosted: Arc::new(Hosted::new(host)), ..self }
     }
 }

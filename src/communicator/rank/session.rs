@@ -1,10 +1,10 @@
 //! One rank from joining to leaving: its actor, the task that drives its async calls, and their
 //! threads.
 
+use std::net::IpAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use futures::channel::{mpsc, oneshot};
@@ -13,12 +13,12 @@ use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 
 use super::params::{JoinParams, Placement};
-use crate::actors::Coordinator;
-use crate::actors::rank::{ABANDON_TIMEOUT, Command, DRAIN_TIMEOUT, EventBus, RankActor};
+use crate::actors::rank::{ABANDON_TIMEOUT, Command, DRAIN_TIMEOUT, Hosted, Observers, RankActor};
 use crate::engine::data_plane::{Duty, Owner};
 use crate::error::{Error, ErrorKind, Result};
 use crate::net::join::apply;
-use crate::protocol::control::{Cores, Past, Steering, Welcome};
+use crate::net::search::Earlier;
+use crate::protocol::control::{Steering, Welcome};
 use crate::runtime::{Spawner, Thread, block_until, wind_down};
 use crate::transport::WaitStrategy;
 
@@ -30,8 +30,10 @@ pub(super) struct Session {
     pub welcome: Welcome,
     pub owner: Arc<Owner>,
     pub placement: Placement,
-    pub events: Arc<EventBus>,
-    pub newcomers: Arc<AtomicUsize>,
+    pub observers: Observers,
+    /// The coordinator's, as we have dialled it and as we have reached it.
+    pub address: String,
+    pub coordinator_ip: Option<IpAddr>,
     /// Taken by whatever ends the session: `close`, `recover` or `admit`.
     pub params: Mutex<Option<JoinParams>>,
     pub threads: Threads,
@@ -43,32 +45,32 @@ pub(super) struct Threads {
     duties: mpsc::UnboundedSender<Duty>,
     /// Ends with the actor.
     ended: Shared<oneshot::Receiver<()>>,
-    running: Mutex<(Vec<Thread>, Option<Arc<Coordinator>>)>,
+    running: Mutex<(Vec<Thread>, Arc<Hosted>)>,
     spawner: Arc<dyn Spawner>,
 }
 
 impl Session {
-    /// Joins as a new rank, or with the `past` of an earlier group.
-    pub async fn start(params: JoinParams, past: Option<Past>) -> Result<Arc<Self>> {
+    /// Joins as a new rank, or as one of an `earlier` group.
+    pub async fn start(params: JoinParams, earlier: Option<Earlier>) -> Result<Arc<Self>> {
         let ((actor, commands), (duties, to_drive)) = (mpsc::unbounded(), mpsc::unbounded());
         let ((mut admitted, admission), (has_ended, ended)) =
             (oneshot::channel(), oneshot::channel());
-        let newcomers = Arc::<AtomicUsize>::default();
-        let JoinParams { address, awaits_restart, config, env, host, events, .. } = params.clone();
+        let JoinParams { address, config, env, hosted, events, .. } = params.clone();
+        let observers = Observers { events, newcomers: Arc::default(), loss: Arc::default() };
         let threads = Threads {
             actor,
             duties,
             ended: ended.shared(),
-            running: Mutex::new((Vec::new(), host)),
+            running: Mutex::new((Vec::new(), hosted)),
             spawner: env.spawner.clone(),
         };
         let driver = start_driver(&params, to_drive)?;
         threads.running.lock().0.push(driver);
 
-        let (count, duties) = (newcomers.clone(), threads.duties.clone());
+        let (observed, duties) = (observers.clone(), threads.duties.clone());
         let control = async move || {
             let _has_ended: oneshot::Sender<()> = has_ended;
-            let application = apply(&address, awaits_restart, &config, &env, past);
+            let application = apply(&address, &config, &env, earlier);
             let outcome = match select(pin!(application), admitted.cancellation()).await {
                 Either::Left((outcome, _)) => outcome,
                 Either::Right(_) => return,
@@ -77,16 +79,19 @@ impl Session {
                 Ok(admission) => admission,
                 Err(error) => return drop(admitted.send(Err(error))),
             };
-            events.enter(&admission.welcome.roster);
-            let _ = admitted.send(Ok(admission.welcome.clone()));
-            RankActor::run(admission, config, env, commands, events, count).await;
+            let coordinator_ip = admission.stream.route().map(|route| route.peer.ip());
+            let place = (admission.welcome.clone(), admission.address.clone(), coordinator_ip);
+            let actor = RankActor::run(admission, config, env, commands, observed);
+            let _ = admitted.send(Ok(place));
+            actor.await;
             duties.close_channel();
         };
         let thread = params.env.spawner.start("allhands-control", true, control)?;
         threads.running.lock().0.push(thread);
 
         let stopped = |_| Error::new(ErrorKind::Join, "the control thread stopped");
-        let welcome: Welcome = admission.await.map_err(stopped)??;
+        let (welcome, address, coordinator_ip): (Welcome, String, _) =
+            admission.await.map_err(stopped)??;
         let actor = threads.actor.clone();
         let owner = Arc::new(Owner {
             notify: Box::new(move |notice| drop(actor.unbounded_send(Command::Notice(notice)))),
@@ -94,11 +99,24 @@ impl Session {
             clock: params.env.clock.clone(),
             job: welcome.job,
             steering: Steering::of(&params.config),
-            strategy: wait_strategy(&welcome, params.env.cores.as_ref()),
+            strategy: match params.env.cores {
+                None => WaitStrategy::None,
+                Some(_) if welcome.has_own_core => WaitStrategy::Spin,
+                Some(_) => WaitStrategy::Yield,
+            },
         });
-        let (placement, events) = (params.placement, params.events.clone());
-        let params = Mutex::new(Some(params));
-        Ok(Arc::new(Self { welcome, owner, placement, events, newcomers, params, threads }))
+        let placement = params.placement;
+        let params = Mutex::new(Some(JoinParams { address: address.clone(), ..params }));
+        Ok(Arc::new(Self {
+            welcome,
+            owner,
+            placement,
+            observers,
+            address,
+            coordinator_ip,
+            params,
+            threads,
+        }))
     }
 
     /// If the actor has stopped, the command is dropped, and any sender in it.
@@ -132,16 +150,12 @@ fn start_driver(params: &JoinParams, duties: mpsc::UnboundedReceiver<Duty>) -> R
     Ok(Thread::default())
 }
 
-fn wait_strategy(Welcome { rank, roster, .. }: &Welcome, cores: Option<&Cores>) -> WaitStrategy {
-    let neighbours = roster.iter().filter(|it| it.host_id == roster[*rank].host_id);
-    match cores {
-        None => WaitStrategy::None,
-        Some(cores) if cores.suffice_beside(neighbours.map(|it| &it.cores)) => WaitStrategy::Spin,
-        Some(_) => WaitStrategy::Yield,
-    }
-}
-
 impl Threads {
+    /// Leaves the coordinators of this process to the rank's next session.
+    pub fn hand_on(&self) {
+        self.running.lock().1 = Arc::default();
+    }
+
     /// Waits for the actor to stop, and then for the threads.
     pub async fn join(&self) {
         let _ = self.ended.clone().await;

@@ -13,11 +13,11 @@ use pending::{ByTag, Pending};
 
 use super::history::SharedHistory;
 use super::members::Members;
-use super::outbox::{Outbox, Waiter};
+use super::outbox::{Event, Outbox, Waiter};
 use super::wire::Wire;
 use crate::call::{Call, Request, Withdrawal};
 use crate::error::{Error, ErrorKind};
-use crate::protocol::control::{MessageBytes, MessageWait};
+use crate::protocol::control::{MessageBytes, MessageWait, SMALL_GROUP};
 use crate::transport::Link;
 
 #[derive(Default)]
@@ -34,6 +34,8 @@ pub(super) struct Messages {
     wildcard_tags: ByTag<()>,
     /// The peer that gave one of those its last message, and so is asked last for the next.
     last_source: usize,
+    /// The peers whose departure we have asked to hear of.
+    watched: BTreeSet<usize>,
     /// No call will follow.
     pub is_closing: bool,
     next_serial: u64,
@@ -51,7 +53,7 @@ impl Messages {
         else {
             unreachable!("the engine sorts the calls");
         };
-        let Some(&peer) = self.members.world_ranks.get(envelope.peer) else {
+        let Some(peer) = self.members.world_ranks.get(envelope.peer) else {
             // No other rank is waiting on this call, so the group goes on.
             let size = self.members.world_ranks.len();
             let text = format!("there is no rank {} in a group of {size}", envelope.peer);
@@ -61,6 +63,9 @@ impl Messages {
         let is_send = matches!(call.request, Request::Send(_));
         let is_wildcard = matches!(call.request, Request::ReceiveAny(_));
         let peer = if is_wildcard { MessageWait::ANY_RANK } else { peer };
+        if self.members.world_ranks.len() > SMALL_GROUP && self.watched.insert(peer) {
+            out.emit(Event::Watch(peer));
+        }
         let (serial, tag) = (self.next_serial, envelope.tag);
         self.next_serial += 1;
         envelope.serial.iter().for_each(|slot| _ = slot.set(serial));
@@ -118,7 +123,7 @@ impl Messages {
         self.wildcard_tags.pop(tag);
         let mut call = self.wildcards.remove(&serial).expect("the two hold the same calls");
         self.last_source = peer;
-        call.wait.peer = self.members.world_ranks[peer];
+        call.wait.peer = self.members.world_ranks.at(peer);
         call.buffers.sizes = vec![peer as u64];
         self.exchange(peer).submit(call, out);
     }

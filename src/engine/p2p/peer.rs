@@ -19,7 +19,7 @@ use crate::engine::members::Members;
 use crate::engine::outbox::{Event, Outbox};
 use crate::engine::wire::Wire;
 use crate::error::{Error, ErrorKind};
-use crate::protocol::control::{MessageWait, link_lost};
+use crate::protocol::control::{LostLink, MessageWait};
 use crate::protocol::frame::{Label, Note};
 use crate::protocol::handshake::TrafficClass;
 use crate::transport::{Interest, Link};
@@ -181,12 +181,9 @@ impl Exchange {
         }
         if is_drained && self.bytes_received() < *sent && is_needed {
             self.awaits_verdict = true;
-            let end = |member: usize| {
-                let rank = self.members.world_ranks[member];
-                (rank, &self.members.roster[rank])
-            };
-            let why = "it ended before all messages had arrived";
-            return out.emit(Event::Fail(link_lost(end(self.peer), end(self.members.rank), why)));
+            let ends = [self.members.world_ranks.at(self.peer), self.members.world_rank()];
+            let reason = "it ended before all messages had arrived".to_owned();
+            return out.emit(Event::LinkLost(LostLink { ends, reason }));
         }
         if std::mem::take(&mut self.may_have_sends) || is_drained {
             let doomed = self.calls.extract_if(.., |_, call| is_drained || call.wait.is_send);
@@ -250,7 +247,7 @@ impl Exchange {
             Note::Accept { id } | Note::Decline { id } if !is_send(id) => {}
             Note::Accept { id } => self.outgoing.push(Note::Delivery { id }, Some(id)),
             Note::Decline { id } => {
-                let rank = self.members.world_ranks[self.peer];
+                let rank = self.members.world_ranks.at(self.peer);
                 let call = self.calls.remove(&id).expect("it was just seen");
                 call.fail(&Error::closed(rank), out);
             }

@@ -1,5 +1,6 @@
 //! What a rank says of itself to join, and what it is told.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,8 +8,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::cores::Cores;
+use super::hosts::Hosts;
+use super::succession::{Lineage, Origins, Past};
 use crate::config::{Config, MAX_HOST_BYTES, MAX_TIMEOUT, MAX_WORLD_SIZE};
 use crate::error::printable;
+use crate::protocol::runs::Runs;
 use crate::protocol::status::{RankState, RankStatus};
 use crate::protocol::wire::WireAlgorithm;
 
@@ -17,6 +21,7 @@ pub(crate) struct Application {
     pub rank: Option<usize>,
     pub world_size: Option<usize>,
     pub contact: Contact,
+    pub cores: Cores,
     pub steering: Steering,
     pub liveness_timeout: Duration,
     pub call_timeout: Duration,
@@ -29,10 +34,10 @@ pub(crate) struct Application {
 }
 
 impl Application {
-    /// Whether it keeps the limits that every rank's settings are held to. Every rank is sent every
-    /// contact, so one must not be able to swell the roster.
+    /// Whether it keeps the limits that every rank's settings are held to. Deputies are sent every
+    /// contact, so one rank must not be able to swell that list.
     pub fn is_sane(&self) -> bool {
-        let Contact { host, address, nearby_address, cores, .. } = &self.contact;
+        let Contact { host, address, nearby_address, .. } = &self.contact;
         let timeouts = [self.liveness_timeout, self.call_timeout, self.recovery_timeout];
         let is_rank = |past: &Past| past.origin.rank < past.size && past.size <= MAX_WORLD_SIZE;
         // An address is a host and a port.
@@ -40,7 +45,7 @@ impl Application {
             .into_iter()
             .chain(nearby_address)
             .all(|text| text.len() <= MAX_HOST_BYTES + 8)
-            && cores.allowed.len() <= Cores::MAX_WORDS
+            && self.cores.allowed.len() <= Cores::MAX_WORDS
             && timeouts.into_iter().all(|timeout| timeout <= MAX_TIMEOUT)
             && self.past.as_ref().is_none_or(is_rank)
     }
@@ -59,55 +64,50 @@ impl Application {
     }
 }
 
-/// A rank's place in the group that it comes from. It is all that a restarted coordinator knows.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Past {
+/// Contacts by rank.
+pub(crate) type Contacts = Arc<BTreeMap<usize, Contact>>;
+
+/// It is no longer in a large group than in a small one, except for a deputy.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Welcome {
+    pub rank: usize,
+    pub size: usize,
     pub job: u64,
     pub lineage: Lineage,
-    pub size: usize,
-    pub origin: Origin,
-    /// It wants the waiting newcomers in the next group.
-    pub admits: bool,
-    /// The ranks that it has tried to reach, and could not.
-    pub unreachable: Vec<usize>,
+    /// The rank's own.
+    pub contact: Arc<Contact>,
+    /// Those of the [deputies](super::deputies) and the host. A deputy gets everyone's.
+    pub contacts: Contacts,
+    pub hosts: Hosts,
+    /// The ranks that cannot be reached through memory.
+    pub without_memory: Runs,
+    /// Whether it can have a core to itself.
+    pub has_own_core: bool,
+    /// Of the ranks that come from an earlier group, which are the first.
+    pub origins: Origins,
+    /// The rank in whose process the coordinator runs, if it is part of one.
+    pub host: Option<usize>,
+    pub founding: Founding,
 }
 
-/// Where a rank was before [`recover`](crate::Communicator::recover) or
-/// [`admit`](crate::Communicator::admit) made its present group.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Origin {
-    /// Its rank in the earlier group.
-    pub rank: usize,
-    /// How many collectives it had finished there, not counting those in sub-groups. After a
-    /// failure this can differ from rank to rank.
-    pub finished: u64,
-}
-
-/// Which group, in a line of groups that each took over from the last.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Lineage {
-    /// The job of the first group.
-    pub root: u64,
-    pub epoch: u64,
-}
-
-impl Lineage {
-    pub fn next(self) -> Self {
-        Self { epoch: self.epoch.saturating_add(1), ..self }
+impl Welcome {
+    pub fn is_sane(&self) -> bool {
+        self.size <= MAX_WORLD_SIZE
+            && self.hosts.is_of_size(self.size)
+            && self.hosts.beside(self.rank).is_some()
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Welcome {
-    pub rank: usize,
-    pub job: u64,
-    pub lineage: Lineage,
-    pub roster: Arc<[Contact]>,
-    /// Of the ranks that come from an earlier group, which are the first.
-    pub origins: Arc<[Origin]>,
-    /// The rank in whose process the coordinator runs, if it is part of one.
-    pub host: Option<usize>,
+/// What ranks and deputies must know of the job's first coordinator.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Founding {
+    pub world_size: usize,
+    /// With this set, a rank that is gone may yet return or be replaced.
+    pub min_ranks: Option<usize>,
+    /// It was part of a rank, so no other program will want its address back.
+    pub is_hosted: bool,
+    /// Its ranks end with it, so none takes over.
+    pub is_final: bool,
 }
 
 /// The settings that choose algorithms and formats, and so must be the same on every rank.
@@ -142,10 +142,14 @@ pub(crate) struct Contact {
     pub address: String,
     /// Where ranks on its own host reach it through memory, if they can.
     pub nearby_address: Option<String>,
-    pub cores: Cores,
 }
 
 impl Contact {
+    /// Its host and process, which stay the same from group to group.
+    pub fn identity(&self) -> (u64, u32) {
+        (self.host_id, self.process)
+    }
+
     pub fn status(&self, state: RankState) -> RankStatus {
         let (host, process) = (printable(&self.host), self.process);
         let (rank, asked_for, finished, call, waited_seconds) = Default::default();

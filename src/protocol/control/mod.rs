@@ -2,11 +2,12 @@
 
 mod cause;
 mod cores;
+mod hosts;
 mod membership;
 mod report;
+mod succession;
 
 use std::net::IpAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -14,11 +15,13 @@ use serde::{Deserialize, Serialize};
 use super::wire::WireStatus;
 pub(crate) use cause::Cause;
 pub(crate) use cores::Cores;
-pub use membership::Origin;
-pub(crate) use membership::{Application, Contact, Lineage, Past, Steering, Welcome};
-pub(crate) use report::{Departure, MessageBytes, MessageWait, Report, Stall, Symptom, link_lost};
+pub(crate) use hosts::Hosts;
+pub(crate) use membership::{Application, Contact, Contacts, Founding, Steering, Welcome};
+pub(crate) use report::{Departure, LostLink, MessageBytes, MessageWait, Report, Stall, Symptom};
+pub use succession::Origin;
+pub(crate) use succession::{Lineage, Move, Origins, Past, Proposal, deputies, is_majority, lease};
 
-/// The longest control message. The roster of the largest group, with the longest names, fits.
+/// The longest control message. The contacts of the largest group, with the longest names, fit.
 pub(crate) const MAX_MESSAGE_BYTES: usize = 64 << 20;
 
 /// The longest first message of a connection, whose sender may be anyone.
@@ -27,6 +30,16 @@ pub(crate) const MAX_FIRST_MESSAGE_BYTES: usize = 4096;
 /// Names a group within a job. Members derive a sub-group's from the call that made it.
 pub(crate) type GroupId = u64;
 pub(crate) const WORLD: GroupId = 0;
+
+/// Up to this size, each member of a group names all the others, and hears of every departure.
+pub(crate) const SMALL_GROUP: usize = 16;
+
+/// The time between a rank's heartbeats. It grows with the group, so that the coordinator gets 20,000 a
+/// second at most, as far as the liveness timeout allows.
+pub(crate) fn heartbeat_period(size: usize, liveness_timeout: Duration) -> Duration {
+    let shared_out = Duration::from_micros(50 * size as u64);
+    shared_out.max(Duration::from_millis(250)).min(liveness_timeout / 5)
+}
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum ToCoordinator {
@@ -41,10 +54,10 @@ pub(crate) enum ToCoordinator {
         reports: Vec<Report>,
         stalls: Vec<Stall>,
     },
-    /// We are in a new sub-group, with these members in its order.
+    /// We are in a new sub-group. `next` are the members that follow us in its ring, up to [`SMALL_GROUP`].
     Open {
         group: GroupId,
-        members: Arc<[usize]>,
+        next: Vec<usize>,
     },
     /// Something is wrong, but only the coordinator can tell whose fault it is.
     Symptom(Symptom),
@@ -64,6 +77,25 @@ pub(crate) enum ToCoordinator {
         group: GroupId,
         departure: Departure,
     },
+    LinkLost(LostLink),
+    /// Asks for one rank's contact, or for everyone's.
+    LookUp(Option<usize>),
+    /// Tell us when `peer` leaves this large group. It may be [`MessageWait::ANY_RANK`].
+    Watch {
+        group: GroupId,
+        peer: usize,
+    },
+    /// The heartbeat of a rank that has applied to recover.
+    Waiting,
+    /// Answers the [`Proposal`] with this serial number.
+    Accept(u64),
+    /// From a deputy's coordinator, in place of joining.
+    Moved(Move),
+    /// From the same: its last group has ended.
+    Ended {
+        address: String,
+        error: Option<Cause>,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -75,7 +107,7 @@ pub(crate) enum ToRank {
     Refused(Cause),
     /// Ranks on other hosts may join, so apply again with a listener on this address.
     ListenOn(IpAddr),
-    Welcome(Welcome),
+    Welcome(Box<Welcome>),
     Status(WireStatus),
     /// For the log.
     Warning(String),
@@ -86,9 +118,10 @@ pub(crate) enum ToRank {
     },
     /// Asks for a heartbeat now.
     Probe(u64),
+    /// Goes to the members that watch the leaver, or to all if it has finished the fewest calls.
     Left {
         group: GroupId,
-        departures: Arc<[Departure]>,
+        departure: Departure,
     },
     /// Our wait for the others to leave the group is over; with an error if they had not made the same number of calls.
     Closed {
@@ -102,4 +135,9 @@ pub(crate) enum ToRank {
         group: GroupId,
         departure: Departure,
     },
+    /// Answers a [`ToCoordinator::LookUp`].
+    Contacts(Contacts),
+    Propose(Proposal),
+    /// The group's coordinator is now at this address.
+    Redirect(String),
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Contact, GroupId};
+use super::GroupId;
 use crate::error::{Error, ErrorKind, printable};
 use crate::protocol::handshake::TrafficClass;
 use crate::protocol::signature::Signature;
@@ -87,11 +87,11 @@ pub(crate) struct Symptom {
     pub reason: String,
 }
 
-/// The error for a link between two live ranks.
-pub(crate) fn link_lost(one: (usize, &Contact), other: (usize, &Contact), why: &str) -> Error {
-    let [first, second] = [one, other].map(|(rank, contact)| format!("rank {rank} ({contact})"));
-    let text = format!("the link between {first} and {second} was lost: {why}");
-    Error::blaming(ErrorKind::LinkLost, [one.0, other.0], printable(&text))
+/// A link between two live ranks is known to be lost.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct LostLink {
+    pub ends: [usize; 2],
+    pub reason: String,
 }
 
 /// A rank is asleep until more bytes come from `sender`.
@@ -109,16 +109,18 @@ pub(crate) struct Stall {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Departure {
     pub rank: usize,
+    /// Its host and process.
+    pub who: String,
     /// The calls that it finished. The others can finish as many, and no more.
     pub finished: u64,
     pub message_bytes: MessageBytes,
 }
 
 impl Departure {
-    pub fn error(&self, contact: &Contact) -> Error {
-        let Self { rank, finished, .. } = *self;
+    pub fn error(&self) -> Error {
+        let Self { rank, finished, ref who, .. } = *self;
         let calls = if finished == 1 { "call" } else { "calls" };
-        let text = format!("rank {rank} ({contact}) left the group after {finished} {calls}");
-        Error::blaming(ErrorKind::RankLeft, [rank], text)
+        let text = format!("rank {rank} ({who}) left the group after {finished} {calls}");
+        Error::blaming(ErrorKind::RankLeft, [rank], printable(&text))
     }
 }

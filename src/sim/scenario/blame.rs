@@ -1,7 +1,8 @@
 //! Decides whether an error names ranks that were really at fault.
 
-use super::journal::{Journal, Seat};
+use super::journal::{Group, Journal, Seat};
 use super::misdeed::Deed;
+use crate::protocol::control::is_majority;
 use crate::sim::fault::Harm;
 use crate::sim::{COORDINATOR, Fault, Sim};
 use crate::{Error, ErrorKind};
@@ -22,9 +23,13 @@ impl Witness<'_> {
             // A group cannot form without everyone.
             return error.kind() == ErrorKind::Join && !self.struck.is_empty();
         };
-        let processes = &self.journal.groups[&seat.job].processes;
-        let blamed: Option<Vec<usize>> =
-            error.ranks().iter().map(|&rank| processes.get(rank).copied()).collect();
+        let Group { size, ref processes, coordinator, .. } = self.journal.groups[&seat.job];
+        // Only in a group with newcomers can a process be unknown, and only until it has entered.
+        let process = |rank: usize| processes.get(&rank).copied().or((rank < size).then_some(rank));
+        let blamed: Option<Vec<usize>> = error.ranks().iter().map(|&rank| process(rank)).collect();
+        let lost_touch = |rank| {
+            self.is_ill(rank) || self.is_ill(coordinator) || self.link_suffered(rank, coordinator)
+        };
         let did = |rank, deeds: &[Deed]| {
             let mut misdeeds = self.journal.misdeeds.iter();
             misdeeds.any(|(misdeed, &(job, _))| {
@@ -33,13 +38,21 @@ impl Witness<'_> {
         };
         let was_troubled = |rank| self.journal.troubled.contains(&rank);
         match (error.kind(), blamed.as_deref()) {
+            // Whoever loses the coordinator blames its host, which may have quit after an error.
+            (ErrorKind::RankLost, Some(&[rank])) if rank == coordinator => {
+                lost_touch(self.rank) || was_troubled(rank)
+            }
             (ErrorKind::RankLost, Some(&[rank])) => {
                 let is_pause = |it: &Fault| (it.subject, &it.harm) == (COORDINATOR, &Harm::Freeze);
-                self.lost_touch(rank) && !self.struck.iter().all(is_pause)
+                lost_touch(rank) && !self.struck.iter().all(is_pause)
             }
-            (ErrorKind::CoordinatorLost, Some([])) => self.lost_touch(self.rank),
+            (ErrorKind::CoordinatorLost, Some([])) => {
+                lost_touch(self.rank) || was_troubled(coordinator)
+            }
             (ErrorKind::LinkLost, Some(&[one, other])) => {
                 self.link_suffered(one, other)
+                    // Its links may time out a moment before its silence does.
+                    || [one, other].contains(&coordinator) && self.is_ill(coordinator)
                     || [one, other]
                         .into_iter()
                         .any(|end| self.died_closing(end) || self.froze_twice(end))
@@ -54,12 +67,16 @@ impl Witness<'_> {
                 let is_late = |&rank: &usize| did(rank, &[Deed::Straggle]) || self.is_ill(rank);
                 !ranks.is_empty() && ranks.iter().all(is_late)
             }
-            // It was dropped, or too few are left.
+            // It was dropped, too few are left, or most may have gone on elsewhere.
             (ErrorKind::Join, Some(missing)) => {
-                self.lost_touch(self.rank)
-                    || did(self.rank, &[Deed::Straggle])
-                    || processes.iter().any(|&other| self.link_suffered(self.rank, other))
-                    || self.sim.config.min_ranks > Some(processes.len() - missing.len())
+                let is_away = |rank| lost_touch(rank) || did(rank, &[Deed::Straggle]);
+                let away =
+                    Vec::from_iter((0..size).filter(|&rank| process(rank).is_some_and(is_away)));
+                is_away(self.rank)
+                    || was_troubled(coordinator)
+                    || is_majority(away.len(), away.contains(&0), size)
+                    || processes.values().any(|&other| self.link_suffered(self.rank, other))
+                    || self.sim.config.min_ranks > Some(size - missing.len())
             }
             _ => false,
         }
@@ -71,11 +88,6 @@ impl Witness<'_> {
             fault.subject == node
                 && matches!(fault.harm, Harm::Crash | Harm::Freeze | Harm::Slow(_))
         })
-    }
-
-    /// Whether a rank and the coordinator can have lost each other.
-    fn lost_touch(&self, rank: usize) -> bool {
-        self.is_ill(rank) || self.is_ill(COORDINATOR) || self.link_suffered(rank, COORDINATOR)
     }
 
     fn link_suffered(&self, one: usize, other: usize) -> bool {

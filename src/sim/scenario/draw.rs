@@ -9,6 +9,7 @@ use super::Scenario;
 use super::misdeed::{Deed, Misdeed};
 use super::step::{Kind, Step};
 use crate::communicator::rank::Placement;
+use crate::protocol::control::SMALL_GROUP;
 use crate::protocol::signature::mix;
 use crate::sim::main_thread::MainThread;
 use crate::sim::{COORDINATOR, Fault, Link, Network, Sim};
@@ -24,13 +25,23 @@ impl Scenario {
     /// Draws the network, settings, calls and faults, and unless it is given the world size.
     pub fn draw(seed: u64, world_size: Option<usize>) -> Self {
         let mut rng = Rng::with_seed(mix(seed, 2));
-        let drawn = if rng.u8(..10) == 0 { rng.usize(1..=17) } else { rng.usize(2..=6) };
-        let mut dice = Dice { rng, size: world_size.unwrap_or(drawn).max(1) };
+        let drawn = match rng.u8(..50) {
+            0 => rng.usize(SMALL_GROUP..=SMALL_GROUP + 6),
+            1..5 => rng.usize(1..=SMALL_GROUP),
+            _ => rng.usize(2..=6),
+        };
+        let server = if rng.bool() { 0 } else { COORDINATOR };
+        let mut dice = Dice { rng, size: world_size.unwrap_or(drawn).max(1), server };
         let steps: Vec<Step> = (0..dice.rng.usize(1..=10)).map(|_| dice.step()).collect();
         let sim = Sim::new(seed, world_size.unwrap_or(drawn));
         let sim = sim.network(dice.network()).config(dice.config()).time_limit(TIME_LIMIT);
-        let sim = (0..dice.pick([0, 1, 1, 1, 2, 2, 3]))
-            .fold(sim, |sim, _| sim.fault(dice.fault(steps.len())));
+        let faults = match dice.one_in(4) {
+            true => dice.takeover(steps.len()),
+            false => {
+                (0..dice.pick([0, 1, 1, 1, 2, 2, 3])).map(|_| dice.fault(steps.len())).collect()
+            }
+        };
+        let sim = Sim { faults, ..sim.hosted(server != COORDINATOR) };
         let misdeed = dice.one_in(4).then(|| dice.misdeed(steps.len()));
         let misdeeds = Vec::from_iter(misdeed.filter(|it| it.deed.suits(steps[it.step])));
         let recovers = !dice.one_in(5);
@@ -44,6 +55,8 @@ impl Scenario {
 struct Dice {
     rng: Rng,
     size: usize,
+    /// The process of the first coordinator.
+    server: usize,
 }
 
 impl Dice {
@@ -126,19 +139,20 @@ impl Dice {
     }
 
     fn fault(&mut self, steps: usize) -> Fault {
-        let node = if self.one_in(6) { COORDINATOR } else { self.rank() };
+        let node = if self.one_in(6) { self.server } else { self.rank() };
         let other = match self.rank() {
-            rank if node == COORDINATOR || rank != node && !self.one_in(4) => rank,
-            _ => COORDINATOR,
+            rank if rank != node && (node == self.server || !self.one_in(4)) => rank,
+            _ if node == self.server => node.wrapping_add(1) % self.size,
+            _ => self.server,
         };
-        let (fault, can_last) = match self.rng.u8(..10) {
+        let (fault, can_last) = match self.rng.u8(..if node == other { 5 } else { 10 }) {
             0..3 => (Fault::crash(node), true),
             3 => (Fault::freeze(node), true),
             4 => (Fault::slow(node, self.time(Duration::from_millis(20))), true),
             5 | 6 => (Fault::stall(node, other), true),
             7 => (Fault::reset(node, other), false),
             8 => (Fault::corrupt(node, other), false),
-            _ => (Fault::partition([node, self.rank()]), true),
+            _ => (self.partition(node), true),
         };
         let fault = match self.rng.u8(..8) {
             0 => fault.after(self.time(2 * LIVENESS_TIMEOUT)),
@@ -149,8 +163,42 @@ impl Dice {
         };
         let fault =
             if self.one_in(3) { fault.after(self.time(Duration::from_millis(500))) } else { fault };
+        if can_last { self.may_end(fault) } else { fault }
+    }
+
+    fn may_end(&mut self, fault: Fault) -> Fault {
         let duration = 3 * LIVENESS_TIMEOUT / self.pick([1, 2, 3, 4, 10, 1000]);
-        if can_last && self.one_in(2) { fault.lasting(duration) } else { fault }
+        if self.one_in(2) { fault.lasting(duration) } else { fault }
+    }
+
+    /// Any split with `node` on one side, whose calls or bytes set it off.
+    fn partition(&mut self, node: usize) -> Fault {
+        let others = (0..self.size).filter(|_| self.rng.bool());
+        Fault::partition([node].into_iter().chain(others))
+    }
+
+    fn loss(&mut self, node: usize) -> Fault {
+        let fault = match self.rng.u8(..5) {
+            0 | 1 => Fault::crash(node),
+            2 => Fault::freeze(node),
+            _ => self.partition(node),
+        };
+        self.may_end(fault)
+    }
+
+    /// The loss of the coordinator, and often of those that take over or are restarted meanwhile.
+    fn takeover(&mut self, steps: usize) -> Vec<Fault> {
+        let first = self.loss(self.server).at_call(self.rng.u64(..steps as u64));
+        let mut faults = vec![first.after(self.time(Duration::from_millis(100)))];
+        for _ in 0..self.pick([0, 1, 1, 2]) {
+            let node =
+                [self.server, 0, 1 % self.size, 1 % self.size, self.rank()][self.rng.usize(..5)];
+            // Either at once, or once a silent coordinator's lease has run out.
+            let delay =
+                self.pick([Duration::ZERO, LIVENESS_TIMEOUT / 2]) + self.time(LIVENESS_TIMEOUT);
+            faults.push(self.loss(node).in_recovery().after(delay));
+        }
+        faults
     }
 
     fn misdeed(&mut self, steps: usize) -> Misdeed {

@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::misdeed::Misdeed;
+use crate::protocol::control::is_majority;
 use crate::runtime::Clock;
 use crate::sim::fault::Harm;
+use crate::sim::socket::parse_address;
 use crate::sim::world::Node;
-use crate::sim::{COORDINATOR, Fault};
+use crate::sim::{Fault, Sim};
 use crate::{Communicator, Origin};
 
 /// A rank's place in one group.
@@ -20,10 +22,17 @@ pub(super) struct Seat {
 
 /// A group, as the first rank to enter it saw it.
 pub(super) struct Group {
-    /// The process of each rank.
-    pub processes: Vec<usize>,
+    pub size: usize,
+    /// The process of each rank, as far as any has been told.
+    pub processes: BTreeMap<usize, usize>,
+    /// The process in which its coordinator runs.
+    pub coordinator: usize,
     origins: Vec<Origin>,
     first_step: usize,
+    parent: Option<u64>,
+    entered: BTreeSet<usize>,
+    /// The first that most of its ranks have entered, or that has had a successor itself. Any other was
+    /// left by its ranks as it formed, and can finish no collective.
     successor: Option<u64>,
 }
 
@@ -57,23 +66,41 @@ impl Journal {
 
     /// Checks a rank's view of a new group against the others'. `past` is its old seat, and the
     /// calls that it had finished there.
-    pub fn enter(&mut self, node: &Node, comm: &Communicator, past: Option<(Seat, u64)>) -> Seat {
-        let (welcome, rank) =
-            (comm.backend.place().welcome.as_ref().expect("it is a world"), comm.rank());
-        let processes = || welcome.roster.iter().map(|contact| contact.process as usize);
+    pub fn enter(
+        &mut self,
+        node: &Node,
+        comm: &Communicator,
+        past: Option<(Seat, u64)>,
+        sim: &Sim,
+    ) -> Seat {
+        let (place, rank) = (comm.backend.place(), comm.rank());
+        let welcome = place.welcome.as_ref().expect("it is a world");
+        let coordinator =
+            place.coordinator.as_deref().and_then(parse_address).expect("it has one").0;
+        let parent = past.map(|(old, _)| old.job);
         let group = self.groups.entry(welcome.job).or_insert_with(|| Group {
-            processes: processes().collect(),
+            size: welcome.size,
+            processes: BTreeMap::new(),
+            coordinator,
             origins: comm.origins().to_vec(),
             first_step: self.furthest_step,
+            parent: None,
+            entered: BTreeSet::new(),
             successor: None,
         });
         let seat = Seat { job: welcome.job, rank, first_step: group.first_step };
         let origin = past.map(|(old, finished)| Origin { rank: old.rank, finished });
-        let agrees = processes().eq(group.processes.iter().copied())
-            && group.processes[rank] == node.id
+        let told = welcome.contacts.iter().map(|(&rank, contact)| (rank, contact.process as usize));
+        let agrees = told
+            .chain([(rank, node.id)])
+            .all(|(rank, process)| *group.processes.entry(rank).or_insert(process) == process)
+            && (group.size, group.coordinator) == (comm.world_size(), coordinator)
             && comm.origins() == group.origins
             && group.origins.is_sorted_by(|a, b| a.rank < b.rank)
             && group.origins.get(rank) == origin.as_ref();
+        group.parent = group.parent.or(parent);
+        group.entered.insert(rank);
+        let has_formed = is_majority(group.entered.len(), group.entered.contains(&0), group.size);
         if !agrees {
             let origins = comm.origins();
             self.object(
@@ -81,16 +108,24 @@ impl Journal {
                 &format!("comes from {origin:?}, but is rank {rank} with {origins:?}"),
             );
         }
-        let parent = past.and_then(|(old, _)| self.groups.get_mut(&old.job));
         let has_forked =
-            parent.is_some_and(|parent| *parent.successor.get_or_insert(seat.job) != seat.job);
-        // A restarted coordinator cannot know of a group that the last one formed.
-        let is_restart =
-            |fault: &Fault| (fault.subject, &fault.harm) == (COORDINATOR, &Harm::Crash);
-        if has_forked && !node.world.lock().fabric.script.struck().any(is_restart) {
+            parent.into_iter().chain(has_formed.then_some(seat.job)).any(|job| !self.succeed(job));
+        // `min_ranks` stands in for the majority, which a restart can defeat.
+        let is_restart = |fault: &Fault| fault.harm == Harm::Crash && fault.duration.is_some();
+        let is_excused = || {
+            sim.config.min_ranks.is_some()
+                && node.world.lock().fabric.script.struck().any(is_restart)
+        };
+        if has_forked && !is_excused() {
             self.object(node, "is in a second group that took over from the same one");
         }
         seat
+    }
+
+    /// Makes a group the successor of its parent, unless that has another.
+    fn succeed(&mut self, job: u64) -> bool {
+        let parent = self.groups[&job].parent.and_then(|parent| self.groups.get_mut(&parent));
+        parent.is_none_or(|parent| *parent.successor.get_or_insert(job) == job)
     }
 
     pub fn note_close(&mut self, node: &Node, seat: Seat) {

@@ -49,7 +49,7 @@ enum Ending {
 impl Workload<'_> {
     async fn run(&self, node: Node, joined: Result<Communicator>) -> Result<()> {
         let mut comm = joined.inspect_err(|error| self.judge(&node, None, error))?;
-        let mut seat = self.journal.borrow_mut().enter(&node, &comm, None);
+        let mut seat = self.journal.borrow_mut().enter(&node, &comm, None, &self.scenario.sim);
         for group in 1.. {
             let next = match self.work(&node, &comm, seat).await {
                 Ok(Ending::Done) => break,
@@ -64,7 +64,12 @@ impl Workload<'_> {
                     .inspect_err(|error| self.judge(&node, Some(seat), error))?,
                 next => next?,
             };
-            seat = self.journal.borrow_mut().enter(&node, &next, Some((seat, comm.stats().calls)));
+            seat = self.journal.borrow_mut().enter(
+                &node,
+                &next,
+                Some((seat, comm.stats().calls)),
+                &self.scenario.sim,
+            );
             comm = next;
         }
         self.journal.borrow_mut().closing.insert(node.id);

@@ -47,10 +47,7 @@ def _join(address: str, url: str, timeout: timedelta) -> tuple[dist.Store, int, 
         if (number := given.get(key) or os.environ.get(key.upper()))
     }
     handle = _joining.join(timeout, None, coordinator=address, **place)
-    host = address.rpartition(":")[0].strip("[]")
-    joined, store = _regrouping.settled(
-        Joined(handle, timeout, external_host=host), None
-    )
+    joined, store = _regrouping.settled(Joined(handle, timeout), None)
     assert store
     _joining.handed_over.append(joined)
     rank, _, size, _ = joined.handle.place()

@@ -1,6 +1,6 @@
 """Joining a coordinator on torch's terms."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from .. import _native, _settings
@@ -28,17 +28,25 @@ class Invitation:
         host = own if is_ours else self.host or store_host or "localhost"
         return _addresses.with_port(host, self.port)
 
+    def moved_to(self, address: str) -> "Invitation":
+        host, _, port = address.rpartition(":")
+        # Others have a way of their own to what is loopback for us.
+        is_here = host.startswith("127.") or host == "[::1]"
+        return replace(self, host=self.host if is_here else host, port=int(port))
+
 
 @dataclass
 class Joined:
     handle: _native.Handle
     timeout: timedelta
     invitation: Invitation | None = None
-    """If the coordinator runs in a rank's process."""
+    """If the group has met through a store, and that store lives. Otherwise it makes its own."""
     coordinator: _native.Coordinator | None = None
-    """If it runs in this one."""
-    external_host: str | None = None
-    """If it is a process of its own."""
+    """The group's first, if it runs in this process."""
+
+    @property
+    def coordinator_host(self) -> str:
+        return (self.handle.coordinator_address() or "").rpartition(":")[0].strip("[]")
 
     @property
     def first_group_number(self) -> int:

@@ -1,5 +1,4 @@
-"""Makes a store for a group whose coordinator is a process of its own. The old one may have died
-with its rank."""
+"""Makes a store for a group that has none, or whose store has died with its rank."""
 
 import errno
 import socket

@@ -1,7 +1,8 @@
-"""What the default group keeps in torch's store, to outlive the rank that runs its coordinator."""
+"""What the default group keeps in torch's store, for restarted ranks to find."""
 
 import json
 import socket
+import threading
 from contextlib import suppress
 from dataclasses import asdict
 
@@ -12,9 +13,9 @@ from ._joining import Invitation
 
 _PREFIX = "allhands/records"
 _PROBE_SECONDS = 1
+_STORE_SECONDS = 5
 
-# The coordinators whose groups this process will not join as a newcomer: it has left them of its
-# own accord, or they have stopped.
+# The groups that this process will not join as a newcomer, having left them of its own accord.
 ruled_out: set[str] = set()
 
 
@@ -31,6 +32,22 @@ class Records:
             self._own.set("running", json.dumps(asdict(invitation)))
             self._published = invitation
 
+    def try_to_publish(self, invitation: Invitation) -> bool:
+        """Returns whether the store is alive."""
+
+        def attempt() -> None:
+            with suppress(RuntimeError):
+                self.publish(invitation)
+                # `set` waits for no answer.
+                answers.append(self._running())
+
+        answers: list[Invitation | None] = []
+        # A store that is frozen would hold us for its whole timeout.
+        thread = threading.Thread(target=attempt, name="allhands", daemon=True)
+        thread.start()
+        thread.join(_STORE_SECONDS)
+        return bool(answers)
+
     def withdraw(self) -> None:
         if self._running():
             self._own.set("running", "")
@@ -44,24 +61,10 @@ class Records:
             socket.create_connection(
                 (host.strip("[]"), invitation.port), _PROBE_SECONDS
             ).close()
-        except OSError as error:
-            if isinstance(error, ConnectionRefusedError):
-                ruled_out.add(invitation.name)
+        except OSError:
             return None
         # A new coordinator may have the same port, but withdraws this before it listens.
         return invitation if invitation == self._running() else None
-
-    def elect(self, lost: Invitation, candidate: Invitation) -> Invitation:
-        """The first candidate that anyone has put forward to replace a lost coordinator."""
-        chosen = self._own.compare_set(
-            f"replacements/{lost.name}", "", json.dumps(asdict(candidate))
-        )
-        return Invitation(**json.loads(chosen))
-
-    def claim_succession(self, old_group: object, new_group: object) -> bool:
-        """Whether no other group has taken over from the old one, under another coordinator."""
-        claim = self._own.compare_set(f"successors/{old_group}", "", str(new_group))
-        return claim.decode() == str(new_group)
 
     def forget_sub_groups(self) -> None:
         """The next sub-groups will have the same names, and Gloo would dial the old addresses."""

@@ -56,7 +56,7 @@ def admit() -> bool:
         if comm.newcomers():
             successors.append(_regrouping.admitted(joined))
 
-    if joined.coordinator and joined.invitation:
+    if joined.invitation and group.rank() == 0:
         request.records.publish(joined.invitation)
     group.member.call(admit, False, [], [])
     if successors:

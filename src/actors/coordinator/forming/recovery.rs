@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use crate::actors::coordinator::job::{Job, Presence};
-use crate::actors::coordinator::output::ConnectionId;
-use crate::protocol::control::{Application, Past};
+use crate::actors::coordinator::job::Presence;
+use crate::actors::coordinator::output::{ConnectionId, Output};
+use crate::protocol::control::{Application, Past, Proposal, ToRank};
 
 pub(in crate::actors::coordinator) struct Recovery {
     /// As the first applicant told it.
@@ -13,6 +13,9 @@ pub(in crate::actors::coordinator) struct Recovery {
     pub deadline: Duration,
     /// By their rank in the earlier group.
     applicants: BTreeMap<usize, Applicant>,
+    ranks: BTreeMap<ConnectionId, usize>,
+    /// The last that was sent, and who has accepted it.
+    proposal: Option<(Proposal, BTreeSet<ConnectionId>)>,
 }
 
 struct Applicant {
@@ -20,16 +23,13 @@ struct Applicant {
     application: Application,
     /// Its earlier connection was alive when it applied, so we hear at once if it dies.
     is_watched: bool,
-}
-
-/// `job` is the earlier group. A restarted coordinator has none, and knows nothing of its ranks.
-fn presence(job: Option<&Job>, rank: usize) -> Presence {
-    job.map_or(Presence::Lost, |job| job.presence(rank))
+    last_heard: Duration,
 }
 
 impl Recovery {
     pub fn new(past: Past, deadline: Duration) -> Self {
-        Self { past, deadline, applicants: BTreeMap::new() }
+        let (applicants, ranks, proposal) = Default::default();
+        Self { past, deadline, applicants, ranks, proposal }
     }
 
     /// Returns the connection by which this rank had applied before, if it has.
@@ -38,16 +38,53 @@ impl Recovery {
         rank: usize,
         connection: ConnectionId,
         application: Application,
-        job: Option<&Job>,
+        is_watched: bool,
+        now: Duration,
     ) -> Option<ConnectionId> {
-        let is_watched = presence(job, rank) == Presence::Present;
-        let earlier =
-            self.applicants.insert(rank, Applicant { connection, application, is_watched });
-        earlier.map(|applicant| applicant.connection)
+        let earlier = self.take(rank);
+        self.ranks.insert(connection, rank);
+        self.applicants
+            .insert(rank, Applicant { connection, application, is_watched, last_heard: now });
+        earlier
+    }
+
+    fn take(&mut self, rank: usize) -> Option<ConnectionId> {
+        let connection = self.applicants.remove(&rank)?.connection;
+        self.ranks.remove(&connection);
+        // If it applies again, it must accept again.
+        self.proposal.iter_mut().for_each(|(proposal, _)| proposal.survivors = Default::default());
+        Some(connection)
     }
 
     pub fn remove(&mut self, connection: ConnectionId) {
-        self.applicants.retain(|_, applicant| applicant.connection != connection);
+        self.ranks.get(&connection).copied().and_then(|rank| self.take(rank));
+    }
+
+    /// Notes a sign of life, which may accept a proposal. Returns whether it is from an applicant.
+    pub fn hear(&mut self, connection: ConnectionId, serial: Option<u64>, now: Duration) -> bool {
+        let Some(rank) = self.ranks.get(&connection) else { return false };
+        self.applicants.entry(*rank).and_modify(|applicant| applicant.last_heard = now);
+        if let Some((_, accepted)) = self.proposal.as_mut().filter(|it| Some(it.0.serial) == serial)
+        {
+            accepted.insert(connection);
+        }
+        true
+    }
+
+    /// Whether every applicant has accepted the group of them all and `newcomers`. It asks them if it
+    /// has not yet.
+    pub fn is_accepted(&mut self, newcomers: usize, outputs: &mut Vec<Output>) -> bool {
+        let serial = self.proposal.as_ref().map_or(0, |(last, _)| last.serial);
+        let survivors = self.applicants.keys().copied().collect();
+        let mut proposal = Proposal { serial, survivors, newcomers };
+        if let Some((_, accepted)) = self.proposal.as_ref().filter(|(last, _)| *last == proposal) {
+            return accepted.len() == self.applicants.len();
+        }
+        proposal.serial += 1;
+        let ask = |id| Output::Send(id, ToRank::Propose(proposal.clone()));
+        outputs.extend(self.connections().map(ask));
+        self.proposal = Some((proposal, BTreeSet::new()));
+        false
     }
 
     pub fn contains(&self, rank: usize) -> bool {
@@ -62,26 +99,28 @@ impl Recovery {
         self.applicants.values().map(|applicant| &applicant.application)
     }
 
+    pub fn is_anchored(&self) -> bool {
+        self.applicants.values().any(|applicant| applicant.is_watched)
+    }
+
+    pub fn found_stopped(&self) -> bool {
+        self.applications().flat_map(|it| &it.past).any(|past| past.found_stopped)
+    }
+
     /// Takes out those who have been lost since they applied.
-    pub fn take_lost(&mut self, job: Option<&Job>) -> Vec<ConnectionId> {
-        let lost = self.applicants.extract_if(.., |&rank, applicant| match presence(job, rank) {
+    pub fn take_lost(
+        &mut self,
+        presence: impl Fn(usize) -> Presence,
+        now: Duration,
+    ) -> Vec<ConnectionId> {
+        let is_lost = |&(&rank, applicant): &(&usize, &Applicant)| match presence(rank) {
+            _ if now >= applicant.last_heard + applicant.application.liveness_timeout => true,
             Presence::Present => false,
             Presence::Dead => true,
             Presence::Lost | Presence::Left => applicant.is_watched,
-        });
-        lost.map(|(_, applicant)| applicant.connection).collect()
-    }
-
-    /// Whether everyone who can be expected has applied. If no applicant has kept its connection,
-    /// the fault was ours, and the ranks that we lost can be expected too.
-    pub fn is_complete(&self, job: Option<&Job>, gone: &BTreeSet<(u64, usize)>) -> bool {
-        let is_anchored = self.applicants.values().any(|applicant| applicant.is_watched);
-        self.missing().all(|rank| match presence(job, rank) {
-            Presence::Present => false,
-            Presence::Lost if gone.contains(&(self.past.job, rank)) => true,
-            Presence::Lost => is_anchored,
-            Presence::Dead | Presence::Left => true,
-        })
+        };
+        let lost: Vec<usize> = self.applicants.iter().filter(is_lost).map(|it| *it.0).collect();
+        lost.into_iter().filter_map(|rank| self.take(rank)).collect()
     }
 
     pub fn missing(&self) -> impl Iterator<Item = usize> {
@@ -108,7 +147,7 @@ impl Recovery {
             let worst = blame.into_iter().max_by_key(|&(rank, blame)| (blame, rank));
             let Some((worst, _)) = worst else { return cut_off };
             links.retain(|&(from, to)| from != worst && to != worst);
-            cut_off.extend(self.applicants.remove(&worst).map(|applicant| applicant.connection));
+            cut_off.extend(self.take(worst));
         }
     }
 

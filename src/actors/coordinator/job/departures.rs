@@ -1,24 +1,41 @@
 //! How ranks enter and leave a job's groups, and how the others hear of it.
 
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::progress::{Progress, Standing};
 use super::{Job, Output, Presence};
-use crate::error::Error;
-use crate::protocol::control::{Departure, GroupId, ToRank, WORLD};
+use crate::protocol::control::{Departure, GroupId, MessageWait, SMALL_GROUP, ToRank, WORLD};
 
 impl Job {
-    pub(super) fn open(&mut self, rank: usize, id: GroupId, members: &[usize], now: Duration) {
-        let known = || members.iter().copied().filter(|&member| member < self.members.len());
-        let gone: Vec<usize> = known().filter(|&m| self.presence(m) != Presence::Present).collect();
-        let group = self.groups.entry(id).or_insert_with(|| Progress::new(known()));
-        group.members.entry(rank).and_modify(|member| member.has_opened = true);
-        let departures: Arc<[_]> = group.announced().into();
-        if !departures.is_empty() && !self.has_verdict {
-            self.send(rank, ToRank::Left { group: id, departures });
+    /// We learn a large group's members bit by bit, since each names only a few of the others.
+    pub(super) fn open(&mut self, rank: usize, id: GroupId, mut next: Vec<usize>, now: Duration) {
+        next.truncate(SMALL_GROUP);
+        next.retain(|&member| member < self.members.len());
+        let group = self.groups.entry(id).or_insert_with(|| Progress::new([]));
+        for &member in next.iter().chain([&rank]) {
+            if !group.members.entry(member).or_default().has_left {
+                self.members[member].groups.insert(id);
+            }
         }
-        gone.into_iter().for_each(|member| self.depart(member, id, false, now));
+        group.members.entry(rank).and_modify(|member| member.has_opened = true);
+        match &group.limit {
+            _ if group.members.len() <= SMALL_GROUP => self.watch(rank, id, MessageWait::ANY_RANK),
+            &Some(Departure { rank: leaver, .. }) => self.tell_departure(id, leaver, [rank]),
+            None => {}
+        }
+        next.retain(|&member| self.presence(member) != Presence::Present);
+        next.into_iter().for_each(|member| self.depart(member, id, false, now));
+    }
+
+    pub(super) fn watch(&mut self, rank: usize, id: GroupId, peer: usize) {
+        let Some(group) = self.groups.get_mut(&id) else { return };
+        group.watches.insert((peer, rank));
+        let leavers = match peer {
+            MessageWait::ANY_RANK => group.ranks_that(|member| member.departure.is_some()),
+            _ => vec![peer],
+        };
+        leavers.into_iter().for_each(|leaver| self.tell_departure(id, leaver, [rank]));
     }
 
     /// Takes a rank out of the job and all its groups.
@@ -28,42 +45,73 @@ impl Job {
             self.present -= 1;
             self.last_departure = now;
             self.outputs.push(Output::HangUp(self.members[rank].connection));
-            self.group_ids().into_iter().for_each(|id| self.depart(rank, id, false, now));
+            self.members[rank]
+                .groups
+                .clone()
+                .into_iter()
+                .for_each(|id| self.depart(rank, id, false, now));
         }
     }
 
     pub(super) fn depart(&mut self, rank: usize, id: GroupId, is_closing: bool, now: Duration) {
-        let Some(group) = self.groups.get_mut(&id) else { return };
-        // Other departures wait for the next tick, so that n of them do not cost n² messages.
-        let is_urgent = group.depart(rank, is_closing, now);
+        let member = &mut self.members[rank];
+        let Some(group) = self.groups.get_mut(&id).filter(|_| member.groups.remove(&id)) else {
+            return;
+        };
+        let audience = group.depart(rank, member.application.contact.to_string(), is_closing, now);
         if group.is_empty() {
             self.review(now);
             self.close(id);
-        } else if is_urgent {
-            self.announce(id);
+        } else {
+            self.tell_departure(id, rank, audience);
         }
+    }
+
+    /// The groups that a rank has not left.
+    pub(super) fn standings(
+        &self,
+        rank: usize,
+    ) -> impl Iterator<Item = (GroupId, &Progress, &Standing)> {
+        self.members[rank].groups.iter().map(move |id| {
+            let group = &self.groups[id];
+            (*id, group, &group.members[&rank])
+        })
     }
 
     pub(super) fn is_closing(&self, rank: usize) -> bool {
-        let standing = self.groups.get(&WORLD).and_then(|world| world.members.get(&rank));
-        standing.is_none_or(|standing| standing.has_left)
-    }
-
-    pub(super) fn announce(&mut self, id: GroupId) {
-        // After a verdict, ranks leave because of it, and must not be blamed for that.
-        let Some(group) = self.groups.get_mut(&id).filter(|_| !self.has_verdict) else { return };
-        let Some(departures) = group.take_unannounced() else { return };
-        for rank in group.ranks_that(|member| member.has_opened && !member.has_left) {
-            self.send(rank, ToRank::Left { group: id, departures: departures.clone() });
-        }
+        !self.members[rank].groups.contains(&WORLD)
     }
 
     /// Lets the members end the calls that a closing rank will never match, its own among them.
     pub(super) fn announce_closing(&mut self, id: GroupId, departure: Departure) {
         let Some(group) = self.groups.get_mut(&id).filter(|_| !self.has_verdict) else { return };
-        group.lower_limit(departure.clone());
-        for rank in group.ranks_that(|member| !member.has_left) {
-            self.send(rank, ToRank::Closing { group: id, departure: departure.clone() });
+        let (rank, audience) = (departure.rank, group.note_departure(departure));
+        self.tell_departure(id, rank, audience);
+    }
+
+    /// Tells `audience`, if `leaver` has left or is closing.
+    fn tell_departure(
+        &mut self,
+        id: GroupId,
+        leaver: usize,
+        audience: impl IntoIterator<Item = usize>,
+    ) {
+        // After a verdict, ranks leave because of it, and must not be blamed for that.
+        let standing = self.groups[&id].members.get(&leaver).filter(|_| !self.has_verdict);
+        let Some(&Standing { departure: Some(ref whole), has_left, .. }) = standing else { return };
+        let Departure { rank, who, finished, message_bytes } = whole.clone();
+        let sent = BTreeMap::from_iter(message_bytes);
+        for member in audience {
+            let message_bytes =
+                sent.get(&member).map(|&bytes| (member, bytes)).into_iter().collect();
+            let departure = Departure { rank, who: who.clone(), finished, message_bytes };
+            self.send(
+                member,
+                match has_left {
+                    true => ToRank::Left { group: id, departure },
+                    false => ToRank::Closing { group: id, departure },
+                },
+            );
         }
     }
 
@@ -73,9 +121,12 @@ impl Job {
         if self.has_verdict || self.vote.is_some() {
             return;
         }
-        let waits_elsewhere = |rank, id| {
-            let others = self.groups.iter().filter(|(other, _)| **other != id);
-            others.filter_map(|(_, group)| group.members.get(&rank)).any(Standing::is_waiting)
+        let groups = self.groups.values().filter(|group| group.limit.is_some());
+        let closers: BTreeSet<usize> =
+            groups.flat_map(|it| it.ranks_that(|it| it.is_closing)).collect();
+        let waits_elsewhere = |rank: usize, id| {
+            closers.contains(&rank)
+                || self.standings(rank).any(|(other, _, it)| other != id && it.is_waiting())
         };
         let is_held_up = |&(&id, group): &(&GroupId, &Progress)| {
             let mut remaining = group.members.iter().filter(|(_, member)| !member.has_left);
@@ -89,7 +140,7 @@ impl Job {
     }
 
     fn answer_closers(&mut self, id: GroupId) {
-        let error = self.overrun_error(&self.groups[&id]);
+        let error = self.groups[&id].overrun().map(Departure::error);
         for rank in self.groups.get_mut(&id).map(Progress::take_closers).unwrap_or_default() {
             self.send(rank, ToRank::Closed { group: id, error: error.as_ref().map(Into::into) });
         }
@@ -105,16 +156,12 @@ impl Job {
         self.groups.remove(&id);
     }
 
-    fn overrun_error(&self, group: &Progress) -> Option<Error> {
-        let departure = group.overrun()?;
-        Some(departure.error(&self.members[departure.rank].application.contact))
-    }
-
     /// A departure fails only later calls, so it needs no verdict. But whoever started the job
     /// should hear that it came first.
     pub(super) fn note_overrun(&mut self) {
         if self.failure.is_none()
-            && let Some(error) = self.groups.values().find_map(|group| self.overrun_error(group))
+            && let Some(error) =
+                self.groups.values().find_map(Progress::overrun).map(Departure::error)
         {
             self.note_failure(error);
         }

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::progress::Progress;
 use super::{Job, mismatch};
-use crate::protocol::control::{GroupId, Symptom, ToRank, link_lost};
+use crate::error::{Error, ErrorKind, printable};
+use crate::protocol::control::{GroupId, Symptom, ToRank};
 
 /// How long a mismatch waits for the ranks that have not made the call yet. Their calls decide
 /// which side is the majority.
@@ -55,11 +56,18 @@ impl Job {
             if suspect.has_left && symptom.call.is_none_or(|call| call >= suspect.report.finished) {
                 // The news of its departure explains it.
             } else if suspect.has_left || self.members[symptom.peer].answered_probe >= probe {
-                let end = |rank: usize| (rank, &self.members[rank].application.contact);
-                return self.fail(link_lost(end(reporter), end(symptom.peer), &symptom.reason));
+                return self.lose_link([reporter, symptom.peer], &symptom.reason);
             } else {
                 self.suspicions.push((reporter, symptom, probe));
             }
+        }
+    }
+
+    pub(super) fn lose_link(&mut self, ends: [usize; 2], why: &str) {
+        if ends.iter().all(|&end| end < self.members.len()) {
+            let [one, other] = ends.map(|end| self.name(end));
+            let text = format!("the link between {one} and {other} was lost: {why}");
+            self.fail(Error::blaming(ErrorKind::LinkLost, ends, printable(&text)));
         }
     }
 

@@ -7,19 +7,21 @@ mod diagnosis;
 mod mismatch;
 mod progress;
 mod stragglers;
+mod welcome;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use humantime::format_duration;
 use tracing::info;
 
-use super::output::{ConnectionId, Output};
+use super::output::{ConnectionId, Output, PROMPT_SIZE};
+use super::terms::Terms;
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::control::{
-    Application, Contact, Departure, GroupId, Lineage, Report, Stall, Symptom, ToCoordinator,
-    ToRank, WORLD, Welcome,
+    Application, Contacts, Departure, GroupId, Lineage, Report, Stall, Symptom, ToCoordinator,
+    ToRank, WORLD, lease,
 };
 use crate::protocol::event::Event;
 use crate::protocol::status::{RankState, RankStatus};
@@ -30,11 +32,13 @@ const VERDICT_ALLOWANCE: Duration = Duration::from_millis(200);
 
 #[derive(Default)]
 pub(super) struct Job {
+    id: u64,
     pub lineage: Lineage,
     /// Its survivors have gone on as another job.
     pub is_superseded: bool,
     pub outputs: Vec<Output>,
     members: Vec<Member>,
+    contacts: Contacts,
     present: usize,
     groups: BTreeMap<GroupId, Progress>,
     /// Symptoms, each with its reporter and the probe that the suspect must answer.
@@ -60,6 +64,12 @@ struct Member {
     connection: ConnectionId,
     application: Application,
     presence: Presence,
+    /// It has had its welcome.
+    has_entered: bool,
+    /// Its listener was gone too soon after its last word for it to have moved to another coordinator.
+    has_died: bool,
+    /// The groups that it has not left.
+    groups: BTreeSet<GroupId>,
     /// Then our log is its log.
     shares_our_process: bool,
     silence: Duration,
@@ -83,26 +93,19 @@ impl Job {
         job: u64,
         lineage: Lineage,
         ranks: Vec<(ConnectionId, Application)>,
-        process: (u64, u32),
-        is_hosted: bool,
+        terms: &Terms,
         now: Duration,
     ) -> Self {
-        let applications = || ranks.iter().map(|(_, application)| application);
-        let roster: Arc<[Contact]> = applications().map(|a| a.contact.clone()).collect();
-        let origins: Arc<[_]> =
-            applications().flat_map(|a| &a.past).map(|past| past.origin).collect();
-        let is_ours = |contact: &Contact| (contact.host_id, contact.process) == process;
-        let host = roster.iter().position(is_ours).filter(|_| is_hosted);
-        let welcome = |(rank, (connection, _)): (usize, &(ConnectionId, _))| {
-            let (roster, origins) = (roster.clone(), origins.clone());
-            let welcome = Welcome { rank, job, lineage, roster, origins, host };
-            Output::Send(*connection, ToRank::Welcome(welcome))
-        };
+        let contacts = ranks.iter().map(|(_, application)| application.contact.clone());
+        let contacts = Arc::new(contacts.enumerate().collect());
         let member = |(connection, application): (_, Application)| Member {
             connection,
-            shares_our_process: is_ours(&application.contact),
+            shares_our_process: application.contact.identity() == terms.process,
             application,
             presence: Presence::Present,
+            has_entered: false,
+            has_died: false,
+            groups: [WORLD].into(),
             silence: Duration::ZERO,
             answered_probe: 0,
             finished: 0,
@@ -110,8 +113,10 @@ impl Job {
         let mut world = Progress::new(0..ranks.len());
         world.members.values_mut().for_each(|member| member.has_opened = true);
         Self {
+            id: job,
             lineage,
-            outputs: ranks.iter().enumerate().map(welcome).collect(),
+            outputs: welcome::welcomes(job, lineage, &ranks, &contacts, terms),
+            contacts,
             present: ranks.len(),
             members: ranks.into_iter().map(member).collect(),
             groups: [(WORLD, world)].into(),
@@ -147,6 +152,12 @@ impl Job {
         self.members.get(rank).map_or(Presence::Left, |member| member.presence)
     }
 
+    /// Whether a rank can be in no group under another coordinator.
+    pub fn is_gone(&self, rank: usize) -> bool {
+        matches!(self.presence(rank), Presence::Dead | Presence::Left)
+            || self.members[rank].has_died
+    }
+
     /// One member's application, for the settings that all share.
     pub fn founder(&self) -> &Application {
         &self.members[0].application
@@ -160,12 +171,19 @@ impl Job {
         self.members[rank].silence = Duration::ZERO;
         match message {
             ToCoordinator::Heartbeat { probe, reports, stalls } => {
-                self.members[rank].answered_probe = probe;
+                (self.members[rank].answered_probe, self.members[rank].has_entered) = (probe, true);
                 self.send(rank, ToRank::Heartbeat { newcomers });
                 reports.into_iter().for_each(|report| self.record(rank, report, now));
                 stalls.into_iter().for_each(|stall| self.pass_on(rank, stall));
             }
-            ToCoordinator::Open { group, members } => self.open(rank, group, &members, now),
+            ToCoordinator::Open { group, next } => self.open(rank, group, next, now),
+            ToCoordinator::Watch { group, peer } => self.watch(rank, group, peer),
+            ToCoordinator::LookUp(None) => self.send(rank, ToRank::Contacts(self.contacts.clone())),
+            ToCoordinator::LookUp(Some(peer)) => {
+                let found = self.contacts.get(&peer).map(|contact| (peer, contact.clone()));
+                self.send(rank, ToRank::Contacts(Arc::new(found.into_iter().collect())));
+            }
+            ToCoordinator::LinkLost(link) => self.lose_link(link.ends, &link.reason),
             ToCoordinator::Symptom(symptom) => self.suspect(rank, symptom),
             ToCoordinator::Fail(cause) => self.fail(cause.into()),
             ToCoordinator::Leave { report, wait } => {
@@ -180,10 +198,17 @@ impl Job {
             ToCoordinator::CallTimeout(timeout) => {
                 self.members[rank].application.call_timeout = timeout;
             }
-            // It may have given up just as the group formed.
-            ToCoordinator::GiveUp | ToCoordinator::Join(_) | ToCoordinator::Status => {}
+            // It may have sent some of these just as the group formed.
+            ToCoordinator::GiveUp
+            | ToCoordinator::Waiting
+            | ToCoordinator::Accept(_)
+            | ToCoordinator::Join(_)
+            | ToCoordinator::Status
+            | ToCoordinator::Moved(_)
+            | ToCoordinator::Ended { .. } => {}
         }
-        if self.vote.is_some() || !self.suspicions.is_empty() {
+        let is_urgent = self.vote.is_some() || !self.suspicions.is_empty();
+        if is_urgent && self.members.len() <= PROMPT_SIZE {
             self.review(now);
         }
     }
@@ -214,11 +239,24 @@ impl Job {
             let text = format!("the coordinator was paused for {:.1} s", length.as_secs_f64());
             self.fail(Error::new(ErrorKind::CoordinatorLost, text));
         }
+        let Member { presence, has_entered, ref application, .. } = self.members[rank];
+        if presence == Presence::Present && has_entered {
+            let (job, address) = (self.id, application.contact.address.clone());
+            self.outputs.push(Output::Probe { job, rank, address, limit: lease(timeout) });
+        }
         self.lose(rank, why, now);
     }
 
+    /// Nothing listens where a rank did.
+    pub fn note_refusal(&mut self, rank: usize, now: Duration) {
+        let member = &mut self.members[rank];
+        let timeout = member.application.liveness_timeout;
+        let pause = self.pause.filter(|&(woke, _)| now < woke + timeout).unwrap_or_default().1;
+        member.has_died = member.silence + pause < lease(timeout);
+    }
+
     fn is_needed(&self, rank: usize) -> bool {
-        self.groups.values().any(|group| group.members.get(&rank).is_some_and(|it| !it.has_left))
+        !self.members[rank].groups.is_empty()
     }
 
     /// A rank has died or fallen silent. That is no failure if it had left all its groups.
@@ -259,7 +297,6 @@ impl Job {
         if let Some((id, _)) = self.vote {
             self.probe_group(id);
         }
-        self.group_ids().into_iter().for_each(|id| self.announce(id));
         self.release_closers();
         self.check_waits(now);
     }
@@ -316,10 +353,6 @@ impl Job {
         if self.members[rank].presence == Presence::Present {
             self.outputs.push(Output::Send(self.members[rank].connection, message));
         }
-    }
-
-    fn group_ids(&self) -> Vec<GroupId> {
-        self.groups.keys().copied().collect()
     }
 
     fn name(&self, rank: usize) -> String {

@@ -1,18 +1,16 @@
 //! What the coordinator knows of one group: each member's last report, and who has left.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use crate::protocol::control::{Departure, Report};
+use crate::protocol::control::{Departure, MessageWait, Report, SMALL_GROUP};
 
 pub(super) struct Progress {
     /// By rank in the world.
     pub members: BTreeMap<usize, Standing>,
-    /// In the order they happened.
-    departures: Vec<Departure>,
-    /// How many of those the members have been told of.
-    announced: usize,
+    left: usize,
+    /// Each is a peer, and a member that wants to hear when it leaves.
+    pub watches: BTreeSet<(usize, usize)>,
     /// The departure with the fewest finished calls, beyond which no call can finish.
     pub limit: Option<Departure>,
     /// A report has brought new calls since they were last compared.
@@ -25,6 +23,8 @@ pub(super) struct Standing {
     /// It has told us that it is in the group, and so can take news of it.
     pub has_opened: bool,
     pub has_left: bool,
+    /// Once it has left, or has said that it will make no more calls.
+    pub departure: Option<Departure>,
     /// It has left by `close`, and waits to hear that all have.
     pub is_closing: bool,
     /// When its collectives were last seen to move or it left, and when its present send or receive
@@ -46,7 +46,7 @@ impl Standing {
 impl Progress {
     pub fn new(members: impl IntoIterator<Item = usize>) -> Self {
         let members = members.into_iter().map(|rank| (rank, Standing::default())).collect();
-        Self { members, departures: Vec::new(), announced: 0, limit: None, has_new_calls: false }
+        Self { members, left: 0, watches: BTreeSet::new(), limit: None, has_new_calls: false }
     }
 
     pub fn record(&mut self, rank: usize, report: Report, now: Duration) {
@@ -65,29 +65,41 @@ impl Progress {
         member.report = report;
     }
 
-    /// Returns whether this departure dooms calls that could finish until now.
-    pub fn depart(&mut self, rank: usize, is_closing: bool, now: Duration) -> bool {
-        let Some(member) = self.members.get_mut(&rank).filter(|member| !member.has_left) else {
-            return false;
-        };
+    /// Returns who must be told.
+    pub fn depart(
+        &mut self,
+        rank: usize,
+        who: String,
+        is_closing: bool,
+        now: Duration,
+    ) -> Vec<usize> {
+        let member = self.members.entry(rank).or_default();
         (member.has_left, member.is_closing, member.call_since) = (true, is_closing, now);
-        let departure = Departure {
-            rank,
-            finished: member.report.finished,
-            message_bytes: std::mem::take(&mut member.report.message_bytes),
-        };
-        self.departures.push(departure.clone());
-        self.lower_limit(departure)
+        self.left += 1;
+        let (finished, message_bytes) =
+            (member.report.finished, std::mem::take(&mut member.report.message_bytes));
+        self.note_departure(Departure { rank, who, finished, message_bytes })
     }
 
-    /// Notes that a member will make no more calls, and returns whether that is the lowest limit yet.
-    pub fn lower_limit(&mut self, departure: Departure) -> bool {
+    /// Notes that a member will make no more calls, and returns who must be told: everyone if that dooms
+    /// calls which could finish until now, so that n departures do not cost n² messages.
+    pub fn note_departure(&mut self, departure: Departure) -> Vec<usize> {
+        let rank = departure.rank;
+        let Some(member) = self.members.get_mut(&rank) else { return Vec::new() };
+        member.departure = Some(departure.clone());
         let lowers_limit =
             self.limit.as_ref().is_none_or(|limit| departure.finished < limit.finished);
         if lowers_limit {
             self.limit = Some(departure);
         }
-        lowers_limit
+        let can_hear = |member: &Standing| member.has_opened && !member.has_left;
+        if lowers_limit || self.members.len() <= SMALL_GROUP {
+            return self.ranks_that(can_hear);
+        }
+        let watches =
+            |peer| self.watches.range((peer, 0)..=(peer, usize::MAX)).map(|watch| watch.1);
+        let watchers = watches(rank).chain(watches(MessageWait::ANY_RANK));
+        watchers.filter(|watcher| self.members.get(watcher).is_some_and(can_hear)).collect()
     }
 
     /// Those who wait in `close`. They now count as answered.
@@ -99,18 +111,7 @@ impl Progress {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.departures.len() == self.members.len()
-    }
-
-    /// The departures that the members have been told of.
-    pub fn announced(&self) -> &[Departure] {
-        &self.departures[..self.announced]
-    }
-
-    /// The departures that they have not, if there are any. They now count as announced.
-    pub fn take_unannounced(&mut self) -> Option<Arc<[Departure]>> {
-        let first = std::mem::replace(&mut self.announced, self.departures.len());
-        (first < self.announced).then(|| self.departures[first..].into())
+        self.left == self.members.len()
     }
 
     /// The departure that came too soon, if some member has gone beyond it.

@@ -72,14 +72,11 @@ impl Wait<'_> {
 impl Job {
     /// A rank's longest wait.
     pub(super) fn wait_of(&self, rank: usize) -> Option<Wait<'_>> {
-        let waits = self.groups.values().flat_map(|group| {
-            let standing = group.members.get(&rank).filter(|standing| !standing.has_left);
-            standing.into_iter().flat_map(move |standing| {
-                let wait = |since, is_collective| Wait { since, group, standing, is_collective };
-                let in_call = standing.is_in_call().then(|| wait(standing.call_since, true));
-                let in_message = standing.report.message_wait;
-                in_call.into_iter().chain(in_message.map(|_| wait(standing.message_since, false)))
-            })
+        let waits = self.standings(rank).flat_map(|(_, group, standing)| {
+            let wait = move |since, is_collective| Wait { since, group, standing, is_collective };
+            let in_call = standing.is_in_call().then(|| wait(standing.call_since, true));
+            let in_message = standing.report.message_wait;
+            in_call.into_iter().chain(in_message.map(|_| wait(standing.message_since, false)))
         });
         waits.min_by_key(|wait| wait.since)
     }
@@ -155,8 +152,12 @@ impl Job {
         let nearest = wait.blockers();
         let mut seen: BTreeSet<usize> = nearest.iter().copied().collect();
         let (mut to_visit, mut causes) = (nearest.clone(), Vec::new());
+        let mut calls = BTreeSet::new();
         while let Some(rank) = to_visit.pop() {
             match self.wait_of(rank).filter(|wait| wait.standing.report.is_parked) {
+                // All who are in one collective wait for the same ranks.
+                Some(Wait { standing: Standing { report, .. }, is_collective: true, .. })
+                    if !calls.insert((report.group, report.finished)) => {}
                 Some(wait) => {
                     to_visit.extend(wait.blockers().into_iter().filter(|&r| seen.insert(r)))
                 }

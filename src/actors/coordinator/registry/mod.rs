@@ -1,40 +1,28 @@
 //! Sorts what the coordinator hears between new ranks, running jobs and their recoveries.
 
+mod forwarding;
 mod founding;
 mod regrouping;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tracing::info;
 
+use super::forming::absentees::Absentees;
 use super::forming::initial::Joiners;
 use super::forming::recovery::Recovery;
 use super::job::Job;
 use super::output::{ConnectionId, Output};
+use super::terms::Terms;
 use crate::error::{Error, ErrorKind, printable};
+use crate::net::probe::Reach;
 use crate::protocol::control::{Application, Lineage, ToCoordinator, ToRank};
 use crate::protocol::event::Event;
 use crate::protocol::signature::mix;
 use crate::protocol::status::{RankState, RankStatus, Status};
 
 const RECENT_PAUSE: Duration = Duration::from_secs(5);
-
-/// The coordinator's own settings.
-#[derive(Default)]
-pub(crate) struct Terms {
-    pub world_size: usize,
-    /// With this set, a rank that is gone may yet return or be replaced.
-    pub min_ranks: Option<usize>,
-    pub recovery_timeout: Duration,
-    /// The address that we listen on, if it stands for every interface.
-    pub wildcard: Option<IpAddr>,
-    /// Our host and process.
-    pub process: (u64, u32),
-    /// We are part of a rank.
-    pub is_hosted: bool,
-}
 
 #[derive(Default)]
 pub(crate) struct Registry {
@@ -49,8 +37,11 @@ pub(crate) struct Registry {
     recoveries: BTreeMap<u64, Recovery>,
     /// The epoch and job that each lineage has reached, if it has ever regrouped.
     latest: BTreeMap<u64, (u64, u64)>,
-    /// The jobs and ranks that we are not to wait for, in groups that we never knew.
-    pub gone: BTreeSet<(u64, usize)>,
+    /// Of the predecessor, if we have one.
+    absentees: Absentees,
+    has_announced: bool,
+    forwarding: Option<forwarding::Forwarding>,
+    has_ticked: bool,
     last_job: u64,
     announced_newcomers: usize,
     outputs: Vec<Output>,
@@ -59,7 +50,12 @@ pub(crate) struct Registry {
 impl Registry {
     /// `seed` makes job numbers that no other coordinator uses.
     pub fn new(terms: Terms, seed: u64) -> Self {
-        Self { joiners: Joiners::new(terms.world_size), terms, last_job: seed, ..Self::default() }
+        Self {
+            joiners: Joiners::new(terms.founding.world_size),
+            terms,
+            last_job: seed,
+            ..Self::default()
+        }
     }
 
     /// Draws the consequences of the inputs so far, and returns what is to be done.
@@ -83,16 +79,42 @@ impl Registry {
                 }
             }
             (None, ToCoordinator::GiveUp) if self.joiners.contains(id) => self.time_out(id),
+            (None, ToCoordinator::Waiting) => self.hear_applicant(id, None, now),
+            (None, ToCoordinator::Accept(serial)) => self.hear_applicant(id, Some(serial), now),
             (None, message) => {
                 self.withdraw(id);
                 match message {
-                    ToCoordinator::Join(application) => self.join(id, *application, now),
+                    ToCoordinator::Join(application) => return self.join(id, *application, now),
                     ToCoordinator::Status => {
-                        self.answer(id, ToRank::Status(self.status(now).into()))
+                        let status = || ToRank::Status(self.status(now).into());
+                        self.outputs.push(Output::Send(id, self.redirect().unwrap_or_else(status)));
                     }
-                    _ => self.outputs.push(Output::HangUp(id)),
+                    ToCoordinator::Moved(moved) => self.note_move(moved, now),
+                    ToCoordinator::Ended { address, error } => {
+                        self.note_end(&address, error.map_or(Ok(()), |cause| Err(cause.into())))
+                    }
+                    _ => {}
                 }
+                self.outputs.push(Output::HangUp(id));
             }
+        }
+    }
+
+    fn hear_applicant(&mut self, id: ConnectionId, accepted: Option<u64>, now: Duration) {
+        if self.recoveries.values_mut().any(|recovery| recovery.hear(id, accepted, now)) {
+            self.outputs
+                .push(Output::Send(id, ToRank::Heartbeat { newcomers: self.joiners.len() }));
+        }
+    }
+
+    /// The answer to an [`Output::Probe`].
+    pub fn probed(&mut self, job: u64, rank: usize, reach: Reach, now: Duration) {
+        match self.jobs.get_mut(&job) {
+            Some(job) if reach == Reach::Refused => job.note_refusal(rank, now),
+            None if self.terms.predecessor.as_ref().is_some_and(|it| it.job == job) => {
+                self.absentees.record(rank, reach)
+            }
+            _ => {}
         }
     }
 
@@ -113,13 +135,15 @@ impl Registry {
         if let Some((id, _)) = ghost {
             self.withdraw(id);
         }
-        if self.terms.min_ranks.is_none() {
+        if self.terms.founding.min_ranks.is_none() {
             self.joiners.rule_out(rank, &how);
         }
     }
 
     pub fn tick(&mut self, now: Duration) {
         self.jobs.values_mut().for_each(|job| job.tick(now));
+        self.expire_forwarding(now);
+        self.has_ticked = true;
     }
 
     /// Our process has just been held up for this long.
@@ -134,6 +158,7 @@ impl Registry {
     fn join(&mut self, id: ConnectionId, application: Application, now: Duration) {
         let outcome = match (self.terms.wildcard, application.past.clone()) {
             _ if !application.is_sane() => Err("the application is malformed".to_owned()),
+            _ if let Some(redirect) = self.redirect() => return self.answer(id, redirect),
             (Some(wildcard), _) if application.may_listen_widely => {
                 return self.answer(id, ToRank::ListenOn(wildcard));
             }
@@ -164,7 +189,7 @@ impl Registry {
         let lineage = parent.map_or(Lineage { root: id, epoch: 0 }, Lineage::next);
         info!("formed a group of {}", ranks.len());
         self.seats.extend(ranks.iter().enumerate().map(|(rank, (seat, _))| (*seat, (id, rank))));
-        let mut job = Job::new(id, lineage, ranks, self.terms.process, self.terms.is_hosted, now);
+        let mut job = Job::new(id, lineage, ranks, &self.terms, now);
         let status = Status { ranks: job.status(now), failure: None };
         self.outputs.push(Output::Event(Event::Formed(status)));
         self.outputs.append(&mut job.outputs);
@@ -174,7 +199,8 @@ impl Registry {
 
     /// Takes the jobs' outputs, and forgets the jobs that are over.
     fn collect(&mut self, now: Duration) {
-        let (linger, is_elastic) = (self.terms.recovery_timeout, self.terms.min_ranks.is_some());
+        let (linger, is_elastic) =
+            (self.terms.recovery_timeout, self.terms.founding.min_ranks.is_some());
         self.jobs.retain(|_, job| {
             self.outputs.append(&mut job.outputs);
             if job.is_superseded {
@@ -202,17 +228,19 @@ impl Registry {
 
     fn status(&self, now: Duration) -> Status {
         let job = self.current_job();
-        let mut ranks = job.map_or(Vec::new(), |job| job.status(now));
-        for application in self.recoveries.values().flat_map(Recovery::applications) {
-            let origin = application.past.as_ref().map(|past| past.origin);
-            ranks.retain(|known| known.rank != origin.map(|origin| origin.rank));
-            ranks.push(RankStatus {
-                rank: origin.map(|origin| origin.rank),
-                finished: origin.map_or(0, |origin| origin.finished),
-                ..application.status(RankState::Recovering)
+        let members = job.map_or(Vec::new(), |job| job.status(now));
+        let recovering =
+            self.recoveries.values().flat_map(Recovery::applications).map(|application| {
+                let origin = application.past.as_ref().map(|past| past.origin);
+                RankStatus {
+                    rank: origin.map(|origin| origin.rank),
+                    finished: origin.map_or(0, |origin| origin.finished),
+                    ..application.status(RankState::Recovering)
+                }
             });
-        }
-        ranks.sort_by_key(|status| status.rank);
+        let by_rank: BTreeMap<_, _> =
+            members.into_iter().chain(recovering).map(|it| (it.rank, it)).collect();
+        let mut ranks = Vec::from_iter(by_rank.into_values());
         let state = if self.is_running() { RankState::Newcomer } else { RankState::Joining };
         ranks.extend(self.joiners.waiting().map(|(_, waiting)| waiting.status(state)));
         Status { ranks, failure: job.and_then(Job::failure).map(Error::to_string) }

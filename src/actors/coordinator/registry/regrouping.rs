@@ -6,9 +6,12 @@
 use std::time::Duration;
 
 use super::{ConnectionId, Event, Output, Recovery, Registry};
+use crate::actors::coordinator::forming::quorum::Knowledge;
+use crate::actors::coordinator::job::Presence;
+use crate::actors::coordinator::output::PROMPT_SIZE;
 use crate::config::MAX_WORLD_SIZE;
 use crate::error::{Error, ErrorKind, name_ranks};
-use crate::protocol::control::{Application, Past};
+use crate::protocol::control::{Application, Lineage, Past, lease};
 
 const DROPPED: &str = "this rank was dropped, as its group has gone on or ended without it";
 
@@ -20,38 +23,67 @@ impl Registry {
         past: Past,
         now: Duration,
     ) -> Result<(), String> {
-        let root = past.lineage.root;
-        let latest = self.latest.entry(root).or_insert((past.lineage.epoch, past.job));
-        if past.lineage.epoch > latest.0 {
-            // Those who came first were dropped before our time.
-            *latest = (past.lineage.epoch, past.job);
-            for (id, _) in self.recoveries.remove(&root).map_or(Vec::new(), Recovery::into_ranks) {
-                self.refuse_because(id, DROPPED.to_owned());
-            }
-        } else if past.job != latest.1 {
+        self.advance(past.lineage, past.job);
+        let (root, rank) = (past.lineage.root, past.origin.rank);
+        if past.job != self.latest[&root].1 {
             return Err(DROPPED.to_owned());
         }
-        let (rank, job) = (past.origin.rank, self.jobs.get(&past.job));
+        let is_watched = self.knowledge(past.job).presence(rank) == Presence::Present;
         let deadline = now + application.recovery_timeout;
         let recovery = self.recoveries.entry(root).or_insert_with(|| Recovery::new(past, deadline));
-        self.outputs.extend(recovery.add(rank, id, application, job).map(Output::HangUp));
+        self.outputs
+            .extend(recovery.add(rank, id, application, is_watched, now).map(Output::HangUp));
         Ok(())
     }
 
-    pub(super) fn review_recoveries(&mut self, now: Duration) {
-        for (root, recovery) in std::mem::take(&mut self.recoveries) {
-            if let Some(recovery) = self.review_recovery(recovery, now) {
-                self.recoveries.insert(root, recovery);
+    /// We have heard of `job`, which another coordinator may have formed. Earlier ranks were dropped.
+    pub(super) fn advance(&mut self, Lineage { root, epoch }: Lineage, job: u64) {
+        if self.latest.get(&root).is_some_and(|latest| latest.0 >= epoch) {
+            return;
+        }
+        self.latest.insert(root, (epoch, job));
+        let earlier = self.jobs.values_mut().filter(|it| it.lineage.root == root);
+        earlier.for_each(|it| it.is_superseded |= it.lineage.epoch < epoch);
+        for (id, _) in self.recoveries.remove(&root).map_or(Vec::new(), Recovery::into_ranks) {
+            self.refuse_because(id, DROPPED.to_owned());
+        }
+    }
+
+    fn knowledge(&self, job: u64) -> Knowledge<'_> {
+        match self.jobs.get(&job) {
+            Some(job) => Knowledge::Incumbent(job),
+            None if self.terms.predecessor.as_ref().is_some_and(|it| it.job == job) => {
+                Knowledge::Deputy(&self.absentees)
             }
+            None => Knowledge::Restarted,
+        }
+    }
+
+    pub(super) fn review_recoveries(&mut self, now: Duration) {
+        let has_ticked = std::mem::take(&mut self.has_ticked);
+        for (root, recovery) in std::mem::take(&mut self.recoveries) {
+            let is_due = has_ticked || recovery.past.size <= PROMPT_SIZE;
+            let unfinished =
+                if is_due { self.review_recovery(recovery, now) } else { Some(recovery) };
+            self.recoveries.extend(unfinished.map(|recovery| (root, recovery)));
         }
     }
 
     /// Returns the recovery if it must go on waiting.
     fn review_recovery(&mut self, mut recovery: Recovery, now: Duration) -> Option<Recovery> {
-        let (job, is_late) = (self.jobs.get(&recovery.past.job), now >= recovery.deadline);
+        let (Past { lineage, job: parent, .. }, is_late) =
+            (&recovery.past, now >= recovery.deadline);
+        let (lineage, parent) = (*lineage, *parent);
+        let lost = recovery.take_lost(|rank| self.knowledge(parent).presence(rank), now);
         // One that is alive after all will apply again.
-        self.outputs.extend(recovery.take_lost(job).into_iter().map(Output::HangUp));
-        if recovery.applications().len() > 0 && !is_late && !recovery.is_complete(job, &self.gone) {
+        self.outputs.extend(lost.into_iter().map(Output::HangUp));
+        let limit = lease(recovery.applications().next()?.liveness_timeout);
+        if let Some(predecessor) = self.terms.predecessor.as_ref().filter(|it| it.job == parent) {
+            let probes =
+                self.absentees.probe(predecessor, |rank| recovery.contains(rank), limit, now);
+            self.outputs.extend(probes);
+        }
+        if !is_late && !self.knowledge(parent).is_complete(&recovery) {
             return Some(recovery);
         }
         for id in recovery.take_cut_off() {
@@ -59,44 +91,64 @@ impl Registry {
             self.refuse_because(id, why.to_owned());
         }
 
-        let member = recovery.applications().next()?;
-        let survivors = recovery.applications().len();
+        let member = recovery.applications().next()?.clone();
         let minima = recovery.applications().map(|application| application.min_ranks);
-        let minimum = minima.chain([self.terms.min_ranks]).flatten().max().unwrap_or(1);
-        let fitting = self.joiners.waiting().filter(|(_, new)| new.agrees_with(member).is_ok());
-        if survivors + fitting.count() < minimum {
-            if is_late {
-                self.disband(recovery, minimum);
-                return None;
+        let min_ranks = minima.chain([self.terms.founding.min_ranks]).flatten().max();
+        let knowledge = self.knowledge(parent);
+        if let Err(error) = knowledge.allows(&recovery, min_ranks) {
+            // With `min_ranks`, a restarted coordinator may yet let them go on.
+            if is_late || min_ranks.is_none() && knowledge.is_hopeless(&recovery) {
+                return self.disband(recovery, error);
             }
             return Some(recovery);
         }
+        if matches!(knowledge, Knowledge::Deputy(_))
+            && !std::mem::replace(&mut self.has_announced, true)
+        {
+            self.outputs.push(Output::Announce(None));
+        }
+
+        let (survivors, minimum) = (recovery.applications().len(), min_ranks.unwrap_or(1));
+        let fitting =
+            self.joiners.waiting().filter(|(_, new)| new.agrees_with(&member).is_ok()).count();
+        if survivors + fitting < minimum {
+            if !is_late {
+                return Some(recovery);
+            }
+            self.latest.insert(lineage.root, (lineage.next().epoch, !parent));
+            let error = too_few(&recovery, minimum);
+            return self.disband(recovery, error);
+        }
         let admits = recovery.applications().flat_map(|a| &a.past).any(|past| past.admits);
         let wanted = if admits { MAX_WORLD_SIZE } else { minimum }.saturating_sub(survivors);
-        let newcomers = self.joiners.take(wanted, member);
+        if !recovery.is_accepted(wanted.min(fitting), &mut self.outputs) {
+            return Some(recovery);
+        }
 
-        let Past { lineage, job: parent, .. } = recovery.past;
         self.jobs.entry(parent).and_modify(|job| job.is_superseded = true);
-        let ranks = recovery.into_ranks().into_iter().chain(newcomers).collect();
+        let ranks =
+            recovery.into_ranks().into_iter().chain(self.joiners.take(wanted, &member)).collect();
         let job = self.start_job(ranks, Some(lineage), now);
         self.latest.insert(lineage.root, (lineage.next().epoch, job));
+        self.outputs.push(Output::Announce(Some(lineage.next())));
         None
     }
 
-    fn disband(&mut self, recovery: Recovery, minimum: usize) {
-        let (survivors, missing) =
-            (recovery.applications().len(), Vec::from_iter(recovery.missing()));
-        let mut text = format!("the group needs {minimum} ranks, but has only {survivors}");
-        if !missing.is_empty() {
-            text += &format!("; missing: {}", name_ranks(&missing));
-        }
-        let error = Error::blaming(ErrorKind::Join, missing, text);
-        let Past { lineage, job, .. } = recovery.past;
-        self.latest.insert(lineage.root, (lineage.next().epoch, !job));
-        recovery.into_ranks().into_iter().for_each(|(id, _)| self.refuse(id, &error));
+    fn disband(&mut self, recovery: Recovery, error: Error) -> Option<Recovery> {
+        recovery.connections().for_each(|id| self.refuse(id, &error));
         self.outputs.push(Output::Event(Event::Failed(error.clone())));
-        if !self.jobs.contains_key(&job) {
+        if !self.jobs.contains_key(&recovery.past.job) {
             self.outputs.push(Output::Event(Event::Ended(Err(error))));
         }
+        None
     }
+}
+
+fn too_few(recovery: &Recovery, minimum: usize) -> Error {
+    let (survivors, missing) = (recovery.applications().len(), Vec::from_iter(recovery.missing()));
+    let mut text = format!("the group needs {minimum} ranks, but has only {survivors}");
+    if !missing.is_empty() {
+        text += &format!("; missing: {}", name_ranks(&missing));
+    }
+    Error::blaming(ErrorKind::Join, missing, text)
 }

@@ -37,7 +37,7 @@ pub(super) struct FaultEntry {
 }
 
 impl FaultEntry {
-    pub fn read(&self, size: usize) -> Result<Fault, String> {
+    pub fn read(&self, size: usize, is_hosted: bool) -> Result<Fault, String> {
         let fault = self.harm()?.after(self.after.0);
         let mut fault = match (self.at_call, self.after_bytes, self.in_recovery) {
             (None, None, false) => fault,
@@ -51,7 +51,7 @@ impl FaultEntry {
             }
         };
         fault.duration = self.lasting.map(|lasting| lasting.0);
-        fault.check(size).map(|()| fault)
+        fault.check(size, is_hosted).map(|()| fault)
     }
 
     fn harm(&self) -> Result<Fault, String> {

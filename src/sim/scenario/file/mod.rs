@@ -58,6 +58,8 @@ struct File {
     seed: u64,
     #[serde(default)]
     recover: bool,
+    #[serde(default)]
+    hosted: bool,
     time_limit: Option<Time>,
     #[serde(default)]
     network: NetworkEntry,
@@ -147,7 +149,7 @@ fn read(text: &str, world_size: Option<usize>) -> Result<Scenario, Mistake> {
     }
     let file: File = toml::from_str(text).map_err(mistake)?;
     let size = world_size.unwrap_or(*file.ranks.as_ref());
-    let sim = Sim::new(file.seed, size);
+    let sim = Sim::new(file.seed, size).hosted(file.hosted);
     at(&file.ranks, sim.check().map_err(|error| error.to_string().replace("world_size", "ranks")))?;
 
     let mut sim = sim.network(file.network.read(size)?).config(read_settings(file.settings)?);
@@ -159,7 +161,7 @@ fn read(text: &str, world_size: Option<usize>) -> Result<Scenario, Mistake> {
     sim.faults = file
         .faults
         .iter()
-        .map(|fault| at(fault, fault.as_ref().read(size)))
+        .map(|fault| at(fault, fault.as_ref().read(size, file.hosted)))
         .collect::<Result<_, _>>()?;
     let misdeeds =
         file.misdeeds.iter().map(|misdeed| at(misdeed, misdeed.as_ref().read(size, &steps)));

@@ -1,0 +1,91 @@
+//! Lets restarted ranks and `allhands status`, which know only the job's first address, find a deputy's
+//! coordinator. It listens there itself if it can, and otherwise tells whichever coordinator does.
+
+use std::cell::RefCell;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::channel::mpsc::UnboundedReceiver;
+
+use crate::net::Environment;
+use crate::net::acceptor::{Accepted, accept};
+use crate::net::credentials::Credentials;
+use crate::net::framing::write_message;
+use crate::protocol::control::{Move, ToCoordinator, ToRank};
+use crate::transport::Listener;
+
+const PERIOD: Duration = Duration::from_millis(500);
+const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
+/// The process is waiting to exit.
+const LAST_DIAL_TIMEOUT: Duration = Duration::from_millis(500);
+
+pub(super) enum News {
+    Moved(Move),
+    Ended(ToCoordinator),
+}
+
+pub(super) struct Announcer {
+    pub first_address: String,
+    /// No other program will want that address back.
+    pub may_listen: bool,
+    pub credentials: Credentials,
+    pub env: Environment,
+}
+
+impl Announcer {
+    pub async fn run(self, mut news: UnboundedReceiver<News>) {
+        let Some(News::Moved(first)) = news.next().await else { return };
+        tracing::warn!("the group's coordinator is now at {}", first.address);
+        let moved = RefCell::new(first);
+        let last = async {
+            loop {
+                match news.next().await? {
+                    News::Moved(later) => drop(moved.replace(later)),
+                    News::Ended(last) => return Some(last),
+                }
+            }
+        };
+        let last = tokio::select! {
+            biased;
+            last = last => last,
+            () = self.repeat(&moved) => None,
+        };
+        if let Some(last) = last {
+            self.tell(&last, LAST_DIAL_TIMEOUT).await;
+        }
+    }
+
+    async fn repeat(&self, latest: &RefCell<Move>) {
+        loop {
+            let moved = latest.borrow().clone();
+            if self.may_listen
+                && let Ok(listener) = self.env.network.listen(&self.first_address).await
+                && self.credentials.check_exposure(&*listener).is_ok()
+            {
+                return self.redirect(listener, &moved.address).await;
+            }
+            self.tell(&ToCoordinator::Moved(moved), DIAL_TIMEOUT).await;
+            self.env.clock.sleep(PERIOD).await;
+        }
+    }
+
+    async fn redirect(&self, listener: Box<dyn Listener>, address: &str) {
+        let (_acceptor, visits) =
+            accept::<ToCoordinator>(listener, self.credentials.clone(), &self.env);
+        let answer = async |visit| {
+            if let Accepted::Admitted((mut stream, _)) = visit {
+                let _ = write_message(&mut stream, &ToRank::Redirect(address.to_owned())).await;
+            }
+        };
+        visits.for_each(answer).await;
+    }
+
+    async fn tell(&self, message: &ToCoordinator, limit: Duration) {
+        let Self { first_address, credentials, env, .. } = self;
+        let tell = async {
+            let mut stream = credentials.dial(&*env.network, first_address, env).await?;
+            write_message(&mut stream, message).await
+        };
+        env.timeout(limit, tell).await;
+    }
+}

@@ -1,0 +1,51 @@
+//! Tells each rank of a new group what it needs, in bytes that grow with the group and not its square.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use crate::actors::coordinator::output::{ConnectionId, Output};
+use crate::actors::coordinator::terms::Terms;
+use crate::protocol::control::{
+    Application, Contacts, Cores, Hosts, Lineage, Origins, ToRank, Welcome, deputies,
+};
+
+pub(super) fn welcomes(
+    job: u64,
+    lineage: Lineage,
+    ranks: &[(ConnectionId, Application)],
+    everyone: &Contacts,
+    terms: &Terms,
+) -> Vec<Output> {
+    let (size, applications) = (ranks.len(), ranks.iter().map(|(_, application)| application));
+    let host = applications.clone().position(|it| it.contact.identity() == terms.process);
+    let (host, deputies) = (host.filter(|_| terms.is_hosted), BTreeSet::from_iter(deputies(size)));
+    let known = deputies.iter().copied().chain(host).map(|rank| (rank, everyone[&rank].clone()));
+    let without_memory = everyone.iter().filter(|(_, contact)| contact.nearby_address.is_none());
+    let common = Welcome {
+        size,
+        job,
+        lineage,
+        contacts: Arc::new(known.collect()),
+        hosts: Hosts::new(everyone.values().map(|contact| contact.host_id)),
+        without_memory: without_memory.map(|(&rank, _)| rank).collect(),
+        origins: Origins::new(applications.clone().flat_map(|it| &it.past).map(|past| past.origin)),
+        host,
+        founding: terms.founding,
+        ..Welcome::default()
+    };
+    let mut cores_by_host = BTreeMap::<u64, Vec<&Cores>>::new();
+    applications
+        .for_each(|it| cores_by_host.entry(it.contact.host_id).or_default().push(&it.cores));
+    let mut suffice = BTreeMap::new();
+    let mut outputs = Vec::with_capacity(size);
+    for (rank, (connection, Application { contact, cores, .. })) in ranks.iter().enumerate() {
+        let has_own_core = *suffice.entry((contact.host_id, cores)).or_insert_with(|| {
+            cores.suffice_beside(cores_by_host[&contact.host_id].iter().copied())
+        });
+        let contacts = if deputies.contains(&rank) { everyone } else { &common.contacts }.clone();
+        let contact = Arc::new(contact.clone());
+        let welcome = Welcome { rank, contact, contacts, has_own_core, ..common.clone() };
+        outputs.push(Output::Send(*connection, ToRank::Welcome(Box::new(welcome))));
+    }
+    outputs
+}

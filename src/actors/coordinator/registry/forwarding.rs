@@ -1,0 +1,60 @@
+//! Sends ranks on to the coordinator that has taken over from this one, or from an earlier one here.
+
+use std::time::Duration;
+
+use tracing::info;
+
+use super::{Event, Output, Registry};
+use crate::config::MAX_TIMEOUT;
+use crate::error::{Error, ErrorKind, Result, printable};
+use crate::protocol::control::{Move, ToRank};
+
+pub(super) struct Forwarding {
+    address: String,
+    until: Duration,
+}
+
+impl Registry {
+    pub(super) fn note_move(&mut self, moved: Move, now: Duration) {
+        if moved.world_size != self.terms.founding.world_size {
+            return;
+        }
+        if let Some(lineage) = moved.formed {
+            if self.latest.get(&lineage.root).is_some_and(|&(epoch, _)| epoch > lineage.epoch) {
+                return;
+            }
+            self.advance(lineage, 0);
+        }
+        if self.is_running() {
+            return;
+        }
+        let (address, until) = (moved.address, now + moved.lasts.min(MAX_TIMEOUT));
+        if self.forwarding.as_ref().is_none_or(|known| known.address != address) {
+            info!("the group's coordinator is now at {}", printable(&address));
+        }
+        for id in self.joiners.waiting().map(|(id, _)| id).collect::<Vec<_>>() {
+            self.joiners.remove(id);
+            self.answer(id, ToRank::Redirect(address.clone()));
+        }
+        self.forwarding = Some(Forwarding { address, until });
+    }
+
+    pub(super) fn note_end(&mut self, address: &str, outcome: Result<()>) {
+        if self.forwarding.take_if(|known| known.address == address).is_some() {
+            self.outputs.push(Output::Event(Event::Ended(outcome)));
+        }
+    }
+
+    pub(super) fn expire_forwarding(&mut self, now: Duration) {
+        if let Some(known) = self.forwarding.as_ref().filter(|known| now >= known.until) {
+            let address = known.address.clone();
+            let text =
+                format!("the coordinator that took over at {} was lost", printable(&address));
+            self.note_end(&address, Err(Error::new(ErrorKind::CoordinatorLost, text)));
+        }
+    }
+
+    pub(super) fn redirect(&self) -> Option<ToRank> {
+        self.forwarding.as_ref().map(|known| ToRank::Redirect(known.address.clone()))
+    }
+}

@@ -1,0 +1,28 @@
+//! The coordinator's own settings.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use crate::protocol::control::Founding;
+
+#[derive(Default)]
+pub(crate) struct Terms {
+    pub founding: Founding,
+    pub recovery_timeout: Duration,
+    /// The address that we listen on, if it stands for every interface.
+    pub wildcard: Option<IpAddr>,
+    /// Our host and process.
+    pub process: (u64, u32),
+    /// We are part of a rank.
+    pub is_hosted: bool,
+    /// If a deputy has started us.
+    pub predecessor: Option<Predecessor>,
+}
+
+/// A group that has lost its coordinator.
+pub(crate) struct Predecessor {
+    pub job: u64,
+    /// Its ranks' listeners.
+    pub addresses: BTreeMap<usize, String>,
+}

@@ -1,0 +1,81 @@
+//! The coordinators that run in a rank's process, and a rank's readiness to start one.
+
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::{Arc, Weak};
+
+use futures::FutureExt;
+use futures::future::{LocalBoxFuture, Shared};
+use parking_lot::Mutex;
+use tracing::warn;
+
+use crate::actors::coordinator::terms::Predecessor;
+use crate::actors::coordinator::{Coordinator, Takeover};
+use crate::net::dialer::Dialer;
+use crate::net::listening::resolve;
+use crate::protocol::control::{Contact, Welcome};
+
+/// They pass from each of a rank's groups to the next, and stop when it has left the last.
+#[derive(Default)]
+pub(crate) struct Hosted {
+    _first: Option<Arc<Coordinator>>,
+    as_deputy: Mutex<Vec<Coordinator>>,
+}
+
+impl Hosted {
+    pub fn new(first: Option<Arc<Coordinator>>) -> Self {
+        Self { _first: first, as_deputy: Mutex::default() }
+    }
+
+    /// Stops those that the `next` group does not use. The one that it does will outlast the other ranks,
+    /// unless they share our process and might wait for this thread.
+    pub fn settle(&self, next: Option<&Welcome>) {
+        let mut started = self.as_deputy.lock();
+        started.iter_mut().for_each(|coordinator| coordinator.lingers = false);
+        let Some(Welcome { contact, contacts, host, .. }) = next else { return };
+        let is_ours = |other: &&Contact| other.identity() == contact.identity();
+        if host.and_then(|host| contacts.get(&host)).filter(is_ours).is_none() {
+            started.clear();
+        }
+        for coordinator in &mut *started {
+            coordinator.lingers = contacts.values().filter(is_ours).count() == 1;
+        }
+    }
+}
+
+/// A rank whose program is recovering, and which so can serve the next group.
+pub(crate) struct Standby {
+    pub hosted: Weak<Hosted>,
+    pub first_address: String,
+}
+
+pub(super) type Started = Shared<LocalBoxFuture<'static, Option<String>>>;
+
+impl Standby {
+    /// Starts a coordinator on the interface of the rank's `listener`, and gives its address.
+    pub(super) fn take_over(&self, listener: &str, dialer: Rc<Dialer>) -> Started {
+        let (hosted, first_address) = (self.hosted.clone(), self.first_address.clone());
+        let listen = listener.parse().map(|it: SocketAddr| SocketAddr::new(it.ip(), 0).to_string());
+        let start = async move {
+            let Dialer { env, config, welcome, coordinator_ip, .. } = &*dialer;
+            let contacts = welcome.contacts.iter();
+            let addresses =
+                contacts.map(|(&rank, it)| (rank, resolve(&it.address, *coordinator_ip)));
+            let takeover = Takeover {
+                predecessor: Predecessor { job: welcome.job, addresses: addresses.collect() },
+                founding: welcome.founding,
+                first_address,
+                rank_address: welcome.contact.address.clone(),
+            };
+            let listen = listen.unwrap_or_default();
+            let started =
+                Coordinator::take_over(env.clone(), listen, config.clone(), takeover).await;
+            let coordinator =
+                started.inspect_err(|error| warn!("this rank cannot take over: {error}")).ok()?;
+            let address = coordinator.address().to_owned();
+            hosted.upgrade()?.as_deputy.lock().push(coordinator);
+            Some(address)
+        };
+        start.boxed_local().shared()
+    }
+}

@@ -1,0 +1,150 @@
+//! Where a rank applies to recover: at the group's coordinator if that answers, and otherwise at one that
+//! the first living deputy starts. All ranks prefer them in this order, so they end up at the same one.
+
+use std::cell::{Cell, RefCell};
+use std::future::pending;
+use std::io::{self, ErrorKind::ConnectionRefused};
+use std::net::IpAddr;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+
+use super::credentials::Credentials;
+use super::environment::Environment;
+use super::framing::{read_first_message, write_message};
+use super::listening::resolve;
+use super::redial::DialError;
+use crate::config::Config;
+use crate::error::Result;
+use crate::protocol::control::{Past, Welcome, deputies, lease};
+use crate::protocol::handshake::{Answer, Hello, Purpose};
+use crate::runtime::Backoff;
+use crate::transport::Stream;
+
+pub(super) const LONGEST_RETRY: Duration = Duration::from_millis(250);
+/// The least that one attempt to connect gets. The next looks the address up again.
+const MIN_DIAL_TIMEOUT: Duration = Duration::from_secs(10);
+/// The head start that a deputy gets over the next, unless it fails sooner.
+const STAGGER: Duration = Duration::from_millis(250);
+
+/// The group that a rank comes from.
+pub(crate) struct Earlier {
+    pub past: Past,
+    pub welcome: Welcome,
+    pub coordinator_ip: Option<IpAddr>,
+    pub loss: Arc<OnceLock<Loss>>,
+}
+
+/// The end of a rank's connection to its coordinator.
+pub(crate) struct Loss {
+    pub at: Duration,
+    pub was_silent: bool,
+}
+
+/// To a coordinator, after the handshake.
+pub(super) struct Connection {
+    /// The deputy that has started it, unless it is the one at the address that we know.
+    pub deputy: Option<usize>,
+    pub address: String,
+    pub stream: Box<dyn Stream>,
+}
+
+pub(super) struct Search<'a> {
+    pub address: &'a str,
+    pub earlier: Option<Earlier>,
+    pub config: &'a Config,
+    pub env: &'a Environment,
+    pub credentials: Credentials,
+    /// Why the last attempt to reach a coordinator failed.
+    pub last_error: RefCell<Option<io::Error>>,
+    /// Nothing listened at the known address.
+    pub was_refused: Cell<bool>,
+}
+
+impl Search<'_> {
+    /// Keeps trying the known address, and the deputies below `below`, until one answers.
+    pub async fn connect(&self, below: usize) -> Result<Connection> {
+        tokio::select! {
+            biased;
+            outcome = self.redial() => outcome,
+            connection = self.ask_deputies(below) => Ok(connection),
+        }
+    }
+
+    pub async fn dial(&self, address: &str) -> io::Result<Box<dyn Stream>> {
+        let limit = MIN_DIAL_TIMEOUT.max(self.config.liveness_timeout);
+        let dial = self.credentials.dial(&*self.env.network, address, self.env);
+        self.env.timeout(limit, dial).await.ok_or(io::ErrorKind::TimedOut)?
+    }
+
+    async fn redial(&self) -> Result<Connection> {
+        let mut backoff = Backoff::default();
+        loop {
+            match self.dial(self.address).await.map_err(DialError::from) {
+                Ok(stream) => {
+                    return Ok(Connection { deputy: None, address: self.address.into(), stream });
+                }
+                Err(DialError::Final(error)) => return Err(error),
+                Err(DialError::Passing(error)) => {
+                    tracing::debug!(%error, "no answer yet");
+                    self.was_refused.set(error.kind() == ConnectionRefused);
+                    self.last_error.replace(Some(error));
+                }
+            }
+            self.env.clock.sleep(backoff.next(LONGEST_RETRY)).await;
+        }
+    }
+
+    /// Whether the coordinator has stopped, with no silence before in which it could have gone on without us.
+    pub fn found_stopped(&self) -> bool {
+        let loss = self.earlier.as_ref().and_then(|earlier| earlier.loss.get());
+        self.was_refused.get() && loss.is_none_or(|loss| !loss.was_silent)
+    }
+
+    /// A coordinator that died with its rank will not be back soon. Any other gets its lease.
+    fn may_replace(&self, Earlier { welcome, loss, .. }: &Earlier) -> bool {
+        let is_over =
+            |loss: &Loss| self.env.clock.now() >= loss.at + lease(self.config.liveness_timeout);
+        welcome.host.is_some() && self.was_refused.get() || loss.get().is_some_and(is_over)
+    }
+
+    async fn ask_deputies(&self, below: usize) -> Connection {
+        let Some(earlier) = self.earlier.as_ref().filter(|it| !it.welcome.founding.is_final) else {
+            return pending().await;
+        };
+        let mut backoff = Backoff::default();
+        while !self.may_replace(earlier) {
+            self.env.clock.sleep(backoff.next(LONGEST_RETRY)).await;
+        }
+        let Welcome { size, host, .. } = earlier.welcome;
+        let mut unasked = deputies(size).filter(|&it| it < below && Some(it) != host);
+        let ask = async |deputy, pause| {
+            self.env.clock.sleep(pause).await;
+            self.ask(earlier, deputy).await.ok_or(deputy)
+        };
+        let mut asking = FuturesUnordered::new();
+        loop {
+            asking.extend(unasked.next().map(|deputy| ask(deputy, Duration::ZERO)));
+            match self.env.timeout(STAGGER, asking.next()).await {
+                Some(Some(Ok(connection))) => return connection,
+                Some(Some(Err(deputy))) => asking.push(ask(deputy, LONGEST_RETRY)),
+                Some(None) => return pending().await,
+                None => {}
+            }
+        }
+    }
+
+    async fn ask(&self, earlier: &Earlier, deputy: usize) -> Option<Connection> {
+        let Earlier { welcome: Welcome { job, rank, contacts, .. }, coordinator_ip, .. } = earlier;
+        let listener = resolve(&contacts.get(&deputy)?.address, *coordinator_ip);
+        let mut stream = self.dial(&listener).await.ok()?;
+        let hello = Hello { job: *job, from: *rank, to: deputy, purpose: Purpose::TakeOver };
+        write_message(&mut stream, &hello).await.ok()?;
+        let answer = self.env.timeout(MIN_DIAL_TIMEOUT, read_first_message(&mut stream)).await;
+        let Some(Ok(Answer::Coordinator(address))) = answer else { return None };
+        let address = resolve(&address, *coordinator_ip);
+        Some(Connection { deputy: Some(deputy), stream: self.dial(&address).await.ok()?, address })
+    }
+}

@@ -1,0 +1,153 @@
+//! What lets one group take over from another, and never two.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::protocol::runs::Runs;
+
+/// The most ranks that stand ready to start a coordinator.
+const MAX_DEPUTIES: usize = 16;
+
+/// The ranks that can start a new coordinator, in the order in which they are asked: the lowest, and
+/// in a large group some from all over it, which seldom fail together with those.
+pub(crate) fn deputies(size: usize) -> impl Iterator<Item = usize> {
+    let lowest = if size <= MAX_DEPUTIES { size } else { MAX_DEPUTIES / 2 };
+    (0..lowest).chain((lowest..size).step_by((size - lowest).div_ceil(MAX_DEPUTIES / 2).max(1)))
+}
+
+/// Whether `count` of `size` ranks are more than half, or half with the lowest. Any two such sets
+/// have a rank in common.
+pub(crate) fn is_majority(count: usize, has_lowest: bool, size: usize) -> bool {
+    2 * count + usize::from(has_lowest) > size
+}
+
+/// How long a rank waits, once it has lost its coordinator, before it turns to a deputy. Until then
+/// the coordinator can be sure that a rank whose listener is gone has died, and not moved on.
+pub(crate) fn lease(liveness_timeout: Duration) -> Duration {
+    liveness_timeout / 2
+}
+
+/// A rank's place in the group that it comes from. It is all that a new coordinator knows.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Past {
+    pub job: u64,
+    pub lineage: Lineage,
+    pub size: usize,
+    pub origin: Origin,
+    /// It wants the waiting newcomers in the next group.
+    pub admits: bool,
+    /// The ranks that it has tried to reach, and could not.
+    pub unreachable: Vec<usize>,
+    /// The rank in whose process that group's coordinator ran. No other coordinator waits for it.
+    pub host: Option<usize>,
+    /// It was in touch with that coordinator until that stopped.
+    pub found_stopped: bool,
+}
+
+/// A group that a coordinator means to form, once all its survivors have accepted.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Proposal {
+    pub serial: u64,
+    /// By their rank in the earlier group, ascending.
+    pub survivors: Runs,
+    pub newcomers: usize,
+}
+
+impl Proposal {
+    /// Whether a rank may accept this, having accepted `earlier` from a coordinator that it then lost.
+    /// That group may have formed. It can do nothing, nor have a successor, if most of it is in this one.
+    pub fn overrules(&self, earlier: &Self) -> bool {
+        let common = earlier.survivors.iter().filter(|&rank| self.survivors.contains(rank));
+        let has_lowest = earlier.survivors.get(0).is_some_and(|it| self.survivors.contains(it));
+        let size = earlier.survivors.len().saturating_add(earlier.newcomers);
+        is_majority(common.count(), has_lowest, size)
+    }
+}
+
+/// Where a rank was before [`recover`](crate::Communicator::recover) or
+/// [`admit`](crate::Communicator::admit) made its present group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Origin {
+    /// Its rank in the earlier group.
+    pub rank: usize,
+    /// How many collectives it had finished there, not counting those in sub-groups. After a
+    /// failure this can differ from rank to rank.
+    pub finished: u64,
+}
+
+/// A group's origins, which are listed in full only for a program that asks.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Origins {
+    ranks: Runs,
+    finished: Runs,
+    #[serde(skip)]
+    listed: Arc<OnceLock<Vec<Origin>>>,
+}
+
+impl Origins {
+    pub fn new(origins: impl Iterator<Item = Origin> + Clone) -> Self {
+        Self {
+            ranks: origins.clone().map(|origin| origin.rank).collect(),
+            finished: origins.map(|origin| origin.finished as usize).collect(),
+            listed: Arc::default(),
+        }
+    }
+
+    pub fn list(&self) -> &[Origin] {
+        let origin = |(rank, finished)| Origin { rank, finished: finished as u64 };
+        self.listed
+            .get_or_init(|| self.ranks.iter().zip(self.finished.iter()).map(origin).collect())
+    }
+}
+
+/// Which group, in a line of groups that each took over from the last.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Lineage {
+    /// The job of the first group.
+    pub root: u64,
+    pub epoch: u64,
+}
+
+impl Lineage {
+    pub fn next(self) -> Self {
+        Self { epoch: self.epoch.saturating_add(1), ..self }
+    }
+}
+
+/// What a deputy's coordinator keeps telling whichever one listens at the job's first address.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Move {
+    pub address: String,
+    /// That of the job's first group, which tells it from another job at that address.
+    pub world_size: usize,
+    /// The group that it has formed last, if any.
+    pub formed: Option<Lineage>,
+    /// How long this holds unless it is repeated.
+    pub lasts: Duration,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn two_majorities_always_overlap_and_one_side_of_any_split_is_one() {
+        for size in 1..=9 {
+            let wins = |set: u32| is_majority(set.count_ones() as usize, set & 1 == 1, size);
+            let all = (1 << size) - 1;
+            assert!((0..=all).all(|set| wins(set) != wins(all & !set)));
+        }
+    }
+
+    #[test]
+    fn deputies_are_few_distinct_and_spread_out() {
+        for size in (1..100).chain([65_536]) {
+            let deputies = Vec::from_iter(deputies(size));
+            assert!(deputies.is_sorted_by(|a, b| a < b) && deputies.len() <= MAX_DEPUTIES);
+            assert!((size * 3 / 4..size).contains(deputies.last().unwrap()) || size == 1);
+        }
+    }
+}
