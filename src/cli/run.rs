@@ -23,16 +23,21 @@ pub struct Args {
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
 
+    /// Pass the ranks' output on without "[RANK] " in front of each line
+    #[arg(long)]
+    no_prefix: bool,
+
     /// The program and its arguments
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
 }
 
-pub fn run(Args { world_size, min_ranks, restarts, listen, command }: Args) -> Outcome {
+pub fn run(Args { world_size, min_ranks, restarts, listen, no_prefix, command }: Args) -> Outcome {
     crate::cli::check_min_ranks(min_ranks, world_size);
     let elasticity = min_ranks.or(restarts).map(|_| Elasticity {
         min_ranks: min_ranks.unwrap_or(world_size),
         restarts: restarts.unwrap_or(0),
     });
-    Launch { listen, elasticity, ..Launch::new(world_size, command, Prefix::Rank) }.run()
+    let prefix = if no_prefix { Prefix::None } else { Prefix::All };
+    Launch { listen, elasticity, ..Launch::new(world_size, command, prefix) }.run()
 }

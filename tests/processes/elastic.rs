@@ -28,8 +28,15 @@ fn training_survives_the_loss_of_any_rank_and_takes_its_replacement() {
     for victim in 0..4 {
         let mut command = program.launcher("-n 4 --min-ranks 2 --restarts 1");
         let mut launcher = Process::start(command.env("VICTIM", victim.to_string()));
-        launcher.after(&format!("rank {victim} was killed by signal 9 (SIGKILL); restart 1 of 1"));
         launcher.exits_with(0, "all 4 ranks hold the same weights");
+        // It has no rank if the others have recovered before its end is seen.
+        let news = |name| format!("{name} was killed by signal 9 (SIGKILL); restart 1 of 1");
+        let names = [format!("rank {victim}"), format!("[{victim}]")];
+        assert!(
+            names.map(news).iter().any(|it| launcher.output.contains(it)),
+            "{}",
+            launcher.output
+        );
     }
 }
 
@@ -69,6 +76,7 @@ fn the_launcher_gives_up_once_too_few_can_run() {
     });
     let mut launcher = Process::start(&mut program.launcher("-n 2 --restarts 2"));
     launcher.after("restart 2 of 2");
+    launcher.after("stopping rank 0, as the job needs 2 ranks (--min-ranks), and only 1 can run");
     launcher.exits_with(7, "rank 1 failed first: it exited with status 7");
 }
 

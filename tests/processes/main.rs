@@ -7,6 +7,7 @@ mod elastic;
 mod freezes;
 mod hosting;
 mod launcher;
+mod launcher_output;
 mod links;
 mod networks;
 mod proxy;

@@ -59,7 +59,7 @@ pub fn run(args: Args, own_command: Option<Vec<OsString>>) -> Outcome {
     command.push(format!("--sizes={}", sizes.join(",")).into());
     command.push(format!("--collective={}", args.collective).into());
     command.extend(args.json.then(|| "--json".into()));
-    Launch::new(args.world_size.unwrap_or(2), command, Prefix::None).run()
+    Launch::new(args.world_size.unwrap_or(2), command, Prefix::StderrOnly).run()
 }
 
 fn measure(args: &Args) -> Outcome {

@@ -27,9 +27,14 @@ impl Children {
         self.by_rank.len()
     }
 
-    /// Its end is reported like any other.
-    pub fn kill(&mut self, rank: usize) {
-        self.by_rank.entry(rank).and_modify(|child| drop(child.kill()));
+    pub fn ranks(&self) -> Vec<usize> {
+        self.by_rank.keys().copied().collect()
+    }
+
+    /// Returns whether it was running. Its end is reported like any other.
+    pub fn kill(&mut self, rank: usize) -> bool {
+        let Some(child) = self.by_rank.get_mut(&rank) else { return false };
+        matches!(child.try_wait(), Ok(None)) && child.kill().is_ok()
     }
 
     /// The next rank to end, or `None` if all have.

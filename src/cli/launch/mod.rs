@@ -1,6 +1,8 @@
 //! Runs a group of processes on this host, with a coordinator for them.
 
 mod children;
+mod console;
+mod names;
 mod options;
 mod output;
 mod processes;
@@ -13,10 +15,13 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use crate::Coordinator;
+use futures::StreamExt;
 use rustix::process::Signal;
 use tokio::time::timeout;
 
 use children::Children;
+use console::Writer;
+use names::Names;
 pub use options::{Elasticity, Launch};
 use output::Forwarders;
 pub use output::Prefix;
@@ -42,8 +47,8 @@ fn token() -> Outcome<String> {
 }
 
 impl Launch {
-    pub fn new(world_size: usize, command: Vec<OsString>, stdout: Prefix) -> Self {
-        Self { world_size, command, stdout, listen: None, elasticity: None }
+    pub fn new(world_size: usize, command: Vec<OsString>, prefix: Prefix) -> Self {
+        Self { world_size, command, prefix, listen: None, elasticity: None }
     }
 
     pub fn run(self) -> Outcome {
@@ -65,10 +70,12 @@ impl Launch {
             launch: self,
             running: Children::new()?,
             failures: Vec::new(),
-            slots: (0..self.world_size).map(Some).collect(),
+            killed: Default::default(),
+            names: Names::new(self.world_size),
+            events: coordinator.events().boxed(),
             coordinator,
             reaper,
-            forwarders: Forwarders::default(),
+            forwarders: Forwarders::new(),
             token,
             torch: TorchEnvironment::new()?,
         })
@@ -77,32 +84,43 @@ impl Launch {
     async fn supervise(self) -> Outcome {
         let mut interrupts = Interrupts::listen()?;
         let mut processes = self.prepare().await?;
-        let watch = self.elasticity.map(|elasticity| (elasticity, processes.coordinator.events()));
         (0..self.world_size).try_for_each(|slot| processes.start(slot, 0))?;
 
         let finish = async {
-            match watch {
-                Some((elasticity, events)) => {
-                    Supervisor::new(&mut processes, elasticity).run(events).await?
+            let why = match self.elasticity {
+                Some(elasticity) => Supervisor::new(&mut processes, elasticity).run().await?,
+                None => {
+                    processes.wait(true).await;
+                    Some("a rank has failed, and --min-ranks is not set".to_owned())
                 }
-                None => processes.wait(true).await,
-            }
+            };
             let _ = timeout(REPORT_TIMEOUT, processes.wait(false)).await;
-            Outcome::Ok(())
+            Outcome::Ok(why)
         };
-        let interrupt = tokio::select! {
+        let (interrupt, why) = tokio::select! {
             biased;
-            signal = interrupts.next() => Some(signal),
-            outcome = finish => outcome.map(|()| None)?,
+            signal = interrupts.next() => (Some(signal), None),
+            why = finish => (None, why?),
         };
         // Settled before we end anyone, so that our own signals are not taken for the cause.
         let verdict = processes.verdict();
-        for signal in [interrupt.unwrap_or(Signal::TERM), Signal::KILL] {
+        let request = interrupt.unwrap_or(Signal::TERM);
+        let ignored = format!(
+            "{} has had no effect for {} s",
+            signal_name(request.as_raw()),
+            STOP_TIMEOUT.as_secs()
+        );
+        for (signal, verb, why) in
+            [(request, "stopping", why), (Signal::KILL, "killing", Some(ignored))]
+        {
+            if let Some(why) = why.filter(|_| processes.running.len() > 0) {
+                let names = processes.names.list(&processes.running.ranks());
+                processes.forwarders.say(format_args!("{verb} {names}, as {why}"));
+            }
             processes.reaper.signal_all(signal);
             let _ = timeout(STOP_TIMEOUT, processes.wait(false)).await;
         }
-        let forwarders = std::mem::take(&mut processes.forwarders);
-        drop(processes);
+        let forwarders = processes.into_forwarders();
         tokio::select! {
             biased;
             () = forwarders.finish() => {}
@@ -118,7 +136,7 @@ impl Launch {
             (None, Some(verdict)) => verdict,
             (None, None) => return Ok(0),
         };
-        say(text);
+        let _ = Writer::LAUNCHER.write(format!("{text}\n").as_bytes());
         Ok(code)
     }
 }

@@ -7,7 +7,7 @@ use super::output::Prefix;
 pub struct Launch {
     pub world_size: usize,
     pub command: Vec<OsString>,
-    pub stdout: Prefix,
+    pub prefix: Prefix,
     pub listen: Option<String>,
     /// Without it, the first failure ends the group.
     pub elasticity: Option<Elasticity>,

@@ -1,16 +1,25 @@
-//! Passes the ranks' output on, a whole line at a time so that lines never mix.
+//! Passes the ranks' output on as it is written, in whole lines where it can.
 
-use std::io::{self, Write};
+use std::fmt::Display;
+use std::io;
+use std::os::fd::OwnedFd;
 use std::process::Child;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use futures::StreamExt;
+use futures::channel::mpsc;
+use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::unix::pipe::Receiver;
 use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout_at};
 
-/// A longer line is passed on in pieces, each as a line of its own.
-const MAX_LINE_BYTES: u64 = 16 << 20;
+use super::console::{Stream, Writer, is_redrawn};
+
+/// How long the start of a line waits for its end, so that no other rank's line comes between.
+const LINE_TIMEOUT: Duration = Duration::from_millis(500);
+/// A longer start is passed on at once.
+const MAX_HELD_BYTES: usize = 16 << 20;
 /// How long to wait for more output once the ranks have ended.
 const LINGER: Duration = Duration::from_secs(1);
 
@@ -18,38 +27,52 @@ const LINGER: Duration = Duration::from_secs(1);
 static WRITES_BEGUN: AtomicUsize = AtomicUsize::new(0);
 static WRITES_ENDED: AtomicUsize = AtomicUsize::new(0);
 
-/// What goes in front of each line of the ranks' standard output.
+/// Which of the ranks' lines begin as in `[2] `.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Prefix {
-    /// As in `[2] `.
-    Rank,
+    All,
+    StderrOnly,
     None,
 }
 
-#[derive(Default)]
-pub struct Forwarders(JoinSet<()>);
+pub struct Forwarders {
+    tasks: JoinSet<()>,
+    messages: mpsc::UnboundedSender<String>,
+}
 
 impl Forwarders {
-    pub fn add(&mut self, child: &mut Child, rank: usize, stdout_prefix: Prefix) -> io::Result<()> {
-        let prefix = format!("[{rank}] ");
-        if let Some(pipe) = child.stdout.take() {
-            let pipe = Receiver::from_owned_fd(pipe.into())?;
-            let prefix = if stdout_prefix == Prefix::Rank { prefix.clone() } else { String::new() };
-            self.0.spawn(forward(pipe, prefix, |lines| io::stdout().write_all(lines)));
-        }
-        if let Some(pipe) = child.stderr.take() {
-            let pipe = Receiver::from_owned_fd(pipe.into())?;
-            self.0.spawn(forward(pipe, prefix, |lines| io::stderr().write_all(lines)));
+    pub fn new() -> Self {
+        let (mut tasks, (messages, queue)) = (JoinSet::new(), mpsc::unbounded::<String>());
+        tasks.spawn(queue.for_each(async |text| drop(write(Writer::LAUNCHER, text.into()).await)));
+        Self { tasks, messages }
+    }
+
+    pub fn add(&mut self, child: &mut Child, slot: usize, prefix: Prefix) -> io::Result<()> {
+        let pipes = [
+            (child.stdout.take().map(OwnedFd::from), Stream::Out, prefix == Prefix::All),
+            (child.stderr.take().map(OwnedFd::from), Stream::Err, prefix != Prefix::None),
+        ];
+        for (pipe, stream, has_prefix) in pipes {
+            if let Some(pipe) = pipe.map(Receiver::from_owned_fd).transpose()? {
+                let writer = Writer { slot: Some(slot), stream, has_prefix };
+                self.tasks.spawn(async move { drop(forward(pipe, writer).await) });
+            }
         }
         Ok(())
+    }
+
+    /// Adds a line of our own, without waiting for it to be read.
+    pub fn say(&self, message: impl Display) {
+        let _ = self.messages.unbounded_send(format!("{message}\n"));
     }
 
     /// Waits for all output to be passed on, however slowly it is read, but not for an idle pipe
     /// that some escaped process holds open.
     pub async fn finish(mut self) {
+        self.messages.close_channel();
         loop {
             let ended = WRITES_ENDED.load(Ordering::Relaxed);
-            match tokio::time::timeout(LINGER, self.0.join_next()).await {
+            match tokio::time::timeout(LINGER, self.tasks.join_next()).await {
                 Ok(None) => return,
                 Err(_) if WRITES_BEGUN.load(Ordering::Relaxed) == ended => return,
                 _ => {}
@@ -59,29 +82,47 @@ impl Forwarders {
 }
 
 /// If our own output is closed, so is the rank's, just as if it wrote there itself.
-async fn forward(pipe: Receiver, prefix: String, write: fn(&[u8]) -> io::Result<()>) {
+async fn forward(pipe: Receiver, writer: Writer) -> io::Result<()> {
     let mut reader = BufReader::with_capacity(32 * 1024, pipe);
-    let mut lines = Vec::new();
+    let (mut held, mut deadline, mut is_mid_line) = (Vec::new(), Instant::now(), false);
     loop {
-        lines.extend_from_slice(prefix.as_bytes());
-        if !matches!(
-            (&mut reader).take(MAX_LINE_BYTES).read_until(b'\n', &mut lines).await,
-            Ok(1..)
-        ) {
-            return;
-        }
-        if !lines.ends_with(b"\n") {
-            lines.push(b'\n');
-        }
-        if !reader.buffer().contains(&b'\n') {
-            // On another thread, so that a reader who stalls cannot stop us from handling signals.
-            let batch = std::mem::take(&mut lines);
-            WRITES_BEGUN.fetch_add(1, Ordering::Relaxed);
-            let outcome = tokio::task::spawn_blocking(move || write(&batch)).await;
-            WRITES_ENDED.fetch_add(1, Ordering::Relaxed);
-            if !matches!(outcome, Ok(Ok(()))) {
-                return;
+        let read = match held.is_empty() {
+            true => Ok(reader.fill_buf().await),
+            false => timeout_at(deadline, reader.fill_buf()).await,
+        };
+        let old = held.len();
+        let ready = match read {
+            Ok(Ok([]) | Err(_)) => break,
+            Ok(Ok(new)) => {
+                held.extend_from_slice(new);
+                let line_start = new.iter().rposition(|&byte| byte == b'\n').map(|end| end + 1);
+                let is_due =
+                    held.len() > MAX_HELD_BYTES || is_redrawn(&new[line_start.unwrap_or(0)..]);
+                if is_due { held.len() } else { line_start.map_or(0, |start| old + start) }
             }
+            Err(_) => old,
+        };
+        reader.consume(held.len() - old);
+        if ready > 0 {
+            is_mid_line = held[ready - 1] != b'\n';
+            let rest = held.split_off(ready);
+            write(writer, std::mem::replace(&mut held, rest)).await?;
+        }
+        if ready > 0 || old == 0 {
+            deadline = Instant::now() + LINE_TIMEOUT;
         }
     }
+    // Without a prefix the bytes may be no text, and are left as they are.
+    if writer.has_prefix && (is_mid_line || !held.is_empty()) {
+        held.push(b'\n');
+    }
+    if held.is_empty() { Ok(()) } else { write(writer, held).await }
+}
+
+/// On another thread, so that a reader who stalls cannot stop us from handling signals.
+async fn write(writer: Writer, text: Vec<u8>) -> io::Result<()> {
+    WRITES_BEGUN.fetch_add(1, Ordering::Relaxed);
+    let outcome = tokio::task::spawn_blocking(move || writer.write(&text)).await;
+    WRITES_ENDED.fetch_add(1, Ordering::Relaxed);
+    outcome?
 }

@@ -1,12 +1,16 @@
 //! The launcher's ranks: how they are started, and whose fault it is when they fail.
 
+use std::collections::BTreeSet;
 use std::io::IsTerminal;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::process::{Command, ExitStatus, Stdio};
 
-use crate::{Coordinator, ErrorKind};
+use crate::{Coordinator, ErrorKind, Event};
+use futures::StreamExt;
+use futures::stream::BoxStream;
 
 use super::children::Children;
+use super::names::Names;
 use super::options::Launch;
 use super::output::Forwarders;
 use super::reaper::Reaper;
@@ -14,15 +18,26 @@ use super::signals::{describe, exit_code};
 use super::torch::TorchEnvironment;
 use crate::cli::Outcome;
 
-/// A *slot* is the rank that a process is started with. Its rank can change when the group recovers.
+/// How a slot's process ended.
+pub struct Exit {
+    pub slot: usize,
+    pub status: ExitStatus,
+    /// What it was called then.
+    pub name: String,
+    /// As in `exited with status 3`.
+    pub how: String,
+}
+
 pub struct RankProcesses<'a> {
     pub launch: &'a Launch,
     pub running: Children,
-    /// The slots that have failed, in the order they ended.
-    pub failures: Vec<(usize, ExitStatus)>,
-    /// The slot of each rank in the latest group.
-    pub slots: Vec<Option<usize>>,
+    /// The slots whose present process we have killed.
+    pub killed: BTreeSet<usize>,
+    /// In the order they ended.
+    pub failures: Vec<Exit>,
+    pub names: Names,
     pub coordinator: Coordinator,
+    pub events: BoxStream<'static, Event>,
     pub reaper: Reaper,
     pub forwarders: Forwarders,
     pub token: String,
@@ -32,11 +47,15 @@ pub struct RankProcesses<'a> {
 impl RankProcesses<'_> {
     /// `restarts` is how often this slot has been started before.
     pub fn start(&mut self, slot: usize, restarts: usize) -> Outcome<()> {
-        let Launch { world_size, command, stdout, .. } = self.launch;
+        let Launch { world_size, command, prefix, .. } = self.launch;
         // The ranks are not the terminal's foreground job, so reading it would stop them.
         let has_stdin = slot == 0 && !std::io::stdin().is_terminal();
         let mut process = Command::new(&command[0]);
         self.torch.apply(&mut process, self.launch, slot, restarts, &self.local_address());
+        // Python holds back what it prints to a pipe, and loses it if the rank is killed.
+        if std::env::var_os("PYTHONUNBUFFERED").is_none() {
+            process.env("PYTHONUNBUFFERED", "1");
+        }
         process
             .args(&command[1..])
             .env("ALLHANDS_COORDINATOR", self.local_address())
@@ -51,9 +70,24 @@ impl RankProcesses<'_> {
             .reaper
             .spawn(&mut process)
             .map_err(|error| format!("cannot start rank {slot} as {:?}: {error}", command[0]))?;
-        self.forwarders.add(&mut child, slot, *stdout)?;
+        self.forwarders.add(&mut child, slot, *prefix)?;
         self.running.add(slot, child);
+        self.names.note_start(slot);
         Ok(())
+    }
+
+    pub fn kill(&mut self, slot: usize, why: &str) {
+        if self.running.kill(slot) && self.killed.insert(slot) {
+            self.forwarders.say(format_args!("killing {}, as {why}", self.names.of(slot)));
+        }
+    }
+
+    pub fn note_exit(&mut self, slot: usize, status: ExitStatus) -> Exit {
+        let how = match self.killed.remove(&slot) && status.code().is_none() {
+            true => "was killed by the launcher".to_owned(),
+            false => describe(status),
+        };
+        Exit { slot, status, name: self.names.of(slot), how }
     }
 
     fn local_address(&self) -> String {
@@ -67,36 +101,68 @@ impl RankProcesses<'_> {
 
     /// Waits until all have ended, or with `stops_early` until one has failed.
     pub async fn wait(&mut self, stops_early: bool) {
-        while let Some((slot, status)) = self.running.next().await {
-            self.failures.extend((!status.success()).then_some((slot, status)));
-            self.coordinator.report_exit(slot, &describe(status)).await;
+        loop {
+            let (slot, status) = tokio::select! {
+                biased;
+                Some(event) = self.events.next() => {
+                    if let Event::Formed(group) = event {
+                        self.names.note_group(&group);
+                    }
+                    continue;
+                }
+                end = self.running.next() => match end {
+                    Some(end) => end,
+                    None => return,
+                },
+            };
+            let exit = self.note_exit(slot, status);
+            let how = exit.how.clone();
+            self.failures.extend((!status.success()).then_some(exit));
+            self.coordinator.report_exit(slot, &how).await;
             if stops_early && !status.success() {
                 return;
             }
         }
     }
 
-    pub fn slots_of(&self, ranks: &[usize]) -> Vec<usize> {
-        ranks.iter().filter_map(|&rank| *self.slots.get(rank)?).collect()
+    /// Ends what is still running, and leaves only its output to be passed on.
+    pub fn into_forwarders(self) -> Forwarders {
+        self.forwarders
     }
 
-    /// Our exit code and last line, if a rank has failed. The first process to exit may only have
+    /// The size of the survivors' group, if they have recovered though we were not to let them go on.
+    fn unwanted_recovery(&self) -> Option<usize> {
+        let size = self.names.group().len();
+        (self.launch.elasticity.is_none() && size < self.launch.world_size).then_some(size)
+    }
+
+    /// Our exit code and last lines, if a rank has failed. The first process to exit may only have
     /// been reporting another's fault, so the coordinator's finding comes first.
     pub fn verdict(&self) -> Option<(u8, String)> {
         let first = self.failures.first()?;
-        let line = |&(slot, status): &(usize, ExitStatus)| {
-            (exit_code(status), format!("rank {slot} failed first: it {}", describe(status)))
+        let line = |Exit { status, name, how, .. }: &Exit| {
+            (exit_code(*status), format!("{name} failed first: it {how}"))
         };
+        if let Some(size) = self.unwanted_recovery() {
+            let (code, text) = line(first);
+            let advice = format!(
+                "the others had recovered, but without --min-ranks any failure ends the job. \
+                 With --min-ranks {size} it would have gone on"
+            );
+            return Some((code, format!("{text}\n{advice}")));
+        }
         let Some(cause) = self.coordinator.failure() else { return Some(line(first)) };
-        let culprits = self.slots_of(cause.ranks());
-        let (code, text) =
-            match (self.failures.iter().find(|(slot, _)| culprits.contains(slot)), &culprits[..]) {
-                (Some(culprit), _) => line(culprit),
-                (None, [slot, ..]) if cause.kind() != ErrorKind::Join => {
-                    (1, format!("rank {slot} failed first"))
-                }
-                (None, _) => line(first),
-            };
-        Some((code, format!("{text}\nallhands: the group's error: {cause}")))
+        let culprits = self.names.slots_of(cause.ranks());
+        let (code, text) = match (
+            self.failures.iter().find(|exit| culprits.contains(&exit.slot)),
+            &culprits[..],
+        ) {
+            (Some(culprit), _) => line(culprit),
+            (None, [slot, ..]) if cause.kind() != ErrorKind::Join => {
+                (1, format!("{} failed first", self.names.of(*slot)))
+            }
+            (None, _) => line(first),
+        };
+        Some((code, format!("{text}\nthe group's error: {cause}")))
     }
 }

@@ -1,15 +1,12 @@
 //! Sees a group through failures: restarts ranks, ends those that are stuck, and knows when there
 //! is no more hope.
 
-use std::process::ExitStatus;
-
-use crate::{ErrorKind, Event};
-use futures::{FutureExt, Stream, StreamExt};
+use crate::{ErrorKind, Event, Status};
+use futures::{FutureExt, StreamExt};
 
 use super::options::Elasticity;
-use super::processes::RankProcesses;
-use super::signals::describe;
-use crate::cli::{Outcome, say};
+use super::processes::{Exit, RankProcesses};
+use crate::cli::Outcome;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
@@ -37,106 +34,135 @@ pub struct Supervisor<'a, 'b> {
     roles: Vec<Role>,
     restarts: Vec<usize>,
     successes: usize,
+    has_had_group: bool,
 }
 
 impl<'a, 'b> Supervisor<'a, 'b> {
     pub fn new(processes: &'a mut RankProcesses<'b>, elasticity: Elasticity) -> Self {
         let size = processes.launch.world_size;
         let (roles, restarts) = (vec![Role::Applicant; size], vec![0; size]);
-        Self { processes, elasticity, phase: Phase::Forming, roles, restarts, successes: 0 }
+        Self {
+            processes,
+            elasticity,
+            phase: Phase::Forming,
+            roles,
+            restarts,
+            successes: 0,
+            has_had_group: false,
+        }
     }
 
-    /// Returns once all have ended, or the failures that are on record can no longer be made good.
-    pub async fn run(mut self, mut events: impl Stream<Item = Event> + Unpin) -> Outcome<()> {
-        while !self.is_hopeless() {
+    /// Returns once all have ended, or with the reason why the failures that are on record can no
+    /// longer be made good.
+    pub async fn run(mut self) -> Outcome<Option<String>> {
+        loop {
+            if let Some(why) = self.why_hopeless() {
+                return Ok(Some(why));
+            }
             let (slot, status) = tokio::select! {
                 biased;
-                Some(event) = events.next() => {
+                Some(event) = self.processes.events.next() => {
                     self.note(event);
                     continue;
                 }
                 end = self.processes.running.next() => match end {
                     Some(end) => end,
-                    None => break,
+                    None => return Ok(None),
                 },
             };
             // All news of this process must be in before another takes its slot.
-            self.processes.coordinator.report_exit(slot, &describe(status)).await;
-            while let Some(Some(event)) = events.next().now_or_never() {
+            let exit = self.processes.note_exit(slot, status);
+            self.processes.coordinator.report_exit(slot, &exit.how).await;
+            while let Some(Some(event)) = self.processes.events.next().now_or_never() {
                 self.note(event);
             }
-            self.settle(slot, status)?;
+            self.settle(exit)?;
         }
-        Ok(())
     }
 
-    fn is_hopeless(&self) -> bool {
+    fn why_hopeless(&self) -> Option<String> {
+        self.processes.failures.first()?;
         let left = self.processes.running.len() + self.successes;
-        !self.processes.failures.is_empty()
-            && match self.phase {
-                Phase::Forming => left < self.roles.len(),
-                Phase::Running => left < self.elasticity.min_ranks,
-                Phase::Done => true,
-            }
+        let (size, minimum) = (self.roles.len(), self.elasticity.min_ranks);
+        match self.phase {
+            Phase::Forming => (left < size)
+                .then(|| format!("a new group needs all {size} ranks, and only {left} can run")),
+            Phase::Running => (left < minimum).then(|| {
+                format!("the job needs {minimum} ranks (--min-ranks), and only {left} can run")
+            }),
+            Phase::Done => Some("a rank has failed after the group had finished".to_owned()),
+        }
     }
 
     fn note(&mut self, event: Event) {
         match event {
-            Event::Formed(status) => {
-                let own = |slot: &usize| *slot < self.roles.len();
-                self.processes.slots =
-                    status.ranks.iter().map(|rank| rank.asked_for.filter(own)).collect();
-                self.roles
-                    .iter_mut()
-                    .filter(|role| **role == Role::Member)
-                    .for_each(|role| *role = Role::Former);
-                self.processes
-                    .slots
-                    .iter()
-                    .flatten()
-                    .for_each(|&slot| self.roles[slot] = Role::Member);
-                self.processes.failures.clear();
-                self.phase = Phase::Running;
-            }
+            Event::Formed(group) => self.note_group(&group),
             Event::Silent(rank) => {
-                rank.asked_for.into_iter().for_each(|slot| self.processes.running.kill(slot))
+                if let Some(slot) = rank.asked_for {
+                    self.processes.kill(slot, "it was silent for the liveness timeout");
+                }
             }
             Event::Failed(error) if error.kind() == ErrorKind::Timeout => {
-                self.processes
-                    .slots_of(error.ranks())
-                    .into_iter()
-                    .for_each(|slot| self.processes.running.kill(slot));
+                for slot in self.processes.names.slots_of(error.ranks()) {
+                    self.processes.kill(slot, "others waited for it until the call timeout");
+                }
             }
             Event::Ended(Err(_)) => self.phase = Phase::Forming,
             Event::Ended(Ok(())) => {
                 self.phase = Phase::Done;
-                let unneeded =
-                    (0..self.roles.len()).filter(|&slot| self.roles[slot] == Role::Applicant);
-                unneeded.for_each(|slot| self.processes.running.kill(slot));
+                for slot in (0..self.roles.len()).filter(|&it| self.roles[it] == Role::Applicant) {
+                    self.processes.kill(slot, "the group has finished without it");
+                }
             }
             _ => {}
         }
     }
 
-    fn settle(&mut self, slot: usize, status: ExitStatus) -> Outcome<()> {
+    fn note_group(&mut self, group: &Status) {
+        let RankProcesses { names, forwarders, failures, .. } = &mut *self.processes;
+        let earlier = names.group().to_vec();
+        names.note_group(group);
+        let is_new =
+            |slot: &Option<usize>| slot.is_some_and(|it| self.roles[it] == Role::Applicant);
+        let members: Vec<usize> = names.group().iter().flatten().copied().collect();
+        if std::mem::replace(&mut self.has_had_group, true) {
+            if names.group().iter().all(is_new) {
+                forwarders.say(
+                    "every rank died, so the job begins again, with only what it has saved itself",
+                );
+            } else if names.group() != earlier || names.group().iter().any(is_new) {
+                let (size, members) = (group.ranks.len(), names.list(&members));
+                forwarders.say(format_args!("the job goes on in a group of {size}: {members}"));
+            }
+        }
+        for role in self.roles.iter_mut().filter(|role| **role == Role::Member) {
+            *role = Role::Former;
+        }
+        members.into_iter().for_each(|slot| self.roles[slot] = Role::Member);
+        failures.clear();
+        self.phase = Phase::Running;
+    }
+
+    fn settle(&mut self, exit: Exit) -> Outcome<()> {
+        let (slot, news) = (exit.slot, format!("{} {}", exit.name, exit.how));
         let role = std::mem::replace(&mut self.roles[slot], Role::Applicant);
-        if status.success() {
+        if exit.status.success() {
             self.successes += 1;
-            self.processes.failures.retain(|&(failed, _)| failed != slot);
+            self.processes.failures.retain(|failed| failed.slot != slot);
             return Ok(());
         }
         if role == Role::Member || self.phase == Phase::Forming {
-            self.processes.failures.push((slot, status));
+            self.processes.failures.push(exit);
         }
         if self.phase == Phase::Done {
             return Ok(());
         }
         let (used, allowed) = (self.restarts.iter().sum::<usize>(), self.elasticity.restarts);
         if used == allowed {
-            say(format_args!("rank {slot} {}, and no restart is left", describe(status)));
+            self.processes.forwarders.say(format_args!("{news}, and no restart is left"));
             return Ok(());
         }
-        say(format_args!("rank {slot} {}; restart {} of {allowed}", describe(status), used + 1));
+        self.processes.forwarders.say(format_args!("{news}; restart {} of {allowed}", used + 1));
         self.restarts[slot] += 1;
         self.processes.start(slot, self.restarts[slot])
     }

@@ -1,0 +1,139 @@
+//! Our standard output and error, which many writers share. A line has one writer: an unfinished
+//! one is ended before another writer's text.
+
+use std::io::{self, Write};
+use std::sync::LazyLock;
+
+use parking_lot::Mutex;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stream {
+    Out,
+    Err,
+}
+
+/// One stream of a rank, or with no slot our own messages.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Writer {
+    pub slot: Option<usize>,
+    pub stream: Stream,
+    pub has_prefix: bool,
+}
+
+impl Writer {
+    pub const LAUNCHER: Self = Self { slot: None, stream: Stream::Err, has_prefix: true };
+
+    /// Blocks for as long as our reader stalls.
+    pub fn write(self, text: &[u8]) -> io::Result<()> {
+        static CURSORS: [Mutex<Cursor>; 2] = [const { Mutex::new(Cursor::new()) }; 2];
+        static IS_ONE_FILE: LazyLock<bool> = LazyLock::new(|| {
+            let files = [rustix::fs::fstat(io::stdout()), rustix::fs::fstat(io::stderr())];
+            let [out, err] = files.map(|file| file.map(|file| (file.st_dev, file.st_ino)));
+            out == err
+        });
+        let mut cursor = CURSORS[if *IS_ONE_FILE { 0 } else { self.stream as usize }].lock();
+        let bytes = cursor.lay_out(self, text);
+        match self.stream {
+            Stream::Out => io::stdout().write_all(&bytes).and_then(|()| io::stdout().flush()),
+            Stream::Err => io::stderr().write_all(&bytes),
+        }
+    }
+
+    fn prefix(self) -> String {
+        match self.slot {
+            _ if !self.has_prefix => String::new(),
+            Some(slot) => format!("[{slot}] "),
+            None => "allhands: ".to_owned(),
+        }
+    }
+}
+
+/// Whether the first line of `text` returns to its start, as a progress bar does.
+pub fn is_redrawn(text: &[u8]) -> bool {
+    let line = text.split_inclusive(|&byte| byte == b'\n').next().unwrap_or_default();
+    line.strip_suffix(b"\r\n").unwrap_or(line).contains(&b'\r')
+}
+
+/// Where the next text goes in a file.
+struct Cursor {
+    /// The last line, if it is unfinished.
+    line: Option<OpenLine>,
+    /// Those whose line we have ended for them, so that their own end of it would make an empty one.
+    interrupted: Vec<Writer>,
+}
+
+struct OpenLine {
+    writer: Writer,
+    is_redrawn: bool,
+    is_at_start: bool,
+}
+
+impl Cursor {
+    const fn new() -> Self {
+        Self { line: None, interrupted: Vec::new() }
+    }
+
+    /// The bytes that add `text` to the file.
+    fn lay_out(&mut self, writer: Writer, mut text: &[u8]) -> Vec<u8> {
+        if let Some(index) = self.interrupted.iter().position(|&other| other == writer) {
+            self.interrupted.swap_remove(index);
+            text = text.strip_prefix(b"\n").unwrap_or(text);
+        }
+        let (prefix, mut bytes) = (writer.prefix(), Vec::with_capacity(text.len()));
+        if let Some(other) = self.line.take_if(|line| line.writer != writer && !text.is_empty()) {
+            self.interrupted.push(other.writer);
+            // Progress bars take turns on one line, or each step would scroll the screen.
+            if !(other.is_redrawn && is_redrawn(text)) {
+                bytes.push(b'\n');
+            } else if !(other.is_at_start || text.starts_with(b"\r")) {
+                bytes.push(b'\r');
+            }
+        }
+        for piece in text.split_inclusive(|byte| matches!(byte, b'\n' | b'\r')) {
+            let needs_prefix = match (&self.line, piece) {
+                (_, b"\r") | (Some(_), b"\n") => false,
+                (line, _) => line.as_ref().is_none_or(|line| line.is_at_start),
+            };
+            if needs_prefix {
+                bytes.extend_from_slice(prefix.as_bytes());
+            }
+            bytes.extend_from_slice(piece);
+            let is_at_start = piece.ends_with(b"\r");
+            let is_redrawn = is_at_start || self.line.as_ref().is_some_and(|line| line.is_redrawn);
+            self.line =
+                (!piece.ends_with(b"\n")).then_some(OpenLine { writer, is_redrawn, is_at_start });
+        }
+        bytes
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn laid_out(has_prefix: bool, writes: &[(usize, &str)]) -> String {
+        let mut cursor = Cursor::new();
+        let bytes = writes.iter().flat_map(|&(slot, text)| {
+            let writer = Writer { slot: Some(slot), stream: Stream::Out, has_prefix };
+            cursor.lay_out(writer, text.as_bytes())
+        });
+        String::from_utf8(bytes.collect()).unwrap()
+    }
+
+    #[test]
+    fn a_line_has_one_prefix_and_one_writer() {
+        assert_eq!(laid_out(true, &[(0, "a"), (0, "b\n\nc\r\n")]), "[0] ab\n[0] \n[0] c\r\n");
+        let interrupted = [(0, "a"), (1, "b\n"), (0, "c\n")];
+        assert_eq!(laid_out(true, &interrupted), "[0] a\n[1] b\n[0] c\n");
+        assert_eq!(laid_out(true, &[(0, "a"), (1, "b"), (0, "\n"), (1, "c\n")]), "[0] a\n[1] bc\n");
+        assert_eq!(laid_out(false, &interrupted), "a\nb\nc\n");
+    }
+
+    #[test]
+    fn a_progress_bar_overwrites_only_another() {
+        assert_eq!(laid_out(true, &[(0, "\r1%"), (0, "\r2%"), (0, "\n")]), "\r[0] 1%\r[0] 2%\n");
+        assert_eq!(laid_out(true, &[(0, "1%\r"), (1, "2%\r")]), "[0] 1%\r[1] 2%\r");
+        assert_eq!(laid_out(true, &[(0, "\r1%"), (1, "a\r\n")]), "\r[0] 1%\n[1] a\r\n");
+        assert_eq!(laid_out(true, &[(0, "a"), (1, "\r1%")]), "[0] a\n\r[1] 1%");
+    }
+}
