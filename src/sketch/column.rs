@@ -72,6 +72,13 @@ impl Digest {
         }
     }
 
+    pub fn is_valid(&self) -> bool {
+        match self {
+            Self::Numeric(summary) => summary.is_valid(),
+            Self::Categorical { largest_code } => *largest_code < CATEGORY_LIMIT,
+        }
+    }
+
     /// Takes in a digest of the same kind.
     pub fn absorb(&mut self, other: &Self, tolerance: Tolerance) {
         match (self, other) {
@@ -87,7 +94,7 @@ impl Digest {
 }
 
 /// A digest, and the numbers that are not yet in it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Column {
     digest: Digest,
     /// Values of weight 1, kept apart since they sort much faster alone.
@@ -110,6 +117,14 @@ impl Column {
 
     pub fn pending(&self) -> usize {
         self.plain.len() + self.weighted.len()
+    }
+
+    pub fn is_valid(&self) -> bool {
+        let is_valid =
+            |&(value, weight): &(f32, f64)| value.is_finite() && weight.is_finite() && weight > 0.0;
+        self.digest.is_valid()
+            && self.plain.iter().all(|value| value.is_finite())
+            && self.weighted.iter().all(is_valid)
     }
 
     /// Counts `value`, or returns false if no column of this kind can hold it.

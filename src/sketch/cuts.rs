@@ -1,6 +1,7 @@
 //! Bin boundaries, and their stored form.
 
-use serde::{Deserialize, Serialize};
+use serde::de::{self, IgnoredAny};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::ColumnKind;
 
@@ -13,9 +14,9 @@ const FORMAT: u32 = 1;
 /// strictly ascending. A numeric column's cuts are the exclusive upper bounds of its bins. A
 /// categorical column's are its codes, from 0 to the largest seen.
 ///
-/// The serde form carries a version, and reading it checks all of the above.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(try_from = "Unchecked")]
+/// The serde form carries a version, and reading it checks all of the above. The JSON that
+/// `allhands sketch --json` prints can be read as cuts too.
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Cuts {
     format: u32,
     kinds: Vec<ColumnKind>,
@@ -100,22 +101,76 @@ impl Cuts {
     }
 }
 
+impl<'de> Deserialize<'de> for Cuts {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        // A binary format may know fields only by their place, so there `columns` must take no room.
+        let cuts = match deserializer.is_human_readable() {
+            true => Unchecked::deserialize(deserializer)?.with_columns().and_then(Unchecked::check),
+            false => Unchecked::<()>::deserialize(deserializer)?.check(),
+        };
+        cuts.map_err(de::Error::custom)
+    }
+}
+
 /// Fields have defaults so that another version is refused by its number, not for its shape.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Unchecked {
+struct Unchecked<Columns: Default> {
     format: u32,
     kinds: Vec<ColumnKind>,
     pointers: Vec<usize>,
     values: Vec<f32>,
     min_values: Vec<f32>,
+    /// What `allhands sketch --json` prints in place of the four lists.
+    columns: Columns,
 }
 
-impl TryFrom<Unchecked> for Cuts {
-    type Error = String;
+#[derive(Deserialize)]
+struct PrintedColumn {
+    kind: ColumnKind,
+    min: Option<f32>,
+    #[serde(default)]
+    cuts: Vec<f32>,
+    #[serde(default)]
+    categories: Vec<IgnoredAny>,
+}
 
-    fn try_from(stored: Unchecked) -> Result<Self, String> {
-        let Unchecked { format, kinds, pointers, values, min_values } = stored;
+/// Any value, since stored cuts may have a `columns` of the user's own beside them.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Printed {
+    Columns(Vec<PrintedColumn>),
+    Other(IgnoredAny),
+}
+
+impl Unchecked<Option<Printed>> {
+    fn with_columns(mut self) -> Result<Self, String> {
+        let columns = match self.columns.take() {
+            _ if self.format != FORMAT || !self.pointers.is_empty() => return Ok(self),
+            None => return Ok(self),
+            Some(Printed::Columns(columns)) => columns,
+            Some(Printed::Other(_)) => {
+                return Err("the columns are not as `allhands sketch --json` prints them".into());
+            }
+        };
+        let mut all = Cuts::empty();
+        for PrintedColumn { kind, min, cuts, categories } in columns {
+            match kind {
+                ColumnKind::Numeric => all.push(kind, min.unwrap_or(f32::NAN), cuts),
+                // A column with no value at all still has a bin.
+                ColumnKind::Categorical => {
+                    all.push(kind, 0.0, (0..categories.len().max(1)).map(|code| code as f32))
+                }
+            }
+        }
+        let Cuts { kinds, pointers, values, min_values, .. } = all;
+        Ok(Self { kinds, pointers, values, min_values, ..self })
+    }
+}
+
+impl<Columns: Default> Unchecked<Columns> {
+    fn check(self) -> Result<Cuts, String> {
+        let Self { format, kinds, pointers, values, min_values, .. } = self;
         if format != FORMAT {
             return Err(format!("the cuts have format {format}, but this release reads {FORMAT}"));
         }
@@ -126,7 +181,7 @@ impl TryFrom<Unchecked> for Cuts {
         if !rises || pointers[0] != 0 || pointers[kinds.len()] != values.len() {
             return Err("the cuts' pointers must rise from 0 to the number of values".into());
         }
-        let cuts = Self { format, kinds, pointers, values, min_values };
+        let cuts = Cuts { format, kinds, pointers, values, min_values };
         for (column, kind) in cuts.kinds.iter().enumerate() {
             let values = cuts.column(column);
             let finite = values.iter().chain([&cuts.min_values[column]]).all(|v| v.is_finite());

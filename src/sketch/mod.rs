@@ -33,6 +33,7 @@ mod cuts;
 mod group;
 mod quantiles;
 mod shares;
+mod stored;
 mod summary;
 
 use rayon::prelude::*;
@@ -43,6 +44,7 @@ use self::column::{CATEGORY_LIMIT, Column, Digest, Precision};
 pub use self::cuts::Cuts;
 pub use self::quantiles::Quantiles;
 pub(crate) use self::shares::share_columns;
+use crate::{Error, ErrorKind};
 
 const BIN_RANGE: std::ops::RangeInclusive<usize> = 2..=65_536;
 
@@ -102,6 +104,18 @@ impl Sketch {
     /// still call [`cuts`](Self::cuts) with the others.
     pub fn fault(&self) -> Option<&str> {
         self.fault.as_deref()
+    }
+
+    /// The distributions of this sketch's rows alone, for which it needs no group.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` if it has a [`fault`](Self::fault).
+    pub fn local_quantiles(&self) -> crate::Result<Quantiles> {
+        match &self.fault {
+            Some(fault) => Err(Error::new(ErrorKind::InvalidInput, fault).context("cannot sketch")),
+            None => Ok(Quantiles { digests: self.digests(&self.columns), bins: self.bins }),
+        }
     }
 
     fn try_push(&mut self, batch: Batch<'_>) -> Result<(), String> {

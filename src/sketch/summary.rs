@@ -115,6 +115,15 @@ impl Summary {
         self.entries.last().map_or(0.0, Entry::least_through)
     }
 
+    /// Whether it has what the other methods rely on, which a stored one may not.
+    pub fn is_valid(&self) -> bool {
+        let is_valid = |&Entry { value, weight, least_below, most_below }: &Entry| {
+            let weights = [weight, least_below, most_below];
+            value.is_finite() && weights.iter().all(|weight| (0.0..f64::INFINITY).contains(weight))
+        };
+        self.entries.iter().all(is_valid) && self.values().is_sorted_by(|a, b| a < b)
+    }
+
     /// The values kept, ascending.
     pub fn values(&self) -> impl DoubleEndedIterator<Item = f32> + ExactSizeIterator {
         self.entries.iter().map(|entry| entry.value)

@@ -5,6 +5,7 @@ mod edge_cases;
 mod layouts;
 mod refusals;
 mod stored_cuts;
+mod stored_sketches;
 
 use allhands::aggregate::Split;
 use allhands::sketch::{Batch, ColumnKind, Cuts, Sketch};

@@ -23,6 +23,31 @@ fn format_1_is_read_and_written() {
 }
 
 #[test]
+fn what_the_command_prints_is_read() {
+    let mut printed = json!({"format": 1, "rows": 5, "columns": [
+        {"name": "x", "missing": 1, "kind": "numeric", "min": -1.0, "cuts": [1.5, 3.0]},
+        {"name": "town", "missing": 1, "kind": "categorical", "categories": ["Aarau", "Bern"]},
+    ]});
+    let cuts: Cuts = serde_json::from_value(printed.clone()).unwrap();
+    assert_eq!(serde_json::to_value(cuts).unwrap(), format_1());
+    for (cuts, cause) in [(json!([3.0, 1.5]), "strictly ascending"), (json!("1.5"), "are not as")] {
+        printed["columns"][0]["cuts"] = cuts;
+        let error = serde_json::from_value::<Cuts>(printed.clone()).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn format_1_is_read_beside_the_users_own_fields_and_without_field_names() {
+    let mut stored = format_1();
+    stored["columns"] = json!(["x", "town"]);
+    let cuts: Cuts = serde_json::from_value(stored).unwrap();
+    let config = bincode::config::standard();
+    let bytes = bincode::serde::encode_to_vec(&cuts, config).unwrap();
+    assert_eq!(bincode::serde::decode_from_slice(&bytes, config).unwrap(), (cuts, bytes.len()));
+}
+
+#[test]
 fn cuts_of_any_floats_survive_json() {
     for seed in 0..50 {
         let mut rng = fastrand::Rng::with_seed(seed);
