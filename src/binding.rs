@@ -11,6 +11,7 @@ use crate::call::{Occasion, OwnFault, Replacement};
 pub use crate::communicator::described::{Collective, Outcome};
 pub use crate::communicator::transfer::{ReceiveId, Transfer, cancel, receive, send};
 pub use crate::config::ambient_variables;
+pub use crate::error::RECOVERABLE_KINDS;
 pub use crate::runtime::watching;
 use crate::{Communicator, Config, Coordinator, Result, blocking};
 

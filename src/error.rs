@@ -37,6 +37,16 @@ pub enum ErrorKind {
     Cancelled,
 }
 
+/// The kinds whose cause a new group can leave behind. Any other would only happen again.
+pub const RECOVERABLE_KINDS: [ErrorKind; 6] = [
+    ErrorKind::RankLost,
+    ErrorKind::RankLeft,
+    ErrorKind::LinkLost,
+    ErrorKind::CoordinatorLost,
+    ErrorKind::Aborted,
+    ErrorKind::Timeout,
+];
+
 /// A failure, with the ranks at fault.
 ///
 /// The text names the call that failed, the step it had reached and the cause. The cause alone,
@@ -98,6 +108,15 @@ impl Error {
     /// What went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
+    }
+
+    /// Whether [`recover`](crate::Communicator::recover) can help: a rank, a link or the coordinator
+    /// was lost, or a rank left, aborted or came too late.
+    ///
+    /// It cannot help with a bug, such as a [`Mismatch`](ErrorKind::Mismatch), which the next group
+    /// would meet again. So a loop that recovers must return the other errors, or it may never end.
+    pub fn is_recoverable(&self) -> bool {
+        RECOVERABLE_KINDS.contains(&self.kind())
     }
 
     /// The ranks at fault, ascending and in the world's numbering, even in a sub-group.

@@ -1,13 +1,23 @@
 //! The crate's errors as the exceptions of `_errors.py`.
 
+use allhands::binding::RECOVERABLE_KINDS;
 use allhands::{Error, ErrorKind};
 use pyo3::prelude::*;
+
+fn class_name(kind: ErrorKind) -> String {
+    format!("{kind:?}Error")
+}
+
+/// Python code raises these classes too, so it is the class that says whether recovery can help.
+#[pyfunction]
+pub fn is_recoverable(class_name: &str) -> bool {
+    RECOVERABLE_KINDS.into_iter().any(|kind| self::class_name(kind) == class_name)
+}
 
 pub fn exception(py: Python<'_>, kind: ErrorKind, text: &str, ranks: &[usize]) -> PyErr {
     let make = || {
         let errors = py.import("allhands._errors")?;
-        let class =
-            errors.getattr(format!("{kind:?}Error")).or_else(|_| errors.getattr("Error"))?;
+        let class = errors.getattr(class_name(kind)).or_else(|_| errors.getattr("Error"))?;
         crate::callback::call(&class, (text, ranks.to_vec()))
     };
     make().map_or_else(|failure| failure, PyErr::from_value)

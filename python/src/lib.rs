@@ -27,6 +27,7 @@ mod _native {
     #[pymodule_export]
     use crate::{
         coordinator::Coordinator,
+        errors::is_recoverable,
         fork_guard::note_process,
         handle::Handle,
         sketch::{Cuts, Quantiles, Sketch},

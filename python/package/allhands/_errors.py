@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from . import _native
+
 
 class Error(RuntimeError):
     """A failure. Its text names the call that failed and the cause."""
@@ -18,6 +20,16 @@ class Error(RuntimeError):
     def __init__(self, text: str, ranks: Iterable[int] = ()) -> None:
         super().__init__(text)
         self.ranks = list(ranks)
+
+    @property
+    def recoverable(self) -> bool:
+        """Whether `recover` can help: a rank, a link or the coordinator was lost, or a rank left,
+        aborted or came too late.
+
+        It cannot help with a bug, such as a `MismatchError`, which the next group would meet
+        again. So a loop that recovers must raise the other errors, or it may never end.
+        """
+        return any(_native.is_recoverable(it.__name__) for it in type(self).__mro__)
 
     def __init_subclass__(cls) -> None:
         # Tracebacks and pickles should have the public name.
