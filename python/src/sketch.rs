@@ -83,6 +83,21 @@ impl Sketch {
         });
         quantiles.map(Quantiles)
     }
+
+    /// Alone, every split is the same, but a wrong one is still refused.
+    fn local_quantiles(&self, py: Python<'_>, split: &Bound<'_, PyAny>) -> PyResult<Quantiles> {
+        arguments::split(split).or_raise(py)?;
+        py.detach(|| self.with(|sketch| sketch.local_quantiles())).map(Quantiles).or_raise(py)
+    }
+
+    fn to_bytes(&self, py: Python<'_>) -> Vec<u8> {
+        py.detach(|| self.0.lock().to_bytes())
+    }
+
+    #[staticmethod]
+    fn from_bytes(py: Python<'_>, stored: &[u8]) -> PyResult<Self> {
+        sketch::Sketch::from_bytes(stored).map(|sketch| Self(sketch.into())).or_raise(py)
+    }
 }
 
 #[pyclass(frozen, module = "allhands._native")]
@@ -100,6 +115,15 @@ impl Quantiles {
 
     fn cuts(&self) -> Cuts {
         Cuts(self.0.cuts())
+    }
+
+    fn to_bytes(&self) -> Vec<u8> {
+        self.0.to_bytes()
+    }
+
+    #[staticmethod]
+    fn from_bytes(py: Python<'_>, stored: &[u8]) -> PyResult<Self> {
+        sketch::Quantiles::from_bytes(stored).map(Self).or_raise(py)
     }
 }
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 from numpy.testing import assert_array_equal
-from support import on_threads, raises
+from support import COMMAND, on_threads, raises, run
 
 STORED = (
     '{"format":1,"kinds":["numeric","categorical"],"pointers":[0,2,5],'
@@ -102,6 +102,8 @@ def test_a_bad_value_is_raised_on_every_rank_and_the_group_goes_on():
         (lambda: allhands.Sketch(3).push(scipy.sparse.eye(2)), "has shape (2, 2)"),
         (lambda: allhands.Sketch(2, categorical=[2]), "no column 2"),
         (lambda: allhands.Sketch(2, categorical=[False, True]), "no column False"),
+        (lambda: allhands.Sketch(1, bins=1).cuts(), "1 bins were asked for"),
+        (lambda: allhands.Sketch(1).cuts(split="row"), "split"),
         (lambda: allhands.Cuts.from_json(STORED).bin([[1.0]]), "have 1 columns"),
         (lambda: allhands.Cuts.from_json('{"format": 2}'), "have format 2"),
     ],
@@ -120,3 +122,59 @@ def test_stored_cuts():
     assert pickle.loads(b"\x80\x04" + first_release) == cuts
     assert pickle.loads(pickle.dumps(cuts)) == cuts
     assert b"_sketch" not in pickle.dumps(cuts)
+
+
+def test_cuts_are_read_from_what_the_command_prints(tmp_path):
+    table = np.column_stack(
+        [np.random.default_rng(0).normal(size=500), np.arange(500) % 3]
+    )
+    table = table.astype(np.float32)
+    lines = [f"{x},{'abc'[int(code)]}" for x, code in table.tolist()]
+    (tmp_path / "t.csv").write_text("\n".join(["x,letter", *lines]))
+    sketch = allhands.Sketch(2, categorical=[1])
+    sketch.push(table)
+    launcher = [*COMMAND, "run", "-n", 2, "--no-prefix", "--"]
+    printed = run(*launcher, *COMMAND, "sketch", tmp_path / "t.csv", "--json")
+    assert allhands.Cuts.from_json(printed) == sketch.cuts()
+
+
+def test_pandas_frames_with_nullable_types():
+    pandas = pytest.importorskip("pandas")
+    plain = np.array(
+        [[1, 0.5, 1, 7, 1, 4], [np.nan] * 4 + [0, 5], [3, 2.5, 0, 9, 1, 6]]
+    )
+    kinds = ["Int64", "Float64", "boolean", "category", bool, int]
+    frame = pandas.DataFrame(plain).astype(dict(enumerate(kinds)))
+    weights = pandas.Series([1, 2, 3], dtype="UInt8")
+    cuts = cuts_of(frame, weights=weights, hessians=weights.array)
+    assert cuts == cuts_of(plain, weights=[1, 4, 9])
+    assert_array_equal(cuts.bin(frame), cuts.bin(plain))
+    for column in [0], [3], [5]:
+        assert cuts_of(frame[column]) == cuts_of(plain[:, column])
+    for kind in "string", "category":
+        with raises(
+            allhands.InvalidInputError, [], "column 'town' of rows must be real"
+        ):
+            cuts_of(pandas.DataFrame({"town": ["1"]}, dtype=kind))
+
+
+def test_several_fractions_at_once():
+    sketch = allhands.Sketch(1)
+    sketch.push(np.arange(101).reshape(-1, 1))
+    quantiles = sketch.quantiles()
+    assert_array_equal(quantiles.quantile(0, [0, 0.5, 1, 2]), [0, 50, 100, np.nan])
+    assert quantiles.quantile(0, np.full((2, 3), 0.5)).shape == (2, 3)
+    assert quantiles.quantile(0, np.float32(0.5)) == 50
+
+
+def test_a_sketch_and_its_quantiles_pickle():
+    rows = np.random.default_rng(0).normal(size=(30_000, 2))
+    sketch = allhands.Sketch(2, bins=4)
+    sketch.push(rows[:20_000])
+    copy = pickle.loads(pickle.dumps(sketch))
+    copy.push(scipy.sparse.csr_array(rows[20_000:]))
+    assert pickle.loads(pickle.dumps(copy.quantiles())).cuts() == cuts_of(rows)
+    for stored in map(pickle.dumps, [sketch, sketch.quantiles()]):
+        assert b"_sketch" not in stored
+        with raises(allhands.InvalidInputError, [], "the format is 2"):
+            pickle.loads(stored.replace(b"\n\1\0\0\0", b"\n\2\0\0\0", 1))

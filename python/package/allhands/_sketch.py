@@ -1,7 +1,8 @@
 """Weighted quantiles of a table that is spread over ranks, and bins made from them."""
 
-from collections.abc import Callable, Iterable
-from typing import Any, Literal, Protocol, TypeAlias, runtime_checkable
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal, Protocol, TypeAlias, overload, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -64,7 +65,7 @@ class Cuts:
 
     @staticmethod
     def from_json(text: str) -> "Cuts":
-        """Reads and checks what `to_json` wrote."""
+        """Reads and checks what `to_json` wrote, or `allhands sketch --json` printed."""
         return Cuts(_native.Cuts.from_json(text))
 
     def __len__(self) -> int:
@@ -90,15 +91,29 @@ Cuts.from_json.__module__ = "allhands"
 class Quantiles:
     """The distribution of each column, to within 1/16 of a bin's weight.
 
-    An answer is `None` if there is no such numeric column.
+    An answer is `None` if there is no such numeric column. It can be pickled.
     """
+
+    __module__ = "allhands"
 
     def __init__(self, quantiles: _native.Quantiles) -> None:
         self._quantiles = quantiles
 
-    def quantile(self, column: int, fraction: float) -> float | None:
-        """The value below which `fraction` of the weight lies; `None` if there is none."""
-        return self._quantiles.quantile(column, fraction) if column >= 0 else None
+    @overload
+    def quantile(self, column: int, fraction: float) -> float | None: ...
+    @overload
+    def quantile(
+        self, column: int, fraction: Sequence[float] | NDArray[Any]
+    ) -> Floats: ...
+    def quantile(self, column: int, fraction: Any) -> float | Floats | None:
+        """The value below which `fraction` of the weight lies; `None` if there is none.
+
+        A list or an array of fractions gives an array of that shape, with NaN for `None`.
+        """
+        if np.ndim(fraction) == 0:
+            return self._quantiles.quantile(column, fraction) if column >= 0 else None
+        values = [self.quantile(column, it) for it in np.ravel(fraction).tolist()]
+        return np.array(values, np.float32).reshape(np.shape(fraction))
 
     def weight_below(self, column: int, value: float) -> float | None:
         """The weight of the column's values that are less than `value`."""
@@ -108,13 +123,22 @@ class Quantiles:
         """The bin boundaries of every column."""
         return Cuts(self._quantiles.cuts())
 
+    def __getstate__(self) -> bytes:
+        return self._quantiles.to_bytes()
+
+    def __setstate__(self, state: bytes) -> None:
+        self._quantiles = _native.Quantiles.from_bytes(state)
+
 
 class Sketch:
     """One rank's running summary of its part of a table.
 
     `bins` is from 2 to 65,536. The columns listed as `categorical` hold whole numbers from 0
     to 2**24 - 1, and each of those gets a bin. By default it uses a thread for each core.
+    It can be pickled, and then goes on where it was.
     """
+
+    __module__ = "allhands"
 
     def __init__(
         self,
@@ -143,10 +167,10 @@ class Sketch:
         weights: ArrayLike | None = None,
         hessians: ArrayLike | None = None,
     ) -> None:
-        """Adds a two-dimensional array or a SciPy sparse matrix.
+        """Adds a two-dimensional array, a pandas frame of numbers or a SciPy sparse matrix.
 
-        NaN is missing, and so is an entry that a sparse matrix leaves out. A row counts
-        with its weight times its hessian. All but C-contiguous float32 is copied to that.
+        NaN and `pandas.NA` are missing, and so is an entry that a sparse matrix leaves out. A row
+        counts with its weight times its hessian. All but C-contiguous float32 is copied to that.
 
         A bad value does not raise here, where only this rank would hear of it. It becomes
         the `fault`, which `cuts` raises on every rank.
@@ -164,17 +188,27 @@ class Sketch:
         """What was wrong with the values, so that a rank can stop reading early."""
         return self._sketch.fault()
 
-    def cuts(self, comm: Communicator, split: Split = "rows") -> Cuts:
+    def cuts(self, comm: Communicator | None = None, split: Split = "rows") -> Cuts:
         """The bin boundaries. It is a collective, after which the sketch can take more rows.
 
         If rows are split, every rank gets the same cuts, of the whole table. Otherwise each
-        gets those of its own columns.
+        gets those of its own columns. Without `comm`, they are those of this sketch alone.
         """
         return self.quantiles(comm, split).cuts()
 
-    def quantiles(self, comm: Communicator, split: Split = "rows") -> Quantiles:
+    def quantiles(
+        self, comm: Communicator | None = None, split: Split = "rows"
+    ) -> Quantiles:
         """As `cuts`, but keeps the summaries, which can answer for any quantile."""
+        if comm is None:
+            return Quantiles(self._sketch.local_quantiles(split))
         return Quantiles(self._sketch.quantiles(comm._handle, split))
+
+    def __getstate__(self) -> tuple[bytes, int]:
+        return self._sketch.to_bytes(), self._columns
+
+    def __setstate__(self, state: tuple[bytes, int]) -> None:
+        self._sketch, self._columns = _native.Sketch.from_bytes(state[0]), state[1]
 
     def _compressed(
         self, rows: _Sparse
@@ -193,8 +227,28 @@ class Sketch:
         return matrix.indptr.astype(np.uintp), matrix.indices.astype(np.uint32), values
 
 
+def _from_pandas(name: str, given: Any) -> Any:
+    """NumPy would make objects of nullable columns, and of booleans beside numbers."""
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(given, pandas.DataFrame):
+        parts = [
+            (f"column {it!r} of {name}", kind) for it, kind in given.dtypes.items()
+        ]
+    elif pandas and isinstance(
+        given, pandas.Series | pandas.api.extensions.ExtensionArray
+    ):
+        parts = [(name, given.dtype)]
+    else:
+        return given
+    for part, dtype in parts:
+        is_category = isinstance(dtype, pandas.CategoricalDtype)
+        if (dtype.categories.dtype if is_category else dtype).kind not in "biuf":
+            raise InvalidInputError(f"{part} must be real numbers, not {dtype}")
+    return given.to_numpy(np.float32, na_value=np.nan)
+
+
 def _floats(name: str, given: ArrayLike, axes: int) -> Floats:
-    array = np.asanyarray(given)
+    array = np.asanyarray(_from_pandas(name, given))
     if not np.can_cast(array.dtype, np.float32, "same_kind") or array.ndim != axes:
         raise InvalidInputError(
             f"{name} must be real numbers in {axes} dimensions, "
