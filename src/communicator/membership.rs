@@ -11,6 +11,7 @@ use crate::protocol::event::Event;
 
 impl Communicator {
     /// After a failure, forms a new group with the other survivors, and returns its communicator.
+    /// Call it for errors that [are recoverable](crate::Error::is_recoverable).
     ///
     /// The survivors keep their order and are numbered from 0; [`origins`](Self::origins) says who
     /// was who. **They may have finished different numbers of calls**, so bring their state into
@@ -29,7 +30,7 @@ impl Communicator {
     /// let mut group = Communicator::in_memory(3).await?;
     /// group.remove(0).abort("disk full");
     /// try_join_all(group.into_iter().map(async |comm| {
-    ///     assert!(comm.barrier().await.is_err());
+    ///     assert!(comm.barrier().await.unwrap_err().is_recoverable());
     ///     let next = comm.recover().await?;
     ///     assert_eq!(next.origins()[next.rank()].rank, comm.rank());
     ///     assert_eq!(next.all_reduce([1], Op::Sum).await?, [2]);
