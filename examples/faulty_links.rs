@@ -80,10 +80,11 @@ async fn train(mut comm: Communicator, tell: impl Fn(String)) -> Result<f32> {
         comm = match work.await {
             Ok(None) => return comm.close().await.map(|()| digits::accuracy(&model.1, &held_out)),
             Ok(Some(larger)) => larger,
-            Err(error) => {
+            Err(error) if error.is_recoverable() => {
                 tell(error.to_string());
                 comm.recover().await?
             }
+            Err(error) => return Err(error),
         };
     }
 }
@@ -116,4 +117,14 @@ fn all_four_ranks_end_with_one_good_model() {
         .collect();
     assert_eq!(groups, ["4", "3", "4"]);
     assert!(accuracies == [accuracies[0]; 4] && accuracies[0] >= 0.96, "{accuracies:?}");
+}
+
+#[test]
+fn a_wrong_call_ends_the_training() {
+    let run = Sim::new(1, 3).run(async |comm| match comm.rank() {
+        2 => comm.all_reduce(vec![0.0f32; 1000], Op::Sum).await.map(|_| Ok(0.0)),
+        _ => Ok(train(comm, drop).await),
+    });
+    let error = run.unwrap().outcomes[0].value().unwrap().clone().unwrap_err();
+    assert_eq!((error.kind(), error.ranks()), (allhands::ErrorKind::Mismatch, &[2][..]));
 }

@@ -21,7 +21,7 @@ use actix::{Actor, AsyncContext, Context, StreamHandler};
 use actix_web::{App, HttpResponse, HttpServer, web};
 use allhands::aggregate::Split;
 use allhands::sketch::{Batch, ColumnKind, Sketch};
-use allhands::{Communicator, Config, Coordinator, Event, Op};
+use allhands::{Communicator, Config, Coordinator, ErrorKind, Event, Op};
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::time::sleep;
@@ -52,7 +52,7 @@ struct State {
     fleet: Mutex<Fleet>,
 }
 
-/// Serves until it gets TERM or INT.
+/// Serves until it gets TERM or INT, or meets an error that would only happen again.
 pub fn main() -> Result<(), Box<dyn Error>> {
     actix::System::new().block_on(serve())
 }
@@ -84,7 +84,7 @@ async fn serve() -> Result<(), Box<dyn Error>> {
     // When the server stops, the other future is dropped, and with it this rank leaves its group.
     tokio::select! {
         stopped = server.run() => Ok(stopped?),
-        () = pool_for_ever(config, &state) => Ok(()),
+        error = keep_pooling(config, &state) => Err(error.into()),
     }
 }
 
@@ -103,9 +103,12 @@ async fn fleet(state: web::Data<State>) -> HttpResponse {
 }
 
 /// Joins again whenever this replica has been dropped, or could not recover.
-async fn pool_for_ever(config: Config, state: &Arc<State>) {
+async fn keep_pooling(config: Config, state: &Arc<State>) -> allhands::Error {
     loop {
         let Err(error) = pool(config.clone(), state).await;
+        if !error.is_recoverable() && error.kind() != ErrorKind::Join {
+            return error;
+        }
         state.fleet.lock().trouble = Some(error.to_string());
         sleep(PERIOD).await;
     }
@@ -121,7 +124,8 @@ async fn pool(config: Config, state: &Arc<State>) -> allhands::Result<std::conve
         match pool_once(&comm, state).await {
             Ok(None) => sleep(PERIOD).await,
             Ok(Some(larger)) => comm = larger,
-            Err(_) => comm = comm.recover().await?,
+            Err(error) if error.is_recoverable() => comm = comm.recover().await?,
+            Err(error) => return Err(error),
         }
     }
 }

@@ -16,7 +16,7 @@
 mod digits;
 
 use allhands::blocking::Communicator;
-use allhands::{Config, Error, ErrorKind, Op, Result};
+use allhands::{Config, Op, Result};
 use serde::{Deserialize, Serialize};
 
 const EPOCHS: usize = 30;
@@ -69,7 +69,7 @@ pub fn train(
         comm = match train_in_group(&comm, &mut model, &after_epoch) {
             Ok(None) => break,
             Ok(Some(larger)) => larger,
-            Err(error) if is_mishap(&error) => {
+            Err(error) if error.is_recoverable() => {
                 eprintln!("recovering, as {error}");
                 comm.recover()?
             }
@@ -78,14 +78,9 @@ pub fn train(
     }
     match comm.close() {
         // A rank that is lost this late takes nothing with it.
-        Err(error) if !is_mishap(&error) => Err(error),
+        Err(error) if !error.is_recoverable() => Err(error),
         _ => Ok(model),
     }
-}
-
-/// A wrong call is a bug, and would only happen again.
-fn is_mishap(error: &Error) -> bool {
-    !matches!(error.kind(), ErrorKind::Mismatch | ErrorKind::InvalidInput | ErrorKind::Join)
 }
 
 /// Trains to the end, or until there are newcomers, and then returns the group that has them.

@@ -52,6 +52,8 @@ while True:
         if train():
             break
     except allhands.Error as error:
+        if not error.recoverable:
+            raise
         print(f"recovering from: {error}", flush=True)
         allhands.torch.recover()
 

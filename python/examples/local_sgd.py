@@ -72,6 +72,8 @@ with allhands.join() as comm:
                 break
             comm = comm.admit()
         except allhands.Error as error:
+            if not error.recoverable:
+                raise
             print(f"recovering from: {error}", flush=True)
             comm = comm.recover()
 

@@ -12,6 +12,7 @@ mod links;
 mod networks;
 mod proxy;
 mod recovery;
+mod recovery_examples;
 mod resources;
 mod service;
 mod soak;

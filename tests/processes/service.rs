@@ -115,3 +115,15 @@ fn a_replica_that_embeds_the_coordinator_can_be_restarted_too() {
     other.get("/work/1");
     Replica::start(&program, &address, Some("2")).await_fleet(2, 1);
 }
+
+#[test]
+fn a_wrong_call_ends_the_service() {
+    #[expect(clippy::redundant_closure, reason = "its type names this test")]
+    let program = Program::new(|| serve());
+    let job = Job::new("-n 2 --listen 127.0.0.1:0", "");
+    let mut replica = Replica::start(&program, &job.address, None);
+    let config = allhands::Config::default().coordinator(&job.address);
+    let comm = allhands::blocking::Communicator::join(config).unwrap();
+    comm.all_reduce(&mut [0u64; 2], allhands::Op::Sum).unwrap_err();
+    replica.process.exits_with(101, "Mismatch");
+}
