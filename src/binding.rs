@@ -12,6 +12,7 @@ use crate::call::OwnFault;
 pub use crate::communicator::described::{Collective, Outcome};
 pub use crate::communicator::transfer::{ReceiveId, Transfer, cancel, receive, send};
 pub use crate::config::ambient_variables;
+pub use crate::error::RECOVERABLE_KINDS;
 pub use crate::runtime::watching;
 use crate::{Communicator, Config, Coordinator, Event, Result, blocking};
 
