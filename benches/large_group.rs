@@ -1,13 +1,15 @@
 //! Takes simulated groups up to the largest through a join, an all-reduce, a kill and a recovery.
-//! Give other sizes as arguments.
+//! Give other sizes as arguments. Without any, it begins with a group of real processes.
 
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use allhands::sim::{COORDINATOR, Fault, Network, Run, Sim};
-use allhands::{ErrorKind, Op, Result};
+use allhands::{Config, ErrorKind, Op, Result, blocking};
 use tokio::time::sleep;
 
 const VICTIM: usize = 3;
+const REAL_RANKS: usize = 512;
 
 fn sim(ranks: usize) -> Sim {
     Sim::new(0, ranks).network(Network::datacentre().ranks_per_host(8))
@@ -44,8 +46,29 @@ fn peak_gib() -> f64 {
     peak.and_then(|kib| kib.trim().parse().ok()).unwrap_or(f64::NAN) / (1 << 20) as f64
 }
 
+fn be_a_rank() -> Result<()> {
+    let (comm, mut count) = (blocking::Communicator::join(Config::from_env()?)?, [1]);
+    comm.all_reduce(&mut count, Op::Sum)?;
+    assert_eq!(count, [REAL_RANKS]);
+    comm.close()
+}
+
+fn time_real_ranks() -> std::io::Result<()> {
+    let (mut launcher, start) = (Command::new(env!("CARGO_BIN_EXE_allhands")), Instant::now());
+    launcher.args(["run", "-n", &REAL_RANKS.to_string(), "--"]).arg(std::env::current_exe()?);
+    assert!(launcher.status()?.success());
+    println!("{REAL_RANKS} processes start, join, sum and close in {:.1?}\n", start.elapsed());
+    Ok(())
+}
+
 fn main() -> Result<()> {
+    if std::env::var_os("ALLHANDS_RANK").is_some() {
+        return be_a_rank();
+    }
     let given = Vec::from_iter(std::env::args().filter_map(|argument| argument.parse().ok()));
+    if given.is_empty() {
+        time_real_ranks().expect("the launcher can be started");
+    }
     println!(
         "| Ranks | Join and close | Bytes for that | Heartbeats, bytes a second | With a kill, real time | Peak memory |"
     );

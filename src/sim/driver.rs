@@ -10,10 +10,10 @@ use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::address::{FIRST_PORT, address_of};
 use super::agenda::Happening;
 use super::executor::{Executor, TaskId};
 use super::fault::Harm;
-use super::socket::{FIRST_PORT, address_of};
 use super::world::{Node, World};
 use super::{COORDINATOR, Outcome, Run, Sim, main_thread, observer};
 use crate::actors::Coordinator;

@@ -27,6 +27,7 @@
 //! must not use threads, real I/O, hash order or an unbiased `select!`. Prefer `join!` to
 //! `tokio::spawn`, whose tasks belong to no rank and so ignore faults.
 
+mod address;
 mod agenda;
 mod driver;
 mod executor;

@@ -9,26 +9,14 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, ready};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::COORDINATOR;
+use super::address::{address_of, parse_address};
 use super::fabric::Port;
 use super::pipe::PipeId;
 use super::world::Node;
 use crate::protocol::handshake::Side;
 use crate::transport::{Interest, Link, Listener, Network, Pending, Stream, closed_by_peer};
 
-/// That of the first coordinator. Every other listener gets a higher one.
-pub(super) const FIRST_PORT: usize = 1;
 const STAGING_BYTES: usize = 128 * 1024;
-
-pub(super) fn address_of(node: usize, port: usize) -> String {
-    if node == COORDINATOR { format!("coordinator:{port}") } else { format!("{node}:{port}") }
-}
-
-/// The node and the port, unless the address is empty.
-pub(super) fn parse_address(address: &str) -> Option<(usize, usize)> {
-    let (node, port) = address.split_once(':')?;
-    Some((node.parse().unwrap_or(COORDINATOR), port.parse().ok()?))
-}
 
 impl Network for Node {
     fn dial(&self, address: &str) -> Pending<Box<dyn Stream>> {

@@ -10,10 +10,10 @@ use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use parking_lot::Mutex;
 
+use super::address::FIRST_PORT;
 use super::agenda::{Agenda, Happening, Slot};
 use super::fabric::Fabric;
 use super::script::Script;
-use super::socket::FIRST_PORT;
 use super::timeline::Timeline;
 use super::{COORDINATOR, Sim, executor, main_thread};
 use crate::net::Environment;

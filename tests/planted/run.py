@@ -30,6 +30,7 @@ FRAME_CHECK = (
     "self.header(payload_bytes)",
     "[header[0], header[1], header[2], header[3], header[4], payload_bytes as u64]",
 )
+QUORUM = "actors/coordinator/forming/quorum.rs"
 BUGS = [
     Bug("the signature check is skipped", [FRAME_CHECK]),
     Bug(
@@ -52,7 +53,7 @@ BUGS = [
     ),
     Bug(
         "a silent coordinator is never given up",
-        [("actors/rank/state.rs", "self.silence >= self.liveness_timeout", "false")],
+        [("actors/rank/state.rs", "self.silence += self.heartbeat_period()", "()")],
     ),
     Bug(
         "a checksum is not compared",
@@ -69,10 +70,32 @@ BUGS = [
         [
             (
                 "actors/coordinator/registry/regrouping.rs",
-                "past.job != latest.1",
+                "past.job != self.latest[&root].1",
                 "false",
             )
         ],
+    ),
+    Bug(
+        "a minority may take over",
+        [(QUORUM, "is_majority(count, recovery.contains(0), size)", "true")],
+    ),
+    Bug(
+        "either half may take over",
+        [
+            (
+                QUORUM,
+                "is_majority(count, recovery.contains(0), size)",
+                "2 * count >= size",
+            )
+        ],
+    ),
+    Bug(
+        "the coordinator takes a silent rank for dead",
+        [(QUORUM, "!job.is_gone(rank)", "false")],
+    ),
+    Bug(
+        "a deputy ignores that min_ranks lets the coordinator go on",
+        [(QUORUM, "size.saturating_sub(count) < minimum", "true")],
     ),
     Bug(
         "a departure that comes before join returns is forgotten",

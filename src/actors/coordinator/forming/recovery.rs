@@ -42,18 +42,23 @@ impl Recovery {
         now: Duration,
     ) -> Option<ConnectionId> {
         let earlier = self.take(rank);
+        self.withdraw_proposal();
         self.ranks.insert(connection, rank);
         self.applicants
             .insert(rank, Applicant { connection, application, is_watched, last_heard: now });
         earlier
     }
 
-    fn take(&mut self, rank: usize) -> Option<ConnectionId> {
+    pub fn take(&mut self, rank: usize) -> Option<ConnectionId> {
         let connection = self.applicants.remove(&rank)?.connection;
         self.ranks.remove(&connection);
-        // If it applies again, it must accept again.
-        self.proposal.iter_mut().for_each(|(proposal, _)| proposal.survivors = Default::default());
+        self.withdraw_proposal();
         Some(connection)
+    }
+
+    /// It keeps its serial number, and equals no other.
+    fn withdraw_proposal(&mut self) {
+        self.proposal.iter_mut().for_each(|(proposal, _)| proposal.survivors = Default::default());
     }
 
     pub fn remove(&mut self, connection: ConnectionId) {
@@ -71,11 +76,17 @@ impl Recovery {
         true
     }
 
-    /// Whether every applicant has accepted the group of them all and `newcomers`. It asks them if it
-    /// has not yet.
-    pub fn is_accepted(&mut self, newcomers: usize, outputs: &mut Vec<Output>) -> bool {
+    /// Whether every applicant has accepted the group of `newcomers` and all but the `cut_off`. It asks
+    /// them if it has not yet.
+    pub fn is_accepted(
+        &mut self,
+        cut_off: &BTreeSet<usize>,
+        newcomers: usize,
+        outputs: &mut Vec<Output>,
+    ) -> bool {
         let serial = self.proposal.as_ref().map_or(0, |(last, _)| last.serial);
-        let survivors = self.applicants.keys().copied().collect();
+        let survivors =
+            self.applicants.keys().copied().filter(|it| !cut_off.contains(it)).collect();
         let mut proposal = Proposal { serial, survivors, newcomers };
         if let Some((_, accepted)) = self.proposal.as_ref().filter(|(last, _)| *last == proposal) {
             return accepted.len() == self.applicants.len();
@@ -127,16 +138,16 @@ impl Recovery {
         (0..self.past.size).filter(|&rank| !self.contains(rank))
     }
 
-    /// Takes out ranks until the rest can all reach each other: first those with the most lost
+    /// The ranks without which the rest can all reach each other: first those with the most lost
     /// links, and among equals the highest.
-    pub fn take_cut_off(&mut self) -> Vec<ConnectionId> {
+    pub fn cut_off(&self) -> BTreeSet<usize> {
         let complaints = self.applicants.iter().flat_map(|(&rank, applicant)| {
             let peers = applicant.application.past.iter().flat_map(|past| &past.unreachable);
             peers.map(move |&peer| (rank, peer))
         });
         let mut links: BTreeSet<(usize, usize)> =
             complaints.filter(|&(_, peer)| self.contains(peer)).collect();
-        let mut cut_off = Vec::new();
+        let mut cut_off = BTreeSet::new();
         loop {
             // A link that is lost one way only counts for more against the rank that it leads to.
             let mut blame = BTreeMap::<usize, usize>::new();
@@ -147,7 +158,7 @@ impl Recovery {
             let worst = blame.into_iter().max_by_key(|&(rank, blame)| (blame, rank));
             let Some((worst, _)) = worst else { return cut_off };
             links.retain(|&(from, to)| from != worst && to != worst);
-            cut_off.extend(self.take(worst));
+            cut_off.insert(worst);
         }
     }
 

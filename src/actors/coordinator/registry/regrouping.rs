@@ -3,6 +3,7 @@
 //! The new group is a job of its own, with new links, so no frame of the old can reach it. A lineage
 //! only moves forward: a rank of an earlier epoch than the latest has been dropped.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::{ConnectionId, Event, Output, Recovery, Registry};
@@ -86,14 +87,15 @@ impl Registry {
         if !is_late && !self.knowledge(parent).is_complete(&recovery) {
             return Some(recovery);
         }
-        for id in recovery.take_cut_off() {
-            let why = "this rank was dropped, as its link to another rank stays lost";
-            self.refuse_because(id, why.to_owned());
+        let minima = recovery.applications().map(|application| application.min_ranks);
+        let min_ranks = minima.chain([self.terms.founding.min_ranks]).flatten().max();
+        // They count towards a majority. But if the rest wait for newcomers, they may have to be those.
+        let mut cut_off = recovery.cut_off();
+        if min_ranks.is_some() {
+            self.drop_cut_off(&mut recovery, std::mem::take(&mut cut_off));
         }
 
         let member = recovery.applications().next()?.clone();
-        let minima = recovery.applications().map(|application| application.min_ranks);
-        let min_ranks = minima.chain([self.terms.founding.min_ranks]).flatten().max();
         let knowledge = self.knowledge(parent);
         if let Err(error) = knowledge.allows(&recovery, min_ranks) {
             // With `min_ranks`, a restarted coordinator may yet let them go on.
@@ -108,7 +110,8 @@ impl Registry {
             self.outputs.push(Output::Announce(None));
         }
 
-        let (survivors, minimum) = (recovery.applications().len(), min_ranks.unwrap_or(1));
+        let (survivors, minimum) =
+            (recovery.applications().len() - cut_off.len(), min_ranks.unwrap_or(1));
         let fitting =
             self.joiners.waiting().filter(|(_, new)| new.agrees_with(&member).is_ok()).count();
         if survivors + fitting < minimum {
@@ -121,10 +124,11 @@ impl Registry {
         }
         let admits = recovery.applications().flat_map(|a| &a.past).any(|past| past.admits);
         let wanted = if admits { MAX_WORLD_SIZE } else { minimum }.saturating_sub(survivors);
-        if !recovery.is_accepted(wanted.min(fitting), &mut self.outputs) {
+        if !recovery.is_accepted(&cut_off, wanted.min(fitting), &mut self.outputs) {
             return Some(recovery);
         }
 
+        self.drop_cut_off(&mut recovery, cut_off);
         self.jobs.entry(parent).and_modify(|job| job.is_superseded = true);
         let ranks =
             recovery.into_ranks().into_iter().chain(self.joiners.take(wanted, &member)).collect();
@@ -132,6 +136,13 @@ impl Registry {
         self.latest.insert(lineage.root, (lineage.next().epoch, job));
         self.outputs.push(Output::Announce(Some(lineage.next())));
         None
+    }
+
+    fn drop_cut_off(&mut self, recovery: &mut Recovery, ranks: BTreeSet<usize>) {
+        for id in ranks.into_iter().filter_map(|rank| recovery.take(rank)) {
+            let why = "this rank was dropped, as its link to another rank stays lost";
+            self.refuse_because(id, why.to_owned());
+        }
     }
 
     fn disband(&mut self, recovery: Recovery, error: Error) -> Option<Recovery> {
