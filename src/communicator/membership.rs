@@ -17,6 +17,9 @@ impl Communicator {
     /// was who. **They may have finished different numbers of calls**, so bring their state into
     /// line before going on. This handle and its sub-groups stay failed.
     ///
+    /// If the coordinator is lost, one of them starts another. That needs a majority: more than half of
+    /// the ranks, or half with rank 0.
+    ///
     /// A rank that does not call it within the [recovery timeout](crate::Config::recovery_timeout)
     /// is dropped, and so is one end of a link that stays lost. Newcomers are taken only to make up
     /// [`min_ranks`](crate::Config::min_ranks). If the group has not failed, this fails it. Unlike
@@ -42,8 +45,8 @@ impl Communicator {
     ///
     /// # Errors
     ///
-    /// - [`Join`](crate::ErrorKind::Join) if this rank was dropped or too few are left. It may
-    ///   still [`join`](Self::join) as a newcomer.
+    /// - [`Join`](crate::ErrorKind::Join) if this rank was dropped, is in a minority, or too few are
+    ///   left. It may still [`join`](Self::join) as a newcomer.
     /// - [`CoordinatorLost`](crate::ErrorKind::CoordinatorLost) if no coordinator answers in time.
     /// - [`Unsupported`](crate::ErrorKind::Unsupported) in a sub-group or a federated group.
     pub fn recover(&self) -> impl Future<Output = Result<Self>> + Send + use<> {
