@@ -64,6 +64,8 @@ pub(crate) struct MessageWait {
 impl MessageWait {
     /// The peer of a receive from any rank, until a message has matched it.
     pub const ANY_RANK: usize = usize::MAX;
+    /// The same for a receive with any tag. It is only shown, so programs may use this tag too.
+    pub const ANY_TAG: u64 = u64::MAX;
 }
 
 /// As in `send to rank 2 with tag 7`.
@@ -71,8 +73,12 @@ impl fmt::Display for MessageWait {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let call = if self.is_send { "send to" } else { "receive from" };
         match self.peer {
-            Self::ANY_RANK => write!(f, "{call} any rank with tag {}", self.tag),
-            peer => write!(f, "{call} rank {peer} with tag {}", self.tag),
+            Self::ANY_RANK => write!(f, "{call} any rank")?,
+            peer => write!(f, "{call} rank {peer}")?,
+        }
+        match self.tag {
+            Self::ANY_TAG if !self.is_send => f.write_str(" with any tag"),
+            tag => write!(f, " with tag {tag}"),
         }
     }
 }
