@@ -1,18 +1,20 @@
-//! What the Python package needs beyond the public API. The two are released together, so this is
-//! no part of that API, and may change in any release.
+//! What the Python package and the C library need beyond the public API. They are released with it, so
+//! this is no part of that API, and may change in any release.
 
 use std::ffi::OsString;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use crate::call::ForeignLine;
+pub use crate::call::{ForeignLine, Intake};
 use crate::call::{Occasion, OwnFault, Replacement};
 pub use crate::communicator::described::{Collective, Outcome};
-pub use crate::communicator::transfer::{ReceiveId, Transfer, cancel, receive, send};
+pub use crate::communicator::transfer::{
+    ReceiveId, Transfer, cancel, receive, receive_bytes, receive_now, send,
+};
 pub use crate::config::ambient_variables;
 pub use crate::runtime::watching;
-use crate::{Communicator, Config, Coordinator, Result, blocking};
+use crate::{Communicator, Config, Coordinator, Error, Result, blocking};
 
 /// As [`Config::from_variables`], with the settings of a JSON object in place of their variables.
 pub fn config(variables: Vec<(OsString, OsString)>, overrides: &str) -> Result<Config> {
@@ -71,9 +73,14 @@ pub fn asynchronous(comm: &blocking::Communicator) -> &Communicator {
     &comm.0
 }
 
-/// Fails the group for an argument that the binding cannot pass on.
-pub fn refuse(comm: &Communicator, reason: String) {
-    comm.backend.fail(OwnFault::invalid(reason));
+/// Fails the group for an argument that the binding cannot pass on, and returns the group's error.
+pub fn refuse(comm: &Communicator, reason: String) -> Error {
+    comm.backend.fail(OwnFault::invalid(reason))
+}
+
+/// Blocks until `future` is done. Unlike the usual executors, it may be nested.
+pub fn block_on<T>(future: impl Future<Output = T>) -> T {
+    crate::runtime::block_on(future)
 }
 
 /// Blocks until `future` is done, or gives up after `limit`.

@@ -87,7 +87,7 @@ mod transport;
 mod vote;
 
 pub use actors::Coordinator;
-pub use call::{CallRecord, Stats};
+pub use call::{CallRecord, MessageStatus, Stats};
 pub use communicator::{Communicator, Ragged, blocking};
 pub use compress::{Compression, Compressor};
 pub use config::{Algorithm, Config, Transport};

@@ -11,6 +11,7 @@ use super::parts::Parts;
 use super::recursive_doubling::RecursiveDoubling;
 use super::ring::{Laps, Ring};
 use super::ring_reduce_scatter::RingReduceScatter;
+use super::scan::scan;
 use super::scatter_gather::scatter_gather;
 use super::sequence::{Boxed, after, once, sequence};
 use super::star;
@@ -125,10 +126,23 @@ impl Planner {
             Kind::Gather => Plan::new(
                 "star",
                 once(move |round| {
-                    star::gather(round, &team, root, input);
+                    let whole = Span::of(Area::Output, input.len * team.size);
+                    star::gather(round, &team, root, input, &Parts::even(whole, team.size, unit));
                     None
                 }),
             ),
+            Kind::GatherV | Kind::GatherValue => {
+                buffers.sizes = vec![input.len as u64; team.size];
+                Plan::new("star", star::gather_v(team, root, input))
+            }
+            Kind::ScatterV | Kind::ScatterValue => {
+                buffers.sizes.resize(team.size, 0);
+                Plan::new("star", star::scatter_v(team, root))
+            }
+            kind @ (Kind::Scan | Kind::ExclusiveScan) => {
+                let block = rules.tuning.pace.stripe();
+                Plan::new("doubling", scan(team, output, block, kind == Kind::ExclusiveScan))
+            }
             Kind::Scatter => {
                 buffers.sizes = vec![input.len as u64];
                 Plan::new(

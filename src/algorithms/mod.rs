@@ -21,6 +21,7 @@ mod parts;
 mod recursive_doubling;
 mod ring;
 mod ring_reduce_scatter;
+mod scan;
 mod scatter_gather;
 mod schedule;
 mod sequence;

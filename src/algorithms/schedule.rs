@@ -57,10 +57,9 @@ impl Schedules {
 
 fn may_be_short(&Signature { kind, element, compression, len, .. }: &Signature) -> bool {
     use Kind::*;
-    matches!(
-        kind,
-        AllReduce | Reduce | ReduceScatter | Broadcast | AllGather | Gather | AllToAll | Barrier
-    ) && compression.is_none()
+    let reduces = matches!(kind, AllReduce | Reduce | ReduceScatter | Scan | ExclusiveScan);
+    (reduces || matches!(kind, Broadcast | AllGather | Gather | AllToAll | Barrier))
+        && compression.is_none()
         && len * element.size() as u64 <= MAX_BYTES
 }
 

@@ -1,17 +1,20 @@
 //! A call as a back end sees it: what to do, and the memory to do it in.
 
 mod buffer;
+mod message;
 mod site;
 mod stats;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::channel::mpsc::{UnboundedReceiver, unbounded};
 use futures::future::BoxFuture;
 
 pub(crate) use buffer::{Buffer, Loan};
+pub(crate) use message::{Envelope, Pattern, Selector, Withdrawal};
+pub use message::{Intake, MessageStatus};
 pub use site::ForeignLine;
 pub(crate) use site::Site;
 pub(crate) use stats::Meter;
@@ -21,7 +24,7 @@ use crate::error::{Error, ErrorKind, Result, panic_text, printable};
 use crate::protocol::control::{Contact, Welcome};
 use crate::protocol::event::Event;
 use crate::protocol::signature::{Kind, Signature};
-use crate::reduce::{self, ElementType, Op};
+use crate::reduce::{self, Op};
 
 pub(crate) struct Call {
     pub request: Request,
@@ -51,43 +54,23 @@ pub(crate) enum Request {
     },
     Send(Envelope),
     Receive(Envelope),
-    /// A receive from whichever rank sends first. The envelope's peer means nothing.
-    ReceiveAny(Envelope),
-}
-
-/// Which point-to-point message a call sends or waits for.
-#[derive(Clone)]
-pub(crate) struct Envelope {
-    pub peer: usize,
-    pub tag: u64,
-    pub element: ElementType,
-    pub serial: Option<SerialSlot>,
-}
-
-/// Where the back end puts the number that it gives a receive, so that it can be cancelled alone.
-pub(crate) type SerialSlot = Arc<OnceLock<u64>>;
-
-/// Which receives to cancel, if no message has matched them: all with this source and tag, or one.
-#[derive(Clone)]
-pub(crate) struct Withdrawal {
-    pub from: usize,
-    pub tag: u64,
-    pub serial: Option<SerialSlot>,
+    ReceiveAny(Selector),
 }
 
 /// The memory of one call. A back end hands it back with the result in it.
 ///
 /// | Calls | `input` | `output` | `sizes` (bytes) |
 /// |---|---|---|---|
-/// | `all_reduce`, `reduce`, `broadcast` | | in place | |
+/// | `all_reduce`, `reduce`, `broadcast`, the scans | | in place | |
 /// | a compressed sum | the residual, which is written | in place | |
 /// | `all_gather`, `gather`, `reduce_scatter`, `all_to_all`, `split` | ours | result | |
-/// | `all_gather_v`, `all_gather_value` | our part | result | after: each rank's part |
+/// | `all_gather_v`, `gather_v`, and those of values | our part | result | after: each rank's part |
 /// | `scatter` | the root's | result | |
+/// | `scatter_v`, `scatter_value` | the root's | result | the root's n, and after: our own |
 /// | `all_to_all_v` | ours | result | n sent, then after: n received |
 /// | `broadcast_value`, `all_reduce_value` | | in place, resized | |
 /// | `send` | ours | | |
-/// | `receive` | | result | from any rank, after: that rank |
+/// | `receive` | | result | after: its [`MessageStatus`] |
 ///
 /// The back end gives a result its length, with [`Buffer::resize`].
 #[derive(Default)]
@@ -99,13 +82,22 @@ pub(crate) struct Buffers {
 }
 
 impl Buffers {
-    /// The last step of a reduction, which turns a sum into an average if that was asked for.
+    /// The last step of a reduction: it turns a sum into an average if that was asked for, and gives
+    /// rank 0 of an exclusive scan its result.
     #[inline]
     pub fn finish_reduction(&mut self, signature: &Signature, rank: usize, size: usize) {
         let has_result = || signature.kind != Kind::Reduce || signature.root as usize == rank;
-        if signature.op == Some(Op::Average) && has_result() {
-            let divide = |piece: &mut [u8], _| reduce::divide(signature.element, piece, size);
-            self.output.change_pieces(self.output.len(), divide);
+        match signature.op {
+            Some(Op::Average) if has_result() => {
+                let divide = |piece: &mut [u8], _| reduce::divide(signature.element, piece, size);
+                self.output.change_pieces(self.output.len(), divide);
+            }
+            Some(op) if signature.kind == Kind::ExclusiveScan && rank == 0 => {
+                let fill =
+                    |piece: &mut [u8], _| reduce::fill_with_identity(signature.element, op, piece);
+                self.output.change_pieces(self.output.len(), fill);
+            }
+            _ => {}
         }
     }
 }

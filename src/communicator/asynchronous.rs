@@ -17,6 +17,7 @@ use crate::config::Config;
 #[cfg(doc)]
 use crate::error::ErrorKind;
 use crate::error::{Error, Result};
+use crate::protocol::signature::Kind;
 use crate::reduce::{Element, Op};
 
 /// The largest call on which its own future works. Beyond it, a trip through the executor is noise.
@@ -169,6 +170,28 @@ impl Communicator {
         self.submit(call, output)
     }
 
+    /// Gives rank r the combination of the buffers of ranks 0 to r, element by element. Any operator
+    /// but [`Op::Average`] will do.
+    #[track_caller]
+    pub fn scan<T: Element, B: AsMut<[T]> + Send + 'static>(
+        &self,
+        buffer: B,
+        op: Op,
+    ) -> impl Future<Output = Result<B>> + Send + use<T, B> {
+        self.submit(self.calls::<T>().scan(Kind::Scan, Buffer::owned(buffer), op), output)
+    }
+
+    /// As [`scan`](Self::scan), without this rank's own buffer. Rank 0 gets the operator's identity,
+    /// such as 0 for a sum, so a sum of lengths gives every rank its offset.
+    #[track_caller]
+    pub fn exclusive_scan<T: Element, B: AsMut<[T]> + Send + 'static>(
+        &self,
+        buffer: B,
+        op: Op,
+    ) -> impl Future<Output = Result<B>> + Send + use<T, B> {
+        self.submit(self.calls::<T>().scan(Kind::ExclusiveScan, Buffer::owned(buffer), op), output)
+    }
+
     /// Fills every rank's buffer with that of `root`. All must have the same length.
     #[track_caller]
     pub fn broadcast<T: Element, B: AsMut<[T]> + Send + 'static>(
@@ -264,6 +287,19 @@ impl Communicator {
         self.submit(call, both)
     }
 
+    /// Joins the ranks' parts, of any lengths, at `root`. The others get `None`.
+    #[track_caller]
+    pub fn gather_v<T: Element, B: AsMut<[T]> + Send + 'static>(
+        &self,
+        part: B,
+        root: usize,
+    ) -> impl Future<Output = Result<Option<Ragged<T>>>> + Send + use<T, B> {
+        let call = self.calls::<T>().gather_v(Buffer::owned(part), new_vec::<T>(), root);
+        self.submit(call, move |buffers, backend| {
+            (backend.place().rank == root).then(|| ragged(buffers, backend)).transpose()
+        })
+    }
+
     /// Gives each rank its part of the root's buffer, cut as by
     /// [`reduce_scatter`](Self::reduce_scatter). What the others pass is ignored.
     #[track_caller]
@@ -274,6 +310,19 @@ impl Communicator {
     ) -> impl Future<Output = Result<Vec<T>>> + Send + use<T, B> {
         let call = self.calls::<T>().scatter(buffer.map(Buffer::owned), new_vec::<T>(), root);
         self.submit(call, output)
+    }
+
+    /// As [`scatter`](Self::scatter), with `counts[r]` elements in the part for rank r. Only the
+    /// root's counts are used.
+    #[track_caller]
+    pub fn scatter_v<T: Element, B: AsMut<[T]> + Send + 'static>(
+        &self,
+        buffer: Option<B>,
+        counts: &[usize],
+        root: usize,
+    ) -> impl Future<Output = Result<Vec<T>>> + Send + use<T, B> {
+        let data = buffer.map(|buffer| (Buffer::owned(buffer), counts));
+        self.submit(self.calls::<T>().scatter_v(data, new_vec::<T>(), root), output)
     }
 
     /// Cuts each rank's buffer into `world_size` equal parts and sends part r to rank r. Returns
@@ -303,47 +352,6 @@ impl Communicator {
         self.submit(self.calls::<u8>().barrier(), |_, _| Ok(()))
     }
 
-    /// Sends a message to rank `to`, which may be this one, and hands the buffer back.
-    ///
-    /// Messages with the same tag arrive in order, and are independent of collectives. Up to 64 KiB
-    /// is sent without waiting for the matching [`receive`](Self::receive), until 4 MiB is
-    /// unreceived, whatever the receiver is doing; a longer message waits for it. A message counts
-    /// for 8 bytes at least. What the link has no room for is copied and sent in the background.
-    #[track_caller]
-    pub fn send<T: Element, B: AsMut<[T]> + Send + 'static>(
-        &self,
-        buffer: B,
-        to: usize,
-        tag: u64,
-    ) -> impl Future<Output = Result<B>> + Send + use<T, B> {
-        self.submit(self.calls::<T>().send(Buffer::owned(buffer), to, tag), |buffers, _| {
-            Ok(buffers.input.into_inner())
-        })
-    }
-
-    /// Receives the next message with this tag from rank `from`, whatever its length. If the future
-    /// is dropped, the call still takes that message, unless it is [cancelled](Self::cancel_receives).
-    #[track_caller]
-    pub fn receive<T: Element>(
-        &self,
-        from: usize,
-        tag: u64,
-    ) -> impl Future<Output = Result<Vec<T>>> + Send + use<T> {
-        self.submit(self.calls::<T>().receive(new_vec::<T>(), Some(from), tag), output)
-    }
-
-    /// As [`receive`](Self::receive), into a `buffer` of exactly the message's length. Any other
-    /// length fails the group with [`ErrorKind::Mismatch`].
-    #[track_caller]
-    pub fn receive_into<T: Element, B: AsMut<[T]> + Send + 'static>(
-        &self,
-        buffer: B,
-        from: usize,
-        tag: u64,
-    ) -> impl Future<Output = Result<B>> + Send + use<T, B> {
-        self.submit(self.calls::<T>().receive(Buffer::owned(buffer), Some(from), tag), output)
-    }
-
     /// Gives every rank the root's value. What the others pass is ignored.
     ///
     /// Any serde value will do, up to 2 GiB once encoded. Ranks must use types of the same name.
@@ -363,6 +371,28 @@ impl Communicator {
         value: V,
     ) -> impl Future<Output = Result<Vec<V>>> + Send + use<V> {
         self.submit(self.calls::<u8>().all_gather_value(value), calls::into_values)
+    }
+
+    /// Gives `root` all the ranks' values, in rank order. The others get `None`.
+    #[track_caller]
+    pub fn gather_value<V: Serialize + DeserializeOwned + 'static>(
+        &self,
+        value: V,
+        root: usize,
+    ) -> impl Future<Output = Result<Option<Vec<V>>>> + Send + use<V> {
+        self.submit(self.calls::<u8>().gather_value(value, root), move |buffers, backend| {
+            (backend.place().rank == root).then(|| calls::into_values(buffers, backend)).transpose()
+        })
+    }
+
+    /// Gives rank r value r of the root's, which has one for each rank. What the others pass is ignored.
+    #[track_caller]
+    pub fn scatter_value<V: Serialize + DeserializeOwned + 'static>(
+        &self,
+        values: Option<Vec<V>>,
+        root: usize,
+    ) -> impl Future<Output = Result<V>> + Send + use<V> {
+        self.submit(self.calls::<u8>().scatter_value(values, root), calls::into_value)
     }
 
     /// Merges the ranks' values along a tree, and gives every rank the same result.
@@ -414,23 +444,6 @@ impl Communicator {
     /// In a tokio runtime it blocks for 0.1 s at worst, and the process's exit waits for the rest.
     pub fn abort(&self, reason: impl fmt::Display) {
         self.backend.fail(OwnFault::aborted(reason));
-    }
-
-    /// Cancels the receives from rank `from` with this tag that no message has matched yet.
-    ///
-    /// They fail with [`Cancelled`](crate::ErrorKind::Cancelled), and the next such message goes to
-    /// a later receive. One that has been matched finishes as usual.
-    ///
-    /// ```
-    /// # futures::executor::block_on(async {
-    /// # let comm = allhands::Communicator::join(Default::default()).await?;
-    /// let receive = comm.receive::<u8>(0, 7);
-    /// comm.cancel_receives(0, 7);
-    /// assert_eq!(receive.await.unwrap_err().kind(), allhands::ErrorKind::Cancelled);
-    /// # Ok::<(), allhands::Error>(()) }).unwrap();
-    /// ```
-    pub fn cancel_receives(&self, from: usize, tag: u64) {
-        self.backend.withdraw(crate::call::Withdrawal { from, tag, serial: None });
     }
 
     /// Leaves the group after the calls made so far, and waits until every rank has left. A send or
@@ -489,7 +502,7 @@ impl Communicator {
     }
 }
 
-fn output<B: 'static>(buffers: Buffers, _: &dyn Backend) -> Result<B> {
+pub(super) fn output<B: 'static>(buffers: Buffers, _: &dyn Backend) -> Result<B> {
     Ok(buffers.output.into_inner())
 }
 

@@ -12,6 +12,7 @@ use crate::compress::Compressor;
 use crate::config::Config;
 use crate::error::Result;
 use crate::protocol::control::Origin;
+use crate::protocol::signature::Kind;
 use crate::reduce::{Element, Op};
 use crate::runtime::block_on;
 
@@ -146,6 +147,20 @@ impl Communicator {
         self.collect(buffer, |input, output| calls.reduce_scatter(input, output, op)).map(into_vec)
     }
 
+    /// Gives rank r the combination of the buffers of ranks 0 to r, in place.
+    #[track_caller]
+    pub fn scan<T: Element>(&self, buffer: &mut [T], op: Op) -> Result<()> {
+        let calls = self.0.calls::<T>();
+        self.in_place(buffer, |data| calls.scan(Kind::Scan, data, op))
+    }
+
+    /// As [`scan`](Self::scan), without this rank's own buffer. Rank 0 gets the operator's identity.
+    #[track_caller]
+    pub fn exclusive_scan<T: Element>(&self, buffer: &mut [T], op: Op) -> Result<()> {
+        let calls = self.0.calls::<T>();
+        self.in_place(buffer, |data| calls.scan(Kind::ExclusiveScan, data, op))
+    }
+
     /// Fills every rank's buffer with that of `root`.
     #[track_caller]
     pub fn broadcast<T: Element>(&self, buffer: &mut [T], root: usize) -> Result<()> {
@@ -204,11 +219,33 @@ impl Communicator {
         loan.run(self.backend(), |part, output| calls.gather(part, output, root)).map(drop)
     }
 
+    /// Joins the ranks' parts, of any lengths, at `root`. The others get `None`.
+    #[track_caller]
+    pub fn gather_v<T: Element>(&self, part: &[T], root: usize) -> Result<Option<Ragged<T>>> {
+        let calls = self.0.calls::<T>();
+        let buffers = self.collect(part, |part, output| calls.gather_v(part, output, root))?;
+        Ok((self.rank() == root).then(|| calls::into_ragged(buffers, self.world_size())))
+    }
+
     /// Returns this rank's part of the root's buffer. What the others pass is ignored.
     #[track_caller]
     pub fn scatter<T: Element>(&self, buffer: Option<&[T]>, root: usize) -> Result<Vec<T>> {
         let calls = self.0.calls::<T>();
         let describe = |input, output| calls.scatter(buffer.and(Some(input)), output, root);
+        self.collect(buffer.unwrap_or_default(), describe).map(into_vec)
+    }
+
+    /// As [`scatter`](Self::scatter), with the root's `counts[r]` elements in the part for rank r.
+    #[track_caller]
+    pub fn scatter_v<T: Element>(
+        &self,
+        buffer: Option<&[T]>,
+        counts: &[usize],
+        root: usize,
+    ) -> Result<Vec<T>> {
+        let calls = self.0.calls::<T>();
+        let describe =
+            |input, output| calls.scatter_v(buffer.and(Some((input, counts))), output, root);
         self.collect(buffer.unwrap_or_default(), describe).map(into_vec)
     }
 
@@ -234,36 +271,6 @@ impl Communicator {
         self.run(self.0.calls::<u8>().barrier()).map(drop)
     }
 
-    /// Sends a message to rank `to`. One longer than 64 KiB waits for the matching
-    /// [`receive`](Self::receive), so two ranks that swap such messages should use
-    /// [`block_on`](Self::block_on).
-    #[track_caller]
-    pub fn send<T: Element>(&self, buffer: &[T], to: usize, tag: u64) -> Result<()> {
-        let calls = self.0.calls::<T>();
-        Loan::default()
-            .input(buffer)
-            .run(self.backend(), |input, _| calls.send(input, to, tag))
-            .map(drop)
-    }
-
-    /// Receives the next message with this tag from rank `from`, whatever its length.
-    #[track_caller]
-    pub fn receive<T: Element>(&self, from: usize, tag: u64) -> Result<Vec<T>> {
-        self.run(self.0.calls::<T>().receive(new_vec::<T>(), Some(from), tag)).map(into_vec)
-    }
-
-    /// As [`receive`](Self::receive), into a `buffer` of exactly the message's length.
-    #[track_caller]
-    pub fn receive_into<T: Element>(&self, buffer: &mut [T], from: usize, tag: u64) -> Result<()> {
-        let calls = self.0.calls::<T>();
-        self.in_place(buffer, |output| calls.receive(output, Some(from), tag))
-    }
-
-    /// Cancels another thread's receives from rank `from` with this tag, unless they are matched.
-    pub fn cancel_receives(&self, from: usize, tag: u64) {
-        self.0.cancel_receives(from, tag);
-    }
-
     /// Gives every rank the root's value. What the others pass is ignored.
     #[track_caller]
     pub fn broadcast_value<V: Serialize + DeserializeOwned>(
@@ -280,6 +287,28 @@ impl Communicator {
     pub fn all_gather_value<V: Serialize + DeserializeOwned>(&self, value: V) -> Result<Vec<V>> {
         let buffers = self.run(self.0.calls::<u8>().all_gather_value(value))?;
         calls::into_values(buffers, self.backend())
+    }
+
+    /// Gives `root` all the ranks' values, in rank order. The others get `None`.
+    #[track_caller]
+    pub fn gather_value<V: Serialize + DeserializeOwned>(
+        &self,
+        value: V,
+        root: usize,
+    ) -> Result<Option<Vec<V>>> {
+        let buffers = self.run(self.0.calls::<u8>().gather_value(value, root))?;
+        (self.rank() == root).then(|| calls::into_values(buffers, self.backend())).transpose()
+    }
+
+    /// Gives rank r value r of the root's. What the others pass is ignored.
+    #[track_caller]
+    pub fn scatter_value<V: Serialize + DeserializeOwned>(
+        &self,
+        values: Option<Vec<V>>,
+        root: usize,
+    ) -> Result<V> {
+        let buffers = self.run(self.0.calls::<u8>().scatter_value(values, root))?;
+        calls::into_value(buffers, self.backend())
     }
 
     /// Merges the ranks' values along a tree, the lower ranks' on the left.
@@ -343,12 +372,12 @@ impl Communicator {
     }
 
     #[inline]
-    fn backend(&self) -> &dyn Backend {
+    pub(super) fn backend(&self) -> &dyn Backend {
         &*self.0.backend
     }
 
     #[inline]
-    fn in_place<T: Element>(
+    pub(super) fn in_place<T: Element>(
         &self,
         data: &mut [T],
         describe: impl FnOnce(Buffer) -> Call,
@@ -357,7 +386,7 @@ impl Communicator {
     }
 
     /// Runs a call that borrows nothing.
-    fn run(&self, call: Call) -> Result<Buffers> {
+    pub(super) fn run(&self, call: Call) -> Result<Buffers> {
         self.backend().run(call).map(|buffers| *buffers)
     }
 

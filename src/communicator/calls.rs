@@ -5,7 +5,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Ragged;
-use crate::call::{Backend, Buffer, Buffers, Call, Envelope, Merge, OwnFault, Request, Site};
+use crate::call::{
+    Backend, Buffer, Buffers, Call, Envelope, Intake, Merge, OwnFault, Pattern, Request, Selector,
+    Site,
+};
 use crate::compress::Compression;
 use crate::error::Result;
 use crate::protocol::signature::{Kind, Signature};
@@ -61,6 +64,12 @@ impl Calls {
         self.sized(Kind::ReduceScatter, &input).op(op).with_buffers(input, output)
     }
 
+    /// `kind` is one of the two scans.
+    pub fn scan(self, kind: Kind, data: Buffer, op: Op) -> Call {
+        let no_average = || "a scan cannot take an average".to_owned();
+        self.sized(kind, &data).require(op != Op::Average, no_average).op(op).in_place(data)
+    }
+
     #[inline(always)]
     pub fn broadcast(self, data: Buffer, root: usize) -> Call {
         self.sized(Kind::Broadcast, &data).root(root).in_place(data)
@@ -81,11 +90,19 @@ impl Calls {
             .with_buffers(part, output)
     }
 
+    pub fn gather_v(self, part: Buffer, output: Buffer, root: usize) -> Call {
+        self.draft(Kind::GatherV, 0).root(root).with_buffers(part, output)
+    }
+
     pub fn scatter(self, data: Option<Buffer>, output: Buffer, root: usize) -> Call {
         let draft = self.draft(Kind::Scatter, 0).root(root);
         let draft =
             draft.require(self.rank != root || data.is_some(), || "the root passed no data".into());
         draft.with_buffers(data.unwrap_or_default(), output)
+    }
+
+    pub fn scatter_v(self, data: Option<(Buffer, &[usize])>, output: Buffer, root: usize) -> Call {
+        self.draft(Kind::ScatterV, 0).scatters(data, output, root)
     }
 
     pub fn all_to_all(self, input: Buffer, output: Buffer) -> Call {
@@ -97,20 +114,7 @@ impl Calls {
     }
 
     pub fn all_to_all_v(self, input: Buffer, counts: &[usize], output: Buffer) -> Call {
-        let (len, size) = (self.len(&input), self.size);
-        let total: u128 = counts.iter().map(|&count| count as u128).sum();
-        let mut call = self
-            .draft(Kind::AllToAllV, 0)
-            .require(counts.len() == size, || {
-                format!("there are {} counts for {size} ranks", counts.len())
-            })
-            .require(total == len as u128, || {
-                format!("the counts add up to {total}, but there are {len} elements")
-            })
-            .with_buffers(input, output);
-        call.buffers.sizes =
-            counts.iter().map(|count| count.saturating_mul(self.element.size()) as u64).collect();
-        call
+        self.draft(Kind::AllToAllV, 0).with_parts(input, counts, output)
     }
 
     #[inline]
@@ -127,17 +131,18 @@ impl Calls {
     }
 
     pub fn send(self, input: Buffer, to: usize, tag: u64) -> Call {
-        let request =
-            Request::Send(Envelope { peer: to, tag, element: self.element, serial: None });
+        let request = Request::Send(Envelope { peer: to, tag, element: self.element });
         Call::new(request, input, Buffer::default(), self.site)
     }
 
-    /// From any rank, if none is given.
-    pub fn receive(self, output: Buffer, from: Option<usize>, tag: u64) -> Call {
-        let envelope =
-            Envelope { peer: from.unwrap_or(self.rank), tag, element: self.element, serial: None };
-        let request = if from.is_some() { Request::Receive } else { Request::ReceiveAny };
-        Call::new(request(envelope), Buffer::default(), output, self.site)
+    pub fn receive(self, output: Buffer, from: usize, tag: u64) -> Call {
+        let request = Request::Receive(Envelope { peer: from, tag, element: self.element });
+        Call::new(request, Buffer::default(), output, self.site)
+    }
+
+    pub fn receive_any(self, output: Buffer, pattern: Pattern, intake: Intake) -> Call {
+        let selector = Selector { pattern, element: self.element, intake, serial: None };
+        Call::new(Request::ReceiveAny(selector), Buffer::default(), output, self.site)
     }
 
     pub fn broadcast_value<V: Serialize + DeserializeOwned>(
@@ -157,6 +162,29 @@ impl Calls {
     pub fn all_gather_value<V: Serialize + DeserializeOwned>(self, value: V) -> Call {
         let (draft, bytes) = self.valued::<V>(Kind::AllGatherValue, value::encode(&value));
         draft.with_buffers(bytes, new_vec::<u8>())
+    }
+
+    pub fn gather_value<V: Serialize + DeserializeOwned>(self, value: V, root: usize) -> Call {
+        let (draft, bytes) = self.valued::<V>(Kind::GatherValue, value::encode(&value));
+        draft.root(root).with_buffers(bytes, new_vec::<u8>())
+    }
+
+    pub fn scatter_value<V: Serialize + DeserializeOwned>(
+        self,
+        values: Option<Vec<V>>,
+        root: usize,
+    ) -> Call {
+        let encoded: Result<Vec<_>, _> = match values {
+            _ if self.rank != root => Ok(Vec::new()),
+            Some(values) if values.len() == self.size => values.iter().map(value::encode).collect(),
+            Some(values) => {
+                Err(format!("there are {} values for {} ranks", values.len(), self.size))
+            }
+            None => Err("the root passed no values".to_owned()),
+        };
+        let counts: Vec<usize> = encoded.iter().flatten().map(Vec::len).collect();
+        let (draft, bytes) = self.valued::<V>(Kind::ScatterValue, encoded.map(|it| it.concat()));
+        draft.scatters(Some((bytes, &counts)), new_vec::<u8>(), root)
     }
 
     pub fn all_reduce_value<V: Serialize + DeserializeOwned>(
@@ -233,6 +261,32 @@ impl Draft {
         })
     }
 
+    /// Only the root's data counts.
+    fn scatters(self, data: Option<(Buffer, &[usize])>, output: Buffer, root: usize) -> Call {
+        let (is_root, draft) = (self.calls.rank == root, self.root(root));
+        match data.filter(|_| is_root) {
+            Some((input, counts)) => draft.with_parts(input, counts, output),
+            None => draft.require(!is_root, || "the root passed no data".into()).in_place(output),
+        }
+    }
+
+    /// The input has `counts[r]` elements for rank r.
+    fn with_parts(self, input: Buffer, counts: &[usize], output: Buffer) -> Call {
+        let (len, size, unit) =
+            (self.calls.len(&input), self.calls.size, self.calls.element.size());
+        let total: u128 = counts.iter().map(|&count| count as u128).sum();
+        let mut call = self
+            .require(counts.len() == size, || {
+                format!("there are {} counts for {size} ranks", counts.len())
+            })
+            .require(total == len as u128, || {
+                format!("the counts add up to {total}, but there are {len} elements")
+            })
+            .with_buffers(input, output);
+        call.buffers.sizes = counts.iter().map(|count| count.saturating_mul(unit) as u64).collect();
+        call
+    }
+
     #[inline]
     fn in_place(self, data: Buffer) -> Call {
         self.with_buffers(Buffer::default(), data)
@@ -283,6 +337,6 @@ pub(super) fn into_values<V: DeserializeOwned>(
 }
 
 /// A rank that cannot read a value is out of step with those that can, so the group fails.
-fn decode<V: DeserializeOwned>(bytes: &[u8], backend: &dyn Backend) -> Result<V> {
+pub(super) fn decode<V: DeserializeOwned>(bytes: &[u8], backend: &dyn Backend) -> Result<V> {
     value::decode(bytes).map_err(|reason| backend.fail(OwnFault::invalid(reason)))
 }

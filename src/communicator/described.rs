@@ -7,6 +7,7 @@ use super::{Communicator, blocking, transfer};
 use crate::call::{Buffer, Buffers, Call, Loan};
 use crate::compress::Compression;
 use crate::error::Result;
+use crate::protocol::signature::Kind;
 use crate::reduce::{Element, Op};
 
 /// A call without its buffers. Those that work in place use the output; a rank on which they write
@@ -18,11 +19,15 @@ pub enum Collective {
     AllReduceCompressed(Op, Compression),
     Reduce(Op, usize),
     ReduceScatter(Op),
+    Scan(Op),
+    ExclusiveScan(Op),
     Broadcast(usize),
     AllGather,
     AllGatherV,
     Gather(usize),
+    GatherV(usize),
     Scatter(usize),
+    ScatterV(Vec<usize>, usize),
     AllToAll,
     AllToAllV(Vec<usize>),
     Barrier,
@@ -33,7 +38,7 @@ pub struct Outcome<T> {
     /// The result, if there was no output to hold it.
     pub values: Option<Vec<T>>,
     /// How many elements came from each rank where that may differ, or after a scatter how many the
-    /// root had.
+    /// root had. After a `ScatterV`, only this rank's entry is known: how many it got.
     pub counts: Vec<usize>,
 }
 
@@ -98,11 +103,19 @@ impl Collective {
             }
             Self::Reduce(op, root) => calls.reduce(output.unwrap_or(input), op, root),
             Self::ReduceScatter(op) => calls.reduce_scatter(input, or_new(output), op),
+            Self::Scan(op) => calls.scan(Kind::Scan, output.unwrap_or_default(), op),
+            Self::ExclusiveScan(op) => {
+                calls.scan(Kind::ExclusiveScan, output.unwrap_or_default(), op)
+            }
             Self::Broadcast(root) => calls.broadcast(output.unwrap_or(input), root),
             Self::AllGather => calls.all_gather(input, or_new(output)),
             Self::AllGatherV => calls.all_gather_v(input, or_new(output)),
             Self::Gather(root) => calls.gather(input, or_new(output), root),
             Self::Scatter(root) => calls.scatter(Some(input), or_new(output), root),
+            Self::GatherV(root) => calls.gather_v(input, or_new(output), root),
+            Self::ScatterV(ref counts, root) => {
+                calls.scatter_v(Some((input, counts)), or_new(output), root)
+            }
             Self::AllToAll => calls.all_to_all(input, or_new(output)),
             Self::AllToAllV(ref counts) => calls.all_to_all_v(input, counts, or_new(output)),
             Self::Barrier => calls.barrier(),
@@ -112,7 +125,9 @@ impl Collective {
     #[inline]
     fn outcome<T: Element>(&self, buffers: &mut Buffers, size: usize) -> Outcome<T> {
         let counts = match self {
-            Self::AllGatherV | Self::AllToAllV(_) => received_counts::<T>(buffers, size),
+            Self::AllGatherV | Self::AllToAllV(_) | Self::GatherV(_) | Self::ScatterV(..) => {
+                received_counts::<T>(buffers, size)
+            }
             Self::Scatter(_) => received_counts::<T>(buffers, buffers.sizes.len()),
             _ => Vec::new(),
         };

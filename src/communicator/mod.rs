@@ -6,6 +6,7 @@ mod calls;
 pub(crate) mod described;
 mod join;
 mod membership;
+mod messages;
 mod ragged;
 pub(crate) mod rank;
 pub(crate) mod transfer;

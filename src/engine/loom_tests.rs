@@ -39,7 +39,7 @@ impl AsMut<[u8]> for Tracked {
 }
 
 fn message(request: fn(Envelope) -> Request, input: Buffer, output: Buffer) -> Call {
-    let request = request(Envelope { peer: 0, tag: 0, element: ElementType::U8, serial: None });
+    let request = request(Envelope { peer: 0, tag: 0, element: ElementType::U8 });
     Call::new(request, input, output, Site { location: Location::caller(), foreign: None })
 }
 

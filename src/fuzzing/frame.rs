@@ -89,7 +89,7 @@ fn calls(class: TrafficClass) -> Vec<Call> {
         Call::new(request, input, output, Site { location: Location::caller(), foreign: None })
     };
     let [sum, gather] = signatures().map(Request::Collective);
-    let envelope = |tag| Envelope { peer: 1, tag, element: ELEMENT, serial: None };
+    let envelope = |tag| Envelope { peer: 1, tag, element: ELEMENT };
     match class {
         TrafficClass::Collectives => vec![call(sum, 0, LEN), call(gather, LEN, 2 * LEN)],
         TrafficClass::Messages => vec![

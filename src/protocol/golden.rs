@@ -80,6 +80,12 @@ fn enums() -> [String; 8] {
         Duplicate,
         Newcomers,
         Admit,
+        Scan,
+        ExclusiveScan,
+        GatherV,
+        ScatterV,
+        GatherValue,
+        ScatterValue,
     ];
     let elements: [ElementType; 12] = strum::VariantArray::VARIANTS.try_into().unwrap();
     let ops = [Sum, Product, Min, Max, BitAnd, BitOr, BitXor];

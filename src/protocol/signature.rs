@@ -31,16 +31,21 @@ pub(crate) enum Kind {
     Duplicate,
     Newcomers,
     Admit,
+    Scan,
+    ExclusiveScan,
+    GatherV,
+    ScatterV,
+    GatherValue,
+    ScatterValue,
 }
 
 impl Kind {
     /// Whether the call has a root. Those without one synchronise: no rank finishes before every
     /// rank has begun the same call.
     pub fn is_rooted(self) -> bool {
-        matches!(
-            self,
-            Self::Reduce | Self::Broadcast | Self::Gather | Self::Scatter | Self::BroadcastValue
-        )
+        use Kind::*;
+        matches!(self, Reduce | Broadcast | Gather | GatherV | Scatter | ScatterV)
+            || matches!(self, BroadcastValue | GatherValue | ScatterValue)
     }
 }
 
@@ -116,9 +121,12 @@ impl fmt::Display for Signature {
         write!(f, "{}(", self.kind)?;
         match self.kind {
             Barrier | Split | Duplicate | Newcomers | Admit => {}
-            AllGatherV | AllToAllV | Scatter => write!(f, "{}", self.element)?,
-            BroadcastValue | AllGatherValue | AllReduceValue => write!(f, "type {:x}", self.len)?,
-            AllReduce | Reduce | ReduceScatter | Broadcast | AllGather | Gather | AllToAll => {
+            AllGatherV | AllToAllV | GatherV | Scatter | ScatterV => write!(f, "{}", self.element)?,
+            BroadcastValue | AllGatherValue | AllReduceValue | GatherValue | ScatterValue => {
+                write!(f, "type {:x}", self.len)?
+            }
+            AllReduce | Reduce | ReduceScatter | Broadcast | AllGather | Gather | AllToAll
+            | Scan | ExclusiveScan => {
                 write!(f, "{} x {}", self.len, self.element)?;
             }
         }

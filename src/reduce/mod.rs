@@ -3,6 +3,7 @@
 mod copy;
 mod dispatch;
 mod halves;
+mod identity;
 mod kernels;
 mod streaming;
 
@@ -12,6 +13,7 @@ use strum::{Display, VariantArray};
 
 pub(crate) use copy::copy;
 pub(crate) use dispatch::vectorised;
+pub(crate) use identity::fill_with_identity;
 pub(crate) use kernels::{Kernel, combine, divide, kernel};
 pub(crate) use streaming::{copy_past_cache, last_cache_bytes};
 

@@ -86,6 +86,14 @@ fn rooted(comm: &Communicator, root: usize) -> Result<()> {
     let hand = comm.scatter((rank == root).then_some(&dealt[..]), root)?;
     assert_eq!(hand, if rank == 0 { vec![0, 1] } else { vec![rank + 1] });
 
+    let uneven: Vec<Vec<usize>> = (0..n).map(|r| vec![r; r]).collect();
+    let at_root = (rank == root).then(|| uneven.clone());
+    let gathered = comm.gather_v(&uneven[rank], root)?;
+    assert_eq!(gathered.map(|it| it.parts().map(<[_]>::to_vec).collect()), at_root);
+    assert_eq!(comm.scatter_v(Some(&uneven.concat()), &Vec::from_iter(0..n), root)?, uneven[rank]);
+    assert_eq!(comm.gather_value(uneven[rank].clone(), root)?, at_root);
+    assert_eq!(comm.scatter_value(at_root, root)?, uneven[rank]);
+
     let text = comm.broadcast_value((rank == root).then(|| "é".repeat(root)), root)?;
     assert_eq!(text, "é".repeat(root));
     Ok(())
@@ -102,6 +110,11 @@ fn exchanges(comm: &Communicator) -> Result<()> {
 
     let part = comm.reduce_scatter(&(0..=n).collect::<Vec<_>>(), Op::Sum)?;
     assert_eq!(part, if rank == 0 { vec![0, n] } else { vec![(rank + 1) * n] });
+
+    let (mut inclusive, mut exclusive) = ([1, rank], [f16::ONE; 2]);
+    comm.scan(&mut inclusive, Op::Sum)?;
+    comm.exclusive_scan(&mut exclusive, Op::Sum)?;
+    assert_eq!((inclusive, exclusive), ([rank + 1, (0..=rank).sum()], [f16::from(rank as u8); 2]));
 
     let label = |from: usize, to: usize| 100 * from + to;
     let outgoing: Vec<usize> = (0..n).map(|to| label(rank, to)).collect();

@@ -12,7 +12,9 @@ use futures::executor::block_on;
 use crate::support::{FABRICS, Fabric, config, coordinator, failed, on_threads, run};
 
 fn receive_from_any(comm: &Communicator, len: usize, tag: u64) -> Result<usize> {
-    block_on(binding::receive(binding::asynchronous(comm), vec![0u32; len], None, tag).0)
+    let (comm, buffer) = (binding::asynchronous(comm), vec![0u32; len]);
+    let (receive, _) = binding::receive(comm, buffer, (None, Some(tag)), binding::Intake::Exact);
+    Ok(block_on(receive)?.source)
 }
 
 #[test]

@@ -32,6 +32,14 @@ fn check_unrooted(comm: &Communicator, len: usize) {
     assert!(buffer == sum, "all_reduce of {len}");
     assert!(comm.reduce_scatter(&ours, Op::Sum).unwrap() == part(&sum, rank, n), "{len}");
 
+    let (mut inclusive, mut exclusive) = (ours.clone(), ours.clone());
+    comm.scan(&mut inclusive, Op::Sum).unwrap();
+    comm.exclusive_scan(&mut exclusive, Op::Sum).unwrap();
+    assert!(
+        [inclusive, exclusive] == [rank + 1, rank].map(|it| self::sum(it, len)),
+        "scans of {len}"
+    );
+
     let share = len.div_ceil(n);
     let everyones: Vec<i32> = (0..n).flat_map(|from| input(from, share)).collect();
     assert!(comm.all_gather(&input(rank, share)).unwrap() == everyones, "all_gather of {len}");
@@ -69,6 +77,16 @@ fn check_rooted(comm: &Communicator, len: usize, root: usize) {
     let share = len.div_ceil(n);
     let everyones = || (0..n).flat_map(|from| input(from, share)).collect();
     assert!(comm.gather(&input(rank, share), root).unwrap() == (rank == root).then(everyones));
+
+    let uneven: Vec<_> = (0..n).map(|from| input(from, share * (from % 3))).collect();
+    let gathered = comm.gather_v(&uneven[rank], root).unwrap();
+    assert!(
+        gathered.map(|it| it.parts().eq(&uneven)) == (rank == root).then_some(true),
+        "gather_v of {len}"
+    );
+    let (whole, counts) = (uneven.concat(), Vec::from_iter(uneven.iter().map(Vec::len)));
+    let scattered = comm.scatter_v((rank == root).then_some(&whole[..]), &counts, root).unwrap();
+    assert!(scattered == uneven[rank], "scatter_v of {len} from {root}");
 }
 
 fn check_values(comm: &Communicator, root: usize) {
@@ -76,6 +94,9 @@ fn check_values(comm: &Communicator, root: usize) {
     let table = |rank: usize| BTreeMap::from([(format!("rank {rank}"), vec![Some(0.5); rank])]);
     assert_eq!(comm.broadcast_value(Some(table(rank)), root).unwrap(), table(root));
     assert_eq!(comm.all_gather_value(table(rank)).unwrap(), Vec::from_iter((0..n).map(table)));
+    let tables = (rank == root).then(|| Vec::from_iter((0..n).map(table)));
+    assert_eq!(comm.gather_value(table(rank), root).unwrap(), tables);
+    assert_eq!(comm.scatter_value(tables, root).unwrap(), table(rank));
     let joined = comm.all_reduce_value(format!("{rank},"), |a, b| a + &b).unwrap();
     assert_eq!(joined, (0..n).map(|rank| format!("{rank},")).collect::<String>());
     comm.barrier().unwrap();
@@ -291,5 +312,28 @@ fn outputs_that_overflow_the_cache_arrive_whole_at_an_odd_address() {
         }
         comm.broadcast(&mut all[1..], 0).unwrap();
         assert!(all[1..].iter().copied().eq(part(0).chain(part(1))));
+    });
+}
+
+#[test]
+fn rank_0_of_an_exclusive_scan_gets_the_identity() {
+    fn check<T: Element + PartialEq + std::fmt::Debug>(
+        comm: &Communicator,
+        op: Op,
+        ours: T,
+        identity: T,
+    ) {
+        let scanned = comm.block_on(|comm| comm.exclusive_scan([ours; 3], op)).unwrap();
+        assert_eq!(scanned, [[identity, ours][comm.rank()]; 3], "{op:?}");
+    }
+    run(Fabric::Memory, 2, |comm| {
+        check(&comm, Op::Product, 7u64, 1);
+        check(&comm, Op::Min, 7i16, i16::MAX);
+        check(&comm, Op::Max, 7i8, i8::MIN);
+        check(&comm, Op::BitAnd, 7u32, u32::MAX);
+        check(&comm, Op::BitXor, 7u8, 0);
+        check(&comm, Op::Min, bf16::ONE, bf16::INFINITY);
+        check(&comm, Op::Max, f16::ONE, f16::NEG_INFINITY);
+        check(&comm, Op::Product, 0.5f64, 1.0);
     });
 }

@@ -17,3 +17,4 @@ mod stats;
 mod sub_groups;
 mod support;
 mod training;
+mod wildcards;

@@ -10,7 +10,7 @@ type Call = fn(&Communicator) -> Result<()>;
 
 #[test]
 fn the_odd_rank_out_is_named_with_both_calls() {
-    let odd_calls: [(Call, &str); 7] = [
+    let odd_calls: [(Call, &str); 8] = [
         (|comm| comm.all_reduce(&mut [1f32; 4], Op::Max), "all_reduce(4 x f32, Max)"),
         (|comm| comm.all_reduce(&mut [1i32; 4], Op::Sum), "all_reduce(4 x i32, Sum)"),
         (|comm| comm.all_reduce(&mut [1f32; 5], Op::Sum), "all_reduce(5 x f32, Sum)"),
@@ -20,6 +20,7 @@ fn the_odd_rank_out_is_named_with_both_calls() {
             "all_reduce(1048576 x f32, Sum)",
         ),
         (|comm| comm.all_gather(&[1f32; 4]).map(drop), "all_gather(4 x f32)"),
+        (|comm| comm.scan(&mut [1f32; 4], Op::Sum), "scan(4 x f32, Sum)"),
         (|comm| comm.barrier(), "barrier()"),
     ];
     for fabric in FABRICS {
@@ -103,4 +104,24 @@ fn an_output_that_proves_too_short_fails_the_group() {
         let outcome = comm.all_gather_v_into(&[1u8, 2], &mut output);
         failed(outcome, InvalidInput, &[2], "the result has 6 bytes but its buffer only 5");
     });
+}
+
+#[test]
+fn scans_and_scatters_refuse_what_they_cannot_honour() {
+    let bad_calls: [(Call, &str); 5] = [
+        (|comm| comm.scan(&mut [1f32], Op::Average), "a scan cannot take an average"),
+        (
+            |comm| comm.scatter_v(Some(&[1u8; 3]), &[1, 1], 1).map(drop),
+            "add up to 2, but there are 3",
+        ),
+        (|comm| comm.scatter_v::<u8>(None, &[0, 0], 1).map(drop), "the root passed no data"),
+        (|comm| comm.scatter_value(Some(vec![1, 2, 3]), 1).map(drop), "3 values for 2 ranks"),
+        (|comm| comm.gather_value(1, 2).map(drop), "no rank 2 to be the root"),
+    ];
+    for (bad_call, text) in bad_calls {
+        run(Fabric::Memory, 2, |comm| {
+            let outcome = if comm.rank() == 1 { bad_call(&comm) } else { comm.barrier() };
+            failed(outcome, InvalidInput, &[1], text);
+        });
+    }
 }

@@ -78,7 +78,8 @@ fn edges(size: usize) -> impl Iterator<Item = usize> {
 /// Runs `check` at every world size for every pair of type and operator, and then for every root at
 /// every length of note. The seed picks the rest. Returns the algorithms that were used.
 fn sweep(kind: Kind, check: impl Fn(&mut Case)) -> Vec<&'static str> {
-    let reduces = matches!(kind, Kind::AllReduce | Kind::Reduce | Kind::ReduceScatter);
+    use Kind::*;
+    let reduces = matches!(kind, AllReduce | Reduce | ReduceScatter | Scan | ExclusiveScan);
     let pairs: Vec<(ElementType, Option<Op>)> = <ElementType as strum::VariantArray>::VARIANTS
         .iter()
         .flat_map(|&element| {
@@ -176,6 +177,19 @@ fn reduce_scatter() {
 }
 
 #[test]
+fn scans() {
+    for (kind, own) in [(Kind::Scan, 1), (Kind::ExclusiveScan, 0)] {
+        sweep(kind, |case| {
+            let inputs = case.equal_inputs();
+            // The engine gives rank 0 of an exclusive scan its result.
+            case.expect(inputs.iter().map(|input| in_place(input)), |case, rank| {
+                case.reduced(&inputs[..(rank + own).max(1)])
+            });
+        });
+    }
+}
+
+#[test]
 fn broadcast() {
     let algorithms = sweep(Kind::Broadcast, |case| {
         let inputs = case.equal_inputs();
@@ -221,6 +235,28 @@ fn scatter() {
         let buffers =
             (0..case.size()).map(|rank| from_input(if rank == root { &whole } else { &[] }));
         case.expect(buffers, |case, rank| case.part(&whole, rank));
+    });
+}
+
+#[test]
+fn gather_v() {
+    sweep(Kind::GatherV, |case| {
+        let inputs: Vec<_> = (0..case.size()).map(|_| case.unequal_part()).collect();
+        let buffers = case.expect(inputs.iter().map(|input| from_input(input)), |case, rank| {
+            if rank == case.root() { inputs.concat() } else { Vec::new() }
+        });
+        assert!(inputs.iter().map(|it| it.len() as u64).eq(buffers[case.root()].sizes.clone()));
+    });
+}
+
+#[test]
+fn scatter_v() {
+    sweep(Kind::ScatterV, |case| {
+        let parts: Vec<_> = (0..case.size()).map(|_| case.unequal_part()).collect();
+        let mut buffers: Vec<_> = parts.iter().map(|_| from_input(&[])).collect();
+        let sizes = parts.iter().map(|part| part.len() as u64).collect();
+        buffers[case.root()] = Buffers { sizes, ..from_input(&parts.concat()) };
+        case.expect(buffers.into_iter(), |_, rank| parts[rank].clone());
     });
 }
 

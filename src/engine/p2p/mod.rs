@@ -3,19 +3,22 @@
 mod outgoing;
 mod peer;
 mod pending;
+mod stash;
+mod wildcards;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::task::{Context, Poll};
 
 use peer::Exchange;
 pub(super) use peer::Parting;
-use pending::{ByTag, Pending};
+use pending::Pending;
+use wildcards::Wildcards;
 
 use super::history::SharedHistory;
 use super::members::Members;
 use super::outbox::{Outbox, Waiter};
 use super::wire::Wire;
-use crate::call::{Call, Request, Withdrawal};
+use crate::call::{Call, Intake, Pattern, Request, Withdrawal};
 use crate::error::{Error, ErrorKind};
 use crate::protocol::control::{MessageBytes, MessageWait};
 use crate::transport::Link;
@@ -28,11 +31,8 @@ pub(super) struct Messages {
     exchanges: BTreeMap<usize, Exchange>,
     /// The peers whose links are being read. The others hold their senders back.
     busy: BTreeSet<usize>,
-    /// Receives from any rank, by serial number. They take only messages that no other receive has
-    /// asked for.
-    wildcards: BTreeMap<u64, Pending>,
-    wildcard_tags: ByTag<()>,
-    /// The peer that gave one of those its last message, and so is asked last for the next.
+    wildcards: Wildcards,
+    /// The peer that gave a wildcard its last message, and so is asked last for the next.
     last_source: usize,
     /// No call will follow.
     pub is_closing: bool,
@@ -44,37 +44,45 @@ impl Messages {
         Self { members, generation, history, ..Self::default() }
     }
 
-    /// Queues a send or receive, or fails it at once with `refusal`.
+    /// Queues a send, a receive or a probe, or fails it at once with `refusal`.
     pub fn submit(&mut self, call: Call, waiter: Waiter, refusal: Option<Error>, out: &mut Outbox) {
-        let (Request::Send(envelope) | Request::Receive(envelope) | Request::ReceiveAny(envelope)) =
-            &call.request
-        else {
-            unreachable!("the engine sorts the calls");
+        let (pattern, element, intake) = match &call.request {
+            Request::Send(it) | Request::Receive(it) => {
+                ((Some(it.peer), Some(it.tag)), it.element, Intake::Exact)
+            }
+            Request::ReceiveAny(it) => {
+                it.serial.iter().for_each(|slot| _ = slot.set(self.next_serial));
+                (it.pattern, it.element, it.intake)
+            }
+            _ => unreachable!("the engine sorts the calls"),
         };
-        let Some(&peer) = self.members.world_ranks.get(envelope.peer) else {
+        let (serial, size) = (self.next_serial, self.members.world_ranks.len());
+        self.next_serial += 1;
+        if let Some(peer) = pattern.0.filter(|&peer| peer >= size) {
             // No other rank is waiting on this call, so the group goes on.
-            let size = self.members.world_ranks.len();
-            let text = format!("there is no rank {} in a group of {size}", envelope.peer);
+            let text = format!("there is no rank {peer} in a group of {size}");
             let error = Error::blaming(ErrorKind::InvalidInput, [self.members.world_rank()], text);
             return out.finish(waiter, Err(error));
-        };
-        let is_send = matches!(call.request, Request::Send(_));
-        let is_wildcard = matches!(call.request, Request::ReceiveAny(_));
-        let peer = if is_wildcard { MessageWait::ANY_RANK } else { peer };
-        let (serial, tag) = (self.next_serial, envelope.tag);
-        self.next_serial += 1;
-        envelope.serial.iter().for_each(|slot| _ = slot.set(serial));
-        let wait = MessageWait { serial, peer, tag, is_send };
-        let pending = Pending { wait, element: envelope.element, buffers: call.buffers, waiter };
-        match refusal {
-            Some(error) => return pending.fail(&error, out),
-            None if is_wildcard => {
-                self.wildcards.insert(serial, pending);
-                self.wildcard_tags.0.insert((tag, serial), ());
-            }
-            None => self.exchange(envelope.peer).submit(pending, out),
         }
-        self.match_wildcard(tag, out);
+        let wait = MessageWait {
+            serial,
+            peer: pattern.0.map_or(MessageWait::ANY_RANK, |peer| self.members.world_ranks[peer]),
+            tag: pattern.1.unwrap_or(MessageWait::ANY_TAG),
+            is_send: matches!(call.request, Request::Send(_)),
+        };
+        let pending = Pending { wait, element, intake, buffers: call.buffers, waiter };
+        match (refusal, pattern) {
+            (Some(error), _) => pending.fail(&error, out),
+            (None, (Some(peer), Some(tag))) if intake != Intake::Probe => {
+                self.exchange(peer).submit(pending, out);
+                // It may be a send to this rank.
+                self.offer_to_wildcards(peer, tag, out);
+            }
+            (None, _) => {
+                self.wildcards.insert(pattern, pending);
+                self.match_wildcard(serial, pattern, out);
+            }
+        }
     }
 
     #[inline]
@@ -83,49 +91,89 @@ impl Messages {
     }
 
     fn step_busy(&mut self, out: &mut Outbox) -> usize {
-        let (mut moved, mut stashed, wildcards) = (0, Vec::new(), self.wildcards.len());
-        let mut oldest = self.wildcards.values().next().map(|call| call.wait);
+        let (mut moved, wildcards) = (0, self.wildcards.len());
+        let (mut stashed, mut exhausted) = (Vec::new(), Vec::new());
+        let mut oldest = self.wildcards.oldest_wait();
         // Ranks that are closing may each be waiting for the next to read.
         let reads_all = wildcards > 0 || self.is_closing;
         if reads_all {
             self.busy.extend(self.exchanges.keys());
         }
-        self.busy.retain(|peer| {
-            let exchange = self.exchanges.get_mut(peer).expect("busy peers have an exchange");
+        self.busy.retain(|&peer| {
+            let exchange = self.exchanges.get_mut(&peer).expect("busy peers have an exchange");
             if self.is_closing {
                 exchange.decline_offers();
             }
-            moved += exchange.step(wildcards > 0, out);
-            stashed.extend(exchange.stashed_tag.take().filter(|_| wildcards > 0));
+            let has_wildcards = self.wildcards.listen_to(peer);
+            moved += exchange.step(has_wildcards, out);
+            stashed.extend(
+                exchange.stashed_tag.take().filter(|_| has_wildcards).map(|tag| (peer, tag)),
+            );
+            exhausted.extend((has_wildcards && exchange.is_exhausted()).then_some(peer));
             let wait = exchange.oldest_wait();
             oldest = oldest.into_iter().chain(wait).min_by_key(|wait| wait.serial);
             reads_all || wait.is_some() || exchange.works_in_background()
         });
-        stashed.into_iter().for_each(|tag| self.match_wildcard(tag, out));
-        if let Some(error) = (wildcards > 0).then(|| self.error_once_alone()).flatten() {
-            self.fail_wildcards(&error, out);
+        stashed.into_iter().for_each(|(peer, tag)| self.offer_to_wildcards(peer, tag, out));
+        if wildcards > 0 {
+            exhausted
+                .into_iter()
+                .map(Some)
+                .chain([None])
+                .for_each(|it| self.fail_unmatchable(it, out));
         }
         self.history.log.lock().message_wait = oldest.filter(|_| self.has_work());
         moved + wildcards - self.wildcards.len()
     }
 
-    /// Hands the oldest receive from any rank with this tag to a peer that has its message.
-    fn match_wildcard(&mut self, tag: u64, out: &mut Outbox) {
-        let Some(serial) = self.wildcard_tags.first(tag) else { return };
-        let later = self.exchanges.range(self.last_source + 1..);
-        let mut in_turn = later.chain(self.exchanges.range(..=self.last_source));
-        let Some((&peer, _)) = in_turn.find(|(_, it)| it.holds(tag)) else { return };
-        self.wildcard_tags.pop(tag);
-        let mut call = self.wildcards.remove(&serial).expect("the two hold the same calls");
-        self.last_source = peer;
-        call.wait.peer = self.members.world_ranks[peer];
-        call.buffers.sizes = vec![peer as u64];
-        self.exchange(peer).submit(call, out);
+    /// Matches the wildcards that wait for a message like one that may have been stashed.
+    fn offer_to_wildcards(&mut self, peer: usize, tag: u64, out: &mut Outbox) {
+        while let Some(serial) = self.wildcards.oldest_for(peer, tag)
+            && self.match_wildcard(serial, (Some(peer), Some(tag)), out)
+        {
+            self.last_source = peer;
+        }
     }
 
-    fn fail_wildcards(&mut self, error: &Error, out: &mut Outbox) {
-        self.wildcard_tags.0.clear();
-        std::mem::take(&mut self.wildcards).into_values().for_each(|call| call.fail(error, out));
+    /// Gives a wildcard a stashed message of this pattern, and says whether there was one.
+    fn match_wildcard(&mut self, serial: u64, (source, tag): Pattern, out: &mut Outbox) -> bool {
+        let held = |(&peer, exchange): (&usize, &Exchange)| Some((peer, exchange.stash.peek(tag)?));
+        let found = match source {
+            Some(source) => self.exchanges.get_key_value(&source).and_then(held),
+            None => {
+                let later = self.exchanges.range(self.last_source + 1..);
+                later.chain(self.exchanges.range(..=self.last_source)).find_map(held)
+            }
+        };
+        let Some((peer, label)) = found else { return false };
+        let mut call = self.wildcards.remove(serial).expect("only waiting wildcards are matched");
+        if source.is_none() {
+            self.last_source = peer;
+        }
+        (call.wait.peer, call.wait.tag) = (self.members.world_ranks[peer], label.tag);
+        if call.intake == Intake::Probe {
+            call.note_match(peer, label);
+            call.finish(out);
+        } else {
+            self.exchange(peer).submit(call, out);
+        }
+        true
+    }
+
+    /// Fails the wildcards for a source that is exhausted, or for any rank if all are.
+    fn fail_unmatchable(&mut self, source: Option<usize>, out: &mut Outbox) {
+        let error = match source {
+            Some(peer) => self.exchanges[&peer].parting.as_ref().map(|it| it.error.clone()),
+            None => self.error_once_alone(),
+        };
+        if let Some(error) = error {
+            self.fail_wildcards(self.wildcards.with_source(source).collect(), &error, out);
+        }
+    }
+
+    fn fail_wildcards(&mut self, serials: Vec<u64>, error: &Error, out: &mut Outbox) {
+        let calls = serials.into_iter().filter_map(|serial| self.wildcards.remove(serial));
+        calls.for_each(|call| call.fail(error, out));
     }
 
     /// A parting's error, if no other member will send again or has a message on its way.
@@ -184,23 +232,29 @@ impl Messages {
         self.exchange(peer).parting = Some(parting);
     }
 
-    pub fn withdraw(&mut self, Withdrawal { from, tag, serial }: Withdrawal, out: &mut Outbox) {
+    pub fn withdraw(&mut self, Withdrawal { pattern, serial }: Withdrawal, out: &mut Outbox) {
         // One that has no number was refused, and has ended.
         let serial = serial.map(|slot| slot.get().copied().unwrap_or(u64::MAX));
         let error = Error::new(ErrorKind::Cancelled, "it was cancelled");
-        let calls = self.exchanges.get_mut(&from).map(|exchange| exchange.withdraw(tag, serial));
-        calls.into_iter().flatten().for_each(|call| call.fail(&error, out));
+        let wildcards =
+            serial.map_or_else(|| self.wildcards.with_pattern(pattern).collect(), |it| vec![it]);
+        self.fail_wildcards(wildcards, &error, out);
+        if let (Some(from), Some(tag)) = pattern
+            && let Some(exchange) = self.exchanges.get_mut(&from)
+        {
+            exchange.withdraw(tag, serial).for_each(|call| call.fail(&error, out));
+        }
     }
 
     /// Fails the receives that no message has matched.
     pub fn withdraw_all(&mut self, error: &Error, out: &mut Outbox) {
-        self.fail_wildcards(error, out);
+        self.wildcards.drain().for_each(|call| call.fail(error, out));
         let calls = self.exchanges.values_mut().flat_map(Exchange::withdraw_all);
         calls.for_each(|call| call.fail(error, out));
     }
 
     pub fn cancel(&mut self, error: &Error, out: &mut Outbox) {
-        self.fail_wildcards(error, out);
+        self.wildcards.drain().for_each(|call| call.fail(error, out));
         self.exchanges.values_mut().for_each(|exchange| exchange.cancel(error, out));
     }
 

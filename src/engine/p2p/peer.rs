@@ -14,6 +14,7 @@ use std::task::{Context, Poll};
 
 use super::outgoing::Outgoing;
 use super::pending::{ByTag, Pending};
+use super::stash::{Arrival, Body, Stash};
 use crate::call::OwnFault;
 use crate::engine::members::Members;
 use crate::engine::outbox::{Event, Outbox};
@@ -40,21 +41,10 @@ pub(crate) struct Parting {
     pub has_left: bool,
 }
 
-/// A message that has arrived, or been offered.
-struct Arrival {
-    label: Label,
-    body: Body,
-}
-
-enum Body {
-    Here(Vec<u8>),
-    Offered(u64),
-}
-
 /// Where the payload of the incoming frame goes.
 enum Incoming {
     Eager(Label, Vec<u8>),
-    Delivery(u64),
+    Delivery { serial: u64, bytes: usize },
 }
 
 #[derive(Default)]
@@ -77,12 +67,11 @@ pub(super) struct Exchange {
     may_have_sends: bool,
     outgoing: Outgoing,
     unmatched: ByTag<()>,
-    stash: ByTag<Arrival>,
-    arrivals: u64,
+    pub stash: Stash,
     /// The tag of a message that has just been stashed.
     pub stashed_tag: Option<u64>,
-    /// The receive that accepted each of the peer's offers.
-    accepted: BTreeMap<u64, u64>,
+    /// The receive that accepted each of the peer's offers, and the message's length.
+    accepted: BTreeMap<u64, (u64, usize)>,
     incoming: Option<Incoming>,
     /// While we read ahead: the bytes that had come at the last heartbeat.
     read_ahead_from: Option<u64>,
@@ -114,7 +103,7 @@ impl Exchange {
         }
         self.calls.insert(serial, call);
         if !is_send {
-            if let Some((_, arrival)) = self.stash.pop(tag) {
+            if let Some(arrival) = self.stash.pop(tag) {
                 return self.pair(serial, arrival, out);
             }
             // The program has caught up, and a second driver would only slow it down.
@@ -139,7 +128,7 @@ impl Exchange {
         }
     }
 
-    /// Moves what can be moved. `has_wildcards` says that a receive from any rank is waiting.
+    /// Moves what can be moved. `has_wildcards` says that a wildcard may match its messages.
     pub fn step(&mut self, has_wildcards: bool, out: &mut Outbox) -> usize {
         let mut moved = 0;
         let has_left = self.parting.as_ref().is_some_and(|parting| parting.has_left);
@@ -202,9 +191,9 @@ impl Exchange {
         let Some(wire) = &mut self.wire else { return Ok(0) };
         let target = match &mut self.incoming {
             Some(Incoming::Eager(_, bytes)) => &mut bytes[..],
-            Some(Incoming::Delivery(serial)) => {
+            Some(Incoming::Delivery { serial, bytes }) => {
                 let output = &mut self.calls.get_mut(serial).ok_or_else(malformed)?.buffers.output;
-                output.piece_mut(0, output.len())
+                output.piece_mut(0, *bytes)
             }
             None => {
                 let moved = wire.receive_header(0, false)?;
@@ -225,7 +214,7 @@ impl Exchange {
             Some(Incoming::Eager(label, bytes)) => {
                 self.arrive(Arrival { label, body: Body::Here(bytes) }, out)
             }
-            Some(Incoming::Delivery(serial)) => {
+            Some(Incoming::Delivery { serial, .. }) => {
                 self.calls.remove(&serial).ok_or_else(malformed)?.finish(out)
             }
             None => {}
@@ -255,8 +244,8 @@ impl Exchange {
                 call.fail(&Error::closed(rank), out);
             }
             Note::Delivery { id } => {
-                self.incoming =
-                    Some(Incoming::Delivery(self.accepted.remove(&id).ok_or_else(malformed)?));
+                let (serial, bytes) = self.accepted.remove(&id).ok_or_else(malformed)?;
+                self.incoming = Some(Incoming::Delivery { serial, bytes });
             }
             Note::Cleared(total) if total <= self.sent => self.cleared_by_peer = total,
             Note::Eager(_) | Note::Cleared(_) => return Err(malformed()),
@@ -269,8 +258,7 @@ impl Exchange {
         if let Some((serial, ())) = self.unmatched.pop(tag) {
             return self.pair(serial, arrival, out);
         }
-        self.arrivals += 1;
-        self.stash.0.insert((tag, self.arrivals), arrival);
+        self.stash.push(arrival);
         self.stashed_tag = Some(tag);
     }
 
@@ -292,6 +280,7 @@ impl Exchange {
             self.awaits_verdict = true;
             return out.emit(Event::Fail(self.members.blame_self(OwnFault::invalid(reason))));
         }
+        call.note_match(self.peer, label);
         match body {
             Body::Here(bytes) => {
                 call.buffers.output.piece_mut(0, bytes.len()).copy_from_slice(&bytes);
@@ -303,7 +292,7 @@ impl Exchange {
                 }
             }
             Body::Offered(id) => {
-                self.accepted.insert(id, serial);
+                self.accepted.insert(id, (serial, label.bytes));
                 self.outgoing.push(Note::Accept { id }, None);
             }
         }
@@ -311,16 +300,11 @@ impl Exchange {
 
     /// For a rank that will post no more receives.
     pub fn decline_offers(&mut self) {
-        for (_, arrival) in self.stash.drain() {
+        for arrival in self.stash.drain() {
             if let Body::Offered(id) = arrival.body {
                 self.outgoing.push(Note::Decline { id }, None);
             }
         }
-    }
-
-    /// Whether a message with this tag is waiting for its receive.
-    pub fn holds(&self, tag: u64) -> bool {
-        self.stash.first(tag).is_some()
     }
 
     /// Whether the peer will send no more, and all that it has sent has been read.

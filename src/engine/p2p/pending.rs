@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::call::Buffers;
+use crate::call::{Buffers, Intake, MessageStatus};
 use crate::engine::outbox::{Outbox, Waiter};
 use crate::error::Error;
 use crate::protocol::control::MessageWait;
@@ -12,6 +12,7 @@ use crate::reduce::ElementType;
 pub(super) struct Pending {
     pub wait: MessageWait,
     pub element: ElementType,
+    pub intake: Intake,
     pub buffers: Box<Buffers>,
     pub waiter: Waiter,
 }
@@ -30,6 +31,12 @@ impl Pending {
         self.buffers.input.piece(0, self.buffers.input.len())
     }
 
+    /// Notes for the caller which message this call has matched.
+    pub fn note_match(&mut self, source: usize, Label { tag, element, bytes }: Label) {
+        let status = MessageStatus { source, tag, len: bytes / element.size(), bytes };
+        self.buffers.sizes = status.to_sizes();
+    }
+
     /// What was sent and what this receive asks for, if they differ.
     pub fn disagreement(&self, label: Label) -> Option<(String, String)> {
         let output = &self.buffers.output;
@@ -37,7 +44,9 @@ impl Pending {
             return Some((label.element.to_string(), self.element.to_string()));
         }
         let describe = |bytes: usize| format!("{} x {}", bytes / self.element.size(), self.element);
-        let fits = output.is_resizable() || output.len() == label.bytes;
+        let fits = output.is_resizable()
+            || output.len() == label.bytes
+            || output.len() > label.bytes && self.intake == Intake::AtMost;
         (!fits).then(|| (describe(label.bytes), describe(output.len())))
     }
 }

@@ -8,7 +8,7 @@ use crate::call::{Buffer, Buffers, Merge, OwnFault};
 use crate::error::{Error, ErrorKind};
 use crate::protocol::grpc::{MAX_MESSAGE_BYTES, Method, Reduction};
 use crate::protocol::signature::{Kind, Signature};
-use crate::reduce::{ElementType, Op};
+use crate::reduce::{self, ElementType, Op};
 
 /// Leaves room in a message for the fields beside the payload.
 const MAX_PAYLOAD_BYTES: usize = MAX_MESSAGE_BYTES - 256;
@@ -55,6 +55,7 @@ impl Composer<'_> {
             Kind::Broadcast | Kind::BroadcastValue | Kind::Scatter if !is_root => Bytes::new(),
             Kind::Broadcast | Kind::BroadcastValue | Kind::AllReduceValue => self.stage(output)?,
             Kind::AllReduce | Kind::Reduce | Kind::Newcomers => self.stage(output)?,
+            Kind::Scan | Kind::ExclusiveScan => self.stage(output)?,
             _ => self.stage(input)?,
         };
         let result = match self.signature.kind {
@@ -63,10 +64,15 @@ impl Composer<'_> {
             Kind::Broadcast => self.broadcast(data, output.len()).await?,
             Kind::BroadcastValue => self.broadcast_unsized(data, is_root).await?,
             Kind::Scatter => {
-                even_part(&self.broadcast_unsized(data, is_root).await?, rank, size, unit)
+                let whole = self.broadcast_unsized(data, is_root).await?;
+                *sizes = vec![whole.len() as u64];
+                even_part(&whole, rank, size, unit)
             }
             Kind::AllGather | Kind::Gather => self.all_gather(data).await?,
-            Kind::AllGatherV | Kind::AllGatherValue => {
+            Kind::ScatterV | Kind::ScatterValue => self.scatter_v(data, sizes).await?,
+            Kind::Scan => self.reduce_first(data, rank + 1).await?,
+            Kind::ExclusiveScan => self.reduce_first(data, rank).await?,
+            Kind::AllGatherV | Kind::AllGatherValue | Kind::GatherV | Kind::GatherValue => {
                 *sizes = self.all_gather_counts(&[data.len() as u64]).await?;
                 self.all_gather_v(data, sizes).await?
             }
@@ -87,7 +93,7 @@ impl Composer<'_> {
             }
         };
         let gets_result = match self.signature.kind {
-            Kind::Reduce | Kind::Gather => is_root,
+            Kind::Reduce | Kind::Gather | Kind::GatherV | Kind::GatherValue => is_root,
             Kind::Broadcast => !is_root,
             _ => true,
         };
@@ -173,6 +179,24 @@ impl Composer<'_> {
 
     async fn all_gather_v(&mut self, data: Bytes, counts: &[u64]) -> Result<Bytes, Stop> {
         self.round(Method::AllgatherV, data, total(counts)).await
+    }
+
+    /// Gathers everybody's buffer, and reduces the first `count`. With none, the result means nothing.
+    async fn reduce_first(&mut self, data: Bytes, count: usize) -> Result<Bytes, Stop> {
+        let (len, all) = (data.len(), self.all_gather(data).await?);
+        let op = self.signature.op.expect("a reduction has an operator");
+        let mut result = all[..len].to_vec();
+        reduce::combine(self.signature.element, op, &mut result, &all[len..len * count.max(1)]);
+        Ok(result.into())
+    }
+
+    /// As an all-to-all in which only the root has anything to send.
+    async fn scatter_v(&mut self, data: Bytes, sizes: &mut Vec<u64>) -> Result<Bytes, Stop> {
+        sizes.resize(self.session.size, 0);
+        let part = self.all_to_all_v(data, sizes).await?;
+        sizes.truncate(self.session.size);
+        sizes[self.session.rank] = part.len() as u64;
+        Ok(part)
     }
 
     /// Gathers everything that anybody sends, and keeps what is for us.

@@ -1,0 +1,85 @@
+//! Which point-to-point message a call is about.
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use crate::protocol::control::MessageWait;
+use crate::reduce::ElementType;
+
+/// Which message a call sends or waits for.
+#[derive(Clone)]
+pub(crate) struct Envelope {
+    pub peer: usize,
+    pub tag: u64,
+    pub element: ElementType,
+}
+
+/// The source and the tag of the messages that a call matches, where `None` stands for any.
+pub(crate) type Pattern = (Option<usize>, Option<u64>);
+
+/// A receive or a probe in its most general form.
+#[derive(Clone)]
+pub(crate) struct Selector {
+    pub pattern: Pattern,
+    pub element: ElementType,
+    pub intake: Intake,
+    pub serial: Option<SerialSlot>,
+}
+
+/// As in `receive from any rank with tag 7`.
+impl fmt::Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let peer = self.pattern.0.unwrap_or(MessageWait::ANY_RANK);
+        let tag = self.pattern.1.unwrap_or(MessageWait::ANY_TAG);
+        MessageWait { serial: 0, peer, tag, is_send: false }.fmt(f)
+    }
+}
+
+/// What a call does with the message that it matches.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Intake {
+    /// Fills the whole buffer with it.
+    Exact,
+    /// Puts it at the start of the buffer.
+    AtMost,
+    /// Leaves it for a later receive.
+    Probe,
+}
+
+/// Where the back end puts the number that it gives a receive, so that it can be cancelled alone.
+pub(crate) type SerialSlot = Arc<OnceLock<u64>>;
+
+/// Which receives to cancel, if no message has matched them: all with this pattern, or one.
+#[derive(Clone)]
+pub(crate) struct Withdrawal {
+    pub pattern: Pattern,
+    pub serial: Option<SerialSlot>,
+}
+
+/// Where a message came from, and how long it is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MessageStatus {
+    /// The sender's rank in the group.
+    pub source: usize,
+    /// The tag that it was sent with.
+    pub tag: u64,
+    /// Its length in elements, of the type that was sent.
+    pub len: usize,
+    /// Its length in bytes.
+    pub bytes: usize,
+}
+
+impl MessageStatus {
+    /// The form in which a call's buffers hold it.
+    pub(crate) fn to_sizes(self) -> Vec<u64> {
+        vec![self.source as u64, self.tag, self.len as u64, self.bytes as u64]
+    }
+
+    pub(crate) fn from_sizes(sizes: &[u64]) -> Self {
+        let &[source, tag, len, bytes] = sizes else {
+            unreachable!("a receive or a probe that succeeds leaves its status");
+        };
+        Self { source: source as usize, tag, len: len as usize, bytes: bytes as usize }
+    }
+}
