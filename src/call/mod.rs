@@ -54,7 +54,8 @@ pub(crate) enum Request {
     },
     Send(Envelope),
     Receive(Envelope),
-    ReceiveAny(Selector),
+    /// Boxed, so that it does not make every call larger.
+    ReceiveAny(Box<Selector>),
 }
 
 /// The memory of one call. A back end hands it back with the result in it.

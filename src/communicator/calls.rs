@@ -141,7 +141,7 @@ impl Calls {
     }
 
     pub fn receive_any(self, output: Buffer, pattern: Pattern, intake: Intake) -> Call {
-        let selector = Selector { pattern, element: self.element, intake, serial: None };
+        let selector = Box::new(Selector { pattern, element: self.element, intake, serial: None });
         Call::new(Request::ReceiveAny(selector), Buffer::default(), output, self.site)
     }
 

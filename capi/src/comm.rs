@@ -1,0 +1,92 @@
+//! The handle, and what every call on it has in common.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
+use allhands::binding::{self, ForeignLine};
+use allhands::blocking::Communicator;
+
+use crate::error::{Failure, allhands_result_t, report};
+use crate::memory::required;
+use crate::process::{forks, watch_for_forks};
+
+static UNKNOWN_LINE: ForeignLine = ForeignLine("an unknown C line");
+
+pub struct allhands_comm {
+    inner: Communicator,
+    forks: u32,
+}
+
+/// One rank's handle to its group. Threads may share it, but those that make collective calls on their
+/// own schedule each need a duplicate.
+pub type allhands_comm_t = *mut allhands_comm;
+
+impl allhands_comm {
+    pub fn new(comm: &Communicator) -> Self {
+        watch_for_forks();
+        let inner = binding::called_from(binding::asynchronous(comm).clone(), &UNKNOWN_LINE);
+        Self { inner, forks: forks() }
+    }
+
+    /// A forked child has none of the rank's threads, and shares its rings with the parent.
+    #[inline]
+    pub fn get(&self) -> Result<&Communicator, Failure> {
+        if self.forks == forks() { Ok(&self.inner) } else { Err(Failure::Forked) }
+    }
+}
+
+/// Does the work of the function `name` on a handle. A panic aborts the group.
+#[inline]
+pub unsafe fn call(
+    name: &str,
+    comm: allhands_comm_t,
+    work: impl FnOnce(&Communicator) -> Result<(), Failure>,
+) -> allhands_result_t {
+    report(name, || {
+        let comm = required("comm", comm.as_ref())?.get()?;
+        catch_unwind(AssertUnwindSafe(|| work(comm))).unwrap_or_else(|panic| {
+            comm.abort(format_args!("{name} panicked"));
+            resume_unwind(panic)
+        })
+    })
+}
+
+/// As [`call`], where a bad argument fails the group: this rank's next call could otherwise pair up with
+/// the one that the others are making.
+#[inline]
+pub unsafe fn collective(
+    name: &str,
+    comm: allhands_comm_t,
+    work: impl FnOnce(&Communicator) -> Result<(), Failure>,
+) -> allhands_result_t {
+    call(name, comm, |comm| match work(comm) {
+        Err(Failure::Invalid(reason)) if comm.world_size() > 1 => {
+            Err(binding::refuse(binding::asynchronous(comm), format!("{reason} ({name})")).into())
+        }
+        outcome => outcome,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ffi::CStr;
+
+    use allhands::ErrorKind;
+
+    use super::*;
+    use crate::error::allhands_last_error_message;
+
+    #[test]
+    fn a_panic_becomes_a_code_and_aborts_the_group() {
+        let group = Communicator::in_memory(2).unwrap();
+        let mut handle = allhands_comm::new(&group[1]);
+        // SAFETY: the handle is live, and the message stays valid until this thread's next error.
+        let (code, message) = unsafe {
+            let code = call("allhands_test", &mut handle, |_| panic!("no {}", "way"));
+            (code, CStr::from_ptr(allhands_last_error_message()))
+        };
+        assert_eq!(code, allhands_result_t::ALLHANDS_ERROR_INTERNAL);
+        assert_eq!(message, c"allhands_test panicked: no way");
+        let error = group[0].barrier().unwrap_err();
+        assert_eq!((error.kind(), error.ranks()), (ErrorKind::Aborted, &[1][..]));
+    }
+}

@@ -1,0 +1,187 @@
+//! A caller's pointers as values and slices.
+
+use std::ffi::c_void;
+use std::iter::once;
+use std::ptr::{NonNull, null_mut};
+use std::slice;
+
+use allhands::Element;
+use allhands::binding::Collective;
+use allhands::blocking::Communicator;
+
+use crate::error::Failure;
+use crate::types::{allhands_datatype_t, with_type};
+
+pub fn required<T>(name: &str, pointee: Option<T>) -> Result<T, String> {
+    pointee.ok_or_else(|| format!("{name} is NULL"))
+}
+
+/// Checks the place for a result before it makes one.
+pub unsafe fn store<T>(
+    name: &str,
+    place: *mut T,
+    make: impl FnOnce() -> Result<T, Failure>,
+) -> Result<(), Failure> {
+    required(name, NonNull::new(place))?.write(make()?);
+    Ok(())
+}
+
+/// Stores a new object that the caller must free, or else null.
+pub unsafe fn create<T>(
+    name: &str,
+    place: *mut *mut T,
+    make: impl FnOnce() -> Result<T, Failure>,
+) -> Result<(), Failure> {
+    store(name, place, || Ok(null_mut()))?;
+    store(name, place, || Ok(Box::into_raw(Box::new(make()?))))
+}
+
+/// Aligned elements that the caller has lent for one call.
+pub struct Region {
+    start: NonNull<u8>,
+    bytes: usize,
+    pub datatype: allhands_datatype_t,
+}
+
+// SAFETY: the pointer stands for plain numbers, which belong to no thread.
+unsafe impl Send for Region {}
+
+impl Region {
+    /// # Safety
+    ///
+    /// Unless it is null, `start` must be valid for `count` elements until the region is dropped, and for
+    /// writing if it is used as an output. Nothing else may write to it, or use an output.
+    #[inline]
+    pub unsafe fn new(
+        name: &str,
+        start: *const c_void,
+        count: usize,
+        datatype: allhands_datatype_t,
+    ) -> Result<Self, String> {
+        let (size, dangling) =
+            with_type!(datatype, T => (size_of::<T>(), NonNull::<T>::dangling().cast()));
+        let bytes = count.checked_mul(size).filter(|&bytes| isize::try_from(bytes).is_ok());
+        let bytes = bytes.ok_or_else(|| format!("{name} cannot have {count} elements"))?;
+        let start = match NonNull::new(start.cast_mut()) {
+            _ if bytes == 0 => dangling,
+            Some(start) if start.addr().get().is_multiple_of(size) => start.cast(),
+            Some(_) => return Err(format!("{name} is not aligned to {size} bytes")),
+            None => return Err(format!("{name} is NULL")),
+        };
+        Ok(Self { start, bytes, datatype })
+    }
+
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let (ours, theirs) = (self.start.addr().get(), other.start.addr().get());
+        ours.max(theirs) < ours.saturating_add(self.bytes).min(theirs.saturating_add(other.bytes))
+    }
+
+    /// Makes this output a copy of an input of the same length.
+    #[inline]
+    pub fn fill_from(&mut self, input: &Self) {
+        if self.start != input.start {
+            // SAFETY: both are valid for this many bytes, and may overlap.
+            unsafe { self.start.copy_from(input.start, self.bytes.min(input.bytes)) }
+        }
+    }
+
+    /// `T` must be its datatype's, or the start may not be aligned.
+    #[inline]
+    fn elements<T>(&self) -> NonNull<[T]> {
+        assert!(self.start.cast::<T>().is_aligned(), "a region is used as its own datatype");
+        NonNull::slice_from_raw_parts(self.start.cast(), self.bytes / size_of::<T>())
+    }
+}
+
+impl<T: Element> AsRef<[T]> for Region {
+    #[inline]
+    fn as_ref(&self) -> &[T] {
+        // SAFETY: as promised to `new`, and any bits are valid elements.
+        unsafe { self.elements().as_ref() }
+    }
+}
+
+impl<T: Element> AsMut<[T]> for Region {
+    #[inline]
+    fn as_mut(&mut self) -> &mut [T] {
+        // SAFETY: as in `as_ref`. No call uses an output together with a region that it overlaps.
+        unsafe { self.elements().as_mut() }
+    }
+}
+
+/// A buffer with one part for each rank.
+#[derive(Default)]
+pub struct Parts {
+    pub counts: Vec<usize>,
+    pub regions: Vec<Region>,
+}
+
+impl Parts {
+    /// Without `displs`, the parts lie end to end.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Region::new`], for each part. Unless they are null, `counts` and `displs` must have `size`
+    /// entries.
+    pub unsafe fn new(
+        name: &str,
+        start: *const c_void,
+        counts: *const usize,
+        displs: *const usize,
+        size: usize,
+        datatype: allhands_datatype_t,
+    ) -> Result<Self, String> {
+        let list = |it: *const usize| (!it.is_null()).then(|| slice::from_raw_parts(it, size));
+        let counts = list(counts).ok_or_else(|| format!("the counts of {name} are NULL"))?.to_vec();
+        let (displs, unit, mut end) = (list(displs), with_type!(datatype, T => size_of::<T>()), 0);
+        let part = |(rank, &count): (usize, &usize)| {
+            let first = displs.map_or(end, |displs| displs[rank]);
+            end = first.saturating_add(count);
+            // This checks the buffer as far as the part's end, so that the offset cannot overflow.
+            Region::new(name, start, if count == 0 { 0 } else { end }, datatype)?;
+            Region::new(name, start.wrapping_byte_add(first.wrapping_mul(unit)), count, datatype)
+        };
+        Ok(Self { regions: counts.iter().enumerate().map(part).collect::<Result<_, _>>()?, counts })
+    }
+
+    /// For an output, whose parts must not overlap.
+    pub fn disjoint(self) -> Result<Self, String> {
+        let mut sorted: Vec<&Region> = self.regions.iter().filter(|it| it.bytes > 0).collect();
+        sorted.sort_by_key(|region| region.start);
+        match sorted.windows(2).any(|pair| pair[0].overlaps(pair[1])) {
+            true => Err("the parts of recvbuf overlap".to_owned()),
+            false => Ok(self),
+        }
+    }
+}
+
+/// Makes a call on regions of one datatype, and returns the counts of its outcome. An input that overlaps
+/// an output is copied first.
+#[inline]
+pub fn run(
+    comm: &Communicator,
+    call: Collective,
+    inputs: &[Region],
+    outputs: &mut [Region],
+) -> Result<Vec<usize>, Failure> {
+    let first = inputs.iter().chain(&*outputs).next().expect("every such call has a buffer");
+    let overlap = extent(inputs).zip(extent(outputs)).is_some_and(|(a, b)| a.overlaps(&b));
+    with_type!(first.datatype, T => {
+        let (inputs, outputs) = (inputs.iter().map(AsRef::<[T]>::as_ref), outputs.iter_mut().map(AsMut::as_mut));
+        let outcome = match overlap {
+            true => call.run(comm, once(&Vec::from_iter(inputs).concat()[..]), outputs),
+            false => call.run(comm, inputs, outputs),
+        };
+        Ok(outcome?.counts)
+    })
+}
+
+/// From the first byte of any of them to the last, only to be compared.
+#[inline]
+fn extent(regions: &[Region]) -> Option<Region> {
+    let used = regions.iter().filter(|region| region.bytes > 0);
+    let first = used.clone().min_by_key(|region| region.start)?;
+    let reach =
+        |it: &Region| (it.start.addr().get() - first.start.addr().get()).saturating_add(it.bytes);
+    Some(Region { bytes: used.map(reach).max()?, ..*first })
+}

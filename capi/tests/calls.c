@@ -1,0 +1,163 @@
+// Every call, with results that are known by formula.
+#include "expect.h"
+
+#define CHECK_TYPE(type, datatype, minus_one_is_least)                          \
+    do {                                                                        \
+        type ours[2] = {(type)(rank - 1), (type)rank}, least[2];                \
+        OK(allhands_all_reduce(ours, least, 2, datatype, ALLHANDS_MIN, comm));  \
+        EXPECT(least[0] == (type)(minus_one_is_least ? -1 : 0) && least[1] == 0); \
+    } while (0)
+
+static void types_and_operators(void) {
+    CHECK_TYPE(int8_t, ALLHANDS_INT8, 1);
+    CHECK_TYPE(int16_t, ALLHANDS_INT16, 1);
+    CHECK_TYPE(int32_t, ALLHANDS_INT32, 1);
+    CHECK_TYPE(int64_t, ALLHANDS_INT64, 1);
+    CHECK_TYPE(uint8_t, ALLHANDS_UINT8, 0);
+    CHECK_TYPE(uint16_t, ALLHANDS_UINT16, 0);
+    CHECK_TYPE(uint32_t, ALLHANDS_UINT32, 0);
+    CHECK_TYPE(uint64_t, ALLHANDS_UINT64, 0);
+    CHECK_TYPE(float, ALLHANDS_FLOAT32, 1);
+    CHECK_TYPE(double, ALLHANDS_FLOAT64, 1);
+
+    // The bits of 1 and of 3.
+    uint16_t half = 0x3c00, brain = 0x3f80;
+    OK(allhands_all_reduce(&half, &half, 1, ALLHANDS_FLOAT16, ALLHANDS_SUM, comm));
+    OK(allhands_all_reduce(&brain, &brain, 1, ALLHANDS_BFLOAT16, ALLHANDS_SUM, comm));
+    EXPECT(half == 0x4200 && brain == 0x4040);
+
+    const int cases[][2] = {{ALLHANDS_SUM, 19}, {ALLHANDS_PROD, 165}, {ALLHANDS_MIN, 3}, {ALLHANDS_MAX, 11},
+                            {ALLHANDS_BAND, 1}, {ALLHANDS_BOR, 15},   {ALLHANDS_BXOR, 13}};
+    for (int index = 0; index < 7; index++) {
+        int ours = (int[]){3, 5, 11}[rank], result;
+        OK(allhands_all_reduce(&ours, &result, 1, INT, cases[index][0], comm));
+        EXPECT(result == cases[index][1]);
+    }
+    double mean = rank;
+    OK(allhands_all_reduce(&mean, &mean, 1, ALLHANDS_FLOAT64, ALLHANDS_AVG, comm));
+    EXPECT(mean == 1);
+}
+
+static void reductions(void) {
+    // Constant, so that a write to it would crash.
+    static const int inputs[3][3] = {{1, 2, 3}, {10, 20, 30}, {100, 200, 300}};
+    int result[3];
+    OK(allhands_reduce(inputs[rank], rank == 1 ? result : NULL, 3, INT, ALLHANDS_SUM, 1, comm));
+    if (rank == 1) HOLDS(result, 111, 222, 333);
+    OK(allhands_reduce_scatter(inputs[rank], result, 1, INT, ALLHANDS_SUM, comm));
+    HOLDS(result, 111 * (rank + 1));
+    OK(allhands_scan(inputs[rank], result, 1, INT, ALLHANDS_SUM, comm));
+    HOLDS(result, (int[]){1, 11, 111}[rank]);
+    OK(allhands_exscan(inputs[rank], result, 1, INT, ALLHANDS_SUM, comm));
+    HOLDS(result, (int[]){0, 1, 11}[rank]);
+    OK(allhands_broadcast(rank == 2 ? (void *)inputs[2] : result, 3, INT, 2, comm));
+    if (rank != 2) HOLDS(result, 100, 200, 300);
+    OK(allhands_all_reduce(NULL, NULL, 0, INT, ALLHANDS_SUM, comm));
+
+    size_t count = 1 << 20;
+    float *values = malloc(count * sizeof *values), *residual = calloc(count, sizeof *residual);
+    for (size_t index = 0; index < count; index++) values[index] = index % 7;
+    OK(allhands_all_reduce(values, values, count, ALLHANDS_FLOAT32, ALLHANDS_SUM, comm));
+    OK(allhands_all_reduce_compressed(values, residual, count, ALLHANDS_COMPRESS_BF16, comm));
+    for (size_t index = 0; index < count; index++) EXPECT(values[index] == index % 7 * 9);
+    free(values);
+    free(residual);
+}
+
+static void equal_parts(void) {
+    int all[3] = {0}, part = 0;
+    all[rank] = rank + 5;
+    OK(allhands_all_gather(all + rank, all, 1, INT, comm));
+    HOLDS(all, 5, 6, 7);
+    OK(allhands_scatter(rank == 1 ? all : NULL, &part, 1, INT, 1, comm));
+    EXPECT(part == rank + 5);
+    OK(allhands_gather(&rank, rank == 2 ? all : NULL, 1, INT, 2, comm));
+    if (rank == 2) HOLDS(all, 0, 1, 2);
+    int letters[3] = {10 * rank, 10 * rank + 1, 10 * rank + 2};
+    OK(allhands_all_to_all(letters, letters, 1, INT, comm));
+    HOLDS(letters, rank, 10 + rank, 20 + rank);
+}
+
+static void unequal_parts(void) {
+    // Rank r has r elements, and the parts lie in reverse with a gap.
+    const size_t counts[3] = {0, 1, 2}, displs[3] = {4, 3, 0};
+    int ours[2] = {10 * rank, 10 * rank + 1}, all[4] = {-1, -1, -1, -1}, back[2];
+    OK(allhands_all_gather_v(ours, rank, all, counts, displs, INT, comm));
+    HOLDS(all, 20, 21, -1, 10);
+    OK(allhands_scatter_v(rank ? NULL : all, rank ? NULL : counts, displs, back, rank, INT, 0, comm));
+    EXPECT(!memcmp(back, ours, rank * sizeof(int)));
+    OK(allhands_gather_v(ours, rank, rank ? NULL : all, rank ? NULL : counts, NULL, INT, 0, comm));
+    if (rank == 0) HOLDS(all, 10, 20, 21);
+
+    // Each rank sends r elements to rank r, all from the start of its buffer.
+    const size_t starts[3] = {0}, expected[3] = {rank, rank, rank};
+    int received[6];
+    OK(allhands_all_to_all_v(ours, counts, starts, received, expected, NULL, INT, comm));
+    if (rank == 1) HOLDS(received, 0, 10, 20);
+    if (rank == 2) HOLDS(received, 0, 1, 10, 11, 20, 21);
+}
+
+static void messages(void) {
+    // Too long to be sent before its receive.
+    enum { LONG = 100000 };
+    int *ours = calloc(LONG, sizeof(int)), *theirs = calloc(LONG + 1, sizeof(int));
+    int next = (rank + 1) % 3, last = (rank + 2) % 3;
+    allhands_status_t status;
+    ours[LONG - 1] = rank + 1;
+    theirs[LONG] = -1;
+    OK(allhands_sendrecv(ours, LONG, INT, next, 7, theirs, LONG + 1, INT, last, 7, comm, &status));
+    HOLDS(theirs + LONG - 1, last + 1, -1);
+    EXPECT(status.source == last && status.tag == 7 && status.count == LONG);
+
+    allhands_request_t sending, receiving;
+    OK(allhands_irecv(theirs, LONG, INT, ALLHANDS_ANY_SOURCE, 8, comm, &receiving));
+    OK(allhands_isend(ours, LONG, INT, last, 8, comm, &sending));
+    OK(allhands_wait(&receiving, &status));
+    OK(allhands_wait(&sending, NULL));
+    EXPECT(!sending && !receiving && status.source == next && theirs[LONG - 1] == next + 1);
+
+    OK(allhands_send(ours, rank, INT, next, 20 + rank, comm));
+    OK(allhands_probe(last, ALLHANDS_ANY_TAG, comm, &status));
+    EXPECT(status.tag == 20u + last && status.count == (size_t)last);
+    OK(allhands_recv(theirs, status.count, INT, last, status.tag, comm, NULL));
+
+    OK(allhands_sendrecv(ours, 1, INT, ALLHANDS_PROC_NULL, 0, theirs, 1, INT, ALLHANDS_PROC_NULL, 0, comm, &status));
+    EXPECT(status.source == ALLHANDS_PROC_NULL && status.count == 0);
+    free(ours);
+    free(theirs);
+}
+
+static void sub_groups(void) {
+    allhands_comm_t evens, copy;
+    int ranks[2], place, waiting;
+    OK(allhands_comm_split(comm, rank % 2, 2 - rank, &evens));
+    OK(allhands_comm_dup(evens, &copy));
+    OK(allhands_all_gather(&rank, ranks, 1, INT, copy));
+    if (rank != 1) HOLDS(ranks, 2, 0);
+    OK(allhands_comm_close(copy));
+    OK(allhands_comm_close(evens));
+
+    OK(allhands_comm_local_rank(comm, &place));
+    OK(allhands_comm_newcomers(comm, &waiting));
+    EXPECT(place == rank && waiting == 0);
+    OK(allhands_comm_origin(comm, rank, &place));
+    EXPECT(place == -1);
+    OK(allhands_comm_admit(&comm));
+    OK(allhands_comm_origin(comm, rank, &place));
+    EXPECT(place == rank);
+}
+
+int main(void) {
+    OK(allhands_comm_join(&comm));
+    find_place();
+    EXPECT(size == 3);
+    types_and_operators();
+    reductions();
+    equal_parts();
+    unequal_parts();
+    messages();
+    sub_groups();
+    OK(allhands_barrier(comm));
+    OK(allhands_comm_close(comm));
+    puts("passed");
+}
