@@ -51,6 +51,14 @@ pub fn operator(given: &Bound<'_, PyAny>, array: &Array) -> Result<Op, String> {
     }
 }
 
+/// As [`operator`], for an exclusive scan, in which the operator's identity must be a valid boolean too.
+pub fn operator_with_identity(given: &Bound<'_, PyAny>, array: &Array) -> Result<Op, String> {
+    match (array.meaning, operator(given, array)?) {
+        (Meaning::Boolean, Op::Min | Op::BitAnd) => Ok(Op::Product),
+        (_, op) => Ok(op),
+    }
+}
+
 pub fn split(given: &Bound<'_, PyAny>) -> Result<Split, String> {
     choice("split", &SPLITS, given)
 }
@@ -84,7 +92,7 @@ pub fn cuttable(array: Array, parts: usize) -> Result<Array, String> {
 
 /// An array that a call fills from `input`.
 pub fn output_for(given: &Bound<'_, PyAny>, input: &Array) -> Result<Array, String> {
-    let output = Array::output(given).map_err(|fault| format!("for `out`, {fault}"))?;
+    let output = Array::adapt(given, true).map_err(|fault| format!("for `out`, {fault}"))?;
     if (output.number, output.meaning) != (input.number, input.meaning) {
         return Err("`out` has another dtype than the array".to_owned());
     }

@@ -8,8 +8,10 @@ use futures::{FutureExt, TryFutureExt};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 
-use crate::arguments::{self, cuttable, operator, output_for, whole_number};
-use crate::array::{Array, Meaning, Number, into_bits, with_type};
+use crate::arguments::{
+    self, cuttable, operator, operator_with_identity, output_for, whole_number,
+};
+use crate::array::{Array, CopiedOutput, Meaning, Number, into_bits, with_type};
 use crate::call::Call;
 
 type Object<'py> = Bound<'py, PyAny>;
@@ -32,39 +34,48 @@ impl Request {
     ) -> Result<Self, String> {
         let (rank, size) = (comm.rank(), comm.world_size());
         let root_of = |root| whole_number("root", root);
-        let cut = |array, parts| cuttable(Array::input(array)?, parts);
+        let (input, output) = (|it| Array::adapt(it, false), |it| Array::adapt(it, true));
+        let cut = |array, parts| cuttable(input(array)?, parts);
         Ok(match (name, arguments) {
             ("all_reduce", [array, op]) => {
-                let array = Array::output(array)?;
+                let array = output(array)?;
                 Self::on(Collective::AllReduce(operator(op, &array)?), array)
             }
             ("all_reduce", [array, op, compression, residual]) => {
-                Self::compressed(Array::output(array)?, op, compression, Array::output(residual)?)?
+                Self::compressed(output(array)?, op, compression, Array::output(residual)?)?
             }
             ("reduce", [array, op, root]) => {
                 let root = root_of(root)?;
-                let array = Array::new(array, rank == root)?;
+                let array = Array::adapt(array, rank == root)?;
                 Self::on(Collective::Reduce(operator(op, &array)?, root), array)
             }
             ("reduce_scatter", [array, op]) => {
                 let array = cut(array, size)?;
                 Self::on(Collective::ReduceScatter(operator(op, &array)?), array)
             }
+            ("scan", [array, op]) => {
+                let array = output(array)?;
+                Self::on(Collective::Scan(operator(op, &array)?), array)
+            }
+            ("exclusive_scan", [array, op]) => {
+                let array = output(array)?;
+                Self::on(Collective::ExclusiveScan(operator_with_identity(op, &array)?), array)
+            }
             ("broadcast", [array, root]) => {
                 let root = root_of(root)?;
-                Self::on(Collective::Broadcast(root), Array::new(array, rank != root)?)
+                Self::on(Collective::Broadcast(root), Array::adapt(array, rank != root)?)
             }
-            ("all_gather", [array]) => Self::on(Collective::AllGather, Array::input(array)?),
+            ("all_gather", [array]) => Self::on(Collective::AllGather, input(array)?),
             ("all_gather", [array, out]) => {
-                let array = Array::input(array)?;
+                let array = input(array)?;
                 Self {
                     output: Some(output_for(out, &array)?),
                     ..Self::on(Collective::AllGather, array)
                 }
             }
-            ("all_gather_v", [array]) => Self::on(Collective::AllGatherV, Array::input(array)?),
+            ("all_gather_v", [array]) => Self::on(Collective::AllGatherV, input(array)?),
             ("gather", [array, root]) => {
-                Self::on(Collective::Gather(root_of(root)?), Array::input(array)?)
+                Self::on(Collective::Gather(root_of(root)?), input(array)?)
             }
             ("scatter", [array, root]) => {
                 let root = root_of(root)?;
@@ -73,9 +84,18 @@ impl Request {
                     cut(array, if rank == root { size } else { 1 })?,
                 )
             }
+            ("gather_v", [array, root]) => {
+                Self::on(Collective::GatherV(root_of(root)?), input(array)?)
+            }
+            ("scatter_v", [array, counts, root]) => {
+                let (array, root) = (input(array)?, root_of(root)?);
+                let counts =
+                    if rank == root { arguments::counts(counts, &array)? } else { Vec::new() };
+                Self::on(Collective::ScatterV(counts, root), array)
+            }
             ("all_to_all", [array]) => Self::on(Collective::AllToAll, cut(array, size)?),
             ("all_to_all_v", [array, counts]) => {
-                let array = Array::input(array)?;
+                let array = input(array)?;
                 Self::on(Collective::AllToAllV(arguments::counts(counts, &array)?), array)
             }
             ("barrier", []) => Self { collective: Collective::Barrier, input: None, output: None },
@@ -112,6 +132,10 @@ impl Request {
         self.output.as_ref().or(self.input.as_ref()).map_or(Number::U8, |array| array.number)
     }
 
+    pub fn copied_output(&mut self) -> Option<CopiedOutput> {
+        self.output.as_mut()?.copied.take()
+    }
+
     pub fn run(mut self, call: Call<'_>) -> PyResult<Py<PyAny>> {
         let py = call.py;
         with_type!(self.number(), T => {
@@ -124,6 +148,7 @@ impl Request {
                     collective.run(comm, input.iter().map(Array::values), output.iter_mut().map(Array::values_mut))
                 }
             })?;
+            self.copied_output().map_or(Ok(()), |output| output.write_back(py))?;
             convert(py, outcome)
         })
     }

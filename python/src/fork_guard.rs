@@ -53,6 +53,14 @@ impl<T: Send> ForkGuard<T> {
         Ok(self.value.lock().clone())
     }
 
+    /// As [`get`](Self::get), with `None` in a forked child too.
+    pub fn get_if_ours(&self) -> Option<T>
+    where
+        T: Clone,
+    {
+        if self.is_inherited() { None } else { self.value.lock().clone() }
+    }
+
     pub fn take(&self) -> Option<T> {
         if self.is_inherited() { None } else { self.value.lock().take() }
     }

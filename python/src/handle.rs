@@ -7,20 +7,21 @@ use std::time::{Duration, Instant};
 use allhands::binding::{self, Collective, ForeignLine};
 use allhands::{Communicator, Error, ErrorKind, Event, Op, Stats, blocking};
 use futures::future::{pending, select};
-use futures::{FutureExt, StreamExt};
+use futures::{FutureExt, StreamExt, TryFutureExt};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use serde_bytes::ByteBuf;
 
 use crate::arguments::{Settings, whole_number};
-use crate::array::{Array, with_type};
+use crate::array::Array;
 use crate::call::{Call, IS_MERGING};
 use crate::collective::{self, Request};
 use crate::coordinator::Coordinator;
 use crate::errors::{OrRaise, exception};
 use crate::fork_guard::ForkGuard;
+use crate::message::{self, pattern};
 use crate::reported_failure::ReportedFailure;
-use crate::transfer::Transfer;
+use crate::transfer::{Status, Transfer, summary};
 use crate::{callback, caller, waiting};
 
 type Object<'py> = Bound<'py, PyAny>;
@@ -67,6 +68,11 @@ impl Handle {
             let rank = self.seat.world_rank;
             exception(py, ErrorKind::RankLeft, &format!("rank {rank} has left this group"), &[rank])
         })
+    }
+
+    /// As [`comm`](Self::comm), for a thread that is not attached to Python.
+    pub fn comm_if_usable(&self) -> Option<Communicator> {
+        self.seat.comm.get_if_ours()
     }
 
     pub fn reported(&self) -> &ReportedFailure {
@@ -176,8 +182,11 @@ impl Handle {
     ) -> PyResult<Transfer> {
         let call = this.get().call(this.py(), name)?;
         call.check_not_merging()?;
-        let request = call.accept(Request::read(&call.comm, name, &Vec::from_iter(arguments)))?;
-        Ok(Transfer::of_collective(this, request.start(&call)))
+        let mut request =
+            call.accept(Request::read(&call.comm, name, &Vec::from_iter(arguments)))?;
+        let copied = request.copied_output();
+        let started = request.start(&call).map_ok(|conversion| (Default::default(), conversion));
+        Ok(Transfer::with_result(this, started, None).writing_back(copied))
     }
 
     fn run_on_pieces(
@@ -199,17 +208,36 @@ impl Handle {
     }
 
     fn send(&self, array: &Object<'_>, to: &Object<'_>, tag: &Object<'_>) -> PyResult<()> {
-        let call = self.call(array.py(), "send")?;
-        let (array, to, tag) = message(Array::input(array), to, tag)?;
-        with_type!(array.number, T => call.run(|comm| comm.send(array.values::<T>(), to, tag)))
+        message::send(self.call(array.py(), "send")?, array, to, tag)
     }
 
-    fn receive(&self, array: &Object<'_>, source: &Object<'_>, tag: &Object<'_>) -> PyResult<()> {
-        let call = self.call(array.py(), "receive")?;
-        let (mut array, source, tag) = message(Array::output(array), source, tag)?;
-        with_type!(array.number, T => {
-            call.run(|comm| comm.receive_into(array.values_mut::<T>(), source, tag))
-        })
+    fn receive(
+        &self,
+        array: &Object<'_>,
+        source: &Object<'_>,
+        tag: &Object<'_>,
+        may_be_shorter: bool,
+    ) -> PyResult<Status> {
+        message::receive(
+            self.call(array.py(), "receive")?,
+            array,
+            pattern(source, tag)?,
+            may_be_shorter,
+        )
+    }
+
+    fn receive_new(
+        &self,
+        like: &Object<'_>,
+        source: &Object<'_>,
+        tag: &Object<'_>,
+    ) -> PyResult<(Py<PyAny>, Status)> {
+        message::receive_new(self.call(like.py(), "receive")?, like, pattern(source, tag)?)
+    }
+
+    fn probe(&self, source: &Object<'_>, tag: &Object<'_>) -> PyResult<Status> {
+        let (call, (source, tag)) = (self.call(source.py(), "probe")?, pattern(source, tag)?);
+        call.run(|comm| comm.probe(source, tag)).map(summary)
     }
 
     fn start_send(
@@ -218,20 +246,18 @@ impl Handle {
         to: &Object<'_>,
         tag: &Object<'_>,
     ) -> PyResult<Transfer> {
-        let comm = this.get().comm(this.py())?;
-        let (array, to, tag) = message(Array::input(array), to, tag)?;
-        let send = with_type!(array.number, T => binding::send::<T, _>(&comm, array, to, tag));
-        Ok(Transfer::new(this, send, None))
+        message::start_send(this, array, to, tag)
     }
 
+    #[pyo3(signature = (array, source, tag, may_be_shorter = false))]
     fn start_receive(
         this: &Bound<'_, Self>,
         array: &Object<'_>,
         source: &Object<'_>,
         tag: &Object<'_>,
+        may_be_shorter: bool,
     ) -> PyResult<Transfer> {
-        let (array, source, tag) = message(Array::output(array), source, tag)?;
-        start_receive(this, array, Some(source), tag)
+        message::start_receive(this, array, pattern(source, tag)?, may_be_shorter)
     }
 
     fn start_receive_from_any(
@@ -239,7 +265,15 @@ impl Handle {
         array: &Object<'_>,
         tag: u64,
     ) -> PyResult<Transfer> {
-        start_receive(this, Array::output(array).or_raise(this.py())?, None, tag)
+        message::start_receive(this, array, (None, Some(tag)), false)
+    }
+
+    fn start_receive_bytes(
+        this: &Bound<'_, Self>,
+        source: &Object<'_>,
+        tag: &Object<'_>,
+    ) -> PyResult<Transfer> {
+        message::start_receive_bytes(this, pattern(source, tag)?)
     }
 
     fn broadcast_value(&self, value: &[u8], root: &Object<'_>) -> PyResult<Vec<u8>> {
@@ -252,6 +286,20 @@ impl Handle {
         let call = self.call(py, "all_gather_value")?;
         let values = call.run(|comm| comm.all_gather_value(ByteBuf::from(value)))?;
         Ok(values.into_iter().map(ByteBuf::into_vec).collect())
+    }
+
+    fn gather_value(&self, value: &[u8], root: &Object<'_>) -> PyResult<Option<Vec<Vec<u8>>>> {
+        let call = self.call(root.py(), "gather_value")?;
+        let root = call.accept(whole_number("root", root))?;
+        let values = call.run(|comm| comm.gather_value(ByteBuf::from(value), root))?;
+        Ok(values.map(|values| values.into_iter().map(ByteBuf::into_vec).collect()))
+    }
+
+    fn scatter_value(&self, values: Vec<Vec<u8>>, root: &Object<'_>) -> PyResult<Vec<u8>> {
+        let call = self.call(root.py(), "scatter_value")?;
+        let root = call.accept(whole_number("root", root))?;
+        let values = values.into_iter().map(ByteBuf::from).collect();
+        Ok(call.run(|comm| comm.scatter_value(Some(values), root))?.into_vec())
     }
 
     fn all_reduce_value(
@@ -362,26 +410,4 @@ impl Handle {
     fn leave(&self, py: Python<'_>) -> PyResult<()> {
         self.seat.comm.take().map_or(Ok(()), |comm| waiting::for_thread(py, || drop(comm)))
     }
-}
-
-fn start_receive(
-    handle: &Bound<'_, Handle>,
-    array: Array,
-    source: Option<usize>,
-    tag: u64,
-) -> PyResult<Transfer> {
-    let comm = handle.get().comm(handle.py())?;
-    let (receive, id) =
-        with_type!(array.number, T => binding::receive::<T, _>(&comm, array, source, tag));
-    Ok(Transfer::new(handle, receive, id))
-}
-
-/// Nobody is bound to a message yet, so a bad one leaves the group as it is.
-fn message(
-    array: Result<Array, String>,
-    peer: &Object<'_>,
-    tag: &Object<'_>,
-) -> PyResult<(Array, usize, u64)> {
-    let read = || Ok((array?, whole_number("a rank", peer)?, whole_number("tag", tag)? as u64));
-    Result::<_, String>::or_raise(read(), peer.py())
 }

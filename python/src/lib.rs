@@ -12,6 +12,8 @@ mod coordinator;
 mod errors;
 mod fork_guard;
 mod handle;
+mod lightgbm;
+mod message;
 mod reported_failure;
 mod sketch;
 mod transfer;
@@ -29,6 +31,7 @@ mod _native {
         coordinator::Coordinator,
         fork_guard::note_process,
         handle::Handle,
+        lightgbm::{enter_lightgbm, exit_lightgbm},
         sketch::{Cuts, Quantiles, Sketch},
         transfer::Transfer,
     };
@@ -45,6 +48,12 @@ mod _native {
     #[pyfunction]
     fn ports(py: Python<'_>, settings: crate::arguments::Settings) -> PyResult<(u16, u16)> {
         Ok(allhands::binding::ports(&settings.into_config(py)?).into_inner())
+    }
+
+    /// A NumPy array on the object's memory, or else the object, which a call will then refuse.
+    #[pyfunction]
+    fn view(object: Bound<'_, PyAny>) -> Bound<'_, PyAny> {
+        crate::array::view(&object, false).map_or(object, Bound::into_any)
     }
 
     #[pyfunction]

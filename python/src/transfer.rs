@@ -3,24 +3,36 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use allhands::MessageStatus;
 use allhands::binding::{self, ReceiveId};
-use futures::future::{BoxFuture, Shared};
+use futures::future::Shared;
 use futures::{FutureExt, TryFutureExt};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
+use crate::array::CopiedOutput;
 use crate::collective::Conversion;
 use crate::fork_guard::ForkGuard;
 use crate::handle::Handle;
 use crate::waiting;
+
+/// A message's source, tag and bytes.
+pub type Status = (usize, u64, usize);
+
+pub fn summary(MessageStatus { source, tag, bytes, .. }: MessageStatus) -> Status {
+    (source, tag, bytes)
+}
 
 #[pyclass(frozen, weakref, module = "allhands._native")]
 pub struct Transfer {
     outcome: ForkGuard<Shared<binding::Transfer>>,
     handle: Py<Handle>,
     receive: Option<ReceiveId>,
-    /// Of a collective that has finished, until `result` first needs it.
+    /// Until a wait first sees that the call has finished.
+    copied_output: Mutex<Option<CopiedOutput>>,
+    written_back: PyOnceLock<()>,
+    /// Of a call that has finished with a result, until `result` first needs it.
     conversion: Arc<Mutex<Option<Conversion>>>,
     result: PyOnceLock<Py<PyAny>>,
 }
@@ -31,21 +43,33 @@ impl Transfer {
         call: binding::Transfer,
         receive: Option<ReceiveId>,
     ) -> Self {
-        let (outcome, handle) = (ForkGuard::new(call.shared()), handle.clone().unbind());
-        Self { outcome, handle, receive, conversion: Arc::default(), result: PyOnceLock::new() }
+        Self {
+            outcome: ForkGuard::new(call.shared()),
+            handle: handle.clone().unbind(),
+            receive,
+            copied_output: Mutex::default(),
+            written_back: PyOnceLock::new(),
+            conversion: Arc::default(),
+            result: PyOnceLock::new(),
+        }
     }
 
-    pub fn of_collective(
+    pub fn with_result(
         handle: &Bound<'_, Handle>,
-        call: BoxFuture<'static, allhands::Result<Conversion>>,
+        call: impl Future<Output = allhands::Result<(MessageStatus, Conversion)>> + Send + 'static,
+        receive: Option<ReceiveId>,
     ) -> Self {
         let conversion = Arc::<Mutex<_>>::default();
         let slot = conversion.clone();
-        let call = call.map_ok(move |conversion| {
+        let call = call.map_ok(move |(status, conversion)| {
             *slot.lock() = Some(conversion);
-            0
+            status
         });
-        Self { conversion, ..Self::new(handle, call.boxed(), None) }
+        Self { conversion, ..Self::new(handle, call.boxed(), receive) }
+    }
+
+    pub fn writing_back(self, output: Option<CopiedOutput>) -> Self {
+        Self { copied_output: Mutex::new(output), ..self }
     }
 }
 
@@ -53,6 +77,11 @@ impl Transfer {
 impl Transfer {
     /// The sender's rank, or for a collective 0, if it finished within `timeout` seconds.
     fn wait(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<Option<usize>> {
+        Ok(self.status(py, timeout)?.map(|(source, ..)| source))
+    }
+
+    /// As `wait`, with all of the message's status.
+    fn status(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<Option<Status>> {
         let handle = self.handle.get();
         let Some(outcome) = self.outcome.get(py)? else {
             // It was let go as the rank left, which this reports.
@@ -65,10 +94,17 @@ impl Transfer {
         if let Err(interrupt) = &outcome {
             handle.abort(py, &waiting::interruption(interrupt))?;
         }
-        handle.reported().raise(py, outcome.map(Option::transpose))
+        let Some(status) = handle.reported().raise(py, outcome.map(Option::transpose))? else {
+            return Ok(None);
+        };
+        self.written_back.get_or_try_init(py, || {
+            let output = self.copied_output.lock().take();
+            output.map_or(Ok(()), |output| output.write_back(py))
+        })?;
+        Ok(Some(summary(status)))
     }
 
-    /// Waits for a collective, and gives what `Handle.run` would have.
+    /// Waits, and gives what the blocking call would have.
     fn result(&self, py: Python<'_>) -> PyResult<&Py<PyAny>> {
         self.wait(py, None)?;
         self.result.get_or_try_init(py, || {

@@ -32,18 +32,25 @@ pub fn for_call<T: Send>(
     comm: blocking::Communicator,
     call: impl FnOnce(&blocking::Communicator) -> T + Send,
 ) -> PyResult<T> {
-    py.detach(|| {
-        let state = Rc::new((comm, OnceCell::new()));
-        let shared = state.clone();
-        let check = move || {
-            let (comm, raised) = &*shared;
-            if let Err(exception) = run_signal_handlers() {
-                comm.abort(interruption(raised.get_or_init(|| exception)));
-            }
-        };
-        let outcome = binding::watching(SIGNAL_PERIOD, check, || call(&state.0));
-        Rc::into_inner(state).and_then(|(_, raised)| raised.into_inner()).map_or(Ok(outcome), Err)
-    })
+    py.detach(|| for_detached_call(comm, call))
+}
+
+/// As [`for_call`], on a thread that has let go of the GIL.
+#[inline]
+pub fn for_detached_call<T>(
+    comm: blocking::Communicator,
+    call: impl FnOnce(&blocking::Communicator) -> T,
+) -> PyResult<T> {
+    let state = Rc::new((comm, OnceCell::new()));
+    let shared = state.clone();
+    let check = move || {
+        let (comm, raised) = &*shared;
+        if let Err(exception) = run_signal_handlers() {
+            comm.abort(interruption(raised.get_or_init(|| exception)));
+        }
+    };
+    let outcome = binding::watching(SIGNAL_PERIOD, check, || call(&state.0));
+    Rc::into_inner(state).and_then(|(_, raised)| raised.into_inner()).map_or(Ok(outcome), Err)
 }
 
 /// For a future that may be dropped at any point.

@@ -55,7 +55,25 @@ def test_every_call_agrees_with_numpy(dtype):
             same(array, total)
             same(comm.reduce(ours.copy(), op, root=1), total if rank == 1 else ours)
             same(comm.reduce_scatter(ours, op), np.split(total, 3)[rank])
+            same(
+                comm.scan(ours.copy(), op),
+                functools.reduce(function, samples[: rank + 1]),
+            )
+            before = comm.exclusive_scan(ours.copy(), op)
+            same(
+                function(before, ours), functools.reduce(function, samples[: rank + 1])
+            )
+            assert dtype != bool or before.view(np.uint8).max() <= 1
         same(comm.broadcast(ours.copy(), 2), samples[2])
+        uneven = np.split(everything, [5, 5])
+        same(
+            comm.scatter_v(everything if rank == 1 else ours[:0], [5, 0, 13], 1),
+            uneven[rank],
+        )
+        parts = comm.gather_v(uneven[rank], 2)
+        assert (parts is None) == (rank != 2)
+        for part, expected in zip(parts or uneven, uneven, strict=True):
+            same(part, expected)
         same(comm.all_gather(ours), everything)
         same(comm.all_gather(ours, out=np.zeros((3, 6, 5), dtype)), np.stack(samples))
         for sender, part in enumerate(comm.all_gather_v(ours[:rank])):
@@ -227,3 +245,13 @@ def test_stats_show_the_python_line():
     stats, line = on_threads(2, work)[0], work.__code__.co_firstlineno + 1
     assert stats.recent_calls == [f"#0 all_reduce(4 x f32, Sum) at {__file__}:{line}"]
     assert stats.calls == 1 and stats.bytes_sent == stats.bytes_received > 16
+
+
+def test_objects_are_gathered_and_scattered():
+    def work(comm):
+        objects = [None, {"long": "x" * 100_000}, range(3)]
+        ours = comm.scatter_value(objects if comm.rank == 1 else None, 1)
+        assert ours == objects[comm.rank]
+        assert comm.gather_value(ours, 2) == (objects if comm.rank == 2 else None)
+
+    on_threads(3, work)

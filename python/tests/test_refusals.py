@@ -9,14 +9,21 @@ import numpy as np
 import pytest
 from support import COMMAND, on_threads, raises, started
 
+
+class Device:
+    def __dlpack__(self, **_):
+        raise BufferError("on a GPU")
+
+
 BAD_ARRAYS = {
     "the array is read-only": np.frombuffer(bytes(32)),
-    "the array is not C-contiguous": np.ones(8)[::2],
-    "not C-contiguous": np.ones((2, 2), order="F"),
-    "not aligned": np.frombuffer(bytearray(33), offset=1),
+    "read-only, but this call writes": np.frombuffer(bytes(64))[::2],
+    "is read-only, but": bytes(4),
+    "its mask would be ignored": np.ma.masked_array(np.ones(8), [0, 1] * 4)[::2],
+    "this Device cannot be used as an array": Device(),
     "masked": np.ma.masked_array(np.ones(4), [0, 1, 0, 0]),
     "a NumPy array is needed, not list": [1.0] * 4,
-    "a NumPy array is needed, not float64": np.float64(1),
+    "array is read-only": np.float64(1),
     "dtype object is not supported": np.array([None] * 4),
     "dtype <U1 is not": np.array(list("abcd")),
     "dtype >f8 is not": np.ones(4, ">f8"),
@@ -51,6 +58,10 @@ BAD_CALLS = {
     ),
     "shares memory": lambda comm: comm.all_gather(SHARED[2:], out=SHARED),
     "cannot pickle": lambda comm: comm.all_gather_value(lambda: 0),
+    "a scan cannot take an average": lambda comm: comm.scan(np.ones(1), "average"),
+    "must be a sequence of": lambda comm: comm.scatter_v(np.ones(2), None, 1),
+    "an object for each rank": lambda comm: comm.scatter_value(None, 1),
+    "there are 3 values for 2 ranks": lambda comm: comm.scatter_value("abc", 1),
     "color must be": lambda comm: comm.split("red"),
 }
 

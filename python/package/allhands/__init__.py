@@ -5,10 +5,12 @@ exception that names the rank at fault.
         gradients = numpy.ones(1024, numpy.float32)
         comm.all_reduce(gradients)
 
-Start that with `allhands run -n 4 -- python PROGRAM`. For PyTorch, see `allhands.torch`.
+Start that with `allhands run -n 4 -- python PROGRAM`. For PyTorch, see `allhands.torch`,
+and for LightGBM `allhands.lightgbm`.
 """
 
 from . import _native
+from . import lightgbm as lightgbm  # Not in `__all__`, where it would hide LightGBM.
 from ._background import Pending, Transfer
 from ._communicator import Communicator, Op, Origin, Stats, in_memory, join
 from ._compressor import Compressor
@@ -28,11 +30,15 @@ from ._errors import (
     TimeoutError,
     UnsupportedError,
 )
+from ._messages import ANY_SOURCE, ANY_TAG
 from ._sketch import Cuts, Quantiles, Sketch, Split
+from ._status import MessageStatus
 
 __version__ = _native.VERSION
 
 __all__ = [
+    "ANY_SOURCE",
+    "ANY_TAG",
     "AbortedError",
     "CancelledError",
     "Communicator",
@@ -45,6 +51,7 @@ __all__ = [
     "InvalidInputError",
     "JoinError",
     "LinkLostError",
+    "MessageStatus",
     "MismatchError",
     "Op",
     "Origin",

@@ -1,18 +1,19 @@
 """Joining a group, and the calls on it."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from types import TracebackType
-from typing import Any, Literal, NoReturn, Self, TypeAlias, TypeVar
+from typing import Any, Literal, NoReturn, Self, TypeAlias, TypeVar, overload
 
 from numpy.typing import NDArray
 
 from . import _exit, _native, _rows, _settings
-from ._background import Pending, Transfer
+from ._arrays import Array, Given, Scalar
+from ._background import Pending
 from ._compressor import Compressor
 from ._errors import describe_failure
-from ._rows import Scalar
+from ._messages import Messages
 from ._values import Codec
 
 Op: TypeAlias = Literal[
@@ -55,12 +56,15 @@ class Stats:
     """The last 32, as in `#41 all_reduce(1024 x f32, Sum) at train.py:20`."""
 
 
-class Communicator:
+class Communicator(Messages):
     """One rank's handle to its group. Get one from `join`.
 
-    Every rank must make the same collective calls in the same order, on C-contiguous arrays
-    of the same dtype and size. Threads that call on their own schedule each need a
-    `duplicate`, or calls of the same shape could pair up crosswise.
+    Every rank must make the same collective calls in the same order, on arrays of the same
+    dtype and size. Threads that call on their own schedule each need a `duplicate`, or calls
+    of the same shape could pair up crosswise.
+
+    An array is NumPy's, or any object with the buffer protocol or DLPack. One that is not
+    C-contiguous is copied, and a result is copied back when the call or its `wait` returns.
 
     A failure anywhere in the group, a bad argument included, raises an `Error` on every
     rank. After that, calls fail at once, and `recover` goes on with the ranks that are left.
@@ -97,11 +101,11 @@ class Communicator:
 
     def all_reduce(
         self,
-        array: NDArray[Scalar],
+        array: Given,
         op: Op = "sum",
         *,
         compression: Compressor | None = None,
-    ) -> NDArray[Scalar]:
+    ) -> Given:
         """Combines the ranks' arrays in place, to the same bits on all. Returns `array`.
 
         With `compression`, a sum or average of `float32` is rounded on its way between hosts.
@@ -112,9 +116,7 @@ class Communicator:
             self._handle.run("all_reduce", array, op, *self._lossy(array, compression))
         return array
 
-    def reduce(
-        self, array: NDArray[Scalar], op: Op = "sum", root: int = 0
-    ) -> NDArray[Scalar]:
+    def reduce(self, array: Given, op: Op = "sum", root: int = 0) -> Given:
         """Combines the ranks' arrays into that of `root` only. Returns `array`.
 
         The others' may be read-only.
@@ -122,7 +124,7 @@ class Communicator:
         self._handle.run("reduce", array, op, root)
         return array
 
-    def reduce_scatter(self, array: NDArray[Scalar], op: Op = "sum") -> NDArray[Scalar]:
+    def reduce_scatter(self, array: Array[Scalar], op: Op = "sum") -> NDArray[Scalar]:
         """Combines the ranks' arrays, and returns this rank's part of the result.
 
         A flat array of real numbers is cut as by `numpy.array_split`. Any other must have a
@@ -131,14 +133,30 @@ class Communicator:
         part = self._handle.run("reduce_scatter", _rows.sent(array), op)
         return _rows.like(array, part, self._rank)
 
-    def broadcast(self, array: NDArray[Scalar], root: int = 0) -> NDArray[Scalar]:
+    def scan(self, array: Given, op: Op = "sum") -> Given:
+        """Gives rank r the combination of the arrays of ranks 0 to r, in place. Returns `array`."""
+        self._handle.run("scan", array, op)
+        return array
+
+    def exclusive_scan(self, array: Given, op: Op = "sum") -> Given:
+        """As `scan`, without this rank's own array. Rank 0 gets the identity, such as 0."""
+        self._handle.run("exclusive_scan", array, op)
+        return array
+
+    def broadcast(self, array: Given, root: int = 0) -> Given:
         """Fills every rank's array with that of `root`, which may be read-only. Returns `array`."""
         self._handle.run("broadcast", array, root)
         return array
 
+    @overload
     def all_gather(
-        self, array: NDArray[Scalar], *, out: NDArray[Scalar] | None = None
-    ) -> NDArray[Scalar]:
+        self, array: Array[Scalar], *, out: None = None
+    ) -> NDArray[Scalar]: ...
+    @overload
+    def all_gather(self, array: Array[Any], *, out: Given) -> Given: ...
+    def all_gather(
+        self, array: Array[Any], *, out: Array[Any] | None = None
+    ) -> Array[Any]:
         """Joins the ranks' arrays along the first axis, in a new array or in `out`."""
         if out is None:
             gathered = self._handle.run("all_gather", _rows.sent(array))
@@ -146,18 +164,25 @@ class Communicator:
         self._handle.run("all_gather", array, out)
         return out
 
-    def all_gather_v(self, array: NDArray[Scalar]) -> list[NDArray[Scalar]]:
+    def all_gather_v(self, array: Array[Scalar]) -> list[NDArray[Scalar]]:
         """Returns each rank's array. They may differ in the length of the first axis."""
         return _rows.parts_like(
             array, self._handle.run("all_gather_v", _rows.sent(array))
         )
 
-    def gather(self, array: NDArray[Scalar], root: int = 0) -> NDArray[Scalar] | None:
+    def gather(self, array: Array[Scalar], root: int = 0) -> NDArray[Scalar] | None:
         """As `all_gather` for `root`. The others get `None`."""
         gathered = self._handle.run("gather", _rows.sent(array), root)
         return _rows.like(array, gathered, root) if self._rank == root else None
 
-    def scatter(self, array: NDArray[Scalar], root: int = 0) -> NDArray[Scalar]:
+    def gather_v(
+        self, array: Array[Scalar], root: int = 0
+    ) -> list[NDArray[Scalar]] | None:
+        """As `all_gather_v` for `root`. The others get `None`."""
+        parts = self._handle.run("gather_v", _rows.sent(array), root)
+        return _rows.parts_like(array, parts) if self._rank == root else None
+
+    def scatter(self, array: Array[Scalar], root: int = 0) -> NDArray[Scalar]:
         """Returns this rank's part of the root's array, cut as by `reduce_scatter`.
 
         The others' arrays only give the dtype and the shape of a row, and may be empty.
@@ -166,14 +191,21 @@ class Communicator:
             array, self._handle.run("scatter", _rows.sent(array), root), root
         )
 
-    def all_to_all(self, array: NDArray[Scalar]) -> NDArray[Scalar]:
+    def scatter_v(
+        self, array: Array[Scalar], counts: Sequence[int] | None, root: int = 0
+    ) -> NDArray[Scalar]:
+        """As `scatter`, with `counts[r]` rows for rank r. Only the root's counts are used."""
+        part = self._handle.run("scatter_v", _rows.sent(array), counts, root)
+        return _rows.like(array, part, root)
+
+    def all_to_all(self, array: Array[Scalar]) -> NDArray[Scalar]:
         """Sends rank r part r of equal parts, and returns the parts received, joined."""
         return _rows.like(
             array, self._handle.run("all_to_all", _rows.sent(array)), self._rank
         )
 
     def all_to_all_v(
-        self, array: NDArray[Scalar], counts: Sequence[int]
+        self, array: Array[Scalar], counts: Sequence[int]
     ) -> list[NDArray[Scalar]]:
         """Sends rank r the next `counts[r]` rows, and returns what each rank has sent."""
         return _rows.parts_like(
@@ -186,38 +218,50 @@ class Communicator:
 
     def start_all_reduce(
         self,
-        array: NDArray[Scalar],
+        array: Given,
         op: Op = "sum",
         *,
         compression: Compressor | None = None,
-    ) -> Pending[NDArray[Scalar]]:
+    ) -> Pending[Given]:
         """As `all_reduce`, in the background. It takes its turn among the collectives now."""
         lossy = () if compression is None else self._lossy(array, compression)
         started = self._handle.start("all_reduce", array, op, *lossy)
         return Pending(started, lambda _: array)
 
     def start_reduce(
-        self, array: NDArray[Scalar], op: Op = "sum", root: int = 0
-    ) -> Pending[NDArray[Scalar]]:
+        self, array: Given, op: Op = "sum", root: int = 0
+    ) -> Pending[Given]:
         """As `reduce`, in the background."""
         return Pending(self._handle.start("reduce", array, op, root), lambda _: array)
 
     def start_reduce_scatter(
-        self, array: NDArray[Scalar], op: Op = "sum"
+        self, array: Array[Scalar], op: Op = "sum"
     ) -> Pending[NDArray[Scalar]]:
         """As `reduce_scatter`, in the background."""
         started = self._handle.start("reduce_scatter", _rows.sent(array), op)
         return Pending(started, lambda part: _rows.like(array, part, self._rank))
 
-    def start_broadcast(
-        self, array: NDArray[Scalar], root: int = 0
-    ) -> Pending[NDArray[Scalar]]:
+    def start_scan(self, array: Given, op: Op = "sum") -> Pending[Given]:
+        """As `scan`, in the background."""
+        return Pending(self._handle.start("scan", array, op), lambda _: array)
+
+    def start_exclusive_scan(self, array: Given, op: Op = "sum") -> Pending[Given]:
+        """As `exclusive_scan`, in the background."""
+        return Pending(self._handle.start("exclusive_scan", array, op), lambda _: array)
+
+    def start_broadcast(self, array: Given, root: int = 0) -> Pending[Given]:
         """As `broadcast`, in the background."""
         return Pending(self._handle.start("broadcast", array, root), lambda _: array)
 
+    @overload
     def start_all_gather(
-        self, array: NDArray[Scalar], *, out: NDArray[Scalar] | None = None
-    ) -> Pending[NDArray[Scalar]]:
+        self, array: Array[Scalar], *, out: None = None
+    ) -> Pending[NDArray[Scalar]]: ...
+    @overload
+    def start_all_gather(self, array: Array[Any], *, out: Given) -> Pending[Given]: ...
+    def start_all_gather(
+        self, array: Array[Any], *, out: Array[Any] | None = None
+    ) -> Pending[Array[Any]]:
         """As `all_gather`, in the background."""
         if out is not None:
             return Pending(self._handle.start("all_gather", array, out), lambda _: out)
@@ -225,14 +269,14 @@ class Communicator:
         return Pending(started, lambda rows: _rows.like(array, rows, self._rank))
 
     def start_all_gather_v(
-        self, array: NDArray[Scalar]
+        self, array: Array[Scalar]
     ) -> Pending[list[NDArray[Scalar]]]:
         """As `all_gather_v`, in the background."""
         started = self._handle.start("all_gather_v", _rows.sent(array))
         return Pending(started, lambda parts: _rows.parts_like(array, parts))
 
     def start_gather(
-        self, array: NDArray[Scalar], root: int = 0
+        self, array: Array[Scalar], root: int = 0
     ) -> Pending[NDArray[Scalar] | None]:
         """As `gather`, in the background."""
         return Pending(
@@ -240,20 +284,36 @@ class Communicator:
             lambda rows: _rows.like(array, rows, root) if self._rank == root else None,
         )
 
+    def start_gather_v(
+        self, array: Array[Scalar], root: int = 0
+    ) -> Pending[list[NDArray[Scalar]] | None]:
+        """As `gather_v`, in the background."""
+        return Pending(
+            self._handle.start("gather_v", _rows.sent(array), root),
+            lambda it: _rows.parts_like(array, it) if self._rank == root else None,
+        )
+
     def start_scatter(
-        self, array: NDArray[Scalar], root: int = 0
+        self, array: Array[Scalar], root: int = 0
     ) -> Pending[NDArray[Scalar]]:
         """As `scatter`, in the background."""
         started = self._handle.start("scatter", _rows.sent(array), root)
         return Pending(started, lambda part: _rows.like(array, part, root))
 
-    def start_all_to_all(self, array: NDArray[Scalar]) -> Pending[NDArray[Scalar]]:
+    def start_scatter_v(
+        self, array: Array[Scalar], counts: Sequence[int] | None, root: int = 0
+    ) -> Pending[NDArray[Scalar]]:
+        """As `scatter_v`, in the background."""
+        started = self._handle.start("scatter_v", _rows.sent(array), counts, root)
+        return Pending(started, lambda part: _rows.like(array, part, root))
+
+    def start_all_to_all(self, array: Array[Scalar]) -> Pending[NDArray[Scalar]]:
         """As `all_to_all`, in the background."""
         started = self._handle.start("all_to_all", _rows.sent(array))
         return Pending(started, lambda rows: _rows.like(array, rows, self._rank))
 
     def start_all_to_all_v(
-        self, array: NDArray[Scalar], counts: Sequence[int]
+        self, array: Array[Scalar], counts: Sequence[int]
     ) -> Pending[list[NDArray[Scalar]]]:
         """As `all_to_all_v`, in the background."""
         started = self._handle.start("all_to_all_v", _rows.sent(array), counts)
@@ -262,29 +322,6 @@ class Communicator:
     def start_barrier(self) -> Pending[None]:
         """As `barrier`, in the background."""
         return Pending(self._handle.start("barrier"), lambda _: None)
-
-    def send(self, array: NDArray[Any], to: int, tag: int = 0) -> None:
-        """Sends a message. Those with the same tag arrive in order.
-
-        One longer than 64 KiB waits for its `receive`, so two ranks that swap such
-        messages should use `start_send`.
-        """
-        self._handle.send(array, to, tag)
-
-    def receive(
-        self, array: NDArray[Scalar], source: int, tag: int = 0
-    ) -> NDArray[Scalar]:
-        """Fills `array` with the next message, which must be of its size. Returns `array`."""
-        self._handle.receive(array, source, tag)
-        return array
-
-    def start_send(self, array: NDArray[Any], to: int, tag: int = 0) -> Transfer:
-        """As `send`, in the background."""
-        return Transfer(self._handle.start_send(array, to, tag))
-
-    def start_receive(self, array: NDArray[Any], source: int, tag: int = 0) -> Transfer:
-        """As `receive`, in the background."""
-        return Transfer(self._handle.start_receive(array, source, tag))
 
     def broadcast_value(self, value: Value | None, root: int = 0) -> Value:
         """Gives every rank a copy of the root's object. What the others pass is ignored.
@@ -303,6 +340,24 @@ class Communicator:
         return list(
             map(codec.decode, self._handle.all_gather_value(codec.encode(value)))
         )
+
+    def gather_value(self, value: Value, root: int = 0) -> list[Value] | None:
+        """As `all_gather_value` for `root`. The others get `None`."""
+        codec = Codec(self._handle, "gather_value")
+        parts = self._handle.gather_value(codec.encode(value), root)
+        return None if parts is None else list(map(codec.decode, parts))
+
+    def scatter_value(self, values: Iterable[Value] | None, root: int = 0) -> Value:
+        """Gives rank r a copy of the root's object r. What the others pass is ignored."""
+        codec, parts = Codec(self._handle, "scatter_value"), []
+        if self._rank == root:
+            if not isinstance(values, Iterable):
+                self._handle.refuse(
+                    codec.call, "the root must pass an object for each rank"
+                )
+            parts = list(map(codec.encode, values))
+        copy: Value = codec.decode(self._handle.scatter_value(parts, root))
+        return copy
 
     def all_reduce_value(
         self, value: Value, merge: Callable[[Value, Value], Value]
@@ -372,13 +427,13 @@ class Communicator:
         """
         self._handle.close()
 
-    def _lossy(self, array: object, compressor: object) -> tuple[object, ...]:
+    def _lossy(self, array: Array[Any], compressor: object) -> tuple[object, ...]:
         """The further arguments of a compressed sum."""
         if not isinstance(compressor, Compressor):
             self._handle.refuse(
                 "all_reduce", "compression must be an allhands.Compressor"
             )
-        return compressor.compression, compressor._residual_for(array)
+        return compressor.compression, compressor._residual_for(_rows.viewed(array))
 
     def _succeed(self, handle: _native.Handle) -> "Communicator":
         successor = Communicator(handle)

@@ -2,27 +2,33 @@
 
 from itertools import accumulate
 from math import prod
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ._arrays import Array, Scalar
 from ._errors import MismatchError
+from ._native import view
 
-Scalar = TypeVar("Scalar", bound=np.generic)
 # A result's bits, and the length of each rank's part where those may differ.
 Flat: TypeAlias = tuple[NDArray[Any], list[int]]
 
 
-def sent(array: NDArray[Any]) -> NDArray[Any]:
+def viewed(array: Array[Scalar]) -> NDArray[Scalar]:
+    return array if isinstance(array, np.ndarray) else view(array)
+
+
+def sent(given: Array[Any]) -> NDArray[Any]:
     """The array, or a number for each of its rows if they are empty, so that they are counted."""
+    array = viewed(given)
     if isinstance(array, np.ndarray) and 0 in array.shape[1:]:
         return np.zeros(len(array), np.uint8)
     return array
 
 
-def like(array: NDArray[Scalar], flat: Flat, sender: int) -> NDArray[Scalar]:
-    bits, _ = flat
+def like(given: Array[Scalar], flat: Flat, sender: int) -> NDArray[Scalar]:
+    array, (bits, _) = viewed(given), flat
     row_shape = array.shape[1:]
     row_bytes = prod(row_shape) * array.itemsize
     if row_bytes == 0:
@@ -36,7 +42,7 @@ def like(array: NDArray[Scalar], flat: Flat, sender: int) -> NDArray[Scalar]:
     return bits.view(array.dtype).reshape(rows, *row_shape)
 
 
-def parts_like(array: NDArray[Scalar], flat: Flat) -> list[NDArray[Scalar]]:
+def parts_like(array: Array[Scalar], flat: Flat) -> list[NDArray[Scalar]]:
     bits, lengths = flat
     parts = np.split(bits, list(accumulate(lengths[:-1])))
     return [like(array, (part, []), sender) for sender, part in enumerate(parts)]

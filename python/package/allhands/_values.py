@@ -29,7 +29,7 @@ class Codec:
         except Exception as error:  # noqa: BLE001 - an object may raise anything
             self.handle.refuse(self.call, f"cannot pickle the value: {describe(error)}")
 
-    def decode(self, data: bytes) -> Any:
+    def decode(self, data: bytes | memoryview) -> Any:
         unpickler = _PlainUnpickler if self.handle.is_federated else pickle.Unpickler
         try:
             return unpickler(io.BytesIO(data)).load()

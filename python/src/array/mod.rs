@@ -5,6 +5,7 @@
 //! or freeing its memory by force, while a call has it.
 #![allow(unsafe_code)]
 
+mod adapt;
 mod tensor;
 
 use std::ptr::NonNull;
@@ -16,8 +17,10 @@ use numpy::{
 };
 use pyo3::prelude::*;
 
+pub use self::adapt::{CopiedOutput, view};
 use crate::claim::Claim;
 
+const READ_ONLY: &str = "read-only, but this call writes to it";
 const IN_USE: &str = "the array shares memory with one that this call or an unfinished one is using, \
                       and one of them is written to";
 
@@ -72,6 +75,7 @@ pub struct Array {
     _owner: Py<PyAny>,
     memory: NonNull<[u8]>,
     pub is_output: bool,
+    pub copied: Option<CopiedOutput>,
     pub number: Number,
     pub meaning: Meaning,
     /// The length of the first axis.
@@ -108,10 +112,8 @@ impl Array {
                  integers, float16 to float64, bfloat16, complex64 and complex128"
             )
         })?;
-        // SAFETY: `array` is a live array object, and this thread is attached to Python.
-        let PyArrayObject_fields { data, flags, .. } = unsafe { &(*array.as_array_ptr()).fields };
-        let fault = if is_output && flags & NPY_ARRAY_WRITEABLE == 0 {
-            Some("read-only, but this call writes to it")
+        let fault = if is_output && !is_writeable(array) {
+            Some(READ_ONLY)
         } else if !array.is_c_contiguous() {
             Some("not C-contiguous; numpy.ascontiguousarray makes a copy that is")
         } else if !array.is_aligned() {
@@ -124,7 +126,7 @@ impl Array {
         if let Some(fault) = fault {
             return Err(format!("the array is {fault}"));
         }
-        let start = NonNull::new(data.cast()).unwrap_or(NonNull::dangling());
+        let start = NonNull::new(fields(array).data.cast()).unwrap_or(NonNull::dangling());
         let (rows, row_shape) = array.shape().split_first().unwrap_or((&1, &[]));
         let numbers_per_item = if meaning == Meaning::Complex { 2 } else { 1 };
         let memory = NonNull::slice_from_raw_parts(start, array.len() * dtype.itemsize());
@@ -135,6 +137,7 @@ impl Array {
             _owner: object.clone().unbind(),
             memory,
             is_output,
+            copied: None,
             number,
             meaning,
             rows: *rows,
@@ -168,6 +171,15 @@ impl<T: Pod> AsMut<[T]> for Array {
     fn as_mut(&mut self) -> &mut [T] {
         self.values_mut()
     }
+}
+
+fn fields<'a>(array: &'a Bound<'_, PyUntypedArray>) -> &'a PyArrayObject_fields {
+    // SAFETY: `array` is a live array object, and this thread is attached to Python.
+    unsafe { &(*array.as_array_ptr()).fields }
+}
+
+fn is_writeable(array: &Bound<'_, PyUntypedArray>) -> bool {
+    fields(array).flags & NPY_ARRAY_WRITEABLE != 0
 }
 
 fn is_masked(array: &Bound<'_, PyAny>) -> bool {

@@ -51,6 +51,7 @@ impl Array {
                 _owner: storage.unbind(),
                 memory: NonNull::slice_from_raw_parts(start, len),
                 is_output: true,
+                copied: None,
                 number,
                 meaning: Meaning::Real,
                 rows: len / size,

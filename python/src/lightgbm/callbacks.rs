@@ -1,0 +1,160 @@
+//! The two collectives of which LightGBM makes all its others. Both work on one block of bytes a rank.
+//!
+//! They return nothing, so a failure leaves as an exception. LightGBM never sees a partial result.
+#![allow(unsafe_code)]
+
+use std::ffi::{CString, c_int};
+use std::iter::once;
+use std::slice;
+
+use allhands::binding::{self, Collective};
+use allhands::{Error, Result, blocking};
+use bytemuck::cast_slice_mut;
+
+use super::library::{Library, Reducer};
+use super::network;
+
+/// Sends each block of the input to its rank, which reduces them in rank order.
+///
+/// # Safety
+///
+/// Only LightGBM may call it.
+pub unsafe extern "C-unwind" fn reduce_scatter(
+    input: *const u8,
+    input_len: i32,
+    item_size: c_int,
+    starts: *const i32,
+    lens: *const i32,
+    blocks: c_int,
+    output: *mut u8,
+    output_len: i32,
+    reducer: &Reducer,
+) {
+    let outcome = network::call(|comm, scratch| {
+        // SAFETY: LightGBM has a start and a length for each block.
+        let lens = unsafe { block_lens(comm, starts, lens, blocks, input_len) }?;
+        let (len, size) = (lens[comm.rank()], lens.len());
+        if len > output_len as usize {
+            return Err(refuse(comm, "LightGBM's output is too short for its block"));
+        }
+        let parts = room(scratch, len * size);
+        // SAFETY: the input has that many bytes, and is not used again once the output is written.
+        let input = unsafe { bytes(input, input_len as usize) };
+        let received = Collective::AllToAllV(lens).run(comm, once(input), once(&mut *parts))?;
+        check_counts(comm, &received.counts, &vec![len; size])?;
+        for (index, part) in parts.chunks(len.max(1)).enumerate() {
+            // SAFETY: the output has room for a part, and the parts are whole, aligned items.
+            unsafe {
+                match index {
+                    0 => output.copy_from_nonoverlapping(part.as_ptr(), len),
+                    _ => reducer(part.as_ptr(), output, item_size, len as i32),
+                }
+            }
+        }
+        Ok(())
+    });
+    // SAFETY: LightGBM has called us.
+    unsafe { throw_if_failed(outcome) }
+}
+
+/// # Safety
+///
+/// Only LightGBM may call it.
+pub unsafe extern "C-unwind" fn all_gather(
+    input: *const u8,
+    input_len: i32,
+    starts: *const i32,
+    lens: *const i32,
+    blocks: c_int,
+    output: *mut u8,
+    output_len: i32,
+) {
+    let outcome = network::call(|comm, scratch| {
+        // SAFETY: LightGBM has a start and a length for each block.
+        let lens = unsafe { block_lens(comm, starts, lens, blocks, output_len) }?;
+        // The input may lie within the output.
+        let ours = room(scratch, input_len as usize);
+        // SAFETY: the input has that many bytes.
+        ours.copy_from_slice(unsafe { bytes(input, ours.len()) });
+        let output = match output_len {
+            0 => &mut [],
+            // SAFETY: the output has that many bytes, which nothing else uses during the call.
+            len => unsafe { slice::from_raw_parts_mut(output, len as usize) },
+        };
+        if lens.iter().all(|&len| len == ours.len()) {
+            return comm.all_gather_into(ours, output);
+        }
+        check_counts(comm, &comm.all_gather_v_into(ours, output)?, &lens)
+    });
+    // SAFETY: LightGBM has called us.
+    unsafe { throw_if_failed(outcome) }
+}
+
+/// The lengths of blocks that lie end to end and fill `total` bytes, as all of LightGBM's do.
+///
+/// # Safety
+///
+/// `starts` and `lens` must have `blocks` entries.
+unsafe fn block_lens(
+    comm: &blocking::Communicator,
+    starts: *const i32,
+    lens: *const i32,
+    blocks: c_int,
+    total: i32,
+) -> Result<Vec<usize>> {
+    if blocks as usize != comm.world_size() {
+        return Err(refuse(comm, "LightGBM has another number of machines; do not set `machines`"));
+    }
+    // SAFETY: as promised, and there is at least one block.
+    let [starts, lens] =
+        [starts, lens].map(|it| unsafe { slice::from_raw_parts(it, blocks as usize) });
+    let end = starts.iter().zip(lens).try_fold(0, |end: i32, (&start, &len)| {
+        end.checked_add(len).filter(|_| start == end && len >= 0)
+    });
+    if end != Some(total) {
+        return Err(refuse(comm, "LightGBM's blocks do not fill its buffer, whose limit is 2 GiB"));
+    }
+    Ok(lens.iter().map(|&len| len as usize).collect())
+}
+
+fn check_counts(
+    comm: &blocking::Communicator,
+    received: &[usize],
+    expected: &[usize],
+) -> Result<()> {
+    let Some(rank) = received.iter().zip(expected).position(|(a, b)| a != b) else { return Ok(()) };
+    let (sent, expected) = (received[rank], expected[rank]);
+    let advice = "the ranks' columns, bins or parameters differ";
+    Err(refuse(
+        comm,
+        &format!("rank {rank} sent {sent} bytes where LightGBM expected {expected}; {advice}"),
+    ))
+}
+
+fn refuse(comm: &blocking::Communicator, reason: &str) -> Error {
+    binding::refuse(binding::asynchronous(comm), reason.to_owned())
+}
+
+fn room(scratch: &mut Vec<u64>, len: usize) -> &mut [u8] {
+    scratch.resize(scratch.len().max(len.div_ceil(size_of::<u64>())), 0);
+    &mut cast_slice_mut(scratch)[..len]
+}
+
+/// # Safety
+///
+/// Unless `len` is 0, `start` must point to that many bytes, which stay as they are.
+unsafe fn bytes<'a>(start: *const u8, len: usize) -> &'a [u8] {
+    // SAFETY: as promised.
+    if len == 0 { &[] } else { unsafe { slice::from_raw_parts(start, len) } }
+}
+
+/// # Safety
+///
+/// As for [`Library::throw`].
+unsafe fn throw_if_failed(outcome: Result<(), String>) {
+    if let Err(text) = outcome {
+        let library = Library::opened().expect("only an opened library has these callbacks");
+        // SAFETY: as promised.
+        unsafe { library.throw(&CString::new(text).unwrap_or_default()) }
+    }
+}

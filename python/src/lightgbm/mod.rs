@@ -1,0 +1,36 @@
+//! Lends a communicator to LightGBM.
+
+mod callbacks;
+mod library;
+mod network;
+
+use std::ffi::CString;
+
+use allhands::ErrorKind;
+use pyo3::prelude::*;
+
+use self::library::Library;
+use crate::caller;
+use crate::errors::{OrRaise, exception};
+use crate::handle::Handle;
+
+/// Makes the group the network of this thread in the copy of LightGBM that was loaded from `path`.
+#[pyfunction]
+pub fn enter_lightgbm(handle: Bound<'_, Handle>, path: std::ffi::OsString) -> PyResult<()> {
+    let py = handle.py();
+    let comm = handle.get().comm(py)?;
+    let library = CString::new(path.into_encoded_bytes())
+        .map_err(|error| error.to_string())
+        .and_then(|path| Library::open(&path))
+        .map_err(|reason| exception(py, ErrorKind::Unsupported, &reason, &[]))?;
+    network::begin(handle.unbind(), caller::line(py)).or_raise(py)?;
+    library.init(comm.world_size(), comm.rank(), callbacks::reduce_scatter, callbacks::all_gather);
+    Ok(())
+}
+
+/// Undoes that, and raises the error that LightGBM has run into, if any.
+#[pyfunction]
+pub fn exit_lightgbm(py: Python<'_>) -> PyResult<()> {
+    Library::opened().inspect(|library| library.free());
+    network::end(py)
+}

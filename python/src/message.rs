@@ -1,0 +1,117 @@
+//! Sends, receives and probes. Nobody is bound to a message yet, so a bad one leaves the group as it is.
+
+use allhands::binding::{self, Intake};
+use futures::TryFutureExt;
+use pyo3::IntoPyObjectExt;
+use pyo3::prelude::*;
+
+use crate::arguments::whole_number;
+use crate::array::{Array, into_bits, with_type};
+use crate::call::Call;
+use crate::collective::Conversion;
+use crate::errors::OrRaise;
+use crate::handle::Handle;
+use crate::transfer::{Status, Transfer, summary};
+
+type Object<'py> = Bound<'py, PyAny>;
+/// A source and a tag, where `None` stands for any.
+pub type Pattern = (Option<usize>, Option<u64>);
+
+pub fn send(call: Call<'_>, array: &Object<'_>, to: &Object<'_>, tag: &Object<'_>) -> PyResult<()> {
+    let (array, to, tag) = outgoing(array, to, tag)?;
+    with_type!(array.number, T => call.run(|comm| comm.send(array.values::<T>(), to, tag)))
+}
+
+pub fn start_send(
+    handle: &Bound<'_, Handle>,
+    array: &Object<'_>,
+    to: &Object<'_>,
+    tag: &Object<'_>,
+) -> PyResult<Transfer> {
+    let comm = handle.get().comm(handle.py())?;
+    let (array, to, tag) = outgoing(array, to, tag)?;
+    let send = with_type!(array.number, T => binding::send::<T, _>(&comm, array, to, tag));
+    Ok(Transfer::new(handle, send, None))
+}
+
+pub fn receive(
+    call: Call<'_>,
+    array: &Object<'_>,
+    pattern: Pattern,
+    may_be_shorter: bool,
+) -> PyResult<Status> {
+    let (py, intake) = (call.py, intake(may_be_shorter));
+    let mut array = Array::adapt(array, true).or_raise(py)?;
+    let status = with_type!(array.number, T => {
+        call.run(|comm| binding::receive_now(comm, array.values_mut::<T>(), pattern, intake))?
+    });
+    array.copied.take().map_or(Ok(()), |output| output.write_back(py))?;
+    Ok(summary(status))
+}
+
+pub fn start_receive(
+    handle: &Bound<'_, Handle>,
+    array: &Object<'_>,
+    pattern: Pattern,
+    may_be_shorter: bool,
+) -> PyResult<Transfer> {
+    let (comm, intake) = (handle.get().comm(handle.py())?, intake(may_be_shorter));
+    let mut array = Array::adapt(array, true).or_raise(handle.py())?;
+    let copied = array.copied.take();
+    let (receive, id) =
+        with_type!(array.number, T => binding::receive::<T, _>(&comm, array, pattern, intake));
+    Ok(Transfer::new(handle, receive, Some(id)).writing_back(copied))
+}
+
+/// Gives the bits of a message of any length, whose numbers are of the same type as those of `like`.
+pub fn receive_new(
+    call: Call<'_>,
+    like: &Object<'_>,
+    (source, tag): Pattern,
+) -> PyResult<(Py<PyAny>, Status)> {
+    let py = call.py;
+    with_type!(Array::input(like).or_raise(py)?.number, T => {
+        let (values, status) = call.run(|comm| comm.receive_any::<T>(source, tag))?;
+        Ok((into_bits(py, values).unbind(), summary(status)))
+    })
+}
+
+pub fn start_receive_bytes(handle: &Bound<'_, Handle>, pattern: Pattern) -> PyResult<Transfer> {
+    let (receive, id) = binding::receive_bytes(&handle.get().comm(handle.py())?, pattern);
+    let later =
+        |bytes| Box::new(|py: Python<'_>| into_bits(py, bytes).into_py_any(py)) as Conversion;
+    Ok(Transfer::with_result(
+        handle,
+        receive.map_ok(move |(status, bytes)| (status, later(bytes))),
+        Some(id),
+    ))
+}
+
+pub fn pattern(source: &Object<'_>, tag: &Object<'_>) -> PyResult<Pattern> {
+    let py = source.py();
+    let read = |name, given: &Object<'_>, wildcard| match whole_number(name, given) {
+        Ok(number) => Ok(Some(number)),
+        Err(_) if py.import("allhands")?.getattr(wildcard)?.is(given) => Ok(None),
+        Err(fault) => Err(fault).or_raise(py),
+    };
+    Ok((read("a rank", source, "ANY_SOURCE")?, read("tag", tag, "ANY_TAG")?.map(|tag| tag as u64)))
+}
+
+fn outgoing(
+    array: &Object<'_>,
+    to: &Object<'_>,
+    tag: &Object<'_>,
+) -> PyResult<(Array, usize, u64)> {
+    let read = || {
+        Ok((
+            Array::adapt(array, false)?,
+            whole_number("a rank", to)?,
+            whole_number("tag", tag)? as u64,
+        ))
+    };
+    Result::<_, String>::or_raise(read(), array.py())
+}
+
+fn intake(may_be_shorter: bool) -> Intake {
+    if may_be_shorter { Intake::AtMost } else { Intake::Exact }
+}
