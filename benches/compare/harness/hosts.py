@@ -1,4 +1,4 @@
-"""Where ranks run: on loopback, or in two network namespaces joined by a slow link."""
+"""Where ranks run: on loopback, or in network namespaces joined by slow links."""
 
 import os
 import signal
@@ -37,10 +37,7 @@ def linked_hosts(
     """
     with ExitStack() as stack:
         pids = [stack.enter_context(_namespace()) for _ in range(2)]
-        hosts = [
-            Host(f"192.0.2.{number}", "wire", ("nsenter", f"-t{pid}", "--net", "--uts"))
-            for number, pid in enumerate(pids, start=1)
-        ]
+        hosts = _hosts_in(pids)
         if relay:
             stack.enter_context(_started([*hosts[0].enter, *relay]))
             _set_up(hosts[0], f"ip link set far1 netns {pids[1]}")
@@ -53,16 +50,47 @@ def linked_hosts(
                 hosts[0], f"ip link add wire type veth peer name wire netns {pids[1]}"
             )
         for host in hosts:
-            # Libraries tell hosts apart by name, and an address needs no name server.
-            _set_up(host, f"hostname {host.ip}")
-            _set_up(host, f"ip address add {host.ip}/24 dev wire")
-            _set_up(host, "ip link set lo up")
-            _set_up(host, "ip link set wire up")
+            _bring_up(host, gbit_per_second)
             if relay:
                 _set_up(host, "ip route change 192.0.2.0/24 dev wire congctl cubic")
-            limit = f"rate {gbit_per_second}gbit burst 128kb latency 50ms"
-            _set_up(host, f"tc qdisc add dev wire root tbf {limit}")
         yield hosts
+
+
+@contextmanager
+def switched_hosts(count: int, gbit_per_second: int) -> Iterator[list[Host]]:
+    """As `linked_hosts`, for any number on a switch. Each link is limited both ways."""
+    with ExitStack() as stack:
+        pids = [stack.enter_context(_namespace()) for _ in range(count + 1)]
+        *hosts, switch = _hosts_in(pids)
+        _set_up(switch, "ip link add switch up type bridge")
+        for pid, host in zip(pids, hosts, strict=False):
+            port = f"port{pid}"
+            _set_up(switch, f"ip link add {port} type veth peer name wire netns {pid}")
+            _set_up(switch, f"ip link set {port} up master switch")
+            _limit(switch, port, gbit_per_second)
+            _bring_up(host, gbit_per_second)
+        yield hosts
+
+
+def _hosts_in(pids: list[int]) -> list[Host]:
+    return [
+        Host(f"192.0.2.{number}", "wire", ("nsenter", f"-t{pid}", "--net", "--uts"))
+        for number, pid in enumerate(pids, start=1)
+    ]
+
+
+def _bring_up(host: Host, gbit_per_second: int) -> None:
+    # Libraries tell hosts apart by name, and an address needs no name server.
+    _set_up(host, f"hostname {host.ip}")
+    _set_up(host, f"ip address add {host.ip}/24 dev wire")
+    _set_up(host, "ip link set lo up")
+    _set_up(host, "ip link set wire up")
+    _limit(host, "wire", gbit_per_second)
+
+
+def _limit(host: Host, device: str, gbit_per_second: int) -> None:
+    limit = f"rate {gbit_per_second}gbit burst 128kb latency 50ms"
+    _set_up(host, f"tc qdisc add dev {device} root tbf {limit}")
 
 
 @contextmanager

@@ -1,0 +1,119 @@
+"""One rank of `compare.py`: RANK TABLE TURNS ADDRESS... Its last line is its report, as JSON."""
+
+import hashlib
+import json
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from itertools import count, product
+from typing import Any
+
+import allhands
+import lightgbm
+import numpy as np
+
+ROUNDS = 50
+SETTINGS = {
+    "objective": "binary",
+    "learning_rate": 0.3,
+    "num_threads": 1,
+    "force_col_wise": True,
+    "verbosity": -1,
+}
+
+rank, turns, addresses = int(sys.argv[1]), int(sys.argv[3]), sys.argv[4:]
+table = np.load(sys.argv[2])
+held_out, ours = table[::5], np.delete(table, np.s_[::5], axis=0)[rank::3].copy()
+# The namespace is our own. LightGBM cannot listen on a port again at once.
+first_ports = count(20_000, 3)
+report: dict[str, Any] = {}
+
+
+@contextmanager
+def own_sockets() -> Iterator[dict[str, Any]]:
+    first = next(first_ports)
+    machines = [f"{address}:{first + it}" for it, address in enumerate(addresses)]
+    yield {
+        "machines": machines,
+        "local_listen_port": first + rank,
+        "pre_partition": True,
+    }
+
+
+def new_booster(learner: str, params: dict[str, Any]) -> lightgbm.Booster:
+    params = {**SETTINGS, "tree_learner": learner, **params}
+    rows = lightgbm.Dataset(
+        ours[:, :-1], ours[:, -1], categorical_feature=[5, 6, 7], params=params
+    )
+    return lightgbm.Booster(params, rows)
+
+
+def auc(booster: lightgbm.Booster) -> float:
+    scores, is_late = np.asarray(booster.predict(held_out[:, :-1])), held_out[:, -1] > 0
+    on_time = np.sort(scores[~is_late])
+    below = on_time.searchsorted(scores[is_late]) + on_time.searchsorted(
+        scores[is_late], "right"
+    )
+    return float(below.mean() / 2 / len(on_time))
+
+
+def take_turn(comm: allhands.Communicator, learner: str, side: str) -> None:
+    with (
+        own_sockets()
+        if side == "sockets"
+        else allhands.lightgbm.network(comm) as params
+    ):
+        booster = new_booster(learner, params)
+        comm.barrier()
+        start = time.perf_counter()
+        for _ in range(ROUNDS):
+            booster.update()
+        seconds = (time.perf_counter() - start) / ROUNDS
+        comm.barrier()
+        if side == "sockets":
+            booster.free_network()
+    if (key := f"{learner} {side}") not in report:
+        trees = booster.model_to_string().split("end of trees")[0]
+        report[key] = {
+            "seconds": [],
+            "auc": auc(booster),
+            "model": hashlib.sha256(trees.encode()).hexdigest(),
+        }
+    report[key]["seconds"].append(seconds)
+
+
+def finish(event: str) -> None:
+    print(json.dumps(report | {event: time.monotonic()}), flush=True)
+
+
+def die() -> None:
+    finish("killed")
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def train_until_rank_1_dies(comm: allhands.Communicator) -> None:
+    try:
+        with allhands.lightgbm.network(comm) as params:
+            booster = new_booster("data", params)
+            if rank == 1:
+                threading.Timer(0.3, die).start()
+            while True:
+                booster.update()
+    except allhands.RankLostError as error:
+        assert error.ranks == [1]
+        finish("raised")
+
+
+address = f"{addresses[0]}:7000"
+with (
+    allhands.Coordinator(3, address) if rank == 0 else nullcontext(),
+    allhands.join(coordinator=address, rank=rank, call_timeout=60) as comm,
+):
+    for turn, learner in product(range(turns), ["data", "voting"]):
+        for side in ["sockets", "allhands"][:: -1 if turn % 2 else 1]:
+            take_turn(comm, learner, side)
+    train_until_rank_1_dies(comm)
