@@ -31,8 +31,13 @@ CALLS = {
 
 class OnlyDLPack:
     def __init__(self, values):
-        self.__dlpack__ = values.__dlpack__
-        self.__dlpack_device__ = values.__dlpack_device__
+        self.values = values
+
+    def __dlpack__(self, **options):
+        return self.values.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self.values.__dlpack_device__()
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -115,8 +120,8 @@ def test_an_object_with_dlpack_is_an_array():
         values = np.arange(6, dtype=np.float32)
         ours = OnlyDLPack(values[::2])
         assert_equal(comm.all_gather(ours), np.float32([0, 2, 4] * 2))
-        if np.lib.NumpyVersion(np.__version__) < "2.1.0":
-            with pytest.raises(allhands.InvalidInputError, match="needs NumPy 2.1"):
+        if np.lib.NumpyVersion(np.__version__) < "2.2.5":
+            with pytest.raises(allhands.InvalidInputError, match="needs NumPy 2.2.5"):
                 comm.all_reduce(ours)
         else:
             assert comm.all_reduce(ours) is ours
@@ -133,3 +138,12 @@ def test_a_compressed_sum_takes_any_array():
         assert (grid == [1, 2]).all() and buffer.tolist() == [2, 4]
 
     on_threads(2, work)
+
+
+def test_a_tensor_whose_memory_is_not_its_values_is_refused():
+    class Negated(OnlyDLPack):
+        def is_neg(self):
+            return True
+
+    with allhands.join() as comm, raises(allhands.InvalidInputError, [0], "negated"):
+        comm.all_gather(Negated(np.ones(2)))

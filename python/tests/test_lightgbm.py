@@ -146,7 +146,7 @@ def test_an_exception_in_the_block_aborts_the_group():
     ("rounds", "settings", "kind", "text"),
     [
         (1, {}, allhands.MismatchError, "barrier"),
-        (2, {"feature_fraction": 0.5}, allhands.InvalidInputError, " bytes "),
+        (2, {"feature_fraction": 0.5}, allhands.MismatchError, "all_to_all"),
     ],
 )
 def test_ranks_that_train_differently_get_no_model(rounds, settings, kind, text):

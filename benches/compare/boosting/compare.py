@@ -48,7 +48,7 @@ def save_flights(path: Path) -> None:
 
 
 def measure(hosts: list[Host], table: Path, turns: int) -> list[dict[str, Any]]:
-    """What each rank of `rank.py` reports."""
+    """What each rank of `train.py` reports."""
     arguments = [str(table), str(turns), *(host.ip for host in hosts)]
     variables = os.environ | {
         "ALLHANDS_TOKEN": secrets.token_hex(),
@@ -60,7 +60,7 @@ def measure(hosts: list[Host], table: Path, turns: int) -> list[dict[str, Any]]:
         for rank, host in enumerate(hosts):
             program = [
                 sys.executable,
-                str(Path(__file__).with_name("rank.py")),
+                str(Path(__file__).with_name("train.py")),
                 str(rank),
             ]
             process = subprocess.Popen(

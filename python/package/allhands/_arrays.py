@@ -1,17 +1,8 @@
 """The types of what calls take as an array."""
 
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
-import numpy as np
 from numpy.typing import NDArray
-
-if TYPE_CHECKING:
-    import typing_extensions
-
-    # Results are of any dtype where an object's type does not tell.
-    Scalar = typing_extensions.TypeVar("Scalar", bound=np.generic, default=Any)
-else:
-    Scalar = TypeVar("Scalar", bound=np.generic)
 
 
 class Buffer(Protocol):
@@ -22,6 +13,6 @@ class DLPack(Protocol):
     def __dlpack__(self) -> Any: ...
 
 
-Array: TypeAlias = NDArray[Scalar] | Buffer | DLPack
+Array: TypeAlias = NDArray[Any] | Buffer | DLPack
 # One that a call hands back.
-Given = TypeVar("Given", bound=Array[Any])
+Given = TypeVar("Given", bound=Array)

@@ -9,7 +9,7 @@ from typing import Any, Literal, NoReturn, Self, TypeAlias, TypeVar, overload
 from numpy.typing import NDArray
 
 from . import _exit, _native, _rows, _settings
-from ._arrays import Array, Given, Scalar
+from ._arrays import Array, Given
 from ._background import Pending
 from ._compressor import Compressor
 from ._errors import describe_failure
@@ -124,7 +124,7 @@ class Communicator(Messages):
         self._handle.run("reduce", array, op, root)
         return array
 
-    def reduce_scatter(self, array: Array[Scalar], op: Op = "sum") -> NDArray[Scalar]:
+    def reduce_scatter(self, array: Array, op: Op = "sum") -> NDArray[Any]:
         """Combines the ranks' arrays, and returns this rank's part of the result.
 
         A flat array of real numbers is cut as by `numpy.array_split`. Any other must have a
@@ -149,14 +149,10 @@ class Communicator(Messages):
         return array
 
     @overload
-    def all_gather(
-        self, array: Array[Scalar], *, out: None = None
-    ) -> NDArray[Scalar]: ...
+    def all_gather(self, array: Array, *, out: None = None) -> NDArray[Any]: ...
     @overload
-    def all_gather(self, array: Array[Any], *, out: Given) -> Given: ...
-    def all_gather(
-        self, array: Array[Any], *, out: Array[Any] | None = None
-    ) -> Array[Any]:
+    def all_gather(self, array: Array, *, out: Given) -> Given: ...
+    def all_gather(self, array: Array, *, out: Array | None = None) -> Array:
         """Joins the ranks' arrays along the first axis, in a new array or in `out`."""
         if out is None:
             gathered = self._handle.run("all_gather", _rows.sent(array))
@@ -164,25 +160,23 @@ class Communicator(Messages):
         self._handle.run("all_gather", array, out)
         return out
 
-    def all_gather_v(self, array: Array[Scalar]) -> list[NDArray[Scalar]]:
+    def all_gather_v(self, array: Array) -> list[NDArray[Any]]:
         """Returns each rank's array. They may differ in the length of the first axis."""
         return _rows.parts_like(
             array, self._handle.run("all_gather_v", _rows.sent(array))
         )
 
-    def gather(self, array: Array[Scalar], root: int = 0) -> NDArray[Scalar] | None:
+    def gather(self, array: Array, root: int = 0) -> NDArray[Any] | None:
         """As `all_gather` for `root`. The others get `None`."""
         gathered = self._handle.run("gather", _rows.sent(array), root)
         return _rows.like(array, gathered, root) if self._rank == root else None
 
-    def gather_v(
-        self, array: Array[Scalar], root: int = 0
-    ) -> list[NDArray[Scalar]] | None:
+    def gather_v(self, array: Array, root: int = 0) -> list[NDArray[Any]] | None:
         """As `all_gather_v` for `root`. The others get `None`."""
         parts = self._handle.run("gather_v", _rows.sent(array), root)
         return _rows.parts_like(array, parts) if self._rank == root else None
 
-    def scatter(self, array: Array[Scalar], root: int = 0) -> NDArray[Scalar]:
+    def scatter(self, array: Array, root: int = 0) -> NDArray[Any]:
         """Returns this rank's part of the root's array, cut as by `reduce_scatter`.
 
         The others' arrays only give the dtype and the shape of a row, and may be empty.
@@ -192,21 +186,19 @@ class Communicator(Messages):
         )
 
     def scatter_v(
-        self, array: Array[Scalar], counts: Sequence[int] | None, root: int = 0
-    ) -> NDArray[Scalar]:
+        self, array: Array, counts: Sequence[int] | None, root: int = 0
+    ) -> NDArray[Any]:
         """As `scatter`, with `counts[r]` rows for rank r. Only the root's counts are used."""
         part = self._handle.run("scatter_v", _rows.sent(array), counts, root)
         return _rows.like(array, part, root)
 
-    def all_to_all(self, array: Array[Scalar]) -> NDArray[Scalar]:
+    def all_to_all(self, array: Array) -> NDArray[Any]:
         """Sends rank r part r of equal parts, and returns the parts received, joined."""
         return _rows.like(
             array, self._handle.run("all_to_all", _rows.sent(array)), self._rank
         )
 
-    def all_to_all_v(
-        self, array: Array[Scalar], counts: Sequence[int]
-    ) -> list[NDArray[Scalar]]:
+    def all_to_all_v(self, array: Array, counts: Sequence[int]) -> list[NDArray[Any]]:
         """Sends rank r the next `counts[r]` rows, and returns what each rank has sent."""
         return _rows.parts_like(
             array, self._handle.run("all_to_all_v", _rows.sent(array), counts)
@@ -235,8 +227,8 @@ class Communicator(Messages):
         return Pending(self._handle.start("reduce", array, op, root), lambda _: array)
 
     def start_reduce_scatter(
-        self, array: Array[Scalar], op: Op = "sum"
-    ) -> Pending[NDArray[Scalar]]:
+        self, array: Array, op: Op = "sum"
+    ) -> Pending[NDArray[Any]]:
         """As `reduce_scatter`, in the background."""
         started = self._handle.start("reduce_scatter", _rows.sent(array), op)
         return Pending(started, lambda part: _rows.like(array, part, self._rank))
@@ -255,29 +247,25 @@ class Communicator(Messages):
 
     @overload
     def start_all_gather(
-        self, array: Array[Scalar], *, out: None = None
-    ) -> Pending[NDArray[Scalar]]: ...
+        self, array: Array, *, out: None = None
+    ) -> Pending[NDArray[Any]]: ...
     @overload
-    def start_all_gather(self, array: Array[Any], *, out: Given) -> Pending[Given]: ...
+    def start_all_gather(self, array: Array, *, out: Given) -> Pending[Given]: ...
     def start_all_gather(
-        self, array: Array[Any], *, out: Array[Any] | None = None
-    ) -> Pending[Array[Any]]:
+        self, array: Array, *, out: Array | None = None
+    ) -> Pending[Array]:
         """As `all_gather`, in the background."""
         if out is not None:
             return Pending(self._handle.start("all_gather", array, out), lambda _: out)
         started = self._handle.start("all_gather", _rows.sent(array))
         return Pending(started, lambda rows: _rows.like(array, rows, self._rank))
 
-    def start_all_gather_v(
-        self, array: Array[Scalar]
-    ) -> Pending[list[NDArray[Scalar]]]:
+    def start_all_gather_v(self, array: Array) -> Pending[list[NDArray[Any]]]:
         """As `all_gather_v`, in the background."""
         started = self._handle.start("all_gather_v", _rows.sent(array))
         return Pending(started, lambda parts: _rows.parts_like(array, parts))
 
-    def start_gather(
-        self, array: Array[Scalar], root: int = 0
-    ) -> Pending[NDArray[Scalar] | None]:
+    def start_gather(self, array: Array, root: int = 0) -> Pending[NDArray[Any] | None]:
         """As `gather`, in the background."""
         return Pending(
             self._handle.start("gather", _rows.sent(array), root),
@@ -285,36 +273,34 @@ class Communicator(Messages):
         )
 
     def start_gather_v(
-        self, array: Array[Scalar], root: int = 0
-    ) -> Pending[list[NDArray[Scalar]] | None]:
+        self, array: Array, root: int = 0
+    ) -> Pending[list[NDArray[Any]] | None]:
         """As `gather_v`, in the background."""
         return Pending(
             self._handle.start("gather_v", _rows.sent(array), root),
             lambda it: _rows.parts_like(array, it) if self._rank == root else None,
         )
 
-    def start_scatter(
-        self, array: Array[Scalar], root: int = 0
-    ) -> Pending[NDArray[Scalar]]:
+    def start_scatter(self, array: Array, root: int = 0) -> Pending[NDArray[Any]]:
         """As `scatter`, in the background."""
         started = self._handle.start("scatter", _rows.sent(array), root)
         return Pending(started, lambda part: _rows.like(array, part, root))
 
     def start_scatter_v(
-        self, array: Array[Scalar], counts: Sequence[int] | None, root: int = 0
-    ) -> Pending[NDArray[Scalar]]:
+        self, array: Array, counts: Sequence[int] | None, root: int = 0
+    ) -> Pending[NDArray[Any]]:
         """As `scatter_v`, in the background."""
         started = self._handle.start("scatter_v", _rows.sent(array), counts, root)
         return Pending(started, lambda part: _rows.like(array, part, root))
 
-    def start_all_to_all(self, array: Array[Scalar]) -> Pending[NDArray[Scalar]]:
+    def start_all_to_all(self, array: Array) -> Pending[NDArray[Any]]:
         """As `all_to_all`, in the background."""
         started = self._handle.start("all_to_all", _rows.sent(array))
         return Pending(started, lambda rows: _rows.like(array, rows, self._rank))
 
     def start_all_to_all_v(
-        self, array: Array[Scalar], counts: Sequence[int]
-    ) -> Pending[list[NDArray[Scalar]]]:
+        self, array: Array, counts: Sequence[int]
+    ) -> Pending[list[NDArray[Any]]]:
         """As `all_to_all_v`, in the background."""
         started = self._handle.start("all_to_all_v", _rows.sent(array), counts)
         return Pending(started, lambda parts: _rows.parts_like(array, parts))
@@ -427,7 +413,7 @@ class Communicator(Messages):
         """
         self._handle.close()
 
-    def _lossy(self, array: Array[Any], compressor: object) -> tuple[object, ...]:
+    def _lossy(self, array: Array, compressor: object) -> tuple[object, ...]:
         """The further arguments of a compressed sum."""
         if not isinstance(compressor, Compressor):
             self._handle.refuse(

@@ -28,7 +28,7 @@ ANY_TAG: Final = Wildcard.ANY_TAG
 class Messages:
     _handle: _native.Handle
 
-    def send(self, array: Array[Any], to: int, tag: int = 0) -> None:
+    def send(self, array: Array, to: int, tag: int = 0) -> None:
         """Sends a message. Those with the same tag arrive in order.
 
         One longer than 64 KiB waits for its `receive`, so two ranks that swap such
@@ -82,7 +82,7 @@ class Messages:
 
     def send_receive(
         self,
-        array: Array[Any],
+        array: Array,
         to: int | None,
         out: Given,
         source: int | Wildcard | None,
@@ -117,13 +117,13 @@ class Messages:
         data = self.receive_array(np.uint8, source, tag, status=status)
         return Codec(self._handle, "receive_value").decode(data.data)
 
-    def start_send(self, array: Array[Any], to: int, tag: int = 0) -> Transfer:
+    def start_send(self, array: Array, to: int, tag: int = 0) -> Transfer:
         """As `send`, in the background."""
         return Transfer(self._handle.start_send(array, to, tag))
 
     def start_receive(
         self,
-        array: Array[Any],
+        array: Array,
         source: int | Wildcard,
         tag: int | Wildcard = 0,
         *,

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ._arrays import Array, Scalar
+from ._arrays import Array
 from ._errors import MismatchError
 from ._native import view
 
@@ -15,11 +15,11 @@ from ._native import view
 Flat: TypeAlias = tuple[NDArray[Any], list[int]]
 
 
-def viewed(array: Array[Scalar]) -> NDArray[Scalar]:
+def viewed(array: Array) -> NDArray[Any]:
     return array if isinstance(array, np.ndarray) else view(array)
 
 
-def sent(given: Array[Any]) -> NDArray[Any]:
+def sent(given: Array) -> NDArray[Any]:
     """The array, or a number for each of its rows if they are empty, so that they are counted."""
     array = viewed(given)
     if isinstance(array, np.ndarray) and 0 in array.shape[1:]:
@@ -27,7 +27,7 @@ def sent(given: Array[Any]) -> NDArray[Any]:
     return array
 
 
-def like(given: Array[Scalar], flat: Flat, sender: int) -> NDArray[Scalar]:
+def like(given: Array, flat: Flat, sender: int) -> NDArray[Any]:
     array, (bits, _) = viewed(given), flat
     row_shape = array.shape[1:]
     row_bytes = prod(row_shape) * array.itemsize
@@ -42,7 +42,7 @@ def like(given: Array[Scalar], flat: Flat, sender: int) -> NDArray[Scalar]:
     return bits.view(array.dtype).reshape(rows, *row_shape)
 
 
-def parts_like(array: Array[Scalar], flat: Flat) -> list[NDArray[Scalar]]:
+def parts_like(array: Array, flat: Flat) -> list[NDArray[Any]]:
     bits, lengths = flat
     parts = np.split(bits, list(accumulate(lengths[:-1])))
     return [like(array, (part, []), sender) for sender, part in enumerate(parts)]

@@ -80,14 +80,19 @@ fn from_dlpack<'py>(
     is_output: bool,
 ) -> PyResult<Object<'py>> {
     let py = object.py();
+    // PyTorch would export such a tensor's memory, which holds the opposite of its values.
+    if object.hasattr("is_neg")? && object.call_method0("is_neg")?.is_truthy()? {
+        return Err(PyTypeError::new_err("it is negated lazily; pass its resolve_neg()"));
+    }
+    if !is_output {
+        return numpy.call_method1("from_dlpack", (object,));
+    }
     // A result that was written to a copy would be lost.
-    let options = is_output.then(|| [("copy", false)].into_py_dict(py)).transpose()?;
-    numpy.call_method("from_dlpack", (object,), options.as_ref()).map_err(|error| {
-        match is_output && error.is_instance_of::<PyTypeError>(py) {
-            true => PyTypeError::new_err(
-                "writing through DLPack needs NumPy 2.1 and an object with DLPack 1.0",
-            ),
-            false => error,
-        }
-    })
+    match numpy.call_method("from_dlpack", (object,), Some(&[("copy", false)].into_py_dict(py)?)) {
+        Ok(array) if is_writeable(array.cast()?) => Ok(array),
+        Err(error) if !error.is_instance_of::<PyTypeError>(py) => Err(error),
+        _ => Err(PyTypeError::new_err(
+            "writing through DLPack needs NumPy 2.2.5, and a writeable object with DLPack 1.0",
+        )),
+    }
 }

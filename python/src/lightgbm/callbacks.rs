@@ -9,7 +9,7 @@ use std::slice;
 
 use allhands::binding::{self, Collective};
 use allhands::{Error, Result, blocking};
-use bytemuck::cast_slice_mut;
+use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::library::{Library, Reducer};
 use super::network;
@@ -33,21 +33,19 @@ pub unsafe extern "C-unwind" fn reduce_scatter(
     let outcome = network::call(|comm, scratch| {
         // SAFETY: LightGBM has a start and a length for each block.
         let lens = unsafe { block_lens(comm, starts, lens, blocks, input_len) }?;
-        let (len, size) = (lens[comm.rank()], lens.len());
+        let len = lens[comm.rank()];
         if len > output_len as usize {
             return Err(refuse(comm, "LightGBM's output is too short for its block"));
         }
-        let parts = room(scratch, len * size);
         // SAFETY: the input has that many bytes, and is not used again once the output is written.
         let input = unsafe { bytes(input, input_len as usize) };
-        let received = Collective::AllToAllV(lens).run(comm, once(input), once(&mut *parts))?;
-        check_counts(comm, &received.counts, &vec![len; size])?;
-        for (index, part) in parts.chunks(len.max(1)).enumerate() {
-            // SAFETY: the output has room for a part, and the parts are whole, aligned items.
+        for (rank, block) in exchange_blocks(comm, input, &lens, scratch)?.enumerate() {
+            // SAFETY: the output has room for a block, and blocks are whole, aligned items.
             unsafe {
-                match index {
-                    0 => output.copy_from_nonoverlapping(part.as_ptr(), len),
-                    _ => reducer(part.as_ptr(), output, item_size, len as i32),
+                match rank {
+                    _ if len == 0 => {}
+                    0 => output.copy_from_nonoverlapping(block.as_ptr(), len),
+                    _ => reducer(block.as_ptr(), output, item_size, len as i32),
                 }
             }
         }
@@ -73,7 +71,8 @@ pub unsafe extern "C-unwind" fn all_gather(
         // SAFETY: LightGBM has a start and a length for each block.
         let lens = unsafe { block_lens(comm, starts, lens, blocks, output_len) }?;
         // The input may lie within the output.
-        let ours = room(scratch, input_len as usize);
+        let len = input_len as usize;
+        let ours = &mut cast_slice_mut(room(scratch, len.div_ceil(size_of::<u64>())))[..len];
         // SAFETY: the input has that many bytes.
         ours.copy_from_slice(unsafe { bytes(input, ours.len()) });
         let output = match output_len {
@@ -84,7 +83,7 @@ pub unsafe extern "C-unwind" fn all_gather(
         if lens.iter().all(|&len| len == ours.len()) {
             return comm.all_gather_into(ours, output);
         }
-        check_counts(comm, &comm.all_gather_v_into(ours, output)?, &lens)
+        check_lens(comm, comm.all_gather_v_into(ours, output)?.into_iter().zip(lens))
     });
     // SAFETY: LightGBM has called us.
     unsafe { throw_if_failed(outcome) }
@@ -117,13 +116,38 @@ unsafe fn block_lens(
     Ok(lens.iter().map(|&len| len as usize).collect())
 }
 
-fn check_counts(
+/// Sends block r to rank r, and gives the blocks that came, in rank order.
+///
+/// They travel in slots of one size, each with its length at the end. That saves the round in which
+/// `all_to_all_v` exchanges lengths, and the longest block sets the time anyway.
+fn exchange_blocks<'a>(
     comm: &blocking::Communicator,
-    received: &[usize],
-    expected: &[usize],
+    mut input: &[u8],
+    lens: &[usize],
+    scratch: &'a mut Vec<u64>,
+) -> Result<impl Iterator<Item = &'a [u8]> + use<'a>> {
+    let words = lens.iter().max().map_or(0, |len| len.div_ceil(size_of::<u64>()));
+    let (outgoing, incoming) =
+        room(scratch, 2 * lens.len() * (words + 1)).split_at_mut(lens.len() * (words + 1));
+    for (slot, &len) in outgoing.chunks_mut(words + 1).zip(lens) {
+        let block = input.split_off(..len).expect("the blocks fill the input");
+        cast_slice_mut(slot)[..len].copy_from_slice(block);
+        slot[words] = len as u64;
+    }
+    Collective::AllToAll.run(comm, once(&*outgoing), once(&mut *incoming))?;
+    let (slots, len) = (incoming.chunks(words + 1), lens[comm.rank()]);
+    check_lens(comm, slots.clone().map(|slot| (slot[words] as usize, len)))?;
+    Ok(slots.map(move |slot| &cast_slice(slot)[..len]))
+}
+
+/// Takes the bytes that each rank has sent, and those expected of it.
+fn check_lens(
+    comm: &blocking::Communicator,
+    lens: impl Iterator<Item = (usize, usize)>,
 ) -> Result<()> {
-    let Some(rank) = received.iter().zip(expected).position(|(a, b)| a != b) else { return Ok(()) };
-    let (sent, expected) = (received[rank], expected[rank]);
+    let Some((rank, (sent, expected))) = lens.enumerate().find(|(_, (a, b))| a != b) else {
+        return Ok(());
+    };
     let advice = "the ranks' columns, bins or parameters differ";
     Err(refuse(
         comm,
@@ -135,9 +159,9 @@ fn refuse(comm: &blocking::Communicator, reason: &str) -> Error {
     binding::refuse(binding::asynchronous(comm), reason.to_owned())
 }
 
-fn room(scratch: &mut Vec<u64>, len: usize) -> &mut [u8] {
-    scratch.resize(scratch.len().max(len.div_ceil(size_of::<u64>())), 0);
-    &mut cast_slice_mut(scratch)[..len]
+fn room(scratch: &mut Vec<u64>, words: usize) -> &mut [u64] {
+    scratch.resize(scratch.len().max(words), 0);
+    &mut scratch[..words]
 }
 
 /// # Safety

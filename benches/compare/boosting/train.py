@@ -27,7 +27,8 @@ SETTINGS = {
 
 rank, turns, addresses = int(sys.argv[1]), int(sys.argv[3]), sys.argv[4:]
 table = np.load(sys.argv[2])
-held_out, ours = table[::5], np.delete(table, np.s_[::5], axis=0)[rank::3].copy()
+held_out, ours = table[::5], np.delete(table, np.s_[::5], axis=0)[rank::3]
+features, labels = ours[:, :-1].copy(), ours[:, -1].copy()
 # The namespace is our own. LightGBM cannot listen on a port again at once.
 first_ports = count(20_000, 3)
 report: dict[str, Any] = {}
@@ -47,13 +48,16 @@ def own_sockets() -> Iterator[dict[str, Any]]:
 def new_booster(learner: str, params: dict[str, Any]) -> lightgbm.Booster:
     params = {**SETTINGS, "tree_learner": learner, **params}
     rows = lightgbm.Dataset(
-        ours[:, :-1], ours[:, -1], categorical_feature=[5, 6, 7], params=params
+        features, labels, categorical_feature=[5, 6, 7], params=params
     )
     return lightgbm.Booster(params, rows)
 
 
 def auc(booster: lightgbm.Booster) -> float:
-    scores, is_late = np.asarray(booster.predict(held_out[:, :-1])), held_out[:, -1] > 0
+    scores, is_late = (
+        np.asarray(booster.predict(held_out[:, :-1].copy())),
+        held_out[:, -1] > 0,
+    )
     on_time = np.sort(scores[~is_late])
     below = on_time.searchsorted(scores[is_late]) + on_time.searchsorted(
         scores[is_late], "right"
