@@ -386,12 +386,16 @@ impl Rules {
 
     fn all_gather(self, input: Span, parts: Parts, team: Team) -> Plan {
         let Tuning { pace, all_pairs_max, ring_part_min, .. } = self.tuning;
-        if team.size <= all_pairs_max && !matches!(self.forced, Forced::Ring | Forced::Bruck) {
+        let is_within_host = team.size <= all_pairs_max;
+        // Bruck's two rounds would have the same frames.
+        let saves_a_round = team.size == 3 && parts.whole().len / team.size < ring_part_min;
+        if (is_within_host || saves_a_round) && !matches!(self.forced, Forced::Ring | Forced::Bruck)
+        {
             let algorithm = once(move |round| {
                 round.resize(Area::Output, parts.whole().len);
                 Some(direct::all_gather(team, input, parts, pace.block))
             });
-            return Plan { only_writes: true, ..Plan::new("direct", algorithm) };
+            return Plan { only_writes: is_within_host, ..Plan::new("direct", algorithm) };
         }
         let rings = match self.forced {
             _ if team.size == 1 => false,

@@ -9,6 +9,9 @@ use super::parts::Parts;
 use super::step::Round;
 use super::team::Team;
 
+/// Their sends come first, as the short path would otherwise wait for each receive before the next send.
+const DISTANCES_PER_ROUND: usize = 8;
+
 pub(super) struct Pairwise {
     team: Team,
     outgoing: Parts,
@@ -28,10 +31,15 @@ impl Algorithm for Pairwise {
         if self.distance == self.team.size {
             return false;
         }
-        let (to, from) = (self.team.ahead(self.distance), self.team.behind(self.distance));
-        round.send(self.team.rank(to), self.outgoing.part(to));
-        round.receive(self.team.rank(from), self.incoming.part(from));
-        self.distance += 1;
+        let Self { team, outgoing, incoming, distance } = self;
+        let distances = *distance..team.size.min(*distance + DISTANCES_PER_ROUND);
+        for to in distances.clone().map(|it| team.ahead(it)) {
+            round.send(team.rank(to), outgoing.part(to));
+        }
+        for from in distances.clone().map(|it| team.behind(it)) {
+            round.receive(team.rank(from), incoming.part(from));
+        }
+        *distance = distances.end;
         true
     }
 }
