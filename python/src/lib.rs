@@ -29,6 +29,7 @@ mod _native {
     #[pymodule_export]
     use crate::{
         coordinator::Coordinator,
+        errors::is_recoverable,
         fork_guard::note_process,
         handle::Handle,
         lightgbm::{enter_lightgbm, exit_lightgbm},

@@ -11,6 +11,7 @@ use crate::protocol::event::Event;
 
 impl Communicator {
     /// After a failure, forms a new group with the other survivors, and returns its communicator.
+    /// Call it for errors that [are recoverable](crate::Error::is_recoverable).
     ///
     /// The survivors keep their order and are numbered from 0; [`origins`](Self::origins) says who
     /// was who. **They may have finished different numbers of calls**, so bring their state into
@@ -29,7 +30,7 @@ impl Communicator {
     /// let mut group = Communicator::in_memory(3).await?;
     /// group.remove(0).abort("disk full");
     /// try_join_all(group.into_iter().map(async |comm| {
-    ///     assert!(comm.barrier().await.is_err());
+    ///     assert!(comm.barrier().await.unwrap_err().is_recoverable());
     ///     let next = comm.recover().await?;
     ///     assert_eq!(next.origins()[next.rank()].rank, comm.rank());
     ///     assert_eq!(next.all_reduce([1], Op::Sum).await?, [2]);
@@ -82,7 +83,7 @@ impl Communicator {
     /// The ranks past its end are newcomers. It is empty in a group that started afresh, and in
     /// sub-groups.
     pub fn origins(&self) -> &[Origin] {
-        self.backend.place().welcome.as_ref().map_or(&[], |welcome| &welcome.origins)
+        self.backend.place().welcome.as_ref().map_or(&[], |welcome| welcome.origins.list())
     }
 
     /// What happens to the group that was joined, and to those that take over from it.
@@ -90,7 +91,7 @@ impl Communicator {
     /// The stream begins with the present group, and ends when this rank has left for good. It tells
     /// of a failure even while no call is being made. In a federated group it is empty.
     pub fn events(&self) -> impl Stream<Item = Event> + Send + Unpin + use<> {
-        self.backend.events()
+        self.backend.events(true)
     }
 
     #[track_caller]

@@ -16,11 +16,11 @@ use wildcards::Wildcards;
 
 use super::history::SharedHistory;
 use super::members::Members;
-use super::outbox::{Outbox, Waiter};
+use super::outbox::{Event, Outbox, Waiter};
 use super::wire::Wire;
 use crate::call::{Call, Intake, Pattern, Request, Withdrawal};
 use crate::error::{Error, ErrorKind};
-use crate::protocol::control::{MessageBytes, MessageWait};
+use crate::protocol::control::{MessageBytes, MessageWait, SMALL_GROUP};
 use crate::transport::Link;
 
 #[derive(Default)]
@@ -34,6 +34,8 @@ pub(super) struct Messages {
     wildcards: Wildcards,
     /// The peer that gave a wildcard its last message, and so is asked last for the next.
     last_source: usize,
+    /// The peers whose departure we have asked to hear of.
+    watched: BTreeSet<usize>,
     /// No call will follow.
     pub is_closing: bool,
     next_serial: u64,
@@ -66,10 +68,13 @@ impl Messages {
         }
         let wait = MessageWait {
             serial,
-            peer: pattern.0.map_or(MessageWait::ANY_RANK, |peer| self.members.world_ranks[peer]),
+            peer: pattern.0.map_or(MessageWait::ANY_RANK, |peer| self.members.world_ranks.at(peer)),
             tag: pattern.1.unwrap_or(MessageWait::ANY_TAG),
             is_send: matches!(call.request, Request::Send(_)),
         };
+        if size > SMALL_GROUP && self.watched.insert(wait.peer) {
+            out.emit(Event::Watch(wait.peer));
+        }
         let pending = Pending { wait, element, intake, buffers: call.buffers, waiter };
         match (refusal, pattern) {
             (Some(error), _) => pending.fail(&error, out),
@@ -150,7 +155,7 @@ impl Messages {
         if source.is_none() {
             self.last_source = peer;
         }
-        (call.wait.peer, call.wait.tag) = (self.members.world_ranks[peer], label.tag);
+        (call.wait.peer, call.wait.tag) = (self.members.world_ranks.at(peer), label.tag);
         if call.intake == Intake::Probe {
             call.note_match(peer, label);
             call.finish(out);
