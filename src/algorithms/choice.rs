@@ -11,6 +11,7 @@ use super::parts::Parts;
 use super::recursive_doubling::RecursiveDoubling;
 use super::ring::{Laps, Ring};
 use super::ring_reduce_scatter::RingReduceScatter;
+use super::scan::scan;
 use super::scatter_gather::scatter_gather;
 use super::sequence::{Boxed, after, once, sequence};
 use super::star;
@@ -131,10 +132,23 @@ impl Planner {
             Kind::Gather => Plan::new(
                 "star",
                 once(move |round| {
-                    star::gather(round, &team, root, input);
+                    let whole = Span::of(Area::Output, input.len * team.size);
+                    star::gather(round, &team, root, input, &Parts::even(whole, team.size, unit));
                     None
                 }),
             ),
+            Kind::GatherV | Kind::GatherValue => {
+                buffers.sizes = vec![input.len as u64; team.size];
+                Plan::new("star", star::gather_v(team, root, input))
+            }
+            Kind::ScatterV | Kind::ScatterValue => {
+                buffers.sizes.resize(team.size, 0);
+                Plan::new("star", star::scatter_v(team, root))
+            }
+            kind @ (Kind::Scan | Kind::ExclusiveScan) => {
+                let block = rules.tuning.pace.stripe();
+                Plan::new("doubling", scan(team, output, block, kind == Kind::ExclusiveScan))
+            }
             Kind::Scatter => {
                 buffers.sizes = vec![input.len as u64];
                 Plan::new(
@@ -378,12 +392,16 @@ impl Rules {
 
     fn all_gather(self, input: Span, parts: Parts, team: Team) -> Plan {
         let Tuning { pace, all_pairs_max, ring_part_min, .. } = self.tuning;
-        if team.size <= all_pairs_max && !matches!(self.forced, Forced::Ring | Forced::Bruck) {
+        let is_within_host = team.size <= all_pairs_max;
+        // Bruck's two rounds would have the same frames.
+        let saves_a_round = team.size == 3 && parts.whole().len / team.size < ring_part_min;
+        if (is_within_host || saves_a_round) && !matches!(self.forced, Forced::Ring | Forced::Bruck)
+        {
             let algorithm = once(move |round| {
                 round.resize(Area::Output, parts.whole().len);
                 Some(direct::all_gather(team, input, parts, pace.block))
             });
-            return Plan { only_writes: true, ..Plan::new("direct", algorithm) };
+            return Plan { only_writes: is_within_host, ..Plan::new("direct", algorithm) };
         }
         let rings = match self.forced {
             _ if team.size == 1 => false,
