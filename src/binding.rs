@@ -47,6 +47,17 @@ pub fn events(comm: &Communicator) -> impl Stream<Item = Event> + Send + Unpin +
     comm.backend.events(false)
 }
 
+/// Shows a joined group to the coordinator of `parent` as its sub-group of `ranks`, for `status` and for
+/// finding deadlocks.
+pub fn link(comm: &Communicator, parent: &Communicator, ranks: &[usize]) {
+    crate::communicator::rank::link(&*comm.backend, &*parent.backend, ranks);
+}
+
+/// The program counts as awaiting a call of this group for as long as it keeps this.
+pub fn awaiting(comm: &Communicator) -> impl Send + use<> {
+    comm.backend.awaiting()
+}
+
 /// A number that the members of a joined group share with no other group.
 pub fn group_id(comm: &Communicator) -> Option<u64> {
     comm.backend.place().welcome.as_ref().map(|welcome| welcome.job)

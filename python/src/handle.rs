@@ -342,6 +342,20 @@ impl Handle {
         Ok(Self::of_world(next, self.seat.is_federated))
     }
 
+    fn link(&self, py: Python<'_>, parent: PyRef<'_, Self>, ranks: Vec<usize>) -> PyResult<()> {
+        binding::link(&self.comm(py)?, &parent.comm(py)?, &ranks);
+        Ok(())
+    }
+
+    /// The last circle of waits that this rank was found in.
+    fn deadlock(&self, py: Python<'_>) -> Option<String> {
+        let mut events = binding::events(&self.comm(py).ok()?);
+        let so_far = std::iter::from_fn(|| events.next().now_or_never()?);
+        so_far
+            .filter_map(|it| if let Event::Deadlock(text) = it { Some(text) } else { None })
+            .last()
+    }
+
     fn coordinator_address(&self, py: Python<'_>) -> PyResult<Option<String>> {
         Ok(binding::coordinator_address(&self.comm(py)?).map(str::to_owned))
     }

@@ -90,6 +90,8 @@ impl Transfer {
         let timeout =
             timeout.and_then(|seconds| Duration::try_from_secs_f64(seconds.max(0.0)).ok());
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        let is_waiting = timeout != Some(Duration::ZERO);
+        let _awaiting = is_waiting.then(|| handle.comm(py).map(|it| binding::awaiting(&it)).ok());
         let outcome = waiting::until(py, deadline, outcome);
         if let Err(interrupt) = &outcome {
             handle.abort(py, &waiting::interruption(interrupt))?;

@@ -155,7 +155,7 @@ pub(crate) type Reply = Box<dyn FnOnce(Result<Box<Buffers>>) + Send>;
 
 /// What a handle needs from whatever carries out its calls. Dropping it leaves the group, or
 /// aborts it during a panic.
-pub(crate) trait Backend: Send + Sync {
+pub(crate) trait Backend: std::any::Any + Send + Sync {
     fn place(&self) -> &Place;
 
     /// Queues a call behind those made before it.
@@ -167,6 +167,11 @@ pub(crate) trait Backend: Send + Sync {
     /// Makes a call and waits for it on this thread. The buffers may be borrowed, so nothing may
     /// touch them once this returns or unwinds.
     fn run(&self, call: Call) -> Result<Box<Buffers>>;
+
+    /// The program counts as awaiting a call of this group for as long as it keeps this.
+    fn awaiting(&self) -> Option<Arc<()>> {
+        None
+    }
 
     fn withdraw(&self, _: Withdrawal) {}
 

@@ -1,24 +1,30 @@
 //! `allhands status`
 
+use std::collections::BTreeSet;
 use std::io::Write;
 
-use crate::{RankStatus, Status};
+use futures::executor::block_on;
+use futures::future::join_all;
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
-use crate::cli::Outcome;
+use crate::cli::{Outcome, say};
+use crate::error::printable;
+use crate::net::listing::listed_jobs;
+use crate::{RankStatus, Status};
 
 const JSON_FORMAT: u32 = 1;
 const HEADINGS: [&str; 7] = ["rank", "host", "process", "state", "finished", "waited", "call"];
 
-/// It needs the group's ALLHANDS_TOKEN and TLS settings, if it has any.
+/// Without an address, it shows each of your jobs that has a process on this host. With one, it needs
+/// the group's ALLHANDS_TOKEN and TLS settings, if it has any.
 #[derive(clap::Args)]
 pub struct Args {
     /// The coordinator's host and port
     #[arg(value_name = "ADDR", env = "ALLHANDS_COORDINATOR")]
-    address: String,
+    address: Option<String>,
 
-    /// Print one JSON object in place of the table
+    /// Print a line of JSON for each job, in place of its table
     #[arg(long)]
     json: bool,
 }
@@ -26,20 +32,53 @@ pub struct Args {
 #[derive(Serialize)]
 struct Versioned {
     format: u32,
+    coordinator: String,
     #[serde(flatten)]
     status: Status,
 }
 
 pub fn run(Args { address, json }: Args) -> Outcome {
-    let status = futures::executor::block_on(Status::fetch(
-        crate::cli::ambient_config()?.coordinator(address),
-    ))?;
-    let text = match json {
-        true => serde_json::to_string(&Versioned { format: JSON_FORMAT, status })? + "\n",
-        false => table(&status),
+    let is_found = address.is_none();
+    let jobs = match address {
+        Some(address) => vec![crate::cli::ambient_config()?.coordinator(address)],
+        None => listed_jobs(),
     };
-    std::io::stdout().write_all(text.as_bytes())?;
-    Ok(0)
+    if jobs.is_empty() {
+        say("no job of yours runs on this host; for one elsewhere, give its coordinator's address");
+        return Ok(1);
+    }
+    let answers = block_on(join_all(jobs.iter().cloned().map(Status::fetch)));
+    let (mut shown, mut code) = (BTreeSet::new(), 0);
+    for (config, answer) in jobs.into_iter().zip(answers) {
+        let status = match answer {
+            Ok(status) => status,
+            Err(error) if is_found => {
+                say(error);
+                code = 1;
+                continue;
+            }
+            Err(error) => return Err(error.into()),
+        };
+        // Several addresses may lead to one coordinator.
+        if !shown
+            .insert(Vec::from_iter(status.ranks.iter().map(|it| (it.host.clone(), it.process))))
+        {
+            continue;
+        }
+        let coordinator = config.coordinator.unwrap_or_default();
+        let text = match json {
+            true => {
+                serde_json::to_string(&Versioned { format: JSON_FORMAT, coordinator, status })?
+                    + "\n"
+            }
+            false if is_found => {
+                format!("the job at {}\n{}\n", printable(&coordinator), table(&status))
+            }
+            false => table(&status),
+        };
+        std::io::stdout().write_all(text.as_bytes())?;
+    }
+    Ok(code)
 }
 
 fn table(status: &Status) -> String {
@@ -58,7 +97,8 @@ fn table(status: &Status) -> String {
         format!("{}\n", row.iter().zip(widths).map(pad).collect::<String>().trim_end())
     };
     let failure = status.failure.iter().map(|error| format!("\nthe group has failed: {error}\n"));
-    rows.iter().map(line).chain(failure).collect()
+    let cause = status.cause.iter().map(|cause| format!("\n{}\n", cause.replace("; ", ";\n  ")));
+    rows.iter().map(line).chain(failure).chain(cause).collect()
 }
 
 fn cells(status: &RankStatus) -> [String; HEADINGS.len()] {
@@ -69,6 +109,9 @@ fn cells(status: &RankStatus) -> [String; HEADINGS.len()] {
         status.state.to_string(),
         status.finished.to_string(),
         status.waited_seconds.map(|seconds| format!("{seconds:.1} s")).unwrap_or_default(),
-        status.call.clone().unwrap_or_default(),
+        match (&status.last_call, status.idle_seconds) {
+            (Some(call), Some(seconds)) => format!("{seconds:.1} s ago: {call}"),
+            _ => status.call.clone().unwrap_or_default(),
+        },
     ]
 }

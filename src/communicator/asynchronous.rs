@@ -497,6 +497,7 @@ impl Communicator {
                 tokio::task::coop::consume_budget().await;
                 backend.assist();
             }
+            let _awaiting = backend.awaiting();
             finish(*outcome.await.map_err(Error::unanswered)??, &*backend)
         }
     }

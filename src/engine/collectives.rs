@@ -391,6 +391,10 @@ impl Collectives {
         self.running.is_empty() && self.queued.is_empty()
     }
 
+    pub fn unfinished(&self) -> usize {
+        self.running.len() + self.queued.len()
+    }
+
     pub fn arm(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         self.transfers.arm(cx, &self.running)
     }

@@ -17,7 +17,7 @@ use super::{Engine, Event, Input, LinkCounts, Members, Outbox, SharedHistory};
 use crate::algorithms::{Planner, Tuning};
 use crate::call::{Buffers, Call, Meter, OwnFault, Stats};
 use crate::error::{Error, Result, panic_text};
-use crate::protocol::control::{GroupId, Report, Steering};
+use crate::protocol::control::{Attention, Exchange, GroupId, LastCall, Report, Steering};
 use crate::protocol::signature::mix;
 use crate::runtime::Clock;
 use crate::transport::{Pause, WaitStrategy, Waiting};
@@ -29,6 +29,11 @@ const MIN_STEP_BYTES: usize = 2048;
 
 pub(crate) struct DataPlane {
     pub members: Members,
+    /// Tells this group from any other, of any job.
+    pub generation: u64,
+    /// Each has a further owner for every task or thread that waits in that way.
+    pub awaiters: Arc<()>,
+    blocked: Arc<()>,
     engine: Mutex<Engine>,
     history: SharedHistory,
     meter: Arc<Meter>,
@@ -138,6 +143,9 @@ impl DataPlane {
         Self {
             engine: Mutex::new(Engine::new(members.clone(), generation, planner, history.clone())),
             members,
+            generation,
+            awaiters: Arc::default(),
+            blocked: Arc::default(),
             history,
             meter,
             inbox: Mutex::default(),
@@ -148,7 +156,26 @@ impl DataPlane {
     }
 
     pub fn report(&self) -> Report {
-        self.history.report(self.members.group, self.is_parked())
+        let attention = match [&self.blocked, &self.awaiters].map(|it| Arc::strong_count(it) > 1) {
+            [true, _] => Attention::Blocked,
+            [_, true] => Attention::Awaited,
+            _ => Attention::Background,
+        };
+        Report { attention, is_parked: self.is_parked(), ..self.history.report(&self.members) }
+    }
+
+    pub fn last_call(&self, renumber: impl Fn(usize) -> usize) -> Option<LastCall> {
+        self.history
+            .last_call(renumber)
+            .map(|(count, text)| LastCall { serial: mix(self.generation, count), text })
+    }
+
+    /// As [`Engine::inspect`], unless the engine is being driven.
+    pub fn inspect(&self) -> Option<(usize, Vec<(usize, Exchange)>)> {
+        self.engine
+            .try_lock()
+            .filter(|_| !self.has_input.load(Ordering::SeqCst))
+            .map(|engine| engine.inspect())
     }
 
     pub fn stats(&self) -> Stats {
@@ -223,6 +250,7 @@ impl DataPlane {
             Ok(buffers) => return Ok(buffers),
             Err(number) => number,
         };
+        let _blocked = self.blocked.clone();
         block_on(poll_fn(|cx| self.drive(cx, &mut waiting, |engine| engine.collect(number))))
     }
 

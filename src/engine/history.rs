@@ -7,8 +7,9 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use parking_lot::Mutex;
 
+use super::members::Members;
 use crate::call::{CallRecord, Meter, Site, Stats};
-use crate::protocol::control::{GroupId, MessageWait, Report};
+use crate::protocol::control::{MessageWait, Need, Report};
 use crate::protocol::handshake::TrafficClass;
 use crate::protocol::signature::Signature;
 
@@ -34,10 +35,17 @@ pub(super) struct Log {
     /// The latest calls, which include all the unconfirmed ones.
     calls: VecDeque<(Signature, Site)>,
     pub overran: bool,
-    pub message_wait: Option<MessageWait>,
+    pub message_wait: Option<(MessageWait, Site)>,
+    pub unreceived: Option<(usize, u64)>,
+    /// The last send or receive, and how many collectives had started by then.
+    last_message: Option<((MessageWait, Site), u64)>,
 }
 
 impl Log {
+    pub fn note_message(&mut self, message: (MessageWait, Site)) {
+        self.last_message = Some((message, self.started));
+    }
+
     fn latest(&self, count: usize) -> impl ExactSizeIterator<Item = &(Signature, Site)> {
         self.calls.range(self.calls.len().saturating_sub(count)..)
     }
@@ -88,7 +96,22 @@ impl CallHistory {
         self.meter.stats(finished, numbers.zip(recent).map(record).collect())
     }
 
-    pub fn report(&self, group: GroupId, is_parked: bool) -> Report {
+    /// How many calls there have been, and the last of them.
+    pub fn last_call(&self, renumber: impl Fn(usize) -> usize) -> Option<(u64, String)> {
+        let log = self.log.lock();
+        let text = match log.last_message {
+            Some(((wait, site), started)) if started == log.started => {
+                format!("{} at {site}", MessageWait { peer: renumber(wait.peer), ..wait })
+            }
+            _ => log
+                .calls
+                .back()
+                .map(|(call, site)| format!("#{} {call} at {site}", log.started - 1))?,
+        };
+        Some((log.started + log.last_message.map_or(0, |((wait, _), _)| wait.serial + 1), text))
+    }
+
+    pub fn report(&self, members: &Members) -> Report {
         let mut sites = Vec::new();
         let mut indices = BTreeMap::new();
         let mut index_of = |site: Site| {
@@ -101,19 +124,32 @@ impl CallHistory {
         let calls = log
             .latest(self.unconfirmed(&log))
             .map(|&(signature, site)| (signature, index_of(site)));
-        let Log { started, overran, message_wait, .. } = *log;
+        let (Log { started, overran, message_wait, unreceived, .. }, finished) =
+            (&*log, self.finished());
+        let present = log.latest((started - finished) as usize).next();
         let traffic = self.meter.class(TrafficClass::Collectives);
         Report {
-            group,
-            started,
-            finished: self.finished(),
-            overran,
+            group: members.group,
+            started: *started,
+            finished,
+            overran: *overran,
             unconfirmed: calls.collect(),
             sites,
-            message_wait,
+            need: present.map_or(Need::Unknown, |(call, _)| need(call, members)),
+            message_wait: message_wait.map(|(wait, _)| wait),
+            message_site: message_wait.map_or(String::new(), |(_, site)| site.to_string()),
+            unreceived: *unreceived,
             progress: traffic.sent.get().wrapping_add(traffic.received.get()),
-            is_parked,
-            message_bytes: Vec::new(),
+            ..Report::default()
         }
+    }
+}
+
+fn need(call: &Signature, members: &Members) -> Need {
+    let root = call.root as usize;
+    match (call.kind.is_rooted(), call.kind.flows_to_root(), root == members.rank) {
+        (false, ..) | (true, true, true) => Need::Everyone,
+        (true, false, false) => members.world_ranks.get(root).map_or(Need::Unknown, Need::Rank),
+        _ => Need::Unknown,
     }
 }

@@ -38,7 +38,7 @@ use wire::Wire;
 use crate::algorithms::Planner;
 use crate::call::{Buffers, Call, Meter, Reply, Request, Withdrawal};
 use crate::error::{Error, Result};
-use crate::protocol::control::Departure;
+use crate::protocol::control::{Departure, Exchange};
 use crate::protocol::handshake::TrafficClass;
 use crate::transport::Link;
 
@@ -235,6 +235,11 @@ impl Engine {
             .chain(self.messages.wires())
             .map(|wire| wire.counts)
             .collect()
+    }
+
+    /// How many calls are unfinished, and the traffic with each point-to-point peer.
+    pub fn inspect(&self) -> (usize, Vec<(usize, Exchange)>) {
+        (self.collectives.unfinished() + self.messages.unfinished(), self.messages.traffic())
     }
 
     /// Arranges to wake `cx` when a link that is needed becomes ready.

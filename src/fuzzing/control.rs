@@ -56,6 +56,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         probe: 1,
         reports: vec![report(kind)],
         stalls: vec![stall],
+        last_call: None,
     };
     let (job, origin) = (mix(0, 1), Origin { rank: 0, finished: 1 });
     let lineage = Lineage { root: job, epoch: 0 };
@@ -71,7 +72,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     };
     let messages = [
         heartbeat(Kind::Barrier),
-        ToCoordinator::Open { group: 1, next: vec![1] },
+        ToCoordinator::Open { group: 1, next: vec![1], is_linked: false },
         ToCoordinator::Watch { group: 1, peer: 2 },
         ToCoordinator::LookUp(Some(1)),
         ToCoordinator::Symptom(Symptom {

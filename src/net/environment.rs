@@ -30,6 +30,8 @@ pub(crate) struct Environment {
     pub host: String,
     pub host_id: u64,
     pub process: u32,
+    /// Other processes can reach its coordinator.
+    pub is_listed: bool,
     /// The cores that this process may use; `None` in virtual time.
     pub cores: Option<Cores>,
 }
@@ -63,6 +65,7 @@ impl Environment {
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         Self {
             clock: Arc::new(TokioClock(Instant::now())),
+            is_listed: threads.have_sockets,
             spawner: Arc::new(threads),
             random: Arc::new(SystemRandom),
             network,

@@ -99,7 +99,7 @@ impl Applicant<'_> {
     /// Applies to the first coordinator that answers, and changes to a better one if that turns up.
     async fn attempt(&self) -> Result<Admission, DialError> {
         let search = &self.search;
-        let found = search.env.timeout(self.time_left(), search.connect(usize::MAX)).await;
+        let found = search.env.timeout(self.time_left(), search.find()).await;
         let mut connection =
             found.ok_or_else(|| search.last_error.take().unwrap_or(timed_out()))??;
         loop {

@@ -10,6 +10,7 @@ mod environment;
 pub(crate) mod framing;
 pub(crate) mod join;
 pub(crate) mod listening;
+pub(crate) mod listing;
 pub(crate) mod probe;
 pub(crate) mod redial;
 pub(crate) mod search;

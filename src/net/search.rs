@@ -28,6 +28,8 @@ pub(super) const LONGEST_RETRY: Duration = Duration::from_millis(250);
 const MIN_DIAL_TIMEOUT: Duration = Duration::from_secs(10);
 /// The head start that a deputy gets over the next, unless it fails sooner.
 const STAGGER: Duration = Duration::from_millis(250);
+const FIRST_WARNING: Duration = Duration::from_secs(3);
+const WARNING_PERIOD: Duration = Duration::from_secs(60);
 
 /// The group that a rank comes from.
 pub(crate) struct Earlier {
@@ -40,7 +42,8 @@ pub(crate) struct Earlier {
 /// The end of a rank's connection to its coordinator.
 pub(crate) struct Loss {
     pub at: Duration,
-    pub was_silent: bool,
+    /// One end gave the other up.
+    pub was_cut_off: bool,
 }
 
 /// To a coordinator, after the handshake.
@@ -73,6 +76,30 @@ impl Search<'_> {
         }
     }
 
+    /// As [`connect`](Self::connect) with every deputy. Meanwhile it says that it is still trying.
+    pub async fn find(&self) -> Result<Connection> {
+        let complain = async {
+            for pause in [FIRST_WARNING].into_iter().chain(std::iter::repeat(WARNING_PERIOD)) {
+                self.env.clock.sleep(pause).await;
+                let why = self
+                    .last_error
+                    .borrow()
+                    .as_ref()
+                    .map_or("no answer".to_owned(), io::Error::to_string);
+                tracing::warn!(
+                    "cannot reach the coordinator at {} yet: {why}; still trying",
+                    self.address
+                );
+            }
+            pending().await
+        };
+        tokio::select! {
+            biased;
+            outcome = self.connect(usize::MAX) => outcome,
+            never = complain => never,
+        }
+    }
+
     pub async fn dial(&self, address: &str) -> io::Result<Box<dyn Stream>> {
         let limit = MIN_DIAL_TIMEOUT.max(self.config.liveness_timeout);
         let dial = self.credentials.dial(&*self.env.network, address, self.env);
@@ -97,10 +124,10 @@ impl Search<'_> {
         }
     }
 
-    /// Whether the coordinator has stopped, with no silence before in which it could have gone on without us.
+    /// Whether the coordinator has stopped, and has had no occasion to go on without us.
     pub fn found_stopped(&self) -> bool {
         let loss = self.earlier.as_ref().and_then(|earlier| earlier.loss.get());
-        self.was_refused.get() && loss.is_none_or(|loss| !loss.was_silent)
+        self.was_refused.get() && loss.is_none_or(|loss| !loss.was_cut_off)
     }
 
     /// A coordinator that died with its rank will not be back soon. Any other gets its lease.

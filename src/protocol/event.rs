@@ -15,6 +15,9 @@ pub enum Event {
     /// A member was given up for its silence, so its process may be frozen and never end. Only
     /// a coordinator tells of this.
     Silent(RankStatus),
+    /// This member and others wait for each other in the circle described. Only another thread or task of
+    /// one of them can end that.
+    Deadlock(String),
     /// This many ranks now wait for admission.
     Newcomers(usize),
     /// Every rank has gone and no group has taken over, or this member has closed.

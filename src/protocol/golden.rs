@@ -172,6 +172,10 @@ fn control() -> Vec<String> {
         unconfirmed: vec![(reduce(), 0)],
         sites: vec!["s".into()],
         message_wait: Some(MessageWait { serial: 4, peer: 5, tag: 6, is_send: true }),
+        need: Need::Rank(10),
+        message_site: "m".into(),
+        unreceived: Some((11, 12)),
+        attention: Attention::Blocked,
         progress: 7,
         is_parked: false,
         message_bytes: vec![(8, 9)],
@@ -184,6 +188,8 @@ fn control() -> Vec<String> {
         finished: 4,
         call: Some("c".into()),
         waited_seconds: Some(0.5),
+        last_call: Some("l".into()),
+        idle_seconds: Some(1.5),
         ..application.status(RankState::InCall)
     };
     let contacts = Contacts::new([(1, contact.clone())].into());
@@ -207,8 +213,13 @@ fn control() -> Vec<String> {
         ToCoordinator::Join(Box::new(application)),
         ToCoordinator::Status,
         ToCoordinator::GiveUp,
-        ToCoordinator::Heartbeat { probe: 1, reports: vec![report.clone()], stalls: vec![stall] },
-        ToCoordinator::Open { group: 1, next: vec![2, 3] },
+        ToCoordinator::Heartbeat {
+            probe: 1,
+            reports: vec![report.clone()],
+            stalls: vec![stall],
+            last_call: Some(LastCall { serial: 2, text: "l".into() }),
+        },
+        ToCoordinator::Open { group: 1, next: vec![2, 3], is_linked: true },
         ToCoordinator::Symptom(Symptom { group: 1, peer: 2, call: Some(3), reason: "r".into() }),
         ToCoordinator::Fail(cause.clone()),
         ToCoordinator::Leave { report, wait: true },
@@ -227,13 +238,22 @@ fn control() -> Vec<String> {
             lasts: seconds(2),
         }),
         ToCoordinator::Ended { address: "a".into(), error: Some(cause.clone()) },
+        ToCoordinator::Inspection(Inspection {
+            is_alone: true,
+            calls: 1,
+            exchanges: [(2, [(3, Exchange { sent: 4, received: 5, has_unsent: true })].into())]
+                .into(),
+        }),
     ];
     let down = [
         ToRank::Heartbeat { newcomers: 1 },
         ToRank::Refused(cause.clone()),
         ToRank::ListenOn([1, 2, 3, 4].into()),
         ToRank::Welcome(welcome.into()),
-        ToRank::Status(Status { ranks: vec![status], failure: Some("f".into()) }.into()),
+        ToRank::Status(
+            Status { ranks: vec![status], failure: Some("f".into()), cause: Some("c".into()) }
+                .into(),
+        ),
         ToRank::Warning("w".into()),
         ToRank::Awaited { waiter: 5, stall },
         ToRank::Probe(1),
@@ -248,6 +268,8 @@ fn control() -> Vec<String> {
             newcomers: 4,
         }),
         ToRank::Redirect("a".into()),
+        ToRank::Inspect(1),
+        ToRank::Deadlock("d".into()),
     ];
     let up = up.into_iter().map(|it| message("to_coordinator", it));
     up.chain(down.map(|it| message("to_rank", it))).collect()

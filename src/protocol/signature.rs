@@ -44,8 +44,12 @@ impl Kind {
     /// rank has begun the same call.
     pub fn is_rooted(self) -> bool {
         use Kind::*;
-        matches!(self, Reduce | Broadcast | Gather | GatherV | Scatter | ScatterV)
-            || matches!(self, BroadcastValue | GatherValue | ScatterValue)
+        self.flows_to_root()
+            || matches!(self, Broadcast | BroadcastValue | Scatter | ScatterV | ScatterValue)
+    }
+
+    pub fn flows_to_root(self) -> bool {
+        matches!(self, Self::Reduce | Self::Gather | Self::GatherV | Self::GatherValue)
     }
 }
 

@@ -10,6 +10,8 @@ pub struct Status {
     pub ranks: Vec<RankStatus>,
     /// The group's error, if it has failed.
     pub failure: Option<String>,
+    /// What holds the group up, if a call has waited for a second: a late rank, or a circle of waits.
+    pub cause: Option<String>,
 }
 
 /// One rank of a [`Status`].
@@ -32,6 +34,10 @@ pub struct RankStatus {
     pub call: Option<String>,
     /// How long that call has made no progress.
     pub waited_seconds: Option<f64>,
+    /// While it computes: its last call, with its source line.
+    pub last_call: Option<String>,
+    /// How long ago that call ended.
+    pub idle_seconds: Option<f64>,
 }
 
 /// What a rank is doing.

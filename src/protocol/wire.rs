@@ -45,33 +45,60 @@ wire_enum!(WireErrorKind for ErrorKind:
 wire_enum!(WireRankState for RankState:
     Joining, Newcomer, Computing, InCall, Closing, Failed, Recovering, Left, Lost);
 
+/// The present call and then the last, each with its seconds.
 type WireRankStatus =
-    ([Option<usize>; 2], String, u32, WireRankState, u64, Option<String>, Option<f64>);
+    ([Option<usize>; 2], String, u32, WireRankState, u64, [Option<String>; 2], [Option<f64>; 2]);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct WireStatus(Vec<WireRankStatus>, Option<String>);
+pub(crate) struct WireStatus(Vec<WireRankStatus>, [Option<String>; 2]);
 
 impl From<Status> for WireStatus {
-    fn from(Status { ranks, failure }: Status) -> Self {
+    fn from(Status { ranks, failure, cause }: Status) -> Self {
         let convert = |it: RankStatus| {
-            let (numbers, state) = ([it.rank, it.asked_for], it.state.into());
-            (numbers, it.host, it.process, state, it.finished, it.call, it.waited_seconds)
+            let (numbers, seconds) =
+                ([it.rank, it.asked_for], [it.waited_seconds, it.idle_seconds]);
+            (
+                numbers,
+                it.host,
+                it.process,
+                it.state.into(),
+                it.finished,
+                [it.call, it.last_call],
+                seconds,
+            )
         };
-        Self(ranks.into_iter().map(convert).collect(), failure)
+        Self(ranks.into_iter().map(convert).collect(), [failure, cause])
     }
 }
 
 impl From<WireStatus> for Status {
-    fn from(WireStatus(ranks, failure): WireStatus) -> Self {
+    fn from(WireStatus(ranks, texts): WireStatus) -> Self {
+        let escape = |texts: [Option<String>; 2]| texts.map(|it| it.as_deref().map(printable));
         let convert = |wire: WireRankStatus| {
-            let ([rank, asked_for], host, process, state, finished, call, waited_seconds) = wire;
-            let (host, state, call) =
-                (printable(&host), state.into(), call.as_deref().map(printable));
-            RankStatus { rank, asked_for, host, process, state, finished, call, waited_seconds }
+            let (
+                [rank, asked_for],
+                host,
+                process,
+                state,
+                finished,
+                calls,
+                [waited_seconds, idle_seconds],
+            ) = wire;
+            let (host, state, [call, last_call]) = (printable(&host), state.into(), escape(calls));
+            RankStatus {
+                rank,
+                asked_for,
+                host,
+                process,
+                state,
+                finished,
+                call,
+                waited_seconds,
+                last_call,
+                idle_seconds,
+            }
         };
-        Self {
-            ranks: ranks.into_iter().map(convert).collect(),
-            failure: failure.as_deref().map(printable),
-        }
+        let [failure, cause] = escape(texts);
+        Self { ranks: ranks.into_iter().map(convert).collect(), failure, cause }
     }
 }

@@ -5,6 +5,7 @@ mod block_on;
 mod clock;
 #[cfg(test)]
 pub(crate) mod loom_sync;
+mod own_threads;
 mod panics;
 mod tasks;
 mod wind_down;

@@ -20,6 +20,11 @@ pub(crate) trait Spawner: Send + Sync {
 
     /// Whether a thread may block until such a task has done something.
     fn may_block(&self) -> bool;
+
+    /// Whether the program is known to have only one thread.
+    fn has_one_thread(&self) -> bool {
+        false
+    }
 }
 
 impl dyn Spawner {
@@ -92,6 +97,10 @@ impl Spawner for Threads {
 
     fn may_block(&self) -> bool {
         true
+    }
+
+    fn has_one_thread(&self) -> bool {
+        super::own_threads::program_has_one_thread()
     }
 }
 

@@ -68,3 +68,30 @@ pub(super) async fn run(clock: impl Clock + 'static, program: LocalBoxFuture<'_,
     poll_fn(|cx| thread.resume(cx.waker().clone()).as_return().map_or(Poll::Pending, Poll::Ready))
         .await;
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sim::Sim;
+    use crate::{Config, ErrorKind, blocking};
+
+    #[test]
+    fn a_deadlock_fails_early_only_if_no_rank_has_another_call_under_way() {
+        let (placement, join_pause) = (Placement::OwnThread, Duration::ZERO);
+        let main_threads = vec![MainThread { placement, is_blocking: true, join_pause }; 2];
+        // So long that the simulator does not end the run itself.
+        let config = Config::default().liveness_timeout(Duration::from_mins(11));
+        let sim = Sim { main_threads, ..Sim::new(0, 2).config(config) };
+        for (has_other, kind, minutes) in
+            [(false, ErrorKind::Mismatch, 1), (true, ErrorKind::Timeout, 30)]
+        {
+            let run = sim.run(async |comm| {
+                let _other = (has_other && comm.rank() == 1).then(|| comm.receive::<u8>(0, 1));
+                blocking::Communicator(comm.clone()).receive::<u8>(1 - comm.rank(), 0)
+            });
+            let run = run.unwrap();
+            let error = run.outcomes[0].error().unwrap_or_else(|| panic!("{run:?}"));
+            assert_eq!((error.kind(), run.duration.as_secs() / 60), (kind, minutes), "{error}");
+        }
+    }
+}

@@ -99,6 +99,10 @@ impl Backend for Observed {
         OpenActivity::of_call(&self.node, &call).end(self.real.run(call))
     }
 
+    fn awaiting(&self) -> Option<Arc<()>> {
+        self.real.awaiting()
+    }
+
     fn withdraw(&self, which: Withdrawal) {
         self.real.withdraw(which);
     }

@@ -60,6 +60,7 @@ impl Node {
             host: if host == COORDINATOR { "coordinator".to_owned() } else { host.to_string() },
             host_id: host as u64,
             process: self.id as u32,
+            is_listed: false,
             cores: None,
         }
     }
@@ -111,6 +112,11 @@ impl Spawner for Node {
     fn may_block(&self) -> bool {
         // A thread has one count of panics, which the other ranks would see.
         simulated_wait().is_some() && !std::thread::panicking()
+    }
+
+    /// Only a main thread can block, and its tasks stop with it.
+    fn has_one_thread(&self) -> bool {
+        true
     }
 }
 

@@ -98,6 +98,16 @@ BUGS = [
         [(QUORUM, "size.saturating_sub(count) < minimum", "true")],
     ),
     Bug(
+        "a message on its way counts as a deadlock",
+        [
+            (
+                "actors/coordinator/job/deadlock.rs",
+                "Exchange::are_settled(ours, theirs)",
+                "true",
+            )
+        ],
+    ),
+    Bug(
         "a departure that comes before join returns is forgotten",
         [
             (

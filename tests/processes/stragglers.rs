@@ -2,7 +2,7 @@
 
 use allhands::Op;
 
-use crate::support::{Job, Process, Program, allhands, hold, join};
+use crate::support::{Job, Process, Program, allhands, hold, join, reserved_address};
 
 #[test]
 fn a_straggler_is_warned_of_and_then_named() {
@@ -19,7 +19,9 @@ fn a_straggler_is_warned_of_and_then_named() {
     let [mut first, second, mut late, last] = job.ranks(&program);
     let whom = format!("s for rank 2 (host b, process {}), which last finished #40", late.id());
     for log in [&mut job.coordinator, &mut first] {
-        assert!(log.after("all_reduce #41: waiting").ends_with(&whom), "{}", log.output);
+        let warning =
+            format!("{whom}; to look, run `allhands status` on host b, over ssh if need be");
+        assert!(log.after("all_reduce #41: waiting").ends_with(&warning), "{}", log.output);
     }
     for mut waiter in [first, second, last] {
         assert!(waiter.after("failed: Timeout [2]").ends_with(&whom), "{}", waiter.output);
@@ -104,4 +106,17 @@ fn status_shows_each_ranks_host_state_and_call() {
     for process in [&mut waiter, &mut late, &mut job.coordinator] {
         process.exits_with(0, "");
     }
+}
+
+#[test]
+fn a_rank_says_that_it_cannot_reach_its_coordinator_and_keeps_trying() {
+    let program = Program::new(|| {
+        tracing_subscriber::fmt().with_ansi(false).init();
+        join()?.close()
+    });
+    let (address, _reservation) = reserved_address();
+    let mut rank = Process::start(program.command().env("ALLHANDS_COORDINATOR", &address));
+    assert!(rank.after("cannot reach the coordinator at").contains("refused"));
+    let _job = Job::new(&format!("-n 1 --listen {address}"), "");
+    rank.exits_with(0, "joined");
 }

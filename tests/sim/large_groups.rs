@@ -30,7 +30,7 @@ fn a_receive_hears_of_a_departure_that_fails_no_collective() {
         let group = comm.duplicate().await?;
         let error = match comm.rank() {
             38 => group.receive::<u8>(37, 0).await.map(drop),
-            39 => allhands::binding::receive(&group, [0u8], None, 0).0.await.map(drop),
+            39 => group.receive_any::<u8>(None, Some(0)).await.map(drop),
             rank => {
                 tokio::time::sleep(std::time::Duration::from_millis(rank as u64)).await;
                 return Ok(None);

@@ -1,6 +1,7 @@
 //! The simulator, as a library and as a command.
 
 mod command;
+mod deadlocks;
 mod faults;
 mod files;
 mod large_groups;

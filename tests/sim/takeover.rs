@@ -112,9 +112,9 @@ fn ranks_that_the_coordinator_saw_die_do_not_count_against_the_rest() {
 
 #[test]
 fn a_rank_that_is_dropped_for_a_lost_link_counts_towards_the_majority() {
-    let sim = Sim::new(0, 3).fault(Fault::freeze(0).in_recovery());
-    let run = sim.fault(Fault::stall(1, 2).at_call(3)).run(persevere).unwrap();
-    assert_eq!(finishers(&run), [1]);
+    let sim = Sim::new(0, 3).fault(Fault::freeze(2).in_recovery());
+    let run = sim.fault(Fault::stall(0, 1).at_call(3)).run(persevere).unwrap();
+    assert_eq!(finishers(&run), [0]);
 }
 
 #[test]

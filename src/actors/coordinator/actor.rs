@@ -58,7 +58,7 @@ impl Observers {
                     News::Ended(ToCoordinator::Ended { address: it.address, error })
                 });
             }
-            Event::Silent(_) | Event::Newcomers(_) => {}
+            Event::Silent(_) | Event::Deadlock(_) | Event::Newcomers(_) => {}
         }
         self.subscribers.retain(|subscriber| subscriber.unbounded_send(event.clone()).is_ok());
     }

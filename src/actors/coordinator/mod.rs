@@ -28,7 +28,7 @@ use terms::{Predecessor, Terms};
 use crate::config::{Config, with_port};
 use crate::error::{Error, ErrorKind, Result};
 use crate::net::credentials::Credentials;
-use crate::net::{Environment, descriptors, listening};
+use crate::net::{Environment, descriptors, listening, listing};
 use crate::protocol::control::{Founding, Move};
 use crate::protocol::event::Event;
 use crate::runtime::{Spawner, Thread, block_on, wind_down};
@@ -159,6 +159,9 @@ impl Coordinator {
             if listening.send(Ok(address.clone())).is_err() {
                 return;
             }
+            // Otherwise its rank lists it.
+            let _listing =
+                socket.filter(|_| !config.may_host).and_then(|_| listing::list(&address, &config));
             let Config { recovery_timeout, liveness_timeout, may_host: is_hosted, .. } = config;
             let mut terms = Terms {
                 founding,

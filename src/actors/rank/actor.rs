@@ -4,8 +4,9 @@
 //! busy caller delays a heartbeat or a peer that dials. It stops when the rank has left every group
 //! and its sends have drained. However it stops, every unfinished call gets an error.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -17,6 +18,7 @@ use futures::future::{OptionFuture, join_all};
 use super::deputy::{Standby, Started};
 use super::event_bus::EventBus;
 use super::links::{LinkTable, Reception};
+use super::reports::{self, Linked, View};
 use super::stall::{self, StallDetector};
 use super::state::{Output, State};
 use crate::config::Config;
@@ -55,6 +57,7 @@ pub(crate) enum Command {
         reply: oneshot::Sender<Survey>,
     },
     StandBy(Standby),
+    Link(Linked),
     CallTimeout(Duration),
     Notice(Notice),
 }
@@ -73,6 +76,8 @@ pub(crate) struct Observers {
     /// How many ranks wait for admission.
     pub newcomers: Arc<AtomicUsize>,
     pub loss: Arc<OnceLock<Loss>>,
+    /// The generation of the data plane that was called last. The handles write this one.
+    pub latest: Arc<AtomicU64>,
 }
 
 #[derive(Message)]
@@ -86,6 +91,7 @@ enum Signal {
 pub(crate) struct RankActor {
     state: State,
     links: LinkTable,
+    linked: BTreeMap<GroupId, Linked>,
     stalls: StallDetector,
     coordinator: mpsc::UnboundedSender<ToCoordinator>,
     dialer: Rc<Dialer>,
@@ -132,10 +138,11 @@ impl RankActor {
         let directory = Directory::new(welcome.contacts.clone(), coordinator.clone());
         let dialer =
             Rc::new(Dialer { env, credentials, config, welcome, directory, coordinator_ip });
-        let (standby, takeover) = (None, None);
+        let (linked, standby, takeover) = Default::default();
         let mut actor = Self {
             state,
             links,
+            linked,
             stalls,
             coordinator,
             dialer,
@@ -159,16 +166,18 @@ impl RankActor {
             let planes = &self.links.planes;
             match output {
                 Output::Tell(message) => self.tell(message),
-                Output::Heartbeat(probe) => {
-                    let reports = planes.values().map(|plane| plane.report()).collect();
-                    let stalls = stall::stalls(planes.values(), self.now());
-                    self.tell(ToCoordinator::Heartbeat { probe, reports, stalls });
+                Output::Heartbeat(probe) => self.send_heartbeat(probe),
+                Output::Inspection => {
+                    let is_alone = self.dialer.env.spawner.has_one_thread();
+                    let inspection =
+                        reports::inspect(&reports::views(planes, &self.linked), is_alone);
+                    self.tell(ToCoordinator::Inspection(inspection));
                 }
-                Output::HangUp { was_silent } => {
+                Output::HangUp { was_cut_off } => {
                     self.coordinator.close_channel();
                     self.dialer.directory.give_up();
                     self.observers.events.learn(self.dialer.welcome.job, None);
-                    self.observers.loss.get_or_init(|| Loss { at: self.now(), was_silent });
+                    self.observers.loss.get_or_init(|| Loss { at: self.now(), was_cut_off });
                 }
                 Output::Publish(event) => self.observers.events.publish(event),
                 Output::Newcomers(count) => {
@@ -206,6 +215,30 @@ impl RankActor {
                 Output::Stop => ctx.stop(),
             }
         }
+    }
+
+    fn send_heartbeat(&mut self, probe: u64) {
+        let ended = self.linked.extract_if(.., |_, linked| linked.plane.strong_count() == 0);
+        for group in Vec::from_iter(ended.map(|(group, _)| group)) {
+            self.tell(ToCoordinator::Leave {
+                report: Report { group, ..Report::default() },
+                wait: false,
+            });
+        }
+        let views = reports::views(&self.links.planes, &self.linked);
+        self.tell(ToCoordinator::Heartbeat {
+            probe,
+            reports: views.iter().map(View::report).collect(),
+            stalls: stall::stalls(self.links.planes.values(), self.now()),
+            last_call: reports::last_call(&views, self.observers.latest.load(Ordering::Relaxed)),
+        });
+    }
+
+    fn link(&mut self, linked: Linked) {
+        let Some(plane) = linked.plane.upgrade() else { return };
+        let next = plane.members.next().into_iter().filter_map(|it| linked.ranks.get(it)).collect();
+        self.tell(ToCoordinator::Open { group: plane.generation, next, is_linked: true });
+        self.linked.insert(plane.generation, linked);
     }
 
     fn tell(&self, message: ToCoordinator) {
@@ -342,6 +375,7 @@ impl Handler<Command> for RankActor {
                     let _ = reply.send(Survey { unreachable, identity });
                 }));
             }
+            Command::Link(linked) => self.link(linked),
             Command::StandBy(standby) => self.standby = Some(standby),
             Command::CallTimeout(timeout) => self.state.tell(ToCoordinator::CallTimeout(timeout)),
             Command::Notice(Notice::Event(group, event)) => self.hear_engine(group, event, ctx),

@@ -3,6 +3,8 @@
 //! A rank of a large group does not know all the members. It looks them up only for a subscriber that
 //! wants them, whose events wait until the answer has come.
 
+use std::mem::discriminant;
+
 use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
 use parking_lot::Mutex;
 
@@ -65,7 +67,9 @@ impl EventBus {
         }
         subscribers.retain(|it| it.events.unbounded_send(event.clone()).is_ok());
         match event {
-            Event::Newcomers(_) => recap.retain(|old| !matches!(old, Event::Newcomers(_))),
+            Event::Newcomers(_) | Event::Deadlock(_) => {
+                recap.retain(|old| discriminant(old) != discriminant(&event))
+            }
             Event::Ended(_) => subscribers.clear(),
             _ => {}
         }
@@ -101,6 +105,10 @@ impl Subscriptions {
             rank: Some(rank),
             ..self.contacts.get(&rank).unwrap_or(&unknown).status(RankState::Computing)
         };
-        Event::Formed(Status { ranks: (0..self.size).map(member).collect(), failure: None })
+        Event::Formed(Status {
+            ranks: (0..self.size).map(member).collect(),
+            failure: None,
+            cause: None,
+        })
     }
 }

@@ -4,10 +4,12 @@ mod actor;
 mod deputy;
 mod event_bus;
 mod links;
+mod reports;
 mod stall;
 mod state;
 
 pub(crate) use actor::{Command, DRAIN_TIMEOUT, Observers, RankActor, Survey};
 pub(crate) use deputy::{Hosted, Standby};
 pub(crate) use event_bus::EventBus;
+pub(crate) use reports::Linked;
 pub(crate) use state::ABANDON_TIMEOUT;

@@ -30,8 +30,9 @@ pub(super) enum Output {
     Tell(ToCoordinator),
     /// Send the groups' reports, as the answer to this probe.
     Heartbeat(u64),
+    Inspection,
     HangUp {
-        was_silent: bool,
+        was_cut_off: bool,
     },
     Publish(Event),
     Newcomers(usize),
@@ -89,6 +90,8 @@ pub(super) struct State {
     /// How many groups' links are still delivering.
     draining: usize,
     is_connected: bool,
+    /// The coordinator has taken us for lost.
+    is_given_up: bool,
     liveness_timeout: Duration,
     /// Counted in heartbeats sent, so that a pause of our own is not held against the coordinator.
     silence: Duration,
@@ -166,6 +169,13 @@ impl State {
                 self.probe = probe;
                 self.send_heartbeat();
             }
+            ToRank::Inspect(probe) => {
+                self.outputs.push(Output::Inspection);
+                self.probe = probe;
+                self.send_heartbeat();
+            }
+            ToRank::Refused(_) => self.is_given_up = true,
+            ToRank::Deadlock(text) => self.publish(Event::Deadlock(printable(&text))),
             ToRank::Left { group, departure } => {
                 self.outputs.push(Output::Departed(group, departure))
             }
@@ -190,7 +200,6 @@ impl State {
             ToRank::Welcome(_)
             | ToRank::Propose(_)
             | ToRank::Redirect(_)
-            | ToRank::Refused(_)
             | ToRank::ListenOn(_)
             | ToRank::Status(_) => {}
         }
@@ -201,7 +210,9 @@ impl State {
             return;
         }
         // Tells a coordinator that is alive after all.
-        self.outputs.push(Output::HangUp { was_silent: self.silence >= self.liveness_timeout });
+        self.outputs.push(Output::HangUp {
+            was_cut_off: self.is_given_up || self.silence >= self.liveness_timeout,
+        });
         if self.stage != Stage::SaidGoodbye {
             self.fail(match &self.host {
                 Some((rank, contact)) => Error::blaming(
@@ -222,7 +233,7 @@ impl State {
         let group = members.group;
         self.groups.insert(group);
         if group != WORLD {
-            self.tell(ToCoordinator::Open { group, next: members.next() });
+            self.tell(ToCoordinator::Open { group, next: members.next(), is_linked: false });
         }
         self.closers.insert(group, closer);
         if let Some(error) = self.failure.clone() {

@@ -1,6 +1,8 @@
 //! The back end that the handles of one group call.
 
+use std::any::Any;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender};
@@ -12,7 +14,7 @@ use parking_lot::Mutex;
 use super::params::{JoinParams, Placement};
 use super::regroup::regroup;
 use super::session::Session;
-use crate::actors::rank::Command;
+use crate::actors::rank::{Command, Linked};
 use crate::call::{
     Backend, Buffer, Buffers, Call, Occasion, OwnFault, Place, Reply, Request, Site, Stats,
     Withdrawal,
@@ -63,6 +65,12 @@ impl JoinParams {
 }
 
 impl Member {
+    #[inline]
+    fn note_call(&self) {
+        let latest = self.session.parents_latest.get().unwrap_or(&self.session.observers.latest);
+        latest.store(self.seat.plane.generation, Relaxed);
+    }
+
     fn of_world(session: Arc<Session>) -> Arc<dyn Backend> {
         let members = Members::of_world(&session.welcome);
         let seat = Seat::new(members, session.owner.clone(), &session.threads.actor);
@@ -82,12 +90,23 @@ impl Member {
     }
 }
 
+/// Shows a group to the coordinator of `parent`, as its sub-group of `ranks`.
+pub(crate) fn link(group: &dyn Backend, parent: &dyn Backend, ranks: &[usize]) {
+    let members = [group, parent].map(|backend| (backend as &dyn Any).downcast_ref::<Member>());
+    let [Some(Member { seat, session, .. }), Some(parent)] = members else { return };
+    session.listing.lock().take();
+    session.parents_latest.get_or_init(|| parent.session.observers.latest.clone());
+    let (plane, ranks) = (Arc::downgrade(&seat.plane), ranks.iter().copied().collect());
+    parent.session.send(Command::Link(Linked { plane, ranks }));
+}
+
 impl Backend for Member {
     fn place(&self) -> &Place {
         &self.place
     }
 
     fn submit(&self, call: Call, reply: Reply) {
+        self.note_call();
         self.seat.plane.request(Input::Call(call, reply));
     }
 
@@ -98,7 +117,12 @@ impl Backend for Member {
     }
 
     fn run(&self, call: Call) -> Result<Box<Buffers>> {
+        self.note_call();
         self.seat.plane.run(call)
+    }
+
+    fn awaiting(&self) -> Option<Arc<()>> {
+        Some(self.seat.plane.awaiters.clone())
     }
 
     fn withdraw(&self, which: Withdrawal) {
@@ -142,6 +166,7 @@ impl Backend for Member {
     fn close(&self) -> BoxFuture<'static, Result<()>> {
         let (is_world, mut is_current) = (self.place.welcome.is_some(), false);
         if is_world {
+            self.session.listing.lock().take();
             is_current = self.session.params.lock().take().is_some();
             // First, so that the actor knows why the world is being left.
             self.session.send(Command::Depart { wait: true });
@@ -186,7 +211,7 @@ impl Backend for Member {
     }
 
     fn newcomers(&self) -> usize {
-        self.session.observers.newcomers.load(std::sync::atomic::Ordering::Relaxed)
+        self.session.observers.newcomers.load(Relaxed)
     }
 }
 

@@ -8,4 +8,5 @@ mod session;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use member::link;
 pub(crate) use params::{JoinParams, Placement};

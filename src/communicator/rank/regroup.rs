@@ -79,6 +79,7 @@ pub(super) async fn regroup(
     }
     borrowed.params = None;
     session.threads.hand_on();
+    session.listing.lock().take();
     // Posted here, so that no call can slip into the old group after we return.
     world.post(Input::Leave { wait: false });
     session.send(Command::Depart { wait: false });

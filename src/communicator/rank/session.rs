@@ -1,10 +1,12 @@
 //! One rank from joining to leaving: its actor, the task that drives its async calls, and their
 //! threads.
 
+use std::fs::File;
 use std::net::IpAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures::channel::{mpsc, oneshot};
@@ -17,6 +19,7 @@ use crate::actors::rank::{ABANDON_TIMEOUT, Command, DRAIN_TIMEOUT, Hosted, Obser
 use crate::engine::data_plane::{Duty, Owner};
 use crate::error::{Error, ErrorKind, Result};
 use crate::net::join::apply;
+use crate::net::listing::list;
 use crate::net::search::Earlier;
 use crate::protocol::control::{Steering, Welcome};
 use crate::runtime::{Spawner, Thread, block_until, wind_down};
@@ -34,6 +37,10 @@ pub(super) struct Session {
     /// The coordinator's, as we have dialled it and as we have reached it.
     pub address: String,
     pub coordinator_ip: Option<IpAddr>,
+    /// Lets `allhands status` find the job, unless it is linked to another.
+    pub listing: Mutex<Option<File>>,
+    /// The [`latest`](Observers::latest) of the rank that it is linked to.
+    pub parents_latest: OnceLock<Arc<AtomicU64>>,
     /// Taken by whatever ends the session: `close`, `recover` or `admit`.
     pub params: Mutex<Option<JoinParams>>,
     pub threads: Threads,
@@ -56,7 +63,10 @@ impl Session {
         let ((mut admitted, admission), (has_ended, ended)) =
             (oneshot::channel(), oneshot::channel());
         let JoinParams { address, config, env, hosted, events, .. } = params.clone();
-        let observers = Observers { events, newcomers: Arc::default(), loss: Arc::default() };
+        let (newcomers, loss, latest) = Default::default();
+        let observers = Observers { events, newcomers, loss, latest };
+        let list = |address: &str| params.env.is_listed.then(|| list(address, &params.config))?;
+        let _while_joining = list(&address);
         let threads = Threads {
             actor,
             duties,
@@ -105,7 +115,7 @@ impl Session {
                 Some(_) => WaitStrategy::Yield,
             },
         });
-        let placement = params.placement;
+        let (placement, listing) = (params.placement, Mutex::new(list(&address)));
         let params = Mutex::new(Some(JoinParams { address: address.clone(), ..params }));
         Ok(Arc::new(Self {
             welcome,
@@ -114,6 +124,8 @@ impl Session {
             observers,
             address,
             coordinator_ip,
+            listing,
+            parents_latest: OnceLock::new(),
             params,
             threads,
         }))

@@ -20,7 +20,7 @@ use super::outbox::{Event, Outbox, Waiter};
 use super::wire::Wire;
 use crate::call::{Call, Intake, Pattern, Request, Withdrawal};
 use crate::error::{Error, ErrorKind};
-use crate::protocol::control::{MessageBytes, MessageWait, SMALL_GROUP};
+use crate::protocol::control::{self, MessageBytes, MessageWait, SMALL_GROUP};
 use crate::transport::Link;
 
 #[derive(Default)]
@@ -75,7 +75,9 @@ impl Messages {
         if size > SMALL_GROUP && self.watched.insert(wait.peer) {
             out.emit(Event::Watch(wait.peer));
         }
-        let pending = Pending { wait, element, intake, buffers: call.buffers, waiter };
+        self.history.log.lock().note_message((wait, call.site));
+        let pending =
+            Pending { wait, site: call.site, element, intake, buffers: call.buffers, waiter };
         match (refusal, pattern) {
             (Some(error), _) => pending.fail(&error, out),
             (None, (Some(peer), Some(tag))) if intake != Intake::Probe => {
@@ -116,7 +118,7 @@ impl Messages {
             );
             exhausted.extend((has_wildcards && exchange.is_exhausted()).then_some(peer));
             let wait = exchange.oldest_wait();
-            oldest = oldest.into_iter().chain(wait).min_by_key(|wait| wait.serial);
+            oldest = oldest.into_iter().chain(wait).min_by_key(|(wait, _)| wait.serial);
             reads_all || wait.is_some() || exchange.works_in_background()
         });
         stashed.into_iter().for_each(|(peer, tag)| self.offer_to_wildcards(peer, tag, out));
@@ -127,8 +129,35 @@ impl Messages {
                 .chain([None])
                 .for_each(|it| self.fail_unmatchable(it, out));
         }
-        self.history.log.lock().message_wait = oldest.filter(|_| self.has_work());
+        let oldest = oldest.filter(|_| self.has_work());
+        let unreceived = oldest.filter(|_| moved == 0).and_then(|(wait, _)| self.unreceived(wait));
+        let log = &mut *self.history.log.lock();
+        (log.message_wait, log.unreceived) = (oldest, unreceived);
         moved + wildcards - self.wildcards.len()
+    }
+
+    /// The sender and tag of a message that a receive would take but for its tag.
+    fn unreceived(&self, wait: MessageWait) -> Option<(usize, u64)> {
+        let senders = self.members.member(wait.peer).map_or(0..=usize::MAX, |peer| peer..=peer);
+        self.exchanges.range(senders).take_while(|_| !wait.is_send).find_map(|(&peer, exchange)| {
+            let tag =
+                exchange.stash.peek(None).map(|label| label.tag).filter(|&it| it != wait.tag)?;
+            Some((self.members.world_ranks.at(peer), tag))
+        })
+    }
+
+    pub fn unfinished(&self) -> usize {
+        self.wildcards.len() + self.exchanges.values().map(Exchange::unfinished).sum::<usize>()
+    }
+
+    pub fn traffic(&self) -> Vec<(usize, control::Exchange)> {
+        let traffic = |(&peer, exchange): (&usize, &Exchange)| {
+            let (sent, received) =
+                exchange.wire().map_or((0, 0), |it| (it.counts.sent, it.counts.received));
+            let has_unsent = !exchange.has_sent_all();
+            (self.members.world_ranks.at(peer), control::Exchange { sent, received, has_unsent })
+        };
+        self.exchanges.iter().map(traffic).collect()
     }
 
     /// Matches the wildcards that wait for a message like one that may have been stashed.

@@ -15,7 +15,7 @@ use std::task::{Context, Poll};
 use super::outgoing::Outgoing;
 use super::pending::{ByTag, Pending};
 use super::stash::{Arrival, Body, Stash};
-use crate::call::OwnFault;
+use crate::call::{OwnFault, Site};
 use crate::engine::members::Members;
 use crate::engine::outbox::{Event, Outbox};
 use crate::engine::wire::Wire;
@@ -163,6 +163,11 @@ impl Exchange {
     fn settle_parting(&mut self, is_needed: bool, out: &mut Outbox) {
         let is_drained = self.is_drained();
         let Some(Parting { error, sent, has_left }) = &self.parting else { return };
+        // The likeliest reason why the peer did not wait.
+        let stashed = self.stash.peek(None).filter(|_| is_drained && !self.unmatched.0.is_empty());
+        let hinted = stashed
+            .map(|it| error.context(format_args!("a message with tag {} lies unreceived", it.tag)));
+        let error = hinted.as_ref().unwrap_or(error);
         if !has_left {
             let doomed = is_drained.then(|| self.unmatched.drain()).into_iter().flatten();
             let doomed = doomed.filter_map(|(serial, ())| self.calls.remove(&serial));
@@ -342,8 +347,12 @@ impl Exchange {
         self.outgoing.has_copies() || is_reading && !self.cannot_receive
     }
 
-    pub fn oldest_wait(&self) -> Option<MessageWait> {
-        self.calls.values().next().map(|call| call.wait)
+    pub fn oldest_wait(&self) -> Option<(MessageWait, Site)> {
+        self.calls.values().next().map(|call| (call.wait, call.site))
+    }
+
+    pub fn unfinished(&self) -> usize {
+        self.calls.len()
     }
 
     pub fn connect(&mut self, wire: Result<Wire, String>, out: &mut Outbox) {

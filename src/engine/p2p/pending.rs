@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::call::{Buffers, Intake, MessageStatus};
+use crate::call::{Buffers, Intake, MessageStatus, Site};
 use crate::engine::outbox::{Outbox, Waiter};
 use crate::error::Error;
 use crate::protocol::control::MessageWait;
@@ -11,6 +11,7 @@ use crate::reduce::ElementType;
 
 pub(super) struct Pending {
     pub wait: MessageWait,
+    pub site: Site,
     pub element: ElementType,
     pub intake: Intake,
     pub buffers: Box<Buffers>,

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::pending::Pending;
-use crate::call::Pattern;
+use crate::call::{Pattern, Site};
 use crate::protocol::control::MessageWait;
 
 #[derive(Default)]
@@ -40,8 +40,8 @@ impl Wildcards {
         self.calls.len()
     }
 
-    pub fn oldest_wait(&self) -> Option<MessageWait> {
-        self.calls.values().next().map(|(_, call)| call.wait)
+    pub fn oldest_wait(&self) -> Option<(MessageWait, Site)> {
+        self.calls.values().next().map(|(_, call)| (call.wait, call.site))
     }
 
     /// The serial numbers of those with this very pattern, from the oldest.

@@ -152,8 +152,20 @@ impl Contact {
 
     pub fn status(&self, state: RankState) -> RankStatus {
         let (host, process) = (printable(&self.host), self.process);
-        let (rank, asked_for, finished, call, waited_seconds) = Default::default();
-        RankStatus { rank, asked_for, host, process, state, finished, call, waited_seconds }
+        let (rank, asked_for, finished, call, waited_seconds, last_call, idle_seconds) =
+            Default::default();
+        RankStatus {
+            rank,
+            asked_for,
+            host,
+            process,
+            state,
+            finished,
+            call,
+            waited_seconds,
+            last_call,
+            idle_seconds,
+        }
     }
 }
 

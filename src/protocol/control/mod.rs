@@ -3,6 +3,7 @@
 mod cause;
 mod cores;
 mod hosts;
+mod inspection;
 mod membership;
 mod report;
 mod succession;
@@ -16,8 +17,12 @@ use super::wire::WireStatus;
 pub(crate) use cause::Cause;
 pub(crate) use cores::Cores;
 pub(crate) use hosts::Hosts;
+pub(crate) use inspection::{Exchange, Inspection};
 pub(crate) use membership::{Application, Contact, Contacts, Founding, Steering, Welcome};
-pub(crate) use report::{Departure, LostLink, MessageBytes, MessageWait, Report, Stall, Symptom};
+pub(crate) use report::{
+    Attention, Departure, LastCall, LostLink, MessageBytes, MessageWait, Need, Report, Stall,
+    Symptom,
+};
 pub use succession::Origin;
 pub(crate) use succession::{Lineage, Move, Origins, Past, Proposal, deputies, is_majority, lease};
 
@@ -53,11 +58,14 @@ pub(crate) enum ToCoordinator {
         probe: u64,
         reports: Vec<Report>,
         stalls: Vec<Stall>,
+        last_call: Option<LastCall>,
     },
     /// We are in a new sub-group. `next` are the members that follow us in its ring, up to [`SMALL_GROUP`].
     Open {
         group: GroupId,
         next: Vec<usize>,
+        /// It has a coordinator of its own.
+        is_linked: bool,
     },
     /// Something is wrong, but only the coordinator can tell whose fault it is.
     Symptom(Symptom),
@@ -96,6 +104,7 @@ pub(crate) enum ToCoordinator {
         address: String,
         error: Option<Cause>,
     },
+    Inspection(Inspection),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -140,4 +149,8 @@ pub(crate) enum ToRank {
     Propose(Proposal),
     /// The group's coordinator is now at this address.
     Redirect(String),
+    /// Asks for an [`Inspection`], and then as [`Self::Probe`].
+    Inspect(u64),
+    /// We are in this circle of waits.
+    Deadlock(String),
 }

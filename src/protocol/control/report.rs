@@ -23,7 +23,14 @@ pub(crate) struct Report {
     pub unconfirmed: Vec<(Signature, u32)>,
     /// Source lines, as `file:line`.
     pub sites: Vec<String>,
+    /// Whom its oldest unfinished collective cannot do without.
+    pub need: Need,
     pub message_wait: Option<MessageWait>,
+    /// The source line of that wait.
+    pub message_site: String,
+    /// The sender and tag of a message that it would take but for the tag.
+    pub unreceived: Option<(usize, u64)>,
+    pub attention: Attention,
     /// Changes while its collectives move bytes.
     pub progress: u64,
     /// Its engine has done all that it can, and sleeps on its links.
@@ -32,11 +39,47 @@ pub(crate) struct Report {
     pub message_bytes: MessageBytes,
 }
 
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) enum Need {
+    /// That depends on the algorithm.
+    #[default]
+    Unknown,
+    Everyone,
+    Rank(usize),
+}
+
+/// How the program waits for a group's calls.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Attention {
+    #[default]
+    Background,
+    /// A task awaits one, or a thread that may give up.
+    Awaited,
+    /// A thread can do nothing else until one ends.
+    Blocked,
+}
+
+/// The call that a rank made last, in any group.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct LastCall {
+    /// Tells it from a like one.
+    pub serial: u64,
+    pub text: String,
+}
+
 /// The point-to-point bytes that a leaver has sent to each peer. A peer that has had fewer when the
 /// link ends has lost some, and must not blame the leaver.
 pub(crate) type MessageBytes = Vec<(usize, u64)>;
 
 impl Report {
+    pub fn renumbered(mut self, renumber: impl Fn(usize) -> usize) -> Self {
+        let needed = if let Need::Rank(rank) = &mut self.need { Some(rank) } else { None };
+        let peer = self.message_wait.as_mut().map(|wait| &mut wait.peer);
+        let ranks = [needed, peer, self.unreceived.as_mut().map(|it| &mut it.0)];
+        ranks.into_iter().flatten().for_each(|rank| *rank = renumber(*rank));
+        self
+    }
+
     /// The unconfirmed calls, with their numbers and source lines.
     pub fn calls(&self) -> impl Iterator<Item = (u64, Signature, &str)> {
         let numbers = (0..self.started).rev();

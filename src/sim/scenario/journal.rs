@@ -10,7 +10,7 @@ use crate::sim::address::parse_address;
 use crate::sim::fault::Harm;
 use crate::sim::world::Node;
 use crate::sim::{Fault, Sim};
-use crate::{Communicator, Origin};
+use crate::{Communicator, Event, Origin};
 
 /// A rank's place in one group.
 #[derive(Clone, Copy)]
@@ -126,6 +126,16 @@ impl Journal {
     fn succeed(&mut self, job: u64) -> bool {
         let parent = self.groups[&job].parent.and_then(|parent| self.groups.get_mut(&parent));
         parent.is_none_or(|parent| *parent.successor.get_or_insert(job) == job)
+    }
+
+    /// No scenario has a deadlock, so none may be claimed.
+    pub fn check_deadlocks(&mut self, node: &Node, comm: &Communicator) {
+        let mut events = comm.backend.events(false);
+        while let Ok(event) = events.try_recv() {
+            if let Event::Deadlock(text) = event {
+                self.object(node, &format!("was told falsely of a {text}"));
+            }
+        }
     }
 
     pub fn note_close(&mut self, node: &Node, seat: Seat) {

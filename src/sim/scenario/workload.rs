@@ -51,7 +51,9 @@ impl Workload<'_> {
         let mut comm = joined.inspect_err(|error| self.judge(&node, None, error))?;
         let mut seat = self.journal.borrow_mut().enter(&node, &comm, None, &self.scenario.sim);
         for group in 1.. {
-            let next = match self.work(&node, &comm, seat).await {
+            let ending = self.work(&node, &comm, seat).await;
+            self.journal.borrow_mut().check_deadlocks(&node, &comm);
+            let next = match ending {
                 Ok(Ending::Done) => break,
                 Ok(Ending::Left) => return Ok(()),
                 Ok(Ending::Newcomers) => comm.admit().await,

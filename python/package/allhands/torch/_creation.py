@@ -1,6 +1,7 @@
 """What torch calls to make a group."""
 
 import sys
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
@@ -65,7 +66,10 @@ def _join_sub_group(options: Any) -> Joined:
         options.store, options.group_size, options.timeout, parent=parent
     )
     try:
-        return rendezvous.join(options.group_rank)
+        joined = rendezvous.join(options.group_rank)
+        if parent:
+            joined.handle.link(parent, options.global_ranks_in_group)
+        return replace(joined, parent=parent)
     except (Error, dist.DistError) as error:
         if parent:
             parent.check(timedelta(0) if isinstance(error, Error) else _VERDICT_TIMEOUT)

@@ -43,6 +43,8 @@ class Joined:
     """If the group has met through a store, and that store lives. Otherwise it makes its own."""
     coordinator: _native.Coordinator | None = None
     """The group's first, if it runs in this process."""
+    parent: _native.Handle | None = None
+    """For a sub-group, the default group, whose coordinator sees the waits in all of them."""
 
     @property
     def coordinator_host(self) -> str:

@@ -14,7 +14,7 @@ from torch._C import _increment_version
 
 from .. import _exit, _native
 from .._communicator import Communicator
-from .._errors import Error, InvalidInputError, describe, describe_failure
+from .._errors import Error, InvalidInputError, TimeoutError, describe, describe_failure
 from . import _hosting, _profiling, _staging
 from ._collectives import Collective
 from ._joining import Joined, clamped
@@ -138,7 +138,11 @@ class Member:
             _hosting.linger(coordinator)
 
     def explained(self, error: Error) -> Error:
-        return renumbered(error, self.global_ranks)
+        error, parent = renumbered(error, self.global_ranks), self.joined.parent
+        circle = parent and isinstance(error, TimeoutError) and parent.deadlock()
+        if circle:
+            return TimeoutError(f"{error}; by global rank, {circle}", error.ranks)
+        return error
 
     def _prepare(
         self, outputs: Tensors, inputs: Tensors

@@ -9,10 +9,20 @@ use crate::protocol::control::{Departure, GroupId, MessageWait, SMALL_GROUP, ToR
 
 impl Job {
     /// We learn a large group's members bit by bit, since each names only a few of the others.
-    pub(super) fn open(&mut self, rank: usize, id: GroupId, mut next: Vec<usize>, now: Duration) {
+    pub(super) fn open(
+        &mut self,
+        rank: usize,
+        id: GroupId,
+        mut next: Vec<usize>,
+        is_linked: bool,
+        now: Duration,
+    ) {
         next.truncate(SMALL_GROUP);
         next.retain(|&member| member < self.members.len());
-        let group = self.groups.entry(id).or_insert_with(|| Progress::new([]));
+        let group = self.groups.entry(id).or_insert_with(|| {
+            self.sub_groups += 1;
+            Progress { number: self.sub_groups, is_linked, ..Progress::default() }
+        });
         for &member in next.iter().chain([&rank]) {
             if !group.members.entry(member).or_default().has_left {
                 self.members[member].groups.insert(id);

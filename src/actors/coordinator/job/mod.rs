@@ -2,11 +2,15 @@
 //!
 //! A job gets at most one *verdict*: the first cause of failure, which goes to every rank.
 
+mod circle;
+mod deadlock;
 mod departures;
 mod diagnosis;
 mod mismatch;
 mod progress;
+mod status;
 mod stragglers;
+mod waits;
 mod welcome;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,11 +24,10 @@ use super::output::{ConnectionId, Output, PROMPT_SIZE};
 use super::terms::Terms;
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::control::{
-    Application, Contacts, Departure, GroupId, Lineage, Report, Stall, Symptom, ToCoordinator,
-    ToRank, WORLD, lease,
+    Application, Contacts, Departure, GroupId, Inspection, LastCall, Lineage, Report, Stall,
+    Symptom, ToCoordinator, ToRank, WORLD, lease,
 };
 use crate::protocol::event::Event;
-use crate::protocol::status::{RankState, RankStatus};
 use progress::Progress;
 
 /// A silent rank is given up this much early, so that the others have their error by the timeout.
@@ -46,6 +49,10 @@ pub(super) struct Job {
     /// A mismatch whose verdict is waiting for votes: its group, and when it was found.
     vote: Option<(GroupId, Duration)>,
     probes: u64,
+    circle: Option<deadlock::Circle>,
+    last_circle_check: Duration,
+    /// How many sub-groups there have been.
+    sub_groups: usize,
     /// The probe that a warning or a timeout is waiting on, and when it was sent.
     roll_call: Option<(u64, Duration)>,
     /// When we last woke from a pause, and how long that was.
@@ -76,6 +83,10 @@ struct Member {
     answered_probe: u64,
     /// The calls that it has finished in the world.
     finished: u64,
+    last_call: Option<LastCall>,
+    /// When it was last seen in a call, or to have made one.
+    last_in_call: Duration,
+    inspection: Inspection,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -109,6 +120,9 @@ impl Job {
             silence: Duration::ZERO,
             answered_probe: 0,
             finished: 0,
+            last_call: None,
+            last_in_call: now,
+            inspection: Inspection::default(),
         };
         let mut world = Progress::new(0..ranks.len());
         world.members.values_mut().for_each(|member| member.has_opened = true);
@@ -170,13 +184,20 @@ impl Job {
         }
         self.members[rank].silence = Duration::ZERO;
         match message {
-            ToCoordinator::Heartbeat { probe, reports, stalls } => {
+            ToCoordinator::Heartbeat { probe, reports, stalls, last_call } => {
+                if self.wait_of(rank).is_some() || self.members[rank].last_call != last_call {
+                    (self.members[rank].last_call, self.members[rank].last_in_call) =
+                        (last_call, now);
+                }
                 (self.members[rank].answered_probe, self.members[rank].has_entered) = (probe, true);
                 self.send(rank, ToRank::Heartbeat { newcomers });
                 reports.into_iter().for_each(|report| self.record(rank, report, now));
                 stalls.into_iter().for_each(|stall| self.pass_on(rank, stall));
             }
-            ToCoordinator::Open { group, next } => self.open(rank, group, next, now),
+            ToCoordinator::Open { group, next, is_linked } => {
+                self.open(rank, group, next, is_linked, now)
+            }
+            ToCoordinator::Inspection(inspection) => self.members[rank].inspection = inspection,
             ToCoordinator::Watch { group, peer } => self.watch(rank, group, peer),
             ToCoordinator::LookUp(None) => self.send(rank, ToRank::Contacts(self.contacts.clone())),
             ToCoordinator::LookUp(Some(peer)) => {
@@ -263,7 +284,10 @@ impl Job {
     fn lose(&mut self, rank: usize, why: &str, now: Duration) {
         if self.is_needed(rank) {
             let text = format!("{} was lost: {why}", self.name(rank));
-            self.fail(Error::blaming(ErrorKind::RankLost, [rank], text));
+            let error = Error::blaming(ErrorKind::RankLost, [rank], text);
+            self.fail(error.clone());
+            // It must not take the end of its connection for our death.
+            self.send(rank, ToRank::Refused((&error).into()));
         }
         self.dismiss(rank, Presence::Lost, now);
     }
@@ -298,31 +322,8 @@ impl Job {
             self.probe_group(id);
         }
         self.release_closers();
+        self.check_circles(now);
         self.check_waits(now);
-    }
-
-    pub fn status(&self, now: Duration) -> Vec<RankStatus> {
-        (0..self.members.len()).map(|rank| self.status_of(rank, now)).collect()
-    }
-
-    fn status_of(&self, rank: usize, now: Duration) -> RankStatus {
-        let member = &self.members[rank];
-        let wait = self.wait_of(rank).filter(|_| !self.has_verdict);
-        let state = match member.presence {
-            Presence::Lost | Presence::Dead => RankState::Lost,
-            Presence::Left => RankState::Left,
-            Presence::Present if self.has_verdict => RankState::Failed,
-            Presence::Present if wait.is_some() => RankState::InCall,
-            Presence::Present if self.is_closing(rank) => RankState::Closing,
-            Presence::Present => RankState::Computing,
-        };
-        RankStatus {
-            rank: Some(rank),
-            finished: member.finished,
-            call: wait.as_ref().map(|wait| wait.in_full()),
-            waited_seconds: wait.map(|wait| now.saturating_sub(wait.since).as_secs_f64()),
-            ..member.application.status(state)
-        }
     }
 
     /// Gives the verdict, unless a mismatch that is still being looked into came first.

@@ -5,10 +5,15 @@ use std::time::Duration;
 
 use crate::protocol::control::{Departure, MessageWait, Report, SMALL_GROUP};
 
+#[derive(Default)]
 pub(super) struct Progress {
+    /// What messages call a sub-group, counting from 1.
+    pub number: usize,
+    /// It has a coordinator of its own, and we only look on.
+    pub is_linked: bool,
     /// By rank in the world.
     pub members: BTreeMap<usize, Standing>,
-    left: usize,
+    pub left: usize,
     /// Each is a peer, and a member that wants to hear when it leaves.
     pub watches: BTreeSet<(usize, usize)>,
     /// The departure with the fewest finished calls, beyond which no call can finish.
@@ -46,7 +51,7 @@ impl Standing {
 impl Progress {
     pub fn new(members: impl IntoIterator<Item = usize>) -> Self {
         let members = members.into_iter().map(|rank| (rank, Standing::default())).collect();
-        Self { members, left: 0, watches: BTreeSet::new(), limit: None, has_new_calls: false }
+        Self { members, ..Self::default() }
     }
 
     pub fn record(&mut self, rank: usize, report: Report, now: Duration) {
@@ -61,7 +66,7 @@ impl Progress {
         if member.report.message_wait != report.message_wait {
             member.message_since = now;
         }
-        self.has_new_calls |= member.report.started != report.started;
+        self.has_new_calls |= member.report.started != report.started && !self.is_linked;
         member.report = report;
     }
 
@@ -85,7 +90,9 @@ impl Progress {
     /// calls which could finish until now, so that n departures do not cost n² messages.
     pub fn note_departure(&mut self, departure: Departure) -> Vec<usize> {
         let rank = departure.rank;
-        let Some(member) = self.members.get_mut(&rank) else { return Vec::new() };
+        let Some(member) = self.members.get_mut(&rank).filter(|_| !self.is_linked) else {
+            return Vec::new();
+        };
         member.departure = Some(departure.clone());
         let lowers_limit =
             self.limit.as_ref().is_none_or(|limit| departure.finished < limit.finished);

@@ -1,88 +1,24 @@
 //! Says who is keeping whom waiting: as a warning at first, and at the call timeout as the verdict.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tracing::warn;
 
-use super::progress::{Progress, Standing};
+use super::waits::Wait;
 use super::{Job, Member, Presence};
 use crate::error::{Error, ErrorKind, name_ranks, printable};
-use crate::protocol::control::{MessageWait, ToRank, WORLD};
+use crate::protocol::control::ToRank;
 
 const LONGEST_WARNING_PERIOD: Duration = Duration::from_secs(60);
 /// How long a warning or a timeout waits for every rank to report afresh.
 const ROLL_CALL_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// A call in which a rank has made no progress for some time.
-pub(super) struct Wait<'a> {
-    pub since: Duration,
-    group: &'a Progress,
-    standing: &'a Standing,
-    is_collective: bool,
-}
-
-impl Wait<'_> {
-    /// As in `all_reduce #41`.
-    fn name(&self) -> String {
-        let report = &self.standing.report;
-        match report.message_wait.filter(|_| !self.is_collective) {
-            Some(message) => message.to_string(),
-            None => {
-                let kind = report.present_call().map_or("call", |(call, _)| call.kind.into());
-                format!("{kind} #{}", report.finished)
-            }
-        }
-    }
-
-    /// With its arguments and source line.
-    pub fn in_full(&self) -> String {
-        let report = &self.standing.report;
-        match report.present_call().filter(|_| self.is_collective) {
-            Some((call, site)) => printable(&format!("#{} {call} at {site}", report.finished)),
-            None => self.name(),
-        }
-    }
-
-    /// How far these ranks have come in its group, if they are all in it and equally far.
-    fn progress_of(&self, ranks: &[usize]) -> Option<String> {
-        let finished = |rank| self.group.members.get(rank).map(|member| member.report.finished);
-        let count = finished(ranks.first()?)?;
-        let place = if self.standing.report.group == WORLD { "" } else { " in this sub-group" };
-        ranks.iter().all(|rank| finished(rank) == Some(count)).then(|| match count {
-            0 => format!(", which finished no collective{place} yet"),
-            _ => format!(", which last finished #{}{place}", count - 1),
-        })
-    }
-
-    fn blockers(&self) -> Vec<usize> {
-        let report = &self.standing.report;
-        match report.message_wait.filter(|_| !self.is_collective) {
-            Some(MessageWait { peer: MessageWait::ANY_RANK, .. }) => {
-                self.group.ranks_that(|it| !it.has_left && !std::ptr::eq(it, self.standing))
-            }
-            Some(message) => {
-                Vec::from_iter(Some(message.peer).filter(|p| self.group.members.contains_key(p)))
-            }
-            None => self.group.stragglers(report.finished),
-        }
-    }
-}
-
 impl Job {
-    /// A rank's longest wait.
-    pub(super) fn wait_of(&self, rank: usize) -> Option<Wait<'_>> {
-        let waits = self.standings(rank).flat_map(|(_, group, standing)| {
-            let wait = move |since, is_collective| Wait { since, group, standing, is_collective };
-            let in_call = standing.is_in_call().then(|| wait(standing.call_since, true));
-            let in_message = standing.report.message_wait;
-            in_call.into_iter().chain(in_message.map(|_| wait(standing.message_since, false)))
-        });
-        waits.min_by_key(|wait| wait.since)
-    }
-
     pub(super) fn check_waits(&mut self, now: Duration) {
-        let waits = (0..self.members.len()).filter_map(|rank| Some((rank, self.wait_of(rank)?)));
+        let waits =
+            (0..self.members.len()).flat_map(|rank| self.waits_of(rank).map(move |it| (rank, it)));
+        // A linked group's own coordinator keeps its time.
+        let waits = waits.filter(|(_, wait)| !wait.group.is_linked);
         let timeout_of = |rank: usize| self.members[rank].application.call_timeout;
         let first_due =
             waits.min_by_key(|(rank, wait)| wait.since.saturating_add(timeout_of(*rank)));
@@ -106,16 +42,28 @@ impl Job {
         if now < since + ROLL_CALL_TIMEOUT && self.members.iter().any(is_awaited) {
             return;
         }
-        let culprits = self.first_causes(&wait);
-        let is_known = culprits.iter().all(|&rank| self.members[rank].answered_probe >= probe);
-        let progress = is_known.then(|| wait.progress_of(&culprits)).flatten().unwrap_or_default();
-        let text = self.describe(&wait.name(), waited, &culprits) + &progress;
+        let (culprits, text) = self.explain(&wait, waited, probe);
         self.roll_call = None;
         if waited >= timeout {
             return self.fail(Error::blaming(ErrorKind::Timeout, culprits, text));
         }
         let waiters = (0..self.members.len()).filter(|&rank| self.wait_of(rank).is_some());
         self.warn(waiters.collect(), text, now);
+    }
+
+    /// Where the waits lead in a circle that is not known to be real, the nearest ranks will have to do.
+    fn explain(&self, wait: &Wait<'_>, waited: Duration, probe: u64) -> (Vec<usize>, String) {
+        let (mut culprits, call) = (self.first_causes(wait), wait.name() + &wait.unreceived());
+        if culprits.is_empty() {
+            if let Some((ranks, circle)) = self.known_circle() {
+                return (ranks, format!("{call}: {circle}"));
+            }
+            culprits = wait.blockers();
+        }
+        let is_known = culprits.iter().all(|&rank| self.members[rank].answered_probe >= probe);
+        let progress = is_known.then(|| wait.progress_of(&culprits)).flatten().unwrap_or_default();
+        let text = self.describe(&call, waited, &culprits) + &progress;
+        (culprits, text)
     }
 
     /// A `close` has no timeout, since a rank may have long work of its own to do at the end.
@@ -136,7 +84,12 @@ impl Job {
         now >= since.max(self.last_warning) + LONGEST_WARNING_PERIOD.min(timeout / 2)
     }
 
-    fn warn(&mut self, waiters: Vec<usize>, text: String, now: Duration) {
+    pub(super) fn warn(&mut self, waiters: Vec<usize>, mut text: String, now: Duration) {
+        // That host has the token, which another would need.
+        let host = printable(
+            &self.members[waiters.first().copied().unwrap_or(0)].application.contact.host,
+        );
+        text += &format!("; to look, run `allhands status` on host {host}, over ssh if need be");
         warn!("{text}");
         self.last_warning = now;
         for rank in waiters {
@@ -146,34 +99,16 @@ impl Job {
         }
     }
 
-    /// Follows the chain of waits to the ranks that wait for nobody. Where it only leads in a
-    /// circle, the nearest will have to do.
-    fn first_causes(&self, wait: &Wait<'_>) -> Vec<usize> {
-        let nearest = wait.blockers();
-        let mut seen: BTreeSet<usize> = nearest.iter().copied().collect();
-        let (mut to_visit, mut causes) = (nearest.clone(), Vec::new());
-        let mut calls = BTreeSet::new();
-        while let Some(rank) = to_visit.pop() {
-            match self.wait_of(rank).filter(|wait| wait.standing.report.is_parked) {
-                // All who are in one collective wait for the same ranks.
-                Some(Wait { standing: Standing { report, .. }, is_collective: true, .. })
-                    if !calls.insert((report.group, report.finished)) => {}
-                Some(wait) => {
-                    to_visit.extend(wait.blockers().into_iter().filter(|&r| seen.insert(r)))
-                }
-                None => causes.push(rank),
-            }
+    pub(super) fn name_all(&self, ranks: &[usize]) -> String {
+        match *ranks {
+            [] => "no rank in particular".to_owned(),
+            [rank] => self.name(rank),
+            _ => name_ranks(ranks),
         }
-        causes.sort_unstable();
-        if causes.is_empty() { nearest } else { causes }
     }
 
     fn describe(&self, call: &str, waited: Duration, culprits: &[usize]) -> String {
-        let whom = match *culprits {
-            [] => "no rank in particular".to_owned(),
-            [rank] => self.name(rank),
-            _ => name_ranks(culprits),
-        };
-        format!("{call}: waiting {} s for {whom}", (waited.as_secs_f64() * 10.0).round() / 10.0)
+        let seconds = (waited.as_secs_f64() * 10.0).round() / 10.0;
+        format!("{call}: waiting {seconds} s for {}", self.name_all(culprits))
     }
 }

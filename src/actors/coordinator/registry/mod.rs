@@ -190,7 +190,7 @@ impl Registry {
         info!("formed a group of {}", ranks.len());
         self.seats.extend(ranks.iter().enumerate().map(|(rank, (seat, _))| (*seat, (id, rank))));
         let mut job = Job::new(id, lineage, ranks, &self.terms, now);
-        let status = Status { ranks: job.status(now), failure: None };
+        let status = Status { ranks: job.status(now), failure: None, cause: None };
         self.outputs.push(Output::Event(Event::Formed(status)));
         self.outputs.append(&mut job.outputs);
         self.jobs.insert(id, job);
@@ -243,7 +243,11 @@ impl Registry {
         let mut ranks = Vec::from_iter(by_rank.into_values());
         let state = if self.is_running() { RankState::Newcomer } else { RankState::Joining };
         ranks.extend(self.joiners.waiting().map(|(_, waiting)| waiting.status(state)));
-        Status { ranks, failure: job.and_then(Job::failure).map(Error::to_string) }
+        Status {
+            ranks,
+            cause: job.and_then(|job| job.cause(now)),
+            failure: job.and_then(Job::failure).map(Error::to_string),
+        }
     }
 
     fn refuse_because(&mut self, id: ConnectionId, why: String) {

@@ -1,0 +1,80 @@
+"""`stuck.py numpy|torch` starts four jobs of two ranks with default settings. Each gets stuck.
+
+It prints each job's name and its last process. A comment marks each line that a status should name.
+"""
+
+import os
+import socket
+import sys
+import time
+
+import allhands
+import numpy as np
+
+
+class WithNumPy:
+    def __init__(self, rank, port):
+        os.environ.update(
+            PMI_RANK=str(rank), PMI_SIZE="2", ALLHANDS_COORDINATOR=f"127.0.0.1:{port}"
+        )
+        self.comm, self.values = allhands.join(), np.ones(1)
+        self.groups = [self.comm.duplicate(), self.comm.duplicate()]
+        self.send, self.receive = self.comm.send, self.comm.receive_into
+        self.barrier = self.comm.barrier
+        self.sums = [group.all_reduce for group in self.groups]
+
+
+class WithTorch:
+    def __init__(self, rank, port):
+        dist.init_process_group(
+            "allhands", f"tcp://127.0.0.1:{port}", rank=rank, world_size=2
+        )
+        self.values, groups = torch.ones(1), [dist.new_group(), dist.new_group()]
+        self.send, self.receive, self.barrier = dist.send, dist.recv, dist.barrier
+        self.sums = [partial(dist.all_reduce, group=group) for group in groups]
+
+
+def sleeping(it, rank):
+    it.barrier()
+    it.sums[1](it.values)  # last call
+    if rank == 1:
+        time.sleep(3600)
+    it.barrier()  # waits for the sleeper
+
+
+def ring(it, rank):
+    it.receive(it.values, 1 - rank, tag=7)  # ring
+
+
+def wrong_tag(it, rank):
+    if rank == 0:
+        it.receive(it.values, 1, tag=2)  # wrong tag
+    it.send(it.values, 0, tag=1)
+    it.barrier()  # after the send
+
+
+def crossed(it, rank):
+    if rank == 0:
+        it.sums[0](it.values)  # first group
+    it.sums[1](it.values)  # second group
+
+
+if sys.argv[1] == "torch":
+    from functools import partial
+
+    import allhands.torch
+    import torch
+    import torch.distributed as dist
+
+# Forked, so that PyTorch is imported once.
+for job in sleeping, ring, wrong_tag, crossed:
+    reservation = socket.socket()
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reservation.bind(("127.0.0.1", 0))
+    for rank in range(2):
+        if not (process := os.fork()):
+            library = WithTorch if sys.argv[1] == "torch" else WithNumPy
+            job(library(rank, reservation.getsockname()[1]), rank)
+            sys.exit("it was not stuck")
+    print("job", job.__name__, process)
+os.wait()

@@ -1,0 +1,108 @@
+//! Finds ranks that wait for each other in a circle, as far as their heartbeats show.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::waits::Wait;
+use super::{Job, Presence};
+use crate::protocol::control::{GroupId, MessageWait, Need};
+
+/// A rank's wait. It differs once the wait has ended or moved.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Hop {
+    pub rank: usize,
+    pub group: GroupId,
+    pub message: Option<MessageWait>,
+    since: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Node {
+    Rank(usize),
+    /// The members of a group that have not begun its call of this number. All who are in that call lead
+    /// here, which keeps the graph small.
+    Latecomers(GroupId, u64),
+}
+
+impl Hop {
+    pub fn of(rank: usize, wait: &Wait<'_>) -> Self {
+        Self { rank, group: wait.standing.report.group, message: wait.message, since: wait.since }
+    }
+
+    pub fn is_open_to_all(&self) -> bool {
+        self.message.is_some_and(|message| message.peer == MessageWait::ANY_RANK)
+    }
+}
+
+impl Job {
+    /// Each waits for the next, and the last for the first. Only waits that began before `cutoff` count.
+    pub(super) fn find_circle(&self, cutoff: Duration) -> Option<Vec<Hop>> {
+        let wait_of = |rank| self.wait_of(rank).filter(|wait| wait.since < cutoff);
+        let ranks = (0..self.members.len()).filter(|&it| self.presence(it) == Presence::Present);
+        let edges = |node| match node {
+            Node::Rank(rank) => wait_of(rank).map_or(Vec::new(), |wait| needed_by(&wait)),
+            Node::Latecomers(group, number) => {
+                let late = self.groups[&group]
+                    .ranks_that(|it| !it.has_left && it.report.started <= number);
+                late.into_iter().map(Node::Rank).collect()
+            }
+        };
+        let hop = |rank| Some(Hop::of(rank, &wait_of(rank)?));
+        let circle = find_cycle(ranks.clone().map(Node::Rank), edges)?.into_iter();
+        let hops: Vec<Hop> = circle
+            .filter_map(|node| if let Node::Rank(rank) = node { hop(rank) } else { None })
+            .collect();
+        // Any one sender frees a receive from any rank, so that is stuck only if everyone is.
+        let all_are_held = || {
+            let mut held_calls = BTreeMap::new();
+            ranks.map(wait_of).all(|wait| match wait {
+                Some(wait) if wait.message.is_none() => needed_by(&wait).into_iter().any(|node| {
+                    matches!(node, Node::Rank(_))
+                        || *held_calls.entry(node).or_insert_with(|| !edges(node).is_empty())
+                }),
+                wait => wait.is_some(),
+            })
+        };
+        (!hops.iter().any(Hop::is_open_to_all) || all_are_held()).then_some(hops)
+    }
+}
+
+fn needed_by(wait: &Wait<'_>) -> Vec<Node> {
+    let report = &wait.standing.report;
+    let is_late = |rank| {
+        let member = wait.group.members.get(&rank);
+        member.is_some_and(|it| !it.has_left && it.report.started <= report.finished)
+    };
+    match report.need {
+        _ if wait.message.is_some() => wait.blockers().into_iter().map(Node::Rank).collect(),
+        Need::Everyone => vec![Node::Latecomers(report.group, report.finished)],
+        Need::Rank(rank) if is_late(rank) => vec![Node::Rank(rank)],
+        Need::Rank(_) | Need::Unknown => Vec::new(),
+    }
+}
+
+/// A depth-first search, without recursion since a path may pass through every rank.
+fn find_cycle(
+    starts: impl Iterator<Item = Node>,
+    edges: impl Fn(Node) -> Vec<Node>,
+) -> Option<Vec<Node>> {
+    let mut depths = BTreeMap::new();
+    for start in starts {
+        let (mut path, mut next) = (Vec::<(Node, Vec<Node>)>::new(), Some(start));
+        while next.is_some() || !path.is_empty() {
+            match next.map(|node| (node, depths.get(&node))) {
+                Some((node, None)) => {
+                    depths.insert(node, path.len());
+                    path.push((node, edges(node)));
+                }
+                Some((node, Some(&depth))) if path.get(depth).is_some_and(|it| it.0 == node) => {
+                    return Some(path[depth..].iter().map(|it| it.0).collect());
+                }
+                Some(_) => {}
+                None => drop(path.pop()),
+            }
+            next = path.last_mut().and_then(|(_, untried)| untried.pop());
+        }
+    }
+    None
+}

@@ -1,0 +1,61 @@
+//! A job as `allhands status` shows it.
+
+use std::time::Duration;
+
+use super::{Job, Presence};
+use crate::error::printable;
+use crate::protocol::status::{RankState, RankStatus};
+
+/// A shorter wait is no sign of trouble.
+const STUCK_AFTER: Duration = Duration::from_secs(1);
+
+impl Job {
+    pub fn status(&self, now: Duration) -> Vec<RankStatus> {
+        (0..self.members.len()).map(|rank| self.status_of(rank, now)).collect()
+    }
+
+    pub(super) fn status_of(&self, rank: usize, now: Duration) -> RankStatus {
+        let member = &self.members[rank];
+        let wait = self.wait_of(rank).filter(|_| !self.has_verdict);
+        let state = match member.presence {
+            Presence::Lost | Presence::Dead => RankState::Lost,
+            Presence::Left => RankState::Left,
+            Presence::Present if self.has_verdict => RankState::Failed,
+            Presence::Present if wait.is_some() => RankState::InCall,
+            Presence::Present if self.is_closing(rank) => RankState::Closing,
+            Presence::Present => RankState::Computing,
+        };
+        let last_call = member.last_call.as_ref().filter(|_| state == RankState::Computing);
+        let ago = |time: Duration| now.saturating_sub(time).as_secs_f64();
+        RankStatus {
+            rank: Some(rank),
+            finished: member.finished,
+            call: wait.as_ref().map(|wait| wait.in_full()),
+            waited_seconds: wait.map(|wait| ago(wait.since)),
+            last_call: last_call.map(|call| printable(&call.text)),
+            idle_seconds: last_call.map(|_| ago(member.last_in_call)),
+            ..member.application.status(state)
+        }
+    }
+
+    /// What holds the job up, if anything has for a while.
+    pub fn cause(&self, now: Duration) -> Option<String> {
+        let waits = (0..self.members.len()).filter_map(|rank| Some((rank, self.wait_of(rank)?)));
+        let longest = waits.min_by_key(|(_, wait)| wait.since).filter(|_| !self.has_verdict);
+        let (rank, wait) = longest.filter(|(_, wait)| now >= wait.since + STUCK_AFTER)?;
+        if let Some((_, circle)) = self.known_circle() {
+            return Some(circle.to_owned());
+        }
+        // A circle that is not known to be real yet is not blamed on anyone.
+        let culprits = Some(self.first_causes(&wait)).filter(|it| !it.is_empty())?;
+        let mut text =
+            format!("rank {rank} waits for {} in {}", self.name_all(&culprits), wait.in_full());
+        if let [culprit] = culprits[..]
+            && let RankStatus { last_call: Some(call), idle_seconds: Some(seconds), .. } =
+                self.status_of(culprit, now)
+        {
+            text += &format!("; rank {culprit} made its last call {seconds:.1} s ago: {call}");
+        }
+        Some(text)
+    }
+}

@@ -1,0 +1,12 @@
+//! Whether the program has a thread besides the one that is waiting for us.
+
+/// The threads of ours that run none of the program's code, as far as Linux keeps their names.
+const OURS: [&str; 3] = ["allhands-contro\n", "allhands-coordi\n", "allhands-rank\n"];
+
+/// False where the system does not tell.
+pub(crate) fn program_has_one_thread() -> bool {
+    let Ok(threads) = std::fs::read_dir("/proc/self/task") else { return false };
+    let name = |thread: std::fs::DirEntry| std::fs::read_to_string(thread.path().join("comm"));
+    let names = threads.map(|thread| thread.and_then(name).unwrap_or_default());
+    names.filter(|name| !OURS.contains(&&**name)).count() == 1
+}
