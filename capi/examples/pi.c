@@ -32,8 +32,8 @@ int main(void) {
             printf("rank %d of %d has %.10f\n", rank, size, pi);
             break;
         }
-        if (result != ALLHANDS_ERROR_RANK_LOST) return fail();
-        printf("rank %d is gone\n", allhands_last_error_rank(0));
+        if (!allhands_is_recoverable(result)) return fail();
+        printf("starting again, because %s\n", allhands_last_error_message());
         if (allhands_comm_recover(&comm) != ALLHANDS_SUCCESS) return fail();
     }
     return allhands_comm_close(comm) == ALLHANDS_SUCCESS ? 0 : fail();

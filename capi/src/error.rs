@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::ffi::{CString, c_char, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use allhands::binding::RECOVERABLE_KINDS;
 use allhands::{Error, ErrorKind};
 
 /// What a function returns. Later releases may add errors.
@@ -117,4 +118,11 @@ pub extern "C" fn allhands_last_error_message() -> *const c_char {
 pub extern "C" fn allhands_last_error_rank(index: usize) -> c_int {
     let rank = LAST_ERROR.try_with(|last| last.borrow().1.get(index).copied());
     rank.ok().flatten().map_or(-1, |rank| rank as c_int)
+}
+
+/// 1 if `allhands_comm_recover` can help after this result, and otherwise 0. It cannot help with a bug,
+/// such as a mismatch, which the next group would meet again.
+#[unsafe(no_mangle)]
+pub extern "C" fn allhands_is_recoverable(result: c_int) -> c_int {
+    RECOVERABLE_KINDS.iter().any(|&kind| code(kind) as c_int == result).into()
 }

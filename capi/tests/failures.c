@@ -69,6 +69,8 @@ static void a_death_and_an_abort(void) {
     OK(allhands_barrier(comm));
     if (rank == 1) raise(SIGKILL);
     FAILS(allhands_barrier(comm), RANK_LOST, 1, "rank 1");
+    EXPECT(allhands_is_recoverable(ALLHANDS_ERROR_RANK_LOST));
+    EXPECT(!allhands_is_recoverable(ALLHANDS_ERROR_MISMATCH) && !allhands_is_recoverable(-5));
     OK(allhands_comm_recover(&comm));
     find_place();
     OK(allhands_comm_origin(comm, rank, &origin));

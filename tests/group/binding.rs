@@ -9,7 +9,7 @@ use allhands::blocking::Communicator;
 use allhands::{Config, ErrorKind, Op, Result};
 use futures::executor::block_on;
 
-use crate::support::{FABRICS, Fabric, config, coordinator, failed, on_threads, run};
+use crate::support::{FABRICS, Fabric, failed, run};
 
 fn receive_from_any(comm: &Communicator, len: usize, tag: u64) -> Result<usize> {
     let (comm, buffer) = (binding::asynchronous(comm), vec![0u32; len]);
