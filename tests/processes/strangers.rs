@@ -6,7 +6,8 @@ use std::net::{TcpListener, TcpStream};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::support::{
-    Job, Process, Program, allhands, check_sum, dial_from_rank_0, join, reserved_port, sum_once,
+    Job, Process, Program, allhands, check_sum, dial_from_rank_0, finish_in, hold, join, note,
+    reserved_port, sum_once,
 };
 
 /// Sends all kinds of things that are not a handshake, and returns 1,000 idle connections.
@@ -176,4 +177,36 @@ fn tls_checks_host_names_when_asked_to() {
     for mut rank in job.ranks::<2>(&program) {
         rank.exits_with(1, "not valid for name \"127.0.0.2\"");
     }
+}
+
+#[test]
+fn a_deputys_coordinator_keeps_the_token_and_tls() {
+    let program = Program::new(|| {
+        tracing_subscriber::fmt().with_ansi(false).init();
+        let comm = join()?;
+        note(std::iter::repeat(&comm).try_for_each(check_sum));
+        let comm = comm.recover()?;
+        hold();
+        finish_in(comm)
+    });
+    let folder = tempfile::tempdir().unwrap();
+    Process::start(allhands("certs --group --out").arg(folder.path())).exits_with(0, "member.pem");
+    let tls = format!(
+        "TLS_CA={0}/ca.pem TLS_CERT={0}/member.pem TLS_KEY={0}/member-key.pem",
+        folder.path().display()
+    );
+    let job = Job::new("-n 2", &format!("TOKEN=secret LIVENESS_TIMEOUT=2s {tls}"));
+    let mut ranks = job.ranks::<2>(&program);
+    job.coordinator.signal(rustix::process::Signal::KILL);
+    let status = format!("status {}", ranks[0].after("coordinator is now at "));
+    ranks[0].after("recovered with 2 of 2 ranks");
+    for (settings, code, text) in [
+        ("", 0, "computing"),
+        ("TOKEN=other", 1, "another token"),
+        ("TLS_CA= TLS_CERT= TLS_KEY=", 1, "uses TLS"),
+    ] {
+        Process::start(&mut job.configure(allhands(&status), settings)).exits_with(code, text);
+    }
+    ranks.iter_mut().for_each(Process::release);
+    ranks.iter_mut().for_each(|rank| rank.exits_with(0, "of 2, from [0, 1]"));
 }
