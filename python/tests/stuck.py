@@ -19,7 +19,7 @@ class WithNumPy:
         )
         self.comm, self.values = allhands.join(), np.ones(1)
         self.groups = [self.comm.duplicate(), self.comm.duplicate()]
-        self.send, self.receive = self.comm.send, self.comm.receive_into
+        self.send, self.receive = self.comm.send, self.comm.receive
         self.barrier = self.comm.barrier
         self.sums = [group.all_reduce for group in self.groups]
 
@@ -76,5 +76,5 @@ for job in sleeping, ring, wrong_tag, crossed:
             library = WithTorch if sys.argv[1] == "torch" else WithNumPy
             job(library(rank, reservation.getsockname()[1]), rank)
             sys.exit("it was not stuck")
-    print("job", job.__name__, process)
+    os.write(1, f"job {job.__name__} {process}\n".encode())
 os.wait()
