@@ -1,6 +1,7 @@
 //! Asks the system which cores this rank may use.
 
 use crate::protocol::control::Cores;
+use crate::protocol::signature::hash;
 
 /// The lesser of the cgroup's quota and the cores that this thread may use.
 fn parallelism() -> u32 {
@@ -26,18 +27,18 @@ pub(super) fn own_cores() -> Cores {
         parallelism()
     });
     let quota = asker.ok().and_then(|thread| thread.join().ok()).unwrap_or_else(parallelism);
-    Cores {
-        allowed,
-        cgroup: crate::protocol::signature::hash(
-            &std::fs::read("/proc/self/cgroup").unwrap_or_default(),
-        ),
-        quota,
-    }
+    let read = |path| std::fs::read(path).unwrap_or_default();
+    // Within a container, its own cgroup is the root.
+    let namespace = std::fs::read_link("/proc/self/ns/cgroup").unwrap_or_default();
+    let cgroup = [&read("/proc/self/cgroup"), namespace.as_os_str().as_encoded_bytes()].concat();
+    let machine = hash(&read("/proc/sys/kernel/random/boot_id"));
+    Cores { machine, allowed, cgroup: hash(&cgroup), quota }
 }
 
 #[cfg(not(target_os = "linux"))]
 pub(super) fn own_cores() -> Cores {
-    Cores { quota: parallelism(), ..Cores::default() }
+    let machine = hash(rustix::system::uname().nodename().to_bytes());
+    Cores { machine, quota: parallelism(), ..Cores::default() }
 }
 
 #[cfg(all(test, target_os = "linux"))]

@@ -139,7 +139,7 @@ fn enums() -> [String; 8] {
 fn control() -> Vec<String> {
     let seconds = Duration::from_secs;
     let (host, address, nearby_address) = ("h".into(), "a".into(), Some("n".into()));
-    let cores = super::control::Cores { allowed: vec![3], cgroup: 4, quota: 5 };
+    let cores = super::control::Cores { machine: 2, allowed: vec![3], cgroup: 4, quota: 5 };
     let contact = Contact { host, host_id: 1, process: 2, address, nearby_address };
     let (lineage, origin) = (Lineage { root: 3, epoch: 4 }, Origin { rank: 5, finished: 6 });
     let application = Application {

@@ -1,9 +1,11 @@
-//! The cores on which a rank may run, from which the ranks of a host tell whether they must share.
+//! The cores on which a rank may run, from which the ranks of a machine tell whether they must share.
 
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Cores {
+    /// Equal for the ranks of one kernel. Containers count as hosts of their own, yet share its cores.
+    pub machine: u64,
     /// Its affinity, as a bit for each core. It is empty where the system does not tell.
     pub allowed: Vec<u64>,
     /// Equal for the ranks of one cgroup.
@@ -44,7 +46,7 @@ mod tests {
 
     /// Each rank has a mask of cores and a cgroup.
     fn suffice(quota: u32, ranks: &[(u64, u64)]) -> Vec<bool> {
-        let cores = |&(mask, cgroup)| Cores { allowed: vec![0, mask], cgroup, quota };
+        let cores = |&(mask, cgroup)| Cores { machine: 0, allowed: vec![0, mask], cgroup, quota };
         let ranks: Vec<Cores> = ranks.iter().map(cores).collect();
         ranks.iter().map(|rank| rank.suffice_beside(ranks.iter())).collect()
     }

@@ -33,14 +33,14 @@ pub(super) fn welcomes(
         founding: terms.founding,
         ..Welcome::default()
     };
-    let mut cores_by_host = BTreeMap::<u64, Vec<&Cores>>::new();
+    let mut cores_by_machine = BTreeMap::<u64, Vec<&Cores>>::new();
     applications
-        .for_each(|it| cores_by_host.entry(it.contact.host_id).or_default().push(&it.cores));
+        .for_each(|it| cores_by_machine.entry(it.cores.machine).or_default().push(&it.cores));
     let mut suffice = BTreeMap::new();
     let mut outputs = Vec::with_capacity(size);
     for (rank, (connection, Application { contact, cores, .. })) in ranks.iter().enumerate() {
-        let has_own_core = *suffice.entry((contact.host_id, cores)).or_insert_with(|| {
-            cores.suffice_beside(cores_by_host[&contact.host_id].iter().copied())
+        let has_own_core = *suffice.entry(cores).or_insert_with(|| {
+            cores.suffice_beside(cores_by_machine[&cores.machine].iter().copied())
         });
         let contacts = if deputies.contains(&rank) { everyone } else { &common.contacts }.clone();
         let contact = Arc::new(contact.clone());
