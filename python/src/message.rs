@@ -22,13 +22,18 @@ pub fn send(call: Call<'_>, array: &Object<'_>, to: &Object<'_>, tag: &Object<'_
     with_type!(array.number, T => call.run(|comm| comm.send(array.values::<T>(), to, tag)))
 }
 
+/// The handle for a call that is left running, in the name of the caller's line.
+fn here(handle: &Bound<'_, Handle>) -> PyResult<allhands::Communicator> {
+    Ok(binding::asynchronous(&handle.get().call(handle.py(), "")?.comm).clone())
+}
+
 pub fn start_send(
     handle: &Bound<'_, Handle>,
     array: &Object<'_>,
     to: &Object<'_>,
     tag: &Object<'_>,
 ) -> PyResult<Transfer> {
-    let comm = handle.get().comm(handle.py())?;
+    let comm = here(handle)?;
     let (array, to, tag) = outgoing(array, to, tag)?;
     let send = with_type!(array.number, T => binding::send::<T, _>(&comm, array, to, tag));
     Ok(Transfer::new(handle, send, None))
@@ -55,7 +60,7 @@ pub fn start_receive(
     pattern: Pattern,
     may_be_shorter: bool,
 ) -> PyResult<Transfer> {
-    let (comm, intake) = (handle.get().comm(handle.py())?, intake(may_be_shorter));
+    let (comm, intake) = (here(handle)?, intake(may_be_shorter));
     let mut array = Array::adapt(array, true).or_raise(handle.py())?;
     let copied = array.copied.take();
     let (receive, id) =
@@ -77,7 +82,7 @@ pub fn receive_new(
 }
 
 pub fn start_receive_bytes(handle: &Bound<'_, Handle>, pattern: Pattern) -> PyResult<Transfer> {
-    let (receive, id) = binding::receive_bytes(&handle.get().comm(handle.py())?, pattern);
+    let (receive, id) = binding::receive_bytes(&here(handle)?, pattern);
     let later =
         |bytes| Box::new(|py: Python<'_>| into_bits(py, bytes).into_py_any(py)) as Conversion;
     Ok(Transfer::with_result(

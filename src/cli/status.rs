@@ -43,10 +43,6 @@ pub fn run(Args { address, json }: Args) -> Outcome {
         Some(address) => vec![crate::cli::ambient_config()?.coordinator(address)],
         None => listed_jobs(),
     };
-    if jobs.is_empty() {
-        say("no job of yours runs on this host; for one elsewhere, give its coordinator's address");
-        return Ok(1);
-    }
     let answers = block_on(join_all(jobs.iter().cloned().map(Status::fetch)));
     let (mut shown, mut code) = (BTreeSet::new(), 0);
     for (config, answer) in jobs.into_iter().zip(answers) {
@@ -59,9 +55,10 @@ pub fn run(Args { address, json }: Args) -> Outcome {
             }
             Err(error) => return Err(error.into()),
         };
-        // Several addresses may lead to one coordinator.
-        if !shown
-            .insert(Vec::from_iter(status.ranks.iter().map(|it| (it.host.clone(), it.process))))
+        // A launcher's coordinator may go unused, and several addresses may lead to one.
+        if is_found && status.ranks.is_empty()
+            || !shown
+                .insert(Vec::from_iter(status.ranks.iter().map(|it| (it.host.clone(), it.process))))
         {
             continue;
         }
@@ -77,6 +74,10 @@ pub fn run(Args { address, json }: Args) -> Outcome {
             false => table(&status),
         };
         std::io::stdout().write_all(text.as_bytes())?;
+    }
+    if shown.is_empty() && code == 0 {
+        say("no job of yours runs on this host; for one elsewhere, give its coordinator's address");
+        return Ok(1);
     }
     Ok(code)
 }
