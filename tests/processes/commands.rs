@@ -24,7 +24,7 @@ fn wrong_usage_exits_with_2() {
         ("bench --sizes 7", "a multiple of 4 bytes"),
         ("coordinator", "--ranks"),
         ("run -n 2 --min-ranks 3 -- true", "not be more than -n"),
-        ("status", "<ADDR>"),
+        ("status a:1 b:2", "unexpected argument"),
     ] {
         Process::start(&mut allhands(arguments)).exits_with(2, reason);
     }
