@@ -230,7 +230,8 @@ fn many_receives_and_messages_are_matched_out_of_order() {
                 comm.barrier().await.unwrap();
                 let tags = (0..2 * COUNT).rev();
                 try_join_all(tags.map(|tag| comm.send([tag], 1, tag))).await.unwrap();
-                return;
+                // Dropping the handle would wait only briefly for those that are still on their way.
+                return comm.close().await.unwrap();
             }
             // The first half are posted before their messages come, and the others after.
             for tags in [0..COUNT, COUNT..2 * COUNT] {
