@@ -2,8 +2,10 @@
 //!
 //! For a few KiB or more that uses `rep movsb`, which AMD's Zen 3 runs 15 times slower if the target
 //! is 1 to 31 bytes further into its page than the source. That is the usual case here: a ring's
-//! records start on a page, and a large allocation 16 bytes into one.
+//! records start on a page, and a large allocation 16 bytes into one. Elsewhere `rep movsb` is the
+//! faster way, by up to a fifth on Zen 5.
 
+use std::sync::LazyLock;
 use std::sync::atomic::{Ordering, compiler_fence};
 
 use super::dispatch::vectorised;
@@ -12,13 +14,24 @@ const PAGE_BYTES: usize = 4096;
 const MAX_SHORT_BYTES: usize = 64;
 const MIN_TRAPPED_BYTES: usize = 2048;
 
+/// Whether this is a Zen 3 or a Zen 4, which are family 0x19.
+static HAS_TRAP: LazyLock<bool> = LazyLock::new(|| {
+    std::cfg_select! {
+        target_arch = "x86_64" => {
+            let signature = std::arch::x86_64::__cpuid(1).eax;
+            (signature >> 8 & 0xf) + (signature >> 20 & 0xff) == 0x19
+        }
+        _ => { false }
+    }
+});
+
 /// As `copy_from_slice`.
 #[inline(always)]
 pub(crate) fn copy(target: &mut [u8], source: &[u8]) {
     let lead = target.as_ptr().addr().wrapping_sub(source.as_ptr().addr()) % PAGE_BYTES;
     if source.len() <= MAX_SHORT_BYTES {
         copy_short(target, source);
-    } else if source.len() >= MIN_TRAPPED_BYTES && (1..32).contains(&lead) {
+    } else if source.len() >= MIN_TRAPPED_BYTES && (1..32).contains(&lead) && *HAS_TRAP {
         copy_by_lines(target, source);
     } else {
         target.copy_from_slice(source);
@@ -28,6 +41,7 @@ pub(crate) fn copy(target: &mut [u8], source: &[u8]) {
 /// Copies from both ends, in two moves that may overlap. A call would take longer than they do.
 #[inline(always)]
 fn copy_short(target: &mut [u8], source: &[u8]) {
+    #[inline(always)]
     fn from_both_ends<const N: usize>(target: &mut [u8], source: &[u8]) {
         let last = source.len() - N;
         target[..N].copy_from_slice(&source[..N]);
@@ -83,7 +97,7 @@ mod tests {
             let (len, mut expected) = (MIN_TRAPPED_BYTES + rng.usize(..130), memory.clone());
             expected.copy_within(start..start + len, PAGE_BYTES + start + lead);
             let (source, target) = memory.split_at_mut(PAGE_BYTES);
-            copy(&mut target[start + lead..][..len], &source[start..][..len]);
+            copy_by_lines(&mut target[start + lead..][..len], &source[start..][..len]);
             assert!(memory == expected, "{start} {lead} {len}");
         }
     }
