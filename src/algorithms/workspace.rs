@@ -20,7 +20,7 @@ impl Workspace {
     }
 
     /// The start of `span`: all of it, unless the caller's buffer is in several slices.
-    #[inline]
+    #[inline(always)]
     pub fn piece(&self, Span { area, start, len }: Span) -> &[u8] {
         match area {
             Area::Input => self.buffers.input.piece(start, len),
@@ -31,7 +31,7 @@ impl Workspace {
     }
 
     /// As [`piece`](Self::piece), for writing.
-    #[inline]
+    #[inline(always)]
     pub fn piece_mut(&mut self, Span { area, start, len }: Span) -> &mut [u8] {
         match area {
             Area::Sizes => &mut cast_slice_mut(&mut self.buffers.sizes)[start..start + len],
@@ -93,7 +93,7 @@ impl Workspace {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn buffer(&mut self, area: Area) -> &mut Buffer {
         match area {
             Area::Output => &mut self.buffers.output,

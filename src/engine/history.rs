@@ -1,6 +1,6 @@
 //! What a rank has called in one group, kept where the heartbeat can read it at any time.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -33,7 +33,7 @@ pub(crate) struct CallHistory {
 pub(super) struct Log {
     started: u64,
     /// The latest calls, which include all the unconfirmed ones.
-    calls: VecDeque<(Signature, Site)>,
+    calls: Vec<(Signature, Site)>,
     pub overran: bool,
     pub message_wait: Option<(MessageWait, Site)>,
     pub unreceived: Option<(usize, u64)>,
@@ -47,19 +47,27 @@ impl Log {
     }
 
     fn latest(&self, count: usize) -> impl ExactSizeIterator<Item = &(Signature, Site)> {
-        self.calls.range(self.calls.len().saturating_sub(count)..)
+        self.calls[self.calls.len().saturating_sub(count)..].iter()
     }
 }
 
 impl CallHistory {
-    #[inline]
+    #[inline(always)]
     pub fn start(&self, signature: Signature, site: Site) {
         let log = &mut *self.log.lock();
         log.started += 1;
-        log.calls.push_back((signature, site));
-        while log.calls.len() > self.unconfirmed(log).max(RECENT_CALLS) {
-            log.calls.pop_front();
+        // In batches, which is quicker.
+        if log.calls.len() == log.calls.capacity() {
+            self.forget_old(log);
         }
+        log.calls.push((signature, site));
+    }
+
+    #[cold]
+    fn forget_old(&self, log: &mut Log) {
+        let kept = self.unconfirmed(log).max(RECENT_CALLS);
+        log.calls.drain(..log.calls.len().saturating_sub(kept));
+        log.calls.reserve(kept);
     }
 
     /// Calls finish in order. One that `synchronised` has heard the same running hash from every
@@ -105,7 +113,7 @@ impl CallHistory {
             }
             _ => log
                 .calls
-                .back()
+                .last()
                 .map(|(call, site)| format!("#{} {call} at {site}", log.started - 1))?,
         };
         Some((log.started + log.last_message.map_or(0, |((wait, _), _)| wait.serial + 1), text))

@@ -95,7 +95,7 @@ impl Wire {
     }
 
     /// Reads more of a header that `payload_len` bytes probably follow. Returns the bytes moved.
-    #[inline]
+    #[inline(always)]
     pub fn receive_header(&mut self, payload_len: usize, is_reduced: bool) -> io::Result<usize> {
         let lookahead = if is_reduced || payload_len <= LOOKAHEAD_BYTES { payload_len } else { 0 };
         let missing = &mut bytemuck::bytes_of_mut(&mut self.header)[self.header_len..];
@@ -118,7 +118,7 @@ impl Wire {
 
     /// Copies or reduces more payload into `next`, which starts at [`landed`](Self::landed) and
     /// holds whole elements. Returns the bytes moved.
-    #[inline]
+    #[inline(always)]
     pub fn receive(&mut self, next: &mut [u8], reduction: Option<Reduction>) -> io::Result<usize> {
         if next.is_empty() {
             return Ok(0);

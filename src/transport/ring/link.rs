@@ -183,8 +183,12 @@ impl<B: Bell> Link for RingLink<B> {
 
     #[inline]
     fn peek(&mut self, _: usize) -> io::Result<&[u8]> {
-        if self.reading.is_none() {
-            self.reading = self.next_record()?.map(|record| (record, 0));
+        if self.reading.is_none()
+            && let Some(record) = self.next_record()?
+        {
+            self.reading = Some((record, 0));
+            // A send usually follows, and would stall for the line while the peer waits.
+            self.ours.prefetch_for_write(self.written.cells);
         }
         let Some((record, consumed)) = self.reading else {
             return self.check_peer().map(|()| &[][..]);

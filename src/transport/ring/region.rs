@@ -82,6 +82,17 @@ impl Side {
         self.word(cell_at(cell))
     }
 
+    /// Has this core take a cell's cache line for writing, without waiting for it.
+    #[inline]
+    pub fn prefetch_for_write(&self, cell: u32) {
+        let _line = self.pointer(cell_at(cell));
+        // SAFETY: a prefetch changes no memory, and a processor without this one passes over it.
+        #[cfg(target_arch = "x86_64")]
+        unsafe {
+            std::arch::asm!("prefetchw [{}]", in(reg) _line, options(readonly, nostack, preserves_flags));
+        }
+    }
+
     #[inline]
     pub fn inline(&self, cell: u32, offset: usize, len: usize) -> &[u8] {
         self.bytes(inline_at(cell, offset, len), len)
