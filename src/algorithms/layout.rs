@@ -78,7 +78,7 @@ impl Tuning {
             },
             Medium::Loopback => Self {
                 pace: Pace { block: 256 * KIB, lanes: 1 },
-                all_reduce_pace: Pace { block: 256 * KIB, lanes: 1 },
+                all_reduce_pace: Pace { block: 512 * KIB, lanes: 1 },
                 doubling_max: 64 * KIB,
                 pair_doubling_max: 512 * KIB,
                 direct_part_max: 0,

@@ -12,3 +12,5 @@ pub(super) fn info<S>(_: &S) -> TcpInfo {
 }
 
 pub(super) fn limit_backlog<S>(_: &S, _: usize) {}
+
+pub(super) fn ignore_congestion<S>(_: &S) {}

@@ -108,6 +108,9 @@ fn bind(address: SocketAddr) -> io::Result<Box<dyn Listener>> {
 }
 
 fn prepare(stream: TcpStream) -> io::Result<TcpStream> {
+    if stream.route().is_some_and(|route| route.local.ip() == route.peer.ip()) {
+        tcp_options::ignore_congestion(&stream);
+    }
     stream.set_nodelay(true).map(|()| close_on_fork(stream))
 }
 
@@ -248,4 +251,12 @@ impl Link for TcpLink {
         }
         .boxed()
     }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+#[tokio::test]
+async fn a_connection_within_a_host_is_not_paced() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let stream = dial(listener.local_addr().unwrap().to_string()).await.unwrap();
+    assert_eq!(rustix::net::sockopt::tcp_congestion(&stream).unwrap(), "reno");
 }

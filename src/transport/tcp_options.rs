@@ -1,7 +1,7 @@
 //! What Linux can tell and set of a TCP socket, beyond what `rustix` covers.
 #![allow(unsafe_code)]
 
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
 
 use libc::{IPPROTO_TCP, c_int, socklen_t};
@@ -36,4 +36,9 @@ pub(super) fn limit_backlog(socket: &impl AsRawFd, bytes: usize) {
     let (start, len) = ((&raw const limit).cast(), size_of_val(&limit) as socklen_t);
     // SAFETY: the descriptor is open, and the kernel reads `len` bytes from `start`.
     unsafe { libc::setsockopt(socket.as_raw_fd(), IPPROTO_TCP, option, start, len) };
+}
+
+/// For a connection within this host, where BBR's pacing only adds timers. Every kernel has Reno.
+pub(super) fn ignore_congestion(socket: &impl AsFd) {
+    let _ = rustix::net::sockopt::set_tcp_congestion(socket, "reno");
 }
