@@ -8,6 +8,7 @@ pub(crate) mod loom_sync;
 mod own_threads;
 mod panics;
 mod tasks;
+mod time_slice;
 mod wind_down;
 
 pub(crate) use backoff::Backoff;

@@ -90,8 +90,13 @@ impl Spawner for Threads {
             builder.enable_io();
         }
         let runtime = Runtime(Some(builder.enable_time().build()?));
-        let thread =
-            std::thread::Builder::new().name(name.to_owned()).spawn(move || runtime.run(make))?;
+        let thread = std::thread::Builder::new().name(name.to_owned()).spawn(move || {
+            // Its reactor is what wakes a sleeping call.
+            if uses_network {
+                super::time_slice::shorten();
+            }
+            runtime.run(make);
+        })?;
         Ok(Thread(Some(thread)))
     }
 
