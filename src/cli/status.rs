@@ -38,40 +38,36 @@ struct Versioned {
 }
 
 pub fn run(Args { address, json }: Args) -> Outcome {
-    let is_found = address.is_none();
-    let jobs = match address {
-        Some(address) => vec![crate::cli::ambient_config()?.coordinator(address)],
-        None => listed_jobs(),
-    };
+    let Some(coordinator) = address else { return show_own_jobs(json) };
+    let config = crate::cli::ambient_config()?.coordinator(coordinator.clone());
+    let status = block_on(Status::fetch(config))?;
+    let text = if json { json_line(coordinator, status)? } else { table(&status) };
+    std::io::stdout().write_all(text.as_bytes())?;
+    Ok(0)
+}
+
+fn show_own_jobs(json: bool) -> Outcome {
+    let jobs = listed_jobs();
     let answers = block_on(join_all(jobs.iter().cloned().map(Status::fetch)));
     let (mut shown, mut code) = (BTreeSet::new(), 0);
     for (config, answer) in jobs.into_iter().zip(answers) {
         let status = match answer {
             Ok(status) => status,
-            Err(error) if is_found => {
+            Err(error) => {
                 say(error);
                 code = 1;
                 continue;
             }
-            Err(error) => return Err(error.into()),
         };
+        let processes = Vec::from_iter(status.ranks.iter().map(|it| (it.host.clone(), it.process)));
         // A launcher's coordinator may go unused, and several addresses may lead to one.
-        if is_found && status.ranks.is_empty()
-            || !shown
-                .insert(Vec::from_iter(status.ranks.iter().map(|it| (it.host.clone(), it.process))))
-        {
+        if processes.is_empty() || !shown.insert(processes) {
             continue;
         }
         let coordinator = config.coordinator.unwrap_or_default();
         let text = match json {
-            true => {
-                serde_json::to_string(&Versioned { format: JSON_FORMAT, coordinator, status })?
-                    + "\n"
-            }
-            false if is_found => {
-                format!("the job at {}\n{}\n", printable(&coordinator), table(&status))
-            }
-            false => table(&status),
+            true => json_line(coordinator, status)?,
+            false => format!("the job at {}\n{}\n", printable(&coordinator), table(&status)),
         };
         std::io::stdout().write_all(text.as_bytes())?;
     }
@@ -80,6 +76,10 @@ pub fn run(Args { address, json }: Args) -> Outcome {
         return Ok(1);
     }
     Ok(code)
+}
+
+fn json_line(coordinator: String, status: Status) -> serde_json::Result<String> {
+    Ok(serde_json::to_string(&Versioned { format: JSON_FORMAT, coordinator, status })? + "\n")
 }
 
 fn table(status: &Status) -> String {
