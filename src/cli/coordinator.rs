@@ -30,7 +30,7 @@ pub struct Args {
 
 pub fn run(Args { world_size, min_ranks, listen, insecure }: Args) -> Outcome {
     crate::cli::check_min_ranks(min_ranks, world_size);
-    crate::cli::allow_many_files();
+    crate::net::descriptors::allow_many_files();
     let mut config = crate::cli::ambient_config()?.world_size(world_size).insecure(insecure);
     if let Some(min_ranks) = min_ranks {
         config = config.min_ranks(min_ranks);

@@ -93,7 +93,7 @@ fn keep_freed_buffers() {
 
 pub fn run(args: Args) -> Outcome {
     keep_freed_buffers();
-    crate::cli::allow_many_files();
+    crate::net::descriptors::allow_many_files();
     crate::cli::block_on(async {
         // Before the address is printed, since whoever reads it may signal at once.
         let (mut term, mut int) =

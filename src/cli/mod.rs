@@ -140,13 +140,3 @@ fn parse_bytes(text: &str) -> Result<usize, String> {
 fn block_on<T>(work: impl Future<Output = Outcome<T>>) -> Outcome<T> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
 }
-
-/// Raises our limit on open files as far as is allowed, since each rank takes a few. Returns the
-/// limit as it was.
-fn allow_many_files() -> rustix::process::Rlimit {
-    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-    let limit = getrlimit(Resource::Nofile);
-    // If this is refused, the old limit may still be enough.
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
-    limit
-}

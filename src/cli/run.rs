@@ -23,6 +23,10 @@ pub struct Args {
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
 
+    /// Bind each rank to an equal share of the cores (Linux)
+    #[arg(long)]
+    bind: bool,
+
     /// Pass the ranks' output on without "[RANK] " in front of each line
     #[arg(long)]
     no_prefix: bool,
@@ -32,12 +36,13 @@ pub struct Args {
     command: Vec<OsString>,
 }
 
-pub fn run(Args { world_size, min_ranks, restarts, listen, no_prefix, command }: Args) -> Outcome {
+pub fn run(args: Args) -> Outcome {
+    let Args { world_size, min_ranks, restarts, listen, bind, no_prefix, command } = args;
     crate::cli::check_min_ranks(min_ranks, world_size);
     let elasticity = min_ranks.or(restarts).map(|_| Elasticity {
         min_ranks: min_ranks.unwrap_or(world_size),
         restarts: restarts.unwrap_or(0),
     });
     let prefix = if no_prefix { Prefix::None } else { Prefix::All };
-    Launch { listen, elasticity, ..Launch::new(world_size, command, prefix) }.run()
+    Launch { listen, binds: bind, elasticity, ..Launch::new(world_size, command, prefix) }.run()
 }

@@ -5,15 +5,23 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 /// For the process's other files, and for handshakes.
 const MARGIN: u64 = 32;
 
+/// Raises the limit as far as is allowed, and returns it as it was.
+pub(crate) fn allow_many_files() -> Rlimit {
+    let limit = getrlimit(Resource::Nofile);
+    // If this is refused, the old limit may still be enough.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    limit
+}
+
 /// Raises the soft limit if it is too low for a coordinator of `ranks`, and warns if the hard one is.
 pub(crate) fn make_room_for(ranks: usize) {
     // While a group recovers, each rank has two connections.
     let (to_join, to_recover) = (ranks as u64 + MARGIN, 2 * ranks as u64 + MARGIN);
-    let limit = getrlimit(Resource::Nofile);
-    if limit.current.is_some_and(|current| current < to_recover) {
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    let too_low = || getrlimit(Resource::Nofile).current.filter(|&it| it < to_recover);
+    if too_low().is_some() {
+        allow_many_files();
     }
-    if let Some(current) = getrlimit(Resource::Nofile).current.filter(|&it| it < to_recover) {
+    if let Some(current) = too_low() {
         tracing::warn!(
             "this process may open {current} files, but the coordinator of {ranks} ranks needs \
              {to_join}, and {to_recover} for them to recover; raise the limit with `ulimit -n`"

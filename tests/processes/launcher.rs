@@ -104,3 +104,24 @@ fn no_rank_nor_its_child_outlives_the_launcher() {
 fn a_program_that_cannot_start_is_named() {
     Process::start(&mut allhands("run -n 2 -- ./no-such-program")).exits_with(1, "no-such-program");
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn bound_ranks_share_out_the_cores() {
+    let allowed = rustix::thread::sched_getaffinity(None).unwrap().count() as usize;
+    let cores_of_ranks = |options: &str| {
+        let mut command = allhands(&format!("run {options} --no-prefix -- grep Cpus_allowed_list"));
+        let lines = command.arg("/proc/self/status").output().unwrap().stdout;
+        let mut lists = Vec::from_iter(str::from_utf8(&lines).unwrap().lines().map(str::to_owned));
+        lists.sort();
+        lists
+    };
+    let everywhere = cores_of_ranks("-n 1");
+    assert_eq!(cores_of_ranks("-n 2"), [&everywhere[..], &everywhere].concat());
+    assert_eq!(cores_of_ranks("-n 1 --bind"), everywhere);
+
+    let crowded = cores_of_ranks(&format!("-n {} --bind", 2 * allowed));
+    let sharers = Vec::from_iter(crowded.chunk_by(|a, b| a == b).map(<[_]>::len));
+    assert_eq!(sharers, vec![2; allowed]);
+    assert!(crowded.iter().all(|list| !list.contains(['-', ','])), "{crowded:?}");
+}

@@ -6,7 +6,7 @@ use std::time::Duration;
 use allhands::Op;
 use allhands::blocking::Communicator;
 
-use crate::support::{Job, Process, Program, TRANSPORTS, hold, join, with_file_limit};
+use crate::support::{Job, Process, Program, TRANSPORTS, allhands, hold, join, with_file_limit};
 
 /// A figure from `/proc/self/status`.
 fn status(key: &str) -> usize {
@@ -140,4 +140,12 @@ fn a_group_of_256_processes_fits_in_1024_descriptors() {
     });
     Process::start(&mut with_file_limit(1024, &program.launcher("-n 256")))
         .exits_with(0, "[255] joined");
+}
+
+#[test]
+fn a_coordinator_warns_of_a_limit_on_files_that_its_ranks_would_pass() {
+    let coordinator = allhands("coordinator -n 100");
+    let advice =
+        Process::start(&mut with_file_limit(200, &coordinator)).after("may open 200 files");
+    assert!(advice.contains("needs 132, and 232 for them to recover"), "{advice}");
 }

@@ -1,5 +1,6 @@
 //! Runs a group of processes on this host, with a coordinator for them.
 
+mod affinity;
 mod children;
 mod console;
 mod names;
@@ -32,6 +33,7 @@ use supervisor::Supervisor;
 use torch::TorchEnvironment;
 
 use crate::cli::{Outcome, say};
+use crate::net::descriptors::allow_many_files;
 
 /// How long the other ranks get to report after one has failed.
 const REPORT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -48,7 +50,7 @@ fn token() -> Outcome<String> {
 
 impl Launch {
     pub fn new(world_size: usize, command: Vec<OsString>, prefix: Prefix) -> Self {
-        Self { world_size, command, prefix, listen: None, elasticity: None }
+        Self { world_size, command, prefix, listen: None, binds: false, elasticity: None }
     }
 
     pub fn run(self) -> Outcome {
@@ -56,7 +58,7 @@ impl Launch {
     }
 
     async fn prepare(&self) -> Outcome<RankProcesses<'_>> {
-        let (reaper, token) = (Reaper::start(crate::cli::allow_many_files())?, token()?);
+        let (reaper, token) = (Reaper::start(allow_many_files())?, token()?);
         let mut config = crate::cli::ambient_config()?.world_size(self.world_size).token(&token);
         if let Some(Elasticity { min_ranks, .. }) = self.elasticity {
             config = config.min_ranks(min_ranks);

@@ -9,6 +9,8 @@ pub struct Launch {
     pub command: Vec<OsString>,
     pub prefix: Prefix,
     pub listen: Option<String>,
+    /// Whether each rank is bound to a share of the cores.
+    pub binds: bool,
     /// Without it, the first failure ends the group.
     pub elasticity: Option<Elasticity>,
 }

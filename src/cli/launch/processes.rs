@@ -9,6 +9,7 @@ use crate::{Coordinator, ErrorKind, Event};
 use futures::StreamExt;
 use futures::stream::BoxStream;
 
+use super::affinity;
 use super::children::Children;
 use super::names::Names;
 use super::options::Launch;
@@ -47,7 +48,7 @@ pub struct RankProcesses<'a> {
 impl RankProcesses<'_> {
     /// `restarts` is how often this slot has been started before.
     pub fn start(&mut self, slot: usize, restarts: usize) -> Outcome<()> {
-        let Launch { world_size, command, prefix, .. } = self.launch;
+        let Launch { world_size, command, prefix, binds, .. } = self.launch;
         // The ranks are not the terminal's foreground job, so reading it would stop them.
         let has_stdin = slot == 0 && !std::io::stdin().is_terminal();
         let mut process = Command::new(&command[0]);
@@ -66,9 +67,8 @@ impl RankProcesses<'_> {
             .stdin(if has_stdin { Stdio::inherit() } else { Stdio::null() })
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
-        let mut child = self
-            .reaper
-            .spawn(&mut process)
+        let mut spawn = || self.reaper.spawn(&mut process);
+        let mut child = if *binds { affinity::on_share(slot, *world_size, spawn) } else { spawn() }
             .map_err(|error| format!("cannot start rank {slot} as {:?}: {error}", command[0]))?;
         self.forwarders.add(&mut child, slot, *prefix)?;
         self.running.add(slot, child);
