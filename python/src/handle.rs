@@ -202,7 +202,8 @@ impl Handle {
     /// The user's line is sought from `frame` outwards.
     fn sum_tensor(&self, tensor: &Object<'_>, frame: Object<'_>) -> PyResult<bool> {
         let Some(array) = Array::of_tensor(tensor)? else { return Ok(false) };
-        let call = self.call_at(tensor.py(), "all_reduce", caller::line_from(frame))?;
+        let line = self.line.unwrap_or_else(|| caller::line_from(frame));
+        let call = self.call_at(tensor.py(), "all_reduce", line)?;
         Request::on(Collective::AllReduce(Op::Sum), array).run(call).map(|_| true)
     }
 

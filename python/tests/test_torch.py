@@ -152,6 +152,7 @@ def test_training_matches_gloo_to_rounding(tmp_path):
             [1, 2],
             ["MismatchError", [1, 2], "1 is global rank 2"],
         ),
+        ("crossed_sub_groups", 2, 0, [1], ["TimeoutError", [2], "other in a circle"]),
         ("averaged", 1, 0, [0, 1, 2], ["MismatchError", [1], "disagree"]),
         (
             "crashed_with_calls_queued",

@@ -406,6 +406,16 @@ def callbacks():
     work.wait()
     assert (nested, later) == (3, 30)
 
+    # As in Gloo, a work ends after its future's callbacks. But they may wait for it.
+    if rank == 0:
+        dist.barrier(gloo)
+    work = dist.all_reduce(later, async_op=True)
+    waited = work.get_future().then(lambda _: work.wait())
+    if rank != 0:
+        dist.barrier(gloo)
+    work.wait()
+    assert waited.done() and waited.value()
+
 
 def sub_groups():
     for members in [0, 1], [1, 2], [2]:

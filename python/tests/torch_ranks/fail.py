@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 import traceback
+from datetime import timedelta
 from pathlib import Path
 
 import allhands.torch
@@ -79,11 +80,7 @@ def interrupted():
     def once_it_waits(main):
         def is_waiting():
             stack = traceback.extract_stack(sys._current_frames()[main])
-            return [frame.name for frame in stack[-3:]] == [
-                "finish",
-                "exception",
-                "wait",
-            ]
+            return [frame.name for frame in stack[-2:]] == ["finish", "wait"]
 
         while not is_waiting():
             time.sleep(0.01)
@@ -107,6 +104,13 @@ def mismatched_in_a_sub_group():
         dist.all_reduce(
             torch.ones(5 if is_culprit else 4), group=group, async_op=True
         ).wait()
+
+
+def crossed_sub_groups():
+    groups = [dist.new_group([1, 2], timedelta(seconds=it)) for it in (15, 600)]
+    if rank != 0:
+        dist.all_reduce(torch.ones(4), group=groups[is_culprit])
+    dist.barrier()
 
 
 def averaged():

@@ -23,6 +23,7 @@ from ._work import FOREVER, Finished
 Timeout = timedelta | None
 
 _ALL_REDUCE, _SUM = inspect.unwrap(dist.all_reduce).__code__, dist.ReduceOp.SUM
+_SUM_NUMBER = int(_SUM)
 
 
 @never_compiled
@@ -230,7 +231,8 @@ class Calls:
 
 def _op(opts: Any) -> int:
     given: Any = dist.ReduceOp.SUM if opts is None else getattr(opts, "reduceOp", opts)
-    return int(getattr(given, "op", given))
+    # Comparing is quicker than asking for the number.
+    return _SUM_NUMBER if given == _SUM else int(getattr(given, "op", given))
 
 
 def _root(opts: Any) -> int:

@@ -52,17 +52,19 @@ class Member:
             self._handle.place()
         name = collective.__name__.removesuffix("_single")
         written, read, staging = self._prepare(outputs, inputs)
-        comm, self._latest_error = self._comm, None
+        handle, self._latest_error = self._handle, None
         if is_async:
-            # At once, since the caller may never wait.
-            self._guard(name, comm, lambda: [*map(check_device, written + read)])
-            comm = Communicator(self._handle.here())
+            if written is not outputs:
+                # At once, since the caller may never wait.
+                self._guard(name, handle, lambda: [*map(check_device, written + read)])
+            handle = handle.here()
         span = _profiling.Span(name, read) if _profiling.is_on() else None
 
         def work() -> None:
             try:
                 if staging:
                     staging.wait()
+                comm = Communicator(handle) if is_async else self._comm
                 collective(comm, written, read, *arguments)
                 if staging:
                     staging.copy_back()
@@ -71,12 +73,12 @@ class Member:
                     span.end()
 
         if is_async:
-            outcome = self._queue.submit(lambda: self._guard(name, comm, work))
+            outcome = self._queue.submit(lambda: self._guard(name, handle, work))
             return Queued(
                 outputs, outcome, self._interrupt, lambda: self._latest_error, timeout
             )
         try:
-            self._queue.run(lambda: self._guard(name, comm, work))
+            self._queue.run(lambda: self._guard(name, handle, work))
         except BaseException as raised:
             if not isinstance(raised, Error):
                 self._interrupt(raised)
@@ -147,7 +149,10 @@ class Member:
     def _prepare(
         self, outputs: Tensors, inputs: Tensors
     ) -> tuple[Tensors, Tensors, Staging | None]:
-        """Returns them as plain tensors in host memory, and counts the outputs as changed."""
+        """Returns them as plain tensors in host memory, in the same lists if they are so already.
+
+        It counts the outputs as changed.
+        """
         staging = None
         written, read = outputs, inputs
         if not all(type(it) is torch.Tensor and it.is_cpu for it in outputs + inputs):
@@ -207,12 +212,14 @@ class Member:
 
         return Message((outputs + inputs)[0], poll)
 
-    def _guard(self, name: str, comm: Communicator, work: Callable[[], object]) -> None:
+    def _guard(
+        self, name: str, handle: _native.Handle, work: Callable[[], object]
+    ) -> None:
         try:
             try:
                 work()
             except BadArgument as fault:
-                comm._handle.refuse(name, str(fault))
+                handle.refuse(name, str(fault))
         except Error as error:
             raise self._noted(error) from None
         except Exception as error:

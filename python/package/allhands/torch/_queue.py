@@ -6,21 +6,18 @@ is queued by then differs from rank to rank, so this is the only order on which 
 
 import threading
 from collections import deque
-from collections.abc import Callable
-from concurrent.futures import Future
 from queue import SimpleQueue
-from typing import TypeAlias
 
-Job: TypeAlias = Callable[[], None]
+from ._outcome import Job, Outcome
 
 
 class CallQueue:
     def __init__(self) -> None:
-        self.queued: deque[tuple[Job, Future[None]]] = deque()
+        self.queued: deque[tuple[Job, Outcome]] = deque()
         # Held by whoever is making a call.
         self.turn = threading.RLock()
         self._runner: int | None = None
-        self._last: Future[None] | None = None
+        self._last: Outcome | None = None
         self._bell: SimpleQueue[bool] = SimpleQueue()
         # Python would wait for any other kind before it runs the exit hook that ends this one.
         self._thread = threading.Thread(
@@ -30,7 +27,7 @@ class CallQueue:
 
     @property
     def is_busy(self) -> bool:
-        return self._last is not None and not self._last.done()
+        return self._last is not None and not self._last.has_run
 
     def run(self, job: Job) -> None:
         """Runs `job` here and now, after those that are queued. That spares two wake-ups."""
@@ -39,10 +36,10 @@ class CallQueue:
                 self._catch_up()
             job()
 
-    def submit(self, job: Job) -> Future[None]:
-        outcome: Future[None] = Future()
+    def submit(self, job: Job) -> Outcome:
+        outcome = Outcome()
         if self._is_in_callback() or not self._thread.is_alive():
-            _settle(job, outcome)
+            outcome.settle(job)
         else:
             self.queued.append((job, outcome))
             self._last = outcome
@@ -67,18 +64,7 @@ class CallQueue:
         self._runner = threading.get_ident()
         try:
             while self.queued:
-                _settle(*self.queued.popleft())
+                job, outcome = self.queued.popleft()
+                outcome.settle(job)
         finally:
             self._runner = None
-
-
-def _settle(job: Job, outcome: Future[None]) -> None:
-    try:
-        job()
-    except Exception as error:  # noqa: BLE001 - its waiter raises it
-        outcome.set_exception(error)
-    except BaseException:
-        outcome.set_exception(RuntimeError("the call was interrupted"))
-        raise
-    else:
-        outcome.set_result(None)

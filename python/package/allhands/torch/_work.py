@@ -2,9 +2,7 @@
 
 import copy
 import sys
-import threading
 from collections.abc import Callable
-from concurrent import futures
 from datetime import timedelta
 from typing import Any, Self, cast
 
@@ -13,6 +11,7 @@ import torch.distributed as dist
 
 from .._errors import TimeoutError, UnsupportedError
 from ._compiling import never_compiled
+from ._outcome import Outcome
 from ._tensors import Tensors
 
 # As torch spells "no timeout".
@@ -130,21 +129,20 @@ class Queued(Running):
     def __init__(
         self,
         outputs: Tensors,
-        outcome: futures.Future[None],
+        outcome: Outcome,
         interrupt: Callable[[BaseException], None],
         latest_error: Callable[[], Exception | None],
         timeout: timedelta,
     ) -> None:
         def finish(seconds: float | None) -> bool:
             try:
-                error = outcome.exception(seconds)
-            except futures.TimeoutError:
-                return False
+                if not outcome.wait(seconds):
+                    return False
             except BaseException as raised:
                 interrupt(raised)
                 raise
-            if error:
-                raise copy.copy(error)
+            if outcome.error:
+                raise copy.copy(outcome.error)
             return True
 
         super().__init__(outputs, finish, timeout)
@@ -158,25 +156,21 @@ class Queued(Running):
                 # DDP's built-in FP16_COMPRESS hook insists on a C++ list of tensors. Python can
                 # put one only in a future that is complete already, and only this way.
                 return cast("torch.futures.Future[Any]", torch._C.fork(self.result))
-        future, callbacks_have_run = self._new_future(), threading.Event()
+        future, outcome = self._new_future(), self._outcome
 
-        def pass_on(outcome: futures.Future[None]) -> None:
-            try:
-                if error := outcome.exception():
-                    future.set_exception(copy.copy(error))
-                else:
-                    future.set_result(outputs)
-            finally:
-                callbacks_have_run.set()
+        def pass_on() -> None:
+            if outcome.error:
+                future.set_exception(copy.copy(outcome.error))
+            else:
+                future.set_result(outputs)
 
         def end_backward() -> None:
             self.wait()
-            # A hook's callbacks may make calls of their own.
-            callbacks_have_run.wait()
+            # A hook's callbacks may have made calls of their own.
             if error := self._latest_error():
                 raise copy.copy(error)
 
-        self._outcome.add_done_callback(pass_on)
+        outcome.then(pass_on)
         # DistributedDataParallel waits for its futures in C++ as a backward pass ends, where
         # Ctrl-C does nothing and an exception loses its class. So we wait just before it does.
         if is_in_backward:
