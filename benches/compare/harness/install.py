@@ -59,7 +59,8 @@ class Installation:
         if "nexar" in contenders:
             self._cargo(WORKERS / "nexar", f"--target-dir={self.work / 'nexar'}")
         if "bare" in contenders:
-            self._compile("bare", "bare.c", "-O3", "-march=native")
+            for name in "bare", "bare_tcp":
+                self._compile(name, f"{name}.c", "-O3", "-march=native")
 
     def versions(self, contenders: Collection[str]) -> list[str]:
         versions = [f"allhands {_version_of_allhands()}"]

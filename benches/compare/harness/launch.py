@@ -24,7 +24,7 @@ class Launcher:
 
     def launch(self, group: Group) -> None:
         match group.name:
-            case "allhands":
+            case "allhands" | "unbound":
                 self._allhands(group, "blocking")
             case "join_local" | "join":
                 self._allhands(group, group.name)
@@ -43,7 +43,8 @@ class Launcher:
             case "nexar":
                 self._nexar(group)
             case "bare":
-                program = self.installation.program("bare")
+                is_tcp = self.layout.transport == "tcp"
+                program = self.installation.program("bare_tcp" if is_tcp else "bare")
                 group.start(
                     self.hosts[0], program, group.socket_path, self.layout.ranks
                 )
@@ -64,7 +65,9 @@ class Launcher:
         ranks = self.layout.ranks
         settings["ALLHANDS_TRANSPORT"] = self._transport()
         if len(self.hosts) == 1:
-            group.start(first, command, "run", "-n", ranks, "--", *worker, **settings)
+            binds = self._is_crowded() and group.name != "unbound"
+            launcher = [command, "run", "-n", ranks, *["--bind"] * binds, "--"]
+            group.start(first, *launcher, *worker, **settings)
             return
         settings["ALLHANDS_TOKEN"] = secrets.token_hex()
         coordinator = [command, "coordinator", "-n", ranks, "--listen", f"{first.ip}:0"]
@@ -82,12 +85,13 @@ class Launcher:
             --mca pml ob1 --mca btl {OPEN_MPI_TRANSPORTS[self.layout.transport]}
             --mca btl_tcp_if_include {first.interface}
         """.split()
-        if crowded := self._is_crowded():
+        if self._is_crowded():
             options += ["--oversubscribe", "--mca", "mpi_yield_when_idle", "1"]
-        # Two hosts that are one machine would each bind a rank to the same core.
-        if crowded or len(self.hosts) > 1:
+        if len(self.hosts) == 1:
+            options += ["--bind-to", "core:overload-allowed"]
+        else:
+            # Two hosts that are one machine would each bind a rank to the same core.
             options += ["--bind-to", "none"]
-        if len(self.hosts) > 1:
             slots = ",".join(
                 f"{host.ip}:{ranks // len(self.hosts)}" for host in self.hosts
             )

@@ -37,6 +37,7 @@ VARIANTS = {
     "join_local": "`join_local`",
     "join": "`join`",
     "reproducible": "Reproducible",
+    "unbound": "Without `--bind`",
 }
 FROM_PYTHON = {
     "numpy": "NumPy, allhands",
@@ -96,12 +97,19 @@ class Cell:
             worth_the_wait = (
                 self.collective == "all_reduce" and self.size <= LARGEST_ON_LINK
             )
-            is_absent = contender in ("intelmpi", "bare", "join", "join_local")
+            is_absent = contender in (
+                "intelmpi",
+                "bare",
+                "join",
+                "join_local",
+                "unbound",
+            )
             return worth_the_wait and not is_absent
         if contender in VARIANTS:
-            return self.collective == "all_reduce"
+            differs = contender != "unbound" or ranks > 2
+            return self.collective == "all_reduce" and differs
         if contender == "bare":
-            return transport == "shm"
+            return transport == "shm" or self.collective == "all_reduce"
         return transport == "tcp" or contender in ("allhands", "openmpi", "intelmpi")
 
 

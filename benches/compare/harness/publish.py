@@ -11,6 +11,8 @@ CHART = PAGE.with_suffix(".svg")
 BEGIN, END = "<!-- begin: benches/compare/run -->", "<!-- end: benches/compare/run -->"
 TITLES = {
     "All-reduce, 2 ranks, shared memory",
+    "All-reduce, 4 ranks, shared memory",
+    "All-reduce, 2 ranks, TCP",
     "All-reduce, 4 ranks, TCP",
     "All-reduce, 4 ranks, two hosts, 1 Gbit/s",
     "Handles and settings, 2 ranks, shared memory",

@@ -1,18 +1,16 @@
 /* What the machine allows: `bare SOCKET RANKS` forks ranks that share one segment of memory. They
  * check nothing, never sleep, and would wait for ever for a rank that has died. */
 #define _GNU_SOURCE
-#include <err.h>
-#include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
-#include <unistd.h>
 
 #include "method.h"
+#include "ranks.h"
 
-enum { MAX_RANKS = 8, SLOTS = 8, SLOT_FLOATS = 16384, SMALL_FLOATS = 2048 };
+enum { SLOTS = 8, SLOT_FLOATS = 16384, SMALL_FLOATS = 2048 };
 
 /* The first values share a cache line with the number of the turn that wrote them. */
 struct slot {
@@ -22,7 +20,6 @@ struct slot {
 
 /* For each writer, a ring of slots for each reader. Its own is for what all are to read. */
 static struct slot (*slots)[MAX_RANKS][SLOTS];
-static int rank, ranks, is_crowded;
 static long turn;
 
 static size_t least(size_t a, size_t b) { return a < b ? a : b; }
@@ -100,17 +97,8 @@ int main(int argc, char **argv) {
     if (argc != 3) errx(2, "usage: bare SOCKET RANKS");
     ranks = atoi(argv[2]);
     slots = mmap(NULL, MAX_RANKS * sizeof *slots, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    cpu_set_t allowed, own;
-    if (slots == MAP_FAILED || sched_getaffinity(0, sizeof allowed, &allowed) != 0) err(1, "setting up");
-    is_crowded = ranks > CPU_COUNT(&allowed);
-    for (int other = 1; other < ranks && rank == 0; other++)
-        if (fork() == 0) rank = other;
-
-    CPU_ZERO(&own);
-    for (int core = 0, index = 0; core < CPU_SETSIZE; core++)
-        if (CPU_ISSET(core, &allowed) && index++ == rank % CPU_COUNT(&allowed)) CPU_SET(core, &own);
-    sched_setaffinity(0, sizeof own, &own);
-
+    if (slots == MAP_FAILED) err(1, "mapping the segment");
+    fork_ranks();
     serve(&(struct library){rank, ranks, all_reduce, broadcast, all_gather}, argv[1]);
     while (wait(NULL) > 0) {}
 }
