@@ -70,6 +70,8 @@ mod region {
             &self.0.wishes
         }
 
+        pub fn prefetch_for_write(&self, _: u32) {}
+
         pub fn label(&self, cell: u32) -> &AtomicU64 {
             &self.0.labels[cell as usize % CELLS]
         }
