@@ -406,15 +406,14 @@ def callbacks():
     work.wait()
     assert (nested, later) == (3, 30)
 
-    # As in Gloo, a work ends after its future's callbacks. But they may wait for it.
+    # A work is complete before its future's callbacks run, so they may wait for it.
     if rank == 0:
         dist.barrier(gloo)
     work = dist.all_reduce(later, async_op=True)
-    waited = work.get_future().then(lambda _: work.wait())
+    waited = work.get_future().then(lambda _: work.is_completed() and work.wait())
     if rank != 0:
         dist.barrier(gloo)
-    work.wait()
-    assert waited.done() and waited.value()
+    assert waited.wait()
 
 
 def sub_groups():

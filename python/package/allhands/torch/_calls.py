@@ -23,7 +23,7 @@ from ._work import FOREVER, Finished
 Timeout = timedelta | None
 
 _ALL_REDUCE, _SUM = inspect.unwrap(dist.all_reduce).__code__, dist.ReduceOp.SUM
-_SUM_NUMBER = int(_SUM)
+_SUM_NUMBER = _SUM.value
 
 
 @never_compiled

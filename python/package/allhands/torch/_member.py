@@ -52,19 +52,18 @@ class Member:
             self._handle.place()
         name = collective.__name__.removesuffix("_single")
         written, read, staging = self._prepare(outputs, inputs)
-        handle, self._latest_error = self._handle, None
+        comm, self._latest_error = self._comm, None
         if is_async:
             if written is not outputs:
                 # At once, since the caller may never wait.
-                self._guard(name, handle, lambda: [*map(check_device, written + read)])
-            handle = handle.here()
+                self._guard(name, comm, lambda: [*map(check_device, written + read)])
+            comm = Communicator(self._handle.here())
         span = _profiling.Span(name, read) if _profiling.is_on() else None
 
         def work() -> None:
             try:
                 if staging:
                     staging.wait()
-                comm = Communicator(handle) if is_async else self._comm
                 collective(comm, written, read, *arguments)
                 if staging:
                     staging.copy_back()
@@ -73,12 +72,12 @@ class Member:
                     span.end()
 
         if is_async:
-            outcome = self._queue.submit(lambda: self._guard(name, handle, work))
+            outcome = self._queue.submit(lambda: self._guard(name, comm, work))
             return Queued(
                 outputs, outcome, self._interrupt, lambda: self._latest_error, timeout
             )
         try:
-            self._queue.run(lambda: self._guard(name, handle, work))
+            self._queue.run(lambda: self._guard(name, comm, work))
         except BaseException as raised:
             if not isinstance(raised, Error):
                 self._interrupt(raised)
@@ -212,14 +211,12 @@ class Member:
 
         return Message((outputs + inputs)[0], poll)
 
-    def _guard(
-        self, name: str, handle: _native.Handle, work: Callable[[], object]
-    ) -> None:
+    def _guard(self, name: str, comm: Communicator, work: Callable[[], object]) -> None:
         try:
             try:
                 work()
             except BadArgument as fault:
-                handle.refuse(name, str(fault))
+                comm._handle.refuse(name, str(fault))
         except Error as error:
             raise self._noted(error) from None
         except Exception as error:

@@ -1,7 +1,6 @@
 """How a queued call ends.
 
-`concurrent.futures.Future` does more, in Python that a training step runs with cold caches. It also
-wakes a waiter before its callbacks have run, so that the two threads take turns at the GIL.
+`concurrent.futures.Future` does more, in Python that a training step runs with cold caches.
 """
 
 import logging
@@ -14,17 +13,33 @@ from typing import TypeAlias
 Job: TypeAlias = Callable[[], None]
 
 
+class Latch:
+    """A lighter `threading.Event`, which is set once."""
+
+    __slots__ = "_unset", "is_set"
+
+    def __init__(self) -> None:
+        self.is_set, self._unset = False, threading.Lock()
+        self._unset.acquire()
+
+    def set(self) -> None:
+        self.is_set = True
+        self._unset.release()
+
+    def wait(self, seconds: float | None) -> bool:
+        limit = -1 if seconds is None else min(seconds, threading.TIMEOUT_MAX)
+        if not self.is_set and self._unset.acquire(timeout=limit):
+            self._unset.release()
+        return self.is_set
+
+
 class Outcome:
-    __slots__ = "_callbacks", "_is_over", "_pending", "_settler", "error"
+    __slots__ = "_callbacks", "called_back", "error", "ran"
 
     def __init__(self) -> None:
         self.error: Exception | None = None
         self._callbacks: deque[Job] = deque()
-        # The thread that has run the job, once it has.
-        self._settler: int | None = None
-        self._is_over = False
-        self._pending = threading.Lock()
-        self._pending.acquire()
+        self.ran, self.called_back = Latch(), Latch()
 
     def settle(self, job: Job) -> None:
         """Runs the job and then the callbacks."""
@@ -36,34 +51,20 @@ class Outcome:
             self.error = RuntimeError("the call was interrupted")
             raise
         finally:
-            self._settler = threading.get_ident()
+            self.ran.set()
             try:
                 self._call_back()
             finally:
-                self._is_over = True
-                self._pending.release()
-
-    @property
-    def has_run(self) -> bool:
-        return self._settler is not None
+                self.called_back.set()
 
     def then(self, callback: Job) -> None:
-        if self.has_run:
+        if self.ran.is_set:
             callback()
         else:
             self._callbacks.append(callback)
             # The job may have ended meanwhile.
-            if self.has_run:
+            if self.ran.is_set:
                 self._call_back()
-
-    def wait(self, seconds: float | None) -> bool:
-        """Whether the job and its callbacks have run in time. A callback does not wait for itself."""
-        if self._is_over or self._settler == threading.get_ident():
-            return True
-        limit = -1 if seconds is None else min(seconds, threading.TIMEOUT_MAX)
-        if self._pending.acquire(timeout=limit):
-            self._pending.release()
-        return self._is_over
 
     def _call_back(self) -> None:
         # Two threads may be taking them.

@@ -27,7 +27,7 @@ class CallQueue:
 
     @property
     def is_busy(self) -> bool:
-        return self._last is not None and not self._last.has_run
+        return self._last is not None and not self._last.ran.is_set
 
     def run(self, job: Job) -> None:
         """Runs `job` here and now, after those that are queued. That spares two wake-ups."""

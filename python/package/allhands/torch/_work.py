@@ -11,7 +11,7 @@ import torch.distributed as dist
 
 from .._errors import TimeoutError, UnsupportedError
 from ._compiling import never_compiled
-from ._outcome import Outcome
+from ._outcome import Latch, Outcome
 from ._tensors import Tensors
 
 # As torch spells "no timeout".
@@ -75,9 +75,14 @@ class Running(Finished):
         self._finish, self._timeout = finish, timeout
 
     def wait(self, timeout: timedelta | None = FOREVER) -> bool:
+        return self._wait(self._finish, timeout)
+
+    def _wait(
+        self, finish: Callable[[float | None], bool], timeout: timedelta | None = None
+    ) -> bool:
         limit = timeout if timeout and timeout > FOREVER else self._timeout
         seconds = limit.total_seconds() or None
-        if not self._finish(seconds):
+        if not finish(seconds):
             raise TimeoutError(f"the call has not finished in {seconds} s, and goes on")
         return True
 
@@ -134,19 +139,21 @@ class Queued(Running):
         latest_error: Callable[[], Exception | None],
         timeout: timedelta,
     ) -> None:
-        def finish(seconds: float | None) -> bool:
+        def finish(seconds: float | None, latch: Latch = outcome.ran) -> bool:
             try:
-                if not outcome.wait(seconds):
-                    return False
+                latch.wait(seconds)
             except BaseException as raised:
                 interrupt(raised)
                 raise
+            if not outcome.ran.is_set:
+                return False
             if outcome.error:
                 raise copy.copy(outcome.error)
             return True
 
         super().__init__(outputs, finish, timeout)
         self._outcome, self._latest_error = outcome, latest_error
+        self._finish_at = finish
 
     def get_future(self) -> torch.futures.Future[Any]:
         is_in_backward, outputs = torch._C._current_graph_task_id() != -1, self._outputs
@@ -165,8 +172,8 @@ class Queued(Running):
                 future.set_result(outputs)
 
         def end_backward() -> None:
-            self.wait()
-            # A hook's callbacks may have made calls of their own.
+            # A hook's callbacks may make calls of their own.
+            self._wait(lambda seconds: self._finish_at(seconds, outcome.called_back))
             if error := self._latest_error():
                 raise copy.copy(error)
 
