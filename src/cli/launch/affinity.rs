@@ -12,15 +12,20 @@ pub fn on_share<T>(
 ) -> io::Result<T> {
     use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
-    let (allowed, mut own) = (sched_getaffinity(None)?, CpuSet::new());
-    let mut cores = Vec::from_iter((0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)));
     // Linux may number a core's hardware threads far apart, and two sockets' cores in turn.
-    cores.sort_by_cached_key(|core| {
-        ["physical_package_id", "core_id"].map(|name| {
-            let path = format!("/sys/devices/system/cpu/cpu{core}/topology/{name}");
-            std::fs::read_to_string(path).ok()?.trim().parse::<i64>().ok()
-        })
+    static BY_PLACE: std::sync::LazyLock<Vec<usize>> = std::sync::LazyLock::new(|| {
+        let mut cores = Vec::from_iter(0..CpuSet::MAX_CPU);
+        cores.sort_by_cached_key(|core| {
+            ["physical_package_id", "core_id"].map(|name| {
+                let path = format!("/sys/devices/system/cpu/cpu{core}/topology/{name}");
+                std::fs::read_to_string(path).ok()?.trim().parse::<i64>().ok()
+            })
+        });
+        cores
     });
+
+    let (allowed, mut own) = (sched_getaffinity(None)?, CpuSet::new());
+    let cores = Vec::from_iter(BY_PLACE.iter().copied().filter(|&core| allowed.is_set(core)));
     cores[share(slot, slots, cores.len())].iter().for_each(|&core| own.set(core));
     sched_setaffinity(None, &own)?;
     let child = spawn();
