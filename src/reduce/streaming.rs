@@ -5,22 +5,33 @@
 /// would not have stayed in a cache anyway.
 #[cfg(target_arch = "x86_64")]
 pub(crate) fn copy_past_cache(target: &mut [u8], source: &[u8]) {
-    use std::arch::x86_64::{__m128i, _mm_sfence, _mm_stream_si128};
+    use std::arch::x86_64::{__m256i, _mm_sfence, _mm256_stream_si256};
 
-    let (head, middle, tail) = bytemuck::pod_align_to_mut::<u8, __m128i>(target);
-    let (source_head, source) = source.split_at(head.len());
-    let (source, source_tail) = source.as_chunks::<16>();
-    head.copy_from_slice(source_head);
-    tail.copy_from_slice(source_tail);
-    // SAFETY: every x86-64 has SSE2, and each store is through a reference. The fence completes them
-    // before anything else can use the target.
-    unsafe {
-        middle
-            .iter_mut()
-            .zip(source)
-            .for_each(|(to, &from)| _mm_stream_si128(to, bytemuck::cast(from)));
-        _mm_sfence();
+    #[target_feature(enable = "avx")]
+    fn stream(target: &mut [[__m256i; 2]], source: &[[u8; 64]]) {
+        // SAFETY: each store is through a reference. The fence completes them before anything else
+        // can use the target.
+        unsafe {
+            for ([low, high], &line) in target.iter_mut().zip(source) {
+                let halves: [__m256i; 2] = bytemuck::cast(line);
+                _mm256_stream_si256(low, halves[0]);
+                _mm256_stream_si256(high, halves[1]);
+            }
+            _mm_sfence();
+        }
     }
+
+    // Only whole cache lines, since a part of one is slow to stream.
+    let start = target.as_ptr().addr().wrapping_neg() % 64;
+    let end = start + target.len().saturating_sub(start) / 64 * 64;
+    if start == end || !is_x86_feature_detected!("avx") {
+        return super::copy(target, source);
+    }
+    target[..start].copy_from_slice(&source[..start]);
+    target[end..].copy_from_slice(&source[end..]);
+    let lines = bytemuck::cast_slice_mut(&mut target[start..end]);
+    // SAFETY: the processor has just reported the feature, the function's only requirement.
+    unsafe { stream(lines, source[start..end].as_chunks().0) }
 }
 
 #[cfg(not(target_arch = "x86_64"))]
@@ -40,7 +51,7 @@ pub(crate) fn last_cache_bytes() -> usize {
 #[test]
 fn every_alignment_and_length_is_copied_exactly() {
     let source = Vec::from_iter(1..=200);
-    for (start, len) in (0..40).flat_map(|start| (0..200).map(move |len| (start, len))) {
+    for (start, len) in (0..64).flat_map(|start| (0..192).map(move |len| (start, len))) {
         let mut target = vec![0; 256];
         copy_past_cache(&mut target[start..][..len], &source[..len]);
         assert_eq!(target, [&vec![0; start], &source[..len], &vec![0; 256 - start - len]].concat());
