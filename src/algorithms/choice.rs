@@ -226,6 +226,10 @@ impl Planner {
             Owners::All(span)
         } else if self.rounds_once_on_host(signature).is_some() {
             Owners::Sharing(Parts::even(span, team.size, unit))
+        } else if is_few && team.size <= direct::MAX_ON_HOST {
+            let windows = span.windows(team.size * pace.block);
+            let each = move |window| direct(team.clone(), team.size, window, unit);
+            return Some(Plan::new("direct", sequence(windows.map(each))));
         } else {
             return None;
         };

@@ -59,8 +59,12 @@ impl Algorithm for Combine {
         if let Some(ours) = ours.filter(|_| offset == 0) {
             round.resize(Area::Scratch, team.size * ours.len);
         }
-        for owner in team.all_ahead() {
-            block_of(owner).into_iter().for_each(|theirs| round.send(team.rank(owner), theirs));
+        if let Owners::All(whole) = self.owners {
+            round.multicast(team, whole.window(offset, block));
+        } else {
+            for owner in team.all_ahead() {
+                block_of(owner).into_iter().for_each(|theirs| round.send(team.rank(owner), theirs));
+            }
         }
         if let Some(ours) = ours {
             let operands = Span::of(Area::Scratch, team.size * ours.len);

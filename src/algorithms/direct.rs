@@ -16,6 +16,8 @@ use super::team::Team;
 /// A team of more becomes a grid, if its size has a divisor.
 const MAX_WITHOUT_GRID: usize = 32;
 const MAX_GRID: usize = 1024;
+/// Within a host, more ranks are faster with halving and doubling or a ring, which use fewer links.
+pub(super) const MAX_ON_HOST: usize = 4;
 /// All of a hop's sends must be able to run at once, and a receive beside them.
 pub(super) const MAX_ROW: usize = 64;
 
@@ -49,7 +51,7 @@ fn reduce_at_owners(round: &mut Round<'_>, team: &Team, parts: &Parts) {
 
 /// Every member sends its part to all.
 pub(super) fn share(round: &mut Round<'_>, team: &Team, part_of: impl Fn(usize) -> Span) {
-    team.all_ahead().for_each(|member| round.send(team.rank(member), part_of(team.me)));
+    round.multicast(team, part_of(team.me));
     team.all_behind().for_each(|owner| round.receive(team.rank(owner), part_of(owner)));
 }
 
@@ -59,7 +61,11 @@ pub(super) fn all_gather(team: Team, input: Span, parts: Parts, block: usize) ->
         let (team, parts, ours) = (team.clone(), parts.clone(), input.window(offset, block));
         once(move |round| {
             let block_of = |member| parts.part(member).window(offset, block);
-            team.all_ahead().for_each(|member| round.send(team.rank(member), ours));
+            // A rank that ran ahead would find no free slot, and write once for each peer.
+            if offset > 0 {
+                round.wait();
+            }
+            round.multicast(&team, ours);
             round.copy(ours, block_of(team.me));
             team.all_behind().for_each(|member| round.receive(team.rank(member), block_of(member)));
             None

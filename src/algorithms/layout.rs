@@ -71,7 +71,7 @@ impl Tuning {
                 pair_doubling_max: 512 * KIB,
                 direct_part_max: 0,
                 all_pairs_max: 8,
-                one_hop_max: 24 * KIB,
+                one_hop_max: 32 * KIB,
                 ring_part_min: 64 * KIB,
                 // Within a host the root's link is no bottleneck.
                 scatter_part_min: usize::MAX,

@@ -41,7 +41,7 @@ pub(crate) use layout::{Medium, Tuning};
 pub(crate) use machine::{Action, Machine, StepDone, Ticket};
 pub(crate) use schedule::Schedules;
 pub(crate) use sequence::replay;
-pub(crate) use step::{Direction, Landing, Span, Step, Transfer};
+pub(crate) use step::{Direction, Fanout, Landing, Span, Step, Transfer};
 pub(crate) use workspace::Workspace;
 
 use step::Round;

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use super::team::Team;
 use crate::compress::Compression;
 use crate::reduce::{ElementType, Op};
 
@@ -86,12 +87,21 @@ pub(crate) enum Direction {
     Receive(Landing),
 }
 
+/// The place of a send in a *multicast*, which is consecutive sends of one span.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fanout {
+    Single,
+    First,
+    Repeat,
+}
+
 /// One frame to or from a peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Transfer {
     pub peer: usize,
     pub span: Span,
     pub direction: Direction,
+    pub fanout: Fanout,
 }
 
 /// Work that involves no peer.
@@ -151,6 +161,16 @@ impl Round<'_> {
         self.transfer(to, span, Direction::Send);
     }
 
+    /// Sends `span` to all the team's other members. Those on this host can read one copy of it.
+    pub(super) fn multicast(&mut self, team: &Team, span: Span) {
+        let mut fanout = if team.size > 2 { Fanout::First } else { Fanout::Single };
+        for member in team.all_ahead() {
+            let (peer, direction) = (team.rank(member), Direction::Send);
+            self.steps.push_back(Step::Transfer(Transfer { peer, span, direction, fanout }));
+            fanout = Fanout::Repeat;
+        }
+    }
+
     pub(super) fn receive(&mut self, from: usize, span: Span) {
         self.transfer(from, span, Direction::Receive(Landing::Copy));
     }
@@ -186,6 +206,7 @@ impl Round<'_> {
 
     #[inline]
     fn transfer(&mut self, peer: usize, span: Span, direction: Direction) {
-        self.steps.push_back(Step::Transfer(Transfer { peer, span, direction }));
+        let fanout = Fanout::Single;
+        self.steps.push_back(Step::Transfer(Transfer { peer, span, direction, fanout }));
     }
 }

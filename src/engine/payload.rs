@@ -7,6 +7,7 @@ use crate::algorithms::{Landing, Span, Workspace};
 use crate::call::Buffers;
 use crate::protocol::frame::Stamp;
 use crate::reduce;
+use crate::transport::Multicast;
 
 pub(super) struct Payload {
     pub stamp: Stamp,
@@ -31,9 +32,18 @@ impl Payload {
 
     /// Sends more of the frame for `span`. Returns the bytes moved, and whether the frame is done.
     #[inline]
-    pub fn send(&self, wire: &mut Wire, span: Span) -> io::Result<(usize, bool)> {
+    pub fn send(
+        &self,
+        wire: &mut Wire,
+        span: Span,
+        multicast: Option<Multicast<'_>>,
+    ) -> io::Result<(usize, bool)> {
         let next = self.workspace.piece(span.from(wire.payload_sent()));
-        wire.send(&self.stamp.header(span.len), next, span.len)
+        let header = &self.stamp.header(span.len);
+        match multicast.filter(|_| next.len() == span.len) {
+            Some(which) => wire.multicast(header, next, which),
+            None => wire.send(header, next, span.len),
+        }
     }
 
     /// Receives more of the frame for `span`, up to `end` within it. Returns as `send` does.

@@ -8,10 +8,10 @@ use super::members::Members;
 use super::outbox::{Event, Outbox, Waiter};
 use super::payload::Payload;
 use super::wire::Wire;
-use crate::algorithms::{Direction, Landing, Machine, Span, StepDone, Ticket, Transfer};
+use crate::algorithms::{Direction, Fanout, Landing, Machine, Span, StepDone, Ticket, Transfer};
 use crate::call::Site;
 use crate::protocol::handshake::TrafficClass;
-use crate::transport::{Interest, Link};
+use crate::transport::{Common, Interest, Link, Multicast};
 
 /// A call that has started.
 pub(super) struct Running {
@@ -30,6 +30,27 @@ pub(super) struct Transfers {
     indices: BTreeMap<usize, usize>,
     /// The indices of the peers that have transfers.
     busy: Vec<usize>,
+    multicasts: Multicasts,
+}
+
+#[derive(Default)]
+struct Multicasts {
+    begun: u64,
+    common: Common,
+}
+
+impl Multicasts {
+    /// The number of a transfer's multicast. Transfers must come in the order of their steps.
+    #[inline]
+    fn number(&mut self, fanout: Fanout) -> Option<u64> {
+        self.begun += u64::from(fanout == Fanout::First);
+        (fanout != Fanout::Single).then_some(self.begun)
+    }
+
+    #[inline]
+    fn of(&mut self, number: Option<u64>) -> Option<Multicast<'_>> {
+        number.map(|number| Multicast { number, common: &mut self.common })
+    }
 }
 
 #[derive(Default)]
@@ -56,6 +77,7 @@ struct Frame {
     ticket: Ticket,
     span: Span,
     landing: Landing,
+    multicast: Option<u64>,
 }
 
 impl Queue {
@@ -67,7 +89,8 @@ impl Queue {
 
 impl Transfers {
     pub fn new(members: Members) -> Self {
-        Self { members, peers: Vec::new(), indices: BTreeMap::new(), busy: Vec::new() }
+        let (peers, indices, busy, multicasts) = Default::default();
+        Self { members, peers, indices, busy, multicasts }
     }
 
     #[inline]
@@ -86,7 +109,8 @@ impl Transfers {
     pub fn start(&mut self, call: u64, ticket: Ticket, transfer: Transfer, out: &mut Outbox) {
         let index = self.index_of(transfer.peer);
         let peer = &mut self.peers[index];
-        let frame = |landing| Frame { call, ticket, span: transfer.span, landing };
+        let multicast = self.multicasts.number(transfer.fanout);
+        let frame = |landing| Frame { call, ticket, span: transfer.span, landing, multicast };
         match transfer.direction {
             Direction::Receive(landing) => peer.receives.frames.push_back(frame(landing)),
             Direction::Send => {
@@ -109,7 +133,7 @@ impl Transfers {
     #[inline]
     pub fn carry_out(
         &mut self,
-        Transfer { peer: rank, span, direction }: Transfer,
+        Transfer { peer: rank, span, direction, fanout }: Transfer,
         call: &mut Payload,
         goes_on: &mut impl FnMut(usize) -> bool,
         out: &mut Outbox,
@@ -119,9 +143,10 @@ impl Transfers {
             return false;
         };
         let queue = if direction == Direction::Send { sends } else { receives };
+        let multicast = self.multicasts.number(fanout);
         while !queue.is_broken {
             let attempt = match direction {
-                Direction::Send => call.send(wire, span),
+                Direction::Send => call.send(wire, span, self.multicasts.of(multicast)),
                 Direction::Receive(landing) => call.receive(wire, span, landing, span.len),
             };
             match attempt {
@@ -157,7 +182,7 @@ impl Transfers {
                 let call = queue.frames.front().map(|frame| frame.call);
                 out.suspect(&self.members, rank, call, error.to_string());
             };
-            if let Err(error) = peer.send(calls, &mut moved) {
+            if let Err(error) = peer.send(calls, &mut self.multicasts, &mut moved) {
                 break_off(&mut peer.sends, peer.rank, error);
             }
             if let Err(error) = peer.receive(calls, &mut moved) {
@@ -198,6 +223,7 @@ impl Transfers {
     pub fn take_links(&mut self) -> impl Iterator<Item = Box<dyn Link>> + use<> {
         self.indices.clear();
         self.busy.clear();
+        self.multicasts = Multicasts::default();
         std::mem::take(&mut self.peers)
             .into_iter()
             .filter_map(|peer| peer.wire.map(Wire::into_link))
@@ -227,12 +253,18 @@ impl Transfers {
 
 impl Peer {
     #[inline]
-    fn send(&mut self, calls: &mut VecDeque<Running>, moved: &mut usize) -> io::Result<()> {
+    fn send(
+        &mut self,
+        calls: &mut VecDeque<Running>,
+        multicasts: &mut Multicasts,
+        moved: &mut usize,
+    ) -> io::Result<()> {
         let Some(wire) = &mut self.wire else { return Ok(()) };
         while let Some(frame) = self.sends.next() {
             let index = index_in(calls, frame);
             let call = &mut calls[index];
-            let (count, is_done) = call.payload.send(wire, frame.span)?;
+            let (count, is_done) =
+                call.payload.send(wire, frame.span, multicasts.of(frame.multicast))?;
             *moved += count;
             if !is_done {
                 break;

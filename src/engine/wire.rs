@@ -8,7 +8,7 @@ use crate::call::Meter;
 use crate::protocol::frame::{HEADER_BYTES, Header};
 use crate::protocol::handshake::TrafficClass;
 use crate::reduce::{self, Kernel};
-use crate::transport::{Interest, Link};
+use crate::transport::{Interest, Link, Multicast};
 
 /// Up to this size, a payload to be copied is fetched together with its header. A longer one is
 /// worth a second read that goes straight to its place.
@@ -78,6 +78,23 @@ impl Wire {
     pub fn send(&mut self, header: &Header, next: &[u8], len: usize) -> io::Result<(usize, bool)> {
         let head = &bytemuck::bytes_of(header)[self.sent.min(HEADER_BYTES)..];
         let moved = self.link.send(head, next)?;
+        Ok(self.count_sent(moved, len))
+    }
+
+    /// As [`send`](Self::send), when the whole payload is still to go and is in one piece.
+    pub fn multicast(
+        &mut self,
+        header: &Header,
+        payload: &[u8],
+        which: Multicast<'_>,
+    ) -> io::Result<(usize, bool)> {
+        let moved =
+            self.link.multicast(&bytemuck::bytes_of(header)[self.sent..], payload, which)?;
+        Ok(self.count_sent(moved, payload.len()))
+    }
+
+    #[inline(always)]
+    fn count_sent(&mut self, moved: usize, len: usize) -> (usize, bool) {
         self.sent += moved;
         self.counts.sent += moved as u64;
         self.meter.class(self.counts.class).sent.add(moved as u64);
@@ -85,7 +102,7 @@ impl Wire {
         if is_done {
             self.sent = 0;
         }
-        Ok((moved, is_done))
+        (moved, is_done)
     }
 
     /// The incoming frame's header, once it has arrived.

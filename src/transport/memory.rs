@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 
 use futures::StreamExt;
@@ -112,16 +112,24 @@ impl AsyncWrite for MemoryStream {
 pub(super) struct MemoryBell {
     theirs: mpsc::Sender<()>,
     ours: mpsc::Receiver<()>,
+    /// The regions that this end and the other have passed.
+    passed: [Arc<OnceLock<Region>>; 2],
 }
 
 impl MemoryBell {
     pub fn pair() -> [Self; 2] {
         let ((to_first, first), (to_second, second)) = (mpsc::channel(0), mpsc::channel(0));
-        [Self { theirs: to_second, ours: first }, Self { theirs: to_first, ours: second }]
+        let [one, other]: [Arc<OnceLock<Region>>; 2] = Default::default();
+        [
+            Self { theirs: to_second, ours: first, passed: [one.clone(), other.clone()] },
+            Self { theirs: to_first, ours: second, passed: [other, one] },
+        ]
     }
 }
 
 impl Bell for MemoryBell {
+    type Handle = Region;
+
     fn ring(&mut self) {
         // A full channel has rung already, and a closed one has nobody to wake.
         let _ = self.theirs.try_send(());
@@ -129,5 +137,18 @@ impl Bell for MemoryBell {
 
     fn poll_rung(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.ours.poll_next_unpin(cx).map(|rung| rung.ok_or_else(closed_by_peer))
+    }
+
+    fn new_region() -> io::Result<(Region, Region)> {
+        Region::private().map(|region| (region.clone(), region))
+    }
+
+    fn pass_region(&mut self, region: &Region) -> io::Result<()> {
+        self.passed[0].get_or_init(|| region.clone());
+        Ok(())
+    }
+
+    fn passed_region(&mut self) -> io::Result<Region> {
+        self.passed[1].get().cloned().ok_or_else(|| io::Error::other("no memory was passed"))
     }
 }

@@ -8,6 +8,7 @@ mod coded;
 #[cfg(target_os = "linux")]
 mod fork;
 mod memory;
+mod multicast;
 mod ring;
 #[cfg(target_os = "linux")]
 mod shm;
@@ -32,6 +33,7 @@ pub(crate) use checksum::with_checksums;
 #[cfg(target_os = "linux")]
 pub(crate) use fork::close_on_fork;
 pub(crate) use memory::MemoryNetwork;
+pub(crate) use multicast::{Common, Multicast};
 #[cfg(target_os = "linux")]
 pub(crate) use shm::ShmNetwork;
 #[cfg(not(target_os = "linux"))]
@@ -105,6 +107,11 @@ pub(crate) trait Link: Send {
     /// Takes as much of `head`, then `body`, as there is room for, and says how much. The next call
     /// must begin with the bytes that were not taken.
     fn send(&mut self, head: &[u8], body: &[u8]) -> io::Result<usize>;
+
+    /// As `send`, for a `body` that the group's other links are given too.
+    fn multicast(&mut self, head: &[u8], body: &[u8], _: Multicast<'_>) -> io::Result<usize> {
+        self.send(head, body)
+    }
 
     /// From now on it has no room while `bytes` or more have not left this host.
     fn limit_backlog(&mut self, _bytes: usize) {}

@@ -3,17 +3,16 @@
 //! Ranks meet on a Unix socket in the abstract namespace, and the dialler passes an anonymous
 //! memory file over it. Neither has a name in any file system, so a killed rank leaves nothing
 //! behind and the size of `/dev/shm` does not matter. The socket stays open as the ring's bell, and
-//! its closing shows that the peer is gone.
+//! its closing shows that the peer is gone. A segment's file is passed over it later, when it is first used.
 
 use std::fs::File;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::net::Shutdown;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::task::{Context, Poll, ready};
 
 use rustix::fs::{MemfdFlags, SealFlags};
-use rustix::io::Errno;
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
 };
@@ -72,12 +71,15 @@ impl Stream for UnixStream {
             let file = match side {
                 Side::Dialler => {
                     let file = create_memory_file()?;
-                    self.async_io(Wanted::WRITABLE, || send_file(&self, &file)).await?;
+                    self.async_io(Wanted::WRITABLE, || send_file(self.as_fd(), &file)).await?;
                     file
                 }
-                Side::Listener => self.async_io(Wanted::READABLE, || receive_file(&self)).await?,
+                Side::Listener => {
+                    let receive = || receive_file(self.as_fd(), &mut [0]);
+                    self.async_io(Wanted::READABLE, receive).await?.ok_or_else(no_file)?
+                }
             };
-            let bell = SocketBell(Watched::new(self.into_std()?));
+            let bell = SocketBell { watched: Watched::new(self.into_std()?), passed: None };
             Ok(Box::new(RingLink::new(Region::shared(&file)?, side, bell)) as _)
         })
     }
@@ -91,7 +93,7 @@ fn create_memory_file() -> io::Result<File> {
     Ok(file)
 }
 
-fn send_file(socket: &UnixStream, file: &File) -> io::Result<()> {
+fn send_file(socket: BorrowedFd<'_>, file: &File) -> io::Result<()> {
     let files = [file.as_fd()];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut extras = SendAncillaryBuffer::new(&mut space);
@@ -100,50 +102,105 @@ fn send_file(socket: &UnixStream, file: &File) -> io::Result<()> {
     Ok(())
 }
 
-fn receive_file(socket: &UnixStream) -> io::Result<File> {
+/// Reads some bytes, and the file that came with them, if any.
+fn receive_file(socket: BorrowedFd<'_>, bytes: &mut [u8]) -> io::Result<Option<File>> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut extras = RecvAncillaryBuffer::new(&mut space);
     let flags = RecvFlags::CMSG_CLOEXEC;
-    if rustix::net::recvmsg(socket, &mut [IoSliceMut::new(&mut [0])], &mut extras, flags)?.bytes
-        == 0
-    {
+    let receive =
+        || rustix::net::recvmsg(socket, &mut [IoSliceMut::new(bytes)], &mut extras, flags);
+    if rustix::io::retry_on_intr(receive)?.bytes == 0 {
         return Err(closed_by_peer());
     }
-    let file = extras.drain().find_map(|extra| match extra {
-        RecvAncillaryMessage::ScmRights(mut files) => files.next(),
+    Ok(extras.drain().find_map(|extra| match extra {
+        RecvAncillaryMessage::ScmRights(mut files) => files.next().map(File::from),
         _ => None,
-    });
-    // The kernel drops a descriptor for which the receiver has no room.
-    let missing =
-        || io::Error::other("no shared memory arrived; is the limit on open files reached?");
-    file.map(File::from).ok_or_else(missing)
+    }))
 }
 
-struct SocketBell(Watched<std::os::unix::net::UnixStream>);
+/// The kernel drops a descriptor for which the receiver has no room.
+fn no_file() -> io::Error {
+    io::Error::other("no shared memory arrived; is the limit on open files reached?")
+}
+
+struct SocketBell {
+    watched: Watched<std::os::unix::net::UnixStream>,
+    passed: Option<File>,
+}
+
+impl SocketBell {
+    /// Says whether there was anything to read.
+    fn receive(&mut self) -> io::Result<bool> {
+        match receive_file(self.watched.socket.as_fd(), &mut [0; 64]) {
+            Ok(file) => self.passed = self.passed.take().or(file),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(false),
+            Err(error) => return Err(error),
+        }
+        Ok(true)
+    }
+}
 
 impl Bell for SocketBell {
+    type Handle = File;
+
     fn ring(&mut self) {
         // A full socket has rung already, and a closed one has nobody to wake.
-        let _ = rustix::io::retry_on_intr(|| rustix::net::send(&*self.0.socket, &[0], SEND_FLAGS));
+        let ring = || rustix::net::send(&*self.watched.socket, &[0], SEND_FLAGS);
+        let _ = rustix::io::retry_on_intr(ring);
     }
 
     fn poll_rung(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        match rustix::net::recv(&*self.0.socket, &mut [0; 64], RecvFlags::empty()) {
-            Ok((0, _)) => Poll::Ready(Err(closed_by_peer())),
-            Ok(_) | Err(Errno::INTR) => Poll::Ready(Ok(())),
-            Err(Errno::AGAIN) => self.0.arm(cx, Interest { data: true, room: false }),
-            Err(error) => Poll::Ready(Err(error.into())),
+        match self.receive()? {
+            true => Poll::Ready(Ok(())),
+            false => self.watched.arm(cx, Interest { data: true, room: false }),
         }
     }
 
     fn disarm(&mut self) {
-        self.0.disarm();
+        self.watched.disarm();
+    }
+
+    fn new_region() -> io::Result<(Region, File)> {
+        let file = create_memory_file()?;
+        Ok((Region::shared(&file)?, file))
+    }
+
+    fn pass_region(&mut self, file: &File) -> io::Result<()> {
+        send_file(self.watched.socket.as_fd(), file)
+    }
+
+    fn passed_region(&mut self) -> io::Result<Region> {
+        while self.passed.is_none() && self.receive()? {}
+        Region::shared(&self.passed.take().ok_or_else(no_file)?)
     }
 }
 
 impl Drop for SocketBell {
     /// Closing alone would not reach the peer while a child made by a bare `clone` holds the socket.
     fn drop(&mut self) {
-        let _ = self.0.socket.shutdown(Shutdown::Both);
+        let _ = self.watched.socket.shutdown(Shutdown::Both);
+    }
+}
+
+#[cfg(test)]
+#[tokio::test]
+async fn a_multicast_outlives_a_sender_that_had_not_read_its_bell() {
+    use super::{Common, Multicast};
+
+    for sleeps_first in [false, true] {
+        let (first, second) = UnixStream::pair().unwrap();
+        let mut writer = Box::new(first).into_link(Side::Dialler).await.unwrap();
+        let mut reader = Box::new(second).into_link(Side::Listener).await.unwrap();
+        let cx = &mut Context::from_waker(std::task::Waker::noop());
+        assert!(writer.arm(cx, Interest { data: true, room: false }).is_pending());
+        reader.send(b"rings", b"").unwrap();
+        let which = Multicast { number: 1, common: &mut Common::default() };
+        // One record of the ring would not hold as much.
+        assert_eq!(writer.multicast(b"", &[7; 50_000], which).unwrap(), 50_000);
+        drop(writer);
+        if sleeps_first {
+            assert!(reader.arm(cx, Interest::default()).is_ready());
+        }
+        assert_eq!(reader.peek(50_000).unwrap(), [7; 50_000]);
     }
 }

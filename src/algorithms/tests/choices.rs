@@ -15,6 +15,7 @@ fn the_choices_are_those_of_this_wire_version() {
     let layouts = [
         (Medium::Memory, &[0; 5][..]),
         (Medium::Memory, &[0; 2]),
+        (Medium::Memory, &[0; 4]),
         (Medium::Memory, &[0; 9]),
         (Medium::Loopback, &[0; 8]),
         (Medium::Network, &[0, 1, 2, 3, 4, 5]),

@@ -1,7 +1,7 @@
 //! The ring's own code over a tiny region whose every access loom checks.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Waker};
 
 use loom::sync::Notify;
@@ -9,11 +9,17 @@ use loom::sync::Notify;
 use super::stores;
 use crate::protocol::handshake::Side;
 use crate::runtime::loom_sync::check;
-use crate::transport::{Interest, Link};
+use crate::transport::{Common, Interest, Link, Multicast};
 
 #[allow(clippy::duplicate_mod, reason = "it is compiled against the region below")]
+#[path = "bell.rs"]
+mod bell;
+#[allow(clippy::duplicate_mod, reason = "as above")]
 #[path = "link.rs"]
 mod link;
+#[allow(clippy::duplicate_mod, reason = "as above")]
+#[path = "segment.rs"]
+mod segment;
 
 mod region {
     use std::sync::Arc;
@@ -27,6 +33,7 @@ mod region {
     pub const CELLS: usize = 2;
     pub const INLINE_BYTES: usize = 2;
     pub const BULK_BYTES: usize = 4;
+    pub const SLOTS: usize = 1;
 
     #[derive(Clone, Default)]
     pub struct Region([Side; 2]);
@@ -37,6 +44,7 @@ mod region {
     #[derive(Default)]
     struct Memory {
         receipt: AtomicU64,
+        returned: AtomicU64,
         wishes: AtomicU64,
         labels: [AtomicU64; CELLS],
         inline: [[Cell<u8>; INLINE_BYTES]; CELLS],
@@ -64,6 +72,10 @@ mod region {
     impl Side {
         pub fn receipt(&self) -> &AtomicU64 {
             &self.0.receipt
+        }
+
+        pub fn returned(&self) -> &AtomicU64 {
+            &self.0.returned
         }
 
         pub fn wishes(&self) -> &AtomicU64 {
@@ -94,10 +106,12 @@ mod region {
     }
 }
 
-/// Ours, and the other end's.
-struct Bell([Arc<Notify>; 2]);
+/// Ours and the other end's, and the writer's segment.
+struct Bell([Arc<Notify>; 2], Arc<OnceLock<region::Region>>);
 
-impl link::Bell for Bell {
+impl bell::Bell for Bell {
+    type Handle = region::Region;
+
     fn ring(&mut self) {
         self.0[1].notify();
     }
@@ -105,6 +119,20 @@ impl link::Bell for Bell {
     fn poll_rung(&mut self, _: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.0[0].wait();
         Poll::Ready(Ok(()))
+    }
+
+    fn new_region() -> io::Result<(region::Region, Self::Handle)> {
+        let region = region::Region::default();
+        Ok((region.clone(), region))
+    }
+
+    fn pass_region(&mut self, region: &Self::Handle) -> io::Result<()> {
+        self.1.get_or_init(|| region.clone());
+        Ok(())
+    }
+
+    fn passed_region(&mut self) -> io::Result<region::Region> {
+        Ok(self.1.get().unwrap().clone())
     }
 }
 
@@ -114,18 +142,24 @@ fn sleep(link: &mut impl Link, interest: Interest) {
 }
 
 /// Sends `pieces` of this length, which is more than the ring holds.
-fn pass(pieces: u8, len: u8) {
+fn pass(pieces: u8, len: u8, multicasts: bool) {
     check(3, move || {
         let (region, [one, other]) =
             (region::Region::default(), [(); 2].map(|()| Arc::new(Notify::new())));
-        let mut writer =
-            link::RingLink::new(region.clone(), Side::Dialler, Bell([one.clone(), other.clone()]));
-        let mut reader = link::RingLink::new(region, Side::Listener, Bell([other, one]));
+        let bell = Bell([one.clone(), other.clone()], Arc::default());
+        let others_bell = Bell([other, one], bell.1.clone());
+        let mut writer = link::RingLink::new(region.clone(), Side::Dialler, bell);
+        let mut reader = link::RingLink::new(region, Side::Listener, others_bell);
         let sent = Vec::from_iter(0..pieces * len);
         let (expected, mut received, mut count) = (sent.clone(), vec![0; sent.len()], 0);
         loom::thread::spawn(move || {
-            for piece in sent.chunks(len.into()) {
-                while writer.send(&[], piece).unwrap() == 0 {
+            let mut common = Common::default();
+            for (number, piece) in (1..).zip(sent.chunks(len.into())) {
+                let mut send = |writer: &mut dyn Link| match multicasts {
+                    true => writer.multicast(&[], piece, Multicast { number, common: &mut common }),
+                    false => writer.send(&[], piece),
+                };
+                while send(&mut writer).unwrap() == 0 {
                     sleep(&mut writer, Interest { data: false, room: true });
                 }
             }
@@ -142,10 +176,15 @@ fn pass(pieces: u8, len: u8) {
 
 #[test]
 fn cells_are_reused_without_a_race_or_a_lost_wake_up() {
-    pass(3, 1);
+    pass(3, 1, false);
 }
 
 #[test]
 fn bulk_bytes_are_reused_without_a_race_or_a_lost_wake_up() {
-    pass(2, 4);
+    pass(2, 4, false);
+}
+
+#[test]
+fn a_slot_is_reused_or_passed_over_without_a_race_or_a_lost_wake_up() {
+    pass(2, 4, true);
 }

@@ -4,10 +4,13 @@
 //!
 //! | Bytes | Holds |
 //! |---|---|
-//! | 128 | its receipt: how much of the other side it has consumed |
+//! | 64 | its receipt: how much of the other side it has consumed |
+//! | 64 | how many slots of the other end's segment it has returned |
 //! | 128 | its wishes: what it is asleep for |
 //! | [`CELLS`] x 64 | cells, each a label and a few bytes of data |
 //! | [`BULK_BYTES`] | data too long for a cell |
+//!
+//! A [segment](super::segment) is a region too, of which only the first side's bulk area is used.
 //!
 //! Every index is checked here, so nothing that a peer writes can lead outside the mapping. The
 //! ring's protocol gives data bytes to one end at a time. A peer that broke it could change bytes
@@ -27,9 +30,12 @@ pub(super) const LINE_BYTES: usize = 64;
 pub(super) const CELLS: usize = 512;
 pub(super) const INLINE_BYTES: usize = LINE_BYTES - size_of::<u64>();
 pub(super) const BULK_BYTES: usize = 512 * 1024;
+/// Of a segment.
+pub(super) const SLOTS: usize = 8;
 
-// Two lines apart, because processors fetch lines in pairs.
 const RECEIPT_AT: usize = 0;
+const RETURNED_AT: usize = LINE_BYTES;
+// In another pair of lines, because processors fetch lines in pairs.
 const WISHES_AT: usize = 2 * LINE_BYTES;
 const CELLS_AT: usize = 4 * LINE_BYTES;
 const BULK_AT: usize = (CELLS_AT + CELLS * LINE_BYTES).next_multiple_of(4096);
@@ -61,6 +67,7 @@ impl Region {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Side {
     region: Region,
     start: usize,
@@ -70,6 +77,11 @@ impl Side {
     #[inline]
     pub fn receipt(&self) -> &AtomicU64 {
         self.word(RECEIPT_AT)
+    }
+
+    #[inline]
+    pub fn returned(&self) -> &AtomicU64 {
+        self.word(RETURNED_AT)
     }
 
     #[inline]
@@ -132,13 +144,13 @@ impl Side {
     #[inline]
     fn bytes(&self, at: usize, len: usize) -> &[u8] {
         // SAFETY: the range was checked to lie in the side's data bytes. Their writer published
-        // them, and does not reuse them until our receipt says so, which takes `&mut` of the link.
+        // them, and does not reuse them until we give them back, which takes `&mut` of the link.
         unsafe { std::slice::from_raw_parts(self.pointer(at), len) }
     }
 
     #[inline]
     fn bytes_mut(&mut self, at: usize, len: usize) -> &mut [u8] {
-        // SAFETY: the range was checked to lie in the side's data bytes, which the reader has given
+        // SAFETY: the range was checked to lie in the side's data bytes, which the readers have given
         // back and will not look at again before we publish them.
         unsafe { std::slice::from_raw_parts_mut(self.pointer(at), len) }
     }

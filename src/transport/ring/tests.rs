@@ -3,11 +3,12 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::task::{Context, Waker};
 
 use super::link::Position;
-use super::region::{BULK_BYTES, CELLS};
+use super::region::{BULK_BYTES, CELLS, SLOTS};
+use super::segment::SLOT_BYTES;
 use super::{Region, RingLink};
 use crate::protocol::handshake;
 use crate::transport::memory::MemoryBell;
-use crate::transport::{Interest, Link};
+use crate::transport::{Common, Interest, Link, Multicast};
 
 fn pair() -> (RingLink<MemoryBell>, RingLink<MemoryBell>) {
     let (region, [first, second]) = (Region::private().unwrap(), MemoryBell::pair());
@@ -45,10 +46,61 @@ fn bytes_arrive_in_order_across_many_laps_and_the_wrap_of_the_counts() {
 }
 
 #[test]
+fn readers_at_any_pace_get_every_multicast_and_message_whole() {
+    let (mut rng, mut common) = (fastrand::Rng::with_seed(5), Common::default());
+    let mut links = [(); 3].map(|()| (pair(), Vec::new(), Vec::new()));
+    let mut arrived = vec![0; BULK_BYTES];
+    for number in 1..1500 {
+        let scale = rng.choice([100, 5000, SLOT_BYTES + 9000]).unwrap();
+        let mut payload = vec![0; rng.usize(..scale)];
+        rng.fill(&mut payload);
+        for (index, ((writer, reader), sent, received)) in links.iter_mut().enumerate() {
+            let which = Multicast { number, common: &mut common };
+            let taken = match rng.u8(..8) {
+                0 => Ok(0),
+                1 => writer.send(b"head", &payload),
+                _ => writer.multicast(b"head", &payload, which),
+            };
+            sent.extend_from_slice(&[b"head", &payload[..]].concat()[..taken.unwrap()]);
+            for _ in 0..if rng.usize(..=index * 2) == 0 { rng.usize(..90) } else { 0 } {
+                let count = reader.read(&mut arrived[..rng.usize(1..99_999)]).unwrap();
+                received.extend_from_slice(&arrived[..count]);
+            }
+        }
+    }
+    for ((_, mut reader), sent, mut received) in links {
+        while let count @ 1.. = reader.read(&mut arrived).unwrap() {
+            received.extend_from_slice(&arrived[..count]);
+        }
+        assert!(received == sent);
+        assert!(reader.ours.returned().load(SeqCst) > 300, "few went through the segment");
+    }
+}
+
+#[test]
+fn a_multicast_is_written_once_and_a_slow_reader_holds_up_no_other() {
+    let (mut links, mut common) = ([pair(), pair()], Common::default());
+    for number in 1..=3 * SLOTS as u64 {
+        let payload = [number as u8; 100];
+        for (writer, _) in &mut links {
+            let which = Multicast { number, common: &mut common };
+            assert_eq!(writer.multicast(b"", &payload, which).unwrap(), 100);
+        }
+        let [(_, quick), (_, slow)] = &mut links;
+        assert_eq!(quick.peek(100).unwrap(), payload);
+        assert_eq!(slow.peek(100).unwrap(), [1; 100]);
+        let is_one_copy = std::ptr::eq(quick.peek(100).unwrap(), slow.peek(100).unwrap());
+        assert_eq!(is_one_copy, number == 1);
+        quick.consume(100);
+    }
+}
+
+#[test]
 fn impossible_indices_are_errors() {
-    for lengths in [0, 57 << 24, BULK_BYTES as u64 + 1] {
+    let (no_such_slot, overfull_slot) = ((SLOTS + 1) << 20 | 1, 1 << 20 | (SLOT_BYTES + 1));
+    for lengths in [0, 57 << 24, BULK_BYTES + 1, no_such_slot, overfull_slot] {
         let (writer, mut reader) = pair();
-        writer.ours.label(0).store(1 << 32 | lengths, SeqCst);
+        writer.ours.label(0).store(1 << 32 | lengths as u64, SeqCst);
         assert_eq!(reader.peek(1).unwrap_err().kind(), io::ErrorKind::InvalidData);
     }
     let (mut writer, reader) = pair();

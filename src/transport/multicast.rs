@@ -1,0 +1,24 @@
+//! Lets the links of one group send the same payload for less than each would alone.
+
+use std::any::Any;
+
+pub(crate) struct Multicast<'a> {
+    /// It counts from 1, and equal numbers have equal payloads.
+    pub number: u64,
+    pub common: &'a mut Common,
+}
+
+/// What a group's links keep between them. Only the links know its type.
+#[derive(Default)]
+pub(crate) struct Common(Option<Box<dyn Any + Send>>);
+
+impl Common {
+    /// `None` if a link of another kind came first.
+    #[inline]
+    pub(super) fn get_or_make<T: Any + Send>(
+        &mut self,
+        make: impl FnOnce() -> T,
+    ) -> Option<&mut T> {
+        self.0.get_or_insert_with(|| Box::new(make())).downcast_mut()
+    }
+}
