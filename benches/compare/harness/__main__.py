@@ -79,8 +79,12 @@ def measure_layouts(installation: Installation, options: Namespace) -> Results:
 
 
 def describe_conditions(versions: list[str]) -> str:
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    processor = model[1] if model else platform.machine()
+    # A virtual machine may give every generation one name, so the numbers count too.
+    pattern = r"cpu family\s*: (\d+)\nmodel\s*: (\d+)\nmodel name\s*: (.*)"
+    model = re.search(pattern, Path("/proc/cpuinfo").read_text())
+    processor = (
+        model.expand(r"\3, family \1, model \2") if model else platform.machine()
+    )
     kernel = platform.release().split("-")[0]
     settings = [
         f"`{k}={v}`" for k, v in os.environ.items() if TUNING_VARIABLES.match(k)
