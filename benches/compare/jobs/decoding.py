@@ -6,6 +6,7 @@ the package `deepspeed`, whose all-reduce is compiled from there.
 """
 
 import os
+import platform
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -14,6 +15,7 @@ from statistics import median
 
 import torch
 import torch.distributed as dist
+from torch.backends.cpu import get_cpu_capability
 from torch.nn import functional
 from torch.utils import cpp_extension
 from turns import in_turn, ratio, report
@@ -73,6 +75,9 @@ def normalised(state: torch.Tensor) -> torch.Tensor:
 
 
 def deepspeed_sum(folder: Path) -> Sum:
+    # It builds without, and then dies at its first call.
+    if platform.machine() == "x86_64" and get_cpu_capability() != "AVX512":
+        raise RuntimeError("it needs AVX-512")
     sources = folder / "deepspeed/ops/csrc/cpu"
     module = cpp_extension.load(
         "deepspeed_shm_comm",
@@ -101,7 +106,7 @@ def main(folder: Path) -> None:
     try:
         sums["DeepSpeed"] = deepspeed_sum(folder)
     except (RuntimeError, ImportError) as error:
-        report(f"DeepSpeed's all-reduce does not build here: {error}")
+        report(f"DeepSpeed's all-reduce does not run here: {error}")
     shard, texts = Shard(dist.get_rank(), dist.get_world_size()), set()
 
     def decode(add_up: Sum) -> None:
