@@ -18,6 +18,7 @@ mod bell;
 #[path = "link.rs"]
 mod link;
 #[allow(clippy::duplicate_mod, reason = "as above")]
+#[allow(clippy::modulo_one, reason = "that region has one slot, so that every payload reuses it")]
 #[path = "segment.rs"]
 mod segment;
 
