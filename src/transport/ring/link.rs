@@ -6,7 +6,12 @@
 //! between cores. The reader's receipt frees the space, a sixteenth or more at a time. The writer
 //! looks at it only when it seems to have run out.
 //!
-//! The record of a multicast may name a slot of the writer's [`Segment`] in place of a bulk run.
+//! The two ends also swap a few *buffers*. An end that holds one writes there in place of a bulk run, and
+//! the reader then keeps it. So where bytes flow both ways, each end writes to the lines that it has just
+//! read, and need not first take them from the other's cache. Where they flow one way, the buffers stay
+//! with the reader, and nobody waits for them.
+//!
+//! The record of a multicast may name a slot of the writer's [`Segment`] instead.
 
 use std::io;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
@@ -16,77 +21,25 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::bell::Bell;
-use super::region::{BULK_BYTES, CELLS, INLINE_BYTES, LINE_BYTES, Region, SLOTS, Side};
+use super::record::{Place, Position, Record};
+use super::region::{
+    BUFFERS, BULK_BYTES, CELLS, INLINE_BYTES, LINE_BYTES, RECORD_BYTES, Region, Side,
+};
 use super::segment::{SLOT_BYTES, Segment};
 use super::stores::Stores;
 use crate::protocol::handshake;
 use crate::transport::{Interest, Link, Multicast};
 
-/// The most bulk bytes in a record, so that the reader can start while the writer goes on.
-const RECORD_BYTES: usize = 32 * 1024;
-
 const WISH_DATA: u64 = 1;
 const WISH_ROOM: u64 = 2;
-
-/// A place in a ring, as wrapping counts of all that came before it.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Position {
-    pub cells: u32,
-    pub bulk: u32,
-}
-
-impl Position {
-    /// The place after a record. Bulk runs start on a cache line, which suits the kernels.
-    fn after(self, record: Record) -> Self {
-        let run = if record.slot.is_none() { record.bulk.next_multiple_of(LINE_BYTES) } else { 0 };
-        Self { cells: self.cells.wrapping_add(1), bulk: self.bulk.wrapping_add(run as u32) }
-    }
-
-    fn bulk_offset(self) -> usize {
-        self.bulk as usize % BULK_BYTES
-    }
-
-    /// Which sixteenth of the cells and of the bulk area this is in.
-    fn sector(self) -> (usize, usize) {
-        (self.cells as usize / CELLS.div_ceil(16), self.bulk as usize / BULK_BYTES.div_ceil(16))
-    }
-
-    /// The cells and bulk bytes from `earlier` to here.
-    fn since(self, earlier: Self) -> (usize, usize) {
-        (
-            self.cells.wrapping_sub(earlier.cells) as usize,
-            self.bulk.wrapping_sub(earlier.bulk) as usize,
-        )
-    }
-}
-
-/// The bytes that a record has in its cell, and in the bulk area or else in a slot.
-#[derive(Clone, Copy)]
-struct Record {
-    inline: usize,
-    bulk: usize,
-    slot: Option<usize>,
-}
-
-impl Record {
-    /// The lower half of its label.
-    #[inline]
-    fn to_bits(self) -> u32 {
-        (self.inline << 24 | self.slot.map_or(0, |slot| slot + 1) << 20 | self.bulk) as u32
-    }
-
-    #[inline]
-    fn from_bits(bits: u32) -> Self {
-        let bits = bits as usize;
-        Self { inline: bits >> 24, bulk: bits & 0xf_ffff, slot: (bits >> 20 & 0xf).checked_sub(1) }
-    }
-}
 
 pub(in crate::transport) struct RingLink<B> {
     pub(super) ours: Side,
     theirs: Side,
     bell: B,
     stores: Stores,
+    /// The buffers that we hold, with the one that we read most recently at the end.
+    buffers: Vec<usize>,
     pub(super) written: Position,
     /// The peer's receipt when we last looked.
     pub(super) freed: Position,
@@ -103,9 +56,9 @@ pub(in crate::transport) struct RingLink<B> {
 impl<B: Bell> RingLink<B> {
     pub fn new(region: Region, side: handshake::Side, bell: B) -> Self {
         let [first, second] = region.sides();
-        let (ours, theirs) = match side {
-            handshake::Side::Dialler => (first, second),
-            handshake::Side::Listener => (second, first),
+        let (ours, theirs, buffers) = match side {
+            handshake::Side::Dialler => (first, second, 0..BUFFERS / 2),
+            handshake::Side::Listener => (second, first, BUFFERS / 2..BUFFERS),
         };
         let (stores, written, freed, read) = Default::default();
         let (reading, reader, their_segment, ended) = (None, None, None, None);
@@ -114,6 +67,7 @@ impl<B: Bell> RingLink<B> {
             theirs,
             bell,
             stores,
+            buffers: buffers.collect(),
             written,
             freed,
             read,
@@ -128,7 +82,8 @@ impl<B: Bell> RingLink<B> {
     #[inline]
     fn room(&self) -> Option<usize> {
         let (cells, bulk) = self.written.since(self.freed);
-        (cells < CELLS).then(|| BULK_BYTES - bulk.max(self.written.bulk_offset()))
+        let in_run = BULK_BYTES - bulk.max(self.written.bulk_offset());
+        (cells < CELLS).then_some(if self.buffers.is_empty() { in_run } else { RECORD_BYTES })
     }
 
     fn read_receipt(&mut self) -> io::Result<()> {
@@ -149,10 +104,13 @@ impl<B: Bell> RingLink<B> {
         if (label >> 32) as u32 != self.read.cells.wrapping_add(1) {
             return Ok(None);
         }
-        let record @ Record { inline, bulk, slot } = Record::from_bits(label as u32);
-        let fits = match slot {
-            None => self.read.bulk_offset() + bulk <= BULK_BYTES,
-            Some(slot) => slot < SLOTS && bulk <= SLOT_BYTES,
+        let record @ Record { inline, bulk, place } = Record::from_bits(label as u32);
+        let fits = match place {
+            Place::Run => self.read.bulk_offset() + bulk <= BULK_BYTES,
+            Place::Slot(_) => bulk <= SLOT_BYTES,
+            Place::Buffer(buffer) => {
+                buffer < BUFFERS && bulk <= RECORD_BYTES && !self.buffers.contains(&buffer)
+            }
         };
         let is_valid = fits && inline <= INLINE_BYTES && inline + bulk > 0;
         if is_valid { Ok(Some(record)) } else { Err(corrupt()) }
@@ -218,11 +176,15 @@ impl<B: Bell> Link for RingLink<B> {
         let Some(room) = self.room().filter(|&room| room > 0 || is_short) else {
             return self.check_peer().map(|()| 0);
         };
-        let mut record = Record { inline: head.len(), bulk: wanted.min(room), slot: None };
+        let mut record = Record { inline: head.len(), bulk: wanted.min(room), place: Place::Run };
         // The reader is polling the cell, so it is written last and in one go.
         if is_short {
             self.ours.write_inline(self.written.cells, head.len(), body);
             record.inline += body.len();
+        } else if let Some(buffer) = self.buffers.pop() {
+            record.place = Place::Buffer(buffer);
+            let bytes = &body[..record.bulk];
+            self.stores.write(bytes.len(), |way| self.ours.write_buffer(buffer, bytes, way));
         } else {
             let (offset, bytes) = (self.written.bulk_offset(), &body[..record.bulk]);
             self.stores.write(bytes.len(), |way| self.ours.write_bulk(offset, bytes, way));
@@ -238,7 +200,7 @@ impl<B: Bell> Link for RingLink<B> {
         let suits = inline <= INLINE_BYTES && inline + bulk > INLINE_BYTES && bulk <= SLOT_BYTES;
         match (suits && self.room().is_some()).then(|| self.lend(body, which)).flatten() {
             None => self.send(head, body),
-            slot => Ok(self.publish(head, Record { inline, bulk, slot })),
+            Some(slot) => Ok(self.publish(head, Record { inline, bulk, place: Place::Slot(slot) })),
         }
     }
 
@@ -247,7 +209,7 @@ impl<B: Bell> Link for RingLink<B> {
         if self.reading.is_none()
             && let Some(record) = self.next_record()?
         {
-            if record.slot.is_some() && self.their_segment.is_none() {
+            if matches!(record.place, Place::Slot(_)) && self.their_segment.is_none() {
                 self.map_their_segment()?;
             }
             self.reading = Some((record, 0));
@@ -260,11 +222,12 @@ impl<B: Bell> Link for RingLink<B> {
         let Some(done) = consumed.checked_sub(record.inline) else {
             return Ok(self.theirs.inline(self.read.cells, consumed, record.inline - consumed));
         };
-        let (memory, start) = match record.slot.zip(self.their_segment.as_ref()) {
-            Some((slot, segment)) => (segment, slot * SLOT_BYTES),
-            None => (&self.theirs, self.read.bulk_offset()),
-        };
-        Ok(memory.bulk(start + done, record.bulk - done))
+        let rest = record.bulk - done;
+        Ok(match (record.place, &self.their_segment) {
+            (Place::Buffer(buffer), _) => self.ours.buffer(buffer, done, rest),
+            (Place::Slot(slot), Some(segment)) => segment.bulk(slot * SLOT_BYTES + done, rest),
+            _ => self.theirs.bulk(self.read.bulk_offset() + done, rest),
+        })
     }
 
     #[inline]
@@ -272,9 +235,13 @@ impl<B: Bell> Link for RingLink<B> {
         let Some((record, consumed)) = &mut self.reading else { return };
         *consumed += count;
         if *consumed == record.inline + record.bulk {
-            if record.slot.is_some() {
-                let returned = self.ours.returned();
-                returned.store(returned.load(Relaxed).wrapping_add(1), Release);
+            match record.place {
+                Place::Run => {}
+                Place::Slot(_) => {
+                    let returned = self.ours.returned();
+                    returned.store(returned.load(Relaxed).wrapping_add(1), Release);
+                }
+                Place::Buffer(buffer) => self.buffers.push(buffer),
             }
             let before = self.read;
             (self.read, self.reading) = (before.after(*record), None);

@@ -18,6 +18,9 @@ mod bell;
 #[path = "link.rs"]
 mod link;
 #[allow(clippy::duplicate_mod, reason = "as above")]
+#[path = "record.rs"]
+mod record;
+#[allow(clippy::duplicate_mod, reason = "as above")]
 #[allow(clippy::modulo_one, reason = "that region has one slot, so that every payload reuses it")]
 #[path = "segment.rs"]
 mod segment;
@@ -34,13 +37,16 @@ mod region {
     pub const CELLS: usize = 2;
     pub const INLINE_BYTES: usize = 2;
     pub const BULK_BYTES: usize = 4;
+    pub const RECORD_BYTES: usize = 4;
+    pub const BUFFERS: usize = 1;
     pub const SLOTS: usize = 1;
 
     #[derive(Clone, Default)]
-    pub struct Region([Side; 2]);
+    pub struct Region([Arc<Memory>; 2]);
 
-    #[derive(Clone, Default)]
-    pub struct Side(Arc<Memory>);
+    /// Its own memory, and that which has the buffers.
+    #[derive(Clone)]
+    pub struct Side(Arc<Memory>, Arc<Memory>);
 
     #[derive(Default)]
     struct Memory {
@@ -50,6 +56,7 @@ mod region {
         labels: [AtomicU64; CELLS],
         inline: [[Cell<u8>; INLINE_BYTES]; CELLS],
         bulk: [Cell<u8>; BULK_BYTES],
+        buffers: [[Cell<u8>; RECORD_BYTES]; BUFFERS],
     }
 
     // SAFETY: loom runs one thread at a time, and panics at any access that is not synchronised.
@@ -66,7 +73,7 @@ mod region {
 
     impl Region {
         pub fn sides(self) -> [Side; 2] {
-            self.0
+            self.0.clone().map(|memory| Side(memory, self.0[0].clone()))
         }
     }
 
@@ -95,6 +102,14 @@ mod region {
 
         pub fn bulk(&self, offset: usize, len: usize) -> &[u8] {
             read(&self.0.bulk[offset..][..len])
+        }
+
+        pub fn buffer(&self, buffer: usize, offset: usize, len: usize) -> &[u8] {
+            read(&self.1.buffers[buffer][offset..][..len])
+        }
+
+        pub fn write_buffer(&mut self, buffer: usize, bytes: &[u8], _: Way) {
+            write(&self.1.buffers[buffer], bytes);
         }
 
         pub fn write_inline(&mut self, cell: u32, offset: usize, bytes: &[u8]) {
@@ -142,36 +157,49 @@ fn sleep(link: &mut impl Link, interest: Interest) {
     link.disarm();
 }
 
+/// The second end starts with the only buffer.
+fn pair() -> (impl Link, impl Link) {
+    let (region, [one, other]) =
+        (region::Region::default(), [(); 2].map(|()| Arc::new(Notify::new())));
+    let bell = Bell([one.clone(), other.clone()], Arc::default());
+    let others_bell = Bell([other, one], bell.1.clone());
+    let dialler = link::RingLink::new(region.clone(), Side::Dialler, bell);
+    (dialler, link::RingLink::new(region, Side::Listener, others_bell))
+}
+
+fn send<L: Link>(link: &mut L, mut attempt: impl FnMut(&mut L) -> io::Result<usize>) {
+    while attempt(link).unwrap() == 0 {
+        sleep(link, Interest { data: false, room: true });
+    }
+}
+
+fn expect(link: &mut impl Link, expected: &[u8]) {
+    let (mut received, mut count) = (vec![0; expected.len()], 0);
+    while count < expected.len() {
+        match link.read(&mut received[count..]).unwrap() {
+            0 => sleep(link, Interest { data: true, room: false }),
+            more => count += more,
+        }
+    }
+    assert_eq!(received, expected);
+}
+
 /// Sends `pieces` of this length, which is more than the ring holds.
 fn pass(pieces: u8, len: u8, multicasts: bool) {
     check(3, move || {
-        let (region, [one, other]) =
-            (region::Region::default(), [(); 2].map(|()| Arc::new(Notify::new())));
-        let bell = Bell([one.clone(), other.clone()], Arc::default());
-        let others_bell = Bell([other, one], bell.1.clone());
-        let mut writer = link::RingLink::new(region.clone(), Side::Dialler, bell);
-        let mut reader = link::RingLink::new(region, Side::Listener, others_bell);
+        let (mut writer, mut reader) = pair();
         let sent = Vec::from_iter(0..pieces * len);
-        let (expected, mut received, mut count) = (sent.clone(), vec![0; sent.len()], 0);
+        let expected = sent.clone();
         loom::thread::spawn(move || {
             let mut common = Common::default();
             for (number, piece) in (1..).zip(sent.chunks(len.into())) {
-                let mut send = |writer: &mut dyn Link| match multicasts {
+                send(&mut writer, |writer| match multicasts {
                     true => writer.multicast(&[], piece, Multicast { number, common: &mut common }),
                     false => writer.send(&[], piece),
-                };
-                while send(&mut writer).unwrap() == 0 {
-                    sleep(&mut writer, Interest { data: false, room: true });
-                }
+                });
             }
         });
-        while count < expected.len() {
-            match reader.read(&mut received[count..]).unwrap() {
-                0 => sleep(&mut reader, Interest { data: true, room: false }),
-                more => count += more,
-            }
-        }
-        assert_eq!(received, expected);
+        expect(&mut reader, &expected);
     });
 }
 
@@ -188,4 +216,18 @@ fn bulk_bytes_are_reused_without_a_race_or_a_lost_wake_up() {
 #[test]
 fn a_slot_is_reused_or_passed_over_without_a_race_or_a_lost_wake_up() {
     pass(2, 4, true);
+}
+
+#[test]
+fn a_buffer_changes_hands_without_a_race() {
+    check(2, || {
+        let (mut dialler, mut listener) = pair();
+        loom::thread::spawn(move || {
+            expect(&mut dialler, b"ping");
+            send(&mut dialler, |link| link.send(&[], b"pong"));
+        });
+        send(&mut listener, |link| link.send(&[], b"ping"));
+        expect(&mut listener, b"pong");
+        send(&mut listener, |link| link.send(&[], b"last"));
+    });
 }

@@ -4,6 +4,7 @@ mod bell;
 mod link;
 #[cfg(test)]
 mod loom_tests;
+mod record;
 mod region;
 mod segment;
 mod stores;

@@ -10,6 +10,8 @@
 //! | [`CELLS`] x 64 | cells, each a label and a few bytes of data |
 //! | [`BULK_BYTES`] | data too long for a cell |
 //!
+//! After the sides come [`BUFFERS`] buffers, each written by whichever end holds it.
+//!
 //! A [segment](super::segment) is a region too, of which only the first side's bulk area is used.
 //!
 //! Every index is checked here, so nothing that a peer writes can lead outside the mapping. The
@@ -30,6 +32,10 @@ pub(super) const LINE_BYTES: usize = 64;
 pub(super) const CELLS: usize = 512;
 pub(super) const INLINE_BYTES: usize = LINE_BYTES - size_of::<u64>();
 pub(super) const BULK_BYTES: usize = 512 * 1024;
+/// The most bulk bytes in a record, so that the reader can start while the writer goes on.
+pub(super) const RECORD_BYTES: usize = 32 * 1024;
+/// Each holds one record, and each end starts with half of them.
+pub(super) const BUFFERS: usize = 16;
 /// Of a segment.
 pub(super) const SLOTS: usize = 8;
 
@@ -40,7 +46,8 @@ const WISHES_AT: usize = 2 * LINE_BYTES;
 const CELLS_AT: usize = 4 * LINE_BYTES;
 const BULK_AT: usize = (CELLS_AT + CELLS * LINE_BYTES).next_multiple_of(4096);
 const SIDE_BYTES: usize = BULK_AT + BULK_BYTES;
-pub(in crate::transport) const REGION_BYTES: usize = 2 * SIDE_BYTES;
+const BUFFERS_AT: usize = 2 * SIDE_BYTES;
+pub(in crate::transport) const REGION_BYTES: usize = BUFFERS_AT + BUFFERS * RECORD_BYTES;
 
 /// A zeroed mapping of [`REGION_BYTES`]. Its pages cost nothing until they are used.
 #[derive(Clone)]
@@ -97,7 +104,7 @@ impl Side {
     /// Has this core take a cell's cache line for writing, without waiting for it.
     #[inline]
     pub fn prefetch_for_write(&self, cell: u32) {
-        let _line = self.pointer(cell_at(cell));
+        let _line = self.pointer(self.start + cell_at(cell));
         // SAFETY: a prefetch changes no memory, and a processor without this one passes over it.
         #[cfg(target_arch = "x86_64")]
         unsafe {
@@ -107,52 +114,62 @@ impl Side {
 
     #[inline]
     pub fn inline(&self, cell: u32, offset: usize, len: usize) -> &[u8] {
-        self.bytes(inline_at(cell, offset, len), len)
+        self.bytes(self.start + inline_at(cell, offset, len), len)
     }
 
     #[inline]
     pub fn bulk(&self, offset: usize, len: usize) -> &[u8] {
-        self.bytes(bulk_at(offset, len), len)
+        self.bytes(self.start + bulk_at(offset, len), len)
+    }
+
+    #[inline]
+    pub fn buffer(&self, buffer: usize, offset: usize, len: usize) -> &[u8] {
+        self.bytes(buffer_at(buffer, offset, len), len)
     }
 
     #[inline]
     pub fn write_inline(&mut self, cell: u32, offset: usize, bytes: &[u8]) {
-        reduce::copy(self.bytes_mut(inline_at(cell, offset, bytes.len()), bytes.len()), bytes);
+        self.write(self.start + inline_at(cell, offset, bytes.len()), bytes, Way::Cached);
     }
 
     #[inline]
     pub fn write_bulk(&mut self, offset: usize, bytes: &[u8], way: Way) {
-        let target = self.bytes_mut(bulk_at(offset, bytes.len()), bytes.len());
-        match way {
-            Way::Cached => reduce::copy(target, bytes),
-            Way::Streamed => reduce::copy_past_cache(target, bytes),
-        }
+        self.write(self.start + bulk_at(offset, bytes.len()), bytes, way);
+    }
+
+    #[inline]
+    pub fn write_buffer(&mut self, buffer: usize, bytes: &[u8], way: Way) {
+        self.write(buffer_at(buffer, 0, bytes.len()), bytes, way);
     }
 
     #[inline]
     fn pointer(&self, at: usize) -> *mut u8 {
-        self.region.0.as_mut_ptr().wrapping_add(self.start + at)
+        self.region.0.as_mut_ptr().wrapping_add(at)
     }
 
     #[inline]
     fn word(&self, at: usize) -> &AtomicU64 {
         // SAFETY: callers pass the start of a line within the side. The mapping lives as long as
         // `self`, and these words are only ever accessed as atomics.
-        unsafe { AtomicU64::from_ptr(self.pointer(at).cast()) }
+        unsafe { AtomicU64::from_ptr(self.pointer(self.start + at).cast()) }
     }
 
     #[inline]
     fn bytes(&self, at: usize, len: usize) -> &[u8] {
-        // SAFETY: the range was checked to lie in the side's data bytes. Their writer published
-        // them, and does not reuse them until we give them back, which takes `&mut` of the link.
+        // SAFETY: the range was checked to lie in the region's data bytes. Their writer published
+        // them, and they are not written again until we consume them, which takes `&mut` of the link.
         unsafe { std::slice::from_raw_parts(self.pointer(at), len) }
     }
 
-    #[inline]
-    fn bytes_mut(&mut self, at: usize, len: usize) -> &mut [u8] {
-        // SAFETY: the range was checked to lie in the side's data bytes, which the readers have given
-        // back and will not look at again before we publish them.
-        unsafe { std::slice::from_raw_parts_mut(self.pointer(at), len) }
+    #[inline(always)]
+    fn write(&mut self, at: usize, bytes: &[u8], way: Way) {
+        // SAFETY: the range was checked to lie in the region's data bytes, which the readers have given
+        // up and will not look at again before we publish them.
+        let target = unsafe { std::slice::from_raw_parts_mut(self.pointer(at), bytes.len()) };
+        match way {
+            Way::Cached => reduce::copy(target, bytes),
+            Way::Streamed => reduce::copy_past_cache(target, bytes),
+        }
     }
 }
 
@@ -171,4 +188,10 @@ fn inline_at(cell: u32, offset: usize, len: usize) -> usize {
 fn bulk_at(offset: usize, len: usize) -> usize {
     assert!(offset <= BULK_BYTES && len <= BULK_BYTES - offset);
     BULK_AT + offset
+}
+
+#[inline]
+fn buffer_at(buffer: usize, offset: usize, len: usize) -> usize {
+    assert!(buffer < BUFFERS && offset <= RECORD_BYTES && len <= RECORD_BYTES - offset);
+    BUFFERS_AT + buffer * RECORD_BYTES + offset
 }

@@ -2,8 +2,8 @@ use std::io;
 use std::sync::atomic::Ordering::SeqCst;
 use std::task::{Context, Waker};
 
-use super::link::Position;
-use super::region::{BULK_BYTES, CELLS, SLOTS};
+use super::record::{Place, Position, Record};
+use super::region::{BUFFERS, BULK_BYTES, CELLS, RECORD_BYTES, SLOTS};
 use super::segment::SLOT_BYTES;
 use super::{Region, RingLink};
 use crate::protocol::handshake;
@@ -43,6 +43,51 @@ fn bytes_arrive_in_order_across_many_laps_and_the_wrap_of_the_counts() {
         }
     }
     assert!(received == sent);
+}
+
+#[test]
+fn bytes_arrive_in_order_both_ways_at_any_pace() {
+    let (mut rng, (one, other)) = (fastrand::Rng::with_seed(11), pair());
+    let mut ends = [one, other].map(|link| (link, Vec::new(), Vec::new()));
+    let (mut payload, mut arrived) = (vec![0; 3 * RECORD_BYTES], vec![0; BULK_BYTES]);
+    rng.fill(&mut payload);
+    for _ in 0..400 {
+        let (link, sent, received) = &mut ends[rng.usize(..2)];
+        let (scale, sends) = (rng.choice([100, 2 * RECORD_BYTES]).unwrap(), rng.u8(..3) == 0);
+        for _ in 0..rng.usize(..40) {
+            if sends {
+                let bytes = &payload[rng.usize(..RECORD_BYTES)..][..rng.usize(1..scale)];
+                let (head, body) = bytes.split_at(rng.usize(..=bytes.len().min(48)));
+                sent.extend_from_slice(&bytes[..link.send(head, body).unwrap()]);
+            } else {
+                let count = link.read(&mut arrived[..rng.usize(1..2 * scale)]).unwrap();
+                received.extend_from_slice(&arrived[..count]);
+            }
+        }
+    }
+    for (link, _, received) in &mut ends {
+        while let count @ 1.. = link.read(&mut arrived).unwrap() {
+            received.extend_from_slice(&arrived[..count]);
+        }
+    }
+    let [(_, one_sent, one_received), (_, other_sent, other_received)] = ends;
+    assert!(one_sent.len().min(other_sent.len()) > 4 * BULK_BYTES);
+    assert!(one_sent == other_received && other_sent == one_received);
+}
+
+#[test]
+fn a_reply_is_written_where_the_last_record_was_read() {
+    let (mut writer, mut reader) = pair();
+    let addresses = Vec::from_iter((0..3 * BUFFERS as u8).map(|turn| {
+        assert_eq!(writer.send(b"", &[turn; 100]).unwrap(), 100);
+        let arrived = reader.peek(100).unwrap();
+        assert_eq!(arrived, [turn; 100]);
+        let address = arrived.as_ptr();
+        reader.consume(100);
+        std::mem::swap(&mut writer, &mut reader);
+        address
+    }));
+    assert_eq!(addresses, [addresses[0]; 3 * BUFFERS]);
 }
 
 #[test]
@@ -97,10 +142,20 @@ fn a_multicast_is_written_once_and_a_slow_reader_holds_up_no_other() {
 
 #[test]
 fn impossible_indices_are_errors() {
-    let (no_such_slot, overfull_slot) = ((SLOTS + 1) << 20 | 1, 1 << 20 | (SLOT_BYTES + 1));
-    for lengths in [0, 57 << 24, BULK_BYTES + 1, no_such_slot, overfull_slot] {
+    let (writers, readers) = (Place::Buffer(0), Place::Buffer(BUFFERS - 1));
+    for (inline, bulk, place) in [
+        (0, 0, Place::Run),
+        (57, 0, Place::Run),
+        (0, 65, Place::Run),
+        (0, SLOT_BYTES + 1, Place::Slot(0)),
+        (0, RECORD_BYTES + 1, writers),
+        (0, 1, readers),
+        (0, 1, Place::Buffer(BUFFERS)),
+    ] {
         let (writer, mut reader) = pair();
-        writer.ours.label(0).store(1 << 32 | lengths as u64, SeqCst);
+        reader.read.bulk = BULK_BYTES as u32 - 64;
+        let lengths = Record { inline, bulk, place }.to_bits();
+        writer.ours.label(0).store(1 << 32 | u64::from(lengths), SeqCst);
         assert_eq!(reader.peek(1).unwrap_err().kind(), io::ErrorKind::InvalidData);
     }
     let (mut writer, reader) = pair();
