@@ -37,14 +37,17 @@ pub(crate) fn copy_past_cache(target: &mut [u8], source: &[u8]) {
 #[cfg(not(target_arch = "x86_64"))]
 pub(crate) use super::copy::copy as copy_past_cache;
 
-/// The bytes in the processor's last cache, or a common size where the system does not tell.
+/// The bytes that a job can expect of the processor's last cache, or a common size where the system
+/// does not tell.
 pub(crate) fn last_cache_bytes() -> usize {
+    // A larger one serves dozens of cores, and a virtual machine is told the size of the whole.
+    const MAX_BYTES: usize = 64 << 20;
     static BYTES: std::sync::LazyLock<Option<usize>> = std::sync::LazyLock::new(|| {
         let size =
             std::fs::read_to_string("/sys/devices/system/cpu/cpu0/cache/index3/size").ok()?;
         Some(size.trim().strip_suffix('K')?.parse::<usize>().ok()? << 10)
     });
-    BYTES.unwrap_or(32 << 20)
+    BYTES.unwrap_or(32 << 20).min(MAX_BYTES)
 }
 
 #[cfg(test)]
