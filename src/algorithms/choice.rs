@@ -218,15 +218,19 @@ impl Planner {
 
     /// An all-reduce in which every rank exchanges with every other, if that suits.
     fn all_pairs(&self, signature: &Signature, span: Span) -> Option<Plan> {
-        let Tuning { pace, all_pairs_max, one_hop_max, .. } = self.rules.tuning;
+        let tuning @ Tuning { pace, all_pairs_max, doubling_max, .. } = self.rules.tuning;
         let (team, unit) = (self.team.clone(), signature.element.size());
         let is_few = (3..=all_pairs_max).contains(&team.size) && self.rules.has_free_order();
         let how = (signature.element, signature.op.expect("a reduction has an operator"));
+        let rounds_once = self.rounds_once_on_host(signature).is_some();
+        let may_double = team.size.is_power_of_two() && span.len <= doubling_max && !rounds_once;
+        let one_hop_max =
+            if may_double { tuning.one_hop_max_over_doubling } else { tuning.one_hop_max };
         let owners = if is_few && span.len * (team.size - 1) <= one_hop_max {
             Owners::All(span)
-        } else if self.rounds_once_on_host(signature).is_some() {
+        } else if rounds_once {
             Owners::Sharing(Parts::even(span, team.size, unit))
-        } else if is_few && team.size <= direct::MAX_ON_HOST {
+        } else if is_few && team.size <= direct::MAX_ON_HOST && !may_double {
             let windows = span.windows(team.size * pace.block);
             let each = move |window| direct(team.clone(), team.size, window, unit);
             return Some(Plan::new("direct", sequence(windows.map(each))));

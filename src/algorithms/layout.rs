@@ -55,6 +55,9 @@ pub(crate) struct Tuning {
     pub(super) all_pairs_max: usize,
     /// The most that such a rank sends in an all-reduce of one hop.
     pub(super) one_hop_max: usize,
+    /// The same where recursive doubling would do and would leave no rank idle. It adds up log n
+    /// buffers in place of n - 1.
+    pub(super) one_hop_max_over_doubling: usize,
     /// The smallest part a rank at which a ring's many rounds pay.
     pub(super) ring_part_min: usize,
     /// The smallest part a rank at which a broadcast scatters.
@@ -67,11 +70,12 @@ impl Tuning {
             Medium::Memory => Self {
                 pace: Pace { block: 64 * KIB, lanes: 1 },
                 all_reduce_pace: Pace { block: 64 * KIB, lanes: 1 },
-                doubling_max: 8 * KIB,
+                doubling_max: 16 * KIB,
                 pair_doubling_max: 512 * KIB,
                 direct_part_max: 0,
                 all_pairs_max: 8,
                 one_hop_max: 32 * KIB,
+                one_hop_max_over_doubling: 4 * KIB,
                 ring_part_min: 64 * KIB,
                 // Within a host the root's link is no bottleneck.
                 scatter_part_min: usize::MAX,
@@ -84,6 +88,7 @@ impl Tuning {
                 direct_part_max: 0,
                 all_pairs_max: 0,
                 one_hop_max: 0,
+                one_hop_max_over_doubling: 0,
                 ring_part_min: 256 * KIB,
                 scatter_part_min: usize::MAX,
             },
@@ -96,6 +101,7 @@ impl Tuning {
                 direct_part_max: 4096 * KIB,
                 all_pairs_max: 0,
                 one_hop_max: 0,
+                one_hop_max_over_doubling: 0,
                 ring_part_min: 128 * KIB,
                 scatter_part_min: 64 * KIB,
             },

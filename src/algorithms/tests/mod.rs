@@ -27,6 +27,7 @@ fn tiny_tuning(lanes: usize) -> Tuning {
         direct_part_max: 24,
         all_pairs_max: 4,
         one_hop_max: 48,
+        one_hop_max_over_doubling: 24,
         ring_part_min: 40,
         scatter_part_min: 24,
     }
