@@ -154,3 +154,21 @@ fn a_timeout_says_truly_how_far_the_late_rank_came() {
         assert!(text.ends_with("which last finished #2"), "after {millis} ms: {text}");
     }
 }
+
+#[test]
+fn a_rank_that_hears_late_of_several_departures_blames_the_first() {
+    for seed in 0..20 {
+        let fault = Fault::stall(0, COORDINATOR).at_call(1).lasting(SECOND);
+        let run = Sim::new(seed, 3).fault(fault).run(async |world| {
+            world.barrier().await?;
+            let twin = world.duplicate().await?;
+            let error = if world.rank() == 2 { None } else { twin.barrier().await.err() };
+            drop(twin);
+            world.barrier().await?;
+            Ok(error.map(|error| (error.kind(), error.ranks().to_vec())))
+        });
+        for outcome in &run.unwrap().outcomes[..2] {
+            assert_eq!(outcome.value(), Some(&Some((ErrorKind::RankLeft, vec![2]))), "seed {seed}");
+        }
+    }
+}

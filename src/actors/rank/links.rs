@@ -119,10 +119,11 @@ impl LinkTable {
     }
 
     /// A receive from a departed rank fails if there is no link from it, so one that is still
-    /// opening must get there first.
+    /// opening must get there first. Later departures wait too, or one of them would be blamed.
     pub fn announce(&mut self, group: GroupId, departure: Departure) {
         let link = LinkId { group, peer: departure.rank, class: TrafficClass::Messages };
-        if let Some(Stage::Opening(_)) = self.links.get(&link) {
+        let is_behind = self.held_departures.iter().any(|held| held.0 == group);
+        if is_behind || matches!(self.links.get(&link), Some(Stage::Opening(_))) {
             self.held_departures.push((group, departure));
         } else {
             self.post(group, Input::Departed(departure));

@@ -41,10 +41,13 @@ impl Job {
     pub(super) fn watch(&mut self, rank: usize, id: GroupId, peer: usize) {
         let Some(group) = self.groups.get_mut(&id) else { return };
         group.watches.insert((peer, rank));
-        let leavers = match peer {
+        let mut leavers = match peer {
             MessageWait::ANY_RANK => group.ranks_that(|member| member.departure.is_some()),
             _ => vec![peer],
         };
+        // A rank blames the first that it hears of, and the others may have left because of that one.
+        let first = group.limit.as_ref().map(|limit| limit.rank);
+        leavers.sort_by_key(|&leaver| Some(leaver) != first);
         leavers.into_iter().for_each(|leaver| self.tell_departure(id, leaver, [rank]));
     }
 
