@@ -88,7 +88,7 @@ def test_a_group_is_reconfigured_in_place():
 
 @pytest.mark.parametrize(
     "tools",
-    ["fsdp2 dtensor checkpoint pipelining compiled accelerate trainer", "lightning"],
+    ["fsdp2 dtensor checkpoint pipelining accelerate trainer", "compiled", "lightning"],
 )
 def test_tools_give_the_results_that_they_give_on_gloo(tmp_path, tools):
     for backend in "allhands", "gloo":

@@ -100,6 +100,11 @@ def pipelining():
 
 
 def compiled():
+    from torch._inductor import config
+
+    # Or it first compiles and loads a probe for each vector extension that the processor has.
+    config.cpp.vec_isa_ok = False
+
     @torch.compile(fullgraph=True)
     def total(values):
         doubled = 2 * values
