@@ -1,5 +1,6 @@
 import functools
 import operator
+import threading
 import tracemalloc
 
 import allhands
@@ -132,11 +133,12 @@ def test_a_flat_array_is_cut_as_by_array_split():
 
 def test_a_view_is_reduced_where_it_is_and_without_a_copy():
     arrays = [np.ones((3, 1_000_000), np.float32) for _ in range(2)]
+    # Once both threads have started, which itself takes memory. Free-threaded Python
+    # crashes if two threads start tracing at once.
+    tracing = threading.Barrier(2, action=tracemalloc.start)
 
     def work(comm):
-        # Both threads have started by then, which itself takes memory.
-        comm.barrier()
-        tracemalloc.start()
+        tracing.wait()
         comm.all_reduce(arrays[comm.rank][1])
         return tracemalloc.get_traced_memory()[1]
 
