@@ -317,13 +317,16 @@ def test_close_needs_no_thread_to_raise_the_real_error(tmp_path):
         second.abort("the real error")
         with open("/proc/self/statm") as usage:
             used = int(usage.read().split()[0]) * resource.getpagesize()
-        resource.setrlimit(resource.RLIMIT_AS, (used + (1 << 20), -1))
+        # No room for another stack, but enough for the threads that are running.
+        resource.setrlimit(resource.RLIMIT_AS, (used + (1 << 29),) * 2)
+        threading.stack_size(1 << 30)
         try:
             threading.Thread().start()
         except RuntimeError:
             first.close()
 
-    output = run(sys.executable, script(tmp_path, program), status=1)
+    path = script(tmp_path, program)
+    output = run(sys.executable, path, status=1, RUST_MIN_STACK=str(1 << 30))
     assert "AbortedError" in output and "the real error" in output
 
 
