@@ -156,7 +156,7 @@ WAITS = [
     "comm.receive(np.ones(1), 0)",
     "comm.start_receive(np.ones(1), 0).wait()",
     "comm.duplicate()",
-    "allhands.Sketch(1).cuts(comm)",
+    "sketch.cuts(comm)",
     "comm.recover()",
 ]
 
@@ -170,10 +170,16 @@ import allhands, numpy as np
 
 def interrupt():
     # This runs only if the waiting thread has released the GIL.
-    while "allhands/_" not in sys._current_frames()[main].f_code.co_filename:
+    # Without a GIL, that thread may still be on its way to the wait.
+    places = []
+    while len(places) < 5 or len(set(places[-5:])) > 1 or "allhands/_" not in places[-1][0]:
         time.sleep(0.01)
+        frame = sys._current_frames()[main]
+        places.append((frame.f_code.co_filename, frame.f_lasti))
     os.kill(os.getpid(), signal.SIGINT)
 
+sketch = allhands.Sketch(1)
+sketch.cuts()  # A first call imports modules, which an interrupt would disturb.
 main = threading.get_ident()
 sys.setswitchinterval(1000)
 {"" if "join" in wait else "comm = allhands.join()"}
