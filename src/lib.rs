@@ -81,6 +81,7 @@ mod runtime;
 pub mod sim;
 #[cfg(feature = "sketch")]
 pub mod sketch;
+mod succession;
 #[cfg(feature = "table")]
 pub mod table;
 mod transport;

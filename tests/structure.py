@@ -11,8 +11,8 @@ from pathlib import Path
 
 SOURCE = Path(__file__).resolve().parents[1] / "src"
 LAYERS = """
-    error vote quantity config runtime reduce compress protocol call algorithms transport net engine actors federated
-    communicator aggregate sketch table sim binding cli bin fuzzing
+    error vote quantity config runtime reduce compress protocol succession call algorithms transport net engine actors
+    federated communicator aggregate sketch table sim binding cli bin fuzzing
 """
 ORDER = LAYERS.split()
 

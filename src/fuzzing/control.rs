@@ -68,7 +68,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         admits: true,
         unreachable: vec![1],
         host: Some(2),
-        found_stopped: true,
+        voted_epoch: 0,
     };
     let messages = [
         heartbeat(Kind::Barrier),
@@ -97,6 +97,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
                 message_bytes: vec![(1, 48)],
             },
         },
+        ToCoordinator::Detach,
         ToCoordinator::Goodbye,
         application(8, None),
         ToCoordinator::GiveUp,
@@ -104,7 +105,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         ToCoordinator::Moved(Move {
             address: "x".into(),
             world_size: SIZE,
-            formed: Some(lineage.next()),
+            formed: Some(Lineage { epoch: 1, ..lineage }),
             lasts: STEP,
         }),
         ToCoordinator::Ended { address: "x".into(), error: None },
@@ -126,7 +127,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
 pub fn feed(mut bytes: &[u8]) {
     let founding = Founding { world_size: SIZE, min_ranks: Some(1), ..Founding::default() };
     let terms = Terms { founding, recovery_timeout: STEP, ..Terms::default() };
-    let (mut registry, mut now) = (Registry::new(terms, 0), Duration::ZERO);
+    let (mut registry, mut now) = (Registry::new(terms), Duration::ZERO);
     (0..SIZE as u32).for_each(|id| registry.handle(id.into(), application(id, None), now));
     loop {
         for output in registry.poll(now) {
@@ -143,7 +144,7 @@ pub fn feed(mut bytes: &[u8]) {
         drop(codec::decode::<ToRank, MAX_FIRST_MESSAGE_BYTES>(body));
         match codec::decode::<ToCoordinator, MAX_FIRST_MESSAGE_BYTES>(body) {
             Ok(message) => registry.handle(connection, message, now),
-            Err(why) => registry.disconnected(connection, &why, now),
+            Err(why) => registry.disconnected(connection, &std::io::Error::other(why), now),
         }
         now += STEP;
         registry.tick(now);

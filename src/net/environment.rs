@@ -27,6 +27,8 @@ pub(crate) struct Environment {
     pub network: Arc<dyn Network>,
     /// Reaches the ranks on this host through memory.
     pub nearby: Option<Arc<dyn Network>>,
+    /// Reaches the processes on this host, in a way that nothing but their end can break.
+    pub local: Option<Arc<dyn Network>>,
     pub host: String,
     pub host_id: u64,
     pub process: u32,
@@ -43,8 +45,9 @@ impl Environment {
         let shared_memory = Some(Arc::new(crate::transport::ShmNetwork) as _);
         #[cfg(not(target_os = "linux"))]
         let shared_memory = None;
-        let nearby = shared_memory.filter(|_| config.transport != Transport::Tcp);
-        Self::real(Arc::new(TcpNetwork), nearby, Threads { have_sockets: true }).on_host(config)
+        let nearby = shared_memory.clone().filter(|_| config.transport != Transport::Tcp);
+        let env = Self::real(Arc::new(TcpNetwork), nearby, Threads { have_sockets: true });
+        Self { local: shared_memory, ..env.on_host(config) }
     }
 
     /// For all the ranks, and the coordinator, of one group in this process.
@@ -70,6 +73,7 @@ impl Environment {
             random: Arc::new(SystemRandom),
             network,
             nearby,
+            local: None,
             host_id: host_id(&host),
             host,
             process: std::process::id(),

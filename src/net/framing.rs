@@ -94,6 +94,11 @@ pub(crate) async fn read_array<const N: usize>(
     }
 }
 
+/// Whether the other end closed the connection, as its kernel does when a process ends.
+pub(crate) fn is_orderly(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::BrokenPipe)
+}
+
 fn closed() -> io::Error {
     io::Error::new(io::ErrorKind::UnexpectedEof, "the connection closed")
 }

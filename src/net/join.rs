@@ -22,8 +22,10 @@ use super::search::{Connection, Earlier, LONGEST_RETRY, Search};
 use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result, printable};
 use crate::protocol::control::{
-    Application, Past, Proposal, Steering, ToCoordinator, ToRank, Welcome, heartbeat_period, lease,
+    Application, Past, Proposal, Steering, ToCoordinator, ToRank, Welcome, heartbeat_period,
+    takeover_delay,
 };
+use crate::succession::{Refusal, Vote};
 use crate::transport::{Listener, Stream};
 
 /// How long to wait, after giving up, to be told who is missing.
@@ -43,6 +45,14 @@ fn timed_out() -> io::Error {
     io::ErrorKind::TimedOut.into()
 }
 
+fn senseless() -> Error {
+    Error::new(ErrorKind::Join, "the coordinator's answer makes no sense")
+}
+
+pub(crate) fn refused(refusal: Refusal) -> Error {
+    Error::new(ErrorKind::Join, refusal.to_string())
+}
+
 /// Keeps trying the coordinator at `address`: until the join timeout, or for a rank of an `earlier`
 /// group, which may turn to its deputies, until the recovery timeout.
 pub(crate) async fn apply(
@@ -54,16 +64,16 @@ pub(crate) async fn apply(
     let (timeout, kind, aim) = match earlier {
         None => (config.join_timeout, ErrorKind::Join, "join the group"),
         Some(_) => (
-            lease(config.liveness_timeout) + config.recovery_timeout,
+            config.liveness_timeout + config.recovery_timeout,
             ErrorKind::CoordinatorLost,
             "form the next group",
         ),
     };
     let (credentials, (last_error, was_refused)) = (Credentials::load(config)?, Default::default());
     let search = Search { address, earlier, config, env, credentials, last_error, was_refused };
-    let (applied_to, accepted, is_bound) = Default::default();
+    let (applied_to, has_accepted) = Default::default();
     let deadline = Cell::new(env.clock.now() + timeout);
-    let applicant = Applicant { search, deadline, applied_to, accepted, is_bound };
+    let applicant = Applicant { search, deadline, applied_to, has_accepted };
     let attempt = async || applicant.attempt().await;
     let error = match redial(&*env.clock, LONGEST_RETRY, || applicant.time_left(), attempt).await {
         Ok(admission) => return Ok(admission),
@@ -81,10 +91,8 @@ struct Applicant<'a> {
     deadline: Cell<Duration>,
     /// By deputy.
     applied_to: RefCell<BTreeSet<Option<usize>>>,
-    /// The last proposal of each connection, whose group may have formed without our hearing.
-    accepted: RefCell<Vec<Proposal>>,
-    /// The last of those is of the present connection.
-    is_bound: Cell<bool>,
+    /// We have accepted a proposal on the present connection, and so stay with its coordinator.
+    has_accepted: Cell<bool>,
 }
 
 impl Applicant<'_> {
@@ -107,7 +115,7 @@ impl Applicant<'_> {
             let better = async {
                 match deputy {
                     Some(deputy) => match search.connect(deputy).await {
-                        Ok(better) if !self.is_bound.get() => better,
+                        Ok(better) if !self.has_accepted.get() => better,
                         _ => pending().await,
                     },
                     None => pending().await,
@@ -126,18 +134,21 @@ impl Applicant<'_> {
         let (Search { config, env, credentials, .. }, mut wildcard) =
             (&self.search, None::<IpAddr>);
         for _ in 0..=MAX_REDIRECTS {
-            self.is_bound.set(false);
+            self.has_accepted.set(false);
             let route = stream.route();
             let listening = Listening::start(route, wildcard, config, credentials, env).await?;
             let application = Box::new(self.application(&listening));
             write_message(&mut stream, &ToCoordinator::Join(application)).await?;
             if self.past().is_some() && self.applied_to.borrow_mut().insert(deputy) {
                 // This coordinator now keeps the time. Ours must outlast that, and its replacement.
-                let margin = config.liveness_timeout + lease(config.liveness_timeout);
+                let margin = config.liveness_timeout + takeover_delay(config.liveness_timeout);
                 self.deadline.set(env.clock.now() + config.recovery_timeout + margin);
             }
             match self.await_answer(&mut stream).await? {
                 ToRank::Welcome(welcome) if welcome.is_sane() => {
+                    if let Some(Earlier { voter, attempt, .. }) = &self.search.earlier {
+                        voter.lock().enter(*attempt).map_err(refused)?;
+                    }
                     let (listeners, credentials) = (listening.listeners, credentials.clone());
                     return Ok(Admission {
                         address,
@@ -154,7 +165,7 @@ impl Applicant<'_> {
             }
             stream = self.search.dial(&address).await?;
         }
-        Err(Error::new(ErrorKind::Join, "the coordinator's answer makes no sense").into())
+        Err(senseless().into())
     }
 
     /// A rank that recovers exchanges heartbeats meanwhile, since each end can do without the other.
@@ -183,7 +194,8 @@ impl Applicant<'_> {
                 ToRank::Warning(text) => warn!("{}", printable(&text)),
                 ToRank::Heartbeat { .. } => {}
                 ToRank::Propose(proposal) => {
-                    write_message(&mut writer, &self.accept(proposal)?).await?
+                    self.vote(&proposal).await?;
+                    write_message(&mut writer, &ToCoordinator::Accept(proposal.serial)).await?
                 }
                 answer => return Ok(answer),
             }
@@ -200,20 +212,17 @@ impl Applicant<'_> {
         env.timeout(GIVE_UP_TIMEOUT, last_word).await.ok_or_else(timed_out)?
     }
 
-    fn accept(&self, proposal: Proposal) -> Result<ToCoordinator> {
-        let mut accepted = self.accepted.borrow_mut();
-        // A coordinator that proposes again has given up its last proposal.
-        if self.is_bound.replace(true) {
-            accepted.pop();
+    /// Returns `Ok` if this rank accepts the proposal.
+    async fn vote(&self, proposal: &Proposal) -> Result<()> {
+        let Earlier { voter, attempt, detach, .. } =
+            self.search.earlier.as_ref().ok_or_else(senseless)?;
+        let vote = || voter.lock().vote(*attempt, proposal).map_err(refused);
+        while vote()? == Vote::DetachFirst {
+            detach().await?;
+            voter.lock().detach();
         }
-        if !accepted.iter().all(|earlier| proposal.overrules(earlier)) {
-            let why = "this rank was dropped, as another group may have formed with it just as its \
-                       coordinator was lost";
-            return Err(Error::new(ErrorKind::Join, why));
-        }
-        let answer = ToCoordinator::Accept(proposal.serial);
-        accepted.push(proposal);
-        Ok(answer)
+        self.has_accepted.set(true);
+        Ok(())
     }
 
     fn application(&self, listening: &Listening) -> Application {
@@ -229,9 +238,10 @@ impl Applicant<'_> {
             recovery_timeout: config.recovery_timeout,
             min_ranks: config.min_ranks,
             may_listen_widely: listening.may_widen,
-            past: self
-                .past()
-                .map(|past| Past { found_stopped: self.search.found_stopped(), ..past.clone() }),
+            past: self.search.earlier.as_ref().map(|Earlier { past, voter, .. }| Past {
+                voted_epoch: voter.lock().epoch(),
+                ..past.clone()
+            }),
         }
     }
 }

@@ -11,6 +11,7 @@ pub(crate) mod framing;
 pub(crate) mod join;
 pub(crate) mod listening;
 pub(crate) mod listing;
+pub(crate) mod monitor;
 pub(crate) mod probe;
 pub(crate) mod redial;
 pub(crate) mod search;

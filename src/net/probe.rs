@@ -10,14 +10,21 @@ use crate::runtime::Backoff;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Reach {
     Answered,
-    /// Its host says that nothing listens there.
-    Refused,
-    /// It may be frozen, cut off or dead.
-    Silent,
+    /// It is on our own host, and nothing listens there.
+    Ended,
+    /// It may be frozen, cut off or dead. A refusal from another host may be a firewall's.
+    Unreachable,
+}
+
+/// Where a rank listens.
+#[derive(Clone)]
+pub(crate) struct Target {
+    pub address: String,
+    pub is_on_our_host: bool,
 }
 
 pub(crate) async fn probe(
-    address: &str,
+    Target { address, is_on_our_host }: &Target,
     limit: Duration,
     credentials: &Credentials,
     env: &Environment,
@@ -27,11 +34,13 @@ pub(crate) async fn probe(
         loop {
             match credentials.dial(&*env.network, address, env).await {
                 Ok(_) => return Reach::Answered,
-                Err(error) if error.kind() == ConnectionRefused => return Reach::Refused,
+                Err(error) if error.kind() == ConnectionRefused => {
+                    return if *is_on_our_host { Reach::Ended } else { Reach::Unreachable };
+                }
                 // A dying process may yet accept a connection, and reset it.
                 Err(_) => env.clock.sleep(backoff.next(limit)).await,
             }
         }
     };
-    env.timeout(limit, dial).await.unwrap_or(Reach::Silent)
+    env.timeout(limit, dial).await.unwrap_or(Reach::Unreachable)
 }

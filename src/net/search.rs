@@ -9,7 +9,9 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures::StreamExt;
+use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
+use parking_lot::Mutex;
 
 use super::credentials::Credentials;
 use super::environment::Environment;
@@ -18,9 +20,10 @@ use super::listening::resolve;
 use super::redial::DialError;
 use crate::config::Config;
 use crate::error::Result;
-use crate::protocol::control::{Past, Welcome, deputies, lease};
+use crate::protocol::control::{Past, Welcome, deputies, takeover_delay};
 use crate::protocol::handshake::{Answer, Hello, Purpose};
 use crate::runtime::Backoff;
+use crate::succession::{Attempt, Voter};
 use crate::transport::Stream;
 
 pub(super) const LONGEST_RETRY: Duration = Duration::from_millis(250);
@@ -37,13 +40,17 @@ pub(crate) struct Earlier {
     pub welcome: Welcome,
     pub coordinator_ip: Option<IpAddr>,
     pub loss: Arc<OnceLock<Loss>>,
+    pub voter: Arc<Mutex<Voter>>,
+    pub attempt: Attempt,
+    /// Tells that group's coordinator that this rank detaches.
+    pub detach: Box<dyn Fn() -> BoxFuture<'static, Result<()>> + Send>,
 }
 
 /// The end of a rank's connection to its coordinator.
 pub(crate) struct Loss {
     pub at: Duration,
-    /// One end gave the other up.
-    pub was_cut_off: bool,
+    /// The connection broke, but was not closed in an orderly way, so an outage may be the cause.
+    pub was_reset: bool,
 }
 
 /// To a coordinator, after the handshake.
@@ -124,21 +131,26 @@ impl Search<'_> {
         }
     }
 
-    /// Whether the coordinator has stopped, and has had no occasion to go on without us.
-    pub fn found_stopped(&self) -> bool {
-        let loss = self.earlier.as_ref().and_then(|earlier| earlier.loss.get());
-        self.was_refused.get() && loss.is_none_or(|loss| !loss.was_cut_off)
-    }
-
-    /// A coordinator that died with its rank will not be back soon. Any other gets its lease.
+    /// Whether it is time to turn to the deputies. This only chooses between speed and patience: if the
+    /// coordinator is alive after all, the [`Voter`] still allows only one group.
     fn may_replace(&self, Earlier { welcome, loss, .. }: &Earlier) -> bool {
-        let is_over =
-            |loss: &Loss| self.env.clock.now() >= loss.at + lease(self.config.liveness_timeout);
-        welcome.host.is_some() && self.was_refused.get() || loss.get().is_some_and(is_over)
+        let (Some(loss), timeout) = (loss.get(), self.config.liveness_timeout) else {
+            return false;
+        };
+        let shares_host = welcome.monitor.is_some();
+        let patience = if loss.was_reset && !shares_host {
+            timeout
+        } else if welcome.host.is_some() && self.was_refused.get() {
+            // It seems to have died with its rank, and so will not be back soon.
+            Duration::ZERO
+        } else {
+            takeover_delay(timeout)
+        };
+        self.env.clock.now() >= loss.at + patience
     }
 
     async fn ask_deputies(&self, below: usize) -> Connection {
-        let Some(earlier) = self.earlier.as_ref().filter(|it| !it.welcome.founding.is_final) else {
+        let Some(earlier) = self.earlier.as_ref().filter(|it| !it.welcome.founding.is_sole) else {
             return pending().await;
         };
         let mut backoff = Backoff::default();

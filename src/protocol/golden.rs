@@ -161,7 +161,7 @@ fn control() -> Vec<String> {
             admits: true,
             unreachable: vec![15],
             host: Some(16),
-            found_stopped: true,
+            voted_epoch: 17,
         }),
     };
     let report = Report {
@@ -205,7 +205,9 @@ fn control() -> Vec<String> {
         has_own_core: true,
         origins: Origins::new([origin].into_iter()),
         host: Some(7),
-        founding: Founding { world_size: 8, min_ranks: Some(9), is_hosted: true, is_final: false },
+        founding: Founding { world_size: 8, min_ranks: Some(9), is_hosted: true, is_sole: false },
+        coordinator: 10,
+        monitor: Some("m".into()),
     };
     let departure =
         Departure { rank: 1, who: "w".into(), finished: 2, message_bytes: vec![(3, 4)] };
@@ -244,6 +246,7 @@ fn control() -> Vec<String> {
             exchanges: [(2, [(3, Exchange { sent: 4, received: 5, has_unsent: true })].into())]
                 .into(),
         }),
+        ToCoordinator::Detach,
     ];
     let down = [
         ToRank::Heartbeat { newcomers: 1 },
@@ -263,7 +266,9 @@ fn control() -> Vec<String> {
         ToRank::Closing { group: 5, departure },
         ToRank::Contacts(contacts),
         ToRank::Propose(Proposal {
+            coordinator: 6,
             serial: 1,
+            epoch: 7,
             survivors: [2, 3, 5].into_iter().collect(),
             newcomers: 4,
         }),
@@ -272,7 +277,8 @@ fn control() -> Vec<String> {
         ToRank::Deadlock("d".into()),
     ];
     let up = up.into_iter().map(|it| message("to_coordinator", it));
-    up.chain(down.map(|it| message("to_rank", it))).collect()
+    let monitored = message("monitored", super::control::Monitored { job: 1, rank: 2 });
+    up.chain(down.map(|it| message("to_rank", it))).chain([monitored]).collect()
 }
 
 /// A fingerprint comes from a type's name, which a new compiler may spell in another way.

@@ -7,14 +7,14 @@ use serde::{Deserialize, Serialize};
 use crate::config::MAX_WORLD_SIZE;
 
 /// A list of numbers, as runs in which each differs from the last by the same step.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "Unchecked")]
 pub(crate) struct Runs(Arc<[Run]>);
 
 #[derive(Deserialize)]
 struct Unchecked(Arc<[Run]>);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 struct Run {
     first: usize,
     /// It wraps, so a run may descend.

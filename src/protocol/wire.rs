@@ -13,7 +13,7 @@ use crate::reduce::Op;
 
 /// Changes whenever ranks of two releases could misunderstand each other: with the bytes of any
 /// message or header, and with the planner's choices, which every rank must make alike.
-pub(super) const VERSION: u32 = 2;
+pub(super) const VERSION: u32 = 3;
 
 /// Defines `$wire`, with the variants of a public enum in the wire's order.
 macro_rules! wire_enum {

@@ -158,7 +158,20 @@ impl Fabric {
         start
     }
 
+    /// Breaks a connection if it has something to send through a fault that rejects it.
+    fn reject(&mut self, id: PipeId) {
+        let Pipe { from, to, transmitted, .. } = self.pipes[id];
+        if transmitted < self.pipes[id].end()
+            && let Some(kind) = self.script.rejection(from, to)
+        {
+            let is_open = self.pipes[id | 1].delivered > 0;
+            let kind = if is_open { kind } else { io::ErrorKind::ConnectionRefused };
+            [id, id ^ 1].into_iter().for_each(|id| self.pipes[id].fail(kind));
+        }
+    }
+
     fn transmit(&mut self, id: PipeId) {
+        self.reject(id);
         let pipe = &mut self.pipes[id];
         let Pipe { from, to, link, transmitted, .. } = *pipe;
         let is_idle = !pipe.is_transmitting && pipe.failure.is_none();

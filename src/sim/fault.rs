@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::time::Duration;
 
+use serde::Deserialize;
+
 use super::{COORDINATOR, check_duration, check_node, name_node};
 
 /// Something that goes wrong once. Unless told otherwise, it strikes at the start and lasts.
@@ -17,6 +19,17 @@ pub struct Fault {
     pub(super) cue: Cue,
     pub(super) delay: Duration,
     pub(super) duration: Option<Duration>,
+    pub(super) cut: Cut,
+}
+
+/// What a stall or a partition does to a connection that sends across it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Cut {
+    #[default]
+    Silent,
+    Refusing,
+    Closing,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -40,7 +53,14 @@ pub(super) enum Cue {
 
 impl Fault {
     fn new(subject: usize, harm: Harm) -> Self {
-        Self { subject, harm, cue: Cue::Start, delay: Duration::ZERO, duration: None }
+        Self {
+            subject,
+            harm,
+            cue: Cue::Start,
+            delay: Duration::ZERO,
+            duration: None,
+            cut: Cut::Silent,
+        }
     }
 
     /// Kills a process, whose sockets close. With [`lasting`](Self::lasting) it is then restarted.
@@ -85,6 +105,18 @@ impl Fault {
             side.first().copied().unwrap_or(COORDINATOR),
             Harm::Partition(side.into_iter().collect()),
         )
+    }
+
+    /// Makes a [`stall`](Self::stall) or a [`partition`](Self::partition) act as a firewall that rejects
+    /// packets. A connection that sends across it is reset, and a new connection is refused.
+    pub fn refusing(self) -> Self {
+        Self { cut: Cut::Refusing, ..self }
+    }
+
+    /// As [`refusing`](Self::refusing), but connections seem to be closed by their other ends. A tunnel
+    /// that has died does that, and so looks just like a dead process.
+    pub fn closing(self) -> Self {
+        Self { cut: Cut::Closing, ..self }
     }
 
     /// Strikes this long after the start, or after the call, bytes or recovery that sets it off.
@@ -150,6 +182,10 @@ impl Fault {
             }
             _ => {}
         }
+        if self.cut != Cut::Silent && !matches!(self.harm, Harm::Stall { .. } | Harm::Partition(_))
+        {
+            return Err("only a stall or a partition can be refusing or closing".to_owned());
+        }
         if is_hosted && nodes.contains(&COORDINATOR) {
             return Err("a hosted coordinator is part of rank 0, so name that".to_owned());
         }
@@ -178,6 +214,11 @@ impl fmt::Display for Fault {
                 write!(f, "a partition cuts off {}", names.join(", "))
             }
         }?;
+        f.write_str(match self.cut {
+            Cut::Silent => "",
+            Cut::Refusing => " (refusing connections)",
+            Cut::Closing => " (closing connections)",
+        })?;
         self.duration.map_or(Ok(()), |duration| write!(f, " for {duration:?}"))
     }
 }

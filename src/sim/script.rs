@@ -1,10 +1,11 @@
 //! Watches for the faults' cues, and knows which faults are in force.
 
+use std::io;
 use std::time::Duration;
 
 use super::COORDINATOR;
 use super::agenda::{Agenda, Happening};
-use super::fault::{Cue, Fault, Harm};
+use super::fault::{Cue, Cut, Fault, Harm};
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Stage {
@@ -93,6 +94,15 @@ impl Script {
 
     pub fn blocks(&self, from: usize, to: usize) -> bool {
         self.in_force().any(|fault| fault.blocks(from, to))
+    }
+
+    /// The error that a connection gets for sending in this direction, if it gets one.
+    pub fn rejection(&self, from: usize, to: usize) -> Option<io::ErrorKind> {
+        self.in_force().filter(|fault| fault.blocks(from, to)).find_map(|fault| match fault.cut {
+            Cut::Silent => None,
+            Cut::Refusing => Some(io::ErrorKind::ConnectionReset),
+            Cut::Closing => Some(io::ErrorKind::UnexpectedEof),
+        })
     }
 
     pub fn take_corruption(&mut self, from: usize, to: usize) -> bool {

@@ -18,11 +18,14 @@ use super::timeline::Timeline;
 use super::{COORDINATOR, Sim, executor, main_thread};
 use crate::net::Environment;
 use crate::runtime::{Clock, MakeTask, Random, Spawner, Thread, simulated_wait};
+use crate::transport::MemoryNetwork;
 
 pub(super) struct World {
     pub fabric: Fabric,
     pub timeline: Timeline,
     pub last_port: usize,
+    /// Stands for Unix sockets, which no fault of the network reaches.
+    local: Arc<MemoryNetwork>,
 }
 
 impl World {
@@ -34,6 +37,7 @@ impl World {
             fabric: Fabric::new(agenda, script, sim.network.clone()),
             timeline,
             last_port: FIRST_PORT,
+            local: Arc::default(),
         }
     }
 }
@@ -57,6 +61,7 @@ impl Node {
             random: node.clone(),
             nearby: (network.ranks_per_host > 1).then(|| node.clone() as _),
             network: node,
+            local: Some(world.local.clone()),
             host: if host == COORDINATOR { "coordinator".to_owned() } else { host.to_string() },
             host_id: host as u64,
             process: self.id as u32,

@@ -1,15 +1,23 @@
 //! The loss of the coordinator, and who may go on after it.
 
+use std::cmp::Ordering;
 use std::time::Duration;
 
 use allhands::sim::{COORDINATOR, Fault, Network, Run, Sim};
 use allhands::{Communicator, Config, ErrorKind, Event, Result};
-use futures::StreamExt;
+use futures::{StreamExt, TryFutureExt};
 
 const SECOND: Duration = Duration::from_secs(1);
 
 /// Makes ten calls through any failures, and gives the first ranks of those who made the last.
-async fn persevere(mut comm: Communicator) -> Result<Vec<usize>> {
+async fn persevere(comm: Communicator) -> Result<Vec<usize>> {
+    persevere_with(comm, async |comm| comm.recover().await).await
+}
+
+async fn persevere_with(
+    mut comm: Communicator,
+    recover: impl AsyncFn(&Communicator) -> Result<Communicator>,
+) -> Result<Vec<usize>> {
     let own = comm.rank();
     loop {
         let calls = async {
@@ -25,7 +33,7 @@ async fn persevere(mut comm: Communicator) -> Result<Vec<usize>> {
         };
         match calls.await {
             Ok(members) => return Ok(members),
-            Err(_) => comm = comm.recover().await?,
+            Err(_) => comm = recover(&comm).await?,
         }
     }
 }
@@ -71,30 +79,39 @@ fn a_large_group_outlives_the_whole_host_of_its_lowest_ranks() {
     assert!(run.duration < SECOND, "{:?}", run.duration);
 }
 
+/// A partition that drops packets, a firewall that rejects them, and a tunnel that has died.
+const CUTS: [fn(Fault) -> Fault; 3] = [|fault| fault, Fault::refusing, Fault::closing];
+
 #[test]
-fn of_every_split_the_majority_goes_on_and_the_minority_is_told() {
-    for size in 2..=5 {
-        for (cut, server) in
-            (1..1 << size).flat_map(|cut| ["hosted", "apart", "restarted"].map(|it| (cut, it)))
-        {
+fn of_every_split_the_majority_or_the_coordinators_half_goes_on_and_the_rest_are_told() {
+    let servers = ["hosted", "apart", "restarted"];
+    for (size, server) in (2..=5).flat_map(|size| servers.map(|server| (size, server))) {
+        for (split, cut) in (1..1 << size).flat_map(|split| CUTS.map(|cut| (split, cut))) {
             let (side, rest): (Vec<usize>, Vec<usize>) =
-                (0..size).partition(|rank| cut >> rank & 1 == 1);
-            if server == "hosted" && rest.is_empty() {
+                (0..size).partition(|rank| split >> rank & 1 == 1);
+            if server == "hosted" && (rest.is_empty() || side[0] == 0) {
                 continue;
             }
-            let mut sim = Sim::new(cut, size).hosted(server == "hosted");
-            sim = sim.fault(Fault::partition(side.clone()).at_call(3));
+            let config = Config::default().recovery_timeout(20 * SECOND);
+            let config = if split % 3 == 0 { config.min_ranks(1) } else { config };
+            let mut sim = Sim::new(split, size).hosted(server == "hosted").config(config);
+            sim = sim.fault(cut(Fault::partition(side.clone())).at_call(3));
             if server == "restarted" {
-                sim = sim.fault(Fault::crash(COORDINATOR).at_call(3).after(SECOND).lasting(SECOND));
+                sim = sim.fault(Fault::crash(COORDINATOR).at_call(3).lasting(SECOND));
             }
             let run = sim.run(persevere).unwrap();
-            let wins = 2 * side.len() > size || 2 * side.len() == size && side[0] == 0;
-            let (winners, losers) = if wins { (side, rest) } else { (rest, side) };
+            let winners = match (2 * side.len()).cmp(&size) {
+                Ordering::Greater => side.clone(),
+                Ordering::Equal if server == "restarted" => Vec::new(),
+                _ => rest.clone(),
+            };
             assert_eq!(finishers(&run), winners, "{server}, {run:?}");
-            for error in losers.iter().map(|&rank| run.outcomes[rank].error().unwrap()) {
+            for rank in (0..size).filter(|rank| !winners.contains(rank)) {
+                let error = run.outcomes[rank].error().unwrap();
+                let others = if side.contains(&rank) { &rest } else { &side };
                 assert_eq!(
                     (error.kind(), error.ranks()),
-                    (ErrorKind::Join, &winners[..]),
+                    (ErrorKind::Join, &others[..]),
                     "{error}"
                 );
                 assert!(error.to_string().contains("a minority must not go on"), "{error}");
@@ -104,10 +121,82 @@ fn of_every_split_the_majority_goes_on_and_the_minority_is_told() {
 }
 
 #[test]
-fn ranks_that_the_coordinator_saw_die_do_not_count_against_the_rest() {
-    let sim = (0..3).fold(Sim::new(0, 4), |sim, rank| sim.fault(Fault::crash(rank).at_call(3)));
-    let run = sim.run(persevere).unwrap();
-    assert_eq!((finishers(&run), run.duration.as_secs()), (vec![3], 0));
+fn a_group_of_two_outlives_either_rank_if_its_coordinator_is_apart() {
+    for victim in 0..2 {
+        let run = Sim::new(0, 2).fault(Fault::crash(victim).at_call(3)).run(persevere).unwrap();
+        assert_eq!((finishers(&run), run.duration.as_secs()), (vec![1 - victim], 0));
+    }
+}
+
+#[test]
+fn only_deaths_on_the_coordinators_host_let_a_minority_go_on() {
+    for (ranks_per_host, winners) in [(4, &[0][..]), (2, &[0]), (1, &[])] {
+        let sim = Sim::new(0, 4).hosted(true).config(Config::default().min_ranks(1));
+        let sim = sim.network(Network::datacentre().ranks_per_host(ranks_per_host));
+        let sim = (1..4).fold(sim, |sim, rank| sim.fault(Fault::crash(rank).at_call(3)));
+        let run = sim.run(persevere).unwrap();
+        assert_eq!(finishers(&run), winners);
+        assert_eq!(run.duration < SECOND, !winners.is_empty());
+    }
+}
+
+/// Ranks 1 and 2 take over, and then rank 1 dies on the host of the first coordinator.
+#[test]
+fn the_death_of_a_rank_that_has_moved_on_does_not_count_for_those_it_left() {
+    let sim = Sim::new(0, 3).hosted(true).network(Network::datacentre().ranks_per_host(3));
+    let sim = sim.fault(Fault::partition([0]).closing().at_call(3));
+    let run = sim.fault(Fault::crash(2).at_call(8)).run(persevere).unwrap();
+    assert_eq!(finishers(&run), [1]);
+    assert_eq!(run.outcomes[0].error().unwrap().kind(), ErrorKind::Join);
+}
+
+#[test]
+fn a_firewall_that_rejects_packets_for_less_than_the_liveness_timeout_costs_no_rank_its_place() {
+    for (victim, is_hosted) in [(0, true), (2, true), (2, false), (COORDINATOR, false)] {
+        for millis in [10, 1000, 4000, 6000, 9000] {
+            let outage =
+                Fault::partition([victim]).refusing().lasting(Duration::from_millis(millis));
+            let sim = Sim::new(millis, 3).hosted(is_hosted).fault(outage.at_call(3));
+            let run = sim.run(async |mut comm| {
+                let mut steps = 0;
+                while steps < 120 {
+                    tokio::time::sleep(SECOND / 10).await;
+                    match comm.all_reduce_value(steps + 1, u32::max).await {
+                        Ok(furthest) => steps = furthest,
+                        Err(_) => comm = comm.recover().await?,
+                    }
+                }
+                comm.close().await.map(|()| comm.world_size())
+            });
+            let run = run.unwrap();
+            assert!(
+                run.outcomes.iter().all(|it| it.value() == Some(&3)),
+                "{victim} {millis} {run:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_minority_may_call_recover_again_until_the_partition_heals() {
+    let sim = Sim::new(0, 4).config(Config::default().recovery_timeout(2 * SECOND));
+    let sim = (0..4).fold(sim, |sim, rank| {
+        sim.fault(Fault::partition([rank]).refusing().at_call(3).lasting(60 * SECOND))
+    });
+    let run = sim.run(async |comm| {
+        while comm.barrier().await.is_ok() {}
+        for failures in 0..100 {
+            if let Ok(next) = comm.recover().await {
+                return next.close().await.map(|()| (failures > 1, next.world_size() >= 2));
+            }
+        }
+        Ok((true, false))
+    });
+    let run = run.unwrap();
+    assert!(
+        run.outcomes.iter().filter(|it| it.value() == Some(&(true, true))).count() >= 2,
+        "{run:?}"
+    );
 }
 
 #[test]
@@ -118,8 +207,8 @@ fn a_rank_that_is_dropped_for_a_lost_link_counts_towards_the_majority() {
 }
 
 #[test]
-fn min_ranks_lets_the_coordinators_side_go_on_and_so_no_other() {
-    for (min_ranks, winners) in [(2, &[0, 1][..]), (3, &[2, 3, 4])] {
+fn min_ranks_is_only_a_floor() {
+    for (min_ranks, winners) in [(1, &[2, 3, 4][..]), (3, &[2, 3, 4]), (4, &[])] {
         let sim = Sim::new(0, 5).config(Config::default().min_ranks(min_ranks));
         let run = sim.fault(Fault::partition([2, 3, 4]).at_call(3)).run(persevere).unwrap();
         assert_eq!(finishers(&run), winners);
@@ -127,9 +216,14 @@ fn min_ranks_lets_the_coordinators_side_go_on_and_so_no_other() {
 }
 
 /// Rank 3 is cut off from the coordinator, which forms a group of the others. At some moment of that,
-/// the last of those changes sides.
+/// the last of those changes sides. It must remember its vote, even if it calls `recover` again.
 #[test]
 fn a_rank_that_misses_its_welcome_cannot_make_a_second_majority() {
+    let again = async |comm: &Communicator| match tokio::time::timeout(SECOND, comm.recover()).await
+    {
+        Ok(Ok(next)) => Ok(next),
+        _ => comm.recover().or_else(|_| comm.recover()).await,
+    };
     let mut outcomes = std::collections::BTreeSet::new();
     for micros in (0..600).step_by(10) {
         let mut sim = Sim::new(micros, 5);
@@ -143,8 +237,9 @@ fn a_rank_that_misses_its_welcome_cannot_make_a_second_majority() {
                 .fault(Fault::stall(2, other).in_recovery().after(Duration::from_micros(micros)));
         }
         let late = Fault::stall(COORDINATOR, 2).in_recovery();
-        let run = sim.fault(late.after(Duration::from_micros(micros))).run(persevere).unwrap();
-        outcomes.insert(finishers(&run));
+        let sim = sim.fault(late.after(Duration::from_micros(micros)));
+        outcomes.insert(finishers(&sim.run(persevere).unwrap()));
+        finishers(&sim.run(async |comm| persevere_with(comm, again).await).unwrap());
     }
     assert!(outcomes.contains(&vec![2, 3, 4]) && outcomes.contains(&vec![0, 1]), "{outcomes:?}");
 }

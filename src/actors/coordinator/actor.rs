@@ -22,9 +22,10 @@ use crate::net::acceptor::{Accepted, Visit, accept};
 use crate::net::credentials::Credentials;
 use crate::net::framing::converse;
 use crate::net::probe::{Reach, probe};
-use crate::protocol::control::{Move, ToCoordinator, ToRank};
+use crate::protocol::control::{Monitored, Move, ToCoordinator, ToRank};
 use crate::protocol::event::Event;
 use crate::runtime::{RunningTime, Task};
+use crate::succession::Observation;
 use crate::transport::Listener;
 
 const TICK: Duration = Duration::from_millis(50);
@@ -68,6 +69,7 @@ impl Observers {
 #[rtype(result = "()")]
 pub(super) enum Command {
     Exited { rank: usize, how: String, done: oneshot::Sender<()> },
+    Observed(Monitored, Observation),
     Subscribe(mpsc::UnboundedSender<Event>),
     Stop,
     StopWhenIdle,
@@ -78,8 +80,8 @@ pub(super) enum Command {
 enum Signal {
     Tick,
     Heard(ConnectionId, ToCoordinator),
-    Disconnected(ConnectionId, String),
-    Probed { job: u64, rank: usize, reach: Reach },
+    Disconnected(ConnectionId, std::io::Error),
+    Probed { rank: usize, reach: Reach },
 }
 
 pub(super) struct CoordinatorActor {
@@ -110,7 +112,7 @@ impl CoordinatorActor {
         let (acceptor, accepted) = accept::<ToCoordinator>(listener, credentials.clone(), &env);
         ctx.add_message_stream(accepted);
         let services = vec![acceptor, env.every(TICK, move || address.do_send(Signal::Tick))];
-        let registry = Registry::new(terms, u64::from_le_bytes(env.random_bytes()));
+        let registry = Registry::new(terms);
         let (connections, next_connection, stops_when_idle) = Default::default();
         let actor = Self {
             time: RunningTime::new(4 * TICK, env.clock.now()),
@@ -146,13 +148,13 @@ impl CoordinatorActor {
                     self.connections.get(&id).iter().for_each(|(sender, _)| sender.close_channel())
                 }
                 Output::Event(event) => self.observers.publish(event),
-                Output::Probe { job, rank, address, limit } => {
+                Output::Probe { rank, target, limit } => {
                     let (credentials, env, actor) =
                         (self.credentials.clone(), self.env.clone(), ctx.address());
                     // Not in the actor's context, which would poll it for every message.
                     self.env.spawner.spawn(Box::pin(async move {
-                        let reach = probe(&address, limit, &credentials, &env).await;
-                        actor.do_send(Signal::Probed { job, rank, reach });
+                        let reach = probe(&target, limit, &credentials, &env).await;
+                        actor.do_send(Signal::Probed { rank, reach });
                     }));
                 }
                 Output::Announce(formed) => {
@@ -193,7 +195,7 @@ impl Handler<Accepted<Visit<ToCoordinator>>> for CoordinatorActor {
             let error =
                 converse(stream, outgoing, |message| address.do_send(Signal::Heard(id, message)))
                     .await;
-            address.do_send(Signal::Disconnected(id, error.to_string()));
+            address.do_send(Signal::Disconnected(id, error));
         });
         self.connections.insert(id, (sender, task));
         self.handle(Signal::Heard(id, first), ctx);
@@ -208,7 +210,7 @@ impl Handler<Signal> for CoordinatorActor {
         match signal {
             Signal::Tick => self.registry.tick(now),
             Signal::Heard(id, message) => self.registry.handle(id, message, now),
-            Signal::Probed { job, rank, reach } => self.registry.probed(job, rank, reach, now),
+            Signal::Probed { rank, reach } => self.registry.probed(rank, reach),
             Signal::Disconnected(id, why) => {
                 self.connections.remove(&id);
                 // Once we are stopping, a closed connection is our own doing.
@@ -232,6 +234,7 @@ impl Handler<Command> for CoordinatorActor {
                 self.flush(ctx);
                 let _ = done.send(());
             }
+            Command::Observed(rank, observation) => self.registry.observe(rank, observation),
             Command::Subscribe(subscriber) => self.observers.subscribers.push(subscriber),
             Command::StopWhenIdle => self.stops_when_idle = true,
             Command::Stop => {

@@ -34,7 +34,15 @@ pub(super) struct Announcer {
 
 impl Announcer {
     pub async fn run(self, mut news: UnboundedReceiver<News>) {
-        let Some(News::Moved(first)) = news.next().await else { return };
+        // A recovery that failed may be tried again, so an end need not be the last news.
+        while let Some(next) = news.next().await {
+            if let News::Moved(first) = next {
+                self.announce(first, &mut news).await;
+            }
+        }
+    }
+
+    async fn announce(&self, first: Move, news: &mut UnboundedReceiver<News>) {
         tracing::warn!("the group's coordinator is now at {}", first.address);
         let moved = RefCell::new(first);
         let last = async {

@@ -28,7 +28,7 @@ use terms::{Predecessor, Terms};
 use crate::config::{Config, with_port};
 use crate::error::{Error, ErrorKind, Result};
 use crate::net::credentials::Credentials;
-use crate::net::{Environment, descriptors, listening, listing};
+use crate::net::{Environment, descriptors, listening, listing, monitor};
 use crate::protocol::control::{Founding, Move};
 use crate::protocol::event::Event;
 use crate::runtime::{Spawner, Thread, block_on, wind_down};
@@ -100,8 +100,8 @@ impl Coordinator {
 
     pub(crate) async fn start_in(env: Environment, listen: String, config: Config) -> Result<Self> {
         let (world_size, is_hosted) = (config.validate_for_coordinator()?, config.may_host);
-        let Config { min_ranks, is_launcher: is_final, .. } = config;
-        let founding = Founding { world_size, min_ranks, is_hosted, is_final };
+        let Config { min_ranks, is_launcher: is_sole, .. } = config;
+        let founding = Founding { world_size, min_ranks, is_hosted, is_sole };
         let mut coordinator = Self::serve(env, listen, config, founding, None).await?;
         coordinator.lingers = is_hosted;
         Ok(coordinator)
@@ -142,7 +142,7 @@ impl Coordinator {
             subscribers: Vec::new(),
             announcer: None,
         };
-        let spawner = env.spawner.clone();
+        let (spawner, commands) = (env.spawner.clone(), actor.clone());
         let serve = async move || {
             let _has_stopped: oneshot::Sender<()> = has_stopped;
             let listener = match bind(&listen, &config, &credentials, &env).await {
@@ -156,6 +156,10 @@ impl Coordinator {
                 Some((socket, (host, _))) => with_port(host, socket.port()),
                 None => listener.address().to_owned(),
             };
+            // A sole coordinator needs no proof that a rank has died.
+            let local = env.local.as_ref().filter(|_| !founding.is_sole);
+            let monitor =
+                OptionFuture::from(local.map(|it| it.listen(""))).await.and_then(Result::ok);
             if listening.send(Ok(address.clone())).is_err() {
                 return;
             }
@@ -165,6 +169,8 @@ impl Coordinator {
             let Config { recovery_timeout, liveness_timeout, may_host: is_hosted, .. } = config;
             let mut terms = Terms {
                 founding,
+                id: u64::from_le_bytes(env.random_bytes()),
+                monitor: monitor.as_ref().map(|listener| listener.address().to_owned()),
                 recovery_timeout,
                 wildcard: socket.map(|socket| socket.ip()).filter(|ip| ip.is_unspecified()),
                 process: (env.host_id, env.process),
@@ -181,6 +187,12 @@ impl Coordinator {
                 let (credentials, env) = (credentials.clone(), env.clone());
                 Announcer { first_address, may_listen: founding.is_hosted, credentials, env }
                     .run(news)
+            });
+            let _monitor = monitor.map(|listener| {
+                let report = move |rank, observation| {
+                    drop(commands.unbounded_send(Command::Observed(rank, observation)))
+                };
+                env.spawn(monitor::observe(listener, credentials.clone(), env.clone(), report))
             });
             let run = CoordinatorActor::run(receiver, listener, credentials, terms, env, observers);
             join(run, OptionFuture::from(announce)).await;

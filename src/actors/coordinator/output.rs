@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::net::probe::Target;
 use crate::protocol::control::{Lineage, ToRank};
 use crate::protocol::event::Event;
 
@@ -16,11 +17,10 @@ pub(crate) enum Output {
     /// Close the connection once what was sent is written.
     HangUp(ConnectionId),
     Event(Event),
-    /// Find out whether a rank's listener is still there.
+    /// Find out whether a rank of the predecessor still listens.
     Probe {
-        job: u64,
         rank: usize,
-        address: String,
+        target: Target,
         limit: Duration,
     },
     /// A deputy's coordinator is the one that newcomers should find, and has formed this group last.

@@ -4,11 +4,16 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
+use crate::net::probe::Target;
 use crate::protocol::control::Founding;
 
 #[derive(Default)]
 pub(crate) struct Terms {
     pub founding: Founding,
+    /// A random number that no other coordinator has.
+    pub id: u64,
+    /// Where ranks on our host open monitor connections.
+    pub monitor: Option<String>,
     pub recovery_timeout: Duration,
     /// The address that we listen on, if it stands for every interface.
     pub wildcard: Option<IpAddr>,
@@ -23,6 +28,6 @@ pub(crate) struct Terms {
 /// A group that has lost its coordinator.
 pub(crate) struct Predecessor {
     pub job: u64,
-    /// Its ranks' listeners.
-    pub addresses: BTreeMap<usize, String>,
+    /// By rank.
+    pub listeners: BTreeMap<usize, Target>,
 }

@@ -29,7 +29,7 @@ use crate::net::Environment;
 use crate::net::acceptor::{Accepted, Visit, accept};
 use crate::net::dialer::{Dialer, LinkId, Opened};
 use crate::net::directory::Directory;
-use crate::net::framing::{converse, write_message};
+use crate::net::framing::{converse, is_orderly, write_message};
 use crate::net::join::Admission;
 use crate::net::search::Loss;
 use crate::protocol::control::{GroupId, Report, ToCoordinator, ToRank, Welcome};
@@ -58,7 +58,8 @@ pub(crate) enum Command {
     },
     StandBy(Standby),
     Link(Linked),
-    CallTimeout(Duration),
+    /// Passes this on to the coordinator.
+    Tell(Box<ToCoordinator>),
     Notice(Notice),
 }
 
@@ -85,7 +86,7 @@ pub(crate) struct Observers {
 enum Signal {
     Tick,
     Heard(ToRank),
-    Disconnected(String),
+    Disconnected(std::io::Error),
 }
 
 pub(crate) struct RankActor {
@@ -125,7 +126,7 @@ impl RankActor {
             env.spawn(async move {
                 let hear = |message| told.do_send(Signal::Heard(message));
                 let error = converse(stream, outgoing, hear).await;
-                told.do_send(Signal::Disconnected(error.to_string()));
+                told.do_send(Signal::Disconnected(error));
             }),
         ];
         let listener = listeners[0].address().to_owned();
@@ -173,11 +174,11 @@ impl RankActor {
                         reports::inspect(&reports::views(planes, &self.linked), is_alone);
                     self.tell(ToCoordinator::Inspection(inspection));
                 }
-                Output::HangUp { was_cut_off } => {
+                Output::HangUp { was_reset } => {
                     self.coordinator.close_channel();
                     self.dialer.directory.give_up();
                     self.observers.events.learn(self.dialer.welcome.job, None);
-                    self.observers.loss.get_or_init(|| Loss { at: self.now(), was_cut_off });
+                    self.observers.loss.get_or_init(|| Loss { at: self.now(), was_reset });
                 }
                 Output::Publish(event) => self.observers.events.publish(event),
                 Output::Newcomers(count) => {
@@ -377,7 +378,7 @@ impl Handler<Command> for RankActor {
             }
             Command::Link(linked) => self.link(linked),
             Command::StandBy(standby) => self.standby = Some(standby),
-            Command::CallTimeout(timeout) => self.state.tell(ToCoordinator::CallTimeout(timeout)),
+            Command::Tell(message) => self.state.tell(*message),
             Command::Notice(Notice::Event(group, event)) => self.hear_engine(group, event, ctx),
             Command::Notice(Notice::Undriven(duty)) => drop(ctx.spawn(wrap_future(duty.run()))),
         }
@@ -393,7 +394,9 @@ impl Handler<Signal> for RankActor {
         match signal {
             Signal::Tick => self.state.tick(),
             Signal::Heard(message) => self.state.hear(message, self.now()),
-            Signal::Disconnected(why) => self.state.lose_coordinator(&why),
+            Signal::Disconnected(why) => {
+                self.state.lose_coordinator(&why.to_string(), !is_orderly(&why))
+            }
         }
         self.flush(ctx);
         // After the heartbeat, which should find a waiting engine asleep.

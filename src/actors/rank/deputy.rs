@@ -13,6 +13,7 @@ use crate::actors::coordinator::terms::Predecessor;
 use crate::actors::coordinator::{Coordinator, Takeover};
 use crate::net::dialer::Dialer;
 use crate::net::listening::resolve;
+use crate::net::probe::Target;
 use crate::protocol::control::{Contact, Welcome};
 
 /// They pass from each of a rank's groups to the next, and stop when it has left the last.
@@ -59,10 +60,13 @@ impl Standby {
         let start = async move {
             let Dialer { env, config, welcome, coordinator_ip, .. } = &*dialer;
             let contacts = welcome.contacts.iter();
-            let addresses =
-                contacts.map(|(&rank, it)| (rank, resolve(&it.address, *coordinator_ip)));
+            let target = |contact: &Contact| Target {
+                address: resolve(&contact.address, *coordinator_ip),
+                is_on_our_host: contact.host_id == env.host_id,
+            };
+            let listeners = contacts.map(|(&rank, contact)| (rank, target(contact))).collect();
             let takeover = Takeover {
-                predecessor: Predecessor { job: welcome.job, addresses: addresses.collect() },
+                predecessor: Predecessor { job: welcome.job, listeners },
                 founding: welcome.founding,
                 first_address,
                 rank_address: welcome.contact.address.clone(),

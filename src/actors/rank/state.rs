@@ -31,8 +31,9 @@ pub(super) enum Output {
     /// Send the groups' reports, as the answer to this probe.
     Heartbeat(u64),
     Inspection,
+    /// `was_reset` is as in [`Loss`](crate::net::search::Loss).
     HangUp {
-        was_cut_off: bool,
+        was_reset: bool,
     },
     Publish(Event),
     Newcomers(usize),
@@ -90,8 +91,6 @@ pub(super) struct State {
     /// How many groups' links are still delivering.
     draining: usize,
     is_connected: bool,
-    /// The coordinator has taken us for lost.
-    is_given_up: bool,
     liveness_timeout: Duration,
     /// Counted in heartbeats sent, so that a pause of our own is not held against the coordinator.
     silence: Duration,
@@ -153,7 +152,7 @@ impl State {
     pub fn tick(&mut self) {
         if self.silence >= self.liveness_timeout {
             let timeout = format_duration(self.liveness_timeout);
-            self.lose_coordinator(&format!("it was silent for {timeout}"));
+            self.lose_coordinator(&format!("it was silent for {timeout}"), false);
         } else if self.is_connected {
             self.silence += self.heartbeat_period();
             self.send_heartbeat();
@@ -174,7 +173,6 @@ impl State {
                 self.probe = probe;
                 self.send_heartbeat();
             }
-            ToRank::Refused(_) => self.is_given_up = true,
             ToRank::Deadlock(text) => self.publish(Event::Deadlock(printable(&text))),
             ToRank::Left { group, departure } => {
                 self.outputs.push(Output::Departed(group, departure))
@@ -198,6 +196,7 @@ impl State {
             }
             ToRank::Contacts(contacts) => self.outputs.push(Output::Learn(contacts)),
             ToRank::Welcome(_)
+            | ToRank::Refused(_)
             | ToRank::Propose(_)
             | ToRank::Redirect(_)
             | ToRank::ListenOn(_)
@@ -205,14 +204,12 @@ impl State {
         }
     }
 
-    pub fn lose_coordinator(&mut self, why: &str) {
+    pub fn lose_coordinator(&mut self, why: &str, was_reset: bool) {
         if !std::mem::take(&mut self.is_connected) {
             return;
         }
         // Tells a coordinator that is alive after all.
-        self.outputs.push(Output::HangUp {
-            was_cut_off: self.is_given_up || self.silence >= self.liveness_timeout,
-        });
+        self.outputs.push(Output::HangUp { was_reset });
         if self.stage != Stage::SaidGoodbye {
             self.fail(match &self.host {
                 Some((rank, contact)) => Error::blaming(
@@ -399,7 +396,7 @@ mod tests {
         assert_eq!(words(&mut state), ["leave, wait true"]);
         state.hear(ToRank::Closed { group: WORLD, error: None }, SECOND);
         assert_eq!(words(&mut state), ["closed: Ok(())", "Goodbye"]);
-        state.lose_coordinator("the connection closed");
+        state.lose_coordinator("the connection closed", false);
         assert!(words(&mut state).is_empty() && state.failure().is_none());
         state.drained();
         assert_eq!(words(&mut state), ["stop"]);
@@ -412,7 +409,7 @@ mod tests {
         assert_eq!(words(&mut state), ["fail: ours"]);
         state.hear(ToRank::Failed((&Error::new(ErrorKind::RankLost, "theirs")).into()), SECOND);
         assert_eq!(words(&mut state), ["refuse calls", "verdict: theirs", "closed: Err(RankLost)"]);
-        state.lose_coordinator("the connection closed");
+        state.lose_coordinator("the connection closed", false);
         state.abort(&Error::new(ErrorKind::Aborted, "again"), channel().0);
         assert_eq!(words(&mut state), ["verdict: theirs"]);
     }

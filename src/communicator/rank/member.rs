@@ -22,7 +22,7 @@ use crate::call::{
 use crate::engine::data_plane::{DataPlane, Owner};
 use crate::engine::{Input, Members};
 use crate::error::{Error, ErrorKind, Result};
-use crate::protocol::control::{WORLD, Welcome};
+use crate::protocol::control::{ToCoordinator, WORLD, Welcome};
 use crate::protocol::event::Event;
 use crate::protocol::signature::{Kind, Signature};
 use crate::reduce::ElementType;
@@ -197,7 +197,7 @@ impl Backend for Member {
         if let Some(params) = &mut *self.session.params.lock() {
             params.config.call_timeout = timeout;
         }
-        self.session.send(Command::CallTimeout(timeout));
+        self.session.send(Command::Tell(Box::new(ToCoordinator::CallTimeout(timeout))));
     }
 
     fn regroup(&self, occasion: Occasion) -> BoxFuture<'static, Result<Arc<dyn Backend>>> {

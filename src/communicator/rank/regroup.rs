@@ -5,7 +5,9 @@
 
 use std::sync::Arc;
 
+use futures::FutureExt;
 use futures::channel::oneshot;
+use futures::future::BoxFuture;
 use tracing::warn;
 
 use super::params::{JoinParams, LostLink};
@@ -15,13 +17,15 @@ use crate::call::{Occasion, OwnFault};
 use crate::engine::Input;
 use crate::engine::data_plane::DataPlane;
 use crate::error::{Error, ErrorKind, Result};
+use crate::net::join::refused;
 use crate::net::search::Earlier;
-use crate::protocol::control::{Origin, Past, Welcome};
+use crate::protocol::control::{Origin, Past, ToCoordinator, Welcome};
 
 /// How many other ranks the two ends of a lost link try, to show which of them is cut off.
 const WITNESSES: usize = 4;
 
-/// A session's parameters, which go back unless the rank has moved on.
+/// A session's parameters, which go back unless the rank has moved on. Dropping this ends the attempt,
+/// whose thread may run on for a moment.
 struct Borrowed<'a> {
     session: &'a Session,
     params: Option<JoinParams>,
@@ -29,6 +33,7 @@ struct Borrowed<'a> {
 
 impl Drop for Borrowed<'_> {
     fn drop(&mut self) {
+        self.session.voter.lock().abandon();
         *self.session.params.lock() = self.params.take();
     }
 }
@@ -44,6 +49,7 @@ pub(super) async fn regroup(
         return Err(Error::blaming(ErrorKind::RankLeft, [rank], text));
     };
     let mut borrowed = Borrowed { session: &session, params: Some(params.clone()) };
+    let attempt = session.voter.lock().begin().map_err(refused)?;
     let (hosted, first_address) = (params.hosted.clone(), params.first_address.clone());
     session.send(Command::StandBy(Standby { hosted: Arc::downgrade(&hosted), first_address }));
 
@@ -65,10 +71,22 @@ pub(super) async fn regroup(
     let Welcome { job, lineage, size, rank, host, .. } = *welcome;
     let (origin, admits) = (Origin { rank, finished: world.stats().calls }, cause.is_none());
     let earlier = Earlier {
-        past: Past { job, lineage, size, origin, admits, unreachable, host, found_stopped: false },
+        past: Past {
+            job,
+            lineage,
+            size,
+            origin,
+            admits,
+            unreachable,
+            host,
+            voted_epoch: lineage.epoch,
+        },
         welcome: welcome.clone(),
         coordinator_ip: *coordinator_ip,
         loss: observers.loss.clone(),
+        voter: session.voter.clone(),
+        attempt,
+        detach: Box::new(detacher(&session)),
     };
     let next = Session::start(params, Some(earlier)).await;
     hosted.settle(next.as_ref().ok().map(|next| &next.welcome));
@@ -84,6 +102,17 @@ pub(super) async fn regroup(
     world.post(Input::Leave { wait: false });
     session.send(Command::Depart { wait: false });
     Ok(next)
+}
+
+/// Says that this rank detaches, on both connections by which its coordinator could learn of its end.
+fn detacher(session: &Session) -> impl Fn() -> BoxFuture<'static, Result<()>> + Send + use<> {
+    let (actor, monitor) = (session.threads.actor.clone(), session.monitor.clone());
+    move || {
+        let (done, is_said) = oneshot::channel();
+        let _ = actor.unbounded_send(Command::Tell(Box::new(ToCoordinator::Detach)));
+        let _ = monitor.unbounded_send(done);
+        is_said.map(|said| said.map_err(Error::unanswered)).boxed()
+    }
 }
 
 /// Fails the group, unless it has failed already, so that every rank comes to recover.

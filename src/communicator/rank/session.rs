@@ -20,9 +20,11 @@ use crate::engine::data_plane::{Duty, Owner};
 use crate::error::{Error, ErrorKind, Result};
 use crate::net::join::apply;
 use crate::net::listing::list;
+use crate::net::monitor;
 use crate::net::search::Earlier;
 use crate::protocol::control::{Steering, Welcome};
 use crate::runtime::{Spawner, Thread, block_until, wind_down};
+use crate::succession::Voter;
 use crate::transport::WaitStrategy;
 
 /// How long `abort` and `drop` wait for the coordinator to acknowledge.
@@ -43,6 +45,9 @@ pub(super) struct Session {
     pub parents_latest: OnceLock<Arc<AtomicU64>>,
     /// Taken by whatever ends the session: `close`, `recover` or `admit`.
     pub params: Mutex<Option<JoinParams>>,
+    pub voter: Arc<Mutex<Voter>>,
+    /// Takes requests to detach to the task that holds the [`monitor`] connection.
+    pub monitor: mpsc::UnboundedSender<oneshot::Sender<()>>,
     pub threads: Threads,
 }
 
@@ -78,6 +83,7 @@ impl Session {
         threads.running.lock().0.push(driver);
 
         let (observed, duties) = (observers.clone(), threads.duties.clone());
+        let (monitor, detach_requests) = mpsc::unbounded();
         let control = async move || {
             let _has_ended: oneshot::Sender<()> = has_ended;
             let application = apply(&address, &config, &env, earlier);
@@ -91,8 +97,13 @@ impl Session {
             };
             let coordinator_ip = admission.stream.route().map(|route| route.peer.ip());
             let place = (admission.welcome.clone(), admission.address.clone(), coordinator_ip);
-            let actor = RankActor::run(admission, config, env, commands, observed);
-            let _ = admitted.send(Ok(place));
+            let (credentials, own_env) = (admission.credentials.clone(), env.clone());
+            let actor = RankActor::run(admission, config, env.clone(), commands, observed);
+            let _monitor = env.spawn(async move {
+                let stream = monitor::connect(&place.0, &credentials, &own_env).await;
+                let _ = admitted.send(Ok(place));
+                monitor::hold(stream, detach_requests).await;
+            });
             actor.await;
             duties.close_channel();
         };
@@ -117,6 +128,8 @@ impl Session {
         });
         let (placement, listing) = (params.placement, Mutex::new(list(&address)));
         let params = Mutex::new(Some(JoinParams { address: address.clone(), ..params }));
+        let voter =
+            Voter::new(welcome.coordinator, welcome.founding.is_sole, welcome.lineage.epoch);
         Ok(Arc::new(Self {
             welcome,
             owner,
@@ -127,6 +140,8 @@ impl Session {
             listing,
             parents_latest: OnceLock::new(),
             params,
+            voter: Arc::new(Mutex::new(voter)),
+            monitor,
             threads,
         }))
     }

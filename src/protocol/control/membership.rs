@@ -88,6 +88,10 @@ pub(crate) struct Welcome {
     /// The rank in whose process the coordinator runs, if it is part of one.
     pub host: Option<usize>,
     pub founding: Founding,
+    /// As in the coordinator's [proposals](super::Proposal).
+    pub coordinator: u64,
+    /// Where to open a [monitor connection](crate::net::monitor), if the rank is on the coordinator's host.
+    pub monitor: Option<String>,
 }
 
 impl Welcome {
@@ -106,8 +110,8 @@ pub(crate) struct Founding {
     pub min_ranks: Option<usize>,
     /// It was part of a rank, so no other program will want its address back.
     pub is_hosted: bool,
-    /// Its ranks end with it, so none takes over.
-    pub is_final: bool,
+    /// Its ranks end with it, so they accept no other coordinator.
+    pub is_sole: bool,
 }
 
 /// The settings that choose algorithms and formats, and so must be the same on every rank.

@@ -24,7 +24,9 @@ pub(crate) use report::{
     Symptom,
 };
 pub use succession::Origin;
-pub(crate) use succession::{Lineage, Move, Origins, Past, Proposal, deputies, is_majority, lease};
+pub(crate) use succession::{
+    Lineage, Monitored, Move, Origins, Past, Proposal, deputies, takeover_delay,
+};
 
 /// The longest control message. The contacts of the largest group, with the longest names, fit.
 pub(crate) const MAX_MESSAGE_BYTES: usize = 64 << 20;
@@ -105,6 +107,8 @@ pub(crate) enum ToCoordinator {
         error: Option<Cause>,
     },
     Inspection(Inspection),
+    /// We are about to accept another coordinator's proposal, so our goodbye or death will prove nothing.
+    Detach,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

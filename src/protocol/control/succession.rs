@@ -1,4 +1,4 @@
-//! What lets one group take over from another, and never two.
+//! What ranks and coordinators tell each other when one group takes over from another.
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -17,15 +17,9 @@ pub(crate) fn deputies(size: usize) -> impl Iterator<Item = usize> {
     (0..lowest).chain((lowest..size).step_by((size - lowest).div_ceil(MAX_DEPUTIES / 2).max(1)))
 }
 
-/// Whether `count` of `size` ranks are more than half, or half with the lowest. Any two such sets
-/// have a rank in common.
-pub(crate) fn is_majority(count: usize, has_lowest: bool, size: usize) -> bool {
-    2 * count + usize::from(has_lowest) > size
-}
-
-/// How long a rank waits, once it has lost its coordinator, before it turns to a deputy. Until then
-/// the coordinator can be sure that a rank whose listener is gone has died, and not moved on.
-pub(crate) fn lease(liveness_timeout: Duration) -> Duration {
+/// How long a rank waits, once it has lost its coordinator, before it turns to a deputy. It gives a
+/// coordinator that is being restarted the time to come back.
+pub(crate) fn takeover_delay(liveness_timeout: Duration) -> Duration {
     liveness_timeout / 2
 }
 
@@ -42,28 +36,27 @@ pub(crate) struct Past {
     pub unreachable: Vec<usize>,
     /// The rank in whose process that group's coordinator ran. No other coordinator waits for it.
     pub host: Option<usize>,
-    /// It was in touch with that coordinator until that stopped.
-    pub found_stopped: bool,
+    /// The epoch of the latest group that may have formed with this rank's vote.
+    pub voted_epoch: u64,
 }
 
-/// A group that a coordinator means to form, once all its survivors have accepted.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// A group that a coordinator means to form, once all the applicants have accepted.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Proposal {
+    /// A random number that the coordinator drew when it started.
+    pub coordinator: u64,
     pub serial: u64,
+    pub epoch: u64,
     /// By their rank in the earlier group, ascending.
     pub survivors: Runs,
     pub newcomers: usize,
 }
 
-impl Proposal {
-    /// Whether a rank may accept this, having accepted `earlier` from a coordinator that it then lost.
-    /// That group may have formed. It can do nothing, nor have a successor, if most of it is in this one.
-    pub fn overrules(&self, earlier: &Self) -> bool {
-        let common = earlier.survivors.iter().filter(|&rank| self.survivors.contains(rank));
-        let has_lowest = earlier.survivors.get(0).is_some_and(|it| self.survivors.contains(it));
-        let size = earlier.survivors.len().saturating_add(earlier.newcomers);
-        is_majority(common.count(), has_lowest, size)
-    }
+/// The first message on a [monitor connection](crate::net::monitor), which names the rank.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Monitored {
+    pub job: u64,
+    pub rank: usize,
 }
 
 /// Where a rank was before [`recover`](crate::Communicator::recover) or
@@ -108,13 +101,8 @@ impl Origins {
 pub(crate) struct Lineage {
     /// The job of the first group.
     pub root: u64,
+    /// It rises from each group to the next, and may skip numbers.
     pub epoch: u64,
-}
-
-impl Lineage {
-    pub fn next(self) -> Self {
-        Self { epoch: self.epoch.saturating_add(1), ..self }
-    }
 }
 
 /// What a deputy's coordinator keeps telling whichever one listens at the job's first address.
@@ -132,15 +120,6 @@ pub(crate) struct Move {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn two_majorities_always_overlap_and_one_side_of_any_split_is_one() {
-        for size in 1..=9 {
-            let wins = |set: u32| is_majority(set.count_ones() as usize, set & 1 == 1, size);
-            let all = (1 << size) - 1;
-            assert!((0..=all).all(|set| wins(set) != wins(all & !set)));
-        }
-    }
 
     #[test]
     fn deputies_are_few_distinct_and_spread_out() {

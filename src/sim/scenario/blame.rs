@@ -2,7 +2,6 @@
 
 use super::journal::{Group, Journal, Seat};
 use super::misdeed::Deed;
-use crate::protocol::control::is_majority;
 use crate::sim::fault::Harm;
 use crate::sim::{COORDINATOR, Fault, Sim};
 use crate::{Error, ErrorKind};
@@ -28,7 +27,10 @@ impl Witness<'_> {
         let process = |rank: usize| processes.get(&rank).copied().or((rank < size).then_some(rank));
         let blamed: Option<Vec<usize>> = error.ranks().iter().map(|&rank| process(rank)).collect();
         let lost_touch = |rank| {
-            self.is_ill(rank) || self.is_ill(coordinator) || self.link_suffered(rank, coordinator)
+            self.journal.impatient.contains(&rank)
+                || self.is_ill(rank)
+                || self.is_ill(coordinator)
+                || self.link_suffered(rank, coordinator)
         };
         let did = |rank, deeds: &[Deed]| {
             let mut misdeeds = self.journal.misdeeds.iter();
@@ -74,7 +76,7 @@ impl Witness<'_> {
                     Vec::from_iter((0..size).filter(|&rank| process(rank).is_some_and(is_away)));
                 is_away(self.rank)
                     || was_troubled(coordinator)
-                    || is_majority(away.len(), away.contains(&0), size)
+                    || 2 * away.len() >= size
                     || processes.values().any(|&other| self.link_suffered(self.rank, other))
                     || self.sim.config.min_ranks > Some(size - missing.len())
             }

@@ -5,12 +5,13 @@ use std::time::Duration;
 use fastrand::Rng;
 use strum::VariantArray;
 
-use super::Scenario;
 use super::misdeed::{Deed, Misdeed};
 use super::step::{Kind, Step};
+use super::{Retries, Scenario};
 use crate::communicator::rank::Placement;
 use crate::protocol::control::SMALL_GROUP;
 use crate::protocol::signature::mix;
+use crate::sim::fault::Cut;
 use crate::sim::main_thread::MainThread;
 use crate::sim::{COORDINATOR, Fault, Link, Network, Sim};
 use crate::{Algorithm, Config};
@@ -45,10 +46,14 @@ impl Scenario {
         let misdeed = dice.one_in(4).then(|| dice.misdeed(steps.len()));
         let misdeeds = Vec::from_iter(misdeed.filter(|it| it.deed.suits(steps[it.step])));
         let recovers = !dice.one_in(5);
+        let retries = Retries {
+            patience: dice.one_in(4).then(|| dice.time(3 * LIVENESS_TIMEOUT)),
+            after_errors: dice.pick([0, 0, 1, 2]),
+        };
         // A blocked thread is killed by unwinding it.
         let threads = if cfg!(panic = "unwind") { dice.size.min(MAX_MAIN_THREADS) } else { 0 };
         let main_threads = (0..threads).map(|_| dice.main_thread()).collect();
-        Self { sim: Sim { main_threads, ..sim }, steps, misdeeds, recovers }
+        Self { sim: Sim { main_threads, ..sim }, steps, misdeeds, recovers, retries }
     }
 }
 
@@ -149,7 +154,7 @@ impl Dice {
             0..3 => (Fault::crash(node), true),
             3 => (Fault::freeze(node), true),
             4 => (Fault::slow(node, self.time(Duration::from_millis(20))), true),
-            5 | 6 => (Fault::stall(node, other), true),
+            5 | 6 => (self.cut(Fault::stall(node, other)), true),
             7 => (Fault::reset(node, other), false),
             8 => (Fault::corrupt(node, other), false),
             _ => (self.partition(node), true),
@@ -174,7 +179,12 @@ impl Dice {
     /// Any split with `node` on one side, whose calls or bytes set it off.
     fn partition(&mut self, node: usize) -> Fault {
         let others = (0..self.size).filter(|_| self.rng.bool());
-        Fault::partition([node].into_iter().chain(others))
+        let partition = Fault::partition([node].into_iter().chain(others));
+        self.cut(partition)
+    }
+
+    fn cut(&mut self, fault: Fault) -> Fault {
+        Fault { cut: self.pick([Cut::Silent, Cut::Silent, Cut::Refusing, Cut::Closing]), ..fault }
     }
 
     fn loss(&mut self, node: usize) -> Fault {

@@ -4,12 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::misdeed::Misdeed;
-use crate::protocol::control::is_majority;
 use crate::runtime::Clock;
 use crate::sim::address::parse_address;
-use crate::sim::fault::Harm;
 use crate::sim::world::Node;
-use crate::sim::{Fault, Sim};
 use crate::{Communicator, Event, Origin};
 
 /// A rank's place in one group.
@@ -31,8 +28,8 @@ pub(super) struct Group {
     first_step: usize,
     parent: Option<u64>,
     entered: BTreeSet<usize>,
-    /// The first that most of its ranks have entered, or that has had a successor itself. Any other was
-    /// left by its ranks as it formed, and can finish no collective.
+    /// The group that half of its ranks have entered, or that has had a successor itself. Any other failed
+    /// as it formed, and the next group took over from it too.
     successor: Option<u64>,
 }
 
@@ -45,6 +42,8 @@ pub(super) struct Journal {
     /// The processes that have had an error, and those that have begun to close.
     pub troubled: BTreeSet<usize>,
     pub closing: BTreeSet<usize>,
+    /// The processes that have dropped a call of `recover`, perhaps just as their next group formed.
+    pub impatient: BTreeSet<usize>,
     furthest_step: usize,
 }
 
@@ -66,13 +65,7 @@ impl Journal {
 
     /// Checks a rank's view of a new group against the others'. `past` is its old seat, and the
     /// calls that it had finished there.
-    pub fn enter(
-        &mut self,
-        node: &Node,
-        comm: &Communicator,
-        past: Option<(Seat, u64)>,
-        sim: &Sim,
-    ) -> Seat {
+    pub fn enter(&mut self, node: &Node, comm: &Communicator, past: Option<(Seat, u64)>) -> Seat {
         let (place, rank) = (comm.backend.place(), comm.rank());
         let welcome = place.welcome.as_ref().expect("it is a world");
         let coordinator =
@@ -100,7 +93,7 @@ impl Journal {
             && group.origins.get(rank) == origin.as_ref();
         group.parent = group.parent.or(parent);
         group.entered.insert(rank);
-        let has_formed = is_majority(group.entered.len(), group.entered.contains(&0), group.size);
+        let has_formed = 2 * group.entered.len() >= group.size;
         if !agrees {
             let origins = comm.origins();
             self.object(
@@ -110,13 +103,7 @@ impl Journal {
         }
         let has_forked =
             parent.into_iter().chain(has_formed.then_some(seat.job)).any(|job| !self.succeed(job));
-        // `min_ranks` stands in for the majority, which a restart can defeat.
-        let is_restart = |fault: &Fault| fault.harm == Harm::Crash && fault.duration.is_some();
-        let is_excused = || {
-            sim.config.min_ranks.is_some()
-                && node.world.lock().fabric.script.struck().any(is_restart)
-        };
-        if has_forked && !is_excused() {
+        if has_forked {
             self.object(node, "is in a second group that took over from the same one");
         }
         seat

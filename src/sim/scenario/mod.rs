@@ -9,6 +9,7 @@ mod step;
 mod workload;
 
 use std::fmt;
+use std::time::Duration;
 
 use misdeed::Misdeed;
 use step::Step;
@@ -25,6 +26,16 @@ pub struct Scenario {
     misdeeds: Vec<Misdeed>,
     /// Whether ranks recover from an error, or end with it.
     recovers: bool,
+    retries: Retries,
+}
+
+/// How a rank calls `recover` more than once for the same group.
+#[derive(Clone, Copy, Debug, Default)]
+struct Retries {
+    /// It drops its first call after up to this long.
+    patience: Option<Duration>,
+    /// It calls again this many times after an error.
+    after_errors: usize,
 }
 
 /// A scenario's run, and the promises that it broke.

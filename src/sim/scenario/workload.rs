@@ -9,7 +9,7 @@ use super::blame::Witness;
 use super::journal::{Journal, Seat};
 use super::misdeed::{Deed, Misdeed};
 use super::step::{Kind, Numbers};
-use super::{Report, Scenario};
+use super::{Report, Retries, Scenario};
 use crate::protocol::signature::mix;
 use crate::runtime::Clock;
 use crate::sim::world::Node;
@@ -49,7 +49,7 @@ enum Ending {
 impl Workload<'_> {
     async fn run(&self, node: Node, joined: Result<Communicator>) -> Result<()> {
         let mut comm = joined.inspect_err(|error| self.judge(&node, None, error))?;
-        let mut seat = self.journal.borrow_mut().enter(&node, &comm, None, &self.scenario.sim);
+        let mut seat = self.journal.borrow_mut().enter(&node, &comm, None);
         for group in 1.. {
             let ending = self.work(&node, &comm, seat).await;
             self.journal.borrow_mut().check_deadlocks(&node, &comm);
@@ -60,24 +60,38 @@ impl Workload<'_> {
                 Err(error) => Err(error),
             };
             let next = match next.inspect_err(|error| self.judge(&node, Some(seat), error)) {
-                Err(_) if self.scenario.recovers && group < MAX_GROUPS => comm
-                    .recover()
-                    .await
-                    .inspect_err(|error| self.judge(&node, Some(seat), error))?,
+                Err(_) if self.scenario.recovers && group < MAX_GROUPS => {
+                    self.recover(&node, &comm, seat).await?
+                }
                 next => next?,
             };
-            seat = self.journal.borrow_mut().enter(
-                &node,
-                &next,
-                Some((seat, comm.stats().calls)),
-                &self.scenario.sim,
-            );
+            seat = self.journal.borrow_mut().enter(&node, &next, Some((seat, comm.stats().calls)));
             comm = next;
         }
         self.journal.borrow_mut().closing.insert(node.id);
         comm.close().await.inspect_err(|error| self.judge(&node, Some(seat), error))?;
         self.journal.borrow_mut().note_close(&node, seat);
         Ok(())
+    }
+
+    async fn recover(&self, node: &Node, comm: &Communicator, seat: Seat) -> Result<Communicator> {
+        let Retries { mut patience, mut after_errors } = self.scenario.retries;
+        loop {
+            let limit = patience.take().map(|most| node.world.lock().fabric.agenda.up_to(most));
+            let give_up = async {
+                node.sleep(limit.unwrap_or(self.scenario.sim.time_limit)).await;
+                self.journal.borrow_mut().impatient.insert(node.id);
+            };
+            let outcome = tokio::select! {
+                biased;
+                outcome = comm.recover() => outcome,
+                () = give_up => continue,
+            };
+            match outcome.inspect_err(|error| self.judge(node, Some(seat), error)) {
+                Err(_) if after_errors > 0 => after_errors -= 1,
+                outcome => return outcome,
+            }
+        }
     }
 
     async fn work(&self, node: &Node, comm: &Communicator, seat: Seat) -> Result<Ending> {

@@ -32,23 +32,23 @@ impl Absentees {
 
     pub fn probe(
         &mut self,
-        Predecessor { job, addresses }: &Predecessor,
+        Predecessor { listeners, .. }: &Predecessor,
         has_applied: impl Fn(usize) -> bool,
         limit: Duration,
         now: Duration,
     ) -> Vec<Output> {
-        if self.next >= addresses.len() && now >= self.next_round {
+        if self.next >= listeners.len() && now >= self.next_round {
             (self.next, self.next_round) = (0, now + ROUND_PERIOD);
         }
         let mut probes = Vec::new();
-        for (&rank, address) in addresses.range(self.next..) {
+        for (&rank, target) in listeners.range(self.next..) {
             if self.under_way.len() == MAX_PROBES {
                 break;
             }
             self.next = rank + 1;
-            let is_settled = has_applied(rank) || self.reach(rank) == Some(Reach::Refused);
+            let is_settled = has_applied(rank) || self.reach(rank) == Some(Reach::Ended);
             if !is_settled && self.under_way.insert(rank) {
-                probes.push(Output::Probe { job: *job, rank, address: address.clone(), limit });
+                probes.push(Output::Probe { rank, target: target.clone(), limit });
             }
         }
         probes

@@ -1,6 +1,6 @@
 //! The ranks that wait for a group to form.
 
 pub(super) mod absentees;
+pub(super) mod attendance;
 pub(super) mod initial;
-pub(super) mod quorum;
 pub(super) mod recovery;

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use crate::actors::coordinator::job::Presence;
-use crate::actors::coordinator::output::{ConnectionId, Output};
-use crate::protocol::control::{Application, Past, Proposal, ToRank};
+use crate::actors::coordinator::output::ConnectionId;
+use crate::protocol::control::{Application, Past};
+use crate::succession;
 
 pub(in crate::actors::coordinator) struct Recovery {
     /// As the first applicant told it.
@@ -14,8 +15,6 @@ pub(in crate::actors::coordinator) struct Recovery {
     /// By their rank in the earlier group.
     applicants: BTreeMap<usize, Applicant>,
     ranks: BTreeMap<ConnectionId, usize>,
-    /// The last that was sent, and who has accepted it.
-    proposal: Option<(Proposal, BTreeSet<ConnectionId>)>,
 }
 
 struct Applicant {
@@ -28,8 +27,8 @@ struct Applicant {
 
 impl Recovery {
     pub fn new(past: Past, deadline: Duration) -> Self {
-        let (applicants, ranks, proposal) = Default::default();
-        Self { past, deadline, applicants, ranks, proposal }
+        let (applicants, ranks) = Default::default();
+        Self { past, deadline, applicants, ranks }
     }
 
     /// Returns the connection by which this rank had applied before, if it has.
@@ -42,7 +41,6 @@ impl Recovery {
         now: Duration,
     ) -> Option<ConnectionId> {
         let earlier = self.take(rank);
-        self.withdraw_proposal();
         self.ranks.insert(connection, rank);
         self.applicants
             .insert(rank, Applicant { connection, application, is_watched, last_heard: now });
@@ -52,50 +50,26 @@ impl Recovery {
     pub fn take(&mut self, rank: usize) -> Option<ConnectionId> {
         let connection = self.applicants.remove(&rank)?.connection;
         self.ranks.remove(&connection);
-        self.withdraw_proposal();
         Some(connection)
-    }
-
-    /// It keeps its serial number, and equals no other.
-    fn withdraw_proposal(&mut self) {
-        self.proposal.iter_mut().for_each(|(proposal, _)| proposal.survivors = Default::default());
     }
 
     pub fn remove(&mut self, connection: ConnectionId) {
         self.ranks.get(&connection).copied().and_then(|rank| self.take(rank));
     }
 
-    /// Notes a sign of life, which may accept a proposal. Returns whether it is from an applicant.
-    pub fn hear(&mut self, connection: ConnectionId, serial: Option<u64>, now: Duration) -> bool {
+    /// Notes a sign of life. Returns whether it is from an applicant.
+    pub fn hear(&mut self, connection: ConnectionId, now: Duration) -> bool {
         let Some(rank) = self.ranks.get(&connection) else { return false };
         self.applicants.entry(*rank).and_modify(|applicant| applicant.last_heard = now);
-        if let Some((_, accepted)) = self.proposal.as_mut().filter(|it| Some(it.0.serial) == serial)
-        {
-            accepted.insert(connection);
-        }
         true
     }
 
-    /// Whether every applicant has accepted the group of `newcomers` and all but the `cut_off`. It asks
-    /// them if it has not yet.
-    pub fn is_accepted(
-        &mut self,
-        cut_off: &BTreeSet<usize>,
-        newcomers: usize,
-        outputs: &mut Vec<Output>,
-    ) -> bool {
-        let serial = self.proposal.as_ref().map_or(0, |(last, _)| last.serial);
-        let survivors =
-            self.applicants.keys().copied().filter(|it| !cut_off.contains(it)).collect();
-        let mut proposal = Proposal { serial, survivors, newcomers };
-        if let Some((_, accepted)) = self.proposal.as_ref().filter(|(last, _)| *last == proposal) {
-            return accepted.len() == self.applicants.len();
-        }
-        proposal.serial += 1;
-        let ask = |id| Output::Send(id, ToRank::Propose(proposal.clone()));
-        outputs.extend(self.connections().map(ask));
-        self.proposal = Some((proposal, BTreeSet::new()));
-        false
+    pub fn voters(&self) -> Vec<succession::Applicant> {
+        let voter = |(&rank, applicant): (&usize, &Applicant)| {
+            let epoch = applicant.application.past.as_ref().map_or(0, |past| past.voted_epoch);
+            succession::Applicant { rank, connection: applicant.connection, epoch }
+        };
+        self.applicants.iter().map(voter).collect()
     }
 
     pub fn contains(&self, rank: usize) -> bool {
@@ -112,10 +86,6 @@ impl Recovery {
 
     pub fn is_anchored(&self) -> bool {
         self.applicants.values().any(|applicant| applicant.is_watched)
-    }
-
-    pub fn found_stopped(&self) -> bool {
-        self.applications().flat_map(|it| &it.past).any(|past| past.found_stopped)
     }
 
     /// Takes out those who have been lost since they applied.

@@ -14,6 +14,7 @@ mod waits;
 mod welcome;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,11 +24,13 @@ use tracing::info;
 use super::output::{ConnectionId, Output, PROMPT_SIZE};
 use super::terms::Terms;
 use crate::error::{Error, ErrorKind, Result};
+use crate::net::framing::is_orderly;
 use crate::protocol::control::{
     Application, Contacts, Departure, GroupId, Inspection, LastCall, Lineage, Report, Stall,
-    Symptom, ToCoordinator, ToRank, WORLD, lease,
+    Symptom, ToCoordinator, ToRank, WORLD,
 };
 use crate::protocol::event::Event;
+use crate::succession::Observation;
 use progress::Progress;
 
 /// A silent rank is given up this much early, so that the others have their error by the timeout.
@@ -35,11 +38,12 @@ const VERDICT_ALLOWANCE: Duration = Duration::from_millis(200);
 
 #[derive(Default)]
 pub(super) struct Job {
-    id: u64,
     pub lineage: Lineage,
     /// Its survivors have gone on as another job.
     pub is_superseded: bool,
     pub outputs: Vec<Output>,
+    /// For the election of its successor.
+    pub observations: Vec<(usize, Observation)>,
     members: Vec<Member>,
     contacts: Contacts,
     present: usize,
@@ -71,10 +75,10 @@ struct Member {
     connection: ConnectionId,
     application: Application,
     presence: Presence,
-    /// It has had its welcome.
-    has_entered: bool,
-    /// Its listener was gone too soon after its last word for it to have moved to another coordinator.
-    has_died: bool,
+    /// Its connection broke in a way that an outage explains, so until then a recovery waits for it.
+    place_kept_until: Duration,
+    /// Its monitor connection has shown that it will not be back.
+    has_ended: bool,
     /// The groups that it has not left.
     groups: BTreeSet<GroupId>,
     /// Then our log is its log.
@@ -114,8 +118,8 @@ impl Job {
             shares_our_process: application.contact.identity() == terms.process,
             application,
             presence: Presence::Present,
-            has_entered: false,
-            has_died: false,
+            place_kept_until: Duration::ZERO,
+            has_ended: false,
             groups: [WORLD].into(),
             silence: Duration::ZERO,
             answered_probe: 0,
@@ -127,7 +131,6 @@ impl Job {
         let mut world = Progress::new(0..ranks.len());
         world.members.values_mut().for_each(|member| member.has_opened = true);
         Self {
-            id: job,
             lineage,
             outputs: welcome::welcomes(job, lineage, &ranks, &contacts, terms),
             contacts,
@@ -145,8 +148,8 @@ impl Job {
     /// if the group `is_elastic` or the fault was ours.
     pub fn outcome(&self, linger: Duration, is_elastic: bool, now: Duration) -> Option<Result<()>> {
         let may_return = || {
-            (is_elastic || self.was_abandoned)
-                && now < self.last_departure + linger
+            ((is_elastic || self.was_abandoned) && now < self.last_departure + linger
+                || (0..self.members.len()).any(|rank| self.keeps_place(rank, now)))
                 && self.members.iter().all(|member| member.presence != Presence::Left)
                 && self.members.iter().any(|member| member.presence == Presence::Lost)
         };
@@ -166,10 +169,11 @@ impl Job {
         self.members.get(rank).map_or(Presence::Left, |member| member.presence)
     }
 
-    /// Whether a rank can be in no group under another coordinator.
-    pub fn is_gone(&self, rank: usize) -> bool {
-        matches!(self.presence(rank), Presence::Dead | Presence::Left)
-            || self.members[rank].has_died
+    /// Whether a lost rank may only be cut off, and has been for less than the liveness timeout.
+    pub fn keeps_place(&self, rank: usize, now: Duration) -> bool {
+        self.members.get(rank).is_some_and(|member| {
+            member.presence == Presence::Lost && !member.has_ended && now < member.place_kept_until
+        })
     }
 
     /// One member's application, for the settings that all share.
@@ -189,7 +193,7 @@ impl Job {
                     (self.members[rank].last_call, self.members[rank].last_in_call) =
                         (last_call, now);
                 }
-                (self.members[rank].answered_probe, self.members[rank].has_entered) = (probe, true);
+                self.members[rank].answered_probe = probe;
                 self.send(rank, ToRank::Heartbeat { newcomers });
                 reports.into_iter().for_each(|report| self.record(rank, report, now));
                 stalls.into_iter().for_each(|stall| self.pass_on(rank, stall));
@@ -215,7 +219,11 @@ impl Job {
             ToCoordinator::Closing { group, departure } => {
                 self.announce_closing(group, Departure { rank, ..departure })
             }
-            ToCoordinator::Goodbye => self.dismiss(rank, Presence::Left, now),
+            ToCoordinator::Detach => self.observations.push((rank, Observation::Detached)),
+            ToCoordinator::Goodbye => {
+                self.observations.push((rank, Observation::Ended));
+                self.dismiss(rank, Presence::Left, now)
+            }
             ToCoordinator::CallTimeout(timeout) => {
                 self.members[rank].application.call_timeout = timeout;
             }
@@ -252,7 +260,7 @@ impl Job {
     }
 
     /// A rank's connection has ended. If we have just been paused, that is why.
-    pub fn disconnected(&mut self, rank: usize, why: &str, now: Duration) {
+    pub fn disconnected(&mut self, rank: usize, why: &io::Error, now: Duration) {
         let timeout = self.members[rank].application.liveness_timeout;
         let explains = |&(woke, length): &_| length >= timeout / 2 && now < woke + timeout / 2;
         if let Some((_, length)) = self.pause.filter(explains).filter(|_| self.is_needed(rank)) {
@@ -260,20 +268,20 @@ impl Job {
             let text = format!("the coordinator was paused for {:.1} s", length.as_secs_f64());
             self.fail(Error::new(ErrorKind::CoordinatorLost, text));
         }
-        let Member { presence, has_entered, ref application, .. } = self.members[rank];
-        if presence == Presence::Present && has_entered {
-            let (job, address) = (self.id, application.contact.address.clone());
-            self.outputs.push(Output::Probe { job, rank, address, limit: lease(timeout) });
+        // The kernel closes a dead process's connections in an orderly way, and a firewall resets them.
+        if self.presence(rank) == Presence::Present && self.is_needed(rank) && !is_orderly(why) {
+            let member = &mut self.members[rank];
+            member.place_kept_until = now + timeout.saturating_sub(member.silence);
         }
-        self.lose(rank, why, now);
+        self.lose(rank, &why.to_string(), now);
     }
 
-    /// Nothing listens where a rank did.
-    pub fn note_refusal(&mut self, rank: usize, now: Duration) {
-        let member = &mut self.members[rank];
-        let timeout = member.application.liveness_timeout;
-        let pause = self.pause.filter(|&(woke, _)| now < woke + timeout).unwrap_or_default().1;
-        member.has_died = member.silence + pause < lease(timeout);
+    /// A rank's monitor connection has ended.
+    pub fn observe(&mut self, rank: usize, observation: Observation) {
+        if let Some(member) = self.members.get_mut(rank) {
+            member.has_ended |= observation == Observation::Ended;
+            self.observations.push((rank, observation));
+        }
     }
 
     fn is_needed(&self, rank: usize) -> bool {
@@ -284,11 +292,9 @@ impl Job {
     fn lose(&mut self, rank: usize, why: &str, now: Duration) {
         if self.is_needed(rank) {
             let text = format!("{} was lost: {why}", self.name(rank));
-            let error = Error::blaming(ErrorKind::RankLost, [rank], text);
-            self.fail(error.clone());
-            // It must not take the end of its connection for our death.
-            self.send(rank, ToRank::Refused((&error).into()));
+            self.fail(Error::blaming(ErrorKind::RankLost, [rank], text));
         }
+        self.observations.push((rank, Observation::Unreachable));
         self.dismiss(rank, Presence::Lost, now);
     }
 

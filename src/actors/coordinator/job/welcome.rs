@@ -31,6 +31,7 @@ pub(super) fn welcomes(
         origins: Origins::new(applications.clone().flat_map(|it| &it.past).map(|past| past.origin)),
         host,
         founding: terms.founding,
+        coordinator: terms.id,
         ..Welcome::default()
     };
     let mut cores_by_machine = BTreeMap::<u64, Vec<&Cores>>::new();
@@ -43,8 +44,9 @@ pub(super) fn welcomes(
             cores.suffice_beside(cores_by_machine[&cores.machine].iter().copied())
         });
         let contacts = if deputies.contains(&rank) { everyone } else { &common.contacts }.clone();
+        let monitor = terms.monitor.clone().filter(|_| contact.host_id == terms.process.0);
         let contact = Arc::new(contact.clone());
-        let welcome = Welcome { rank, contact, contacts, has_own_core, ..common.clone() };
+        let welcome = Welcome { rank, contact, contacts, has_own_core, monitor, ..common.clone() };
         outputs.push(Output::Send(*connection, ToRank::Welcome(Box::new(welcome))));
     }
     outputs

@@ -20,10 +20,10 @@ impl Registry {
             return;
         }
         if let Some(lineage) = moved.formed {
-            if self.latest.get(&lineage.root).is_some_and(|&(epoch, _)| epoch > lineage.epoch) {
+            if self.latest.get(&lineage.root).is_some_and(|latest| latest.epoch > lineage.epoch) {
                 return;
             }
-            self.advance(lineage, 0);
+            self.advance(lineage, 0, 0);
         }
         if self.is_running() {
             return;

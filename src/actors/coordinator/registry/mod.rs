@@ -5,6 +5,7 @@ mod founding;
 mod regrouping;
 
 use std::collections::BTreeMap;
+use std::io;
 use std::time::Duration;
 
 use tracing::info;
@@ -17,10 +18,11 @@ use super::output::{ConnectionId, Output};
 use super::terms::Terms;
 use crate::error::{Error, ErrorKind, printable};
 use crate::net::probe::Reach;
-use crate::protocol::control::{Application, Lineage, ToCoordinator, ToRank};
+use crate::protocol::control::{Application, Lineage, Monitored, ToCoordinator, ToRank};
 use crate::protocol::event::Event;
 use crate::protocol::signature::mix;
 use crate::protocol::status::{RankState, RankStatus, Status};
+use crate::succession::{Election, Observation, Role};
 
 const RECENT_PAUSE: Duration = Duration::from_secs(5);
 
@@ -35,8 +37,8 @@ pub(crate) struct Registry {
     seats: BTreeMap<ConnectionId, (u64, usize)>,
     /// By the root of their lineage.
     recoveries: BTreeMap<u64, Recovery>,
-    /// The epoch and job that each lineage has reached, if it has ever regrouped.
-    latest: BTreeMap<u64, (u64, u64)>,
+    /// By the root of their lineage too.
+    latest: BTreeMap<u64, Latest>,
     /// Of the predecessor, if we have one.
     absentees: Absentees,
     has_announced: bool,
@@ -47,13 +49,19 @@ pub(crate) struct Registry {
     outputs: Vec<Output>,
 }
 
+/// The last group of a lineage that we know of.
+struct Latest {
+    epoch: u64,
+    job: u64,
+    election: Election,
+}
+
 impl Registry {
-    /// `seed` makes job numbers that no other coordinator uses.
-    pub fn new(terms: Terms, seed: u64) -> Self {
+    pub fn new(terms: Terms) -> Self {
         Self {
             joiners: Joiners::new(terms.founding.world_size),
+            last_job: terms.id,
             terms,
-            last_job: seed,
             ..Self::default()
         }
     }
@@ -101,24 +109,28 @@ impl Registry {
     }
 
     fn hear_applicant(&mut self, id: ConnectionId, accepted: Option<u64>, now: Duration) {
-        if self.recoveries.values_mut().any(|recovery| recovery.hear(id, accepted, now)) {
-            self.outputs
-                .push(Output::Send(id, ToRank::Heartbeat { newcomers: self.joiners.len() }));
+        for (root, recovery) in &mut self.recoveries {
+            if recovery.hear(id, now) {
+                if let Some((latest, serial)) = self.latest.get_mut(root).zip(accepted) {
+                    latest.election.accept(id, serial);
+                }
+                let heartbeat = ToRank::Heartbeat { newcomers: self.joiners.len() };
+                self.outputs.push(Output::Send(id, heartbeat));
+            }
         }
     }
 
     /// The answer to an [`Output::Probe`].
-    pub fn probed(&mut self, job: u64, rank: usize, reach: Reach, now: Duration) {
-        match self.jobs.get_mut(&job) {
-            Some(job) if reach == Reach::Refused => job.note_refusal(rank, now),
-            None if self.terms.predecessor.as_ref().is_some_and(|it| it.job == job) => {
-                self.absentees.record(rank, reach)
-            }
-            _ => {}
-        }
+    pub fn probed(&mut self, rank: usize, reach: Reach) {
+        self.absentees.record(rank, reach);
     }
 
-    pub fn disconnected(&mut self, id: ConnectionId, why: &str, now: Duration) {
+    /// A monitor connection has ended.
+    pub fn observe(&mut self, Monitored { job, rank }: Monitored, observation: Observation) {
+        self.jobs.entry(job).and_modify(|job| job.observe(rank, observation));
+    }
+
+    pub fn disconnected(&mut self, id: ConnectionId, why: &io::Error, now: Duration) {
         match self.seats.remove(&id) {
             Some((job, rank)) => {
                 self.jobs.entry(job).and_modify(|job| job.disconnected(rank, why, now));
@@ -177,16 +189,19 @@ impl Registry {
         }
     }
 
-    /// `parent` is the lineage of the group that this one takes over from.
+    /// Without a `lineage`, the group is the first of a new one.
     fn start_job(
         &mut self,
         ranks: Vec<(ConnectionId, Application)>,
-        parent: Option<Lineage>,
+        lineage: Option<Lineage>,
         now: Duration,
-    ) -> u64 {
+    ) {
         self.last_job = mix(self.last_job, 1);
         let id = self.last_job;
-        let lineage = parent.map_or(Lineage { root: id, epoch: 0 }, Lineage::next);
+        let lineage = lineage.unwrap_or(Lineage { root: id, epoch: 0 });
+        let role = if self.terms.founding.is_sole { Role::Sole } else { Role::Incumbent };
+        let election = Election::new(self.terms.id, role, ranks.len());
+        self.latest.insert(lineage.root, Latest { epoch: lineage.epoch, job: id, election });
         info!("formed a group of {}", ranks.len());
         self.seats.extend(ranks.iter().enumerate().map(|(rank, (seat, _))| (*seat, (id, rank))));
         let mut job = Job::new(id, lineage, ranks, &self.terms, now);
@@ -194,15 +209,18 @@ impl Registry {
         self.outputs.push(Output::Event(Event::Formed(status)));
         self.outputs.append(&mut job.outputs);
         self.jobs.insert(id, job);
-        id
     }
 
     /// Takes the jobs' outputs, and forgets the jobs that are over.
     fn collect(&mut self, now: Duration) {
         let (linger, is_elastic) =
             (self.terms.recovery_timeout, self.terms.founding.min_ranks.is_some());
-        self.jobs.retain(|_, job| {
+        self.jobs.retain(|&id, job| {
             self.outputs.append(&mut job.outputs);
+            let observations = std::mem::take(&mut job.observations).into_iter();
+            if let Some(latest) = self.latest.get_mut(&job.lineage.root).filter(|it| it.job == id) {
+                observations.for_each(|(rank, it)| latest.election.observe(rank, it));
+            }
             if job.is_superseded {
                 return job.outcome(Duration::ZERO, false, now).is_none();
             }

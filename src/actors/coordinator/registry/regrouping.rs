@@ -6,13 +6,14 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::{ConnectionId, Event, Output, Recovery, Registry};
-use crate::actors::coordinator::forming::quorum::Knowledge;
+use super::{ConnectionId, Event, Latest, Output, Recovery, Registry};
+use crate::actors::coordinator::forming::attendance::Knowledge;
 use crate::actors::coordinator::job::Presence;
 use crate::actors::coordinator::output::PROMPT_SIZE;
 use crate::config::MAX_WORLD_SIZE;
 use crate::error::{Error, ErrorKind, name_ranks};
-use crate::protocol::control::{Application, Lineage, Past, lease};
+use crate::protocol::control::{Application, Lineage, Past, ToRank, takeover_delay};
+use crate::succession::{Election, Role, Step};
 
 const DROPPED: &str = "this rank was dropped, as its group has gone on or ended without it";
 
@@ -24,9 +25,9 @@ impl Registry {
         past: Past,
         now: Duration,
     ) -> Result<(), String> {
-        self.advance(past.lineage, past.job);
+        self.advance(past.lineage, past.job, past.size);
         let (root, rank) = (past.lineage.root, past.origin.rank);
-        if past.job != self.latest[&root].1 {
+        if past.job != self.latest[&root].job {
             return Err(DROPPED.to_owned());
         }
         let is_watched = self.knowledge(past.job).presence(rank) == Presence::Present;
@@ -38,11 +39,12 @@ impl Registry {
     }
 
     /// We have heard of `job`, which another coordinator may have formed. Earlier ranks were dropped.
-    pub(super) fn advance(&mut self, Lineage { root, epoch }: Lineage, job: u64) {
-        if self.latest.get(&root).is_some_and(|latest| latest.0 >= epoch) {
+    pub(super) fn advance(&mut self, Lineage { root, epoch }: Lineage, job: u64, size: usize) {
+        if self.latest.get(&root).is_some_and(|latest| latest.epoch >= epoch) {
             return;
         }
-        self.latest.insert(root, (epoch, job));
+        let election = Election::new(self.terms.id, Role::Replacement, size);
+        self.latest.insert(root, Latest { epoch, job, election });
         let earlier = self.jobs.values_mut().filter(|it| it.lineage.root == root);
         earlier.for_each(|it| it.is_superseded |= it.lineage.epoch < epoch);
         for (id, _) in self.recoveries.remove(&root).map_or(Vec::new(), Recovery::into_ranks) {
@@ -72,37 +74,27 @@ impl Registry {
 
     /// Returns the recovery if it must go on waiting.
     fn review_recovery(&mut self, mut recovery: Recovery, now: Duration) -> Option<Recovery> {
-        let (Past { lineage, job: parent, .. }, is_late) =
-            (&recovery.past, now >= recovery.deadline);
-        let (lineage, parent) = (*lineage, *parent);
+        let (root, parent) = (recovery.past.lineage.root, recovery.past.job);
+        let is_late = now >= recovery.deadline;
         let lost = recovery.take_lost(|rank| self.knowledge(parent).presence(rank), now);
         // One that is alive after all will apply again.
         self.outputs.extend(lost.into_iter().map(Output::HangUp));
-        let limit = lease(recovery.applications().next()?.liveness_timeout);
+        let limit = takeover_delay(recovery.applications().next()?.liveness_timeout);
         if let Some(predecessor) = self.terms.predecessor.as_ref().filter(|it| it.job == parent) {
             let probes =
                 self.absentees.probe(predecessor, |rank| recovery.contains(rank), limit, now);
             self.outputs.extend(probes);
         }
-        if !is_late && !self.knowledge(parent).is_complete(&recovery) {
+        if !is_late && !self.knowledge(parent).is_complete(&recovery, now) {
             return Some(recovery);
         }
-        let minima = recovery.applications().map(|application| application.min_ranks);
-        let min_ranks = minima.chain([self.terms.founding.min_ranks]).flatten().max();
-        // They count towards a majority. But if the rest wait for newcomers, they may have to be those.
-        let mut cut_off = recovery.cut_off();
-        if min_ranks.is_some() {
-            self.drop_cut_off(&mut recovery, std::mem::take(&mut cut_off));
-        }
-
-        let member = recovery.applications().next()?.clone();
         let knowledge = self.knowledge(parent);
-        if let Err(error) = knowledge.allows(&recovery, min_ranks) {
-            // With `min_ranks`, a restarted coordinator may yet let them go on.
-            if is_late || min_ranks.is_none() && knowledge.is_hopeless(&recovery) {
-                return self.disband(recovery, error);
+        if !self.latest[&root].election.is_quorum(&recovery.voters()) {
+            if !is_late && !knowledge.is_hopeless(&recovery) {
+                return Some(recovery);
             }
-            return Some(recovery);
+            let error = minority(&recovery);
+            return self.disband(recovery, error);
         }
         if matches!(knowledge, Knowledge::Deputy(_))
             && !std::mem::replace(&mut self.has_announced, true)
@@ -110,31 +102,41 @@ impl Registry {
             self.outputs.push(Output::Announce(None));
         }
 
-        let (survivors, minimum) =
-            (recovery.applications().len() - cut_off.len(), min_ranks.unwrap_or(1));
+        let minima = recovery.applications().map(|application| application.min_ranks);
+        let minimum = minima.chain([self.terms.founding.min_ranks]).flatten().max().unwrap_or(1);
+        let (member, cut_off) = (recovery.applications().next()?.clone(), recovery.cut_off());
+        let survivors = recovery.applications().len() - cut_off.len();
         let fitting =
             self.joiners.waiting().filter(|(_, new)| new.agrees_with(&member).is_ok()).count();
         if survivors + fitting < minimum {
+            // The ranks that are cut off may have to come back as the newcomers that the rest wait for.
+            self.drop_cut_off(&mut recovery, cut_off);
             if !is_late {
                 return Some(recovery);
             }
-            self.latest.insert(lineage.root, (lineage.next().epoch, !parent));
             let error = too_few(&recovery, minimum);
             return self.disband(recovery, error);
         }
         let admits = recovery.applications().flat_map(|a| &a.past).any(|past| past.admits);
         let wanted = if admits { MAX_WORLD_SIZE } else { minimum }.saturating_sub(survivors);
-        if !recovery.is_accepted(&cut_off, wanted.min(fitting), &mut self.outputs) {
-            return Some(recovery);
-        }
+        let election = &mut self.latest.get_mut(&root)?.election;
+        let epoch = match election.poll(&recovery.voters(), &cut_off, wanted.min(fitting)) {
+            Step::Wait => return Some(recovery),
+            Step::Propose(proposal) => {
+                let ask = |id| Output::Send(id, ToRank::Propose(proposal.clone()));
+                self.outputs.extend(recovery.connections().map(ask));
+                return Some(recovery);
+            }
+            Step::Form(proposal) => proposal.epoch,
+        };
 
         self.drop_cut_off(&mut recovery, cut_off);
         self.jobs.entry(parent).and_modify(|job| job.is_superseded = true);
         let ranks =
             recovery.into_ranks().into_iter().chain(self.joiners.take(wanted, &member)).collect();
-        let job = self.start_job(ranks, Some(lineage), now);
-        self.latest.insert(lineage.root, (lineage.next().epoch, job));
-        self.outputs.push(Output::Announce(Some(lineage.next())));
+        let lineage = Some(Lineage { root, epoch });
+        self.start_job(ranks, lineage, now);
+        self.outputs.push(Output::Announce(lineage));
         None
     }
 
@@ -153,6 +155,17 @@ impl Registry {
         }
         None
     }
+}
+
+fn minority(recovery: &Recovery) -> Error {
+    let (count, missing) = (recovery.applications().len(), Vec::from_iter(recovery.missing()));
+    let text = format!(
+        "only {count} of the group's {} ranks came to recover, and a minority must not go on, as the \
+         rest may have; missing: {}",
+        recovery.past.size,
+        name_ranks(&missing)
+    );
+    Error::blaming(ErrorKind::Join, missing, text)
 }
 
 fn too_few(recovery: &Recovery, minimum: usize) -> Error {

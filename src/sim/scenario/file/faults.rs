@@ -3,6 +3,7 @@
 use serde::Deserialize;
 
 use super::units::{Bytes, Process, Time};
+use crate::sim::fault::Cut;
 use crate::sim::scenario::misdeed::{Deed, Misdeed};
 use crate::sim::scenario::step::Step;
 use crate::sim::{Fault, check_node};
@@ -34,6 +35,8 @@ pub(super) struct FaultEntry {
     #[serde(default)]
     after: Time,
     lasting: Option<Time>,
+    #[serde(default)]
+    cut: Cut,
 }
 
 impl FaultEntry {
@@ -51,6 +54,7 @@ impl FaultEntry {
             }
         };
         fault.duration = self.lasting.map(|lasting| lasting.0);
+        fault.cut = self.cut;
         fault.check(size, is_hosted).map(|()| fault)
     }
 

@@ -170,6 +170,7 @@ fn read(text: &str, world_size: Option<usize>) -> Result<Scenario, Mistake> {
         misdeeds: misdeeds.collect::<Result<_, _>>()?,
         steps,
         recovers: file.recover,
+        retries: Default::default(),
     })
 }
 
