@@ -15,6 +15,7 @@ pub use crate::communicator::transfer::{
 };
 pub use crate::config::ambient_variables;
 pub use crate::error::RECOVERABLE_KINDS;
+pub use crate::runtime::log::Log;
 pub use crate::runtime::watching;
 use crate::{Communicator, Config, Coordinator, Error, Event, Result, blocking};
 

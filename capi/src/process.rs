@@ -5,6 +5,7 @@ use std::ptr::null_mut;
 use std::sync::Once;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use allhands::binding::Log;
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
 
@@ -14,7 +15,7 @@ static FORKS: AtomicU32 = AtomicU32::new(0);
 pub fn log_to_stderr() {
     let filter = EnvFilter::builder().with_default_directive(LevelFilter::WARN.into());
     let log = tracing_subscriber::fmt().with_env_filter(filter.from_env_lossy()).with_target(false);
-    let _ = log.with_writer(stderr).with_ansi(stderr().is_terminal()).try_init();
+    let _ = log.with_writer(|| Log).with_ansi(stderr().is_terminal()).try_init();
 }
 
 /// The threads that `start` makes have SIGPIPE blocked. A federated party's writes could otherwise end

@@ -16,7 +16,8 @@ pub struct Stats {
     pub calls: u64,
     /// The bytes sent to other ranks, with frame headers and point-to-point messages.
     pub bytes_sent: u64,
-    /// The bytes received, counted in the same way.
+    /// The bytes received, counted in the same way. They count as they arrive, so a message that is
+    /// sent early may count before the call that receives it.
     pub bytes_received: u64,
     /// The time that calls have spent waiting for other ranks, summed over threads.
     pub waited: Duration,

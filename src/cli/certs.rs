@@ -16,6 +16,7 @@ use tokio_rustls::rustls::pki_types::ServerName;
 use x509_parser::prelude::{FromDer, X509CertificationRequest, parse_x509_pem};
 
 use crate::cli::Outcome;
+use crate::runtime::stdio::unless_reader_left;
 
 const CA_CERTIFICATE: &str = "ca.pem";
 const CA_KEY: &str = "ca-key.pem";
@@ -217,8 +218,7 @@ fn save(folder: &Path, files: &[Pem]) -> Outcome<()> {
             .and_then(|mut opened| opened.write_all(file.text.as_bytes()))
             .map_err(|error| format!("cannot write {}: {error}", path.display()))?;
     }
-    let mut stdout = std::io::stdout().lock();
-    // A reader that has seen enough of the list is no failure: the files are written.
-    let _ = paths.into_iter().try_for_each(|path| writeln!(stdout, "{}", path.display()));
-    Ok(())
+    let mut stdout = crate::cli::stdout();
+    let listed = paths.into_iter().try_for_each(|path| writeln!(stdout, "{}", path.display()));
+    Ok(unless_reader_left(listed)?)
 }

@@ -37,7 +37,7 @@ pub fn run(Args { world_size, min_ranks, listen, insecure }: Args) -> Outcome {
     }
     crate::cli::block_on(async {
         let coordinator = Coordinator::start(&listen, config).await?;
-        writeln!(std::io::stdout(), "listening on {}", coordinator.address())?;
+        writeln!(crate::cli::stdout(), "listening on {}", coordinator.address())?;
         coordinator.finished().await?;
         Ok(0)
     })

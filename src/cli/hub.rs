@@ -9,6 +9,9 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::cli::Outcome;
 
+/// How long a hub that has been told to stop waits for a stalled reader of its log.
+const LOG_TIMEOUT: Duration = Duration::from_secs(5);
+
 /// It prints its address, then serves one job after another until it gets TERM or INT.
 #[derive(clap::Args)]
 pub struct Args {
@@ -99,12 +102,14 @@ pub fn run(args: Args) -> Outcome {
         let (mut term, mut int) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let hub = Hub::start(args.into_config())?;
-        writeln!(std::io::stdout(), "listening on {}", hub.address())?;
+        writeln!(crate::cli::stdout(), "listening on {}", hub.address())?;
         tokio::select! {
             _ = term.recv() => {}
             _ = int.recv() => {}
         }
         tracing::info!("stopping");
+        drop(hub);
+        crate::runtime::log::give_up_after(LOG_TIMEOUT);
         Ok(0)
     })
 }

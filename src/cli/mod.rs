@@ -17,7 +17,7 @@ mod sketch;
 mod status;
 
 use std::ffi::OsString;
-use std::io::IsTerminal;
+use std::io::{IsTerminal, LineWriter, Write};
 
 use clap::builder::RangedU64ValueParser;
 use clap::{CommandFactory, Parser, Subcommand};
@@ -25,6 +25,8 @@ use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
 
 use crate::Config;
+use crate::runtime::log::{self, Log};
+use crate::runtime::stdio::{Stream, unless_reader_left};
 
 /// A subcommand's exit status, or the error to print before exiting with 1.
 type Outcome<T = u8> = Result<T, Box<dyn std::error::Error>>;
@@ -63,7 +65,28 @@ enum Command {
 /// Runs a command line, and returns its exit status. `own_command` starts this command again, if the
 /// running executable does not.
 pub fn run(line: impl IntoIterator<Item = OsString>, own_command: Option<Vec<OsString>>) -> u8 {
-    let command = Cli::parse_from(line).command;
+    let outcome = match Cli::try_parse_from(line) {
+        Ok(Cli { command }) => run_command(command, own_command),
+        Err(wrong_usage) if wrong_usage.use_stderr() => wrong_usage.exit(),
+        Err(help) => show_help(&help),
+    };
+    let code = outcome.unwrap_or_else(|error| {
+        say(error);
+        1
+    });
+    // If the log cannot be written, only the status can tell of that.
+    if log::flush() { code } else { code.max(1) }
+}
+
+/// Prints the help or the version. clap would ignore a write that fails.
+fn show_help(help: &clap::Error) -> Outcome {
+    // Only clap knows which styles a terminal takes.
+    let is_terminal = std::io::stdout().is_terminal();
+    unless_reader_left(if is_terminal { help.print() } else { write!(stdout(), "{help}") })?;
+    Ok(0)
+}
+
+fn run_command(command: Command, own_command: Option<Vec<OsString>>) -> Outcome {
     let is_server = matches!(command, Command::Coordinator(_));
     #[cfg(feature = "federated")]
     let is_server = is_server || matches!(command, Command::Hub(_));
@@ -72,7 +95,7 @@ pub fn run(line: impl IntoIterator<Item = OsString>, own_command: Option<Vec<OsS
     #[cfg(feature = "sim")]
     let level = if matches!(command, Command::Sim(_)) { LevelFilter::ERROR } else { level };
     log_to_stderr(level);
-    let outcome = match command {
+    match command {
         Command::Run(args) => run::run(args),
         Command::Coordinator(args) => coordinator::run(args),
         Command::Status(args) => status::run(args),
@@ -84,11 +107,7 @@ pub fn run(line: impl IntoIterator<Item = OsString>, own_command: Option<Vec<OsS
         Command::Hub(args) => hub::run(args),
         #[cfg(feature = "federated")]
         Command::Certs(args) => certs::run(args),
-    };
-    outcome.unwrap_or_else(|error| {
-        say(error);
-        1
-    })
+    }
 }
 
 /// Logs from level `default` up, or as `RUST_LOG` says. Only the first call has an effect.
@@ -97,16 +116,20 @@ pub fn log_to_stderr(default: LevelFilter) {
         .with_env_filter(
             EnvFilter::builder().with_default_directive(default.into()).from_env_lossy(),
         )
-        .with_writer(std::io::stderr)
+        .with_writer(|| Log)
         .with_ansi(std::io::stderr().is_terminal())
         .with_target(false)
         .try_init();
 }
 
-/// Prints a line of our own to standard error. Unlike `eprintln!`, it survives a closed pipe.
+/// Where results go. Every line must be ended, so that it is written and any error is seen.
+fn stdout() -> impl Write {
+    LineWriter::new(Stream::Out)
+}
+
+/// Adds a line of our own to the log, without waiting for it to be read.
 fn say(message: impl std::fmt::Display) {
-    use std::io::Write;
-    let _ = std::io::stderr().write_all(format!("allhands: {message}\n").as_bytes());
+    let _ = Log.write_all(format!("allhands: {message}\n").as_bytes());
 }
 
 /// The parser of every `-n`.

@@ -1,11 +1,13 @@
 //! Progress on standard error: one line that is redrawn in a terminal, and a few lines in a log.
 
-use std::io::{Write, stderr};
+use std::io::Write;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::runtime::log::Log;
 
 const TERMINAL_PERIOD: Duration = Duration::from_millis(200);
 const LOG_PERIOD: Duration = Duration::from_secs(2);
@@ -30,8 +32,7 @@ pub fn show_during<T>(
                 let (count, unit) = percent.unwrap_or((bar.elapsed().as_secs(), " s"));
                 bar.set_position(count);
                 if bar.is_hidden() && logged_tens.replace(count / 10) != Some(count / 10) {
-                    // Work goes on even if nobody can be told of it.
-                    let _ = writeln!(stderr(), "{label}: {count}{unit}");
+                    let _ = Log.write_all(format!("{label}: {count}{unit}\n").as_bytes());
                 }
             }
             bar.finish_and_clear();

@@ -42,7 +42,7 @@ pub fn run(Args { address, json }: Args) -> Outcome {
     let config = crate::cli::ambient_config()?.coordinator(coordinator.clone());
     let status = block_on(Status::fetch(config))?;
     let text = if json { json_line(coordinator, status)? } else { table(&status) };
-    std::io::stdout().write_all(text.as_bytes())?;
+    crate::cli::stdout().write_all(text.as_bytes())?;
     Ok(0)
 }
 
@@ -69,7 +69,7 @@ fn show_own_jobs(json: bool) -> Outcome {
             true => json_line(coordinator, status)?,
             false => format!("the job at {}\n{}\n", printable(&coordinator), table(&status)),
         };
-        std::io::stdout().write_all(text.as_bytes())?;
+        crate::cli::stdout().write_all(text.as_bytes())?;
     }
     if shown.is_empty() && code == 0 {
         say("no job of yours runs on this host; for one elsewhere, give its coordinator's address");

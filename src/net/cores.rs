@@ -10,27 +10,21 @@ fn parallelism() -> u32 {
 
 #[cfg(target_os = "linux")]
 pub(super) fn own_cores() -> Cores {
-    use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+    use rustix::thread::{CpuSet, sched_getaffinity};
 
-    let (mut allowed, mut all) = (Vec::new(), CpuSet::new());
-    let affinity = sched_getaffinity(None).unwrap_or_default();
-    for core in 0..CpuSet::MAX_CPU.min(64 * Cores::MAX_WORDS) {
-        all.set(core);
-        if affinity.is_set(core) {
-            allowed.resize(core / 64 + 1, 0);
-            allowed[core / 64] |= 1 << (core % 64);
-        }
+    let (mut allowed, affinity) = (Vec::new(), sched_getaffinity(None).unwrap_or_default());
+    for core in (0..CpuSet::MAX_CPU.min(64 * Cores::MAX_WORDS)).filter(|&it| affinity.is_set(it)) {
+        allowed.resize(core / 64 + 1, 0);
+        allowed[core / 64] |= 1 << (core % 64);
     }
-    // A pinned thread would see only its own cores, so one that is not asks.
-    let asker = std::thread::Builder::new().spawn(move || {
-        let _ = sched_setaffinity(None, &all);
-        parallelism()
-    });
-    let quota = asker.ok().and_then(|thread| thread.join().ok()).unwrap_or_else(parallelism);
     let read = |path| std::fs::read(path).unwrap_or_default();
+    let membership = read("/proc/self/cgroup");
+    let limit =
+        super::cgroup::quota(&String::from_utf8_lossy(&membership), "/sys/fs/cgroup".as_ref());
+    let quota = if allowed.is_empty() { parallelism() } else { limit.unwrap_or(u32::MAX) };
     // Within a container, its own cgroup is the root.
     let namespace = std::fs::read_link("/proc/self/ns/cgroup").unwrap_or_default();
-    let cgroup = [&read("/proc/self/cgroup"), namespace.as_os_str().as_encoded_bytes()].concat();
+    let cgroup = [&membership, namespace.as_os_str().as_encoded_bytes()].concat();
     let machine = hash(&read("/proc/sys/kernel/random/boot_id"));
     Cores { machine, allowed, cgroup: hash(&cgroup), quota }
 }

@@ -1,6 +1,8 @@
 //! Connections that have proved themselves: framing, authentication, accepting and dialling.
 
 pub(crate) mod acceptor;
+#[cfg(target_os = "linux")]
+mod cgroup;
 mod cores;
 pub(crate) mod credentials;
 pub(crate) mod descriptors;

@@ -3,10 +3,12 @@
 mod backoff;
 mod block_on;
 mod clock;
+pub(crate) mod log;
 #[cfg(test)]
 pub(crate) mod loom_sync;
 mod own_threads;
 mod panics;
+pub(crate) mod stdio;
 mod tasks;
 mod time_slice;
 mod wind_down;

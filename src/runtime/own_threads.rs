@@ -1,7 +1,8 @@
 //! Whether the program has a thread besides the one that is waiting for us.
 
 /// The threads of ours that run none of the program's code, as far as Linux keeps their names.
-const OURS: [&str; 3] = ["allhands-contro\n", "allhands-coordi\n", "allhands-rank\n"];
+const OURS: [&str; 4] =
+    ["allhands-contro\n", "allhands-coordi\n", "allhands-log\n", "allhands-rank\n"];
 
 /// False where the system does not tell.
 pub(crate) fn program_has_one_thread() -> bool {

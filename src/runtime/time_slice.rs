@@ -9,6 +9,9 @@
 pub(super) fn shorten() {
     const SHORTEST_NANOS: u64 = 100_000;
 
+    if may_be_filtered() {
+        return;
+    }
     let has_usual_policy = |it: &libc::sched_attr| it.sched_policy == libc::SCHED_OTHER as u32;
     if let Some(present) = attributes().filter(has_usual_policy) {
         let wanted = libc::sched_attr { sched_runtime: SHORTEST_NANOS, ..present };
@@ -19,6 +22,15 @@ pub(super) fn shorten() {
 
 #[cfg(not(target_os = "linux"))]
 pub(super) fn shorten() {}
+
+/// Whether a seccomp filter may be watching this thread. There is no asking what a filter allows, and
+/// some kill the process for a change of scheduling, such as systemd's `SystemCallFilter=~@resources`.
+#[cfg(target_os = "linux")]
+fn may_be_filtered() -> bool {
+    let Ok(status) = std::fs::read("/proc/thread-self/status") else { return true };
+    let status = String::from_utf8_lossy(&status);
+    status.lines().filter_map(|line| line.strip_prefix("Seccomp:")).any(|mode| mode.trim() != "0")
+}
 
 #[cfg(target_os = "linux")]
 fn attributes() -> Option<libc::sched_attr> {
@@ -36,10 +48,14 @@ fn attributes() -> Option<libc::sched_attr> {
 fn the_slice_is_short_and_the_priority_stays() {
     let thread = std::thread::spawn(|| {
         let nice = rustix::process::nice(3).unwrap();
-        let tells_slices = attributes().unwrap().sched_runtime > 0;
+        let usual = attributes().unwrap().sched_runtime;
+        // An older kernel tells no slice. Most containers have a filter.
+        // SAFETY: this request takes no pointer.
+        let is_filtered = unsafe { libc::prctl(libc::PR_GET_SECCOMP) } > 0;
+        let expected = if usual == 0 || is_filtered { usual } else { 100_000 };
         shorten();
         let libc::sched_attr { sched_runtime, sched_nice, .. } = attributes().unwrap();
-        assert_eq!((sched_runtime, sched_nice), (if tells_slices { 100_000 } else { 0 }, nice));
+        assert_eq!((sched_runtime, sched_nice), (expected, nice));
     });
     thread.join().unwrap();
 }

@@ -25,8 +25,7 @@ pub(crate) fn wind_down(wait: impl FnOnce() + Send + 'static) {
         return wait();
     }
     static AT_EXIT: Once = Once::new();
-    // SAFETY: the function takes no argument, cannot unwind, and lives as long as this library.
-    AT_EXIT.call_once(|| _ = unsafe { libc::atexit(join_unfinished) });
+    AT_EXIT.call_once(|| at_exit(join_unfinished));
 
     let (running, ended) = mpsc::channel::<()>();
     let wait = Arc::new(Mutex::new(Some((wait, running))));
@@ -40,6 +39,11 @@ pub(crate) fn wind_down(wait: impl FnOnce() + Send + 'static) {
         Err(_) => run(),
     }
     let _ = ended.recv_timeout(WORKER_TIMEOUT);
+}
+
+pub(super) fn at_exit(handler: extern "C" fn()) {
+    // SAFETY: the function takes no argument, cannot unwind, and lives as long as this library.
+    unsafe { libc::atexit(handler) };
 }
 
 extern "C" fn join_unfinished() {

@@ -8,20 +8,34 @@ use libc::{IPPROTO_TCP, c_int, socklen_t};
 
 use super::TcpInfo;
 
-/// Whether the peer has acknowledged all but the closing FIN.
+/// The state of a socket whose FIN has been acknowledged, and so has everything before it.
+const FIN_WAIT_2: u8 = 5;
+
+/// Whether the peer has acknowledged all that was sent before this end was shut down.
 pub(super) fn is_delivered(socket: &impl AsRawFd) -> bool {
     let mut unacknowledged: c_int = 0;
     // SAFETY: the descriptor is open, and this request writes one `int` through the pointer.
-    let status = unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &mut unacknowledged) };
-    status == 0 && unacknowledged <= 1
+    match unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &mut unacknowledged) } {
+        // The closing FIN counts as one byte.
+        0 => unacknowledged <= 1,
+        // gVisor lacks that request. The state changes a little later, as the peer may put off
+        // acknowledging the FIN.
+        _ => raw_info(socket)[0].to_ne_bytes()[0] == FIN_WAIT_2,
+    }
 }
 
-pub(super) fn info(socket: &impl AsRawFd) -> TcpInfo {
-    // `struct tcp_info` up to `tcpi_data_segs_out`, which not every C library declares.
+/// `struct tcp_info` up to `tcpi_data_segs_out`, which not every C library declares. What the kernel
+/// does not tell is 0.
+fn raw_info(socket: &impl AsRawFd) -> [u32; 40] {
     let mut info = [0u32; 40];
     let (start, mut len) = (info.as_mut_ptr().cast(), size_of_val(&info) as socklen_t);
     // SAFETY: the descriptor is open, and the kernel writes at most `len` bytes from `start`.
     unsafe { libc::getsockopt(socket.as_raw_fd(), IPPROTO_TCP, libc::TCP_INFO, start, &mut len) };
+    info
+}
+
+pub(super) fn info(socket: &impl AsRawFd) -> TcpInfo {
+    let info = raw_info(socket);
     let micros = Some(info[37]).filter(|&micros| micros != u32::MAX);
     TcpInfo {
         shortest_round_trip: Duration::from_micros(micros.unwrap_or(0).into()),

@@ -57,6 +57,44 @@ fn calls_count_once_wherever_their_connection_is_cut() {
 }
 
 #[test]
+fn a_repeated_request_takes_memory_once_whenever_its_connection_fails() {
+    /// The hub has room for one such request, and not for two.
+    const LEN: usize = 600_000;
+    #[derive(Clone, Copy, PartialEq)]
+    enum Moment {
+        HalfSent,
+        Waiting,
+        Answered,
+    }
+    for moment in [Moment::HalfSent, Moment::Waiting, Moment::Answered] {
+        let config = HubConfig::new(2).liveness_timeout(LIVENESS_TIMEOUT);
+        let hub = Hub::start(config.max_memory_bytes(1 << 20)).unwrap();
+        let proxy = Proxy::to(hub.address());
+        if moment == Moment::HalfSent {
+            proxy.throttle(Duration::from_micros(5));
+        }
+        run([party(hub.address(), 2, 0), party(proxy.address, 2, 1)], |comm| {
+            comm.barrier().unwrap();
+            if comm.rank() == 0 {
+                proxy.await_bytes(if moment == Moment::HalfSent { 20_000 } else { LEN });
+                // The request's last few bytes may still be on their way.
+                std::thread::sleep(Duration::from_millis(100));
+                proxy.silence(false);
+                proxy.throttle(Duration::ZERO);
+                while moment == Moment::Waiting && proxy.connections() == 1 {
+                    std::thread::sleep(Duration::from_millis(10));
+                }
+            }
+            let mut bytes = vec![comm.rank() as u8; LEN];
+            comm.broadcast(&mut bytes, 1).unwrap();
+            assert!(bytes == [1; LEN]);
+            comm.close().unwrap();
+        });
+        assert!(proxy.connections() > 1);
+    }
+}
+
+#[test]
 fn a_party_comes_back_from_a_connection_that_fell_silent() {
     let (_hub, proxy, configs) = proxied_pair();
     run(configs, |comm| {

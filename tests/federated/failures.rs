@@ -96,7 +96,9 @@ fn a_wrong_world_size_or_a_taken_rank_is_refused_at_join() {
 #[test]
 fn a_partys_own_timeouts_name_who_is_late() {
     let (hub, brief) = (start_hub(2), Duration::from_millis(300));
-    let alone = Communicator::join(party(hub.address(), 2, 0).join_timeout(brief)).unwrap();
+    // This also limits the time to connect, which a loaded machine needs more of.
+    let join_timeout = Duration::from_secs(3);
+    let alone = Communicator::join(party(hub.address(), 2, 0).join_timeout(join_timeout)).unwrap();
     assert_fails(alone.barrier(), ErrorKind::Join, &[1], "waiting for rank 1 to arrive");
 
     let timed_out = Barrier::new(2);

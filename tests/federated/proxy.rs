@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -14,6 +14,7 @@ struct State {
     server: Option<SocketAddr>,
     sockets: Vec<TcpStream>,
     accepted: usize,
+    passed_bytes: usize,
     /// Connections numbered below this pass nothing on, and do not close either.
     silent_below: usize,
     /// The bytes, in either direction, after which each connection is cut.
@@ -61,6 +62,15 @@ impl Proxy {
         self.state.lock().time_per_byte = time_per_byte;
     }
 
+    /// Waits until this many bytes have passed, in both directions together.
+    pub fn await_bytes(&self, bytes: usize) {
+        let start = Instant::now();
+        while self.state.lock().passed_bytes < bytes {
+            assert!(start.elapsed() < Duration::from_secs(120), "{bytes} bytes never passed");
+            thread::sleep(Duration::from_millis(1));
+        }
+    }
+
     pub fn connections(&self) -> usize {
         self.state.lock().accepted
     }
@@ -103,6 +113,7 @@ fn connect(client: TcpStream, shared: &Arc<Mutex<State>>) {
                 if to.write_all(&buffer[..allowed]).is_err() || allowed < read || read == 0 {
                     return [from, to].iter().for_each(|it| _ = it.shutdown(Shutdown::Both));
                 }
+                shared.lock().passed_bytes += read;
             }
         });
     }

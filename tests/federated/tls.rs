@@ -1,17 +1,30 @@
 //! `allhands certs`, and who gets in with its files.
 
+use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Output;
+use std::sync::Arc;
 
 use allhands::blocking::Communicator;
 use allhands::federated::{Hub, HubConfig};
-use allhands::{Config, ErrorKind, Op};
-use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, KeyPair, SanType};
+use allhands::{Config, Coordinator, ErrorKind, Op};
+use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair, SanType};
 use tempfile::TempDir;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::rustls::{self, ClientConfig, ClientConnection, RootCertStore};
 
 use crate::command::{HubProcess, allhands, assert_refused};
 use crate::{assert_fails, party, run, start_hub};
+
+/// A certificate is valid from the start of the first year to the start of the second.
+type Years = [i32; 2];
+type Signer = Issuer<'static, KeyPair>;
+
+const IN_DATE: Years = [2000, 4000];
+const EXPIRED: Years = [2000, 2001];
+const NOT_YET_VALID: Years = [3999, 4000];
 
 struct Folder(TempDir);
 
@@ -36,6 +49,45 @@ impl Folder {
 
     fn write(&self, name: &str, text: impl AsRef<[u8]>) {
         std::fs::write(self.path(name), text).unwrap();
+    }
+
+    /// Writes a certificate for 127.0.0.1 and its key. Without an issuer it is a CA's own.
+    fn issue(&self, name: &str, [first, last]: Years, issuer: Option<&Signer>) -> Signer {
+        let mut params = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
+        params.distinguished_name.push(DnType::CommonName, name);
+        params.not_before = rcgen::date_time_ymd(first, 1, 1);
+        params.not_after = rcgen::date_time_ymd(last, 1, 1);
+        let key = KeyPair::generate().unwrap();
+        let certificate = match issuer {
+            Some(issuer) => params.signed_by(&key, issuer),
+            None => {
+                params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+                params.self_signed(&key)
+            }
+        };
+        self.write(&format!("{name}.pem"), certificate.unwrap().pem());
+        self.write(&format!("{name}-key.pem"), key.serialize_pem());
+        Issuer::new(params, key)
+    }
+
+    /// Adds the certificate of this name to those that are trusted.
+    fn also_trust(&self, name: &str) {
+        let files = ["ca", name].map(|it| std::fs::read(self.path(&format!("{it}.pem"))).unwrap());
+        self.write("ca.pem", files.concat());
+    }
+
+    /// What the hub answers to a client that shows this certificate without checking it first.
+    fn refusal_of(&self, name: &str, hub: &Hub) -> String {
+        let certificate = |name: &str| CertificateDer::from_pem_file(self.path(name)).unwrap();
+        let key = PrivateKeyDer::from_pem_file(self.path(&format!("{name}-key.pem"))).unwrap();
+        let mut roots = RootCertStore::empty();
+        roots.add(certificate("ca.pem")).unwrap();
+        let config = ClientConfig::builder().with_root_certificates(roots);
+        let config = config.with_client_auth_cert(vec![certificate(&format!("{name}.pem"))], key);
+        let client = ClientConnection::new(Arc::new(config.unwrap()), hub.address().ip().into());
+        let socket = std::net::TcpStream::connect(hub.address()).unwrap();
+        let answer = rustls::StreamOwned::new(client.unwrap(), socket).read(&mut [0]);
+        answer.unwrap_err().to_string()
     }
 
     fn hub(&self, world_size: usize) -> HubConfig {
@@ -187,6 +239,63 @@ fn a_self_signed_certificate_is_taken_only_if_listed_in_date_and_for_the_host() 
     };
     join("good", "localhost").unwrap().barrier().unwrap();
     assert_fails(join("good", "127.0.0.1"), ErrorKind::Join, &[], "not valid for name");
-    assert_fails(join("expired", "localhost"), ErrorKind::Join, &[], "out of date");
+    assert_fails(join("expired", "localhost"), ErrorKind::Config, &[], "expired on");
     assert_fails(join("unlisted", "localhost"), ErrorKind::Join, &[], "our certificate");
+}
+
+#[test]
+fn nothing_starts_with_a_certificate_or_a_ca_that_is_out_of_date() {
+    for (own_years, ca_years, has_other_ca, text) in [
+        (EXPIRED, IN_DATE, false, "server.pem\" expired on Jan  1 00:00:00 2001"),
+        (NOT_YET_VALID, IN_DATE, false, "server.pem\" is not valid before Jan  1 00:00:00 3999"),
+        (IN_DATE, EXPIRED, false, "ca.pem\" holds no certificate that is in date: one expired"),
+        (IN_DATE, NOT_YET_VALID, false, "ca.pem\" holds no certificate that is in date"),
+        (IN_DATE, EXPIRED, true, "server.pem\" is signed by a CA whose own certificate expired"),
+    ] {
+        let folder = Folder::empty();
+        folder.issue("server", own_years, Some(&folder.issue("ca", ca_years, None)));
+        if has_other_ca {
+            folder.issue("other", IN_DATE, None);
+            folder.also_trust("other");
+        }
+        let hub = start_hub(1);
+        let party = folder.as_holder("server", party(hub.address(), 1, 0));
+        let member = Config::default()
+            .world_size(1)
+            .tls_ca(folder.path("ca.pem"))
+            .tls_cert(folder.path("server.pem"))
+            .tls_key(folder.path("server-key.pem"));
+        let coordinator = Coordinator::start("127.0.0.1:0", member.clone());
+        for outcome in [
+            Hub::start(folder.hub(1)).map(drop),
+            Communicator::join(party).map(drop),
+            futures::executor::block_on(coordinator).map(drop),
+            Communicator::join(member.coordinator(hub.address().to_string())).map(drop),
+        ] {
+            assert_fails(outcome, ErrorKind::Config, &[], text);
+        }
+    }
+}
+
+#[test]
+fn what_has_expired_among_the_trusted_lets_nobody_in_and_keeps_nobody_else_out() {
+    let folder = Folder::empty();
+    let (ca, old_ca) = (folder.issue("ca", IN_DATE, None), folder.issue("old-ca", EXPIRED, None));
+    folder.also_trust("old-ca");
+    folder.issue("server", IN_DATE, Some(&ca));
+    folder.issue("good", IN_DATE, Some(&ca));
+    folder.issue("expired", EXPIRED, Some(&ca));
+    folder.issue("of-old-ca", IN_DATE, Some(&old_ca));
+
+    let hub = Hub::start(folder.hub(1)).unwrap();
+    let good = Communicator::join(folder.as_holder("good", party(hub.address(), 1, 0))).unwrap();
+    good.barrier().unwrap();
+    for (name, alert) in [
+        ("expired", "CertificateExpired"),
+        ("old-ca", "CertificateExpired"),
+        ("of-old-ca", "UnknownCA"),
+    ] {
+        let refusal = folder.refusal_of(name, &hub);
+        assert!(refusal.contains(alert), "{name}: {refusal}");
+    }
 }

@@ -1,26 +1,43 @@
 //! What a handle tells of its own calls.
 
+use std::sync::{Barrier, OnceLock};
 use std::time::Duration;
 
 use allhands::Op;
+use allhands::blocking::Communicator;
 
 use crate::support::{FABRICS, run};
 
 #[test]
 fn a_rank_counts_its_calls_bytes_and_waiting() {
     for fabric in FABRICS {
+        let (both_have_read, receiver) = (Barrier::new(2), OnceLock::<Communicator>::new());
         let stats = run(fabric, 2, |comm| {
+            // Bytes count as they arrive, even in a call that they are not for. So neither rank may
+            // send more until both have read their figures.
+            let read_together = || {
+                let stats = comm.stats();
+                both_have_read.wait();
+                stats
+            };
+            if comm.rank() == 1 {
+                receiver.set(comm.clone()).unwrap();
+            }
             (0..40).try_for_each(|_| comm.barrier()).unwrap();
-            let before = comm.stats();
+            let before = read_together();
             if comm.rank() == 0 {
                 comm.receive::<u8>(1, 0).unwrap();
+                // Rank 1 has to wait only if its broadcast begins first.
+                while receiver.wait().stats().recent_calls[31].number() < 40 {
+                    std::thread::sleep(Duration::from_millis(1));
+                }
                 std::thread::sleep(Duration::from_millis(200));
             } else {
                 comm.send(&[0u8; 100], 0, 0).unwrap();
             }
             let line = line!() + 1;
             comm.broadcast(&mut [0u8; 1000], 0).unwrap();
-            let after = comm.stats();
+            let after = read_together();
             let last = after.recent_calls[31];
             assert_eq!((after.calls, after.recent_calls[0].number()), (41, 9));
             assert_eq!(

@@ -44,6 +44,12 @@ impl Job {
         (0..self.seats.len()).filter(|&rank| self.seats[rank].is_none()).collect()
     }
 
+    /// Whether this rank's request for call `sequence` is in the open round, or was in the last.
+    pub fn has_request(&self, rank: usize, sequence: u64) -> bool {
+        let is_calling = self.seats[rank].as_ref().is_some_and(|it| it.request().is_some());
+        (is_calling && sequence == self.sequence) || self.sequence.checked_sub(1) == Some(sequence)
+    }
+
     /// Takes the request of a seated party. An error is the whole job's, and `waiter` has had it.
     pub fn accept(
         &mut self,
@@ -52,9 +58,15 @@ impl Job {
         waiter: Waiter<Outcome>,
         now: Duration,
     ) -> Result<()> {
+        let is_repeat = request.omits_payload && self.has_request(rank, request.sequence);
         let party = self.seats[rank].as_mut().expect("callers are seated first");
         let (number, open) = (request.sequence, self.sequence);
         let error = match (&mut party.state, &self.last_outcome) {
+            _ if request.omits_payload && !is_repeat => {
+                let text =
+                    format!("rank {rank} repeated call {number}, which the hub does not have");
+                Error::blaming(ErrorKind::Mismatch, [rank], text)
+            }
             (State::Computing, _) if number == open => match request.check(self.rules.world_size) {
                 Ok(()) => {
                     (party.state, party.waiting_since) =
@@ -67,7 +79,8 @@ impl Job {
                 }
             },
             (State::Calling(first, waiters), _) if number == open => {
-                if first.method == request.method && first.payload.bytes == request.payload.bytes {
+                let has_same_payload = is_repeat || first.payload.bytes == request.payload.bytes;
+                if first.method == request.method && has_same_payload {
                     waiters.retain(|waiter| !waiter.is_closed());
                     waiters.push(waiter);
                 } else {
@@ -75,7 +88,7 @@ impl Job {
                 }
                 return Ok(());
             }
-            (_, Some(outcome)) if party.answered == Some(request.digest()) => {
+            (_, Some(outcome)) if is_repeat || party.answered == Some(request.digest()) => {
                 answer([waiter], Ok(outcome.clone()));
                 return Ok(());
             }

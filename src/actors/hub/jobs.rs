@@ -71,14 +71,16 @@ impl Jobs {
         self.advance();
     }
 
-    /// Seats an allhands party, or takes it back on a new connection.
-    pub fn join(&mut self, caller: Caller, sequence: u64, timeouts: Timeouts) -> Result<()> {
+    /// Seats an allhands party, or takes it back on a new connection. Returns whether its request
+    /// for call `sequence` has arrived already.
+    pub fn join(&mut self, caller: Caller, sequence: u64, timeouts: Timeouts) -> Result<bool> {
         let (rank, limit) = (caller.rank, self.rules.call_timeout);
         let stage = self.seat(caller, sequence)?;
         self.party(stage, rank).timeouts =
             Timeouts { join: timeouts.join.min(limit), call: timeouts.call.min(limit) };
+        let has_request = self.job(stage).has_request(rank, sequence);
         self.advance();
-        Ok(())
+        Ok(has_request)
     }
 
     pub fn call(&mut self, caller: Caller, request: Request, waiter: Waiter<Outcome>) {

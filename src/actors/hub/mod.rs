@@ -23,11 +23,12 @@ pub(crate) use round::{Outcome, Payload, Request};
 
 /// What the gRPC services tell the actor. Every caller's rank is in range.
 pub(crate) enum Event {
+    /// The answer says whether the hub already has the party's request for call `sequence`.
     Join {
         caller: Caller,
         sequence: u64,
         timeouts: Timeouts,
-        waiter: Waiter<()>,
+        waiter: Waiter<bool>,
     },
     Call(Caller, Request, Waiter<Outcome>),
     Close(Caller, Waiter<()>),

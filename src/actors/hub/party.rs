@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 
 use super::round::{Outcome, Request};
 use crate::error::Result;
@@ -26,6 +26,9 @@ pub(crate) struct Connection {
     /// A count that grows with every sign of life.
     pub pulse: Arc<AtomicU64>,
     pub closed: AtomicBool,
+    /// Tells the task to close it, as its party has moved on to another. Until then, half a request or
+    /// an unsent reply on a silent connection would go on taking up the hub's memory.
+    pub abandoned: Notify,
 }
 
 /// Who sent a request.
@@ -110,6 +113,10 @@ impl Party {
     pub fn hear(&mut self, caller: Caller, now: Duration) {
         if !Arc::ptr_eq(&caller.connection, &self.caller.connection) {
             tracing::info!("rank {} came back from {}", caller.rank, caller.connection.peer);
+            // Stock workers in one process share a connection, so others may still be using it.
+            if caller.token.is_some() {
+                self.caller.connection.abandoned.notify_one();
+            }
         }
         (self.caller, self.heard_at, self.closed) = (caller, now, false);
         (self.called_at, self.is_idle) = (now, false);

@@ -34,6 +34,8 @@ pub(crate) struct Request {
     /// The call that an allhands party is making, which says more than the method does.
     pub purpose: Option<String>,
     pub payload: Payload,
+    /// It repeats a request that the hub has, so its payload takes no memory a second time.
+    pub omits_payload: bool,
 }
 
 impl Request {

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 use super::work::Collective;
+use crate::cli::stdout;
 
 #[derive(Serialize)]
 pub struct Row {
@@ -35,8 +36,8 @@ pub struct Report {
 impl Report {
     pub fn start(collective: Collective, world_size: usize, is_json: bool) -> io::Result<Self> {
         if !is_json {
-            writeln!(io::stdout(), "{collective} of f32 on {world_size} ranks, results checked")?;
-            writeln!(io::stdout(), "{:>10} {:>13} {:>10}", "size", "time (µs)", "bus GB/s")?;
+            writeln!(stdout(), "{collective} of f32 on {world_size} ranks, results checked")?;
+            writeln!(stdout(), "{:>10} {:>13} {:>10}", "size", "time (µs)", "bus GB/s")?;
         }
         Ok(Self {
             format: 1,
@@ -54,7 +55,7 @@ impl Report {
                 format!("   {:.2} x a bare TCP exchange ({bare:.2} µs)", time_us / bare)
             });
             writeln!(
-                io::stdout(),
+                stdout(),
                 "{:>10} {time_us:>13.2} {bus_gb_per_s:>10.2}{bare}",
                 size_name(bytes)
             )?;
@@ -64,11 +65,7 @@ impl Report {
     }
 
     pub fn finish(self) -> io::Result<()> {
-        if self.is_json {
-            writeln!(io::stdout(), "{}", serde_json::to_string(&self)?)
-        } else {
-            Ok(())
-        }
+        if self.is_json { writeln!(stdout(), "{}", serde_json::to_string(&self)?) } else { Ok(()) }
     }
 }
 

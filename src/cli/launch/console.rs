@@ -6,13 +6,9 @@ use std::sync::LazyLock;
 
 use parking_lot::Mutex;
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Stream {
-    Out,
-    Err,
-}
+use crate::runtime::stdio::Stream;
 
-/// One stream of a rank, or with no slot our own messages.
+/// One stream of a rank, or with no slot our own log.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Writer {
     pub slot: Option<usize>,
@@ -21,10 +17,10 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub const LAUNCHER: Self = Self { slot: None, stream: Stream::Err, has_prefix: true };
+    pub const LAUNCHER: Self = Self { slot: None, stream: Stream::Err, has_prefix: false };
 
     /// Blocks for as long as our reader stalls.
-    pub fn write(self, text: &[u8]) -> io::Result<()> {
+    pub fn write(mut self, text: &[u8]) -> io::Result<()> {
         static CURSORS: [Mutex<Cursor>; 2] = [const { Mutex::new(Cursor::new()) }; 2];
         static IS_ONE_FILE: LazyLock<bool> = LazyLock::new(|| {
             let files = [rustix::fs::fstat(io::stdout()), rustix::fs::fstat(io::stderr())];
@@ -33,18 +29,11 @@ impl Writer {
         });
         let mut cursor = CURSORS[if *IS_ONE_FILE { 0 } else { self.stream as usize }].lock();
         let bytes = cursor.lay_out(self, text);
-        match self.stream {
-            Stream::Out => io::stdout().write_all(&bytes).and_then(|()| io::stdout().flush()),
-            Stream::Err => io::stderr().write_all(&bytes),
-        }
+        self.stream.write_all(&bytes)
     }
 
     fn prefix(self) -> String {
-        match self.slot {
-            _ if !self.has_prefix => String::new(),
-            Some(slot) => format!("[{slot}] "),
-            None => "allhands: ".to_owned(),
-        }
+        self.slot.filter(|_| self.has_prefix).map(|slot| format!("[{slot}] ")).unwrap_or_default()
     }
 }
 

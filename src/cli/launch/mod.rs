@@ -34,6 +34,7 @@ use torch::TorchEnvironment;
 
 use crate::cli::{Outcome, say};
 use crate::net::descriptors::allow_many_files;
+use crate::runtime::log;
 
 /// How long the other ranks get to report after one has failed.
 const REPORT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -54,6 +55,7 @@ impl Launch {
     }
 
     pub fn run(self) -> Outcome {
+        log::redirect(|text| Writer::LAUNCHER.write(text));
         crate::cli::block_on(self.supervise())
     }
 
@@ -118,28 +120,34 @@ impl Launch {
         {
             if let Some(why) = why.filter(|_| processes.running.len() > 0) {
                 let names = processes.names.list(&processes.running.ranks());
-                processes.forwarders.say(format_args!("{verb} {names}, as {why}"));
+                say(format_args!("{verb} {names}, as {why}"));
             }
             processes.reaper.signal_all(signal);
             let _ = timeout(STOP_TIMEOUT, processes.wait(false)).await;
         }
-        let forwarders = processes.into_forwarders();
+        let stop = interrupt.map(Signal::as_raw);
+        let stop = stop.map(|it| (signal_code(it), format!("stopped by {}", signal_name(it))));
         tokio::select! {
             biased;
-            () = forwarders.finish() => {}
+            code = conclude(processes.into_forwarders(), stop.or(verdict)) => code,
             // Whoever reads our output has stalled, and the user has run out of patience.
-            signal = interrupts.next() => std::process::exit(signal_code(signal.as_raw()).into()),
+            signal = interrupts.next() => {
+                log::give_up_after(Duration::ZERO);
+                std::process::exit(signal_code(signal.as_raw()).into())
+            }
         }
-
-        let (code, text) = match (interrupt, verdict) {
-            (Some(signal), _) => (
-                signal_code(signal.as_raw()),
-                format!("stopped by {}", signal_name(signal.as_raw())),
-            ),
-            (None, Some(verdict)) => verdict,
-            (None, None) => return Ok(0),
-        };
-        let _ = Writer::LAUNCHER.write(format!("{text}\n").as_bytes());
-        Ok(code)
     }
+}
+
+/// Passes on the rest of the output, and then the last lines of any `failure`. Returns our exit code.
+async fn conclude(forwarders: Forwarders, failure: Option<(u8, String)>) -> Outcome {
+    let loss = forwarders.finish().await;
+    let loss = loss.map(|why| (1, format!("some of the job's output was lost: {why}")));
+    let mut code = 0;
+    for (its_code, text) in loss.into_iter().chain(failure) {
+        text.lines().for_each(say);
+        code = its_code;
+    }
+    tokio::task::spawn_blocking(log::flush).await?;
+    Ok(code)
 }

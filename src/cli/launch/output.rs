@@ -1,20 +1,20 @@
 //! Passes the ranks' output on as it is written, in whole lines where it can.
 
-use std::fmt::Display;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::process::Child;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use futures::StreamExt;
-use futures::channel::mpsc;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::unix::pipe::Receiver;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 
-use super::console::{Stream, Writer, is_redrawn};
+use super::console::{Writer, is_redrawn};
+use crate::cli::say;
+use crate::runtime::stdio::Stream;
 
 /// How long the start of a line waits for its end, so that no other rank's line comes between.
 const LINE_TIMEOUT: Duration = Duration::from_millis(500);
@@ -22,10 +22,14 @@ const LINE_TIMEOUT: Duration = Duration::from_millis(500);
 const MAX_HELD_BYTES: usize = 16 << 20;
 /// How long to wait for more output once the ranks have ended.
 const LINGER: Duration = Duration::from_secs(1);
+/// That time is counted in parts, so that a pause of this process is not taken for an idle pipe.
+const LINGER_PARTS: u32 = 4;
 
 /// Counts the starts and the ends of writes, to tell a slow reader from an idle pipe.
 static WRITES_BEGUN: AtomicUsize = AtomicUsize::new(0);
 static WRITES_ENDED: AtomicUsize = AtomicUsize::new(0);
+/// Why some output could not be passed on.
+static LOSS: OnceLock<String> = OnceLock::new();
 
 /// Which of the ranks' lines begin as in `[2] `.
 #[derive(Clone, Copy, PartialEq)]
@@ -37,14 +41,11 @@ pub enum Prefix {
 
 pub struct Forwarders {
     tasks: JoinSet<()>,
-    messages: mpsc::UnboundedSender<String>,
 }
 
 impl Forwarders {
     pub fn new() -> Self {
-        let (mut tasks, (messages, queue)) = (JoinSet::new(), mpsc::unbounded::<String>());
-        tasks.spawn(queue.for_each(async |text| drop(write(Writer::LAUNCHER, text.into()).await)));
-        Self { tasks, messages }
+        Self { tasks: JoinSet::new() }
     }
 
     pub fn add(&mut self, child: &mut Child, slot: usize, prefix: Prefix) -> io::Result<()> {
@@ -61,23 +62,19 @@ impl Forwarders {
         Ok(())
     }
 
-    /// Adds a line of our own, without waiting for it to be read.
-    pub fn say(&self, message: impl Display) {
-        let _ = self.messages.unbounded_send(format!("{message}\n"));
-    }
-
     /// Waits for all output to be passed on, however slowly it is read, but not for an idle pipe
-    /// that some escaped process holds open.
-    pub async fn finish(mut self) {
-        self.messages.close_channel();
-        loop {
+    /// that some escaped process holds open. Returns why some output was lost, if any was.
+    pub async fn finish(mut self) -> Option<&'static str> {
+        let mut idle_parts = 0;
+        while idle_parts < LINGER_PARTS {
             let ended = WRITES_ENDED.load(Ordering::Relaxed);
-            match tokio::time::timeout(LINGER, self.tasks.join_next()).await {
-                Ok(None) => return,
-                Err(_) if WRITES_BEGUN.load(Ordering::Relaxed) == ended => return,
-                _ => {}
+            match tokio::time::timeout(LINGER / LINGER_PARTS, self.tasks.join_next()).await {
+                Ok(None) => break,
+                Err(_) if WRITES_BEGUN.load(Ordering::Relaxed) == ended => idle_parts += 1,
+                _ => idle_parts = 0,
             }
         }
+        LOSS.get().map(String::as_str)
     }
 }
 
@@ -124,5 +121,14 @@ async fn write(writer: Writer, text: Vec<u8>) -> io::Result<()> {
     WRITES_BEGUN.fetch_add(1, Ordering::Relaxed);
     let outcome = tokio::task::spawn_blocking(move || writer.write(&text)).await;
     WRITES_ENDED.fetch_add(1, Ordering::Relaxed);
-    outcome?
+    match outcome? {
+        // A full disk is no reason to end a long job, and it may have room again for the next line.
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            if LOSS.set(error.to_string()).is_ok() {
+                say(format_args!("{error}; the job goes on, but its output is being lost"));
+            }
+            Ok(())
+        }
+        outcome => outcome,
+    }
 }

@@ -17,7 +17,7 @@ use super::output::Forwarders;
 use super::reaper::Reaper;
 use super::signals::{describe, exit_code};
 use super::torch::TorchEnvironment;
-use crate::cli::Outcome;
+use crate::cli::{Outcome, say};
 
 /// How a slot's process ended.
 pub struct Exit {
@@ -78,7 +78,7 @@ impl RankProcesses<'_> {
 
     pub fn kill(&mut self, slot: usize, why: &str) {
         if self.running.kill(slot) && self.killed.insert(slot) {
-            self.forwarders.say(format_args!("killing {}, as {why}", self.names.of(slot)));
+            say(format_args!("killing {}, as {why}", self.names.of(slot)));
         }
     }
 

@@ -6,7 +6,7 @@ use futures::{FutureExt, StreamExt};
 
 use super::options::Elasticity;
 use super::processes::{Exit, RankProcesses};
-use crate::cli::Outcome;
+use crate::cli::{Outcome, say};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
@@ -119,7 +119,7 @@ impl<'a, 'b> Supervisor<'a, 'b> {
     }
 
     fn note_group(&mut self, group: &Status) {
-        let RankProcesses { names, forwarders, failures, .. } = &mut *self.processes;
+        let RankProcesses { names, failures, .. } = &mut *self.processes;
         let earlier = names.group().to_vec();
         names.note_group(group);
         let is_new =
@@ -127,12 +127,10 @@ impl<'a, 'b> Supervisor<'a, 'b> {
         let members: Vec<usize> = names.group().iter().flatten().copied().collect();
         if std::mem::replace(&mut self.has_had_group, true) {
             if names.group().iter().all(is_new) {
-                forwarders.say(
-                    "every rank died, so the job begins again, with only what it has saved itself",
-                );
+                say("every rank died, so the job begins again, with only what it has saved itself");
             } else if names.group() != earlier || names.group().iter().any(is_new) {
                 let (size, members) = (group.ranks.len(), names.list(&members));
-                forwarders.say(format_args!("the job goes on in a group of {size}: {members}"));
+                say(format_args!("the job goes on in a group of {size}: {members}"));
             }
         }
         for role in self.roles.iter_mut().filter(|role| **role == Role::Member) {
@@ -159,10 +157,10 @@ impl<'a, 'b> Supervisor<'a, 'b> {
         }
         let (used, allowed) = (self.restarts.iter().sum::<usize>(), self.elasticity.restarts);
         if used == allowed {
-            self.processes.forwarders.say(format_args!("{news}, and no restart is left"));
+            say(format_args!("{news}, and no restart is left"));
             return Ok(());
         }
-        self.processes.forwarders.say(format_args!("{news}; restart {} of {allowed}", used + 1));
+        say(format_args!("{news}; restart {} of {allowed}", used + 1));
         self.restarts[slot] += 1;
         self.processes.start(slot, self.restarts[slot])
     }

@@ -12,8 +12,8 @@ use crate::config::OWN_RUN_ID_PREFIX;
 pub struct TorchEnvironment {
     /// Where rank 0 will serve PyTorch's store.
     port: u16,
-    /// Bound but not listening: the kernel gives the port to nobody else, yet the store can take it.
-    _reservation: TcpSocket,
+    /// Bound but not listening: Linux gives the port to nobody else, yet the store can take it.
+    _reservation: Option<TcpSocket>,
 }
 
 impl TorchEnvironment {
@@ -21,7 +21,10 @@ impl TorchEnvironment {
         let socket = TcpSocket::new_v4()?;
         socket.set_reuseaddr(true)?;
         socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
-        Ok(Self { port: socket.local_addr()?.port(), _reservation: socket })
+        let port = socket.local_addr()?.port();
+        // On macOS this socket would hide the store, which listens on every address, from the ranks
+        // that dial 127.0.0.1. So other systems are only asked for a port that is free now.
+        Ok(Self { port, _reservation: cfg!(target_os = "linux").then_some(socket) })
     }
 
     pub fn apply(

@@ -95,7 +95,7 @@ pub fn run(args: Args) -> Outcome {
         }
         text += &format!("runs: {runs}, with a violation: {violations}, digest: {digest:016x}\n");
     }
-    std::io::stdout().write_all(text.as_bytes())?;
+    crate::cli::stdout().write_all(text.as_bytes())?;
     Ok(if *violations == 0 { 0 } else { 1 })
 }
 

@@ -84,7 +84,7 @@ pub fn run(mut args: Args) -> Outcome {
         return Ok(0);
     }
     let write = if args.json { report::write_json } else { report::write_table };
-    let mut out = BufWriter::new(io::stdout().lock());
+    let mut out = BufWriter::new(crate::cli::stdout());
     match write(&mut out, rows, &profiles).and_then(|()| out.flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(0),

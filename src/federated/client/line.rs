@@ -101,7 +101,7 @@ impl Dialer {
             .await
             .map_err(|error| DialError::Passing(io::Error::other(error)))?;
         let task = tokio::spawn(connection.map(drop));
-        let channel = Channel { sender, origin: self.origin.clone() };
+        let channel = Channel { sender, origin: self.origin.clone(), held_call: None };
         let (silence, last_word) = (pending().boxed(), Arc::default());
         Ok(Line { channel, tls_failure, task, pulse, silence, last_word, _plug })
     }
@@ -121,6 +121,8 @@ impl Drop for Plug {
 pub(super) struct Channel {
     sender: SendRequest<Body>,
     origin: Uri,
+    /// The call whose request the hub already had when this connection was made.
+    pub held_call: Option<u64>,
 }
 
 impl Channel {

@@ -139,6 +139,7 @@ impl Session {
             Ok(reply) => {
                 self.liveness_timeout = Duration::from_millis(reply.get_ref().liveness_timeout_ms);
                 self.server = Some(Server::Hub);
+                line.channel.held_call = reply.get_ref().has_request.then_some(self.sequence);
                 line.start_heartbeat(self.liveness_timeout);
                 self.last_word = line.last_word.clone();
                 return Ok(line);
@@ -232,12 +233,22 @@ impl Session {
         buffer: &mut BytesMut,
     ) -> Result<Bytes> {
         let (sequence_number, Party { rank, token }) = (self.sequence, self.party);
-        let ((data_type, reduce_operation), send_buffer) = (method.arguments(), Bytes::new());
-        let origin = Some(Origin { token, purpose: purpose.to_owned() });
-        let request =
-            AnyRequest { sequence_number, rank, send_buffer, data_type, reduce_operation, origin };
-        let send =
-            async |channel: Channel| channel.take_part(method, &request, &data, buffer).await;
+        let (data_type, reduce_operation) = method.arguments();
+        let send = async |channel: Channel| {
+            let omits_payload = channel.held_call == Some(sequence_number);
+            let payload = if omits_payload { Bytes::new() } else { data.clone() };
+            let origin = Some(Origin { token, purpose: purpose.to_owned(), omits_payload });
+            let send_buffer = Bytes::new();
+            let request = AnyRequest {
+                sequence_number,
+                rank,
+                send_buffer,
+                data_type,
+                reduce_operation,
+                origin,
+            };
+            channel.take_part(method, &request, &payload, buffer).await
+        };
         let start = Instant::now();
         let reply = self.request(method.name(), send).await;
         self.meter.waited_nanos.add(start.elapsed().as_nanos() as u64);

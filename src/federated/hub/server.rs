@@ -136,6 +136,7 @@ impl Server {
         let ended = tokio::select! {
             biased;
             ended = &mut http => ended,
+            () = connection.abandoned.notified() => Ok(()),
             () = stopping.wait_for(|&stopping| stopping).map(drop) => {
                 http.as_mut().graceful_shutdown();
                 http.await

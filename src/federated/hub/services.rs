@@ -78,10 +78,12 @@ impl Services {
         request: AnyRequest,
         reservation: Option<OwnedSemaphorePermit>,
     ) -> Result<Outcome, Status> {
+        let omits_payload = request.origin.as_ref().is_some_and(|it| it.omits_payload);
         let (token, purpose) = request.origin.map(|it| (it.token, it.purpose)).unzip();
         let caller = self.caller(request.rank, token)?;
         let payload = Payload { bytes: request.send_buffer.into(), _reservation: reservation };
-        let request = hub::Request { sequence: request.sequence_number, method, purpose, payload };
+        let sequence = request.sequence_number;
+        let request = hub::Request { sequence, method, purpose, payload, omits_payload };
         self.ask(|waiter| Event::Call(caller, request, waiter)).await.map_err(status::encode)
     }
 }
@@ -102,9 +104,9 @@ impl Membership for Services {
             call: Duration::from_millis(request.call_timeout_ms),
         };
         let joined = self.ask(|waiter| Event::Join { caller, sequence, timeouts, waiter });
-        joined.await.map_err(status::encode)?;
+        let has_request = joined.await.map_err(status::encode)?;
         let liveness_timeout_ms = self.rules.liveness_timeout.as_millis() as u64;
-        Ok(Response::new(JoinReply { liveness_timeout_ms }))
+        Ok(Response::new(JoinReply { liveness_timeout_ms, has_request }))
     }
 
     type HeartbeatStream = BoxStream<'static, Result<Beat, Status>>;

@@ -1,5 +1,6 @@
 //! Mutual TLS from PEM files.
 
+mod dates;
 mod stream;
 mod trust;
 
@@ -58,9 +59,18 @@ impl Pem<'_> {
     }
 
     /// Our own certificate, and those between it and the CA.
-    fn chain(self) -> Result<Vec<CertificateDer<'static>>> {
-        let chain = self.certificates()?;
-        if trust::is_version_1(&chain[0]) { Err(self.error(trust::VERSION_1)) } else { Ok(chain) }
+    fn chain(self, trusted: Self) -> Result<Vec<CertificateDer<'static>>> {
+        let (chain, trusted) = (self.certificates()?, trusted.certificates()?);
+        if trust::is_version_1(&chain[0]) {
+            Err(self.error(trust::VERSION_1))
+        } else if let Some(fault) = dates::fault(&chain[0]) {
+            Err(self.error(fault))
+        } else if let Some(fault) = dates::fault_of_issuer(&chain[0], chain.iter().chain(&trusted))
+        {
+            Err(self.error(format_args!("is signed by a CA whose own certificate {fault}")))
+        } else {
+            Ok(chain)
+        }
     }
 
     fn key(self) -> Result<PrivateKeyDer<'static>> {
@@ -68,7 +78,13 @@ impl Pem<'_> {
     }
 
     fn trust(self, servers: Servers) -> Result<Arc<Trust>> {
-        let trust = Trust::new(self.certificates()?, servers, provider());
+        let listed = self.certificates()?;
+        if let Some(fault) = dates::fault_of_all(&listed) {
+            return Err(
+                self.error(format_args!("holds no certificate that is in date: one {fault}"))
+            );
+        }
+        let trust = Trust::new(listed, servers, provider());
         trust.map(Arc::new).map_err(|why| self.error(format_args!("cannot be trusted: {why}")))
     }
 
@@ -92,7 +108,7 @@ pub(crate) fn server_config(
         .with_safe_default_protocol_versions()
         .expect("ring supports the default versions")
         .with_client_cert_verifier(trusted.trust(Servers::Named)?)
-        .with_single_cert(certificate.chain()?, key.key()?)
+        .with_single_cert(certificate.chain(trusted)?, key.key()?)
         .map_err(|why| key.misfit(certificate, why))
 }
 
@@ -107,7 +123,7 @@ pub(crate) fn client_config(
         .expect("ring supports the default versions")
         .dangerous()
         .with_custom_certificate_verifier(trusted.trust(servers)?)
-        .with_client_auth_cert(certificate.chain()?, key.key()?)
+        .with_client_auth_cert(certificate.chain(trusted)?, key.key()?)
         .map_err(|why| key.misfit(certificate, why))
 }
 

@@ -52,7 +52,9 @@ impl Trust {
         provider: Arc<CryptoProvider>,
     ) -> Result<Self, Box<dyn std::error::Error>> {
         let mut roots = RootCertStore::empty();
-        listed.iter().try_for_each(|certificate| roots.add(certificate.clone()))?;
+        // rustls does not look at the dates of a CA that it is told to trust.
+        let mut unexpired = listed.iter().filter(|it| !super::dates::has_expired(it));
+        unexpired.try_for_each(|certificate| roots.add(certificate.clone()))?;
         let roots = Arc::new(roots);
         let clients = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone());
         let servers = WebPkiServerVerifier::builder_with_provider(roots, provider);
