@@ -82,7 +82,11 @@ impl Folder {
         let key = PrivateKeyDer::from_pem_file(self.path(&format!("{name}-key.pem"))).unwrap();
         let mut roots = RootCertStore::empty();
         roots.add(certificate("ca.pem")).unwrap();
-        let config = ClientConfig::builder().with_root_certificates(roots);
+        #[allow(deprecated, reason = "ring is the one provider that is built")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let config = ClientConfig::builder_with_provider(provider);
+        let config =
+            config.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots);
         let config = config.with_client_auth_cert(vec![certificate(&format!("{name}.pem"))], key);
         let client = ClientConnection::new(Arc::new(config.unwrap()), hub.address().ip().into());
         let socket = std::net::TcpStream::connect(hub.address()).unwrap();

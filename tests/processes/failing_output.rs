@@ -138,7 +138,7 @@ fn every_command_reports_a_full_disk() {
         "bench -n 1 --sizes 8",
         "sketch examples/data/penguins.csv",
     ];
-    commands.extend(cfg!(feature = "sim").then_some("sim --seed 1"));
+    commands.extend(cfg!(feature = "sim").then_some("sim --seeds 1"));
     if cfg!(feature = "federated") {
         commands.extend(["hub -n 1 --listen 127.0.0.1:0", &certs]);
     }
@@ -173,8 +173,9 @@ fn a_log_that_a_full_disk_has_lost_shows_in_the_status() {
 
 #[test]
 fn a_reader_that_has_left_ends_the_ranks_that_write_to_it() {
-    let mut launcher = allhands("run -n 2 -- yes");
-    let output = launcher.stdout(std::io::pipe().unwrap().1).output().unwrap();
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let output = allhands("run -n 2 -- yes").stdout(writer).output().unwrap();
     let log = String::from_utf8(output.stderr).unwrap();
     assert!(!output.status.success() && !log.contains("lost:"), "{log}");
 }
