@@ -199,6 +199,8 @@ impl Planner {
         Plan { algorithm: after(self.barrier(), |_| Some(plan.algorithm)), ..plan }
     }
 
+    /// Its empty frames are received into the sizes, since a call that begins with a barrier may have an
+    /// output that is only to be read, such as that of a broadcast's root.
     fn barrier(&self) -> Boxed {
         Box::new(RecursiveDoubling::new(self.team.clone(), Span::of(Area::Output, 0)))
     }

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use super::Algorithm;
 use super::step::{Direction, Landing, Local, Round, Span, Step, Transfer};
+use crate::call::crossed;
 
 /// The most transfers that one call has under way.
 const MAX_IN_FLIGHT: usize = 64;
@@ -105,7 +106,11 @@ impl Machine {
                 | Local::Decode { from, to, .. },
             ) => !self.receives().any(|span| span.overlaps(from)) && self.is_unused(to, None),
             Step::Local(Local::Combine { operands, .. }) => self.is_unused(operands, None),
-            Step::Transfer(_) if self.in_flight.len() == MAX_IN_FLIGHT => false,
+            Step::Transfer(_)
+                if crossed("MAX_IN_FLIGHT", self.in_flight.len() == MAX_IN_FLIGHT) =>
+            {
+                false
+            }
             Step::Transfer(Transfer { span, direction, .. }) => match direction {
                 // An empty frame has no bytes to order it by, yet it vouches that its sender has
                 // heard from others. So it is ordered against everything.
@@ -131,7 +136,7 @@ impl Machine {
 
     fn first_piece_of(&mut self, local: Local) -> Local {
         match local {
-            Local::Copy { from, to } if from.len > MAX_COPY_BYTES => {
+            Local::Copy { from, to } if crossed("MAX_COPY_BYTES", from.len > MAX_COPY_BYTES) => {
                 let rest =
                     Local::Copy { from: from.from(MAX_COPY_BYTES), to: to.from(MAX_COPY_BYTES) };
                 self.upcoming.push_front(Step::Local(rest));

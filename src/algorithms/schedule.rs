@@ -2,7 +2,7 @@
 
 use super::choice::Planner;
 use super::step::{Round, Step};
-use crate::call::Buffers;
+use crate::call::{Buffers, crossed};
 use crate::protocol::signature::{Kind, Signature};
 
 const CAPACITY: usize = 16;
@@ -45,6 +45,7 @@ impl Schedules {
     }
 
     fn add(&mut self, key: Key, steps: Option<Box<[Step]>>) -> usize {
+        crossed("CAPACITY", self.known.len() == CAPACITY);
         let index = self.oldest;
         self.oldest = (index + 1) % CAPACITY;
         match self.known.get_mut(index) {
@@ -60,12 +61,13 @@ fn may_be_short(&Signature { kind, element, compression, len, .. }: &Signature) 
     let reduces = matches!(kind, AllReduce | Reduce | ReduceScatter | Scan | ExclusiveScan);
     (reduces || matches!(kind, Broadcast | AllGather | Gather | AllToAll | Barrier))
         && compression.is_none()
-        && len * element.size() as u64 <= MAX_BYTES
+        && !crossed("MAX_BYTES", len * element.size() as u64 > MAX_BYTES)
 }
 
 fn list(planner: &Planner, signature: &Signature, buffers: &mut Buffers) -> Option<Box<[Step]>> {
     let mut algorithm = planner.plan(signature, buffers).algorithm;
     let round = &mut Round { steps: &mut Default::default(), sizes: &[] };
     while round.steps.len() <= MAX_STEPS && algorithm.advance(round) {}
-    (round.steps.len() <= MAX_STEPS).then(|| round.steps.drain(..).collect())
+    let is_long = crossed("MAX_STEPS", round.steps.len() > MAX_STEPS);
+    (!is_long).then(|| round.steps.drain(..).collect())
 }

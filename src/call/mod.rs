@@ -4,6 +4,7 @@ mod buffer;
 mod message;
 mod site;
 mod stats;
+mod threshold;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -19,6 +20,7 @@ pub use site::ForeignLine;
 pub(crate) use site::Site;
 pub(crate) use stats::Meter;
 pub use stats::{CallRecord, Stats};
+pub(crate) use threshold::crossed;
 
 use crate::error::{Error, ErrorKind, Result, panic_text, printable};
 use crate::protocol::control::{Contact, Welcome};

@@ -11,7 +11,9 @@ use serde::de::DeserializeOwned;
 use super::calls::{self, Calls, new_vec};
 use super::rank::Placement;
 use super::{Ragged, join};
-use crate::call::{Backend, Buffer, Buffers, Call, ForeignLine, OwnFault, Place, Site, Stats};
+use crate::call::{
+    Backend, Buffer, Buffers, Call, ForeignLine, OwnFault, Place, Site, Stats, crossed,
+};
 use crate::compress::Compressor;
 use crate::config::Config;
 #[cfg(doc)]
@@ -487,8 +489,8 @@ impl Communicator {
         F: FnOnce(Buffers, &dyn Backend) -> Result<R> + Send + 'static,
     {
         let (reply, outcome) = oneshot::channel();
-        let is_small =
-            call.buffers.input.len().max(call.buffers.output.len()) <= MAX_ASSISTED_BYTES;
+        let bytes = call.buffers.input.len().max(call.buffers.output.len());
+        let is_small = !crossed("MAX_ASSISTED_BYTES", bytes > MAX_ASSISTED_BYTES);
         self.backend.submit(call, Box::new(|outcome| drop(reply.send(outcome))));
         let backend = self.backend.clone();
         async move {

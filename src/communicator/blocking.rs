@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use super::calls::{self, into_vec, new_vec};
 use super::{Ragged, membership};
-use crate::call::{Backend, Buffer, Buffers, Call, Loan, Stats};
+use crate::call::{Backend, Buffer, Buffers, Call, Loan, Stats, crossed};
 use crate::compress::Compressor;
 use crate::config::Config;
 use crate::error::Result;
@@ -104,7 +104,8 @@ impl Communicator {
     #[track_caller]
     pub fn all_reduce_many<T: Element>(&self, buffers: &mut [&mut [T]], op: Op) -> Result<()> {
         let bytes: usize = buffers.iter().map(|buffer| size_of_val(*buffer)).sum();
-        if bytes > MAX_PACKED_BYTES.min(buffers.len() * SMALL_SLICE_BYTES) {
+        let most = MAX_PACKED_BYTES.min(buffers.len() * SMALL_SLICE_BYTES);
+        if crossed("SMALL_SLICE_BYTES", bytes > most) {
             let slices = buffers.iter_mut().map(|buffer| &mut **buffer);
             let (calls, loan) = (self.0.calls::<T>(), Loan::default().outputs(slices));
             return loan.run(self.backend(), |_, data| calls.all_reduce(data, op)).map(drop);

@@ -18,7 +18,7 @@ use super::outbox::{Event, Outbox, Waiter};
 use super::payload::Payload;
 use super::transfers::{Running, Transfers};
 use crate::algorithms::{Action, Algorithm, Direction, Machine, Planner, Schedules, Step, replay};
-use crate::call::{Buffer, Buffers, Call, OwnFault, Request, Site};
+use crate::call::{Buffer, Buffers, Call, OwnFault, Request, Site, crossed};
 use crate::error::Error;
 use crate::protocol::control::WORLD;
 use crate::protocol::frame::Stamp;
@@ -139,11 +139,12 @@ impl Collectives {
             Step::Wait => true,
         };
         let taken = steps.iter().take_while(|step| take(step)).count();
-        if taken < steps.len() {
+        if crossed("short path left", taken < steps.len()) {
             let rest = replay(steps[taken..].to_vec());
             self.launch(payload, rest, synchronises, call.site, waiter, Span::none());
             return None;
         }
+        crossed("short path finished", true);
         self.spare_scratch = payload.workspace.scratch.take();
         Some(self.finish(payload, synchronises))
     }
@@ -233,7 +234,7 @@ impl Collectives {
         // A refusal fails the group, so the calls before it finish first.
         matches!(call.request, Request::Collective(_))
             && last.machine.has_started_all()
-            && self.running.len() < MAX_RUNNING
+            && !crossed("MAX_RUNNING", self.running.len() == MAX_RUNNING)
     }
 
     #[inline(always)]
@@ -253,12 +254,14 @@ impl Collectives {
         };
         let mut plan = self.planner.plan(&signature, &mut call.buffers);
         let synchronises = !signature.kind.is_rooted() || self.unsynchronised == MAX_UNSYNCHRONISED;
-        if synchronises && signature.kind.is_rooted() {
+        crossed(format_args!("{} by {}", signature.kind, plan.name), true);
+        if crossed("MAX_UNSYNCHRONISED", synchronises && signature.kind.is_rooted()) {
             plan = self.planner.after_barrier(plan);
         }
         let mut payload =
             Payload::new(self.stamp(signature, synchronises, call.site), call.buffers);
-        payload.workspace.bypasses_cache = plan.only_writes && self.overflows_cache(&signature);
+        payload.workspace.bypasses_cache =
+            crossed("last_cache_bytes", plan.only_writes && self.overflows_cache(&signature));
 
         let span = debug_span!(
             "call",

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use parking_lot::Mutex;
 
 use super::members::Members;
-use crate::call::{CallRecord, Meter, Site, Stats};
+use crate::call::{CallRecord, Meter, Site, Stats, crossed};
 use crate::protocol::control::{MessageWait, Need, Report};
 use crate::protocol::handshake::TrafficClass;
 use crate::protocol::signature::Signature;
@@ -66,6 +66,7 @@ impl CallHistory {
     #[cold]
     fn forget_old(&self, log: &mut Log) {
         let kept = self.unconfirmed(log).max(RECENT_CALLS);
+        crossed("RECENT_CALLS", log.calls.len() > kept);
         log.calls.drain(..log.calls.len().saturating_sub(kept));
         log.calls.reserve(kept);
     }

@@ -1,10 +1,11 @@
 //! What the crate does only for the Python package.
 
+use std::iter::{empty, once};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Barrier, Mutex, mpsc};
 use std::time::Duration;
 
-use allhands::binding;
+use allhands::binding::{self, Collective};
 use allhands::blocking::Communicator;
 use allhands::{Config, ErrorKind, Op, Result};
 use futures::executor::block_on;
@@ -97,4 +98,32 @@ fn a_check_that_panics_does_not_end_the_loan_of_a_buffer() {
         let panic = catch_unwind(AssertUnwindSafe(call)).unwrap_err();
         assert_eq!((panic.downcast_ref(), values), (Some(&"planned"), [2]));
     });
+}
+
+/// The engine begins the 1,025th rooted call in a row with a barrier. A binding gives a broadcast's root
+/// and a reduce's other ranks a buffer that is only to be read, so that barrier must not write to it.
+#[test]
+fn a_long_run_of_rooted_calls_only_reads_a_read_only_buffer() {
+    for (is_broadcast, is_started) in [(true, false), (true, true), (false, false), (false, true)] {
+        run(Fabric::Memory, 3, |comm| {
+            let writes = is_broadcast != (comm.rank() == 0);
+            for number in 0..1030 {
+                let mut values = [number + comm.rank()];
+                let expected = if is_broadcast { number } else { 3 * number + 3 };
+                let call = match is_broadcast {
+                    true => Collective::Broadcast(0),
+                    false => Collective::Reduce(Op::Sum, 0),
+                };
+                match (writes, is_started) {
+                    (true, _) => call.run(&comm, empty(), once(&mut values[..])),
+                    (false, false) => call.run(&comm, once(&values[..]), empty()),
+                    (false, true) => {
+                        block_on(call.start(binding::asynchronous(&comm), Some(values), None))
+                    }
+                }
+                .unwrap();
+                assert_eq!(values, [if writes { expected } else { number + comm.rank() }]);
+            }
+        });
+    }
 }

@@ -15,7 +15,7 @@ use std::task::{Context, Poll};
 use super::outgoing::Outgoing;
 use super::pending::{ByTag, Pending};
 use super::stash::{Arrival, Body, Stash};
-use crate::call::{OwnFault, Site};
+use crate::call::{OwnFault, Site, crossed};
 use crate::engine::members::Members;
 use crate::engine::outbox::{Event, Outbox};
 use crate::engine::wire::Wire;
@@ -112,8 +112,8 @@ impl Exchange {
             return;
         }
         self.may_have_sends = true;
-        if label.bytes <= MAX_EAGER_BYTES
-            && self.sent + cost(label) <= self.cleared_by_peer + STASH_BYTES
+        if !crossed("MAX_EAGER_BYTES", label.bytes > MAX_EAGER_BYTES)
+            && !crossed("STASH_BYTES", self.sent + cost(label) > self.cleared_by_peer + STASH_BYTES)
         {
             self.sent += cost(label);
             self.outgoing.push(Note::Eager(label), Some(serial));
@@ -289,6 +289,7 @@ impl Exchange {
                 self.calls.remove(&serial).into_iter().for_each(|call| call.finish(out));
                 self.cleared += cost(label);
                 if self.cleared >= self.reported + REPORTED_BYTES && self.wire.is_some() {
+                    crossed("REPORTED_BYTES", true);
                     self.reported = self.cleared;
                     self.outgoing.push(Note::Cleared(self.cleared), None);
                 }

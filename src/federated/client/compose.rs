@@ -4,7 +4,7 @@ use bytes::{Bytes, BytesMut};
 
 use super::session::{Server, Session};
 use super::widen::Widening;
-use crate::call::{Buffer, Buffers, Merge, OwnFault};
+use crate::call::{Buffer, Buffers, Merge, OwnFault, crossed};
 use crate::error::{Error, ErrorKind};
 use crate::protocol::grpc::{MAX_MESSAGE_BYTES, Method, Reduction};
 use crate::protocol::signature::{Kind, Signature};
@@ -122,7 +122,7 @@ impl Composer<'_> {
         check_len(data.len().max(expected))?;
         let is_huge = data.len().max(expected) > MAX_KEPT_BYTES;
         let reply = self.session.exchange(method, &self.purpose, data, &mut self.spare[1]).await?;
-        if is_huge {
+        if crossed("MAX_KEPT_BYTES", is_huge) {
             *self.spare = Default::default();
         }
         if reply.len() == expected {

@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use strum::VariantArray;
 
 use super::Scenario;
 use super::misdeed::{Deed, Misdeed};
-use super::step::{Kind, Step};
+use super::step::Step;
 use crate::communicator::rank::Placement;
 use crate::protocol::control::SMALL_GROUP;
 use crate::protocol::signature::mix;
@@ -131,8 +130,7 @@ impl Dice {
     }
 
     fn step(&mut self) -> Step {
-        let usual = [Kind::AllReduce, Kind::AllReduce, Kind::Broadcast];
-        let kind = self.rng.choice([Kind::VARIANTS, &usual].concat()).expect("there is a choice");
+        let kind = super::kinds::draw(&mut self.rng);
         let compute = if self.one_in(6) { self.time(2 * LIVENESS_TIMEOUT) } else { Duration::ZERO };
         let most = (400_000 / self.size as u64).max(16);
         Step { kind, len: self.scale(most) as usize, root: self.rank(), compute }

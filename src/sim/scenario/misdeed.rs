@@ -32,6 +32,6 @@ impl Deed {
 
     /// A wrong call needs a collective to differ from.
     pub fn suits(self, step: Step) -> bool {
-        !(self.is_wrong_call() && step.kind == Kind::SendReceive)
+        !(self.is_wrong_call() && matches!(step.kind, Kind::SendReceive | Kind::ReceiveAny))
     }
 }

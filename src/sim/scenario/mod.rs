@@ -4,6 +4,7 @@ mod blame;
 mod draw;
 mod file;
 mod journal;
+mod kinds;
 mod misdeed;
 mod step;
 mod workload;

@@ -1,5 +1,6 @@
 //! The calls of a scenario, each with the result that plain arithmetic says it must have.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -11,6 +12,8 @@ use crate::{Communicator, Compression, Compressor, Op, Result, blocking};
 /// The messages of a burst, and the most `u32`s that one may have to be sent without waiting.
 const BURST: usize = 32;
 const MAX_EAGER_LEN: usize = 16 * 1024;
+/// Values are encoded a number at a time, so longer values would only slow the simulator down.
+const MAX_VALUE_LEN: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, strum::VariantArray)]
 #[serde(rename_all = "snake_case")]
@@ -41,6 +44,18 @@ pub(super) enum Kind {
     Unmatched,
     /// A compressed sum, in the format that the root's number picks.
     Compressed,
+    Scan,
+    ExclusiveScan,
+    GatherV,
+    ScatterV,
+    AllToAllV,
+    BroadcastValue,
+    AllGatherValue,
+    GatherValue,
+    ScatterValue,
+    AllReduceValue,
+    /// Each rank sends two messages to the root, which takes them with wildcards for source and tag.
+    ReceiveAny,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -80,6 +95,31 @@ impl Numbers {
         (0..size).flat_map(move |rank| self.times(rank + 1, places(rank)))
     }
 
+    /// Has every rank send an array and then a value to `root`, which takes them with wildcards.
+    async fn receive_any(self, comm: &Communicator, root: usize, len: usize) -> Result<bool> {
+        let (rank, size) = (comm.rank(), comm.world_size());
+        let sends =
+            try_join(comm.send(self.of(rank, 0..len), root, 4), comm.send_value(&rank, root, 5));
+        let receives = async {
+            let (mut is_right, mut senders) = (true, BTreeSet::new());
+            let count = if rank == root { size } else { 0 };
+            for _ in 0..count {
+                let (message, status) = comm.receive_any::<u32>(None, Some(4)).await?;
+                is_right &=
+                    senders.insert(status.source) && message == self.of(status.source, 0..len);
+            }
+            for _ in 0..count {
+                let found = comm.probe(None, None).await?;
+                let taken = comm.receive_value(Some(found.source), None).await?;
+                is_right &= senders.remove(&found.source) && taken == (found.source, found);
+            }
+            Ok(is_right)
+        };
+        let (_, is_right) = try_join(sends, receives).await?;
+        // A wildcard could otherwise take the message of a later step.
+        comm.barrier().await.map(|()| is_right)
+    }
+
     async fn all_reduce(self, comm: &Communicator, len: usize) -> Result<bool> {
         let sums = comm.all_reduce(self.of(comm.rank(), 0..len), Op::Sum).await?;
         Ok(self.sum(comm.world_size(), 0..len).eq(sums))
@@ -102,6 +142,9 @@ impl Step {
             Kind::AllGather => {
                 numbers.joined(size, |_| 0..part).eq(comm.all_gather(&ours[..part])?)
             }
+            Kind::Scan => {
+                comm.scan(&mut ours, Op::Sum).map(|()| numbers.sum(rank + 1, 0..len).eq(ours))?
+            }
             _ => comm.block_on(async |comm| self.perform(&comm, numbers).await)?,
         })
     }
@@ -112,6 +155,10 @@ impl Step {
         let (root, part) = (self.root % size, len.div_ceil(size));
         let ours = |len| numbers.of(rank, 0..len);
         let our_part = rank * part..(rank + 1) * part;
+        // Parts of unequal lengths, of which some are empty.
+        let uneven = |rank: usize| 0..part * (rank % 3);
+        let value = |rank| numbers.of(rank, 0..part.min(MAX_VALUE_LEN) * (rank % 3));
+        let values = || Vec::from_iter((0..size).map(value));
         Ok(match self.kind {
             Kind::AllReduce => numbers.all_reduce(comm, len).await?,
             Kind::Reduce => {
@@ -130,10 +177,46 @@ impl Step {
                 numbers.joined(size, |_| 0..part).eq(comm.all_gather(ours(part)).await?)
             }
             Kind::AllGatherV => {
-                let places = |rank: usize| 0..part * (rank % 3);
-                let all = comm.all_gather_v(numbers.of(rank, places(rank))).await?;
-                numbers.joined(size, places).eq(all.values().iter().copied())
+                let all = comm.all_gather_v(numbers.of(rank, uneven(rank))).await?;
+                all.parts().eq((0..size).map(|rank| numbers.of(rank, uneven(rank))))
             }
+            Kind::GatherV => match comm.gather_v(numbers.of(rank, uneven(rank)), root).await? {
+                Some(all) => {
+                    rank == root && all.parts().eq((0..size).map(|it| numbers.of(it, uneven(it))))
+                }
+                None => rank != root,
+            },
+            Kind::ScatterV => {
+                let counts = Vec::from_iter((0..size).map(|rank| uneven(rank).len()));
+                let all = (rank == root).then(|| Vec::from_iter(numbers.joined(size, uneven)));
+                comm.scatter_v(all, &counts, root).await? == numbers.of(rank, uneven(rank))
+            }
+            Kind::AllToAllV => {
+                let places = |from, to| to..to + uneven(from + 2 * to).len();
+                let counts = Vec::from_iter((0..size).map(|to| places(rank, to).len()));
+                let parts = (0..size).flat_map(|to| numbers.of(rank, places(rank, to)));
+                let all = comm.all_to_all_v(Vec::from_iter(parts), &counts).await?;
+                all.parts().eq((0..size).map(|from| numbers.of(from, places(from, rank))))
+            }
+            Kind::Scan => numbers.sum(rank + 1, 0..len).eq(comm.scan(ours(len), Op::Sum).await?),
+            Kind::ExclusiveScan => {
+                numbers.sum(rank, 0..len).eq(comm.exclusive_scan(ours(len), Op::Sum).await?)
+            }
+            Kind::BroadcastValue => {
+                comm.broadcast_value(Some(value(rank)), root).await? == value(root)
+            }
+            Kind::AllGatherValue => comm.all_gather_value(value(rank)).await? == values(),
+            Kind::GatherValue => {
+                comm.gather_value(value(rank), root).await? == (rank == root).then(values)
+            }
+            Kind::ScatterValue => {
+                comm.scatter_value((rank == root).then(values), root).await? == value(rank)
+            }
+            Kind::AllReduceValue => {
+                let join = |lower: Vec<u32>, higher| [lower, higher].concat();
+                comm.all_reduce_value(value(rank), join).await? == values().concat()
+            }
+            Kind::ReceiveAny => numbers.receive_any(comm, root, part).await?,
             Kind::Gather => match comm.gather(ours(part), root).await? {
                 Some(all) => rank == root && numbers.joined(size, |_| 0..part).eq(all),
                 None => rank != root,

@@ -27,6 +27,7 @@ use super::region::{
 };
 use super::segment::{SLOT_BYTES, Segment};
 use super::stores::Stores;
+use crate::call::crossed;
 use crate::protocol::handshake;
 use crate::transport::{Interest, Link, Multicast};
 
@@ -174,6 +175,7 @@ impl<B: Bell> Link for RingLink<B> {
             self.read_receipt()?;
         }
         let Some(room) = self.room().filter(|&room| room > 0 || is_short) else {
+            crossed(if self.room().is_none() { "CELLS" } else { "BULK_BYTES" }, true);
             return self.check_peer().map(|()| 0);
         };
         let mut record = Record { inline: head.len(), bulk: wanted.min(room), place: Place::Run };
