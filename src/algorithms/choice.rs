@@ -21,7 +21,7 @@ use super::tree_broadcast::TreeBroadcast;
 use super::tree_merge::TreeMerge;
 use super::tree_reduce::{Others, TreeReduce};
 use super::two_level::{Levels, two_level};
-use crate::call::Buffers;
+use crate::call::{Buffers, crossed};
 use crate::compress::Compression;
 use crate::config::Algorithm as Forced;
 use crate::protocol::control::Hosts;
@@ -88,6 +88,13 @@ impl Planner {
     /// Plans a call, and sets up the sizes that it will exchange.
     #[inline]
     pub fn plan(&self, signature: &Signature, buffers: &mut Buffers) -> Plan {
+        let plan = self.choose(signature, buffers);
+        crossed(format_args!("{} by {}", signature.kind, plan.name), true);
+        plan
+    }
+
+    #[inline]
+    fn choose(&self, signature: &Signature, buffers: &mut Buffers) -> Plan {
         let (rules, team) = (self.rules, self.team.clone());
         let (root, unit) = (signature.root as usize, signature.element.size());
         let input = Span::of(Area::Input, buffers.input.len());
@@ -202,7 +209,7 @@ impl Planner {
     /// Its empty frames are received into the sizes, since a call that begins with a barrier may have an
     /// output that is only to be read, such as that of a broadcast's root.
     fn barrier(&self) -> Boxed {
-        Box::new(RecursiveDoubling::new(self.team.clone(), Span::of(Area::Output, 0)))
+        Box::new(RecursiveDoubling::new(self.team.clone(), Span::sizes(0, 0)))
     }
 
     /// The type and operator of a sum of 16-bit floats, if the ranks of a host are to add it up in `f32`.

@@ -254,7 +254,6 @@ impl Collectives {
         };
         let mut plan = self.planner.plan(&signature, &mut call.buffers);
         let synchronises = !signature.kind.is_rooted() || self.unsynchronised == MAX_UNSYNCHRONISED;
-        crossed(format_args!("{} by {}", signature.kind, plan.name), true);
         if crossed("MAX_UNSYNCHRONISED", synchronises && signature.kind.is_rooted()) {
             plan = self.planner.after_barrier(plan);
         }

@@ -67,7 +67,7 @@ def run(
         for name, value in os.environ.items()
         if not name.startswith(("ALLHANDS_", "FEDERATED_"))
     }
-    environment |= {"RUST_LOG": "warn,allhands::thresholds=trace", "OMP_NUM_THREADS": "1"}
+    environment |= {"RUST_LOG": "warn,allhands::thresholds=trace", "OMP_NUM_THREADS": "1", "RUST_BACKTRACE": "0"}
     with ExitStack() as stack:
 
         def start(

@@ -12,7 +12,7 @@ import messages
 import numpy as np
 from group import Group
 from job import Job, exactly
-from reference import COLLECTIVES, MOVES, ON_VALUES, REDUCTIONS
+from reference import COLLECTIVES, MOVES, REDUCTIONS
 from step import Step
 from ways import Way
 
@@ -117,8 +117,13 @@ def every_type(group: Group) -> None:
                 length, root = group.rng.randint(1, 300), group.rng.choice(group.ranks)
                 group.collective(call, element, length, op, root)
         group.wait()
-    for call in group.available([*ON_VALUES, "all_reduce_compressed"]):
+
+
+def every_call(group: Group) -> None:
+    """Every collective, and the longest sum of 16-bit floats that may take the short path."""
+    for call in group.available(COLLECTIVES):
         group.collective(**group.draw_call(call, 300))
+    group.collective("reduce", "float16", MIB // 2, "sum", 0)
 
 
 def every_size(group: Group) -> None:
@@ -160,6 +165,7 @@ def huge(group: Group) -> None:
 PROGRAMS: dict[str, Callable[[Group], None]] = {
     "mixed": mixed,
     "in_sub_groups": in_sub_groups,
+    "every_call": every_call,
     "every_type": every_type,
     "every_size": every_size,
     "broadcast_run": partial(rooted_run, "broadcast"),
@@ -170,6 +176,8 @@ PROGRAMS: dict[str, Callable[[Group], None]] = {
     "huge": huge,
     "mixed_again": mixed,
 }
+# The quick run leaves out the other programs after its first seed, since they depend little on the setup.
+SHORT_PROGRAMS = ["mixed", "in_sub_groups", "every_call", "every_size"]
 
 
 def draw_job(way: Way, seed: int, size: int, names: list[str]) -> Job:

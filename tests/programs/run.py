@@ -17,7 +17,7 @@ from pathlib import Path
 import processes
 import thresholds
 from job import Entry, Job
-from programs import PROGRAMS, draw_job, draw_setup
+from programs import PROGRAMS, SHORT_PROGRAMS, draw_job, draw_setup
 from step import read_records
 from ways import WAYS, Way
 
@@ -30,7 +30,7 @@ def parse_options() -> argparse.Namespace:
     add("--ways", nargs="+", choices=names, default=names)
     add("--minutes", type=float, help="run one seed after another for this long")
     add("--seed", type=int, help="the only seed, or with --minutes the first")
-    add("--programs", nargs="+", choices=PROGRAMS, default=[*PROGRAMS])
+    add("--programs", nargs="+", choices=PROGRAMS)
     add(
         "--build",
         type=Path,
@@ -91,7 +91,9 @@ def differences(job: Job, folder: Path) -> Iterator[tuple[Entry, str]]:
 def run_job(way: Way, seed: int, options: argparse.Namespace) -> set[str]:
     """Returns the thresholds that the job has crossed, or exits if it has failed."""
     began, setup = time.monotonic(), draw_setup(seed)
-    job = draw_job(way, seed, setup.size, options.programs)
+    is_short = seed > 0 and options.seed is None and options.minutes is None
+    names = options.programs or (SHORT_PROGRAMS if is_short else [*PROGRAMS])
+    job = draw_job(way, seed, setup.size, names)
     build = processes.Build(options.build, options.c_library)
     with tempfile.TemporaryDirectory(prefix="allhands-programs-") as name:
         job.write(folder := Path(name))
@@ -109,7 +111,7 @@ def run_job(way: Way, seed: int, options: argparse.Namespace) -> set[str]:
         replay = [sys.executable, sys.argv[0], "--ways", way.name, "--seed", str(seed)]
         replay += ["--build", str(options.build)]
         replay += ["--c-library", str(options.c_library)] if way.name == "c" else []
-        replay += ["--programs", *options.programs] * (options.programs != [*PROGRAMS])
+        replay += ["--programs", *names] if names != [*PROGRAMS] else []
         print(f"To replay it: {shlex.join(replay)}")
         sys.exit("With `--programs NAME`, only that program is run.")
     steps, seconds = sum(map(len, job.entries)), time.monotonic() - began
@@ -133,7 +135,7 @@ def main() -> None:
         sys.exit(f"docs/testing.md does not list these thresholds: {sorted(unlisted)}")
     # A part of the ways, seeds or programs is not meant to cross them all.
     is_whole = {"rust-blocking", "rust-async", "hub"} <= set(options.ways)
-    is_whole &= options.seed is None and options.programs == [*PROGRAMS]
+    is_whole &= options.seed is None and options.programs is None
     if is_whole and (missed := listed - by_any):
         sys.exit(f"No job has crossed these thresholds: {sorted(missed)}")
     print("passed")

@@ -29,7 +29,7 @@ RUST = Way(
     "rust-blocking",
     None,
     frozenset({*COLLECTIVES, *MESSAGES, *SUB_GROUPS}),
-    quick_seeds=(0, 2, 4),
+    quick_seeds=(0, 1, 2, 4),
 )
 PYTHON = Way(
     "python",
@@ -45,7 +45,7 @@ NOT_IN_TORCH = {
 }
 WAYS = [
     RUST,
-    replace(RUST, name="rust-async", started=0.9, quick_seeds=(0, 1, 2, 3, 5)),
+    replace(RUST, name="rust-async", started=0.9, quick_seeds=(0, 2, 3, 5)),
     replace(
         RUST,
         name="hub",
