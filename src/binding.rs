@@ -11,7 +11,7 @@ use crate::call::OwnFault;
 pub use crate::call::{ForeignLine, Intake};
 pub use crate::communicator::described::{Collective, Outcome};
 pub use crate::communicator::transfer::{
-    ReceiveId, Transfer, cancel, receive, receive_bytes, receive_now, send,
+    MessageId, Transfer, cancel, receive, receive_bytes, receive_now, send,
 };
 pub use crate::config::ambient_variables;
 pub use crate::error::RECOVERABLE_KINDS;
@@ -53,7 +53,7 @@ pub fn link(comm: &Communicator, parent: &Communicator, ranks: &[usize]) {
     crate::communicator::rank::link(&*comm.backend, &*parent.backend, ranks);
 }
 
-/// The program counts as awaiting a call of this group for as long as it keeps this.
+/// The program counts as awaiting a collective of this group for as long as it keeps this.
 pub fn awaiting(comm: &Communicator) -> impl Send + use<> {
     comm.backend.awaiting()
 }

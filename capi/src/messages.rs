@@ -213,7 +213,7 @@ fn start_send(
 ) -> Result<Option<Transfer>, Failure> {
     let Some(to) = destination(comm, dest, tag)? else { return Ok(None) };
     let comm = binding::asynchronous(comm);
-    with_type!(input.datatype, T => Ok(Some(binding::send::<T, _>(comm, input, to, tag))))
+    with_type!(input.datatype, T => Ok(Some(binding::send::<T, _>(comm, input, to, tag).0)))
 }
 
 unsafe fn start(

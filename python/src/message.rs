@@ -35,8 +35,8 @@ pub fn start_send(
 ) -> PyResult<Transfer> {
     let comm = here(handle)?;
     let (array, to, tag) = outgoing(array, to, tag)?;
-    let send = with_type!(array.number, T => binding::send::<T, _>(&comm, array, to, tag));
-    Ok(Transfer::new(handle, send, None))
+    let (send, id) = with_type!(array.number, T => binding::send::<T, _>(&comm, array, to, tag));
+    Ok(Transfer::new(handle, send, Some(id)))
 }
 
 pub fn receive(

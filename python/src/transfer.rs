@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use allhands::MessageStatus;
-use allhands::binding::{self, ReceiveId};
+use allhands::binding::{self, MessageId};
 use futures::future::Shared;
 use futures::{FutureExt, TryFutureExt};
 use parking_lot::Mutex;
@@ -28,7 +28,8 @@ pub fn summary(MessageStatus { source, tag, bytes, .. }: MessageStatus) -> Statu
 pub struct Transfer {
     outcome: ForkGuard<Shared<binding::Transfer>>,
     handle: Py<Handle>,
-    receive: Option<ReceiveId>,
+    /// A collective has none.
+    message: Option<MessageId>,
     /// Until a wait first sees that the call has finished.
     copied_output: Mutex<Option<CopiedOutput>>,
     written_back: PyOnceLock<()>,
@@ -41,12 +42,13 @@ impl Transfer {
     pub fn new(
         handle: &Bound<'_, Handle>,
         call: binding::Transfer,
-        receive: Option<ReceiveId>,
+        message: Option<MessageId>,
     ) -> Self {
+        message.iter().for_each(MessageId::ignore_polls);
         Self {
             outcome: ForkGuard::new(call.shared()),
             handle: handle.clone().unbind(),
-            receive,
+            message,
             copied_output: Mutex::default(),
             written_back: PyOnceLock::new(),
             conversion: Arc::default(),
@@ -57,7 +59,7 @@ impl Transfer {
     pub fn with_result(
         handle: &Bound<'_, Handle>,
         call: impl Future<Output = allhands::Result<(MessageStatus, Conversion)>> + Send + 'static,
-        receive: Option<ReceiveId>,
+        message: Option<MessageId>,
     ) -> Self {
         let conversion = Arc::<Mutex<_>>::default();
         let slot = conversion.clone();
@@ -65,7 +67,7 @@ impl Transfer {
             *slot.lock() = Some(conversion);
             status
         });
-        Self { conversion, ..Self::new(handle, call.boxed(), receive) }
+        Self { conversion, ..Self::new(handle, call.boxed(), message) }
     }
 
     pub fn writing_back(self, output: Option<CopiedOutput>) -> Self {
@@ -91,7 +93,10 @@ impl Transfer {
             timeout.and_then(|seconds| Duration::try_from_secs_f64(seconds.max(0.0)).ok());
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         let is_waiting = timeout != Some(Duration::ZERO);
-        let _awaiting = is_waiting.then(|| handle.comm(py).map(|it| binding::awaiting(&it)).ok());
+        let _awaiting = is_waiting.then(|| match &self.message {
+            Some(message) => (Some(message.awaiting()), None),
+            None => (None, handle.comm(py).map(|it| binding::awaiting(&it)).ok()),
+        });
         let outcome = waiting::until(py, deadline, outcome);
         if let Err(interrupt) = &outcome {
             handle.abort(py, &waiting::interruption(interrupt))?;
@@ -117,8 +122,10 @@ impl Transfer {
 
     /// Asks that a receive be cancelled, and says whether this is one.
     fn cancel(&self, py: Python<'_>) -> PyResult<bool> {
-        let Some(receive) = self.receive.clone() else { return Ok(false) };
-        binding::cancel(&self.handle.get().comm(py)?, receive);
+        let Some(message) = self.message.clone().filter(MessageId::is_receive) else {
+            return Ok(false);
+        };
+        binding::cancel(&self.handle.get().comm(py)?, message);
         Ok(true)
     }
 

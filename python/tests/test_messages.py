@@ -1,11 +1,15 @@
 """Messages from any source, with any tag, of unknown length, or of objects."""
 
+import threading
+import time
+from datetime import timedelta
+
 import allhands
 import numpy as np
 import pytest
 from allhands import ANY_SOURCE, ANY_TAG, MessageStatus
 from numpy.testing import assert_equal
-from support import on_threads, raises
+from support import PATIENCE, on_threads, raises
 
 
 @pytest.mark.parametrize("rows", [0, 2, 10_000])
@@ -71,3 +75,54 @@ def test_a_bad_receive_takes_no_message():
             with pytest.raises(allhands.InvalidInputError, match=text):
                 comm.receive_value(source, tag, status=status)
         assert comm.receive_value(0) == "kept"
+
+
+class Unloadable:
+    """Stands for a class that the receiver's version of the program lacks."""
+
+    def __reduce__(self):
+        return __import__, ("a_module_of_the_next_version",)
+
+
+def test_a_value_that_cannot_be_unpickled_fails_only_its_receive():
+    def work(comm):
+        if comm.rank == 0:
+            for value in Unloadable(), ["x" * 100_000, Unloadable()]:
+                comm.send_value(value, 1, 4)
+            comm.send(np.zeros(3, np.uint8), 1, 4)
+            comm.send_value("later", 1, 4)
+        else:
+            text, status = "what rank 0 sent with tag 4 was dropped", MessageStatus()
+            with raises(allhands.InvalidInputError, [], text):
+                comm.receive_value(ANY_SOURCE, ANY_TAG, status=status)
+            assert status.tag == 4
+            with raises(allhands.InvalidInputError, [], "ModuleNotFoundError"):
+                comm.start_receive_value(0, 4).result()
+            with raises(allhands.InvalidInputError, [], text):
+                comm.receive_value(0, 4)
+            assert comm.receive_value(0, 4) == "later"
+        comm.barrier()
+
+    on_threads(2, work)
+
+
+def test_a_receive_counts_towards_the_timeout_only_during_its_wait():
+    timed_out = threading.Event()
+
+    def work(comm):
+        other = 1 - comm.rank
+        stop = comm.start_receive(np.ones(1), other, tag=9)
+        assert not stop.wait(0.01)
+        comm._handle.set_call_timeout(timedelta(seconds=0.5))
+        # The ranks compute, and look now and then.
+        for _ in range(15):
+            time.sleep(0.1)
+            assert not stop.wait(0)
+        if comm.rank == 0:
+            with raises(allhands.TimeoutError, [1], "receive from rank 1 with tag 9"):
+                stop.wait()
+            timed_out.set()
+        assert timed_out.wait(PATIENCE)
+        comm.abort("the test is over")
+
+    on_threads(2, work)

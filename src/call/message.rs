@@ -1,8 +1,9 @@
 //! Which point-to-point message a call is about.
 
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
+use super::attention::Ticket;
 use crate::protocol::control::MessageWait;
 use crate::reduce::ElementType;
 
@@ -12,6 +13,7 @@ pub(crate) struct Envelope {
     pub peer: usize,
     pub tag: u64,
     pub element: ElementType,
+    pub ticket: Option<Arc<Ticket>>,
 }
 
 /// The source and the tag of the messages that a call matches, where `None` stands for any.
@@ -23,7 +25,7 @@ pub(crate) struct Selector {
     pub pattern: Pattern,
     pub element: ElementType,
     pub intake: Intake,
-    pub serial: Option<SerialSlot>,
+    pub ticket: Option<Arc<Ticket>>,
 }
 
 /// As in `receive from any rank with tag 7`.
@@ -46,14 +48,11 @@ pub enum Intake {
     Probe,
 }
 
-/// Where the back end puts the number that it gives a receive, so that it can be cancelled alone.
-pub(crate) type SerialSlot = Arc<OnceLock<u64>>;
-
 /// Which receives to cancel, if no message has matched them: all with this pattern, or one.
 #[derive(Clone)]
 pub(crate) struct Withdrawal {
     pub pattern: Pattern,
-    pub serial: Option<SerialSlot>,
+    pub ticket: Option<Arc<Ticket>>,
 }
 
 /// Where a message came from, and how long it is.

@@ -1,5 +1,6 @@
 //! A call as a back end sees it: what to do, and the memory to do it in.
 
+mod attention;
 mod buffer;
 mod message;
 mod site;
@@ -12,6 +13,7 @@ use std::time::Duration;
 use futures::channel::mpsc::{UnboundedReceiver, unbounded};
 use futures::future::BoxFuture;
 
+pub(crate) use attention::{Callers, Ticket, await_with};
 pub(crate) use buffer::{Buffer, Loan};
 pub(crate) use message::{Envelope, Pattern, Selector, Withdrawal};
 pub use message::{Intake, MessageStatus};
@@ -40,6 +42,16 @@ impl Call {
             request,
             buffers: Box::new(Buffers { input, output, sizes: Vec::new(), merge: None }),
             site,
+        }
+    }
+
+    /// The place for the ticket of a send or receive. A collective has none.
+    #[inline]
+    pub fn ticket(&mut self) -> Option<&mut Option<Arc<Ticket>>> {
+        match &mut self.request {
+            Request::Send(it) | Request::Receive(it) => Some(&mut it.ticket),
+            Request::ReceiveAny(it) => Some(&mut it.ticket),
+            _ => None,
         }
     }
 }
@@ -168,7 +180,7 @@ pub(crate) trait Backend: std::any::Any + Send + Sync {
     /// touch them once this returns or unwinds.
     fn run(&self, call: Call) -> Result<Box<Buffers>>;
 
-    /// The program counts as awaiting a call of this group for as long as it keeps this.
+    /// The program counts as awaiting a collective of this group for as long as it keeps this.
     fn awaiting(&self) -> Option<Arc<()>> {
         None
     }

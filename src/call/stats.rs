@@ -68,6 +68,8 @@ impl fmt::Display for CallRecord {
 pub(crate) struct Meter {
     classes: [Traffic; 2],
     pub waited_nanos: Counter,
+    /// Grows as receives take messages. Bytes that are only read ahead do not count.
+    pub taken: Counter,
 }
 
 #[derive(Default)]

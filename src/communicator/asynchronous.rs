@@ -11,7 +11,9 @@ use serde::de::DeserializeOwned;
 use super::calls::{self, Calls, new_vec};
 use super::rank::Placement;
 use super::{Ragged, join};
-use crate::call::{Backend, Buffer, Buffers, Call, ForeignLine, OwnFault, Place, Site, Stats};
+use crate::call::{
+    Backend, Buffer, Buffers, Call, ForeignLine, OwnFault, Place, Site, Stats, await_with,
+};
 use crate::compress::Compressor;
 use crate::config::Config;
 #[cfg(doc)]
@@ -474,13 +476,16 @@ impl Communicator {
         choice: Option<(usize, usize)>,
     ) -> impl Future<Output = Result<Self>> + Send + use<> {
         let (parent, split) = (self.clone(), self.backend.split(choice, self.site()));
-        async move { Ok(Self::new(split.await?, parent.is_distributed)) }
+        async move {
+            let backend = await_with(split, || parent.backend.awaiting()).await?;
+            Ok(Self::new(backend, parent.is_distributed))
+        }
     }
 
     /// Queues `call` now. The future keeps the rank in its group, and makes a result with `finish`.
     pub(super) fn submit<R, F>(
         &self,
-        call: Call,
+        mut call: Call,
         finish: F,
     ) -> impl Future<Output = Result<R>> + Send + use<R, F>
     where
@@ -489,6 +494,7 @@ impl Communicator {
         let (reply, outcome) = oneshot::channel();
         let is_small =
             call.buffers.input.len().max(call.buffers.output.len()) <= MAX_ASSISTED_BYTES;
+        let ticket = call.ticket().map(|place| place.insert(Arc::default()).clone());
         self.backend.submit(call, Box::new(|outcome| drop(reply.send(outcome))));
         let backend = self.backend.clone();
         async move {
@@ -497,7 +503,11 @@ impl Communicator {
                 tokio::task::coop::consume_budget().await;
                 backend.assist();
             }
-            let _awaiting = backend.awaiting();
+            let begin_wait = || match &ticket {
+                Some(ticket) => (Some(ticket.awaiting()), None),
+                None => (None, backend.awaiting()),
+            };
+            let outcome = await_with(outcome, begin_wait);
             finish(*outcome.await.map_err(Error::unanswered)??, &*backend)
         }
     }

@@ -131,17 +131,19 @@ impl Calls {
     }
 
     pub fn send(self, input: Buffer, to: usize, tag: u64) -> Call {
-        let request = Request::Send(Envelope { peer: to, tag, element: self.element });
+        let request =
+            Request::Send(Envelope { peer: to, tag, element: self.element, ticket: None });
         Call::new(request, input, Buffer::default(), self.site)
     }
 
     pub fn receive(self, output: Buffer, from: usize, tag: u64) -> Call {
-        let request = Request::Receive(Envelope { peer: from, tag, element: self.element });
+        let request =
+            Request::Receive(Envelope { peer: from, tag, element: self.element, ticket: None });
         Call::new(request, Buffer::default(), output, self.site)
     }
 
     pub fn receive_any(self, output: Buffer, pattern: Pattern, intake: Intake) -> Call {
-        let selector = Box::new(Selector { pattern, element: self.element, intake, serial: None });
+        let selector = Box::new(Selector { pattern, element: self.element, intake, ticket: None });
         Call::new(Request::ReceiveAny(selector), Buffer::default(), output, self.site)
     }
 

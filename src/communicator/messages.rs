@@ -4,12 +4,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::asynchronous::output;
-use super::calls::{self, into_vec, new_vec};
+use super::calls::{into_vec, new_vec};
 use super::{Communicator, blocking};
-use crate::call::{
-    Backend, Buffer, Buffers, Call, Intake, Loan, MessageStatus, OwnFault, Withdrawal,
-};
-use crate::error::{ErrorKind, Result};
+use crate::call::{Buffer, Buffers, Call, Intake, Loan, MessageStatus, OwnFault, Withdrawal};
+use crate::error::{Error, ErrorKind, Result, printable};
 use crate::protocol::value;
 use crate::reduce::Element;
 
@@ -105,8 +103,13 @@ impl Communicator {
         async { sent?.await }
     }
 
-    /// As [`receive_any`](Self::receive_any), for what [`send_value`](Self::send_value) has sent. A
-    /// message that is no value of a type of this name fails the group.
+    /// As [`receive_any`](Self::receive_any), for what [`send_value`](Self::send_value) has sent.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Mismatch`] if the value's type has another name, and [`ErrorKind::InvalidInput`] if
+    /// the value cannot be read as a `V`, as when its sender runs another version of the program. Either
+    /// is this receive's error alone: the message is used up, no rank is blamed, and the group goes on.
     #[track_caller]
     pub fn receive_value<V: DeserializeOwned + 'static>(
         &self,
@@ -114,7 +117,7 @@ impl Communicator {
         tag: Option<u64>,
     ) -> impl Future<Output = Result<(V, MessageStatus)>> + Send + use<V> {
         let call = self.calls::<u8>().receive_any(new_vec::<u8>(), (from, tag), Intake::Exact);
-        self.submit(call, into_value)
+        self.submit(call, |buffers, _| into_value(buffers))
     }
 
     /// Cancels the receives from rank `from` with this tag that no message has matched yet.
@@ -137,7 +140,7 @@ impl Communicator {
     /// As [`cancel_receives`](Self::cancel_receives), for the receives and probes that were made with
     /// these very arguments.
     pub fn cancel_any(&self, from: Option<usize>, tag: Option<u64>) {
-        self.backend.withdraw(Withdrawal { pattern: (from, tag), serial: None });
+        self.backend.withdraw(Withdrawal { pattern: (from, tag), ticket: None });
     }
 
     /// The send of a value, followed by the fingerprint of its type.
@@ -222,7 +225,8 @@ impl blocking::Communicator {
         self.run(self.0.value_message(value, to, tag)?).map(drop)
     }
 
-    /// As [`receive_any`](Self::receive_any), for what [`send_value`](Self::send_value) has sent.
+    /// As [`receive_any`](Self::receive_any), for what [`send_value`](Self::send_value) has sent. A value
+    /// that cannot be read as a `V` is [this receive's error alone](Communicator::receive_value).
     #[track_caller]
     pub fn receive_value<V: DeserializeOwned>(
         &self,
@@ -230,7 +234,7 @@ impl blocking::Communicator {
         tag: Option<u64>,
     ) -> Result<(V, MessageStatus)> {
         let call = self.0.calls::<u8>().receive_any(new_vec::<u8>(), (from, tag), Intake::Exact);
-        into_value(self.run(call)?, self.backend())
+        into_value(self.run(call)?)
     }
 }
 
@@ -239,16 +243,16 @@ fn into_message<T: Element>(buffers: Buffers) -> (Vec<T>, MessageStatus) {
     (into_vec(buffers), status)
 }
 
-fn into_value<V: DeserializeOwned>(
-    buffers: Buffers,
-    backend: &dyn Backend,
-) -> Result<(V, MessageStatus)> {
+/// The whole message has been taken, so the ranks are still in step whether or not it can be read.
+fn into_value<V: DeserializeOwned>(buffers: Buffers) -> Result<(V, MessageStatus)> {
     let (bytes, status @ MessageStatus { source, tag, .. }) = into_message::<u8>(buffers);
+    let unreadable = |kind, why: String| {
+        Error::new(kind, printable(&format!("what rank {source} sent with tag {tag} {why}")))
+    };
     let Some(encoded) = bytes.strip_suffix(&value::fingerprint::<V>().to_le_bytes()) else {
         let name = std::any::type_name::<V>();
-        let reason =
-            format!("what rank {source} sent with tag {tag} is no value of the type {name}");
-        return Err(backend.fail(OwnFault { kind: ErrorKind::Mismatch, reason }));
+        return Err(unreadable(ErrorKind::Mismatch, format!("is no value of the type {name}")));
     };
-    Ok((calls::decode(encoded, backend)?, status))
+    let undecodable = |why| unreadable(ErrorKind::InvalidInput, format!("was dropped: {why}"));
+    Ok((value::decode(encoded).map_err(undecodable)?, status))
 }

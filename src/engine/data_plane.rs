@@ -7,7 +7,7 @@
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
 
 use futures::channel::mpsc::UnboundedSender;
@@ -15,9 +15,12 @@ use futures::channel::mpsc::UnboundedSender;
 use super::sync::{AtomicBool, Mutex, block_on};
 use super::{Engine, Event, Input, LinkCounts, Members, Outbox, SharedHistory};
 use crate::algorithms::{Planner, Tuning};
-use crate::call::{Buffers, Call, Meter, OwnFault, Stats};
+use crate::call::{Buffers, Call, Callers, Meter, OwnFault, Reply, Stats};
 use crate::error::{Error, Result, panic_text};
-use crate::protocol::control::{Attention, Exchange, GroupId, LastCall, Report, Steering};
+use crate::protocol::control::{
+    Attention, AwaitedMessage, Exchange, GroupId, LastCall, Report, Steering,
+};
+use crate::protocol::handshake::TrafficClass;
 use crate::protocol::signature::mix;
 use crate::runtime::Clock;
 use crate::transport::{Pause, WaitStrategy, Waiting};
@@ -31,9 +34,14 @@ pub(crate) struct DataPlane {
     pub members: Members,
     /// Tells this group from any other, of any job.
     pub generation: u64,
-    /// Each has a further owner for every task or thread that waits in that way.
-    pub awaiters: Arc<()>,
+    /// Each has a further owner for every task or thread that waits for a collective in that way.
+    awaiters: Arc<()>,
     blocked: Arc<()>,
+    /// The rank's count of calls when the latest wait for a collective began.
+    wait_began: AtomicU64,
+    /// The activity of the rank's other groups, if this group has a coordinator that cannot see them.
+    pub outside_activity: AtomicU64,
+    last_seen: Mutex<SeenMessages>,
     engine: Mutex<Engine>,
     history: SharedHistory,
     meter: Arc<Meter>,
@@ -49,6 +57,7 @@ pub(crate) struct Owner {
     pub notify: Box<dyn Fn(Notice) + Send + Sync>,
     pub driver: UnboundedSender<Duty>,
     pub clock: Arc<dyn Clock>,
+    pub callers: Arc<Callers>,
     pub job: u64,
     pub steering: Steering,
     pub strategy: WaitStrategy,
@@ -90,6 +99,14 @@ impl Drop for Duty {
             (plane.owner.notify)(Notice::Undriven(duty));
         }
     }
+}
+
+/// What the last report found in the engine. A heartbeat cannot wait for a driver to let go of that.
+#[derive(Default)]
+struct SeenMessages {
+    activity: u64,
+    awaited: Vec<AwaitedMessage>,
+    has_messages: bool,
 }
 
 #[derive(Default)]
@@ -146,6 +163,9 @@ impl DataPlane {
             generation,
             awaiters: Arc::default(),
             blocked: Arc::default(),
+            wait_began: AtomicU64::default(),
+            outside_activity: AtomicU64::default(),
+            last_seen: Mutex::default(),
             history,
             meter,
             inbox: Mutex::default(),
@@ -156,12 +176,44 @@ impl DataPlane {
     }
 
     pub fn report(&self) -> Report {
+        let callers = &self.owner.callers;
         let attention = match [&self.blocked, &self.awaiters].map(|it| Arc::strong_count(it) > 1) {
+            [false, false] => Attention::Background,
+            _ if callers.count() != self.wait_began.load(Ordering::Relaxed) => Attention::Overtaken,
             [true, _] => Attention::Blocked,
             [_, true] => Attention::Awaited,
-            _ => Attention::Background,
         };
-        Report { attention, is_parked: self.is_parked(), ..self.history.report(&self.members) }
+        let (activity, mut seen) = (self.activity(), self.last_seen.lock());
+        match self.engine.try_lock() {
+            Some(engine) => (seen.awaited, seen.has_messages) = engine.awaited_messages(callers),
+            None if seen.activity != activity => seen.awaited.clear(),
+            None => {}
+        }
+        seen.activity = activity;
+        Report {
+            attention,
+            awaited: seen.awaited.clone(),
+            has_messages: seen.has_messages,
+            activity: activity.wrapping_add(self.outside_activity.load(Ordering::Relaxed)),
+            is_parked: self.is_parked(),
+            ..self.history.report(&self.members)
+        }
+    }
+
+    /// Changes whenever a call moves bytes or succeeds. Messages that arrive unasked do not change it,
+    /// since they also arrive at a rank that is stuck.
+    pub fn activity(&self) -> u64 {
+        let [collectives, messages] =
+            [TrafficClass::Collectives, TrafficClass::Messages].map(|it| self.meter.class(it));
+        let counters =
+            [&collectives.sent, &collectives.received, &messages.sent, &self.meter.taken];
+        counters.into_iter().map(|it| it.get()).fold(self.history.finished(), u64::wrapping_add)
+    }
+
+    /// The program counts as awaiting a collective for as long as it keeps the result.
+    pub fn awaiting(&self) -> Arc<()> {
+        self.wait_began.store(self.owner.callers.count(), Ordering::Relaxed);
+        self.awaiters.clone()
     }
 
     pub fn last_call(&self, renumber: impl Fn(usize) -> usize) -> Option<LastCall> {
@@ -170,12 +222,12 @@ impl DataPlane {
             .map(|(count, text)| LastCall { serial: mix(self.generation, count), text })
     }
 
-    /// As [`Engine::inspect`], unless the engine is being driven.
+    /// As [`Engine::inspect`], unless the engine is being driven or is about to be.
     pub fn inspect(&self) -> Option<(usize, Vec<(usize, Exchange)>)> {
-        self.engine
-            .try_lock()
-            .filter(|_| !self.has_input.load(Ordering::SeqCst))
-            .map(|engine| engine.inspect())
+        let engine = self.engine.try_lock()?;
+        // News, such as a departure, lies in the inbox of an idle engine until its next call.
+        let is_at_rest = || engine.is_idle() && !self.inbox.lock().is_attended;
+        (!self.has_input.load(Ordering::SeqCst) || is_at_rest()).then(|| engine.inspect())
     }
 
     pub fn stats(&self) -> Stats {
@@ -217,6 +269,16 @@ impl DataPlane {
         }
     }
 
+    /// Makes a call that the driver task sees through.
+    pub fn submit(self: &Arc<Self>, mut call: Call, reply: Reply) {
+        let (callers, site) = (&self.owner.callers, call.site);
+        callers.note_call();
+        if let Some(Some(ticket)) = call.ticket() {
+            ticket.origin.get_or_init(|| (callers.clone(), site));
+        }
+        self.request(Input::Call(call, reply));
+    }
+
     /// Closes the links that arrived too late for an engine that has left.
     pub fn drop_late_links(&self) {
         self.inbox.lock().inputs.retain(|input| !matches!(input, Input::Link { .. }));
@@ -244,19 +306,32 @@ impl DataPlane {
 
     /// Makes a call and drives the engine on this thread until it is done.
     #[inline]
-    pub fn run(&self, call: Call) -> Result<Box<Buffers>> {
-        let mut waiting = Waiting::new(self.owner.strategy);
-        let number = match self.begin(call, &mut waiting) {
+    pub fn run(&self, mut call: Call) -> Result<Box<Buffers>> {
+        let (mut waiting, callers) = (Waiting::new(self.owner.strategy), &self.owner.callers);
+        let (calls_made, message_site) =
+            (callers.note_call(), call.ticket().is_some().then_some(call.site));
+        let number = match self.begin(call, calls_made, &mut waiting) {
             Ok(buffers) => return Ok(buffers),
             Err(number) => number,
         };
-        let _blocked = self.blocked.clone();
-        block_on(poll_fn(|cx| self.drive(cx, &mut waiting, |engine| engine.collect(number))))
+        let _blocked = message_site.is_none().then(|| {
+            self.wait_began.store(calls_made, Ordering::Relaxed);
+            self.blocked.clone()
+        });
+        let outcome =
+            block_on(poll_fn(|cx| self.drive(cx, &mut waiting, |engine| engine.collect(number))));
+        message_site.into_iter().for_each(|site| callers.end_wait(calls_made, site));
+        outcome
     }
 
     /// As [`Engine::run_for_caller`], waiting until it is time to sleep or an input arrives.
     #[inline]
-    fn begin(&self, call: Call, waiting: &mut Waiting) -> Result<Box<Buffers>, u64> {
+    fn begin(
+        &self,
+        call: Call,
+        calls_made: u64,
+        waiting: &mut Waiting,
+    ) -> Result<Box<Buffers>, u64> {
         let now = || self.owner.clock.now();
         let goes_on = |moved| {
             if moved > 0 {
@@ -268,7 +343,7 @@ impl DataPlane {
         let engine = &mut *self.engine.lock();
         let turn = AssertUnwindSafe(|| {
             self.deliver(engine);
-            engine.run_for_caller(call, goes_on)
+            engine.run_for_caller(call, calls_made, goes_on)
         });
         catch_unwind(turn).unwrap_or_else(|panic| {
             self.fail_after_panic(engine, panic_text(&*panic));

@@ -35,8 +35,6 @@ pub(super) struct Log {
     /// The latest calls, which include all the unconfirmed ones.
     calls: Vec<(Signature, Site)>,
     pub overran: bool,
-    pub message_wait: Option<(MessageWait, Site)>,
-    pub unreceived: Option<(usize, u64)>,
     /// The last send or receive, and how many collectives had started by then.
     last_message: Option<((MessageWait, Site), u64)>,
 }
@@ -132,8 +130,7 @@ impl CallHistory {
         let calls = log
             .latest(self.unconfirmed(&log))
             .map(|&(signature, site)| (signature, index_of(site)));
-        let (Log { started, overran, message_wait, unreceived, .. }, finished) =
-            (&*log, self.finished());
+        let (Log { started, overran, .. }, finished) = (&*log, self.finished());
         let present = log.latest((started - finished) as usize).next();
         let traffic = self.meter.class(TrafficClass::Collectives);
         Report {
@@ -144,9 +141,6 @@ impl CallHistory {
             unconfirmed: calls.collect(),
             sites,
             need: present.map_or(Need::Unknown, |(call, _)| need(call, members)),
-            message_wait: message_wait.map(|(wait, _)| wait),
-            message_site: message_wait.map_or(String::new(), |(_, site)| site.to_string()),
-            unreceived: *unreceived,
             progress: traffic.sent.get().wrapping_add(traffic.received.get()),
             ..Report::default()
         }

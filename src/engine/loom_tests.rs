@@ -39,7 +39,7 @@ impl AsMut<[u8]> for Tracked {
 }
 
 fn message(request: fn(Envelope) -> Request, input: Buffer, output: Buffer) -> Call {
-    let request = request(Envelope { peer: 0, tag: 0, element: ElementType::U8 });
+    let request = request(Envelope { peer: 0, tag: 0, element: ElementType::U8, ticket: None });
     Call::new(request, input, output, Site { location: Location::caller(), foreign: None })
 }
 
@@ -59,6 +59,7 @@ fn receive_beside(others: &'static [fn(&DataPlane)], may_fail: bool) {
             notify: Box::new(drop),
             driver: unbounded().0,
             clock: Arc::new(TokioClock(Instant::now())),
+            callers: Arc::default(),
             job: 0,
             steering: Steering::of(&Config::default()),
             strategy: WaitStrategy::None,

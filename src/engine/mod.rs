@@ -36,9 +36,9 @@ pub(crate) use wire::LinkCounts;
 use wire::Wire;
 
 use crate::algorithms::Planner;
-use crate::call::{Buffers, Call, Meter, Reply, Request, Withdrawal};
+use crate::call::{Buffers, Call, Callers, Meter, Reply, Request, Withdrawal};
 use crate::error::{Error, Result};
-use crate::protocol::control::{Departure, Exchange};
+use crate::protocol::control::{AwaitedMessage, Departure, Exchange};
 use crate::protocol::handshake::TrafficClass;
 use crate::transport::Link;
 
@@ -152,10 +152,12 @@ impl Engine {
 
     /// Makes a call for a thread that will drive the engine. It may finish at once, waiting for as long as
     /// `goes_on` allows. If not, the `Err` is the number by which to [`collect`](Self::collect) it.
+    /// `calls_made` is the rank's count of calls, this one included.
     #[inline]
     pub fn run_for_caller(
         &mut self,
         call: Call,
+        calls_made: u64,
         goes_on: impl FnMut(usize) -> bool,
     ) -> Result<Box<Buffers>, u64> {
         self.next_caller += 1;
@@ -167,6 +169,7 @@ impl Engine {
             let finished = self.collectives.run_or_submit(call, waiter, goes_on, &mut self.outbox);
             return finished.ok_or(self.next_caller);
         }
+        self.messages.calls_made = calls_made;
         self.submit(call, waiter);
         Err(self.next_caller)
     }
@@ -235,6 +238,11 @@ impl Engine {
             .chain(self.messages.wires())
             .map(|wire| wire.counts)
             .collect()
+    }
+
+    /// The sends and receives that the program waits for, and whether any at all are unfinished.
+    pub fn awaited_messages(&self, callers: &Callers) -> (Vec<AwaitedMessage>, bool) {
+        (self.messages.awaited(callers), self.messages.has_work())
     }
 
     /// How many calls are unfinished, and the traffic with each point-to-point peer.

@@ -47,7 +47,12 @@ pub fn seeds() -> Vec<Vec<u8>> {
         finished: 1,
         unconfirmed: vec![(Signature::new(kind, ElementType::U8, 1), 0)],
         sites: vec!["a:1".into()],
-        message_wait: Some(MessageWait { serial: 0, peer: 1, tag: 0, is_send: false }),
+        awaited: vec![AwaitedMessage {
+            wait: MessageWait { serial: 0, peer: 1, tag: 0, is_send: false },
+            site: "a:2".into(),
+            unreceived: None,
+            attention: Attention::Blocked,
+        }],
         ..Report::default()
     };
     let stall =

@@ -71,7 +71,7 @@ fn outcomes(bytes: &[u8]) -> Vec<bool> {
     let link = if mode & 2 == 0 { link } else { with_checksums(link) };
     engine.handle(Input::Link { class, peer: 1, link: Ok(link) });
 
-    let begin = |call| engine.run_for_caller(call, |moved| moved > 0);
+    let begin = |call| engine.run_for_caller(call, 0, |moved| moved > 0);
     let begun: Vec<_> = calls(class).into_iter().map(begin).collect();
     while engine.step() > 0 {}
     engine.handle(Input::Cancel(Error::new(ErrorKind::LinkLost, "the input has ended")));
@@ -87,7 +87,7 @@ fn calls(class: TrafficClass) -> Vec<Call> {
         Call::new(request, input, output, Site { location: Location::caller(), foreign: None })
     };
     let [sum, gather] = signatures().map(Request::Collective);
-    let envelope = |tag| Envelope { peer: 1, tag, element: ELEMENT };
+    let envelope = |tag| Envelope { peer: 1, tag, element: ELEMENT, ticket: None };
     match class {
         TrafficClass::Collectives => vec![call(sum, 0, LEN), call(gather, LEN, 2 * LEN)],
         TrafficClass::Messages => vec![

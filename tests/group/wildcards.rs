@@ -1,6 +1,6 @@
 //! Receives from any rank or with any tag, probes, and messages that are values.
 
-use allhands::ErrorKind::{Cancelled, Mismatch, RankLeft, Timeout};
+use allhands::ErrorKind::{Cancelled, InvalidInput, Mismatch, RankLeft, Timeout};
 use allhands::MessageStatus;
 
 use crate::support::{FABRICS, Fabric, failed, run, run_with};
@@ -118,17 +118,59 @@ fn a_probe_that_nobody_answers_times_out() {
 }
 
 #[test]
-fn a_value_arrives_only_as_its_own_type() {
+fn a_value_that_cannot_be_read_fails_only_its_receive() {
+    mod old {
+        #[derive(serde::Serialize, serde::Deserialize, Debug)]
+        pub struct Task {
+            pub name: String,
+        }
+    }
+    #[derive(serde::Deserialize, Debug)]
+    struct Task {
+        #[expect(dead_code, reason = "no message has it")]
+        priority: u8,
+    }
     run(Fabric::Tcp, 2, |comm| {
         let task = ("x".repeat(100_000), Some(3u32));
-        let outcome = if comm.rank() == 0 {
+        if comm.rank() == 0 {
+            for name in [String::new(), task.0.clone()] {
+                comm.send_value(&old::Task { name }, 1, 5).unwrap();
+            }
+            comm.block_on(|comm| comm.send_value(&7u32, 1, 5)).unwrap();
+            comm.send(&[1u8, 2, 3], 1, 5).unwrap();
             comm.send_value(&task, 1, 5).unwrap();
-            comm.block_on(|comm| comm.send_value(&7u32, 1, 6)).and_then(|()| comm.close())
         } else {
+            let text = "what rank 0 sent with tag 5 was dropped: a value cannot be read as";
+            failed(comm.receive_value::<Task>(None, None), InvalidInput, &[], text);
+            let awaited = comm.block_on(|comm| comm.receive_value::<Task>(Some(0), Some(5)));
+            failed(awaited, InvalidInput, &[], "missing field `priority`");
+            for _ in 0..2 {
+                let text = "what rank 0 sent with tag 5 is no value of the type u64";
+                failed(comm.receive_value::<u64>(Some(0), None), Mismatch, &[], text);
+            }
             let (value, status) = comm.receive_value::<(String, Option<u32>)>(None, None).unwrap();
             assert!((value, status.source, status.tag) == (task, 0, 5));
-            comm.block_on(|comm| comm.receive_value::<u64>(Some(0), None)).map(drop)
-        };
-        failed(outcome, Mismatch, &[1], "what rank 0 sent with tag 6 is no value of the type u64");
+        }
+        comm.barrier().unwrap();
+        comm.close().unwrap();
+    });
+}
+
+#[test]
+fn a_timeout_passes_over_a_posted_receive_and_a_listening_thread() {
+    let hurry = |config: allhands::Config| config.call_timeout(std::time::Duration::from_secs(1));
+    let has_failed = std::sync::Barrier::new(3);
+    run_with(Fabric::Memory, 3, hurry, |comm| {
+        let handle = allhands::binding::asynchronous(&comm);
+        let _posted = handle.receive::<u8>((comm.rank() + 1) % 3, 9);
+        match comm.rank() {
+            0 => std::thread::scope(|scope| {
+                scope.spawn(|| failed(comm.receive::<u8>(1, 8), Timeout, &[2], "for rank 2"));
+                failed(comm.receive::<u8>(2, 0), Timeout, &[2], "for rank 2");
+            }),
+            1 => drop(failed(comm.receive::<u8>(0, 0), Timeout, &[2], "for rank 2")),
+            _ => {}
+        }
+        has_failed.wait();
     });
 }

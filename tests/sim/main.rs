@@ -7,3 +7,4 @@ mod files;
 mod large_groups;
 mod takeover;
 mod timing;
+mod waits;

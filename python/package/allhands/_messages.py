@@ -1,6 +1,7 @@
 """A communicator's point-to-point calls."""
 
 from enum import Enum
+from functools import partial
 from typing import Any, Final
 
 import numpy as np
@@ -113,9 +114,14 @@ class Messages:
         *,
         status: MessageStatus | None = None,
     ) -> Any:
-        """As `receive`, for what `send_value` has sent. Returns a copy of the object."""
+        """As `receive`, for what `send_value` has sent. Returns a copy of the object.
+
+        A message that cannot be unpickled is used up, and raises `InvalidInputError` here
+        alone. The group goes on, and a `status` says who sent it.
+        """
+        status = MessageStatus() if status is None else status
         data = self.receive_array(np.uint8, source, tag, status=status)
-        return Codec(self._handle, "receive_value").decode(data.data)
+        return Codec(self._handle, "receive_value").decode_message(data.data, status)
 
     def start_send(self, array: Array, to: int, tag: int = 0) -> Transfer:
         """As `send`, in the background."""
@@ -148,7 +154,9 @@ class Messages:
         """As `receive_value`, in the background."""
         _check(status)
         started = self._handle.start_receive_bytes(source, tag)
-        return Pending(started, Codec(self._handle, "receive_value").decode, status)
+        status = MessageStatus() if status is None else status
+        codec = Codec(self._handle, "receive_value")
+        return Pending(started, partial(codec.decode_message, status=status), status)
 
 
 def _check(status: object) -> None:

@@ -1,4 +1,8 @@
-"""Python objects as bytes. A fault on one rank fails the group, like any bad argument."""
+"""Python objects as bytes.
+
+A fault on one rank fails the group, like any bad argument, since other ranks depend on the
+call. The exception is a point-to-point message that cannot be unpickled.
+"""
 
 import io
 import pickle
@@ -6,7 +10,8 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from . import _native
-from ._errors import describe
+from ._errors import InvalidInputError, describe
+from ._status import MessageStatus
 
 
 class _PlainUnpickler(pickle.Unpickler):
@@ -30,8 +35,21 @@ class Codec:
             self.handle.refuse(self.call, f"cannot pickle the value: {describe(error)}")
 
     def decode(self, data: bytes | memoryview) -> Any:
-        unpickler = _PlainUnpickler if self.handle.is_federated else pickle.Unpickler
         try:
-            return unpickler(io.BytesIO(data)).load()
+            return self._load(data)
         except Exception as error:  # noqa: BLE001 - an object may raise anything
             self.handle.refuse(self.call, f"cannot unpickle a value: {describe(error)}")
+
+    def decode_message(self, data: bytes | memoryview, status: MessageStatus) -> Any:
+        """The whole message has been taken, so the ranks are in step even if this raises."""
+        try:
+            return self._load(data)
+        except Exception as error:
+            raise InvalidInputError(
+                f"what rank {status.source} sent with tag {status.tag} was dropped: "
+                f"cannot unpickle it: {describe(error)}"
+            ) from error
+
+    def _load(self, data: bytes | memoryview) -> Any:
+        unpickler = _PlainUnpickler if self.handle.is_federated else pickle.Unpickler
+        return unpickler(io.BytesIO(data)).load()

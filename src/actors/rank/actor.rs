@@ -18,7 +18,7 @@ use futures::future::{OptionFuture, join_all};
 use super::deputy::{Standby, Started};
 use super::event_bus::EventBus;
 use super::links::{LinkTable, Reception};
-use super::reports::{self, Linked, View};
+use super::reports::{self, Linked};
 use super::stall::{self, StallDetector};
 use super::state::{Output, State};
 use crate::config::Config;
@@ -228,7 +228,7 @@ impl RankActor {
         let views = reports::views(&self.links.planes, &self.linked);
         self.tell(ToCoordinator::Heartbeat {
             probe,
-            reports: views.iter().map(View::report).collect(),
+            reports: reports::report_all(&views),
             stalls: stall::stalls(self.links.planes.values(), self.now()),
             last_call: reports::last_call(&views, self.observers.latest.load(Ordering::Relaxed)),
         });

@@ -1,6 +1,7 @@
 //! What a rank tells the coordinator of its data planes.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use crate::engine::data_plane::DataPlane;
@@ -39,9 +40,19 @@ impl View<'_> {
         self.ranks.and_then(|ranks| ranks.get(rank)).unwrap_or(rank)
     }
 
-    pub fn report(&self) -> Report {
+    fn report(&self) -> Report {
         Report { group: self.id, ..self.plane.report() }.renumbered(|rank| self.renumber(rank))
     }
+}
+
+/// Also tells the linked groups of this rank's activity, so that their own coordinators do not take a
+/// rank that works in another group for stuck.
+pub(super) fn report_all(views: &[View<'_>]) -> Vec<Report> {
+    let activity = views.iter().map(|view| view.plane.activity()).fold(0, u64::wrapping_add);
+    for view in views.iter().filter(|view| view.ranks.is_some()) {
+        view.plane.outside_activity.store(activity, Relaxed);
+    }
+    views.iter().map(View::report).collect()
 }
 
 /// `latest` is the generation of the plane that was called last.

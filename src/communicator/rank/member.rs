@@ -107,7 +107,7 @@ impl Backend for Member {
 
     fn submit(&self, call: Call, reply: Reply) {
         self.note_call();
-        self.seat.plane.request(Input::Call(call, reply));
+        self.seat.plane.submit(call, reply);
     }
 
     fn assist(&self) {
@@ -122,7 +122,7 @@ impl Backend for Member {
     }
 
     fn awaiting(&self) -> Option<Arc<()>> {
-        Some(self.seat.plane.awaiters.clone())
+        Some(self.seat.plane.awaiting())
     }
 
     fn withdraw(&self, which: Withdrawal) {

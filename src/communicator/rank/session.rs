@@ -107,6 +107,7 @@ impl Session {
             notify: Box::new(move |notice| drop(actor.unbounded_send(Command::Notice(notice)))),
             driver: threads.duties.clone(),
             clock: params.env.clock.clone(),
+            callers: Arc::default(),
             job: welcome.job,
             steering: Steering::of(&params.config),
             strategy: match params.env.cores {

@@ -4,6 +4,7 @@ mod outgoing;
 mod peer;
 mod pending;
 mod stash;
+mod waits;
 mod wildcards;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -38,6 +39,8 @@ pub(super) struct Messages {
     watched: BTreeSet<usize>,
     /// No call will follow.
     pub is_closing: bool,
+    /// The rank's count of calls when the latest blocking call was made.
+    pub calls_made: u64,
     next_serial: u64,
 }
 
@@ -47,19 +50,26 @@ impl Messages {
     }
 
     /// Queues a send, a receive or a probe, or fails it at once with `refusal`.
-    pub fn submit(&mut self, call: Call, waiter: Waiter, refusal: Option<Error>, out: &mut Outbox) {
+    pub fn submit(
+        &mut self,
+        mut call: Call,
+        waiter: Waiter,
+        refusal: Option<Error>,
+        out: &mut Outbox,
+    ) {
         let (pattern, element, intake) = match &call.request {
             Request::Send(it) | Request::Receive(it) => {
                 ((Some(it.peer), Some(it.tag)), it.element, Intake::Exact)
             }
-            Request::ReceiveAny(it) => {
-                it.serial.iter().for_each(|slot| _ = slot.set(self.next_serial));
-                (it.pattern, it.element, it.intake)
-            }
+            Request::ReceiveAny(it) => (it.pattern, it.element, it.intake),
             _ => unreachable!("the engine sorts the calls"),
         };
         let (serial, size) = (self.next_serial, self.members.world_ranks.len());
         self.next_serial += 1;
+        let ticket = call.ticket().and_then(Option::take);
+        if let (Some(ticket), Request::ReceiveAny(_)) = (&ticket, &call.request) {
+            let _ = ticket.serial.set(serial);
+        }
         if let Some(peer) = pattern.0.filter(|&peer| peer >= size) {
             // No other rank is waiting on this call, so the group goes on.
             let text = format!("there is no rank {peer} in a group of {size}");
@@ -76,8 +86,16 @@ impl Messages {
             out.emit(Event::Watch(wait.peer));
         }
         self.history.log.lock().note_message((wait, call.site));
-        let pending =
-            Pending { wait, site: call.site, element, intake, buffers: call.buffers, waiter };
+        let pending = Pending {
+            wait,
+            site: call.site,
+            element,
+            intake,
+            buffers: call.buffers,
+            waiter,
+            ticket,
+            calls_made: self.calls_made,
+        };
         match (refusal, pattern) {
             (Some(error), _) => pending.fail(&error, out),
             (None, (Some(peer), Some(tag))) if intake != Intake::Probe => {
@@ -100,7 +118,6 @@ impl Messages {
     fn step_busy(&mut self, out: &mut Outbox) -> usize {
         let (mut moved, wildcards) = (0, self.wildcards.len());
         let (mut stashed, mut exhausted) = (Vec::new(), Vec::new());
-        let mut oldest = self.wildcards.oldest_wait();
         // Ranks that are closing may each be waiting for the next to read.
         let reads_all = wildcards > 0 || self.is_closing;
         if reads_all {
@@ -117,9 +134,7 @@ impl Messages {
                 exchange.stashed_tag.take().filter(|_| has_wildcards).map(|tag| (peer, tag)),
             );
             exhausted.extend((has_wildcards && exchange.is_exhausted()).then_some(peer));
-            let wait = exchange.oldest_wait();
-            oldest = oldest.into_iter().chain(wait).min_by_key(|(wait, _)| wait.serial);
-            reads_all || wait.is_some() || exchange.works_in_background()
+            reads_all || exchange.unfinished() > 0 || exchange.works_in_background()
         });
         stashed.into_iter().for_each(|(peer, tag)| self.offer_to_wildcards(peer, tag, out));
         if wildcards > 0 {
@@ -129,21 +144,7 @@ impl Messages {
                 .chain([None])
                 .for_each(|it| self.fail_unmatchable(it, out));
         }
-        let oldest = oldest.filter(|_| self.has_work());
-        let unreceived = oldest.filter(|_| moved == 0).and_then(|(wait, _)| self.unreceived(wait));
-        let log = &mut *self.history.log.lock();
-        (log.message_wait, log.unreceived) = (oldest, unreceived);
         moved + wildcards - self.wildcards.len()
-    }
-
-    /// The sender and tag of a message that a receive would take but for its tag.
-    fn unreceived(&self, wait: MessageWait) -> Option<(usize, u64)> {
-        let senders = self.members.member(wait.peer).map_or(0..=usize::MAX, |peer| peer..=peer);
-        self.exchanges.range(senders).take_while(|_| !wait.is_send).find_map(|(&peer, exchange)| {
-            let tag =
-                exchange.stash.peek(None).map(|label| label.tag).filter(|&it| it != wait.tag)?;
-            Some((self.members.world_ranks.at(peer), tag))
-        })
     }
 
     pub fn unfinished(&self) -> usize {
@@ -266,9 +267,9 @@ impl Messages {
         self.exchange(peer).parting = Some(parting);
     }
 
-    pub fn withdraw(&mut self, Withdrawal { pattern, serial }: Withdrawal, out: &mut Outbox) {
+    pub fn withdraw(&mut self, Withdrawal { pattern, ticket }: Withdrawal, out: &mut Outbox) {
         // One that has no number was refused, and has ended.
-        let serial = serial.map(|slot| slot.get().copied().unwrap_or(u64::MAX));
+        let serial = ticket.map(|it| it.serial.get().copied().unwrap_or(u64::MAX));
         let error = Error::new(ErrorKind::Cancelled, "it was cancelled");
         let wildcards =
             serial.map_or_else(|| self.wildcards.with_pattern(pattern).collect(), |it| vec![it]);
@@ -313,7 +314,8 @@ impl Messages {
     /// The exchange with a peer, which the next step will look at.
     fn exchange(&mut self, peer: usize) -> &mut Exchange {
         self.busy.insert(peer);
-        let new = || Exchange::new(self.members.clone(), self.generation, peer);
+        let meter = &self.history.meter;
+        let new = || Exchange::new(self.members.clone(), self.generation, meter.clone(), peer);
         self.exchanges.entry(peer).or_insert_with(new)
     }
 }

@@ -10,12 +10,13 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use super::outgoing::Outgoing;
 use super::pending::{ByTag, Pending};
 use super::stash::{Arrival, Body, Stash};
-use crate::call::{OwnFault, Site};
+use crate::call::{Meter, OwnFault};
 use crate::engine::members::Members;
 use crate::engine::outbox::{Event, Outbox};
 use crate::engine::wire::Wire;
@@ -51,6 +52,7 @@ enum Incoming {
 pub(super) struct Exchange {
     members: Members,
     generation: u64,
+    meter: Arc<Meter>,
     peer: usize,
     wire: Option<Wire>,
     is_dialled: bool,
@@ -89,8 +91,8 @@ fn cost(label: Label) -> u64 {
 }
 
 impl Exchange {
-    pub fn new(members: Members, generation: u64, peer: usize) -> Self {
-        Self { members, generation, peer, ..Self::default() }
+    pub fn new(members: Members, generation: u64, meter: Arc<Meter>, peer: usize) -> Self {
+        Self { members, generation, meter, peer, ..Self::default() }
     }
 
     pub fn submit(&mut self, call: Pending, out: &mut Outbox) {
@@ -208,7 +210,11 @@ impl Exchange {
             }
         };
         let moved = wire.receive(&mut target[wire.landed()..], None)?;
-        if wire.landed() < target.len() {
+        let is_whole = wire.landed() == target.len();
+        if matches!(self.incoming, Some(Incoming::Delivery { .. })) {
+            self.meter.taken.add(moved as u64);
+        }
+        if !is_whole {
             return Ok(moved);
         }
         wire.finish_receive();
@@ -283,6 +289,7 @@ impl Exchange {
             return out.emit(Event::Fail(self.members.blame_self(OwnFault::invalid(reason))));
         }
         call.note_match(self.peer, label);
+        self.meter.taken.add(1);
         match body {
             Body::Here(bytes) => {
                 call.buffers.output.piece_mut(0, bytes.len()).copy_from_slice(&bytes);
@@ -347,8 +354,8 @@ impl Exchange {
         self.outgoing.has_copies() || is_reading && !self.cannot_receive
     }
 
-    pub fn oldest_wait(&self) -> Option<(MessageWait, Site)> {
-        self.calls.values().next().map(|call| (call.wait, call.site))
+    pub fn calls(&self) -> impl Iterator<Item = &Pending> {
+        self.calls.values()
     }
 
     pub fn unfinished(&self) -> usize {

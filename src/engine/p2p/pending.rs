@@ -1,8 +1,9 @@
 //! An unfinished send or receive, and the queues in which receives meet messages.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use crate::call::{Buffers, Intake, MessageStatus, Site};
+use crate::call::{Buffers, Intake, MessageStatus, Site, Ticket};
 use crate::engine::outbox::{Outbox, Waiter};
 use crate::error::Error;
 use crate::protocol::control::MessageWait;
@@ -16,6 +17,10 @@ pub(super) struct Pending {
     pub intake: Intake,
     pub buffers: Box<Buffers>,
     pub waiter: Waiter,
+    /// Tells whether a future is being awaited.
+    pub ticket: Option<Arc<Ticket>>,
+    /// For a blocking call, the rank's count of calls when it was made.
+    pub calls_made: u64,
 }
 
 impl Pending {

@@ -5,8 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::pending::Pending;
-use crate::call::{Pattern, Site};
-use crate::protocol::control::MessageWait;
+use crate::call::Pattern;
 
 #[derive(Default)]
 pub(super) struct Wildcards {
@@ -40,8 +39,8 @@ impl Wildcards {
         self.calls.len()
     }
 
-    pub fn oldest_wait(&self) -> Option<(MessageWait, Site)> {
-        self.calls.values().next().map(|(_, call)| (call.wait, call.site))
+    pub fn calls(&self) -> impl Iterator<Item = &Pending> {
+        self.calls.values().map(|(_, call)| call)
     }
 
     /// The serial numbers of those with this very pattern, from the oldest.

@@ -20,8 +20,8 @@ pub(crate) use hosts::Hosts;
 pub(crate) use inspection::{Exchange, Inspection};
 pub(crate) use membership::{Application, Contact, Contacts, Founding, Steering, Welcome};
 pub(crate) use report::{
-    Attention, Departure, LastCall, LostLink, MessageBytes, MessageWait, Need, Report, Stall,
-    Symptom,
+    Attention, AwaitedMessage, Departure, LastCall, LostLink, MAX_AWAITED, MessageBytes,
+    MessageWait, Need, Report, Stall, Symptom,
 };
 pub use succession::Origin;
 pub(crate) use succession::{Lineage, Move, Origins, Past, Proposal, deputies, is_majority, lease};

@@ -10,6 +10,9 @@ use crate::error::{Error, ErrorKind, printable};
 use crate::protocol::handshake::TrafficClass;
 use crate::protocol::signature::Signature;
 
+/// The most sends and receives that a report shows.
+pub(crate) const MAX_AWAITED: usize = 16;
+
 /// How far a rank has come in one group.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Report {
@@ -25,14 +28,16 @@ pub(crate) struct Report {
     pub sites: Vec<String>,
     /// Whom its oldest unfinished collective cannot do without.
     pub need: Need,
-    pub message_wait: Option<MessageWait>,
-    /// The source line of that wait.
-    pub message_site: String,
-    /// The sender and tag of a message that it would take but for the tag.
-    pub unreceived: Option<(usize, u64)>,
+    /// How the program waits for its collectives.
     pub attention: Attention,
+    /// The sends and receives that the program waits for. Those that it has only posted are left out.
+    pub awaited: Vec<AwaitedMessage>,
+    /// It has unfinished sends or receives, awaited or not.
+    pub has_messages: bool,
     /// Changes while its collectives move bytes.
     pub progress: u64,
+    /// Changes whenever any of its calls moves bytes or succeeds.
+    pub activity: u64,
     /// Its engine has done all that it can, and sleeps on its links.
     pub is_parked: bool,
     /// Only in its last report.
@@ -48,15 +53,29 @@ pub(crate) enum Need {
     Rank(usize),
 }
 
-/// How the program waits for a group's calls.
+/// How the program waits for a call.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Attention {
     #[default]
     Background,
-    /// A task awaits one, or a thread that may give up.
+    /// A thread or task waits for it, but the rank has made other calls during such a wait.
+    Overtaken,
+    /// The program has closed the group, and `close` waits for the call.
+    Closing,
+    /// A task awaits it, or a thread that may give up.
     Awaited,
-    /// A thread can do nothing else until one ends.
+    /// A thread can do nothing else until it ends.
     Blocked,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct AwaitedMessage {
+    pub wait: MessageWait,
+    /// Its source line.
+    pub site: String,
+    /// The sender and tag of a message that it would take but for the tag.
+    pub unreceived: Option<(usize, u64)>,
+    pub attention: Attention,
 }
 
 /// The call that a rank made last, in any group.
@@ -74,9 +93,10 @@ pub(crate) type MessageBytes = Vec<(usize, u64)>;
 impl Report {
     pub fn renumbered(mut self, renumber: impl Fn(usize) -> usize) -> Self {
         let needed = if let Need::Rank(rank) = &mut self.need { Some(rank) } else { None };
-        let peer = self.message_wait.as_mut().map(|wait| &mut wait.peer);
-        let ranks = [needed, peer, self.unreceived.as_mut().map(|it| &mut it.0)];
-        ranks.into_iter().flatten().for_each(|rank| *rank = renumber(*rank));
+        let awaited = self.awaited.iter_mut();
+        let peers = awaited
+            .flat_map(|it| [Some(&mut it.wait.peer), it.unreceived.as_mut().map(|it| &mut it.0)]);
+        peers.chain([needed]).flatten().for_each(|rank| *rank = renumber(*rank));
         self
     }
 
@@ -94,7 +114,7 @@ impl Report {
     }
 }
 
-/// A rank's oldest unfinished send or receive.
+/// An unfinished send or receive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct MessageWait {
     /// Tells one wait from the next.

@@ -5,15 +5,17 @@ use std::time::Duration;
 
 use super::waits::Wait;
 use super::{Job, Presence};
-use crate::protocol::control::{GroupId, MessageWait, Need};
+use crate::protocol::control::{Attention, GroupId, MessageWait, Need};
 
-/// A rank's wait. It differs once the wait has ended or moved.
+/// A rank's wait. It differs once the wait has ended, or the rank has made progress in any call.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Hop {
     pub rank: usize,
     pub group: GroupId,
     pub message: Option<MessageWait>,
-    since: Duration,
+    pub since: Duration,
+    /// The rank waits for other calls too.
+    has_others: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,19 +27,29 @@ enum Node {
 }
 
 impl Hop {
-    pub fn of(rank: usize, wait: &Wait<'_>) -> Self {
-        Self { rank, group: wait.standing.report.group, message: wait.message, since: wait.since }
-    }
-
+    /// Whether a rank outside the circle may be able to free this one.
     pub fn is_open_to_all(&self) -> bool {
-        self.message.is_some_and(|message| message.peer == MessageWait::ANY_RANK)
+        self.has_others || self.message.is_some_and(|message| message.peer == MessageWait::ANY_RANK)
     }
 }
 
 impl Job {
-    /// Each waits for the next, and the last for the first. Only waits that began before `cutoff` count.
+    pub(super) fn hop_of(&self, rank: usize) -> Option<Hop> {
+        let wait = self.wait_of(rank)?;
+        let attended = self.waits_of(rank).filter(|it| it.attention > Attention::Background);
+        Some(Hop {
+            rank,
+            group: wait.standing.report.group,
+            message: wait.message.map(|message| message.wait),
+            since: self.idle_since(&wait),
+            has_others: attended.count() > 1,
+        })
+    }
+
+    /// Each waits for the next, and the last for the first. Only ranks that have been idle in their
+    /// waits since before `cutoff` count.
     pub(super) fn find_circle(&self, cutoff: Duration) -> Option<Vec<Hop>> {
-        let wait_of = |rank| self.wait_of(rank).filter(|wait| wait.since < cutoff);
+        let wait_of = |rank| self.wait_of(rank).filter(|wait| self.idle_since(wait) < cutoff);
         let ranks = (0..self.members.len()).filter(|&it| self.presence(it) == Presence::Present);
         let edges = |node| match node {
             Node::Rank(rank) => wait_of(rank).map_or(Vec::new(), |wait| needed_by(&wait)),
@@ -47,21 +59,24 @@ impl Job {
                 late.into_iter().map(Node::Rank).collect()
             }
         };
-        let hop = |rank| Some(Hop::of(rank, &wait_of(rank)?));
         let circle = find_cycle(ranks.clone().map(Node::Rank), edges)?.into_iter();
         let hops: Vec<Hop> = circle
-            .filter_map(|node| if let Node::Rank(rank) = node { hop(rank) } else { None })
+            .filter_map(|node| if let Node::Rank(rank) = node { self.hop_of(rank) } else { None })
             .collect();
-        // Any one sender frees a receive from any rank, so that is stuck only if everyone is.
+        // Any one sender frees a receive from any rank, and any of its waits may free a rank that has
+        // several. Such a rank is stuck only if everyone is.
         let all_are_held = || {
             let mut held_calls = BTreeMap::new();
-            ranks.map(wait_of).all(|wait| match wait {
-                Some(wait) if wait.message.is_none() => needed_by(&wait).into_iter().any(|node| {
-                    matches!(node, Node::Rank(_))
-                        || *held_calls.entry(node).or_insert_with(|| !edges(node).is_empty())
-                }),
-                wait => wait.is_some(),
-            })
+            let mut is_held = |wait: Wait<'_>| {
+                wait.message.is_some()
+                    || needed_by(&wait).into_iter().any(|node| {
+                        matches!(node, Node::Rank(_))
+                            || *held_calls.entry(node).or_insert_with(|| !edges(node).is_empty())
+                    })
+            };
+            ranks
+                .clone()
+                .all(|rank| wait_of(rank).is_some() && self.waits_of(rank).all(&mut is_held))
         };
         (!hops.iter().any(Hop::is_open_to_all) || all_are_held()).then_some(hops)
     }

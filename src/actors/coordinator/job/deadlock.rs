@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::circle::Hop;
 use super::waits::Wait;
 use super::{Job, Presence};
-use crate::error::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind, name_ranks};
 use crate::protocol::control::{Attention, Exchange, Inspection, ToRank};
 
 /// How long ranks must have waited, unless their timeouts are short. We look twice as often.
@@ -27,14 +27,22 @@ pub(super) struct Circle {
     has_warned: bool,
 }
 
+/// A circle that is real.
+pub(super) struct KnownCircle<'a> {
+    pub ranks: Vec<usize>,
+    pub text: &'a str,
+    /// All the ranks concerned are held up by their waits.
+    pub is_deadlock: bool,
+}
+
 impl Job {
-    /// The ranks of a circle that is real, and its description.
-    pub(super) fn known_circle(&self) -> Option<(Vec<usize>, &str)> {
-        let Circle { hops, text, .. } =
+    pub(super) fn known_circle(&self) -> Option<KnownCircle<'_>> {
+        let Circle { hops, inspected, text, .. } =
             self.circle.as_ref().filter(|it| self.still_wait(&it.hops))?;
         let mut ranks = Vec::from_iter(hops.iter().map(|hop| hop.rank));
         ranks.sort_unstable();
-        Some((ranks, text.as_deref()?))
+        let is_deadlock = inspected.iter().all(|hop| self.is_held_up(hop.rank));
+        Some(KnownCircle { ranks, text: text.as_deref()?, is_deadlock })
     }
 
     pub(super) fn check_circles(&mut self, now: Duration) {
@@ -70,15 +78,14 @@ impl Job {
 
     fn suspect_circle(&self, cutoff: Duration) -> Option<Circle> {
         let hops = self.find_circle(cutoff)?;
-        let everyone =
-            (0..self.members.len()).filter_map(|rank| Some(Hop::of(rank, &self.wait_of(rank)?)));
+        let everyone = (0..self.members.len()).filter_map(|rank| self.hop_of(rank));
         let inspected =
             if hops.iter().any(Hop::is_open_to_all) { everyone.collect() } else { hops.clone() };
         Some(Circle { hops, inspected, probe: 0, text: None, has_warned: false })
     }
 
     fn wait_at(&self, hop: &Hop) -> Option<Wait<'_>> {
-        let wait = self.wait_of(hop.rank).filter(|wait| Hop::of(hop.rank, wait) == *hop);
+        let wait = self.wait_of(hop.rank).filter(|_| self.hop_of(hop.rank) == Some(*hop));
         wait.filter(|_| self.presence(hop.rank) == Presence::Present)
     }
 
@@ -112,26 +119,29 @@ impl Job {
 
     fn confirm(&mut self, circle: &mut Circle, now: Duration) {
         let waits = Vec::from_iter(circle.inspected.iter().filter_map(|hop| self.wait_at(hop)));
-        let attention = waits.iter().map(|wait| wait.standing.report.attention).min();
-        let began = waits.iter().map(|wait| wait.since).max().unwrap_or(now);
+        let attention = waits.iter().map(|wait| wait.attention).min();
+        let began = circle.inspected.iter().map(|hop| hop.since).max().unwrap_or(now);
         let is_alone = |hop: &Hop| {
             matches!(self.members[hop.rank].inspection, Inspection { is_alone: true, calls: 1, .. })
         };
         let is_certain =
             attention == Some(Attention::Blocked) && circle.inspected.iter().all(is_alone);
-        let is_awaited = attention > Some(Attention::Background);
-        let verdict = match is_awaited {
+        let free = Vec::from_iter(waits.iter().filter(|it| !it.holds_up()).map(|it| it.rank));
+        let verdict = match free.is_empty() {
             _ if is_certain => "deadlock, as ranks wait for each other in a circle",
             true => {
                 "deadlock unless another thread or task steps in, as ranks wait for each other in a circle"
             }
-            false => "calls wait for each other in a circle, though some run in the background",
+            false => &format!(
+                "calls wait for each other in a circle, though {} may be doing other work",
+                name_ranks(&free)
+            ),
         };
         let text = circle.text.insert(format!("{verdict}: {}", self.show(&circle.hops))).clone();
         let ranks = Vec::from_iter(circle.inspected.iter().map(|hop| hop.rank));
         if is_certain && now >= began + GRACE {
             self.fail(Error::blaming(ErrorKind::Mismatch, ranks, text));
-        } else if is_awaited && !std::mem::replace(&mut circle.has_warned, true) {
+        } else if free.is_empty() && !std::mem::replace(&mut circle.has_warned, true) {
             ranks.iter().for_each(|&rank| self.send(rank, ToRank::Deadlock(text.clone())));
             self.warn(ranks, text, now);
         }

@@ -2,12 +2,14 @@
 //!
 //! A job gets at most one *verdict*: the first cause of failure, which goes to every rank.
 
+mod blame;
 mod circle;
 mod deadlock;
 mod departures;
 mod diagnosis;
 mod mismatch;
 mod progress;
+mod stalls;
 mod status;
 mod stragglers;
 mod waits;
@@ -86,6 +88,8 @@ struct Member {
     last_call: Option<LastCall>,
     /// When it was last seen in a call, or to have made one.
     last_in_call: Duration,
+    /// When a call of any of its groups was last seen to move bytes or succeed.
+    last_progress: Duration,
     inspection: Inspection,
 }
 
@@ -122,6 +126,7 @@ impl Job {
             finished: 0,
             last_call: None,
             last_in_call: now,
+            last_progress: now,
             inspection: Inspection::default(),
         };
         let mut world = Progress::new(0..ranks.len());
@@ -238,7 +243,9 @@ impl Job {
         if report.group == WORLD {
             self.members[rank].finished = report.finished;
         }
-        self.groups.entry(report.group).and_modify(|group| group.record(rank, report, now));
+        if self.groups.get_mut(&report.group).is_some_and(|group| group.record(rank, report, now)) {
+            self.members[rank].last_progress = now;
+        }
     }
 
     /// Tells the sender that a rank is waiting for its bytes. A sender that has left has sent them

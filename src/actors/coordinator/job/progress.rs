@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use crate::protocol::control::{Departure, MessageWait, Report, SMALL_GROUP};
+use crate::protocol::control::{Departure, MAX_AWAITED, MessageWait, Report, SMALL_GROUP};
 
 #[derive(Default)]
 pub(super) struct Progress {
@@ -32,10 +32,12 @@ pub(super) struct Standing {
     pub departure: Option<Departure>,
     /// It has left by `close`, and waits to hear that all have.
     pub is_closing: bool,
-    /// When its collectives were last seen to move or it left, and when its present send or receive
-    /// began.
+    /// When its collectives were last seen to move, or it left.
     pub call_since: Duration,
-    pub message_since: Duration,
+    /// When each of the report's awaited messages was first seen to be awaited.
+    pub awaited_since: Vec<Duration>,
+    /// Its engine was asleep at the report before the last.
+    was_parked: bool,
 }
 
 impl Standing {
@@ -44,7 +46,12 @@ impl Standing {
     }
 
     pub fn is_waiting(&self) -> bool {
-        self.is_closing || self.is_in_call() || !self.has_left && self.report.message_wait.is_some()
+        self.is_closing || self.is_in_call() || !self.has_left && self.report.has_messages
+    }
+
+    /// Whether a driver sees to its engine. One report may catch the driver in a brief waking moment.
+    pub fn is_driven(&self) -> bool {
+        self.report.is_parked || self.was_parked
     }
 }
 
@@ -54,20 +61,27 @@ impl Progress {
         Self { members, ..Self::default() }
     }
 
-    pub fn record(&mut self, rank: usize, report: Report, now: Duration) {
+    /// Returns whether the member has made progress since its last report.
+    pub fn record(&mut self, rank: usize, mut report: Report, now: Duration) -> bool {
         let Some(member) = self.members.get_mut(&rank).filter(|member| !member.has_left) else {
-            return;
+            return false;
         };
         let has_moved =
             (member.report.finished, member.report.progress) != (report.finished, report.progress);
         if !member.is_in_call() || has_moved {
             member.call_since = now;
         }
-        if member.report.message_wait != report.message_wait {
-            member.message_since = now;
-        }
+        report.awaited.truncate(MAX_AWAITED);
+        let since = |wait| {
+            let known = member.report.awaited.iter().position(|known| known.wait == wait);
+            known.map_or(now, |index| member.awaited_since[index])
+        };
+        member.awaited_since = report.awaited.iter().map(|it| since(it.wait)).collect();
+        member.was_parked = member.report.is_parked;
+        let is_active = member.report.activity != report.activity;
         self.has_new_calls |= member.report.started != report.started && !self.is_linked;
         member.report = report;
+        is_active
     }
 
     /// Returns who must be told.

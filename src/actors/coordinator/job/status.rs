@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::blame::Blame;
 use super::{Job, Presence};
 use crate::error::printable;
 use crate::protocol::status::{RankState, RankStatus};
@@ -40,14 +41,24 @@ impl Job {
 
     /// What holds the job up, if anything has for a while.
     pub fn cause(&self, now: Duration) -> Option<String> {
-        let waits = (0..self.members.len()).filter_map(|rank| Some((rank, self.wait_of(rank)?)));
-        let longest = waits.min_by_key(|(_, wait)| wait.since).filter(|_| !self.has_verdict);
-        let (rank, wait) = longest.filter(|(_, wait)| now >= wait.since + STUCK_AFTER)?;
-        if let Some((_, circle)) = self.known_circle() {
-            return Some(circle.to_owned());
+        let stalls = (!self.has_verdict).then(|| self.stalls())?;
+        let waits = (0..self.members.len()).filter_map(|rank| self.wait_of(rank));
+        let long = waits.filter(|wait| now >= self.idle_since(wait) + STUCK_AFTER);
+        let wait = long.min_by_key(|wait| (!wait.holds_up(), stalls.since(wait), wait.since))?;
+        if let Some(circle) = self.known_circle().filter(|circle| circle.is_deadlock) {
+            return Some(circle.text.to_owned());
         }
+        let culprits = match self.blame(&wait, &stalls, now) {
+            // The ranks that it waits for are at work, or wait for ranks that are.
+            _ if now < stalls.since(&wait) + STUCK_AFTER => wait.blockers(),
+            Blame { circle: Some(circle), .. } => return Some(circle.to_owned()),
+            Blame { ranks, .. } => ranks,
+        };
         // A circle that is not known to be real yet is not blamed on anyone.
-        let culprits = Some(self.first_causes(&wait)).filter(|it| !it.is_empty())?;
+        if culprits.is_empty() {
+            return None;
+        }
+        let rank = wait.rank;
         let mut text =
             format!("rank {rank} waits for {} in {}", self.name_all(&culprits), wait.in_full());
         if let [culprit] = culprits[..]

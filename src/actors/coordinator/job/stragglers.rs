@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use tracing::warn;
 
+use super::blame::Blame;
+use super::stalls::Stalls;
 use super::waits::Wait;
 use super::{Job, Member, Presence};
 use crate::error::{Error, ErrorKind, name_ranks, printable};
-use crate::protocol::control::ToRank;
+use crate::protocol::control::{Attention, ToRank, WORLD};
 
 const LONGEST_WARNING_PERIOD: Duration = Duration::from_secs(60);
 /// How long a warning or a timeout waits for every rank to report afresh.
@@ -15,22 +17,15 @@ const ROLL_CALL_TIMEOUT: Duration = Duration::from_millis(500);
 
 impl Job {
     pub(super) fn check_waits(&mut self, now: Duration) {
-        let waits =
-            (0..self.members.len()).flat_map(|rank| self.waits_of(rank).map(move |it| (rank, it)));
-        // A linked group's own coordinator keeps its time.
-        let waits = waits.filter(|(_, wait)| !wait.group.is_linked);
-        let timeout_of = |rank: usize| self.members[rank].application.call_timeout;
-        let first_due =
-            waits.min_by_key(|(rank, wait)| wait.since.saturating_add(timeout_of(*rank)));
-        let Some((rank, wait)) = first_due.filter(|_| !self.has_verdict) else {
+        if self.has_verdict || self.timed_waits().next().is_none() {
             self.roll_call = None;
             return self.warn_closers(now);
-        };
-        let (waited, timeout) = (now.saturating_sub(wait.since), timeout_of(rank));
-        if waited < timeout && !self.is_warning_due(wait.since, timeout, now) {
+        }
+        let Some((wait, stalls)) = self.due_wait(now) else {
             self.roll_call = None;
             return;
-        }
+        };
+        let (waited, timeout) = (now.saturating_sub(stalls.since(&wait)), self.timeout_of(&wait));
         // A heartbeat may be a quarter of a second old, and its rank many calls further on.
         let Some((probe, since)) = self.roll_call else {
             self.probe(0..self.members.len());
@@ -42,7 +37,7 @@ impl Job {
         if now < since + ROLL_CALL_TIMEOUT && self.members.iter().any(is_awaited) {
             return;
         }
-        let (culprits, text) = self.explain(&wait, waited, probe);
+        let (culprits, text) = self.explain(&wait, self.blame(&wait, &stalls, now), waited, probe);
         self.roll_call = None;
         if waited >= timeout {
             return self.fail(Error::blaming(ErrorKind::Timeout, culprits, text));
@@ -51,15 +46,57 @@ impl Job {
         self.warn(waiters.collect(), text, now);
     }
 
-    /// Where the waits lead in a circle that is not known to be real, the nearest ranks will have to do.
-    fn explain(&self, wait: &Wait<'_>, waited: Duration, probe: u64) -> (Vec<usize>, String) {
-        let (mut culprits, call) = (self.first_causes(wait), wait.name() + &wait.unreceived());
-        if culprits.is_empty() {
-            if let Some((ranks, circle)) = self.known_circle() {
-                return (ranks, format!("{call}: {circle}"));
-            }
-            culprits = wait.blockers();
+    /// Every unfinished collective, and the send or receive that stands for its rank.
+    fn timed_waits(&self) -> impl Iterator<Item = Wait<'_>> {
+        let of_rank = |rank| {
+            let collectives = self.waits_of(rank).filter(|wait| wait.message.is_none());
+            collectives.chain(self.wait_of(rank).filter(|wait| wait.message.is_some()))
+        };
+        // A linked group's own coordinator keeps its time.
+        (0..self.members.len()).flat_map(of_rank).filter(|wait| !wait.group.is_linked)
+    }
+
+    /// The wait that will time out first, if it has been stalled for long enough to warn of it.
+    fn due_wait(&self, now: Duration) -> Option<(Wait<'_>, Stalls)> {
+        let is_due = |wait: &Wait<'_>, since: Duration| {
+            now.saturating_sub(since) >= self.timeout_of(wait)
+                || self.is_warning_due(since, self.call_timeout(wait.rank), now)
+        };
+        // A wait has not been stalled for longer than this, which mostly spares us the search.
+        let earliest = |wait: &Wait<'_>| wait.message.map_or(wait.since, |_| self.idle_since(wait));
+        let mut old = self.timed_waits().filter(|wait| is_due(wait, earliest(wait))).peekable();
+        let stalls = old.peek().map(|_| self.stalls())?;
+        let due = old.filter(|wait| is_due(wait, stalls.since(wait)));
+        let deadline = |wait: &Wait<'_>| stalls.since(wait).saturating_add(self.timeout_of(wait));
+        Some((due.min_by_key(|wait| (deadline(wait), !wait.holds_up()))?, stalls))
+    }
+
+    fn call_timeout(&self, rank: usize) -> Duration {
+        self.members[rank].application.call_timeout
+    }
+
+    /// A posted call that only `close` waits for has no timeout, like `close` itself. In a sub-group it
+    /// needs one, since its peer may be held in the same way by closing another sub-group.
+    fn timeout_of(&self, wait: &Wait<'_>) -> Duration {
+        match wait.attention {
+            Attention::Closing if wait.standing.report.group == WORLD => Duration::MAX,
+            _ => self.call_timeout(wait.rank),
         }
+    }
+
+    /// Where the waits lead in a circle that is not known to be real, the nearest ranks will have to do.
+    fn explain(
+        &self,
+        wait: &Wait<'_>,
+        blame: Blame<'_>,
+        waited: Duration,
+        probe: u64,
+    ) -> (Vec<usize>, String) {
+        let call = wait.name() + &wait.unreceived();
+        if let Some(circle) = blame.circle {
+            return (blame.ranks, format!("{call}: {circle}"));
+        }
+        let culprits = if blame.ranks.is_empty() { wait.blockers() } else { blame.ranks };
         let is_known = culprits.iter().all(|&rank| self.members[rank].answered_probe >= probe);
         let progress = is_known.then(|| wait.progress_of(&culprits)).flatten().unwrap_or_default();
         let text = self.describe(&call, waited, &culprits) + &progress;
@@ -74,7 +111,7 @@ impl Job {
         });
         let first = closers.min_by_key(|closer| closer.0).filter(|_| !self.has_verdict);
         let Some((since, rank, group)) = first else { return };
-        if self.is_warning_due(since, self.members[rank].application.call_timeout, now) {
+        if self.is_warning_due(since, self.call_timeout(rank), now) {
             let text = self.describe("close", now - since, &group.ranks_that(|it| !it.has_left));
             self.warn(group.ranks_that(|member| member.is_closing), text, now);
         }

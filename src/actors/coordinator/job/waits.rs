@@ -1,35 +1,62 @@
 //! What a rank is waiting in, and for whom.
 
-use std::collections::BTreeSet;
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use super::Job;
 use super::progress::{Progress, Standing};
 use crate::error::printable;
-use crate::protocol::control::{MessageWait, WORLD};
+use crate::protocol::control::{Attention, AwaitedMessage, GroupId, MessageWait, WORLD};
 
-/// A call in which a rank has made no progress for some time.
+/// An unfinished collective, or a send or receive that the program waits for.
 pub(super) struct Wait<'a> {
+    pub rank: usize,
+    /// When it began, or when a collective last moved.
     pub since: Duration,
+    pub attention: Attention,
     pub group: &'a Progress,
     pub standing: &'a Standing,
     /// Unless it is a collective.
-    pub message: Option<MessageWait>,
+    pub message: Option<&'a AwaitedMessage>,
+}
+
+/// Whom a wait is for. Many waits share one target, which keeps a search through them short.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Target {
+    Rank(usize),
+    AnyMember(GroupId),
+    /// The members that hold up the group's call of this number.
+    Stragglers(GroupId, u64),
 }
 
 impl Wait<'_> {
+    /// Whether the rank can do nothing else meanwhile, for all that we know.
+    pub fn holds_up(&self) -> bool {
+        self.attention > Attention::Overtaken
+    }
+
+    pub fn target(&self) -> Target {
+        let report = &self.standing.report;
+        match self.message.map(|message| message.wait.peer) {
+            Some(MessageWait::ANY_RANK) => Target::AnyMember(report.group),
+            Some(peer) => Target::Rank(peer),
+            None => Target::Stragglers(report.group, report.finished),
+        }
+    }
+
     /// As in `all_reduce #41`.
     pub fn name(&self) -> String {
         let report = &self.standing.report;
         let kind = || report.present_call().map_or("call", |(call, _)| call.kind.into());
-        self.message.map_or_else(|| format!("{} #{}", kind(), report.finished), |it| it.to_string())
+        self.message
+            .map_or_else(|| format!("{} #{}", kind(), report.finished), |it| it.wait.to_string())
     }
 
     /// With its arguments, source line and group.
     pub fn in_full(&self) -> String {
         let report = &self.standing.report;
         let mut text = match (self.message, report.present_call()) {
-            (Some(message), _) => format!("{message} at {}", report.message_site),
+            (Some(message), _) => format!("{} at {}", message.wait, message.site),
             (None, Some((call, site))) => format!("#{} {call} at {site}", report.finished),
             (None, None) => self.name(),
         };
@@ -40,7 +67,7 @@ impl Wait<'_> {
     }
 
     pub fn unreceived(&self) -> String {
-        let unreceived = self.message.and(self.standing.report.unreceived);
+        let unreceived = self.message.and_then(|message| message.unreceived);
         unreceived.map_or(String::new(), |(sender, tag)| {
             format!(" (a message from rank {sender} with tag {tag} lies unreceived)")
         })
@@ -58,52 +85,47 @@ impl Wait<'_> {
     }
 
     pub fn blockers(&self) -> Vec<usize> {
-        match self.message {
-            Some(MessageWait { peer: MessageWait::ANY_RANK, .. }) => {
+        match self.target() {
+            Target::AnyMember(_) => {
                 self.group.ranks_that(|it| !it.has_left && !std::ptr::eq(it, self.standing))
             }
-            Some(message) => {
-                Vec::from_iter(Some(message.peer).filter(|p| self.group.members.contains_key(p)))
+            Target::Rank(peer) => {
+                Vec::from_iter(self.group.members.contains_key(&peer).then_some(peer))
             }
-            None => self.group.stragglers(self.standing.report.finished),
+            Target::Stragglers(_, number) => self.group.stragglers(number),
         }
     }
 }
 
 impl Job {
     pub(super) fn waits_of(&self, rank: usize) -> impl Iterator<Item = Wait<'_>> {
-        self.standings(rank).flat_map(|(_, group, standing)| {
-            let wait = move |since, message| Wait { since, group, standing, message };
-            let in_call = standing.is_in_call().then(|| wait(standing.call_since, None));
-            let message = standing.report.message_wait;
-            in_call.into_iter().chain(message.map(|_| wait(standing.message_since, message)))
+        self.standings(rank).flat_map(move |(_, group, standing)| {
+            let Standing { report, call_since, awaited_since, .. } = standing;
+            let in_call = standing.is_in_call().then_some((*call_since, report.attention, None));
+            let messages = report.awaited.iter().zip(awaited_since);
+            let messages = messages.map(|(it, &since)| (since, it.attention, Some(it)));
+            in_call.into_iter().chain(messages).map(move |(since, attention, message)| Wait {
+                rank,
+                since,
+                attention,
+                group,
+                standing,
+                message,
+            })
         })
     }
 
-    /// The wait that holds a rank up: the longest of those that its program attends to most.
+    /// The wait that stands for a rank: the longest of those that its program attends to most.
     pub(super) fn wait_of(&self, rank: usize) -> Option<Wait<'_>> {
-        let order = |wait: &Wait| (std::cmp::Reverse(wait.standing.report.attention), wait.since);
-        self.waits_of(rank).min_by_key(order)
+        self.waits_of(rank).min_by_key(|wait| (Reverse(wait.attention), wait.since))
     }
 
-    /// Follows the chain of waits to the ranks that wait for nobody. There are none if it only leads
-    /// in a circle.
-    pub(super) fn first_causes(&self, wait: &Wait<'_>) -> Vec<usize> {
-        let mut to_visit = wait.blockers();
-        let mut seen = BTreeSet::from_iter(to_visit.iter().copied());
-        let (mut calls, mut causes) = (BTreeSet::new(), Vec::new());
-        while let Some(rank) = to_visit.pop() {
-            match self.wait_of(rank).filter(|wait| wait.standing.report.is_parked) {
-                // All who are in one collective wait for the same ranks.
-                Some(Wait { standing: Standing { report, .. }, message: None, .. })
-                    if !calls.insert((report.group, report.finished)) => {}
-                Some(wait) => {
-                    to_visit.extend(wait.blockers().into_iter().filter(|&r| seen.insert(r)))
-                }
-                None => causes.push(rank),
-            }
-        }
-        causes.sort_unstable();
-        causes
+    pub(super) fn is_held_up(&self, rank: usize) -> bool {
+        self.waits_of(rank).any(|wait| wait.holds_up())
+    }
+
+    /// Since when a rank has been in this wait and has made no progress in any other call.
+    pub(super) fn idle_since(&self, wait: &Wait<'_>) -> Duration {
+        wait.since.max(self.members[wait.rank].last_progress)
     }
 }

@@ -1,0 +1,55 @@
+//! Picks the sends and receives that the program is waiting for, for the heartbeat to report.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use super::Messages;
+use super::pending::Pending;
+use crate::call::Callers;
+use crate::engine::outbox::Waiter;
+use crate::protocol::control::{Attention, AwaitedMessage, MAX_AWAITED, MessageWait};
+
+impl Messages {
+    /// At most one call for each peer: the oldest of those that the program attends to most.
+    pub fn awaited(&self, callers: &Callers) -> Vec<AwaitedMessage> {
+        let calls = self.wildcards.calls().chain(self.busy().flat_map(|it| it.calls()));
+        let attended = calls.map(|call| (self.attention(call, callers), call));
+        let mut awaited = Vec::from_iter(attended.filter(|it| it.0 > Attention::Background));
+        awaited.sort_unstable_by_key(|&(attention, call)| (Reverse(attention), call.wait.serial));
+        let mut peers = BTreeSet::new();
+        let chosen = awaited.into_iter().filter(|(_, call)| peers.insert(call.wait.peer));
+        let describe = |(attention, call): (_, &Pending)| AwaitedMessage {
+            wait: call.wait,
+            site: call.site.to_string(),
+            unreceived: self.unreceived(call.wait),
+            attention,
+        };
+        chosen.take(MAX_AWAITED).map(describe).collect()
+    }
+
+    fn attention(&self, call: &Pending, callers: &Callers) -> Attention {
+        let wait = match call.waiter {
+            Waiter::Caller(_) => Some((Attention::Blocked, call.calls_made)),
+            Waiter::Reply(_) => {
+                let began = call.ticket.as_ref().and_then(|ticket| ticket.awaited_since());
+                began.map(|began| (Attention::Awaited, began))
+            }
+        };
+        match wait {
+            Some((attention, began)) if !callers.is_overtaken(began, call.site) => attention,
+            _ if self.is_closing => Attention::Closing,
+            Some(_) => Attention::Overtaken,
+            None => Attention::Background,
+        }
+    }
+
+    /// The sender and tag of a message that a receive would take but for its tag.
+    fn unreceived(&self, wait: MessageWait) -> Option<(usize, u64)> {
+        let senders = self.members.member(wait.peer).map_or(0..=usize::MAX, |peer| peer..=peer);
+        self.exchanges.range(senders).take_while(|_| !wait.is_send).find_map(|(&peer, exchange)| {
+            let tag =
+                exchange.stash.peek(None).map(|label| label.tag).filter(|&it| it != wait.tag)?;
+            Some((self.members.world_ranks.at(peer), tag))
+        })
+    }
+}
