@@ -143,7 +143,7 @@ pub fn feed(mut bytes: &[u8]) {
         drop(codec::decode::<ToRank, MAX_FIRST_MESSAGE_BYTES>(body));
         match codec::decode::<ToCoordinator, MAX_FIRST_MESSAGE_BYTES>(body) {
             Ok(message) => registry.handle(connection, message, now),
-            Err(why) => registry.disconnected(connection, &why, now),
+            Err(why) => registry.disconnected(connection, &std::io::Error::other(why), now),
         }
         now += STEP;
         registry.tick(now);

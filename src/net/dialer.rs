@@ -10,24 +10,19 @@ use futures::future::{join_all, pending, select, try_join_all};
 use futures::{FutureExt, StreamExt};
 use tracing::debug;
 
-use super::credentials::Credentials;
 use super::directory::Directory;
 use super::environment::Environment;
 use super::framing::{read_first_message, write_message};
 use super::listening::{note_fallback, resolve};
+use super::outage::Redialer;
 use crate::config::{Config, Transport};
 use crate::error::printable;
 use crate::protocol::control::{Contact, GroupId, Welcome};
 use crate::protocol::handshake::{Answer, Hello, Purpose, Role, Side, TrafficClass};
 use crate::transport::{
-    Growth, Link, Network, Stream, descriptor_shortage, explain, striped, with_checksums,
+    Growth, Link, Stream, descriptor_shortage, explain, striped, with_checksums,
 };
 
-/// The least time that opening a link gets, however short the liveness timeout. A crowd of idle
-/// connections at the other end can take a second to clear.
-const MIN_OPEN_TIMEOUT: Duration = Duration::from_secs(3);
-/// A crowded listener drops connections that are slow to greet it.
-const MAX_REDIALS: usize = 3;
 /// By default a link has a connection for each such part of its round trip...
 const ROUND_TRIP_PER_STREAM: Duration = Duration::from_millis(2);
 const MAX_DEFAULT_STREAMS: usize = 16;
@@ -62,7 +57,7 @@ pub(crate) struct Growable {
 
 pub(crate) struct Dialer {
     pub env: Environment,
-    pub credentials: Credentials,
+    pub redialer: Redialer,
     pub config: Config,
     pub welcome: Welcome,
     pub directory: Directory,
@@ -71,29 +66,23 @@ pub(crate) struct Dialer {
 }
 
 impl Dialer {
-    fn open_timeout(&self) -> Duration {
-        self.config.liveness_timeout.max(MIN_OPEN_TIMEOUT)
-    }
-
     /// Opens a link, unless the peer's own attempt is the one to use.
     pub async fn dial(&self, id: LinkId, arriving: Arriving) -> Result<Option<Opened>, String> {
         let peer = id.peer;
         // Without a coordinator the group has failed, and the link is of no use.
         let Some(contact) = self.directory.contact(peer).await else { return Ok(None) };
-        let first = async {
-            let first = self.connect(&contact).await?;
-            let role = self.role_of_first(&contact, &*first);
-            Ok(self.introduce(first, peer, id.purpose(role)).await?.map(|first| (first, role)))
-        };
         // Each round of handshakes gets the whole time.
         let open = async {
-            let Some((first, role)) = self.within_timeout(first).await? else { return Ok(None) };
+            let first = self.connect(&contact).await?;
+            let role = self.role_of_first(&contact, &*first);
+            let first = self.introduce(first, peer, id.purpose(role));
+            let Some(first) = self.within_timeout(peer, first).await? else { return Ok(None) };
             let rest = async {
                 let others = try_join_all((1..role.count()).map(|_| self.dial_further(id))).await?;
                 self.link_over([first].into_iter().chain(others), Side::Dialler, role, arriving)
                     .await
             };
-            self.within_timeout(rest).await.map(Some)
+            self.within_timeout(peer, rest).await.map(Some)
         };
         open.await.map_err(|error: io::Error| {
             descriptor_shortage(&error).unwrap_or_else(|| {
@@ -109,7 +98,7 @@ impl Dialer {
     /// Those of `peers` that do not answer.
     pub async fn unreachable(&self, peers: Vec<usize>) -> Vec<usize> {
         // The other survivors are waiting, and their time is running.
-        let limit = self.open_timeout().min(self.config.recovery_timeout / 2);
+        let limit = self.redialer.limit.min(self.config.recovery_timeout / 2);
         let if_lost = async |peer| {
             let contact = self.directory.contact(peer).await?;
             let call =
@@ -123,6 +112,7 @@ impl Dialer {
     /// Makes a link of the connections whose [`Hello`]s we accept. `role` is that of the first.
     pub async fn accept(
         &self,
+        peer: usize,
         mut arriving: Arriving,
         role: Role,
     ) -> Result<Option<Opened>, String> {
@@ -135,7 +125,7 @@ impl Dialer {
             }
             self.link_over(streams, Side::Listener, role, arriving).await.map(Some)
         };
-        self.within_timeout(open).await.map_err(|error| explain(&error))
+        self.within_timeout(peer, open).await.map_err(|error| explain(&error))
     }
 
     /// Adds connections to a striped link for as long as that lasts: those that the peer dials, and
@@ -191,8 +181,37 @@ impl Dialer {
         stream.ok_or_else(|| io::Error::other("it refused a further connection"))
     }
 
-    async fn within_timeout<T>(&self, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
-        self.env.timeout(self.open_timeout(), work).await.ok_or(io::ErrorKind::TimedOut)?
+    /// Returns when an outage on the way to `peer` is seen to end, which may be never.
+    pub async fn await_repair(&self, peer: usize) {
+        match self.directory.contact(peer).await {
+            Some(contact) => self.redialer.await_repair(&self.address_of(&contact)).await,
+            None => pending().await,
+        }
+    }
+
+    /// The time starts afresh if an outage ends, since TCP may then take as long again to retransmit.
+    async fn within_timeout<T>(
+        &self,
+        peer: usize,
+        work: impl Future<Output = io::Result<T>>,
+    ) -> io::Result<T> {
+        let Redialer { limit, patience, .. } = self.redialer;
+        let mut work = pin!(work);
+        let until_repair = async {
+            let repair = async {
+                self.env.clock.sleep(patience).await;
+                Box::pin(self.await_repair(peer)).await
+            };
+            tokio::select! {
+                biased;
+                outcome = &mut work => Some(outcome),
+                () = repair => None,
+            }
+        };
+        match self.env.timeout(limit, until_repair).await.ok_or(io::ErrorKind::TimedOut)? {
+            Some(outcome) => outcome,
+            None => self.env.timeout(limit, work).await.ok_or(io::ErrorKind::TimedOut)?,
+        }
     }
 
     async fn link_over(
@@ -235,33 +254,18 @@ impl Dialer {
         let nearby = self.env.nearby.as_deref().zip(theirs.nearby_address.as_ref());
         let mut nearby_error = None;
         if let Some((network, address)) = nearby.filter(|_| is_nearby) {
-            match self.shake_hands(network, address).await {
+            match self.redialer.dial(network, address, address).await {
+                Err(error) if error.kind() == io::ErrorKind::TimedOut => return Err(error),
                 Err(error) if self.config.transport == Transport::Auto => {
                     nearby_error = Some(error)
                 }
                 outcome => return outcome,
             }
         }
-        let stream = self.shake_hands(&*self.env.network, &self.address_of(theirs)).await?;
+        let address = self.address_of(theirs);
+        let stream = self.redialer.dial(&*self.env.network, &address, &address).await?;
         nearby_error.iter().for_each(note_fallback);
         Ok(stream)
-    }
-
-    async fn shake_hands(
-        &self,
-        network: &dyn Network,
-        address: &str,
-    ) -> io::Result<Box<dyn Stream>> {
-        use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
-        let dial = || self.credentials.dial(network, address, &self.env);
-        for _ in 0..MAX_REDIALS {
-            match dial().await {
-                Err(error)
-                    if matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof) => {}
-                outcome => return outcome,
-            }
-        }
-        dial().await
     }
 
     fn address_of(&self, peer: &Contact) -> String {

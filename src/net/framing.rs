@@ -2,44 +2,20 @@
 
 use std::io;
 
-use futures::channel::mpsc::UnboundedReceiver;
-use futures::{FutureExt, StreamExt};
+use futures::StreamExt;
+use futures::stream::{LocalBoxStream, unfold};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use crate::protocol::control::{MAX_FIRST_MESSAGE_BYTES, MAX_MESSAGE_BYTES};
 use crate::protocol::envelope::{self, Prefix};
-use crate::transport::Stream;
 
-/// Carries messages both ways until the stream ends, and returns why it did. Closing `outgoing`
-/// ends our direction once its messages are written.
-pub(crate) async fn converse<In: DeserializeOwned, Out: Serialize>(
-    stream: Box<dyn Stream>,
-    mut outgoing: UnboundedReceiver<Out>,
-    deliver: impl Fn(In),
-) -> io::Error {
-    let (mut reader, mut writer) = tokio::io::split(stream);
-    let write = async {
-        while let Some(message) = outgoing.next().await {
-            write_message(&mut writer, &message).await?;
-        }
-        writer.shutdown().await
-    };
-    let read = async {
-        loop {
-            match read_message(&mut reader).await {
-                Ok(message) => deliver(message),
-                Err(error) => return error,
-            }
-        }
-    };
-    // A failed write is not the end, since the other side's last words may be unread.
-    tokio::select! {
-        biased;
-        never = write.then(|_| std::future::pending()) => never,
-        error = read => error,
-    }
+/// The messages that arrive. Unlike a single read, a wait for the next can be cancelled without loss.
+pub(super) fn messages<'a, T: DeserializeOwned + 'a>(
+    reader: impl AsyncRead + Unpin + 'a,
+) -> LocalBoxStream<'a, io::Result<T>> {
+    unfold(reader, async |mut reader| Some((read_message(&mut reader).await, reader))).boxed_local()
 }
 
 pub(crate) async fn write_message(
@@ -94,7 +70,7 @@ pub(crate) async fn read_array<const N: usize>(
     }
 }
 
-fn closed() -> io::Error {
+pub(super) fn closed() -> io::Error {
     io::Error::new(io::ErrorKind::UnexpectedEof, "the connection closed")
 }
 

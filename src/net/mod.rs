@@ -9,10 +9,13 @@ pub(crate) mod directory;
 mod environment;
 pub(crate) mod framing;
 pub(crate) mod join;
+mod ledger;
 pub(crate) mod listening;
 pub(crate) mod listing;
+pub(crate) mod outage;
 pub(crate) mod probe;
 pub(crate) mod redial;
+pub(crate) mod resumable;
 pub(crate) mod search;
 mod status_client;
 

@@ -244,6 +244,7 @@ fn control() -> Vec<String> {
             exchanges: [(2, [(3, Exchange { sent: 4, received: 5, has_unsent: true })].into())]
                 .into(),
         }),
+        ToCoordinator::Resume(Resumption { job: 1, rank: 2, serial: 3 }),
     ];
     let down = [
         ToRank::Heartbeat { newcomers: 1 },
@@ -272,7 +273,14 @@ fn control() -> Vec<String> {
         ToRank::Deadlock("d".into()),
     ];
     let up = up.into_iter().map(|it| message("to_coordinator", it));
-    up.chain(down.map(|it| message("to_rank", it))).collect()
+    let sequenced = [
+        Sequenced::Message { number: 1, received: 2, message: ToRank::Probe(3) },
+        Sequenced::End,
+        Sequenced::Unknown,
+    ];
+    up.chain(down.map(|it| message("to_rank", it)))
+        .chain([message("sequenced", sequenced)])
+        .collect()
 }
 
 /// A fingerprint comes from a type's name, which a new compiler may spell in another way.

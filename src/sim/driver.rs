@@ -209,7 +209,6 @@ impl<'a, T, P: AsyncFn(Node, Result<Communicator>) -> Result<T>> Driver<'a, T, P
             }
             (Harm::Freeze, false) => self.executor.wake(node),
             (Harm::Reset { to }, true) => fabric.reset(node, to),
-            (Harm::Stall { .. } | Harm::Partition(_), false) => fabric.resume(),
             _ => {}
         }
     }

@@ -10,13 +10,11 @@ use std::time::Duration;
 
 use super::agenda::{Agenda, Happening, Hop};
 use super::network::Network;
-use super::pipe::{Pipe, PipeId};
+use super::pipe::{Pipe, PipeId, RETRANSMISSION_TIMEOUT};
 use super::script::Script;
 
 const PACKET_BYTES: u64 = 1500;
 const MAX_SEGMENT_BYTES: u64 = 64 * 1024;
-/// Linux's shortest retransmission timeout.
-const RETRANSMISSION_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// Something that carries one segment at a time.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -127,11 +125,6 @@ impl Fabric {
             .for_each(|pipe| pipe.fail(io::ErrorKind::ConnectionReset));
     }
 
-    /// Sends what was held back, after a repair.
-    pub fn resume(&mut self) {
-        (0..self.pipes.len()).for_each(|id| self.transmit(id));
-    }
-
     pub fn handle(&mut self, hop: Hop) {
         match hop {
             Hop::Sent(id) => {
@@ -162,9 +155,14 @@ impl Fabric {
         let pipe = &mut self.pipes[id];
         let Pipe { from, to, link, transmitted, .. } = *pipe;
         let is_idle = !pipe.is_transmitting && pipe.failure.is_none();
-        if !is_idle || transmitted >= pipe.end() || self.script.blocks(from, to) {
+        if !is_idle || transmitted >= pipe.end() {
             return;
         }
+        if self.script.blocks(from, to) {
+            let retry = self.agenda.now + pipe.back_off();
+            return self.agenda.schedule(retry, Happening::Hop(Hop::Sent(id)));
+        }
+        pipe.backoff = None;
         // About a millisecond's worth, so that a heartbeat never waits long behind bulk data.
         let segment = (link.bits_per_second / 8000).clamp(PACKET_BYTES, MAX_SEGMENT_BYTES);
         let upto =

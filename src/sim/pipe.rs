@@ -10,6 +10,11 @@ use std::time::Duration;
 
 use super::network::Link;
 
+/// Linux's shortest retransmission timeout, that for opening a connection, and its longest.
+pub(super) const RETRANSMISSION_TIMEOUT: Duration = Duration::from_millis(200);
+const OPENING_TIMEOUT: Duration = Duration::from_secs(1);
+const MAX_TIMEOUT: Duration = Duration::from_secs(120);
+
 /// Pipes come in pairs, so the other direction is `id ^ 1`. The even one is the dialler's.
 pub(super) type PipeId = usize;
 
@@ -31,6 +36,8 @@ pub(super) struct Pipe {
     pub transmitted: u64,
     pub delivered: u64,
     pub is_transmitting: bool,
+    /// The pause after the last attempt to transmit, if a fault has dropped that attempt.
+    pub backoff: Option<Duration>,
     pub last_arrival: Duration,
     /// The reader has closed its socket.
     pub is_abandoned: bool,
@@ -55,6 +62,7 @@ impl Pipe {
             transmitted: 0,
             delivered: 0,
             is_transmitting: false,
+            backoff: None,
             last_arrival: Duration::ZERO,
             is_abandoned: false,
             failure: None,
@@ -66,6 +74,16 @@ impl Pipe {
     /// How many places there are to send.
     pub fn end(&self) -> u64 {
         if self.is_open { 1 + self.written + u64::from(self.is_shut) } else { 0 }
+    }
+
+    /// Notes that a fault has dropped a segment, and returns the time until TCP sends it again.
+    pub fn back_off(&mut self) -> Duration {
+        let first = match self.transmitted {
+            0 => OPENING_TIMEOUT,
+            _ => RETRANSMISSION_TIMEOUT + 2 * self.link.latency,
+        };
+        self.is_transmitting = true;
+        *self.backoff.insert(self.backoff.map_or(first, |last| MAX_TIMEOUT.min(2 * last)))
     }
 
     /// How many real bytes there are in the first `places`.

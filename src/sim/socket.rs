@@ -201,6 +201,11 @@ impl AsyncWrite for Socket {
 
 impl Drop for Socket {
     fn drop(&mut self) {
-        self.node.world.lock().fabric.close(self.id);
+        let fabric = &mut self.node.world.lock().fabric;
+        // A dialler that gives up before its opening has got through leaves no trace.
+        if self.id.is_multiple_of(2) && fabric.pipes[self.id].transmitted == 0 {
+            fabric.pipes[self.id].fail(io::ErrorKind::ConnectionAborted);
+        }
+        fabric.close(self.id);
     }
 }

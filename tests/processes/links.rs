@@ -1,7 +1,8 @@
-//! Data links that fail between live ranks.
+//! Data links and control connections that fail between live processes.
 
 use allhands::Result;
 use allhands::blocking::Communicator;
+use rustix::process::Signal;
 
 use crate::proxy::{Fault, Proxy};
 use crate::support::{Job, Process, Program, check_sum, finish_in, hold, join, note};
@@ -79,4 +80,44 @@ fn one_end_of_a_link_that_stays_lost_is_dropped() {
     let ([mut kept, mut cut_off], _job, _proxy) = spoil(&program, "", Fault::Cut);
     kept.exits_with(0, "rank 0 of 1, from [0]");
     cut_off.exits_with(1, "its link to another rank stays lost");
+}
+
+/// Two ranks, of which rank 1 reaches the coordinator through the proxy.
+fn behind_proxy(program: &Program, settings: &str) -> ([Process; 2], Job, Proxy) {
+    let job = Job::new("-n 2", settings);
+    let proxy = Proxy::before(&job.address);
+    let detour = format!("COORDINATOR={}", proxy.address());
+    let mut ranks = [job.rank(program, 0), job.rank_with(program, 1, &detour)];
+    ranks.iter_mut().for_each(|rank| drop(rank.after("joined")));
+    (ranks, job, proxy)
+}
+
+#[test]
+fn a_control_connection_that_is_closed_reset_or_silent_is_replaced() {
+    let program = Program::new(|| {
+        let comm = join()?;
+        hold();
+        check_sum(&comm)?;
+        comm.close()
+    });
+    for fault in [Fault::Cut, Fault::Reset, Fault::Silence] {
+        let (mut ranks, mut job, proxy) = behind_proxy(&program, "");
+        proxy.set_for_open(fault);
+        ranks.iter_mut().for_each(Process::release);
+        ranks.iter_mut().for_each(|rank| rank.exits_with(0, ""));
+        job.coordinator.exits_with(0, "");
+    }
+}
+
+#[test]
+fn a_proxy_does_not_hide_the_death_of_the_coordinator() {
+    let program = Program::new(|| {
+        let comm = join()?;
+        comm.receive::<u8>(1 - comm.rank(), 0).map(drop)
+    });
+    // Nothing but the proxy's closing of each new connection could end this in time.
+    let (mut ranks, job, proxy) = behind_proxy(&program, "LIVENESS_TIMEOUT=1h");
+    proxy.set_for_open(Fault::Reset);
+    job.coordinator.signal(Signal::KILL);
+    ranks[1].after("failed: CoordinatorLost []");
 }

@@ -5,5 +5,6 @@ mod deadlocks;
 mod faults;
 mod files;
 mod large_groups;
+mod outages;
 mod takeover;
 mod timing;

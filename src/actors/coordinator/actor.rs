@@ -4,6 +4,7 @@
 //! Ranks learn of that from their connections closing.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,12 +21,12 @@ use crate::error::{Error, Result};
 use crate::net::Environment;
 use crate::net::acceptor::{Accepted, Visit, accept};
 use crate::net::credentials::Credentials;
-use crate::net::framing::converse;
 use crate::net::probe::{Reach, probe};
-use crate::protocol::control::{Move, ToCoordinator, ToRank};
+use crate::net::resumable::{talk_to_rank, turn_away};
+use crate::protocol::control::{Move, Resumption, ToCoordinator, ToRank};
 use crate::protocol::event::Event;
 use crate::runtime::{RunningTime, Task};
-use crate::transport::Listener;
+use crate::transport::{Listener, Stream};
 
 const TICK: Duration = Duration::from_millis(50);
 /// How long stopping waits for ranks to read their last messages.
@@ -78,8 +79,17 @@ pub(super) enum Command {
 enum Signal {
     Tick,
     Heard(ConnectionId, ToCoordinator),
-    Disconnected(ConnectionId, String),
+    Disconnected(ConnectionId, io::Error),
     Probed { job: u64, rank: usize, reach: Reach },
+}
+
+/// One conversation, which for a member may continue over several streams.
+struct Connection {
+    sender: mpsc::UnboundedSender<ToRank>,
+    resumer: mpsc::UnboundedSender<(u64, Box<dyn Stream>)>,
+    /// Its job and rank, once it has been welcomed.
+    member: Option<(u64, usize)>,
+    _task: Task,
 }
 
 pub(super) struct CoordinatorActor {
@@ -88,7 +98,9 @@ pub(super) struct CoordinatorActor {
     time: RunningTime,
     registry: Registry,
     observers: Observers,
-    connections: BTreeMap<ConnectionId, (mpsc::UnboundedSender<ToRank>, Task)>,
+    connections: BTreeMap<ConnectionId, Connection>,
+    /// The connections that can be resumed, by job and rank.
+    members: BTreeMap<(u64, usize), ConnectionId>,
     next_connection: ConnectionId,
     /// The acceptor and the ticker, until we are told to stop.
     services: Vec<Task>,
@@ -111,7 +123,7 @@ impl CoordinatorActor {
         ctx.add_message_stream(accepted);
         let services = vec![acceptor, env.every(TICK, move || address.do_send(Signal::Tick))];
         let registry = Registry::new(terms, u64::from_le_bytes(env.random_bytes()));
-        let (connections, next_connection, stops_when_idle) = Default::default();
+        let (connections, members, next_connection, stops_when_idle) = Default::default();
         let actor = Self {
             time: RunningTime::new(4 * TICK, env.clock.now()),
             env,
@@ -119,6 +131,7 @@ impl CoordinatorActor {
             registry,
             observers,
             connections,
+            members,
             next_connection,
             services,
             stops_when_idle,
@@ -133,17 +146,30 @@ impl CoordinatorActor {
         self.time.total
     }
 
+    fn send(&mut self, id: ConnectionId, message: ToRank) {
+        let Some(connection) = self.connections.get_mut(&id) else { return };
+        if let ToRank::Welcome(welcome) = &message {
+            self.members.insert(*connection.member.insert((welcome.job, welcome.rank)), id);
+        }
+        // A connection that has closed is reported as `Signal::Disconnected`.
+        let _ = connection.sender.unbounded_send(message);
+    }
+
+    fn resume(&self, stream: Box<dyn Stream>, Resumption { job, rank, serial }: Resumption) {
+        match self.members.get(&(job, rank)).and_then(|id| self.connections.get(id)) {
+            Some(connection) => drop(connection.resumer.unbounded_send((serial, stream))),
+            None => self.env.spawner.spawn(Box::pin(turn_away(stream, self.env.clone()))),
+        }
+    }
+
     /// Carries out what the registry has decided. Every handler ends with this.
     fn flush(&mut self, ctx: &mut Context<Self>) {
         let now = self.now();
         for output in self.registry.poll(now) {
             match output {
-                // A connection that has closed is reported as `Signal::Disconnected`.
-                Output::Send(id, message) => drop(
-                    self.connections.get(&id).map(|(sender, _)| sender.unbounded_send(message)),
-                ),
+                Output::Send(id, message) => self.send(id, message),
                 Output::HangUp(id) => {
-                    self.connections.get(&id).iter().for_each(|(sender, _)| sender.close_channel())
+                    self.connections.get(&id).iter().for_each(|it| it.sender.close_channel())
                 }
                 Output::Event(event) => self.observers.publish(event),
                 Output::Probe { job, rank, address, limit } => {
@@ -179,6 +205,9 @@ impl Handler<Accepted<Visit<ToCoordinator>>> for CoordinatorActor {
 
     fn handle(&mut self, accepted: Accepted<Visit<ToCoordinator>>, ctx: &mut Context<Self>) {
         let (stream, first) = match accepted {
+            Accepted::Admitted((stream, ToCoordinator::Resume(it))) => {
+                return self.resume(stream, it);
+            }
             Accepted::Admitted(visit) => visit,
             Accepted::NoRoom(why) => {
                 let now = self.now();
@@ -189,13 +218,14 @@ impl Handler<Accepted<Visit<ToCoordinator>>> for CoordinatorActor {
         let (id, address, (sender, outgoing)) =
             (self.next_connection, ctx.address(), mpsc::unbounded());
         self.next_connection += 1;
-        let task = self.env.spawn(async move {
-            let error =
-                converse(stream, outgoing, |message| address.do_send(Signal::Heard(id, message)))
-                    .await;
-            address.do_send(Signal::Disconnected(id, error.to_string()));
+        let (resumer, resumed) = mpsc::unbounded();
+        let (credentials, env) = (self.credentials.clone(), self.env.clone());
+        let _task = self.env.spawn(async move {
+            let hear = |message| address.do_send(Signal::Heard(id, message));
+            let error = talk_to_rank(stream, resumed, credentials, env, outgoing, hear).await;
+            address.do_send(Signal::Disconnected(id, error));
         });
-        self.connections.insert(id, (sender, task));
+        self.connections.insert(id, Connection { sender, resumer, member: None, _task });
         self.handle(Signal::Heard(id, first), ctx);
     }
 }
@@ -210,7 +240,9 @@ impl Handler<Signal> for CoordinatorActor {
             Signal::Heard(id, message) => self.registry.handle(id, message, now),
             Signal::Probed { job, rank, reach } => self.registry.probed(job, rank, reach, now),
             Signal::Disconnected(id, why) => {
-                self.connections.remove(&id);
+                if let Some(member) = self.connections.remove(&id).and_then(|it| it.member) {
+                    self.members.remove(&member);
+                }
                 // Once we are stopping, a closed connection is our own doing.
                 if !self.services.is_empty() {
                     self.registry.disconnected(id, &why, now);
@@ -236,7 +268,7 @@ impl Handler<Command> for CoordinatorActor {
             Command::StopWhenIdle => self.stops_when_idle = true,
             Command::Stop => {
                 self.services.clear();
-                self.connections.values().for_each(|(sender, _)| sender.close_channel());
+                self.connections.values().for_each(|it| it.sender.close_channel());
                 let timeout = wrap_future::<_, Self>(self.env.clock.sleep(FLUSH_TIMEOUT));
                 ctx.spawn(timeout.map(|(), _, ctx| ctx.stop()));
             }

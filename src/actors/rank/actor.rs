@@ -5,6 +5,7 @@
 //! and its sends have drained. However it stops, every unfinished call gets an error.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -19,7 +20,7 @@ use super::deputy::{Standby, Started};
 use super::event_bus::EventBus;
 use super::links::{LinkTable, Reception};
 use super::reports::{self, Linked, View};
-use super::stall::{self, StallDetector};
+use super::stall::{self, Finding, StallDetector};
 use super::state::{Output, State};
 use crate::config::Config;
 use crate::engine::data_plane::{DataPlane, Notice};
@@ -29,10 +30,12 @@ use crate::net::Environment;
 use crate::net::acceptor::{Accepted, Visit, accept};
 use crate::net::dialer::{Dialer, LinkId, Opened};
 use crate::net::directory::Directory;
-use crate::net::framing::{converse, write_message};
+use crate::net::framing::write_message;
 use crate::net::join::Admission;
+use crate::net::outage::Redialer;
+use crate::net::resumable::talk_to_coordinator;
 use crate::net::search::Loss;
-use crate::protocol::control::{GroupId, Report, ToCoordinator, ToRank, Welcome};
+use crate::protocol::control::{GroupId, Report, Stall, ToCoordinator, ToRank, Welcome};
 use crate::protocol::handshake::{Answer, Hello, Purpose, Side};
 use crate::runtime::Task;
 use crate::transport::{Link, Stream};
@@ -85,7 +88,7 @@ pub(crate) struct Observers {
 enum Signal {
     Tick,
     Heard(ToRank),
-    Disconnected(String),
+    Disconnected(io::Error),
 }
 
 pub(crate) struct RankActor {
@@ -107,7 +110,7 @@ impl RankActor {
     /// Enters the group at once, and runs when it is awaited. `commands` may have been sent from any
     /// thread, and before the actor was there.
     pub fn run(
-        Admission { stream, listeners, credentials, welcome, .. }: Admission,
+        Admission { address, stream, listeners, credentials, welcome, .. }: Admission,
         config: Config,
         env: Environment,
         commands: mpsc::UnboundedReceiver<Command>,
@@ -120,12 +123,17 @@ impl RankActor {
         observers.events.enter(&welcome, &coordinator);
         let (ticked, told) = (ctx.address(), ctx.address());
         let coordinator_ip = stream.route().map(|route| route.peer.ip());
+        let redialer =
+            Redialer::new(env.clone(), credentials.clone(), welcome.size, config.liveness_timeout);
+        let (member, own_redialer) = ((welcome.job, welcome.rank), redialer.clone());
         let mut _tasks = vec![
             env.every(state.heartbeat_period(), move || ticked.do_send(Signal::Tick)),
             env.spawn(async move {
                 let hear = |message| told.do_send(Signal::Heard(message));
-                let error = converse(stream, outgoing, hear).await;
-                told.do_send(Signal::Disconnected(error.to_string()));
+                let error =
+                    talk_to_coordinator(stream, &address, member, &own_redialer, outgoing, hear)
+                        .await;
+                told.do_send(Signal::Disconnected(error));
             }),
         ];
         let listener = listeners[0].address().to_owned();
@@ -134,10 +142,10 @@ impl RankActor {
             _tasks.push(acceptor);
             ctx.add_message_stream(accepted);
         }
-        let (links, stalls) = (LinkTable::default(), StallDetector::new(config.liveness_timeout));
+        let links = LinkTable::default();
+        let stalls = StallDetector::new(config.liveness_timeout, redialer.patience);
         let directory = Directory::new(welcome.contacts.clone(), coordinator.clone());
-        let dialer =
-            Rc::new(Dialer { env, credentials, config, welcome, directory, coordinator_ip });
+        let dialer = Rc::new(Dialer { env, redialer, config, welcome, directory, coordinator_ip });
         let (linked, standby, takeover) = Default::default();
         let mut actor = Self {
             state,
@@ -202,18 +210,33 @@ impl RankActor {
                     ctx.spawn(sleep.map(move |(), rank: &mut Self, _| rank.cancel(error.as_ref())));
                 }
                 Output::Departed(group, departure) => self.links.announce(group, departure),
-                Output::Stalled { waiter, stall } => {
-                    let (plane, now) = (planes.get(&stall.group), self.now());
-                    if let Some(link) =
-                        plane.and_then(|it| self.stalls.judge(it, waiter, stall, now))
-                    {
-                        self.tell(ToCoordinator::LinkLost(link));
-                    }
-                }
+                Output::Stalled { waiter, stall } => self.judge(waiter, stall, ctx),
                 Output::Verdict(aborter, error) => drop(aborter.send(error)),
                 Output::Closed(closer, outcome) => drop(closer.send(outcome)),
                 Output::Stop => ctx.stop(),
             }
+        }
+    }
+
+    fn judge(&mut self, waiter: usize, stall: Stall, ctx: &mut Context<Self>) {
+        let (plane, now) = (self.links.planes.get(&stall.group), self.now());
+        match plane.and_then(|it| self.stalls.judge(it, waiter, stall, now)) {
+            Some(Finding::Lost(link)) => self.tell(ToCoordinator::LinkLost(link)),
+            Some(Finding::Suspect { peer }) => {
+                let dialer = self.dialer.clone();
+                let repair = async move {
+                    dialer
+                        .env
+                        .timeout(dialer.config.liveness_timeout, dialer.await_repair(peer))
+                        .await
+                };
+                ctx.spawn(wrap_future(repair).map(move |repaired, rank: &mut Self, _| {
+                    if repaired.is_some() {
+                        rank.stalls.restart(waiter, stall, rank.dialer.env.clock.now());
+                    }
+                }));
+            }
+            None => {}
         }
     }
 
@@ -298,7 +321,7 @@ impl RankActor {
                 let link = LinkId { group, peer: hello.from, class };
                 match self.links.receive(stream, link, role, rank) {
                     Reception::First(streams) => {
-                        let accept = async move { dialer.accept(streams, role).await };
+                        let accept = async move { dialer.accept(link.peer, streams, role).await };
                         return Self::open_link(link, Side::Listener, accept, ctx);
                     }
                     Reception::Further => return,

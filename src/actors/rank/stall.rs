@@ -3,6 +3,9 @@
 //! A waiting rank cannot tell a dead link from a peer that has not called yet, and keep-alives on
 //! the link would need both engines to be running. So it tells the sender, through the coordinator,
 //! how many bytes it has had. If the sender is further on, and that lasts, the link is lost.
+//!
+//! After an outage of the network, TCP may stay silent for as long again before it retransmits. So
+//! the time starts afresh when an outage is seen to end.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -36,41 +39,80 @@ pub(super) fn stalls<'a>(
     groups.filter(|group| group.is_parked()).flat_map(of_group).collect()
 }
 
+pub(super) enum Finding {
+    /// The link has been silent for a while, so watch for an outage on the way to its other end.
+    Suspect {
+        peer: usize,
+    },
+    Lost(LostLink),
+}
+
+/// A link's group, class, sender and waiter.
+type Key = (GroupId, TrafficClass, usize, usize);
+
+fn key(waiter: usize, report: Stall) -> Key {
+    (report.group, report.class, report.sender, waiter)
+}
+
+/// Bytes that have been sent and have not arrived.
+struct Overdue {
+    first_report: Stall,
+    /// When that report came, or when an outage has ended since.
+    since: Duration,
+    is_suspected: bool,
+}
+
 pub(super) struct StallDetector {
     liveness_timeout: Duration,
-    /// By group, class, sender and waiter: the first report of bytes that are due, and when it came.
-    overdue: BTreeMap<(GroupId, TrafficClass, usize, usize), (Stall, Duration)>,
+    /// The delay from which we suspect an outage.
+    patience: Duration,
+    overdue: BTreeMap<Key, Overdue>,
 }
 
 impl StallDetector {
-    pub fn new(liveness_timeout: Duration) -> Self {
-        Self { liveness_timeout, overdue: BTreeMap::new() }
+    pub fn new(liveness_timeout: Duration, patience: Duration) -> Self {
+        Self { liveness_timeout, patience, overdue: BTreeMap::new() }
     }
 
-    /// The link, if it is lost. We are its sender, or its `waiter` once the sender has left.
+    /// Takes in a report on a link. We are its sender, or its `waiter` once the sender has left.
     pub fn judge(
         &mut self,
         group: &DataPlane,
         waiter: usize,
         report: Stall,
         now: Duration,
-    ) -> Option<LostLink> {
+    ) -> Option<Finding> {
         let is_own = waiter == group.members.world_rank();
-        let key = (report.group, report.class, report.sender, waiter);
-        let is_same = |(first, _): &&(Stall, _)| first.received == report.received;
-        let Some((first, since)) = self.overdue.get(&key).filter(is_same) else {
+        let is_same = |it: &&mut Overdue| it.first_report.received == report.received;
+        let Some(overdue) = self.overdue.get_mut(&key(waiter, report)).filter(is_same) else {
             if is_own || owes(group, waiter, report) {
-                self.overdue.insert(key, (report, now));
+                let overdue = Overdue { first_report: report, since: now, is_suspected: false };
+                self.overdue.insert(key(waiter, report), overdue);
             }
             return None;
         };
+        let by_waiter = report.at.saturating_sub(overdue.first_report.at);
+        let by_us = now.saturating_sub(overdue.since);
+        if by_us >= by_waiter + self.patience {
+            // This report was held up, perhaps by an outage that has held up the link too.
+            (overdue.first_report, overdue.since) = (report, now);
+            return None;
+        }
         // By both clocks, since reports may have been held up, or either process paused.
-        let silence = report.at.saturating_sub(first.at).min(now.saturating_sub(*since));
-        (silence >= self.liveness_timeout).then(|| {
+        let silence = by_waiter.min(by_us);
+        if silence >= self.liveness_timeout {
             let timeout = humantime::format_duration(self.liveness_timeout);
             let reason = format!("nothing that was sent arrived for {timeout}");
-            LostLink { ends: [report.sender, waiter], reason }
-        })
+            return Some(Finding::Lost(LostLink { ends: [report.sender, waiter], reason }));
+        }
+        let is_new =
+            silence >= self.patience && !std::mem::replace(&mut overdue.is_suspected, true);
+        is_new.then_some(Finding::Suspect { peer: if is_own { report.sender } else { waiter } })
+    }
+
+    /// An outage on the way of the link in this report has just ended.
+    pub fn restart(&mut self, waiter: usize, report: Stall, now: Duration) {
+        self.overdue.entry(key(waiter, report)).and_modify(|overdue| overdue.since = now);
     }
 
     pub fn forget(&mut self, group: GroupId) {

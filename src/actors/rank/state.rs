@@ -3,6 +3,7 @@
 //! It is told what happens and answers with [`Output`]s. It does no I/O and reads no clock.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::time::Duration;
 
 use futures::channel::oneshot::Sender;
@@ -13,7 +14,7 @@ use crate::engine::{Input, Members};
 use crate::error::{Error, ErrorKind, Result, printable};
 use crate::protocol::control::{
     Contact, Contacts, Departure, GroupId, Report, Stall, Symptom, ToCoordinator, ToRank, WORLD,
-    Welcome, heartbeat_period,
+    Welcome, heartbeat_period, lease,
 };
 use crate::protocol::event::Event;
 
@@ -153,7 +154,8 @@ impl State {
     pub fn tick(&mut self) {
         if self.silence >= self.liveness_timeout {
             let timeout = format_duration(self.liveness_timeout);
-            self.lose_coordinator(&format!("it was silent for {timeout}"));
+            let why = format!("it was silent for {timeout}");
+            self.lose_coordinator(&io::Error::new(io::ErrorKind::TimedOut, why));
         } else if self.is_connected {
             self.silence += self.heartbeat_period();
             self.send_heartbeat();
@@ -205,14 +207,17 @@ impl State {
         }
     }
 
-    pub fn lose_coordinator(&mut self, why: &str) {
+    /// `why` is of the kind `UnexpectedEof` if the connection was closed in an orderly way.
+    pub fn lose_coordinator(&mut self, why: &io::Error) {
         if !std::mem::take(&mut self.is_connected) {
             return;
         }
+        // A connection that broke after a long silence may have lost the news that we were given up.
+        let is_orderly = why.kind() == io::ErrorKind::UnexpectedEof;
+        let limit = if is_orderly { self.liveness_timeout } else { lease(self.liveness_timeout) };
         // Tells a coordinator that is alive after all.
-        self.outputs.push(Output::HangUp {
-            was_cut_off: self.is_given_up || self.silence >= self.liveness_timeout,
-        });
+        self.outputs
+            .push(Output::HangUp { was_cut_off: self.is_given_up || self.silence >= limit });
         if self.stage != Stage::SaidGoodbye {
             self.fail(match &self.host {
                 Some((rank, contact)) => Error::blaming(
@@ -399,7 +404,7 @@ mod tests {
         assert_eq!(words(&mut state), ["leave, wait true"]);
         state.hear(ToRank::Closed { group: WORLD, error: None }, SECOND);
         assert_eq!(words(&mut state), ["closed: Ok(())", "Goodbye"]);
-        state.lose_coordinator("the connection closed");
+        state.lose_coordinator(&io::ErrorKind::UnexpectedEof.into());
         assert!(words(&mut state).is_empty() && state.failure().is_none());
         state.drained();
         assert_eq!(words(&mut state), ["stop"]);
@@ -412,7 +417,7 @@ mod tests {
         assert_eq!(words(&mut state), ["fail: ours"]);
         state.hear(ToRank::Failed((&Error::new(ErrorKind::RankLost, "theirs")).into()), SECOND);
         assert_eq!(words(&mut state), ["refuse calls", "verdict: theirs", "closed: Err(RankLost)"]);
-        state.lose_coordinator("the connection closed");
+        state.lose_coordinator(&io::ErrorKind::UnexpectedEof.into());
         state.abort(&Error::new(ErrorKind::Aborted, "again"), channel().0);
         assert_eq!(words(&mut state), ["verdict: theirs"]);
     }

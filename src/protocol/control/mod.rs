@@ -6,6 +6,7 @@ mod hosts;
 mod inspection;
 mod membership;
 mod report;
+mod resumption;
 mod succession;
 
 use std::net::IpAddr;
@@ -23,6 +24,7 @@ pub(crate) use report::{
     Attention, Departure, LastCall, LostLink, MessageBytes, MessageWait, Need, Report, Stall,
     Symptom,
 };
+pub(crate) use resumption::{Resumption, Sequenced};
 pub use succession::Origin;
 pub(crate) use succession::{Lineage, Move, Origins, Past, Proposal, deputies, is_majority, lease};
 
@@ -105,6 +107,8 @@ pub(crate) enum ToCoordinator {
         error: Option<Cause>,
     },
     Inspection(Inspection),
+    /// The first message after a welcome, and on each connection that replaces that one.
+    Resume(Resumption),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

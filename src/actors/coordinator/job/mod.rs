@@ -225,6 +225,7 @@ impl Job {
             | ToCoordinator::Accept(_)
             | ToCoordinator::Join(_)
             | ToCoordinator::Status
+            | ToCoordinator::Resume(_)
             | ToCoordinator::Moved(_)
             | ToCoordinator::Ended { .. } => {}
         }

@@ -118,10 +118,13 @@ impl Registry {
         }
     }
 
-    pub fn disconnected(&mut self, id: ConnectionId, why: &str, now: Duration) {
+    /// `why` is of the kind `UnexpectedEof` if the connection was closed in an orderly way.
+    pub fn disconnected(&mut self, id: ConnectionId, why: &std::io::Error, now: Duration) {
         match self.seats.remove(&id) {
             Some((job, rank)) => {
-                self.jobs.entry(job).and_modify(|job| job.disconnected(rank, why, now));
+                self.jobs
+                    .entry(job)
+                    .and_modify(|job| job.disconnected(rank, &why.to_string(), now));
             }
             None => self.withdraw(id),
         }

@@ -1,0 +1,131 @@
+//! Dials through an outage of the network, and notices its end at once.
+//!
+//! TCP doubles its pause after each lost packet, also while it connects. After an outage it may so
+//! stay silent for as long again, but a fresh attempt gets through as soon as the network is back.
+
+use std::cell::Cell;
+use std::io::{self, ErrorKind};
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+
+use super::credentials::Credentials;
+use super::environment::Environment;
+use crate::protocol::control::heartbeat_period;
+use crate::protocol::handshake::Side;
+use crate::transport::{Network, Stream};
+
+/// How long each attempt after the first may take to connect. The first stays, for a slow network.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+/// The least time that dialling gets, however short the liveness timeout. A crowd of idle
+/// connections at the other end can take a second to clear.
+const MIN_LIMIT: Duration = Duration::from_secs(3);
+/// A crowded listener drops connections that are slow to greet it.
+const MAX_HANG_UPS: usize = 3;
+
+#[derive(Clone)]
+pub(crate) struct Redialer {
+    pub env: Environment,
+    credentials: Credentials,
+    /// The time between attempts to connect. Like that between heartbeats, it grows with the group.
+    pub pace: Duration,
+    /// How long an answer may take before we suspect an outage.
+    pub patience: Duration,
+    /// How long dialling may take in all.
+    pub limit: Duration,
+}
+
+impl Redialer {
+    /// For a group of `size` ranks.
+    pub fn new(
+        env: Environment,
+        credentials: Credentials,
+        size: usize,
+        liveness_timeout: Duration,
+    ) -> Self {
+        let period = heartbeat_period(size, liveness_timeout);
+        let (pace, patience) = (period * 4 / 5, period + liveness_timeout / 10);
+        Self { env, credentials, pace, patience, limit: liveness_timeout.max(MIN_LIMIT) }
+    }
+
+    /// Connects to `address` and makes the whole handshake, in which TLS may check `name`. It keeps
+    /// trying while the other end is silent or unreachable, but not if that refuses.
+    pub async fn dial(
+        &self,
+        network: &dyn Network,
+        address: &str,
+        name: &str,
+    ) -> io::Result<Box<dyn Stream>> {
+        let Self { env, credentials, .. } = self;
+        let next_attempt = Cell::new(Duration::ZERO);
+        let attempt = async |is_first: bool| {
+            let connect = network.dial(address);
+            let mut stream = match is_first {
+                true => connect.await?,
+                false => {
+                    env.timeout(CONNECT_TIMEOUT, connect).await.ok_or(ErrorKind::TimedOut)??
+                }
+            };
+            // The network works, and more connections would only add to a busy listener's load.
+            next_attempt.set(env.clock.now() + self.patience);
+            let greetings = credentials.greet(&mut stream, Side::Dialler, env).await?;
+            credentials.authenticate(stream, Some(name), greetings).await
+        };
+        let mut last_error = io::Error::from(ErrorKind::TimedOut);
+        let keep_trying = async {
+            let (mut attempts, mut hang_ups) = (FuturesUnordered::from_iter([attempt(true)]), 0);
+            let mut pause = env.clock.sleep(self.pace);
+            loop {
+                tokio::select! {
+                    biased;
+                    Some(outcome) = attempts.next() => match outcome {
+                        Err(error) if error.kind() == ErrorKind::TimedOut => {}
+                        Err(error) if is_outage(&error) => last_error = error,
+                        Err(error) if is_hang_up(&error) && hang_ups < MAX_HANG_UPS => {
+                            hang_ups += 1;
+                            attempts.push(attempt(true));
+                        }
+                        outcome => return outcome,
+                    },
+                    () = &mut pause => {
+                        pause = env.clock.sleep(self.pace);
+                        if env.clock.now() >= next_attempt.get() {
+                            attempts.push(attempt(false));
+                        }
+                    }
+                }
+            }
+        };
+        env.timeout(self.limit, keep_trying).await.unwrap_or(Err(last_error))
+    }
+
+    /// Dials `address` now and then, and returns when an answer comes after a long wait. A refusal
+    /// is an answer too, since it shows that the network is back.
+    pub async fn await_repair(&self, address: &str) {
+        let Self { env, patience, .. } = self;
+        loop {
+            let start = env.clock.now();
+            let error = self.dial(&*env.network, address, address).await.err();
+            if env.clock.now() >= start + *patience && !error.as_ref().is_some_and(is_outage) {
+                return;
+            }
+            env.clock.sleep(*patience).await;
+        }
+    }
+}
+
+/// Whether the network did not reach the other end.
+fn is_outage(error: &io::Error) -> bool {
+    use ErrorKind::{AddrNotAvailable, HostUnreachable, NetworkDown, NetworkUnreachable, TimedOut};
+    matches!(
+        error.kind(),
+        AddrNotAvailable | HostUnreachable | NetworkDown | NetworkUnreachable | TimedOut
+    )
+}
+
+/// Whether the other end accepted the connection and then dropped it.
+pub(super) fn is_hang_up(error: &io::Error) -> bool {
+    use ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+    matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof)
+}
