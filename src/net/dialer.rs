@@ -181,12 +181,11 @@ impl Dialer {
         stream.ok_or_else(|| io::Error::other("it refused a further connection"))
     }
 
-    /// Returns when an outage on the way to `peer` is seen to end, which may be never.
-    pub async fn await_repair(&self, peer: usize) {
-        match self.directory.contact(peer).await {
-            Some(contact) => self.redialer.await_repair(&self.address_of(&contact)).await,
-            None => pending().await,
-        }
+    /// Tries the way to `peer`, and says whether an outage held that up and has just ended.
+    pub async fn sees_outage_end(&self, peer: usize) -> bool {
+        let Some(contact) = self.directory.contact(peer).await else { return false };
+        // Boxed, since every link that opens would otherwise keep room for it.
+        Box::pin(self.redialer.sees_outage_end(&self.address_of(&contact))).await
     }
 
     /// The time starts afresh if an outage ends, since TCP may then take as long again to retransmit.
@@ -200,7 +199,9 @@ impl Dialer {
         let until_repair = async {
             let repair = async {
                 self.env.clock.sleep(patience).await;
-                Box::pin(self.await_repair(peer)).await
+                while !self.sees_outage_end(peer).await {
+                    self.env.clock.sleep(patience).await;
+                }
             };
             tokio::select! {
                 biased;

@@ -1,7 +1,7 @@
 //! Dials through an outage of the network, and notices its end at once.
 //!
-//! TCP doubles its pause after each lost packet, also while it connects. After an outage it may so
-//! stay silent for as long again, but a fresh attempt gets through as soon as the network is back.
+//! TCP doubles its pause after each lost packet, also while it connects. After an outage it may
+//! therefore stay silent for as long again, but a fresh attempt gets through as soon as the network is back.
 
 use std::cell::Cell;
 use std::io::{self, ErrorKind};
@@ -100,18 +100,12 @@ impl Redialer {
         env.timeout(self.limit, keep_trying).await.unwrap_or(Err(last_error))
     }
 
-    /// Dials `address` now and then, and returns when an answer comes after a long wait. A refusal
-    /// is an answer too, since it shows that the network is back.
-    pub async fn await_repair(&self, address: &str) {
-        let Self { env, patience, .. } = self;
-        loop {
-            let start = env.clock.now();
-            let error = self.dial(&*env.network, address, address).await.err();
-            if env.clock.now() >= start + *patience && !error.as_ref().is_some_and(is_outage) {
-                return;
-            }
-            env.clock.sleep(*patience).await;
-        }
+    /// Dials `address`, and says whether the answer came only after a wait, as it does at the end of
+    /// an outage. A refusal is an answer too, since it shows that the network is back.
+    pub async fn sees_outage_end(&self, address: &str) -> bool {
+        let start = self.env.clock.now();
+        let error = self.dial(&*self.env.network, address, address).await.err();
+        self.env.clock.now() >= start + self.patience / 2 && !error.as_ref().is_some_and(is_outage)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use allhands::sim::{COORDINATOR, Fault, Network, Sim};
+use allhands::sim::{COORDINATOR, Fault, Link, Network, Run, Sim};
 use allhands::{Communicator, ErrorKind, Op, Result};
 use tokio::time::sleep;
 
@@ -18,6 +18,13 @@ async fn work(comm: Communicator) -> Result<()> {
         let twin = comm.duplicate().await?;
         assert_eq!(twin.all_gather([twin.rank()]).await?, [0, 1, 2]);
         twin.close().await?;
+    }
+    comm.close().await
+}
+
+async fn use_every_link(comm: Communicator) -> Result<()> {
+    for _ in 0..6 {
+        comm.all_to_all(vec![0u8; 3]).await?;
     }
     comm.close().await
 }
@@ -71,13 +78,8 @@ fn an_outage_holds_up_an_open_link_for_longer_than_the_timeout_without_losing_it
     for (outage, is_hosted) in outages() {
         let sim = Sim::new(0, 3).hosted(is_hosted);
         let waits_for_link = !outage.to_string().contains("coordinator stalls");
-        let run = sim.fault(outage.clone().at_call(3).lasting(LONGEST)).run(async |comm| {
-            for _ in 0..6 {
-                comm.all_to_all(vec![0u8; 3]).await?;
-            }
-            comm.close().await
-        });
-        let run = run.unwrap();
+        let run =
+            sim.fault(outage.clone().at_call(3).lasting(LONGEST)).run(use_every_link).unwrap();
         assert!(run.outcomes.iter().all(|it| it.value().is_some()), "{outage}: {:?}", run.outcomes);
         // TCP retransmits after 0.2, 0.6, 1.4, 3, 6.2 and 12.6 s.
         assert_eq!(run.duration.as_secs(), if waits_for_link { 12 } else { 9 }, "{outage}");
@@ -85,13 +87,30 @@ fn an_outage_holds_up_an_open_link_for_longer_than_the_timeout_without_losing_it
 }
 
 #[test]
+fn a_receiver_may_begin_to_wait_late_in_an_outage() {
+    // With this latency TCP retransmits just before the outage ends, and next after 17.9 s.
+    let network = Network::new(Link::new(Duration::from_millis(42), 1_000_000_000));
+    for millis in (5000..9500).step_by(250) {
+        let outage = Fault::stall(0, 1).at_call(1).lasting(LONGEST);
+        let run = Sim::new(0, 2).network(network.clone()).fault(outage).run(async |comm| {
+            comm.barrier().await?;
+            sleep(Duration::from_millis(millis * comm.rank() as u64)).await;
+            comm.barrier().await?;
+            comm.close().await
+        });
+        let Run { outcomes, duration, .. } = run.unwrap();
+        assert!(outcomes.iter().all(|it| it.value().is_some()), "{millis}: {outcomes:?}");
+        assert_eq!(duration.as_secs(), 18);
+    }
+}
+
+#[test]
 fn a_link_that_is_silent_after_its_outage_too_is_lost() {
-    let first = Fault::stall(2, 1).at_call(0).lasting(LONGEST);
-    let second = Fault::stall(2, 1).at_call(0).after(LONGEST + SECOND);
-    let run = Sim::new(0, 3).fault(first).fault(second).run(work).unwrap();
-    let error = run.outcomes[0].error().unwrap();
-    assert_eq!(error.kind(), ErrorKind::LinkLost, "{error}");
-    assert!(run.duration < 21 * SECOND, "{:?}", run.duration);
+    let first = Fault::stall(2, 1).at_call(3).lasting(LONGEST);
+    let second = Fault::stall(2, 1).at_call(3).after(LONGEST + SECOND);
+    let run = Sim::new(0, 3).fault(first).fault(second).run(use_every_link).unwrap();
+    assert_eq!(run.outcomes[0].error().unwrap().kind(), ErrorKind::LinkLost);
+    assert_eq!(run.duration.as_secs(), 19);
 }
 
 #[test]

@@ -224,16 +224,9 @@ impl RankActor {
             Some(Finding::Lost(link)) => self.tell(ToCoordinator::LinkLost(link)),
             Some(Finding::Suspect { peer }) => {
                 let dialer = self.dialer.clone();
-                let repair = async move {
-                    dialer
-                        .env
-                        .timeout(dialer.config.liveness_timeout, dialer.await_repair(peer))
-                        .await
-                };
-                ctx.spawn(wrap_future(repair).map(move |repaired, rank: &mut Self, _| {
-                    if repaired.is_some() {
-                        rank.stalls.restart(waiter, stall, rank.dialer.env.clock.now());
-                    }
+                let probe = wrap_future(async move { dialer.sees_outage_end(peer).await });
+                ctx.spawn(probe.map(move |has_ended, rank: &mut Self, _| {
+                    rank.stalls.probed(waiter, stall, has_ended, rank.dialer.env.clock.now())
                 }));
             }
             None => {}

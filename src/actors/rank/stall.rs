@@ -40,7 +40,7 @@ pub(super) fn stalls<'a>(
 }
 
 pub(super) enum Finding {
-    /// The link has been silent for a while, so watch for an outage on the way to its other end.
+    /// Look for an outage on the way to the other end, and tell [`StallDetector::probed`].
     Suspect {
         peer: usize,
     },
@@ -59,7 +59,8 @@ struct Overdue {
     first_report: Stall,
     /// When that report came, or when an outage has ended since.
     since: Duration,
-    is_suspected: bool,
+    /// When to look for an outage. It is `None` while we look, and once one has ended.
+    next_probe: Option<Duration>,
 }
 
 pub(super) struct StallDetector {
@@ -86,7 +87,7 @@ impl StallDetector {
         let is_same = |it: &&mut Overdue| it.first_report.received == report.received;
         let Some(overdue) = self.overdue.get_mut(&key(waiter, report)).filter(is_same) else {
             if is_own || owes(group, waiter, report) {
-                let overdue = Overdue { first_report: report, since: now, is_suspected: false };
+                let overdue = Overdue { first_report: report, since: now, next_probe: Some(now) };
                 self.overdue.insert(key(waiter, report), overdue);
             }
             return None;
@@ -105,14 +106,17 @@ impl StallDetector {
             let reason = format!("nothing that was sent arrived for {timeout}");
             return Some(Finding::Lost(LostLink { ends: [report.sender, waiter], reason }));
         }
-        let is_new =
-            silence >= self.patience && !std::mem::replace(&mut overdue.is_suspected, true);
-        is_new.then_some(Finding::Suspect { peer: if is_own { report.sender } else { waiter } })
+        let is_due = overdue.next_probe.take_if(|time| now >= *time).is_some();
+        is_due.then_some(Finding::Suspect { peer: if is_own { report.sender } else { waiter } })
     }
 
-    /// An outage on the way of the link in this report has just ended.
-    pub fn restart(&mut self, waiter: usize, report: Stall, now: Duration) {
-        self.overdue.entry(key(waiter, report)).and_modify(|overdue| overdue.since = now);
+    /// The answer to a [`Finding::Suspect`] on this report.
+    pub fn probed(&mut self, waiter: usize, report: Stall, has_outage_ended: bool, now: Duration) {
+        match self.overdue.get_mut(&key(waiter, report)) {
+            Some(overdue) if has_outage_ended => overdue.since = now,
+            Some(overdue) => overdue.next_probe = Some(now + self.patience),
+            None => {}
+        }
     }
 
     pub fn forget(&mut self, group: GroupId) {
