@@ -252,6 +252,7 @@ fn control() -> Vec<String> {
                 .into(),
         }),
         ToCoordinator::Detach,
+        ToCoordinator::Resume(Resumption { job: 1, rank: 2, serial: 3 }),
     ];
     let down = [
         ToRank::Heartbeat { newcomers: 1 },
@@ -283,7 +284,14 @@ fn control() -> Vec<String> {
     ];
     let up = up.into_iter().map(|it| message("to_coordinator", it));
     let monitored = message("monitored", super::control::Monitored { job: 1, rank: 2 });
-    up.chain(down.map(|it| message("to_rank", it))).chain([monitored]).collect()
+    let sequenced = [
+        Sequenced::Message { number: 1, received: 2, message: ToRank::Probe(3) },
+        Sequenced::End,
+        Sequenced::Unknown,
+    ];
+    up.chain(down.map(|it| message("to_rank", it)))
+        .chain([monitored, message("sequenced", sequenced)])
+        .collect()
 }
 
 /// A fingerprint comes from a type's name, which a new compiler may spell in another way.

@@ -5,6 +5,7 @@ mod deadlocks;
 mod faults;
 mod files;
 mod large_groups;
+mod outages;
 mod takeover;
 mod timing;
 mod waits;

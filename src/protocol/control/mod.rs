@@ -6,6 +6,7 @@ mod hosts;
 mod inspection;
 mod membership;
 mod report;
+mod resumption;
 mod succession;
 
 use std::net::IpAddr;
@@ -23,6 +24,7 @@ pub(crate) use report::{
     Attention, AwaitedMessage, Departure, LastCall, LostLink, MAX_AWAITED, MessageBytes,
     MessageWait, Need, Report, Stall, Symptom,
 };
+pub(crate) use resumption::{Resumption, Sequenced};
 pub use succession::Origin;
 pub(crate) use succession::{
     Lineage, Monitored, Move, Origins, Past, Proposal, deputies, takeover_delay,
@@ -109,6 +111,8 @@ pub(crate) enum ToCoordinator {
     Inspection(Inspection),
     /// We are about to accept another coordinator's proposal, so our goodbye or death will prove nothing.
     Detach,
+    /// The first message after a welcome, and on each connection that replaces that one.
+    Resume(Resumption),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
