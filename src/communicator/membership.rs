@@ -17,8 +17,8 @@ impl Communicator {
     /// was who. **They may have finished different numbers of calls**, so bring their state into
     /// line before going on. This handle and its sub-groups stay failed.
     ///
-    /// If the coordinator is lost, one of them starts another. That needs a majority: more than half of
-    /// the ranks, or half with rank 0.
+    /// If the coordinator is lost, one of them starts another. That needs more than half of the ranks.
+    /// If the call fails or is dropped, it may be made again, and never leads to a second group.
     ///
     /// A rank that does not call it within the [recovery timeout](crate::Config::recovery_timeout)
     /// is dropped, and so is one end of a link that stays lost. Newcomers are taken only to make up

@@ -130,8 +130,8 @@ settings! {
     /// The rank to ask for. Without it, the coordinator gives out free ranks, sorted by host.
     rank(usize): usize, count;
     /// The fewest ranks with which a group may recover. Fewer survivors wait for newcomers to make
-    /// up the number. The highest that any rank or the coordinator has wins. Without it, the ranks that
-    /// may be alive elsewhere must be no majority; with it, the coordinator asks only for this number.
+    /// up the number. The highest that any rank or the coordinator has wins. This is only a floor:
+    /// however low it is, survivors never go on while a majority of their group may be going on elsewhere.
     min_ranks(usize): usize, count;
     /// This rank's host, in place of the machine's own name. Errors show it, and ranks count as
     /// neighbours only if theirs is the same.

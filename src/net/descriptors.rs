@@ -15,13 +15,13 @@ pub(crate) fn allow_many_files() -> Rlimit {
 
 /// Raises the soft limit if it is too low for a coordinator of `ranks`, and warns if the hard one is.
 pub(crate) fn make_room_for(ranks: usize) {
-    // While a group recovers, each rank has two connections.
+    // While a group recovers, each rank has two connections. A rank on this host also has a monitor connection.
     let (to_join, to_recover) = (ranks as u64 + MARGIN, 2 * ranks as u64 + MARGIN);
-    let too_low = || getrlimit(Resource::Nofile).current.filter(|&it| it < to_recover);
-    if too_low().is_some() {
+    let below = |needed| getrlimit(Resource::Nofile).current.filter(|&it| it < needed);
+    if below(to_recover + 2 * ranks as u64).is_some() {
         allow_many_files();
     }
-    if let Some(current) = too_low() {
+    if let Some(current) = below(to_recover) {
         tracing::warn!(
             "this process may open {current} files, but the coordinator of {ranks} ranks needs \
              {to_join}, and {to_recover} for them to recover; raise the limit with `ulimit -n`"

@@ -99,7 +99,9 @@ class Group:
             op, fields["compression"] = "sum", self.rng.choice([*COMPRESSIONS])
         else:
             purpose = op if call in REDUCTIONS else None
-            inputs = [reference.draw(self.numbers, element, n, purpose) for n in lengths]
+            inputs = [
+                reference.draw(self.numbers, element, n, purpose) for n in lengths
+            ]
 
         results = reference.results(call, inputs, counts, op, root)
         checks = [*map(exactly, results)]

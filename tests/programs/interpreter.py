@@ -43,7 +43,9 @@ def given(step: Step, is_written: bool = False) -> Array:
 def is_written(step: Step, rank: int) -> bool:
     """Whether the call writes its result over this rank's input."""
     by_role = {"reduce": rank == step.root, "broadcast": rank != step.root}
-    return by_role.get(step.call, step.call.startswith("all_reduce") or "scan" in step.call)
+    return by_role.get(
+        step.call, step.call.startswith("all_reduce") or "scan" in step.call
+    )
 
 
 def interpret(begin: Callable[[Step], Finish]) -> None:

@@ -74,7 +74,9 @@ def exchange(group: Group, sizes: list[int]) -> None:
     rng, is_torch = group.rng, group.way.name == "torch"
     # PyTorch has no wildcard for the tag, and its ranks cannot send to themselves.
     any_source, any_tag = rng.random() < 0.5, rng.random() < 0.4 and not is_torch
-    routes = [(a, b) for a in group.ranks for b in group.ranks if a != b or not is_torch]
+    routes = [
+        (a, b) for a in group.ranks for b in group.ranks if a != b or not is_torch
+    ]
     if not routes:
         return
     # Where senders race, all messages are alike, since the receiver must make room for any of them.
@@ -82,11 +84,15 @@ def exchange(group: Group, sizes: list[int]) -> None:
     model, routes = draw_data(group, sizes[0]), rng.choices(routes, k=2 * group.size)
     messages = []
     for index, nbytes in enumerate(sizes):
-        is_value = not is_race and "send_value" in group.way.calls and rng.random() < 0.2
+        is_value = (
+            not is_race and "send_value" in group.way.calls and rng.random() < 0.2
+        )
         if is_race:
             data = reference.draw(group.numbers, model.dtype.name, len(model), None)
         elif is_value:
-            data = reference.draw(group.numbers, "uint8", nbytes % MAX_VALUE_BYTES, None)
+            data = reference.draw(
+                group.numbers, "uint8", nbytes % MAX_VALUE_BYTES, None
+            )
         else:
             data = draw_data(group, nbytes)
         tag = index if any_source and not is_race else rng.randrange(3)
@@ -99,11 +105,16 @@ def exchange(group: Group, sizes: list[int]) -> None:
     unreceived = list(messages)
     races: dict[tuple[int, int | None], Check] = {}
     for drawn in rng.sample(messages, len(messages)):
-        peer, wanted = None if any_source else drawn.source, None if any_tag else drawn.tag
+        peer, wanted = (
+            None if any_source else drawn.source,
+            None if any_tag else drawn.tag,
+        )
         matches = [
             it
             for it in unreceived
-            if it.to == drawn.to and peer in (None, it.source) and wanted in (None, it.tag)
+            if it.to == drawn.to
+            and peer in (None, it.source)
+            and wanted in (None, it.tag)
         ]
         message, check = matches[0], None
         unreceived.remove(message)
@@ -156,7 +167,9 @@ def flood(group: Group) -> None:
     if "send" not in group.way.calls or group.size == 1:
         return
     source, to = group.rng.sample(group.ranks, 2)
-    data = [reference.draw(group.numbers, "uint8", EAGER_BYTES, None) for _ in range(160)]
+    data = [
+        reference.draw(group.numbers, "uint8", EAGER_BYTES, None) for _ in range(160)
+    ]
     for part in data:
         group.add(source, "send", part, peer=to, tag=0, start=True)
     for rank in group.ranks:

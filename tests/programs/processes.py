@@ -67,7 +67,11 @@ def run(
         for name, value in os.environ.items()
         if not name.startswith(("ALLHANDS_", "FEDERATED_"))
     }
-    environment |= {"RUST_LOG": "warn,allhands::thresholds=trace", "OMP_NUM_THREADS": "1", "RUST_BACKTRACE": "0"}
+    environment |= {
+        "RUST_LOG": "warn,allhands::thresholds=trace",
+        "OMP_NUM_THREADS": "1",
+        "RUST_BACKTRACE": "0",
+    }
     with ExitStack() as stack:
 
         def start(
@@ -81,18 +85,26 @@ def run(
         if way.name != "torch":
             role = "hub" if way.name == "hub" else "coordinator"
             options = [role, "-n", str(setup.size), "--listen", "127.0.0.1:0"]
-            server = start(role, [build.folder / "allhands", *options], {}, stdout=subprocess.PIPE)
+            server = start(
+                role, [build.folder / "allhands", *options], {}, stdout=subprocess.PIPE
+            )
             if not (greeting := server.stdout and server.stdout.readline()):
                 return f"the {role} did not start"
             address = greeting.decode().split()[-1]
         ranks = [
-            start(r, command(way, seed, build, folder, r), variables(way, setup, r, address))
+            start(
+                r,
+                command(way, seed, build, folder, r),
+                variables(way, setup, r, address),
+            )
             for r in range(setup.size)
         ]
         return watch(ranks, folder, patience)
 
 
-def watch(ranks: list[subprocess.Popen[bytes]], folder: Path, patience: float) -> str | None:
+def watch(
+    ranks: list[subprocess.Popen[bytes]], folder: Path, patience: float
+) -> str | None:
     written, deadline = -1, 0.0
     while True:
         statuses = [rank.poll() for rank in ranks]

@@ -106,7 +106,9 @@ def run_job(way: Way, seed: int, options: argparse.Namespace) -> set[str]:
         for file, log in logs.items():
             lines = [line for line in log.splitlines() if not thresholds.logged(line)]
             print(*(f"{file}: {line}\n" for line in lines[-12:]), sep="", end="")
-        print(f"FAILED: {way.name}, seed {seed}, {setup}: {failure or 'a result differs'}")
+        print(
+            f"FAILED: {way.name}, seed {seed}, {setup}: {failure or 'a result differs'}"
+        )
         print(*(text for _, text in found), sep="\n")
         replay = [sys.executable, sys.argv[0], "--ways", way.name, "--seed", str(seed)]
         replay += ["--build", str(options.build)]
@@ -115,7 +117,10 @@ def run_job(way: Way, seed: int, options: argparse.Namespace) -> set[str]:
         print(f"To replay it: {shlex.join(replay)}")
         sys.exit("With `--programs NAME`, only that program is run.")
     steps, seconds = sum(map(len, job.entries)), time.monotonic() - began
-    print(f"{way.name}, seed {seed}, {setup}: {steps} steps in {seconds:.1f} s", flush=True)
+    print(
+        f"{way.name}, seed {seed}, {setup}: {steps} steps in {seconds:.1f} s",
+        flush=True,
+    )
     return thresholds.logged("".join(logs.values()))
 
 

@@ -60,7 +60,9 @@ def collective(comm: c_void_p, step: Step, is_odd: bool) -> list[Array]:
     reduces_in_place = is_odd and step.call != "reduce_scatter"
     must_write = reduces_in_place or step.call in ("broadcast", "all_reduce_compressed")
     data = given(step, must_write and is_written(step, rank))
-    output, displs, parts = spread(step, step.lengths, 3 * (is_odd and step.call.endswith("_v")))
+    output, displs, parts = spread(
+        step, step.lengths, 3 * (is_odd and step.call.endswith("_v"))
+    )
     count, share = c_size_t(len(data)), c_size_t(sum(step.lengths))
     if reduces_in_place and is_written(step, rank):
         output, parts = data, [data]
@@ -100,7 +102,9 @@ def collective(comm: c_void_p, step: Step, is_odd: bool) -> list[Array]:
         case "scatter":
             call(step.call, data, output, share, kind, root, comm)
         case "scatter_v":
-            call(step.call, data, step.counts, sdispls, parts[0], share, kind, root, comm)
+            call(
+                step.call, data, step.counts, sdispls, parts[0], share, kind, root, comm
+            )
         case "all_to_all":
             call(step.call, data, output, c_size_t(len(data) // size), kind, comm)
         case "all_to_all_v":
@@ -115,7 +119,10 @@ def message(comm: c_void_p, step: Step) -> Finish:
     # A receive may have more room than its message needs.
     data, output = given(step), room(step, sum(step.lengths) + step.other_form)
     peer = ANY_SOURCE if step.peer is None else step.peer
-    tag, kind = c_uint64(ANY_TAG if step.tag is None else step.tag), DATATYPES[step.element]
+    tag, kind = (
+        c_uint64(ANY_TAG if step.tag is None else step.tag),
+        DATATYPES[step.element],
+    )
     sent, received = [(it, c_size_t(len(it)), kind) for it in (data, output)]
     request, status = c_void_p(), Status()
     match step.call, step.start:

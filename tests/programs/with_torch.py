@@ -61,7 +61,10 @@ def collective(group: Any, step: Step) -> Finish:
         case "all_reduce", _:
             work, result = dist.all_reduce(ours, op, **how), [array]
         case "reduce", _:
-            work, result = dist.reduce(ours, None, op, group_dst=step.root, **how), [array]
+            work, result = (
+                dist.reduce(ours, None, op, group_dst=step.root, **how),
+                [array],
+            )
         case "broadcast", _:
             work, result = dist.broadcast(ours, group_src=step.root, **how), [array]
         case "reduce_scatter", True if len(array) % size == 0:

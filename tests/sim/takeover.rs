@@ -58,7 +58,7 @@ fn the_host_can_be_lost_again_and_again() {
 }
 
 #[test]
-fn a_separate_or_a_silent_coordinator_is_replaced_after_its_lease() {
+fn a_separate_or_a_silent_coordinator_is_replaced_after_a_delay() {
     for (fault, is_hosted, seconds) in [
         (Fault::crash(COORDINATOR), false, 5),
         (Fault::freeze(COORDINATOR), false, 15),
