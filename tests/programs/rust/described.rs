@@ -78,7 +78,8 @@ pub fn run<T: Element + Pod>(
 /// A call that is started in this way drops its buffers, so it cannot show a result that it made in place.
 pub fn start<T: Element + Pod>(comm: &Communicator, step: &Step, input: &[u8]) -> Option<Pending> {
     if let ("send", "read_only", Some((to, tag))) = (&*step.call, &*step.layout, step.envelope()) {
-        return Some(then(binding::send(comm, step.values::<T>(input), to, tag), |_| Parts::new()));
+        let (send, _) = binding::send(comm, step.values::<T>(input), to, tag);
+        return Some(then(send, |_| Parts::new()));
     }
     let (collective, place) = describe(step, comm.rank()).filter(|it| it.1 != Place::InPlace)?;
     let (call, data) =
