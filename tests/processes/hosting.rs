@@ -13,9 +13,13 @@ use crate::support::{
 };
 
 fn start(program: &Program, address: &str, rank: usize, size: usize) -> Process {
+    start_on(&format!("host-{}", rank % 2), program, address, rank, size)
+}
+
+fn start_on(host: &str, program: &Program, address: &str, rank: usize, size: usize) -> Process {
     let mut command = program.command();
     command.env("PMI_RANK", rank.to_string()).env("PMI_SIZE", size.to_string());
-    command.env("ALLHANDS_COORDINATOR", address).env("ALLHANDS_HOST", format!("host-{}", rank % 2));
+    command.env("ALLHANDS_COORDINATOR", address).env("ALLHANDS_HOST", host);
     // No test may pass by waiting this out.
     Process::start(command.env("ALLHANDS_RECOVERY_TIMEOUT", "1h"))
 }
@@ -146,10 +150,12 @@ fn a_restarted_rank_0_joins_those_who_took_over() {
 }
 
 #[test]
-fn a_minority_is_told_at_once_if_the_rest_are_dead() {
+fn a_minority_is_told_at_once_if_the_rest_have_died_on_its_host() {
     let program = Program::new(|| persevere_until(1));
     let (address, _reservation) = reserved_address();
-    let [first, mut second] = launch(&program, &address);
+    let [mut first, mut second] = [0, 1].map(|rank| start_on("one", &program, &address, rank, 2));
+    first.after("joined");
+    second.after("joined");
     first.signal(Signal::KILL);
     assert!(second.after("failed: Join [0]").contains("a minority must not go on"));
 }

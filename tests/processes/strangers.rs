@@ -89,13 +89,13 @@ fn shake_hands(job: &Job, version: u8) -> TcpStream {
 fn a_member_of_another_version_is_refused_and_logged() {
     let mut job = Job::new("-n 1", "");
     shake_hands(&job, 7).write_all(&[0; 8]).unwrap();
-    job.coordinator.after("speaks protocol version 7, and this release 2");
+    job.coordinator.after("speaks protocol version 7, and this release 3");
 }
 
 #[test]
 fn a_huge_first_message_is_refused_before_it_arrives() {
     let job = Job::new("-n 1", "");
-    let mut stream = shake_hands(&job, 2);
+    let mut stream = shake_hands(&job, 3);
     stream.write_all(bytemuck::bytes_of(&[4097u32, 0])).unwrap();
     // Shorter than the handshake timeout, which would also close it.
     stream.set_read_timeout(Some(std::time::Duration::from_secs(20))).unwrap();

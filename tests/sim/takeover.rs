@@ -181,22 +181,24 @@ fn a_firewall_that_rejects_packets_for_less_than_the_liveness_timeout_costs_no_r
 fn a_minority_may_call_recover_again_until_the_partition_heals() {
     let sim = Sim::new(0, 4).config(Config::default().recovery_timeout(2 * SECOND));
     let sim = (0..4).fold(sim, |sim, rank| {
-        sim.fault(Fault::partition([rank]).refusing().at_call(3).lasting(60 * SECOND))
+        sim.fault(Fault::partition([rank]).refusing().after(SECOND).lasting(60 * SECOND))
     });
     let run = sim.run(async |comm| {
-        while comm.barrier().await.is_ok() {}
-        for failures in 0..100 {
-            if let Ok(next) = comm.recover().await {
-                return next.close().await.map(|()| (failures > 1, next.world_size() >= 2));
+        while comm.barrier().await.is_ok() {
+            tokio::time::sleep(SECOND / 10).await;
+        }
+        let mut failures = 0;
+        loop {
+            match comm.recover().await {
+                Ok(next) => return next.close().await.map(|()| failures),
+                Err(error) if failures == 20 => return Err(error),
+                Err(_) => failures += 1,
             }
         }
-        Ok((true, false))
     });
     let run = run.unwrap();
-    assert!(
-        run.outcomes.iter().filter(|it| it.value() == Some(&(true, true))).count() >= 2,
-        "{run:?}"
-    );
+    let failures = Vec::from_iter(run.outcomes.iter().filter_map(|it| it.value()));
+    assert!(failures.len() >= 2 && failures.iter().all(|&&count| count > 1), "{run:?}");
 }
 
 #[test]

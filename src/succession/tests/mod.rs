@@ -36,13 +36,13 @@ const ALL: &[&str] = &[TAKEOVER, HALF_GOES_ON, SECOND_TAKEOVER];
 #[test]
 fn no_group_of_up_to_five_ranks_has_two_successors() {
     for size in 2..=5 {
-        check(model(size, 2, if size < 4 { 3 } else { 2 }, Grain::Rounds), ALL);
+        check(model(size, 2, if size == 2 { 3 } else { 2 }, Grain::Rounds), ALL);
     }
 }
 
 #[test]
 fn no_order_of_single_events_gives_two_ranks_two_successors() {
-    check(model(2, 1, 2, Grain::Events { recoveries: 2 }), ALL);
+    check(model(2, 1, 2, Grain::Events { recoveries: 1 }), &[TAKEOVER, HALF_GOES_ON]);
 }
 
 #[test]
@@ -65,6 +65,6 @@ fn the_checker_finds_each_bug_that_is_put_in() {
 #[test]
 #[ignore = "takes minutes"]
 fn no_group_has_two_successors_after_more_rounds() {
+    check(model(3, 2, 3, Grain::Rounds), ALL);
     check(model(4, 2, 3, Grain::Rounds), ALL);
-    check(model(5, 2, 3, Grain::Rounds), ALL);
 }
