@@ -18,7 +18,8 @@ impl Communicator {
     /// line before going on. This handle and its sub-groups stay failed.
     ///
     /// If the coordinator is lost, one of them starts another. That needs more than half of the ranks.
-    /// If the call fails or is dropped, it may be made again, and never leads to a second group.
+    /// If the call fails or is dropped, it may be made again, and never leads to a second group. A rank
+    /// that drops it just as the next group forms loses its place there.
     ///
     /// A rank that does not call it within the [recovery timeout](crate::Config::recovery_timeout)
     /// is dropped, and so is one end of a link that stays lost. Newcomers are taken only to make up

@@ -46,7 +46,9 @@ impl Witness<'_> {
             }
             (ErrorKind::RankLost, Some(&[rank])) => {
                 let is_pause = |it: &Fault| (it.subject, &it.harm) == (COORDINATOR, &Harm::Freeze);
-                lost_touch(rank) && !self.struck.iter().all(is_pause)
+                // A rank that drops its call of `recover` may never enter the group that it has voted for.
+                self.journal.impatient.contains(&rank)
+                    || lost_touch(rank) && !self.struck.iter().all(is_pause)
             }
             (ErrorKind::CoordinatorLost, Some([])) => {
                 lost_touch(self.rank) || was_troubled(coordinator)
