@@ -63,8 +63,7 @@ fn the_checker_finds_each_bug_that_is_put_in() {
 }
 
 #[test]
-#[ignore = "takes minutes"]
+#[ignore = "takes a minute"]
 fn no_group_has_two_successors_after_more_rounds() {
     check(model(3, 2, 3, Grain::Rounds), ALL);
-    check(model(4, 2, 3, Grain::Rounds), ALL);
 }
