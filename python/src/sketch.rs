@@ -2,10 +2,11 @@
 
 use std::sync::OnceLock;
 
-use allhands::sketch::{self, Batch, ColumnKind};
+use allhands::sketch::{self, Array, Batch, ColumnKind};
 use numpy::ndarray::Array2;
 use numpy::{
-    IntoPyArray, PyArray1, PyArray2, PyReadonlyArray1, PyReadonlyArray2, PyUntypedArrayMethods,
+    Element, IntoPyArray, PyArray1, PyArray2, PyReadonlyArray1, PyReadonlyArray2,
+    PyUntypedArrayMethods,
 };
 use parking_lot::Mutex;
 use pyo3::prelude::*;
@@ -16,10 +17,51 @@ use crate::handle::Handle;
 
 type Floats<'py> = PyReadonlyArray1<'py, f32>;
 
+type Pointers<'py> = PyReadonlyArray1<'py, usize>;
+
 #[derive(FromPyObject)]
 enum Rows<'py> {
     Dense(PyReadonlyArray2<'py, f32>),
-    Sparse(PyReadonlyArray1<'py, usize>, PyReadonlyArray1<'py, u32>, Floats<'py>),
+    DenseF64(PyReadonlyArray2<'py, f64>),
+    Sparse(Pointers<'py>, PyReadonlyArray1<'py, u32>, Floats<'py>),
+    SparseF64(Pointers<'py>, PyReadonlyArray1<'py, u32>, PyReadonlyArray1<'py, f64>),
+    Frame(Frame<'py>),
+}
+
+/// Each column's name and values, as `_frames.py` gives them.
+#[derive(FromPyObject)]
+struct Frame<'py>(Vec<(Option<String>, Column<'py>)>);
+
+#[derive(FromPyObject)]
+enum Column<'py> {
+    F32(Floats<'py>),
+    F64(PyReadonlyArray1<'py, f64>),
+    Text(PyReadonlyArray1<'py, i32>, Vec<String>),
+    /// The ticks, the ticks in a second, the nulls, and whether these are durations.
+    Times(PyReadonlyArray1<'py, i64>, u64, PyReadonlyArray1<'py, bool>, bool),
+}
+
+impl Frame<'_> {
+    fn with_arrays<T>(&self, work: impl FnOnce(&[Array<'_>]) -> T) -> PyResult<T> {
+        let labels = Vec::from_iter(self.0.iter().map(|(_, column)| match column {
+            Column::Text(_, labels) => labels.iter().map(String::as_str).collect(),
+            _ => Vec::new(),
+        }));
+        let mut arrays = Vec::new();
+        for ((name, column), labels) in self.0.iter().zip(&labels) {
+            let array = match column {
+                Column::F32(values) => Array::f32(values.as_slice()?),
+                Column::F64(values) => Array::f64(values.as_slice()?),
+                Column::Text(indices, _) => Array::text(indices.as_slice()?, labels),
+                Column::Times(ticks, per_second, nulls, is_duration) => {
+                    let new = if *is_duration { Array::durations } else { Array::times };
+                    new(ticks.as_slice()?, *per_second).nulls(nulls.as_slice()?)
+                }
+            };
+            arrays.push(name.as_deref().into_iter().fold(array, Array::named));
+        }
+        Ok(work(&arrays))
+    }
 }
 
 #[pyclass(frozen, module = "allhands._native")]
@@ -41,9 +83,15 @@ impl Sketch {
 #[pymethods]
 impl Sketch {
     #[new]
-    fn new(is_categorical: Vec<bool>, bins: usize, threads: Option<usize>) -> Self {
+    fn new(
+        is_categorical: Vec<bool>,
+        names: Option<Vec<String>>,
+        bins: usize,
+        threads: Option<usize>,
+    ) -> Self {
         let kind = |is| if is { ColumnKind::Categorical } else { ColumnKind::Numeric };
         let sketch = sketch::Sketch::new(is_categorical.into_iter().map(kind), bins);
+        let sketch = names.into_iter().fold(sketch, sketch::Sketch::names);
         Self(Mutex::new(threads.into_iter().fold(sketch, sketch::Sketch::threads)))
     }
 
@@ -54,20 +102,32 @@ impl Sketch {
         weights: Option<Floats<'_>>,
         hessians: Option<Floats<'_>>,
     ) -> PyResult<()> {
-        let mut batch = match &rows {
-            Rows::Dense(rows) => Batch::dense(rows.as_slice()?, rows.shape()[1]),
-            Rows::Sparse(pointers, columns, values) => {
-                Batch::sparse_rows(pointers.as_slice()?, columns.as_slice()?, values.as_slice()?)
-            }
+        let weights = weights.as_ref().map(|it| it.as_slice()).transpose()?;
+        let hessians = hessians.as_ref().map(|it| it.as_slice()).transpose()?;
+        let push = |batch: Batch<'_>| {
+            let batch = weights.into_iter().fold(batch, Batch::weights);
+            let batch = hessians.into_iter().fold(batch, Batch::hessians);
+            py.detach(|| self.with(|sketch| sketch.push(batch)));
         };
-        if let Some(weights) = &weights {
-            batch = batch.weights(weights.as_slice()?);
+        match &rows {
+            Rows::Dense(rows) => push(Batch::dense(rows.as_slice()?, rows.shape()[1])),
+            Rows::DenseF64(rows) => push(Batch::dense_f64(rows.as_slice()?, rows.shape()[1])),
+            Rows::Sparse(pointers, columns, values) => {
+                push(Batch::sparse_rows(
+                    pointers.as_slice()?,
+                    columns.as_slice()?,
+                    values.as_slice()?,
+                ));
+            }
+            Rows::SparseF64(pointers, columns, values) => {
+                push(Batch::sparse_rows_f64(
+                    pointers.as_slice()?,
+                    columns.as_slice()?,
+                    values.as_slice()?,
+                ));
+            }
+            Rows::Frame(frame) => frame.with_arrays(|arrays| push(Batch::columns(arrays)))?,
         }
-        if let Some(hessians) = &hessians {
-            batch = batch.hessians(hessians.as_slice()?);
-        }
-
-        py.detach(|| self.with(|sketch| sketch.push(batch)));
         Ok(())
     }
 
@@ -105,12 +165,20 @@ pub struct Quantiles(sketch::Quantiles);
 
 #[pymethods]
 impl Quantiles {
-    fn quantile(&self, column: usize, fraction: f64) -> Option<f32> {
-        self.0.quantile(column, fraction)
+    fn names(&self) -> Option<Vec<String>> {
+        self.0.names().map(<[_]>::to_vec)
     }
 
-    fn weight_below(&self, column: usize, value: f32) -> Option<f64> {
-        self.0.weight_below(column, value)
+    fn kind(&self, column: usize) -> Option<String> {
+        self.0.kind(column).map(|kind| format!("{kind:?}"))
+    }
+
+    fn quantile(&self, column: usize, fraction: f64) -> Option<f64> {
+        self.0.quantile_f64(column, fraction)
+    }
+
+    fn weight_below(&self, column: usize, value: f64) -> Option<f64> {
+        self.0.weight_below_f64(column, value)
     }
 
     fn cuts(&self) -> Cuts {
@@ -127,8 +195,7 @@ impl Quantiles {
     }
 }
 
-#[pyclass(frozen, eq, module = "allhands._native")]
-#[derive(PartialEq)]
+#[pyclass(frozen, module = "allhands._native")]
 pub struct Cuts(sketch::Cuts);
 
 #[pymethods]
@@ -147,27 +214,65 @@ impl Cuts {
         self.0.pointers().to_vec()
     }
 
-    fn values<'py>(&self, py: Python<'py>) -> Bound<'py, PyArray1<f32>> {
-        PyArray1::from_slice(py, self.0.values())
+    fn values<'py>(&self, py: Python<'py>) -> Bound<'py, PyArray1<f64>> {
+        PyArray1::from_slice(py, self.0.values_f64())
     }
 
-    fn min_values<'py>(&self, py: Python<'py>) -> Bound<'py, PyArray1<f32>> {
-        PyArray1::from_slice(py, self.0.min_values())
+    fn min_values<'py>(&self, py: Python<'py>) -> Bound<'py, PyArray1<f64>> {
+        PyArray1::from_slice(py, self.0.min_values_f64())
     }
 
-    fn bin<'py>(&self, rows: PyReadonlyArray2<'py, f32>) -> PyResult<Bound<'py, PyArray2<i32>>> {
+    fn is_wide(&self) -> bool {
+        (0..self.0.kinds().len()).any(|column| self.0.is_wide(column))
+    }
+
+    fn kinds(&self) -> Vec<String> {
+        self.0.kinds().iter().map(|kind| format!("{kind:?}")).collect()
+    }
+
+    fn names(&self) -> Option<Vec<&str>> {
+        (0..self.0.kinds().len()).map(|column| self.0.name(column)).collect()
+    }
+
+    fn categories(&self, column: usize) -> Option<Vec<String>> {
+        self.0.categories(column).map(<[_]>::to_vec)
+    }
+
+    fn bin<'py>(&self, py: Python<'py>, rows: Rows<'py>) -> PyResult<Bound<'py, PyArray2<i32>>> {
+        let bins = match rows {
+            Rows::Dense(rows) => self.bin_dense(rows, sketch::Cuts::bin)?,
+            Rows::DenseF64(rows) => self.bin_dense(rows, sketch::Cuts::bin_f64)?,
+            Rows::Frame(frame) => {
+                let columns = frame.with_arrays(|it| py.detach(|| self.0.bin_columns(it)))?;
+                let columns = columns.or_raise(py)?;
+                let shape = (columns.first().map_or(0, Vec::len), columns.len());
+                let bin = |(row, column): (usize, usize)| columns[column][row];
+                py.detach(|| Array2::from_shape_fn(shape, |at| bin(at).map_or(-1, |it| it as i32)))
+            }
+            _ => return Err("only dense rows can be binned".to_owned()).or_raise(py),
+        };
+        Ok(bins.into_pyarray(py))
+    }
+
+    fn gather(&self, py: Python<'_>, handle: &Handle) -> PyResult<Self> {
+        let call = handle.call(py, "gather")?;
+        call.run(|comm| comm.block_on(async |comm| self.0.gather(&comm).await)).map(Self)
+    }
+}
+
+impl Cuts {
+    fn bin_dense<T: Element + Copy>(
+        &self,
+        rows: PyReadonlyArray2<'_, T>,
+        bin: impl Fn(&sketch::Cuts, usize, T) -> Option<usize> + Sync,
+    ) -> PyResult<Array2<i32>> {
         let (py, rows, columns) = (rows.py(), rows.as_array(), self.0.kinds().len());
         if rows.ncols() != columns {
             let text = format!("the rows have {} columns, but the cuts {columns}", rows.ncols());
             return Err(text).or_raise(py);
         }
         let bin =
-            |(row, column)| self.0.bin(column, rows[(row, column)]).map_or(-1, |bin| bin as i32);
-        Ok(py.detach(|| Array2::from_shape_fn(rows.dim(), bin)).into_pyarray(py))
-    }
-
-    fn gather(&self, py: Python<'_>, handle: &Handle) -> PyResult<Self> {
-        let call = handle.call(py, "gather")?;
-        call.run(|comm| comm.block_on(async |comm| self.0.gather(&comm).await)).map(Self)
+            |(row, column)| bin(&self.0, column, rows[(row, column)]).map_or(-1, |bin| bin as i32);
+        Ok(py.detach(|| Array2::from_shape_fn(rows.dim(), bin)))
     }
 }

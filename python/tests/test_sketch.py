@@ -39,7 +39,7 @@ def test_ranks_get_the_same_quantiles_of_the_whole_table():
     assert_array_equal(bins[:, 1], table[:, 1])
     edges = np.cumsum(np.bincount(bins[:, 0])) / len(table)
     assert np.abs(edges - np.arange(1, 17) / 16).max() < 1 / 256 + 1e-4
-    assert quantiles.quantile(0, 1.0) == np.float32(table[-1, 0])
+    assert quantiles.quantile(0, 1.0) == table[-1, 0]
     assert quantiles.weight_below(0, np.inf) == len(table)
     assert quantiles.quantile(1, 0.5) is quantiles.quantile(-1, 0.5) is None
 
@@ -105,7 +105,10 @@ def test_a_bad_value_is_raised_on_every_rank_and_the_group_goes_on():
         (lambda: allhands.Sketch(1, bins=1).cuts(), "1 bins were asked for"),
         (lambda: allhands.Sketch(1).cuts(split="row"), "split"),
         (lambda: allhands.Cuts.from_json(STORED).bin([[1.0]]), "have 1 columns"),
-        (lambda: allhands.Cuts.from_json('{"format": 2}'), "have format 2"),
+        (lambda: allhands.Cuts.from_json('{"format": 3}'), "have format 3"),
+        (lambda: allhands.Sketch(2, categorical=["a"]), "columns have no names"),
+        (lambda: allhands.Sketch(["a"]).quantiles().quantile("b", 0), "no column 'b'"),
+        (lambda: allhands.Sketch(["a", "a"]).cuts()["a"], "several columns"),
     ],
 )
 def test_what_is_no_table_is_refused(attempt, text):
@@ -151,11 +154,11 @@ def test_pandas_frames_with_nullable_types():
     assert_array_equal(cuts.bin(frame), cuts.bin(plain))
     for column in [0], [3], [5]:
         assert cuts_of(frame[column]) == cuts_of(plain[:, column])
-    for kind in "string", "category":
+    for values in [1j], [[1]], ["1", 2]:
         with raises(
             allhands.InvalidInputError, [], "column 'town' of rows must be real"
         ):
-            cuts_of(pandas.DataFrame({"town": ["1"]}, dtype=kind))
+            cuts_of(pandas.DataFrame({"town": values}))
 
 
 def test_several_fractions_at_once():
@@ -176,5 +179,15 @@ def test_a_sketch_and_its_quantiles_pickle():
     assert pickle.loads(pickle.dumps(copy.quantiles())).cuts() == cuts_of(rows)
     for stored in map(pickle.dumps, [sketch, sketch.quantiles()]):
         assert b"_sketch" not in stored
-        with raises(allhands.InvalidInputError, [], "the format is 2"):
-            pickle.loads(stored.replace(b"\n\1\0\0\0", b"\n\2\0\0\0", 1))
+        with raises(allhands.InvalidInputError, [], "the format is 3"):
+            pickle.loads(stored.replace(b"\n\2\0\0\0", b"\n\3\0\0\0", 1))
+
+
+def test_64_bit_values_stay_apart():
+    seconds = 1_700_000_000 + np.arange(3600).reshape(-1, 1)
+    for rows in seconds, seconds / 1, scipy.sparse.csr_array(seconds):
+        cuts = cuts_of(rows, 240)
+        assert_array_equal(cuts[0][:-1], seconds[15::15, 0])
+        assert_array_equal(cuts.bin(seconds)[:, 0], np.arange(3600) // 15)
+        assert pickle.loads(pickle.dumps(cuts)) == cuts
+    assert cuts_of(seconds.astype(np.float32)).values.dtype == np.float32

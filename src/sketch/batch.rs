@@ -1,6 +1,8 @@
-//! Borrowed input: three layouts and three kinds of weight.
+//! Borrowed input: four layouts and three kinds of weight.
 
 use std::ops::Range;
+
+use super::Array;
 
 /// Values in a tile of dense rows: few enough to stay in cache while it is read column by column.
 const TILE_VALUES: usize = 8192;
@@ -24,7 +26,7 @@ const TILE_VALUES: usize = 8192;
 #[must_use]
 pub struct Batch<'a> {
     layout: Layout<'a>,
-    values: &'a [f32],
+    values: Floats<'a>,
     weights: Option<&'a [f32]>,
     groups: Option<(&'a [usize], &'a [f32])>,
     hessians: Option<&'a [f32]>,
@@ -35,18 +37,35 @@ enum Layout<'a> {
     Dense { columns: usize },
     SparseRows { pointers: &'a [usize], columns: &'a [u32] },
     SortedColumns { pointers: &'a [usize], rows: &'a [u32], row_count: usize },
+    Columns(&'a [Array<'a>]),
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Floats<'a> {
+    F32(&'a [f32]),
+    F64(&'a [f64]),
 }
 
 impl<'a> Batch<'a> {
     /// Whole rows of `columns` values each, one row after another.
     pub fn dense(values: &'a [f32], columns: usize) -> Self {
-        Self::new(Layout::Dense { columns }, values)
+        Self::new(Layout::Dense { columns }, Floats::F32(values))
+    }
+
+    /// As [`dense`](Self::dense), for 64-bit values.
+    pub fn dense_f64(values: &'a [f64], columns: usize) -> Self {
+        Self::new(Layout::Dense { columns }, Floats::F64(values))
     }
 
     /// Compressed sparse rows (CSR): row `r` owns `pointers[r]..pointers[r + 1]` of `columns`
     /// and `values`. A slice of a larger matrix's pointers is a batch of its rows.
     pub fn sparse_rows(pointers: &'a [usize], columns: &'a [u32], values: &'a [f32]) -> Self {
-        Self::new(Layout::SparseRows { pointers, columns }, values)
+        Self::new(Layout::SparseRows { pointers, columns }, Floats::F32(values))
+    }
+
+    /// As [`sparse_rows`](Self::sparse_rows), for 64-bit values.
+    pub fn sparse_rows_f64(pointers: &'a [usize], columns: &'a [u32], values: &'a [f64]) -> Self {
+        Self::new(Layout::SparseRows { pointers, columns }, Floats::F64(values))
     }
 
     /// Compressed sparse columns (CSC) of `row_count` rows: column `c` owns
@@ -59,10 +78,26 @@ impl<'a> Batch<'a> {
         values: &'a [f32],
         row_count: usize,
     ) -> Self {
-        Self::new(Layout::SortedColumns { pointers, rows, row_count }, values)
+        Self::new(Layout::SortedColumns { pointers, rows, row_count }, Floats::F32(values))
     }
 
-    fn new(layout: Layout<'a>, values: &'a [f32]) -> Self {
+    /// As [`sorted_columns`](Self::sorted_columns), for 64-bit values.
+    pub fn sorted_columns_f64(
+        pointers: &'a [usize],
+        rows: &'a [u32],
+        values: &'a [f64],
+        row_count: usize,
+    ) -> Self {
+        Self::new(Layout::SortedColumns { pointers, rows, row_count }, Floats::F64(values))
+    }
+
+    /// One array for each column, all of the same length, as in a data frame. Arrays that have
+    /// names are matched with the sketch's columns by name.
+    pub fn columns(arrays: &'a [Array<'a>]) -> Self {
+        Self::new(Layout::Columns(arrays), Floats::F32(&[]))
+    }
+
+    fn new(layout: Layout<'a>, values: Floats<'a>) -> Self {
         Self { layout, values, weights: None, groups: None, hessians: None }
     }
 
@@ -82,18 +117,39 @@ impl<'a> Batch<'a> {
         Self { hessians: Some(hessians), ..self }
     }
 
+    /// The arrays of a batch of [`columns`](Self::columns).
+    pub(super) fn arrays(&self) -> Option<&'a [Array<'a>]> {
+        match self.layout {
+            Layout::Columns(arrays) => Some(arrays),
+            _ => None,
+        }
+    }
+
+    /// These weights for other arrays.
+    pub(super) fn with_arrays(self, arrays: &'a [Array<'a>]) -> Self {
+        Self { layout: Layout::Columns(arrays), ..self }
+    }
+
+    fn stored(&self) -> usize {
+        match self.values {
+            Floats::F32(values) => values.len(),
+            Floats::F64(values) => values.len(),
+        }
+    }
+
     pub(super) fn rows(&self) -> usize {
         match self.layout {
-            Layout::Dense { columns } => self.values.len().checked_div(columns).unwrap_or(0),
+            Layout::Dense { columns } => self.stored().checked_div(columns).unwrap_or(0),
             Layout::SparseRows { pointers, .. } => pointers.len().saturating_sub(1),
             Layout::SortedColumns { row_count, .. } => row_count,
+            Layout::Columns(arrays) => arrays.first().map_or(0, Array::len),
         }
     }
 
     /// Checks all that [`Self::visit`] relies on, for a sketch of `width` columns, and returns
     /// the number of values stored.
     pub(super) fn check_shape(&self, width: usize) -> Result<usize, String> {
-        let stored = self.values.len();
+        let stored = self.stored();
         let has_width = |columns: usize| {
             if columns == width {
                 return Ok(());
@@ -114,6 +170,10 @@ impl<'a> Batch<'a> {
             Layout::SortedColumns { pointers, rows, row_count } => {
                 has_width(pointers.len().saturating_sub(1))?;
                 check_sparse(pointers, rows, stored, ("row", row_count))
+            }
+            Layout::Columns(arrays) => {
+                has_width(arrays.len())?;
+                Ok(self.rows() * width)
             }
         }
     }
@@ -151,24 +211,37 @@ impl<'a> Batch<'a> {
     /// Calls `each(row, column, value)` for what is stored in the columns of `share`. A column's
     /// values come in the order stored, whatever the share.
     #[inline]
-    pub(super) fn visit(&self, share: Range<usize>, mut each: impl FnMut(usize, usize, f32)) {
+    pub(super) fn visit(&self, share: Range<usize>, each: impl FnMut(usize, usize, f64)) {
+        match self.values {
+            Floats::F32(values) => self.visit_values(values, share, each),
+            Floats::F64(values) => self.visit_values(values, share, each),
+        }
+    }
+
+    #[inline]
+    fn visit_values<T: Copy + Into<f64>>(
+        &self,
+        values: &[T],
+        share: Range<usize>,
+        mut each: impl FnMut(usize, usize, f64),
+    ) {
         match self.layout {
             Layout::Dense { .. } if share.is_empty() => {}
             Layout::Dense { columns } => {
                 let tile_rows = (TILE_VALUES / share.len()).max(16);
-                for (tile, values) in self.values.chunks(tile_rows * columns).enumerate() {
+                for (tile, values) in values.chunks(tile_rows * columns).enumerate() {
                     for column in share.clone() {
                         for (row, values) in values.chunks_exact(columns).enumerate() {
-                            each(tile * tile_rows + row, column, values[column]);
+                            each(tile * tile_rows + row, column, values[column].into());
                         }
                     }
                 }
             }
             Layout::SparseRows { pointers, columns } => {
                 for (row, &[start, end]) in pointers.array_windows().enumerate() {
-                    for (&column, &value) in columns[start..end].iter().zip(&self.values[start..]) {
+                    for (&column, &value) in columns[start..end].iter().zip(&values[start..]) {
                         if share.contains(&(column as usize)) {
-                            each(row, column as usize, value);
+                            each(row, column as usize, value.into());
                         }
                     }
                 }
@@ -176,9 +249,17 @@ impl<'a> Batch<'a> {
             Layout::SortedColumns { pointers, rows, .. } => {
                 for column in share {
                     let (start, end) = (pointers[column], pointers[column + 1]);
-                    for (&row, &value) in rows[start..end].iter().zip(&self.values[start..]) {
-                        each(row as usize, column, value);
+                    for (&row, &value) in rows[start..end].iter().zip(&values[start..]) {
+                        each(row as usize, column, value.into());
                     }
+                }
+            }
+            Layout::Columns(arrays) => {
+                for column in share {
+                    arrays[column].visit_numbers(
+                        #[inline(always)]
+                        |row, value| each(row, column, value),
+                    );
                 }
             }
         }

@@ -2,21 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::digest::{CATEGORY_LIMIT, Content, Digest};
 use super::summary::{Summary, Tolerance};
-
-/// From here on an `f32` cannot tell all whole numbers apart.
-pub(super) const CATEGORY_LIMIT: u32 = 1 << 24;
-
-/// What the values of a column mean.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum ColumnKind {
-    /// Finite numbers.
-    Numeric,
-    /// Codes of categories: whole numbers from 0 to 2^24 - 1. Each gets a bin.
-    Categorical,
-}
 
 /// How finely a sketch summarises, and how it spends the error that it may make.
 ///
@@ -24,71 +11,89 @@ pub enum ColumnKind {
 /// that on its own rows and leaves half for the merges between ranks.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Precision {
-    /// A rank's total weight over its widest gap.
-    steps: usize,
+    bins: usize,
 }
 
 impl Precision {
+    /// A bin's weight over a rank's widest gap.
+    const GAPS_PER_BIN: usize = 16;
+
     pub fn for_bins(bins: usize) -> Self {
         // Few bins would otherwise give quantiles too coarse to be of use, and save next to nothing.
-        Self { steps: 16 * bins.max(64) }
+        Self { bins: bins.max(64) }
+    }
+
+    fn gaps(self) -> usize {
+        Self::GAPS_PER_BIN * self.bins
     }
 
     pub fn local(self) -> Tolerance {
-        Tolerance(1.0 / self.steps as f64)
+        Tolerance { share: 1.0 / Self::GAPS_PER_BIN as f64, bins: self.bins }
     }
 
     /// For a summary of `ranks` out of `world_size`. Each level of the tree gets an equal part of
     /// the allowance, since a merge can only shed entries by widening gaps.
     pub fn merged(self, ranks: usize, world_size: usize) -> Tolerance {
         let climbed = (ranks as f64).log2() / (world_size.max(2) as f64).log2();
-        Tolerance(self.local().0 * (1.0 + climbed))
+        Tolerance { share: self.local().share * (1.0 + climbed), ..self.local() }
     }
 
     /// Columns are merged a few at a time, so that a message does not grow with the table's width.
     pub fn columns_per_merge(self) -> usize {
-        const STEPS_PER_MERGE: usize = 1 << 20;
-        (STEPS_PER_MERGE / self.steps).max(1)
+        const GAPS_PER_MERGE: usize = 1 << 20;
+        (GAPS_PER_MERGE / self.gaps()).max(1)
     }
 
     /// Values to collect before a sort: enough to make the merge that follows cheap beside it.
     fn pending_limit(self) -> usize {
-        8 * self.steps
+        8 * self.gaps()
     }
 }
 
-/// All that cuts depend on in one column.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) enum Digest {
-    Numeric(Summary),
-    Categorical { largest_code: u32 },
+/// Numbers that wait to be sorted.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Pending<T> {
+    /// Values of weight 1, kept apart since they sort much faster alone.
+    pub plain: Vec<T>,
+    pub weighted: Vec<(T, f64)>,
 }
 
-impl Digest {
-    pub fn kind(&self) -> ColumnKind {
-        match self {
-            Self::Numeric(_) => ColumnKind::Numeric,
-            Self::Categorical { .. } => ColumnKind::Categorical,
+impl<T: Copy + PartialOrd + Into<f64> + radsort::Key> Pending<T> {
+    fn len(&self) -> usize {
+        self.plain.len() + self.weighted.len()
+    }
+
+    fn is_valid(&self) -> bool {
+        let is_finite = |value: &T| (*value).into().is_finite();
+        let is_valid =
+            |(value, weight): &(T, f64)| is_finite(value) && weight.is_finite() && *weight > 0.0;
+        self.plain.iter().all(is_finite) && self.weighted.iter().all(is_valid)
+    }
+
+    #[inline(always)]
+    fn push(&mut self, value: T, weight: f64) {
+        if weight == 1.0 {
+            self.plain.push(value);
+        } else {
+            self.weighted.push((value, weight));
         }
     }
 
-    pub fn is_valid(&self) -> bool {
-        match self {
-            Self::Numeric(summary) => summary.is_valid(),
-            Self::Categorical { largest_code } => *largest_code < CATEGORY_LIMIT,
+    fn drain_into(&mut self, summary: &mut Summary, tolerance: Tolerance) {
+        if !self.plain.is_empty() {
+            if !self.plain.is_sorted() {
+                radsort::sort(&mut self.plain);
+            }
+            *summary = summary.merge_sorted(&self.plain, |&value| (value.into(), 1.0), tolerance);
+            self.plain.clear();
         }
-    }
-
-    /// Takes in a digest of the same kind.
-    pub fn absorb(&mut self, other: &Self, tolerance: Tolerance) {
-        match (self, other) {
-            (Self::Numeric(ours), Self::Numeric(theirs)) => {
-                *ours = ours.merge(theirs, tolerance);
+        if !self.weighted.is_empty() {
+            if !self.weighted.is_sorted_by_key(|&(value, _)| value) {
+                radsort::sort_by_key(&mut self.weighted, |&(value, _)| value);
             }
-            (Self::Categorical { largest_code }, Self::Categorical { largest_code: theirs }) => {
-                *largest_code = (*largest_code).max(*theirs);
-            }
-            _ => debug_assert!(false, "kinds are compared before any merge"),
+            let split = |&(value, weight): &(T, f64)| (value.into(), weight);
+            *summary = summary.merge_sorted(&self.weighted, split, tolerance);
+            self.weighted.clear();
         }
     }
 }
@@ -97,78 +102,109 @@ impl Digest {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Column {
     digest: Digest,
-    /// Values of weight 1, kept apart since they sort much faster alone.
-    plain: Vec<f32>,
-    weighted: Vec<(f32, f64)>,
+    /// The values that an `f32` holds exactly. They sort twice as fast as the others.
+    narrow: Pending<f32>,
+    wide: Pending<f64>,
+    /// The number of values in `narrow` and `wide` together.
+    pending: usize,
 }
 
 impl Column {
-    pub fn new(kind: ColumnKind) -> Self {
-        let digest = match kind {
-            ColumnKind::Numeric => Digest::Numeric(Summary::default()),
-            ColumnKind::Categorical => Digest::Categorical { largest_code: 0 },
-        };
-        Self { digest, plain: Vec::new(), weighted: Vec::new() }
+    pub fn new(content: Content) -> Self {
+        Self::from_parts(Digest::new(content), Pending::default())
     }
 
-    pub fn kind(&self) -> ColumnKind {
-        self.digest.kind()
+    pub fn from_parts(digest: Digest, narrow: Pending<f32>) -> Self {
+        Self { digest, pending: narrow.len(), narrow, wide: Pending::default() }
+    }
+
+    pub fn content(&self) -> Content {
+        self.digest.content()
     }
 
     pub fn pending(&self) -> usize {
-        self.plain.len() + self.weighted.len()
+        self.pending
     }
 
     pub fn is_valid(&self) -> bool {
-        let is_valid =
-            |&(value, weight): &(f32, f64)| value.is_finite() && weight.is_finite() && weight > 0.0;
         self.digest.is_valid()
-            && self.plain.iter().all(|value| value.is_finite())
-            && self.weighted.iter().all(is_valid)
+            && self.narrow.is_valid()
+            && self.wide.is_valid()
+            && self.pending == self.narrow.len() + self.wide.len()
+    }
+
+    /// Lets a column that has no values yet turn out to hold times, durations or text.
+    pub fn adopt(&mut self, content: Content) {
+        let may_become = matches!(
+            (self.content(), content),
+            (Content::Numbers, Content::Times | Content::Durations | Content::Labels)
+                | (Content::Codes, Content::Labels)
+        );
+        if may_become && self.pending == 0 && self.digest.is_empty() {
+            *self = Self::new(content);
+        }
+    }
+
+    /// Counts the categories of a column of text, or returns false if there are too many.
+    #[must_use]
+    pub fn push_labels<'a>(&mut self, labels: impl Iterator<Item = &'a str>) -> bool {
+        let Digest::Labels(known) = &mut self.digest else { return false };
+        for label in labels {
+            if !known.contains(label) {
+                known.insert(label.to_owned());
+            }
+        }
+        self.digest.is_valid()
     }
 
     /// Counts `value`, or returns false if no column of this kind can hold it.
     #[inline(always)]
     #[must_use]
-    pub fn push(&mut self, value: f32, weight: f64, precision: Precision) -> bool {
-        if !value.is_finite() {
+    pub fn push(&mut self, value: f64, weight: f64, precision: Precision) -> bool {
+        let narrow = value as f32;
+        // Testing the narrow value first leaves a batch of `f32` with a single test.
+        if !narrow.is_finite() && !value.is_finite() {
             return value.is_nan();
         }
-        if let Digest::Categorical { largest_code } = &mut self.digest {
-            let code = value as u32;
-            *largest_code = code.max(*largest_code);
-            return code as f32 == value && code < CATEGORY_LIMIT;
+        match &mut self.digest {
+            Digest::Numbers { .. } => {}
+            Digest::Codes { count } => {
+                let code = value as u32;
+                *count = code.saturating_add(1).max(*count);
+                return f64::from(code) == value && code < CATEGORY_LIMIT;
+            }
+            Digest::Labels(_) => return false,
         }
-        // Adding zero turns -0 into +0, so that the order of arrival cannot show in a cut's bits.
-        let value = value + 0.0;
-        if weight == 1.0 {
-            self.plain.push(value);
-        } else if weight > 0.0 {
-            self.weighted.push((value, weight));
-        }
-        if self.pending() >= precision.pending_limit() {
-            self.flush(precision);
+        if weight > 0.0 {
+            if f64::from(narrow) == value {
+                // Adding zero turns -0 into +0, so that the order of arrival cannot show in a cut.
+                self.narrow.push(narrow + 0.0, weight);
+            } else {
+                self.wide.push(value, weight);
+            }
+            self.pending += 1;
+            if self.pending >= precision.pending_limit() {
+                self.flush(precision);
+            }
         }
         true
     }
 
     #[inline(never)]
     fn flush(&mut self, precision: Precision) {
-        let Digest::Numeric(summary) = &mut self.digest else { return };
-        if !self.plain.is_empty() {
-            if !self.plain.is_sorted() {
-                radsort::sort(&mut self.plain);
-            }
-            *summary = summary.merge_sorted(&self.plain, |&value| (value, 1.0), precision.local());
-            self.plain.clear();
+        let Self { digest: Digest::Numbers { summary, is_wide, .. }, narrow, wide, pending } = self
+        else {
+            return;
+        };
+        if wide.len() == 0 {
+            narrow.drain_into(summary, precision.local());
+        } else {
+            *is_wide = true;
+            wide.plain.extend(narrow.plain.drain(..).map(f64::from));
+            wide.weighted.extend(narrow.weighted.drain(..).map(|(v, weight)| (v.into(), weight)));
+            wide.drain_into(summary, precision.local());
         }
-        if !self.weighted.is_empty() {
-            if !self.weighted.is_sorted_by_key(|&(value, _)| value) {
-                radsort::sort_by_key(&mut self.weighted, |&(value, _)| value);
-            }
-            *summary = summary.merge_sorted(&self.weighted, |&item| item, precision.local());
-            self.weighted.clear();
-        }
+        *pending = 0;
     }
 
     /// The digest of every value so far. Asking does not change later answers.
@@ -185,8 +221,8 @@ mod tests {
 
     fn entries(digest: &Digest) -> usize {
         match digest {
-            Digest::Numeric(summary) => summary.values().len(),
-            Digest::Categorical { .. } => 0,
+            Digest::Numbers { summary, .. } => summary.values().len(),
+            _ => 0,
         }
     }
 
@@ -195,8 +231,9 @@ mod tests {
         let precision = Precision::for_bins(64);
         let mut rng = fastrand::Rng::with_seed(1);
         let sign = |row: u32| if row.is_multiple_of(2) { 1.0 } else { -1.0 };
-        let orders: [(&str, &mut dyn FnMut(u32) -> f32); 5] = [
+        let orders: [(&str, &mut dyn FnMut(u32) -> f32); 6] = [
             ("random", &mut |_| rng.f32()),
+            ("mostly zero", &mut |row| if row % 10 == 0 { (row as f32).sin() } else { 0.0 }),
             ("ascending", &mut |row| row as f32),
             ("descending", &mut |row| -(row as f32)),
             ("sawtooth", &mut |row| (row % 30_011) as f32 + row as f32 / 1e6),
@@ -204,13 +241,13 @@ mod tests {
             ("closing in", &mut |row| sign(row) * (2e6 - row as f32)),
         ];
         for (order, value) in orders {
-            let mut column = Column::new(ColumnKind::Numeric);
+            let mut column = Column::new(Content::Numbers);
             let [early, late] = [0..100_000, 100_000..1_000_000].map(|mut rows| {
-                assert!(rows.all(|row| column.push(value(row), 1.0, precision)));
+                assert!(rows.all(|row| column.push(value(row).into(), 1.0, precision)));
                 entries(&column.digest)
             });
             assert!(late <= 2 * early, "{order}: {early} entries grew to {late}");
-            assert!(late <= 8 * precision.steps, "{order}: {late} entries");
+            assert!(late <= 8 * precision.gaps(), "{order}: {late} entries");
         }
     }
 
@@ -219,8 +256,8 @@ mod tests {
         let precision = Precision::for_bins(64);
         let mut rng = fastrand::Rng::with_seed(2);
         let mut one_rank = |_| {
-            let mut column = Column::new(ColumnKind::Numeric);
-            assert!((0..10_000).all(|_| column.push(rng.f32(), 1.0, precision)));
+            let mut column = Column::new(Content::Numbers);
+            assert!((0..10_000).all(|_| column.push(rng.f32().into(), 1.0, precision)));
             column.digest(precision)
         };
         let mut level: Vec<Digest> = (0..256).map(&mut one_rank).collect();

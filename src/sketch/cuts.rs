@@ -1,50 +1,59 @@
-//! Bin boundaries, and their stored form.
+//! Bin boundaries, and finding the bin of a value.
 
-use serde::de::{self, IgnoredAny};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 
-use super::ColumnKind;
-
-/// The version of the stored form.
-const FORMAT: u32 = 1;
+use super::digest::Content;
+use super::{Array, ColumnKind, array, names};
+use crate::{Error, ErrorKind};
 
 /// The bin boundaries of a table's columns, laid out as XGBoost's are.
 ///
-/// Column `c` owns `values()[pointers()[c]..pointers()[c + 1]]`: at least one cut, all finite and
-/// strictly ascending. A numeric column's cuts are the exclusive upper bounds of its bins. A
+/// Column `c` owns `values_f64()[pointers()[c]..pointers()[c + 1]]`: at least one cut, all finite
+/// and strictly ascending. A numeric column's cuts are the exclusive upper bounds of its bins. A
 /// categorical column's are its codes, from 0 to the largest seen.
+///
+/// The methods for `f32` give the same cuts unless a column [is wide](Self::is_wide). Then they
+/// round each cut to the nearest `f32`, so that neighbours may be equal.
 ///
 /// The serde form carries a version, and reading it checks all of the above. The JSON that
 /// `allhands sketch --json` prints can be read as cuts too.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Cuts {
-    format: u32,
     kinds: Vec<ColumnKind>,
     pointers: Vec<usize>,
     values: Vec<f32>,
     min_values: Vec<f32>,
+    values_f64: Vec<f64>,
+    min_values_f64: Vec<f64>,
+    pub(super) details: Vec<Details>,
+}
+
+/// What XGBoost's layout does not say about a column.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Details {
+    pub name: Option<String>,
+    pub wide: bool,
+    pub categories: Option<Vec<String>>,
+}
+
+/// The nearest finite `f32`.
+pub(super) fn narrowed(value: f64) -> f32 {
+    (value as f32).clamp(f32::MIN, f32::MAX)
 }
 
 impl Cuts {
     pub(super) fn empty() -> Self {
-        Self {
-            format: FORMAT,
-            kinds: Vec::new(),
-            pointers: vec![0],
-            values: Vec::new(),
-            min_values: Vec::new(),
-        }
+        let (kinds, values, min_values, values_f64, min_values_f64, details) = Default::default();
+        Self { kinds, pointers: vec![0], values, min_values, values_f64, min_values_f64, details }
     }
 
-    pub(super) fn push(
-        &mut self,
-        kind: ColumnKind,
-        min_value: f32,
-        cuts: impl IntoIterator<Item = f32>,
-    ) {
+    pub(super) fn push(&mut self, kind: ColumnKind, details: Details, min: f64, cuts: &[f64]) {
         self.kinds.push(kind);
-        self.min_values.push(min_value);
-        self.values.extend(cuts);
+        self.details.push(details);
+        self.min_values.push(narrowed(min));
+        self.min_values_f64.push(min);
+        self.values.extend(cuts.iter().copied().map(narrowed));
+        self.values_f64.extend(cuts);
         self.pointers.push(self.values.len());
     }
 
@@ -63,9 +72,35 @@ impl Cuts {
         &self.values
     }
 
+    /// As [`values`](Self::values), without rounding.
+    pub fn values_f64(&self) -> &[f64] {
+        &self.values_f64
+    }
+
     /// For each column, a bound below its first bin; 0 if it is categorical.
     pub fn min_values(&self) -> &[f32] {
         &self.min_values
+    }
+
+    /// As [`min_values`](Self::min_values), without rounding.
+    pub fn min_values_f64(&self) -> &[f64] {
+        &self.min_values_f64
+    }
+
+    /// The name of a column, if there is such a column and it has one.
+    pub fn name(&self, column: usize) -> Option<&str> {
+        self.details.get(column)?.name.as_deref()
+    }
+
+    /// The sorted categories of a column of text. A category's code is its index here.
+    pub fn categories(&self, column: usize) -> Option<&[String]> {
+        self.details.get(column)?.categories.as_deref()
+    }
+
+    /// Whether the column's cuts need 64 bits. They do if it holds times or durations, or had a
+    /// value that no `f32` holds exactly.
+    pub fn is_wide(&self, column: usize) -> bool {
+        self.details.get(column).is_some_and(|details| details.wide)
     }
 
     /// The cuts of one column.
@@ -76,6 +111,12 @@ impl Cuts {
     #[inline]
     pub fn column(&self, column: usize) -> &[f32] {
         &self.values[self.pointers[column]..self.pointers[column + 1]]
+    }
+
+    /// As [`column`](Self::column), without rounding.
+    #[inline]
+    pub fn column_f64(&self, column: usize) -> &[f64] {
+        &self.values_f64[self.pointers[column]..self.pointers[column + 1]]
     }
 
     /// The bin of `value`, counted within its column. Add `pointers()[column]` for its place in a
@@ -89,112 +130,90 @@ impl Cuts {
     /// If there is no such column.
     #[inline]
     pub fn bin(&self, column: usize, value: f32) -> Option<usize> {
-        let cuts = self.column(column);
+        search(self.kinds[column], self.column(column), value)
+    }
+
+    /// As [`bin`](Self::bin), for a 64-bit value. Unless the column [is wide](Self::is_wide), a
+    /// number is first rounded to `f32`, as the numbers that the cuts were made from may have been.
+    #[inline]
+    pub fn bin_f64(&self, column: usize, value: f64) -> Option<usize> {
         match self.kinds[column] {
-            ColumnKind::Numeric if value.is_nan() => None,
-            ColumnKind::Numeric => Some(cuts[..cuts.len() - 1].partition_point(|&c| c <= value)),
-            ColumnKind::Categorical => {
-                let code = value as usize;
-                (cuts.get(code) == Some(&value)).then_some(code)
+            kind if kind == ColumnKind::Categorical || self.details[column].wide => {
+                search(kind, self.column_f64(column), value)
             }
+            _ => self.bin(column, value as f32),
         }
     }
-}
 
-impl<'de> Deserialize<'de> for Cuts {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        // A binary format may know fields only by their place, so there `columns` must take no room.
-        let cuts = match deserializer.is_human_readable() {
-            true => Unchecked::deserialize(deserializer)?.with_columns().and_then(Unchecked::check),
-            false => Unchecked::<()>::deserialize(deserializer)?.check(),
+    /// The bins of a data frame: for each of these cuts' columns, the bin of each row. Arrays that
+    /// have names are matched by name, if the cuts have names too.
+    ///
+    /// A column of text takes either text or the codes of its [`categories`](Self::categories).
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` if the arrays differ from the columns in names, number or kind.
+    pub fn bin_columns(&self, arrays: &[Array<'_>]) -> crate::Result<Vec<Vec<Option<u32>>>> {
+        let refuse =
+            |problem| Error::new(ErrorKind::InvalidInput, format!("the rows have {problem}"));
+        let names: Option<Vec<String>> = self.details.iter().map(|it| it.name.clone()).collect();
+        let arrays = array::arrange(arrays, names.as_deref()).map_err(refuse)?;
+        if arrays.len() != self.kinds.len() {
+            let (theirs, ours) = (arrays.len(), self.kinds.len());
+            return Err(refuse(format!("{theirs} columns, but the cuts {ours}")));
+        }
+        let bin = |(column, array): (usize, &Array<'_>)| {
+            self.bin_array(column, array).map_err(|ours| {
+                let column = names::mention(names.as_deref(), column);
+                refuse(format!("{column} as {}, but the cuts have it as {ours}", array.content))
+            })
         };
-        cuts.map_err(de::Error::custom)
+        arrays.iter().enumerate().map(bin).collect()
     }
-}
 
-/// Fields have defaults so that another version is refused by its number, not for its shape.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Unchecked<Columns: Default> {
-    format: u32,
-    kinds: Vec<ColumnKind>,
-    pointers: Vec<usize>,
-    values: Vec<f32>,
-    min_values: Vec<f32>,
-    /// What `allhands sketch --json` prints in place of the four lists.
-    columns: Columns,
-}
-
-#[derive(Deserialize)]
-struct PrintedColumn {
-    kind: ColumnKind,
-    min: Option<f32>,
-    #[serde(default)]
-    cuts: Vec<f32>,
-    #[serde(default)]
-    categories: Vec<IgnoredAny>,
-}
-
-/// Any value, since stored cuts may have a `columns` of the user's own beside them.
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum Printed {
-    Columns(Vec<PrintedColumn>),
-    Other(IgnoredAny),
-}
-
-impl Unchecked<Option<Printed>> {
-    fn with_columns(mut self) -> Result<Self, String> {
-        let columns = match self.columns.take() {
-            _ if self.format != FORMAT || !self.pointers.is_empty() => return Ok(self),
-            None => return Ok(self),
-            Some(Printed::Columns(columns)) => columns,
-            Some(Printed::Other(_)) => {
-                return Err("the columns are not as `allhands sketch --json` prints them".into());
+    /// The error is what the column holds, if the array holds something else.
+    fn bin_array(&self, column: usize, array: &Array<'_>) -> Result<Vec<Option<u32>>, Content> {
+        let known = self.categories(column);
+        let ours = if known.is_some() { Content::Labels } else { self.kinds[column].into() };
+        let known = known.unwrap_or_default();
+        let fits = match (array.content, ours) {
+            (Content::Numbers, Content::Codes) => true,
+            // Beside a category such as "10115", a number may be meant as the category itself.
+            (Content::Numbers, Content::Labels) => {
+                known.iter().all(|it| it.parse::<f64>().is_err())
             }
+            (theirs, ours) => theirs == ours,
         };
-        let mut all = Cuts::empty();
-        for PrintedColumn { kind, min, cuts, categories } in columns {
-            match kind {
-                ColumnKind::Numeric => all.push(kind, min.unwrap_or(f32::NAN), cuts),
-                // A column with no value at all still has a bin.
-                ColumnKind::Categorical => {
-                    all.push(kind, 0.0, (0..categories.len().max(1)).map(|code| code as f32))
-                }
-            }
+        if !fits && array.has_values() {
+            return Err(ours);
         }
-        let Cuts { kinds, pointers, values, min_values, .. } = all;
-        Ok(Self { kinds, pointers, values, min_values, ..self })
-    }
-}
-
-impl<Columns: Default> Unchecked<Columns> {
-    fn check(self) -> Result<Cuts, String> {
-        let Self { format, kinds, pointers, values, min_values, .. } = self;
-        if format != FORMAT {
-            return Err(format!("the cuts have format {format}, but this release reads {FORMAT}"));
-        }
-        if pointers.len() != kinds.len() + 1 || min_values.len() != kinds.len() {
-            return Err("the cuts' kinds, pointers and min values differ in columns".into());
-        }
-        let rises = pointers.is_sorted_by(|a, b| a < b);
-        if !rises || pointers[0] != 0 || pointers[kinds.len()] != values.len() {
-            return Err("the cuts' pointers must rise from 0 to the number of values".into());
-        }
-        let cuts = Cuts { format, kinds, pointers, values, min_values };
-        for (column, kind) in cuts.kinds.iter().enumerate() {
-            let values = cuts.column(column);
-            let finite = values.iter().chain([&cuts.min_values[column]]).all(|v| v.is_finite());
-            let (ordered, order) = match kind {
-                ColumnKind::Numeric => (values.is_sorted_by(|a, b| a < b), "strictly ascending"),
-                ColumnKind::Categorical => {
-                    (values.iter().zip(0..).all(|(&v, code)| v == code as f32), "0, 1, 2...")
-                }
+        let mut bins = vec![None; array.len()];
+        let find = |label: &&str| known.binary_search_by(|it| it.as_str().cmp(label)).ok();
+        let codes: Vec<Option<usize>> = array.labels().iter().map(find).collect();
+        array.visit_labels(|row, label| bins[row] = codes[label].map(|code| code as u32));
+        array.visit_numbers(|row, value| {
+            let bin = match array.is_f32() {
+                true => self.bin(column, value as f32),
+                false => self.bin_f64(column, value),
             };
-            if !(finite && ordered) {
-                return Err(format!("the cuts of column {column} must be finite and {order}"));
-            }
+            bins[row] = bin.map(|bin| bin as u32);
+        });
+        Ok(bins)
+    }
+}
+
+#[inline]
+fn search<T: Copy + PartialOrd + Into<f64>>(
+    kind: ColumnKind,
+    cuts: &[T],
+    value: T,
+) -> Option<usize> {
+    match kind {
+        ColumnKind::Categorical => {
+            let code = value.into() as usize;
+            (cuts.get(code) == Some(&value)).then_some(code)
         }
-        Ok(cuts)
+        _ if value.into().is_nan() => None,
+        _ => Some(cuts[..cuts.len() - 1].partition_point(|&cut| cut <= value)),
     }
 }

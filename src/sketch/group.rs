@@ -1,12 +1,15 @@
 //! The collective side: ranks agree on the table's shape, then merge or gather.
 
+use std::borrow::Cow;
+
 use serde::{Deserialize, Serialize};
 
-use super::column::{Digest, Precision};
-use super::{ColumnKind, Cuts, Quantiles, Sketch};
+use super::column::Precision;
+use super::digest::{CATEGORY_LIMIT, Content, Digest};
+use super::{Cuts, Quantiles, Sketch, names};
 use crate::aggregate::Split;
 use crate::aggregate::agreement::{check_equal, gather_outcomes};
-use crate::{Communicator, Result};
+use crate::{Communicator, Error, ErrorKind, Result};
 
 /// What ranks must agree on.
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -14,7 +17,24 @@ struct Shape {
     split: Split,
     bins: usize,
     columns: usize,
-    categorical: Vec<usize>,
+    names: Option<Vec<String>>,
+    /// The columns that hold anything but plain numbers, in ascending order.
+    contents: Vec<(usize, Content)>,
+}
+
+impl Shape {
+    fn content(&self, column: usize) -> Content {
+        let found = self.contents.binary_search_by_key(&column, |&(column, _)| column);
+        found.map_or(Content::Numbers, |index| self.contents[index].1)
+    }
+
+    /// For each of the `wanted` names, the number of the column that has it.
+    fn order(&self, wanted: Option<&[String]>) -> Result<Vec<usize>, String> {
+        match (wanted, &self.names) {
+            (Some(wanted), Some(given)) => names::find(wanted, given),
+            _ => Ok((0..self.columns).collect()),
+        }
+    }
 }
 
 /// Some columns' digests, over a run of ranks.
@@ -31,6 +51,9 @@ impl Sketch {
     /// those of its own columns, and [`Cuts::gather`] joins them. The sketch can take more rows
     /// afterwards.
     ///
+    /// Columns with names are matched by name, and come in the order of the lowest rank that has
+    /// names.
+    ///
     /// This makes several collective calls, so the future must be run to its end.
     ///
     /// # Errors
@@ -44,8 +67,18 @@ impl Sketch {
 
     /// Like [`cuts`](Self::cuts), but keeps the summaries, which can answer for any quantile.
     pub async fn quantiles(&self, comm: &Communicator, split: Split) -> Result<Quantiles> {
-        let shapes = gather_outcomes(comm.all_gather_value(self.shape(split)).await?);
-        shapes.and_then(|shapes| check_shapes(&shapes)).map_err(|e| e.context("cannot sketch"))?;
+        let exchange = async |shape| {
+            gather_outcomes(comm.all_gather_value(shape).await?).map_err(cannot_sketch)
+        };
+        let mut shapes = exchange(self.shape(split)).await?;
+        let mut sketch = Cow::Borrowed(self);
+        if shapes.iter().any(|shape| *shape != shapes[0]) {
+            if let Some(aligned) = self.aligned_with(&shapes, comm.rank()) {
+                sketch = Cow::Owned(aligned);
+            }
+            shapes = exchange(sketch.shape(split)).await?;
+        }
+        check_shapes(&shapes).map_err(cannot_sketch)?;
 
         let (precision, world_size) = (Precision::for_bins(self.bins), comm.world_size());
         let merge = move |mut lower: Merged, upper: Merged| {
@@ -57,14 +90,43 @@ impl Sketch {
             lower
         };
         let mut digests = Vec::with_capacity(self.columns.len());
-        for columns in self.columns.chunks(precision.columns_per_merge()) {
+        for columns in sketch.columns.chunks(precision.columns_per_merge()) {
             let mut part = Merged { ranks: 1, digests: self.digests(columns) };
             if split == Split::Rows && world_size > 1 {
                 part = comm.all_reduce_value(part, merge).await?;
             }
             digests.extend(part.digests);
         }
-        Ok(Quantiles { digests, bins: self.bins })
+        let is_too_large = |it: &Digest| it.content() == Content::Labels && !it.is_valid();
+        if let Some(column) = digests.iter().position(is_too_large) {
+            let column = names::mention(sketch.names.as_deref(), column);
+            let text = format!("{column} has more than {CATEGORY_LIMIT} categories");
+            return Err(cannot_sketch(Error::new(ErrorKind::InvalidInput, text)));
+        }
+        Ok(sketch.quantiles_of(digests))
+    }
+
+    /// A copy whose columns are in the group's order, and whose empty columns are of the kind that
+    /// other ranks have found. It is `None` if the columns cannot be matched.
+    fn aligned_with(&self, shapes: &[Shape], rank: usize) -> Option<Self> {
+        let ours = &shapes[rank];
+        if shapes.iter().any(|shape| shape.split != Split::Rows || shape.columns != ours.columns) {
+            return None;
+        }
+        let named = || shapes.iter().filter_map(|shape| shape.names.as_deref());
+        let names = named().next();
+        // Rows without names have no known order if the ranks with names differ in theirs.
+        if ours.names.is_none() && self.rows > 0 && named().any(|other| Some(other) != names) {
+            return None;
+        }
+        let order = ours.order(names).ok()?;
+        let mut columns: Vec<_> = order.iter().map(|&index| self.columns[index].clone()).collect();
+        for shape in shapes {
+            for (column, index) in columns.iter_mut().zip(shape.order(names).unwrap_or_default()) {
+                column.adopt(shape.content(index));
+            }
+        }
+        Some(Self { columns, names: names.map(<[_]>::to_vec), fault: None, ..*self })
     }
 
     fn shape(&self, split: Split) -> Result<Shape, String> {
@@ -73,28 +135,36 @@ impl Sketch {
         }
         // In a column split, each rank has columns of its own.
         let columns = if split == Split::Rows { self.columns.len() } else { 0 };
-        let is_categorical = |&column: &usize| self.columns[column].kind() != ColumnKind::Numeric;
-        let categorical = (0..columns).filter(is_categorical).collect();
-        Ok(Shape { split, bins: self.bins, columns, categorical })
+        let names = self.names.clone().filter(|_| columns > 0);
+        let contents = (0..columns).map(|column| (column, self.columns[column].content()));
+        let contents = contents.filter(|&(_, content)| content != Content::Numbers).collect();
+        Ok(Shape { split, bins: self.bins, columns, names, contents })
     }
+}
+
+fn cannot_sketch(error: Error) -> Error {
+    error.context("cannot sketch")
 }
 
 fn check_shapes(shapes: &[Shape]) -> Result<()> {
     check_equal(shapes, |odd, usual| {
         let (odd, usual) = (&shapes[odd], &shapes[usual]);
-        let only_in = |a: &Shape, b: &Shape| {
-            a.categorical.iter().copied().find(|c| b.categorical.binary_search(c).is_err())
-        };
         if odd.split != usual.split {
             format!("the split {:?}, not {:?}", odd.split, usual.split)
         } else if odd.bins != usual.bins {
             format!("{} bins, not {}", odd.bins, usual.bins)
+        } else if let Err(problem) = odd.order(usual.names.as_deref()) {
+            problem
         } else if odd.columns != usual.columns {
             format!("{} columns, not {}", odd.columns, usual.columns)
-        } else if let Some(column) = only_in(odd, usual) {
-            format!("column {column} as categorical, not numeric")
+        } else if odd.names != usual.names {
+            let which = if odd.names.is_some() { "names" } else { "no names" };
+            format!("{which} for its columns, and the ranks with names differ in their order")
         } else {
-            format!("column {} as numeric, not categorical", only_in(usual, odd).unwrap_or(0))
+            let differs = |&column: &usize| odd.content(column) != usual.content(column);
+            let column = (0..odd.columns).find(differs).unwrap_or(0);
+            let (ours, theirs) = (odd.content(column), usual.content(column));
+            format!("{} as {ours}, not {theirs}", names::mention(odd.names.as_deref(), column))
         }
     })
 }
@@ -105,8 +175,9 @@ impl Cuts {
     pub async fn gather(&self, comm: &Communicator) -> Result<Self> {
         let mut all = Self::empty();
         for part in comm.all_gather_value(self.clone()).await? {
-            for (column, (&kind, &min)) in part.kinds().iter().zip(part.min_values()).enumerate() {
-                all.push(kind, min, part.column(column).iter().copied());
+            for (column, details) in part.details.iter().enumerate() {
+                let (kind, min_value) = (part.kinds()[column], part.min_values_f64()[column]);
+                all.push(kind, details.clone(), min_value, part.column_f64(column));
             }
         }
         Ok(all)

@@ -23,25 +23,36 @@
 //!
 //! # Error bound
 //!
-//! Take a column of total weight T and k bins. For every i there is a bin edge whose weight below
-//! is within T / 16k of iT / k, plus half the weight of the one value that no edge can divide.
-//! This holds for any input, in any order, on any number of ranks; nothing is random.
+//! Take a column of total weight T and k bins. Its weight is divided into n equal steps. Usually n
+//! is k, but it is larger if repeated values would leave bins unused. For every i there is a bin
+//! edge whose weight below is within T / 16k of iT / n, plus half the weight of the one value that
+//! no edge can divide.
+//!
+//! The error is also at most 1/16 of the weight between that place and the nearer end of the
+//! column. And it is at most R / 14k, where R is the weight without the k heaviest values. All this
+//! holds for any input, in any order, on any number of ranks; nothing is random.
 
+mod array;
 mod batch;
 mod column;
 mod cuts;
+mod digest;
 mod group;
+mod names;
 mod quantiles;
 mod shares;
 mod stored;
+mod stored_cuts;
 mod summary;
 
 use rayon::prelude::*;
 
+pub use self::array::Array;
 pub use self::batch::Batch;
-pub use self::column::ColumnKind;
-use self::column::{CATEGORY_LIMIT, Column, Digest, Precision};
+use self::column::{Column, Precision};
 pub use self::cuts::Cuts;
+pub use self::digest::ColumnKind;
+use self::digest::{CATEGORY_LIMIT, Content, Digest};
 pub use self::quantiles::Quantiles;
 pub(crate) use self::shares::share_columns;
 use crate::{Error, ErrorKind};
@@ -58,10 +69,11 @@ const MIN_PARALLEL_VALUES: usize = 16_384;
 /// [`cuts`](Self::cuts) reports it on every rank.
 ///
 /// The result depends on each column's values and their order, and not on how they were cut into
-/// batches, on the layout or on the number of threads.
+/// batches, on their type, on the layout or on the number of threads.
 #[derive(Clone, Debug)]
 pub struct Sketch {
     columns: Vec<Column>,
+    names: Option<Vec<String>>,
     bins: usize,
     threads: Option<usize>,
     rows: u64,
@@ -73,7 +85,7 @@ pub struct Sketch {
 struct Refused {
     row: usize,
     column: usize,
-    value_bits: u32,
+    value_bits: u64,
 }
 
 impl Sketch {
@@ -82,8 +94,24 @@ impl Sketch {
         let (fewest, most) = BIN_RANGE.into_inner();
         let fault = (!BIN_RANGE.contains(&bins))
             .then(|| format!("{bins} bins were asked for, but the range is {fewest} to {most}"));
-        let columns = kinds.into_iter().map(Column::new).collect();
-        Self { columns, bins, threads: None, rows: 0, fault }
+        let columns = kinds.into_iter().map(|kind| Column::new(kind.into())).collect();
+        Self { columns, names: None, bins, threads: None, rows: 0, fault }
+    }
+
+    /// Names the columns. Otherwise the first batch that has names does so.
+    ///
+    /// Batches with names are matched with the columns by name, and so are the columns of ranks
+    /// that split rows.
+    #[must_use]
+    pub fn names(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        let names: Vec<String> = names.into_iter().map(Into::into).collect();
+        let (given, width) = (names.len(), self.columns.len());
+        if given == width {
+            self.names = Some(names);
+        } else {
+            self.fault.get_or_insert(format!("there are {given} names for {width} columns"));
+        }
+        self
     }
 
     /// Uses at most this many threads of the current rayon pool, where the default is all of
@@ -114,13 +142,24 @@ impl Sketch {
     pub fn local_quantiles(&self) -> crate::Result<Quantiles> {
         match &self.fault {
             Some(fault) => Err(Error::new(ErrorKind::InvalidInput, fault).context("cannot sketch")),
-            None => Ok(Quantiles { digests: self.digests(&self.columns), bins: self.bins }),
+            None => Ok(self.quantiles_of(self.digests(&self.columns))),
         }
+    }
+
+    fn quantiles_of(&self, digests: Vec<Digest>) -> Quantiles {
+        Quantiles { digests, names: self.names.clone(), bins: self.bins, fills_bins: true }
     }
 
     fn try_push(&mut self, batch: Batch<'_>) -> Result<(), String> {
         let width = self.columns.len();
+        let arrange = |arrays| array::arrange(arrays, self.names.as_deref());
+        let arrays = batch.arrays().map(arrange).transpose();
+        let arrays = arrays.map_err(|problem| format!("a batch has {problem}"))?;
+        let batch = arrays.as_ref().map_or(batch, |arrays| batch.with_arrays(arrays));
         let stored = batch.check_shape(width)?;
+        if let Some(arrays) = &arrays {
+            self.push_all_but_numbers(arrays)?;
+        }
         if width == 0 {
             return Ok(());
         }
@@ -151,6 +190,29 @@ impl Sketch {
         Ok(())
     }
 
+    /// Takes the names, the kinds and the text of arrays that are in the order of the columns.
+    fn push_all_but_numbers(&mut self, arrays: &[Array<'_>]) -> Result<(), String> {
+        if self.names.is_none() {
+            self.names = arrays.iter().map(|array| array.name.map(str::to_owned)).collect();
+        }
+        // An array without values says nothing, since a frame gives such a column any type.
+        for (index, array) in arrays.iter().enumerate().filter(|(_, array)| array.has_values()) {
+            let column = &mut self.columns[index];
+            column.adopt(array.content);
+            let (theirs, ours) = (array.content, column.content());
+            let problem = if theirs != ours && (theirs, ours) != (Content::Numbers, Content::Codes)
+            {
+                format!("has {theirs} in a batch, but {ours} in the sketch")
+            } else if ours == Content::Labels && !column.push_labels(array.used_labels()) {
+                format!("has more than {CATEGORY_LIMIT} categories")
+            } else {
+                continue;
+            };
+            return Err(format!("{} {problem}", names::mention(self.names.as_deref(), index)));
+        }
+        Ok(())
+    }
+
     /// The digests of some of the columns, which sorts what they still have pending.
     fn digests(&self, columns: &[Column]) -> Vec<Digest> {
         let digest = |column: &Column| column.digest(Precision::for_bins(self.bins));
@@ -171,14 +233,18 @@ impl Sketch {
     }
 
     fn explain(&self, Refused { row, column, value_bits }: Refused) -> String {
-        let (row, value) = (self.rows.saturating_add(row as u64), f32::from_bits(value_bits));
-        let rule = match self.columns[column].kind() {
-            ColumnKind::Numeric => "a number must be finite".to_owned(),
-            ColumnKind::Categorical => {
+        let (row, value) = (self.rows.saturating_add(row as u64), f64::from_bits(value_bits));
+        let rule = match self.columns[column].content() {
+            Content::Codes => {
                 format!("a category must be a whole number from 0 to {}", CATEGORY_LIMIT - 1)
             }
+            Content::Labels => "its categories are text".to_owned(),
+            _ => "a number must be finite".to_owned(),
         };
-        format!("column {column} has {value:?} in row {row}, but {rule}")
+        let column = names::mention(self.names.as_deref(), column);
+        let narrow = value as f32;
+        let value: &dyn std::fmt::Debug = if f64::from(narrow) == value { &narrow } else { &value };
+        format!("{column} has {value:?} in row {row}, but {rule}")
     }
 }
 

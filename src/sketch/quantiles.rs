@@ -1,27 +1,51 @@
 //! The summaries of a whole table, and the cuts that follow from them.
 
-use super::column::Digest;
+use super::cuts::{Details, narrowed};
+use super::digest::Digest;
 use super::summary::Summary;
 use super::{ColumnKind, Cuts};
 
 /// What keeps the outer bounds away from the data, as in XGBoost.
 const MARGIN: f32 = 1e-5;
 
+/// Smaller steps would be lost in the rounding of a column's total weight.
+const MOST_STEPS: u64 = 1 << 48;
+
 /// The distribution of each column, from [`Sketch::quantiles`](super::Sketch::quantiles).
 ///
-/// Answers are off by at most 1/16 of a bin's weight. Those about a column are `None` if there is
-/// no such numeric column.
+/// Answers are off by at most 1/16 of a bin's weight, and by at most 1/16 of the weight between
+/// the answer and the nearer end of the column. Those about a column are `None` if there is no such
+/// column, or if it is categorical.
 #[derive(Clone, Debug)]
 pub struct Quantiles {
     pub(super) digests: Vec<Digest>,
+    pub(super) names: Option<Vec<String>>,
     pub(super) bins: usize,
+    /// Whether the bins that repeated values leave unused go to the other values. It is false for
+    /// quantiles stored in format 1, since a model may depend on the cuts that they gave.
+    pub(super) fills_bins: bool,
 }
 
 impl Quantiles {
-    /// The value below which `fraction` of the column's weight lies. 0 and 1 give exactly the
-    /// smallest and the largest. `None` for an empty column or a fraction outside 0 to 1.
+    /// The names of the columns, if they have names.
+    pub fn names(&self) -> Option<&[String]> {
+        self.names.as_deref()
+    }
+
+    /// The kind of a column, if there is such a column.
+    pub fn kind(&self, column: usize) -> Option<ColumnKind> {
+        Some(self.digests.get(column)?.content().kind())
+    }
+
+    /// The value below which `fraction` of the column's weight lies, rounded to `f32`. 0 and 1 give
+    /// the smallest and the largest. `None` for an empty column or a fraction outside 0 to 1.
     pub fn quantile(&self, column: usize, fraction: f64) -> Option<f32> {
-        let summary = self.summary(column)?;
+        self.quantile_f64(column, fraction).map(narrowed)
+    }
+
+    /// As [`quantile`](Self::quantile), without rounding.
+    pub fn quantile_f64(&self, column: usize, fraction: f64) -> Option<f64> {
+        let (summary, _) = self.summary(column)?;
         match fraction {
             // Searching would miss an extreme whose weight is lost in the rounding of the total.
             0.0 => summary.values().next(),
@@ -34,57 +58,90 @@ impl Quantiles {
     /// The weight of the column's values that are less than `value`. Infinity gives exactly the
     /// total.
     pub fn weight_below(&self, column: usize, value: f32) -> Option<f64> {
-        Some(self.summary(column)?.weight_below(value))
+        self.weight_below_f64(column, value.into())
+    }
+
+    /// As [`weight_below`](Self::weight_below), for a 64-bit value. Unless the column
+    /// [is wide](Cuts::is_wide), the value is first rounded to `f32`, as the column's may have been.
+    pub fn weight_below_f64(&self, column: usize, value: f64) -> Option<f64> {
+        let (summary, is_wide) = self.summary(column)?;
+        Some(summary.weight_below(if is_wide { value } else { (value as f32).into() }))
     }
 
     /// The bin boundaries of every column.
     pub fn cuts(&self) -> Cuts {
         let mut cuts = Cuts::empty();
-        for digest in &self.digests {
-            match digest {
-                Digest::Numeric(summary) => {
-                    let (min_value, values) = numeric_cuts(summary, self.bins);
-                    cuts.push(ColumnKind::Numeric, min_value, values);
+        // A column with no value at all still has a bin.
+        let codes = |count: u32| (0.0, (0..count.max(1)).map(f64::from).collect());
+        for (column, digest) in self.digests.iter().enumerate() {
+            let name = self.names.as_ref().map(|names| names[column].clone());
+            let mut details = Details { name, ..Details::default() };
+            let (min_value, values) = match digest {
+                Digest::Numbers { summary, is_wide, .. } => {
+                    details.wide = *is_wide;
+                    self.numeric_cuts(summary, *is_wide)
                 }
-                Digest::Categorical { largest_code } => {
-                    let codes = (0..=*largest_code).map(|code| code as f32);
-                    cuts.push(ColumnKind::Categorical, 0.0, codes);
+                Digest::Codes { count } => codes(*count),
+                Digest::Labels(labels) => {
+                    details.categories = Some(labels.iter().cloned().collect());
+                    codes(labels.len() as u32)
                 }
-            }
+            };
+            cuts.push(digest.content().kind(), details, min_value, &values);
         }
         cuts
     }
 
-    fn summary(&self, column: usize) -> Option<&Summary> {
+    /// A column's summary, and whether the column is wide.
+    fn summary(&self, column: usize) -> Option<(&Summary, bool)> {
         match self.digests.get(column)? {
-            Digest::Numeric(summary) => Some(summary),
-            Digest::Categorical { .. } => None,
+            Digest::Numbers { summary, is_wide, .. } => Some((summary, *is_wide)),
+            _ => None,
         }
     }
-}
 
-/// A column's min value and cuts.
-fn numeric_cuts(summary: &Summary, bins: usize) -> (f32, Vec<f32>) {
-    // The margin is added last, which rounds as XGBoost does.
-    let above = |value: f32| (value + value.abs() + MARGIN).min(f32::MAX);
-    let (Some(smallest), Some(largest)) = (summary.values().next(), summary.values().next_back())
-    else {
-        return (MARGIN, vec![above(MARGIN)]);
-    };
-    let mut cuts: Vec<f32> = if summary.values().len() <= bins {
-        summary.values().collect()
-    } else {
-        let step = summary.total_weight() / bins as f64;
-        (1..bins).filter_map(|bin| summary.value_above(bin as f64 * step)).collect()
-    };
-    // The last cut cannot lie above the largest float, so that value's bin starts one float early.
-    cuts.iter_mut().for_each(|cut| *cut = cut.min(f32::MAX.next_down()));
-    let mut floor = smallest;
-    cuts.retain(|&cut| {
-        let rises = cut > floor;
-        floor = floor.max(cut);
-        rises
-    });
-    cuts.push(above(largest));
-    ((smallest - smallest.abs() - MARGIN).max(f32::MIN), cuts)
+    /// A column's min value and cuts.
+    fn numeric_cuts(&self, summary: &Summary, is_wide: bool) -> (f64, Vec<f64>) {
+        // The margin is added last, which rounds as XGBoost does.
+        let above = |value: f64| match (is_wide, value as f32) {
+            (true, _) => (value + value.abs() + 1e-5).min(f64::MAX),
+            (false, value) => (value + value.abs() + MARGIN).min(f32::MAX).into(),
+        };
+        let mut values = summary.values();
+        let Some(smallest) = values.next() else {
+            return (MARGIN.into(), vec![above(MARGIN.into())]);
+        };
+        let largest = values.next_back().unwrap_or(smallest);
+        let mut cuts: Vec<f64> = if summary.values().len() <= self.bins {
+            summary.values().collect()
+        } else {
+            summary.values_at_steps(self.steps(summary, smallest)).collect()
+        };
+        // The last cut cannot lie above the largest float, so that value's bin starts one float early.
+        let ceiling = if is_wide { f64::MAX.next_down() } else { f32::MAX.next_down().into() };
+        cuts.iter_mut().for_each(|cut| *cut = cut.min(ceiling));
+        cuts.dedup();
+        cuts.retain(|&cut| cut > smallest);
+        cuts.push(above(largest));
+        (-above(-smallest), cuts)
+    }
+
+    /// The number of equal steps of weight that uses up the bins.
+    ///
+    /// Several steps may start on one repeated value, and then make a single cut. For example, a
+    /// column of 99% zeros needs about 100 times as many steps as bins.
+    fn steps(&self, summary: &Summary, smallest: f64) -> u64 {
+        let bins_with =
+            |steps| 1 + summary.values_at_steps(steps).filter(|&cut| cut > smallest).count();
+        let (mut steps, mut too_many) = (self.bins as u64, MOST_STEPS);
+        let mut bins = bins_with(steps);
+        while self.fills_bins && bins < self.bins && steps + 1 < too_many {
+            let guess = steps.midpoint(too_many).min(4 * steps);
+            match bins_with(guess) {
+                more if more <= self.bins => (steps, bins) = (guess, more),
+                _ => too_many = guess,
+            }
+        }
+        steps
+    }
 }

@@ -2,22 +2,25 @@
 //!
 //! Each is a label, the format and a CRC-32 of the rest as little-endian `u32`s, and MessagePack.
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
 
-use super::column::{Column, Digest};
+use super::column::{Column, Pending};
+use super::digest::{Content, Digest};
+use super::summary::Summary;
 use super::{BIN_RANGE, Quantiles, Sketch};
 use crate::error::printable;
 use crate::{Error, ErrorKind, Result};
 
 /// It must rise with any change to the serde form of a column, a digest or a summary.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 
 impl Sketch {
     /// The stored form, which has a version. A sketch read from it goes on as this one would.
     pub fn to_bytes(&self) -> Vec<u8> {
-        let Self { columns, bins, threads, rows, fault } = self;
-        encode("sketch", (columns, bins, threads, rows, fault))
+        let Self { columns, names, bins, threads, rows, fault } = self;
+        encode("sketch", (columns, names, bins, threads, rows, fault))
     }
 
     /// Reads what [`to_bytes`](Self::to_bytes) wrote.
@@ -26,11 +29,20 @@ impl Sketch {
     ///
     /// `InvalidInput` if the bytes are no sketch, are damaged, or have a later format.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        decode("sketch", bytes, |(columns, bins, threads, rows, fault)| {
-            let sketch = Self { columns, bins, threads, rows, fault };
+        decode("sketch", bytes, |format, body| {
+            let (columns, names, bins, threads, rows, fault) = if format == 1 {
+                let (columns, bins, threads, rows, fault): (Vec<FirstColumn>, _, _, _, _) =
+                    parse(body)?;
+                let columns = columns.into_iter().map(FirstColumn::migrate);
+                (columns.collect::<Option<_>>()?, None, bins, threads, rows, fault)
+            } else {
+                parse(body)?
+            };
+            let sketch = Self { columns, names, bins, threads, rows, fault };
             // One with a fault may hold the very thing that was wrong, and is never used again.
             let is_valid = sketch.fault.is_some()
-                || BIN_RANGE.contains(&bins) && sketch.columns.iter().all(Column::is_valid);
+                || fits(bins, sketch.names.as_deref(), sketch.columns.len())
+                    && sketch.columns.iter().all(Column::is_valid);
             is_valid.then(|| Self { fault: sketch.fault.as_deref().map(printable), ..sketch })
         })
     }
@@ -39,7 +51,7 @@ impl Sketch {
 impl Quantiles {
     /// The stored form, which has a version.
     pub fn to_bytes(&self) -> Vec<u8> {
-        encode("quantiles", (&self.digests, self.bins))
+        encode("quantiles", (&self.digests, &self.names, self.bins, self.fills_bins))
     }
 
     /// Reads what [`to_bytes`](Self::to_bytes) wrote.
@@ -48,11 +60,65 @@ impl Quantiles {
     ///
     /// `InvalidInput` if the bytes are no quantiles, are damaged, or have a later format.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        decode("quantiles", bytes, |(digests, bins): (Vec<Digest>, usize)| {
-            let is_valid = BIN_RANGE.contains(&bins) && digests.iter().all(Digest::is_valid);
-            is_valid.then_some(Self { digests, bins })
+        decode("quantiles", bytes, |format, body| {
+            let (digests, names, bins, fills_bins): (Vec<Digest>, Option<Vec<_>>, _, _) =
+                if format == 1 {
+                    let (digests, bins): (Vec<FirstDigest>, _) = parse(body)?;
+                    let digests = digests.into_iter().map(FirstDigest::migrate);
+                    (digests.collect::<Option<_>>()?, None, bins, false)
+                } else {
+                    parse(body)?
+                };
+            let is_valid =
+                fits(bins, names.as_deref(), digests.len()) && digests.iter().all(Digest::is_valid);
+            is_valid.then_some(Self { digests, names, bins, fills_bins })
         })
     }
+}
+
+/// A column in format 1: its digest, its pending values of weight 1, and its other pending values.
+#[derive(Deserialize)]
+struct FirstColumn(FirstDigest, Vec<f32>, Vec<(f32, f64)>);
+
+impl FirstColumn {
+    fn migrate(self) -> Option<Column> {
+        let Self(digest, plain, weighted) = self;
+        Some(Column::from_parts(digest.migrate()?, Pending { plain, weighted }))
+    }
+}
+
+/// A digest in format 1, where a summary's entry is an `f32` value and three `f64` weights.
+#[derive(Deserialize)]
+enum FirstDigest {
+    Numeric(ByteBuf),
+    Categorical { largest_code: u32 },
+}
+
+impl FirstDigest {
+    fn migrate(self) -> Option<Digest> {
+        match self {
+            Self::Numeric(bytes) => {
+                let (entries, []) = bytes.as_chunks::<28>() else { return None };
+                let summary = Summary::from_rows(entries.iter().map(|entry| {
+                    let value: f32 = bytemuck::pod_read_unaligned(&entry[..4]);
+                    let [weight, least, most] = bytemuck::pod_read_unaligned(&entry[4..]);
+                    [value.into(), weight, least, most]
+                }));
+                Some(Digest::Numbers { content: Content::Numbers, summary, is_wide: false })
+            }
+            Self::Categorical { largest_code } => {
+                Some(Digest::Codes { count: largest_code.saturating_add(1) })
+            }
+        }
+    }
+}
+
+fn fits(bins: usize, names: Option<&[String]>, columns: usize) -> bool {
+    BIN_RANGE.contains(&bins) && names.is_none_or(|names| names.len() == columns)
+}
+
+fn parse<Fields: DeserializeOwned>(body: &[u8]) -> Option<Fields> {
+    rmp_serde::from_slice(body).ok()
 }
 
 fn label(what: &str) -> Vec<u8> {
@@ -65,12 +131,8 @@ fn encode(what: &str, fields: impl Serialize) -> Vec<u8> {
     [&label(what)[..], &format, &checksum, &body].concat()
 }
 
-/// `build` returns `None` for fields that no release has written.
-fn decode<Fields: DeserializeOwned, T>(
-    what: &str,
-    bytes: &[u8],
-    build: impl FnOnce(Fields) -> Option<T>,
-) -> Result<T> {
+/// `build` takes the format and the MessagePack, and returns `None` for what no release has written.
+fn decode<T>(what: &str, bytes: &[u8], build: impl FnOnce(u32, &[u8]) -> Option<T>) -> Result<T> {
     let refuse =
         |why: &str| Error::new(ErrorKind::InvalidInput, format!("cannot read the {what}: {why}"));
     let damaged = || refuse("the bytes are damaged or cut short");
@@ -78,12 +140,13 @@ fn decode<Fields: DeserializeOwned, T>(
     let rest = rest.ok_or_else(|| refuse("the bytes are of something else"))?;
     let (format, rest) = rest.split_first_chunk().ok_or_else(damaged)?;
     let format = u32::from_le_bytes(*format);
-    if format != FORMAT {
-        return Err(refuse(&format!("the format is {format}, but this release reads {FORMAT}")));
+    if !(1..=FORMAT).contains(&format) {
+        let why = format!("the format is {format}, but this release reads 1 to {FORMAT}");
+        return Err(refuse(&why));
     }
     let (checksum, body) = rest.split_first_chunk().ok_or_else(damaged)?;
     if u32::from_le_bytes(*checksum) != crc32fast::hash(body) {
         return Err(damaged());
     }
-    rmp_serde::from_slice(body).ok().and_then(build).ok_or_else(damaged)
+    build(format, body).ok_or_else(damaged)
 }

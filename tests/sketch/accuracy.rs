@@ -93,3 +93,26 @@ fn quantiles_are_within_the_bound_and_exact_at_the_ends() {
         assert_eq!(quantiles.quantile(1, 0.5), None);
     });
 }
+
+#[test]
+fn the_error_shrinks_towards_both_ends() {
+    const ROWS: u32 = 100_000;
+    // Each value is its own rank, so an answer shows how far off it is.
+    let ascending: Vec<f32> = (0..ROWS).map(|value| value as f32).collect();
+    let mut shuffled = ascending.clone();
+    Rng::with_seed(4).shuffle(&mut shuffled);
+    for (values, ranks) in [(&shuffled, 1), (&shuffled, 8), (&ascending, 3)] {
+        let parts = Vec::from_iter(values.chunks(values.len().div_ceil(ranks)));
+        let all = on_ranks(ranks, async |comm| {
+            one_column(parts[comm.rank()], 16).quantiles(comm, Split::Rows).await.unwrap()
+        });
+        for distance in (1..2000).map(f64::from) {
+            for exact in [distance, f64::from(ROWS) - distance] {
+                let found = all[0].quantile_f64(0, (exact + 0.5) / f64::from(ROWS)).unwrap();
+                assert!((found - exact).abs() <= distance / 16.0 + 0.5, "{found} for {exact}");
+                let below = all[0].weight_below_f64(0, exact).unwrap();
+                assert!((below - exact).abs() <= distance / 16.0, "{below} below {exact}");
+            }
+        }
+    }
+}

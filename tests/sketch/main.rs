@@ -2,10 +2,13 @@
 
 mod accuracy;
 mod edge_cases;
+mod frames;
 mod layouts;
 mod refusals;
+mod repeated_values;
 mod stored_cuts;
 mod stored_sketches;
+mod wide_values;
 
 use allhands::aggregate::Split;
 use allhands::sketch::{Batch, ColumnKind, Cuts, Sketch};

@@ -59,6 +59,26 @@ fn format_1_is_read() {
 }
 
 #[test]
+fn quantiles_of_format_1_keep_the_cuts_that_they_gave() {
+    // Zero has 96 of the weight of 100, so that three steps make a single cut.
+    let entries = [
+        (0.0_f32, 96.0, 0.0),
+        (1.0, 1.0, 96.0),
+        (2.0, 1.0, 97.0),
+        (3.0, 1.0, 98.0),
+        (4.0, 1.0, 99.0),
+    ];
+    let bytes = Vec::from_iter(entries.into_iter().flat_map(|(value, weight, below)| {
+        let weights = [weight, below, below].map(f64::to_le_bytes);
+        [&value.to_le_bytes()[..], weights.as_flattened()].concat()
+    }));
+    let old =
+        Quantiles::from_bytes(&stored("quantiles", json!([[{"Numeric": bytes}], 4]))).unwrap();
+    assert_eq!(old.cuts().values(), [1.0, 8.00001]);
+    assert_eq!(Quantiles::from_bytes(&old.to_bytes()).unwrap().cuts(), old.cuts());
+}
+
+#[test]
 fn other_bytes_are_refused() {
     let refusal = |bytes: &[u8]| {
         let error = Quantiles::from_bytes(bytes).unwrap_err();
@@ -69,10 +89,11 @@ fn other_bytes_are_refused() {
     let good = sketch.local_quantiles().unwrap().to_bytes();
     for index in 0..good.len() {
         let mut flipped = good.clone();
-        flipped[index] ^= 3;
+        flipped[index] ^= 1;
         refusal(&good[..index]);
         let is_format = index == "allhands quantiles\n".len();
-        assert_eq!(refusal(&flipped).contains("format is 2, but this release reads 1"), is_format);
+        let is_named = refusal(&flipped).contains("format is 3, but this release reads 1 to 2");
+        assert_eq!(is_named, is_format);
     }
     assert!(refusal(&sketch.to_bytes()).contains("of something else"));
     for fields in [

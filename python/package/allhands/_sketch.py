@@ -1,18 +1,19 @@
 """Weighted quantiles of a table that is spread over ranks, and bins made from them."""
 
-import sys
+import datetime
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, Protocol, TypeAlias, overload, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from . import _native
+from . import _frames, _native
 from ._communicator import Communicator
 from ._errors import InvalidInputError
 
 Split: TypeAlias = Literal["rows", "columns", "vertical"]
-Floats: TypeAlias = NDArray[np.float32]
+Floats: TypeAlias = NDArray[np.floating[Any]]
+Rows: TypeAlias = ArrayLike | _frames.ArrowStream
 
 
 @runtime_checkable
@@ -22,17 +23,44 @@ class _Sparse(Protocol):
     def tocsr(self) -> Any: ...
 
 
+class _Names:
+    """Finds a column by its name."""
+
+    def __init__(self, names: Sequence[str] | None) -> None:
+        self.names = None if names is None else tuple(names)
+        self._places: dict[str, list[int]] = {}
+        for place, name in enumerate(names or ()):
+            self._places.setdefault(name, []).append(place)
+
+    def index(self, column: int | str) -> int:
+        if not isinstance(column, str):
+            return column
+        places = self._places.get(column, [])
+        if len(places) == 1:
+            return places[0]
+        if places:
+            raise InvalidInputError(f"several columns are named {column!r}")
+        cause = ", since the columns have no names" if self.names is None else ""
+        raise InvalidInputError(f"there is no column {column!r}{cause}")
+
+
 class Cuts:
     """The bin boundaries of a table. `cuts[c]` is column c's, strictly ascending.
 
     A numeric column's are the exclusive upper bounds of its bins. A categorical column's
-    are its codes, from 0 to the largest seen.
+    are its codes, from 0 to the largest seen. Times are in seconds since 1970 in UTC. If the
+    columns have names, `c` may be a name.
+
+    The arrays are float32 if that type holds every value of the table, and otherwise float64.
     """
 
     def __init__(self, cuts: _native.Cuts) -> None:
         self._cuts = cuts
         self._pointers = np.array(cuts.pointers(), np.int64)
-        self._values, self._min_values = cuts.values(), cuts.min_values()
+        dtype = np.float64 if cuts.is_wide() else np.float32
+        self._values: Floats = cuts.values().astype(dtype)
+        self._min_values: Floats = cuts.min_values().astype(dtype)
+        self._names = _Names(cuts.names())
         for array in self._pointers, self._values, self._min_values:
             array.flags.writeable = False
 
@@ -51,9 +79,21 @@ class Cuts:
         """For each column, a bound below its first bin; 0 if it is categorical."""
         return self._min_values
 
-    def bin(self, rows: ArrayLike) -> NDArray[np.int32]:
-        """The bin of each value, within its column; -1 for NaN or an unknown category."""
-        return self._cuts.bin(_floats("rows", rows, axes=2))
+    @property
+    def names(self) -> tuple[str, ...] | None:
+        """The names of the columns, if they have names."""
+        return self._names.names
+
+    def categories(self, column: int | str) -> list[str] | None:
+        """The sorted categories of a column of text. A category's code is its index here."""
+        return self._cuts.categories(range(len(self))[self._names.index(column)])
+
+    def bin(self, rows: Rows) -> NDArray[np.int32]:
+        """The bin of each value, within its column; -1 for NaN or an unknown category.
+
+        A frame's columns are matched by name. The result has the cuts' order of columns.
+        """
+        return self._cuts.bin(_frames.table(rows))
 
     def gather(self, comm: Communicator) -> "Cuts":
         """The cuts of all ranks' columns, after a sketch that was split by columns."""
@@ -71,11 +111,22 @@ class Cuts:
     def __len__(self) -> int:
         return len(self._min_values)
 
-    def __getitem__(self, column: int) -> Floats:
-        return self._values[self._pointers[:-1][column] : self._pointers[1:][column]]
+    def __getitem__(self, column: int | str) -> Floats:
+        index = self._names.index(column)
+        return self._values[self._pointers[:-1][index] : self._pointers[1:][index]]
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Cuts) and self._cuts == other._cuts
+        """Names and categories are compared only where both sides have them."""
+        if not isinstance(other, Cuts) or self._cuts.kinds() != other._cuts.kinds():
+            return False
+        labels: list[tuple[object, object]] = [(self.names, other.names)]
+        labels += [(self.categories(it), other.categories(it)) for it in range(len(self))]
+        return (
+            np.array_equal(self._pointers, other._pointers)
+            and np.array_equal(self._values, other._values)
+            and np.array_equal(self._min_values, other._min_values)
+            and all(None in pair or pair[0] == pair[1] for pair in labels)
+        )
 
     def __reduce__(self) -> tuple[Callable[[str], "Cuts"], tuple[str]]:
         return Cuts.from_json, (self.to_json(),)
@@ -89,98 +140,140 @@ Cuts.from_json.__module__ = "allhands"
 
 
 class Quantiles:
-    """The distribution of each column, to within 1/16 of a bin's weight.
+    """The distribution of each column, which is given by its number or its name.
 
-    An answer is `None` if there is no such numeric column. It can be pickled.
+    An answer is within 1/16 of a bin's weight, and within 1/16 of the weight between it and
+    the nearer end. It is `None` if the column is categorical, or if no column has that
+    number. Quantiles can be pickled.
     """
 
     __module__ = "allhands"
 
     def __init__(self, quantiles: _native.Quantiles) -> None:
-        self._quantiles = quantiles
+        self._quantiles, self._names = quantiles, _Names(quantiles.names())
+
+    @property
+    def names(self) -> tuple[str, ...] | None:
+        """The names of the columns, if they have names."""
+        return self._names.names
 
     @overload
-    def quantile(self, column: int, fraction: float) -> float | None: ...
+    def quantile(self, column: int | str, fraction: float) -> float | Any: ...
     @overload
     def quantile(
-        self, column: int, fraction: Sequence[float] | NDArray[Any]
-    ) -> Floats: ...
-    def quantile(self, column: int, fraction: Any) -> float | Floats | None:
+        self, column: int | str, fraction: Sequence[float] | NDArray[Any]
+    ) -> NDArray[Any]: ...
+    def quantile(self, column: int | str, fraction: Any) -> Any:
         """The value below which `fraction` of the weight lies; `None` if there is none.
 
         A list or an array of fractions gives an array of that shape, with NaN for `None`.
+        A column of times gives `numpy.datetime64`, and one of durations `numpy.timedelta64`.
         """
-        if np.ndim(fraction) == 0:
-            return self._quantiles.quantile(column, fraction) if column >= 0 else None
-        values = [self.quantile(column, it) for it in np.ravel(fraction).tolist()]
-        return np.array(values, np.float32).reshape(np.shape(fraction))
+        index, kind = self._find(column)
+        found = [
+            None if kind is None else self._quantiles.quantile(index, it)
+            for it in np.ravel(fraction).tolist()
+        ]
+        values = np.array(found, np.float64).reshape(np.shape(fraction))
+        if kind in ("Time", "Duration"):
+            values = _frames.from_seconds(values, is_duration=kind == "Duration")
+            if values.ndim == 0 and found[0] is not None:
+                return values[()]
+        return values if values.ndim else found[0]
 
-    def weight_below(self, column: int, value: float) -> float | None:
+    def weight_below(
+        self,
+        column: int | str,
+        value: float
+        | datetime.date
+        | datetime.timedelta
+        | np.datetime64
+        | np.timedelta64,
+    ) -> float | None:
         """The weight of the column's values that are less than `value`."""
-        return self._quantiles.weight_below(column, value) if column >= 0 else None
+        index, kind = self._find(column)
+        if kind is None:
+            return None
+        return self._quantiles.weight_below(index, _frames.as_number(value, kind))
 
     def cuts(self) -> Cuts:
         """The bin boundaries of every column."""
         return Cuts(self._quantiles.cuts())
+
+    def _find(self, column: int | str) -> tuple[int, str | None]:
+        """The column's number, and its kind if there is such a column."""
+        index = self._names.index(column)
+        return index, self._quantiles.kind(index) if index >= 0 else None
 
     def __getstate__(self) -> bytes:
         return self._quantiles.to_bytes()
 
     def __setstate__(self, state: bytes) -> None:
         self._quantiles = _native.Quantiles.from_bytes(state)
+        self._names = _Names(self._quantiles.names())
 
 
 class Sketch:
     """One rank's running summary of its part of a table.
 
-    `bins` is from 2 to 65,536. The columns listed as `categorical` hold whole numbers from 0
-    to 2**24 - 1, and each of those gets a bin. By default it uses a thread for each core.
-    It can be pickled, and then goes on where it was.
+    `columns` is the number of columns, or their names. With a number, the first frame that is
+    pushed gives the names. `bins` is from 2 to 65,536.
+
+    The columns listed as `categorical` hold whole numbers from 0 to 2**24 - 1, and each of
+    those gets a bin. A frame's columns of text are categorical without being listed.
+
+    By default it uses a thread for each core. It can be pickled, and then goes on where it was.
     """
 
     __module__ = "allhands"
 
     def __init__(
         self,
-        columns: int,
+        columns: int | Iterable[str],
         bins: int = 256,
         *,
-        categorical: Iterable[int] = (),
+        categorical: Iterable[int | str] = (),
         threads: int | None = None,
     ) -> None:
+        if isinstance(columns, str) or isinstance(categorical, str):
+            raise InvalidInputError("names of columns must come in a list")
+        names = None
+        if isinstance(columns, Iterable):
+            given = list(columns)
+            columns, names = len(given), _frames.names(given)
         if min(columns, bins, threads or 0) < 0:
             raise InvalidInputError("columns, bins and threads cannot be negative")
         is_categorical = [False] * columns
-        for column in categorical:
+        for column in map(_Names(names).index, categorical):
             if isinstance(column, bool | np.bool_) or column not in range(columns):
                 raise InvalidInputError(
                     f"there is no column {column!r} to be categorical"
                 )
             is_categorical[column] = True
-        self._sketch = _native.Sketch(is_categorical, bins, threads)
+        self._sketch = _native.Sketch(is_categorical, names, bins, threads)
         self._columns = columns
 
     def push(
         self,
-        rows: ArrayLike | _Sparse,
+        rows: Rows | _Sparse,
         *,
         weights: ArrayLike | None = None,
         hessians: ArrayLike | None = None,
     ) -> None:
-        """Adds a two-dimensional array, a pandas frame of numbers or a SciPy sparse matrix.
+        """Adds a two-dimensional array, a SciPy sparse matrix, or a pandas, Polars or Arrow frame.
 
-        NaN and `pandas.NA` are missing, and so is an entry that a sparse matrix leaves out. A row
-        counts with its weight times its hessian. All but C-contiguous float32 is copied to that.
+        A frame's columns are matched by name, and may hold numbers, text and times. NaN and
+        nulls are missing, and so is an entry that a sparse matrix leaves out. A row counts with
+        its weight times its hessian. An array is copied unless it is C-contiguous float32 or
+        float64.
 
         A bad value does not raise here, where only this rank would hear of it. It becomes
         the `fault`, which `cuts` raises on every rank.
         """
         self._sketch.push(
-            self._compressed(rows)
-            if isinstance(rows, _Sparse)
-            else _floats("rows", rows, axes=2),
-            None if weights is None else _floats("weights", weights, axes=1),
-            None if hessians is None else _floats("hessians", hessians, axes=1),
+            self._compressed(rows) if isinstance(rows, _Sparse) else _frames.table(rows),
+            None if weights is None else _frames.weights("weights", weights),
+            None if hessians is None else _frames.weights("hessians", hessians),
         )
 
     @property
@@ -193,6 +286,9 @@ class Sketch:
 
         If rows are split, every rank gets the same cuts, of the whole table. Otherwise each
         gets those of its own columns. Without `comm`, they are those of this sketch alone.
+
+        Columns with names are matched by name, and come in the order of the lowest rank that
+        has names.
         """
         return self.quantiles(comm, split).cuts()
 
@@ -223,37 +319,5 @@ class Sketch:
         if not matrix.has_canonical_format:
             matrix = matrix.copy()
             matrix.sum_duplicates()
-        values = _floats("rows", matrix.data, axes=1)
+        values = _frames.floats("rows", matrix.data, axes=1)
         return matrix.indptr.astype(np.uintp), matrix.indices.astype(np.uint32), values
-
-
-def _from_pandas(name: str, given: Any) -> Any:
-    """NumPy would make objects of nullable columns, and of booleans beside numbers."""
-    pandas = sys.modules.get("pandas")
-    if pandas and isinstance(given, pandas.DataFrame):
-        parts = [
-            (f"column {it!r} of {name}", kind) for it, kind in given.dtypes.items()
-        ]
-    elif pandas and isinstance(
-        given, pandas.Series | pandas.api.extensions.ExtensionArray
-    ):
-        parts = [(name, given.dtype)]
-    else:
-        return given
-    for part, dtype in parts:
-        is_category = isinstance(dtype, pandas.CategoricalDtype)
-        if (dtype.categories.dtype if is_category else dtype).kind not in "biuf":
-            raise InvalidInputError(f"{part} must be real numbers, not {dtype}")
-    return given.to_numpy(np.float32, na_value=np.nan)
-
-
-def _floats(name: str, given: ArrayLike, axes: int) -> Floats:
-    array = np.asanyarray(_from_pandas(name, given))
-    if not np.can_cast(array.dtype, np.float32, "same_kind") or array.ndim != axes:
-        raise InvalidInputError(
-            f"{name} must be real numbers in {axes} dimensions, "
-            f"not {array.dtype} of shape {array.shape}"
-        )
-    if isinstance(array, np.ma.MaskedArray):
-        array = np.ma.filled(array.astype(np.float32), np.nan)
-    return np.require(array, np.float32, ["C_CONTIGUOUS", "ALIGNED", "ENSUREARRAY"])
