@@ -122,6 +122,34 @@ def test_empty_arrays_and_scalars():
     on_threads(2, work)
 
 
+@pytest.mark.parametrize(
+    "parts",
+    [
+        [np.array([]), np.arange(6.0).reshape(2, 3)],
+        np.hsplit(np.arange(12.0).reshape(2, 6), [2]),
+        np.hsplit(np.arange(12.0).reshape(2, 6) * 1j, [6]),
+        [np.arange(12).reshape(2, 2, 3), np.arange(12).reshape(2, 3, 2)],
+        [np.array([True, False]), np.array([7, 8], np.uint8)],
+        [np.array([1 + 2j, 3j]), np.array([4.0, 5.0])],
+    ],
+)
+def test_uneven_parts_keep_the_shape_and_dtype_that_their_sender_gave(parts):
+    def work(comm):
+        ours = parts[comm.rank]
+        for name, arguments in [
+            ("all_gather_v", []),
+            ("gather_v", [0]),
+            ("all_to_all_v", [[len(ours), 0]]),
+        ]:
+            started = getattr(comm, f"start_{name}")(ours, *arguments)
+            for got in getattr(comm, name)(ours, *arguments), started.result():
+                if comm.rank == 0:
+                    for part, expected in zip(got, parts, strict=True):
+                        same(part, expected)
+
+    on_threads(2, work)
+
+
 def test_a_flat_array_is_cut_as_by_array_split():
     def work(comm):
         part = np.array_split(np.arange(7), 3)[comm.rank]

@@ -105,10 +105,11 @@ def test_a_mismatch_shows_both_python_lines():
 
 def test_rows_of_another_shape_are_a_mismatch():
     def work(comm):
-        with raises(
-            allhands.MismatchError, [1 - comm.rank], "does not make whole rows"
-        ):
-            comm.all_gather_v(np.ones((1, 2 + comm.rank)))
+        if comm.rank == 0:
+            comm.scatter_v(np.ones((2, 2)), [1, 1])
+            return
+        with raises(allhands.MismatchError, [0], "does not make whole rows"):
+            comm.scatter_v(np.ones((0, 3)), None)
 
     on_threads(2, work)
 

@@ -161,10 +161,10 @@ class Communicator(Messages):
         return out
 
     def all_gather_v(self, array: Array) -> list[NDArray[Any]]:
-        """Returns each rank's array. They may differ in the length of the first axis."""
-        return _rows.parts_like(
-            array, self._handle.run("all_gather_v", _rows.sent(array))
-        )
+        """Returns each rank's array. The arrays may differ in shape."""
+        values = self._handle.run("all_gather_v", _rows.sent(array))
+        layouts = self._handle.run("all_gather_v", _rows.layout(array))
+        return _rows.parts(array, values, layouts)
 
     def gather(self, array: Array, root: int = 0) -> NDArray[Any] | None:
         """As `all_gather` for `root`. The others get `None`."""
@@ -173,8 +173,9 @@ class Communicator(Messages):
 
     def gather_v(self, array: Array, root: int = 0) -> list[NDArray[Any]] | None:
         """As `all_gather_v` for `root`. The others get `None`."""
-        parts = self._handle.run("gather_v", _rows.sent(array), root)
-        return _rows.parts_like(array, parts) if self._rank == root else None
+        values = self._handle.run("gather_v", _rows.sent(array), root)
+        layouts = self._handle.run("gather_v", _rows.layout(array), root)
+        return _rows.parts(array, values, layouts) if self._rank == root else None
 
     def scatter(self, array: Array, root: int = 0) -> NDArray[Any]:
         """Returns this rank's part of the root's array, cut as by `reduce_scatter`.
@@ -200,9 +201,9 @@ class Communicator(Messages):
 
     def all_to_all_v(self, array: Array, counts: Sequence[int]) -> list[NDArray[Any]]:
         """Sends rank r the next `counts[r]` rows, and returns what each rank has sent."""
-        return _rows.parts_like(
-            array, self._handle.run("all_to_all_v", _rows.sent(array), counts)
-        )
+        values = self._handle.run("all_to_all_v", _rows.sent(array), counts)
+        layouts = self._handle.run("all_gather_v", _rows.layout(array))
+        return _rows.parts(array, values, layouts)
 
     def barrier(self) -> None:
         """Returns once every rank has called it."""
@@ -262,8 +263,11 @@ class Communicator(Messages):
 
     def start_all_gather_v(self, array: Array) -> Pending[list[NDArray[Any]]]:
         """As `all_gather_v`, in the background."""
-        started = self._handle.start("all_gather_v", _rows.sent(array))
-        return Pending(started, lambda parts: _rows.parts_like(array, parts))
+        return _rows.PendingParts(
+            self._handle.start("all_gather_v", _rows.sent(array)),
+            self._handle.start("all_gather_v", _rows.layout(array)),
+            lambda *flat: _rows.parts(array, *flat),
+        )
 
     def start_gather(self, array: Array, root: int = 0) -> Pending[NDArray[Any] | None]:
         """As `gather`, in the background."""
@@ -276,9 +280,10 @@ class Communicator(Messages):
         self, array: Array, root: int = 0
     ) -> Pending[list[NDArray[Any]] | None]:
         """As `gather_v`, in the background."""
-        return Pending(
+        return _rows.PendingParts(
             self._handle.start("gather_v", _rows.sent(array), root),
-            lambda it: _rows.parts_like(array, it) if self._rank == root else None,
+            self._handle.start("gather_v", _rows.layout(array), root),
+            lambda *flat: _rows.parts(array, *flat) if self._rank == root else None,
         )
 
     def start_scatter(self, array: Array, root: int = 0) -> Pending[NDArray[Any]]:
@@ -302,8 +307,11 @@ class Communicator(Messages):
         self, array: Array, counts: Sequence[int]
     ) -> Pending[list[NDArray[Any]]]:
         """As `all_to_all_v`, in the background."""
-        started = self._handle.start("all_to_all_v", _rows.sent(array), counts)
-        return Pending(started, lambda parts: _rows.parts_like(array, parts))
+        return _rows.PendingParts(
+            self._handle.start("all_to_all_v", _rows.sent(array), counts),
+            self._handle.start("all_gather_v", _rows.layout(array)),
+            lambda *flat: _rows.parts(array, *flat),
+        )
 
     def start_barrier(self) -> Pending[None]:
         """As `barrier`, in the background."""
