@@ -21,7 +21,7 @@ pub enum Purpose {
 pub struct Data {
     pointers: Vec<usize>,
     columns: Vec<u32>,
-    values: Vec<f32>,
+    values: Vec<f64>,
     /// NaN where there is none, which in a vertical split is everywhere but on rank 0.
     pub labels: Vec<f32>,
     pub weights: Vec<f32>,
@@ -39,7 +39,7 @@ impl Data {
         let (mut indices, mut unlabelled) = (Vec::new(), Vec::new());
         table.read(comm, |row| {
             data.columns.extend(&row.columns);
-            data.values.extend(&row.values);
+            data.values.extend(&row.values_f64);
             data.pointers.push(data.values.len());
             data.labels.push(row.label.unwrap_or(f32::NAN));
             data.weights.push(row.weight);
@@ -95,12 +95,12 @@ impl Binned {
         let mut weights = vec![0.0; data.rows()];
         data.rows_for(Purpose::Training).for_each(|row| weights[row] = data.weights[row]);
         let mut sketch = Sketch::new(table.columns().iter().map(Column::kind), bins);
-        let batch = Batch::sparse_rows(&data.pointers, &data.columns, &data.values);
+        let batch = Batch::sparse_rows_f64(&data.pointers, &data.columns, &data.values);
         sketch.push(batch.weights(&weights));
         let cuts = sketch.cuts(comm, split).await?;
 
-        let bin = |(&column, &value): (&u32, &f32)| {
-            let bin = cuts.bin(column as usize, value).expect("the sketch saw this very value");
+        let bin = |(&column, &value): (&u32, &f64)| {
+            let bin = cuts.bin_f64(column as usize, value).expect("the sketch saw this very value");
             (cuts.pointers()[column as usize] + bin) as u32
         };
         let bins = data.columns.iter().zip(&data.values).map(bin).collect();

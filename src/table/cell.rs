@@ -61,9 +61,9 @@ pub(super) fn is_word(cell: &str) -> bool {
     spelling(cell).is_word()
 }
 
-/// The nearest `f32`, which may be infinite. Digits may be grouped in threes.
-pub(super) fn number(cell: &str, mark: Mark) -> Option<f32> {
-    let parse = |text: &str| text.parse().ok().filter(|value: &f32| !value.is_nan());
+/// The nearest `f64`, which may be infinite. Digits may be grouped in threes.
+pub(super) fn number(cell: &str, mark: Mark) -> Option<f64> {
+    let parse = |text: &str| text.parse().ok().filter(|value: &f64| !value.is_nan());
     if (mark == Mark::Point || !cell.contains('.'))
         && let Some(value) = parse(cell)
     {

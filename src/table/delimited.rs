@@ -7,10 +7,19 @@
 use std::collections::VecDeque;
 
 use csv::{ReaderBuilder, StringRecord, Terminator};
+use serde::{Deserialize, Serialize};
 
 use super::MAX_LINE_BYTES;
 use super::fault::Problem;
 use super::lines::Lines;
+
+/// What lies between two cells.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum Delimiter {
+    Byte(u8),
+    /// Any run of spaces and tabs, as in columns that are lined up.
+    Padding,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Within {
@@ -24,6 +33,7 @@ enum Within {
 pub(super) struct Delimited {
     pub lines: Lines,
     delimiter: char,
+    is_padded: bool,
     line: String,
     /// The current row, which may span lines.
     row: String,
@@ -33,7 +43,11 @@ pub(super) struct Delimited {
 }
 
 impl Delimited {
-    pub fn new(lines: Lines, delimiter: u8) -> Self {
+    pub fn new(lines: Lines, delimiter: Delimiter) -> Self {
+        let (delimiter, is_padded) = match delimiter {
+            Delimiter::Byte(byte) => (byte, false),
+            Delimiter::Padding => (b' ', true),
+        };
         let parser = ReaderBuilder::new()
             .delimiter(delimiter)
             .terminator(Terminator::Any(b'\n'))
@@ -42,14 +56,23 @@ impl Delimited {
             // An empty first line keeps it from looking for a byte-order mark of its own.
             .from_reader(VecDeque::from([b'\n']));
         let (line, row, cells) = Default::default();
-        Self { lines, delimiter: delimiter.into(), line, row, first_line: 0, parser, cells }
+        Self {
+            lines,
+            delimiter: delimiter.into(),
+            is_padded,
+            line,
+            row,
+            first_line: 0,
+            parser,
+            cells,
+        }
     }
 
     /// Moves to the next row that is not blank, and returns the line on which it starts.
     pub fn advance(&mut self) -> Result<Option<u64>, Problem> {
         while self.lines.read(&mut self.line)? {
             self.first_line = self.lines.number();
-            if self.line.contains('"') {
+            if self.is_padded || self.line.contains('"') {
                 self.gather_quoted_row()?;
             } else {
                 std::mem::swap(&mut self.row, &mut self.line);
@@ -70,7 +93,10 @@ impl Delimited {
         let mut opened_on = None;
         loop {
             for c in self.line.chars() {
+                let is_padding = self.is_padded && within != Within::Quotes && " \t".contains(c);
+                let c = if is_padding { ' ' } else { c };
                 within = match (within, c) {
+                    (Within::CellStart, _) if is_padding => continue,
                     (Within::Quotes, '"') => Within::QuoteInQuotes,
                     (Within::Quotes, _) => Within::Quotes,
                     (Within::CellStart | Within::QuoteInQuotes, '"') => Within::Quotes,
@@ -85,6 +111,9 @@ impl Delimited {
                     },
                 };
                 self.row.push(c);
+            }
+            if self.is_padded && within == Within::CellStart {
+                self.row.pop();
             }
             if within != Within::Quotes {
                 return Ok(());

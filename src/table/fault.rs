@@ -19,3 +19,12 @@ pub(super) fn quoted(text: &str) -> String {
         None => format!("\"{}\"", printable(text)),
     }
 }
+
+/// A whole name or cell, quoted so that a shell passes it on unchanged.
+pub(super) fn argument(text: &str) -> String {
+    let text = printable(text);
+    match text.contains(['"', '$', '`', '\\', '!']) {
+        true => format!("'{}'", text.replace('\'', r"'\''")),
+        false => format!("\"{text}\""),
+    }
+}

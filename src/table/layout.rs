@@ -5,7 +5,8 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::delimited::Delimited;
+use super::cell::Spelling;
+use super::delimited::{Delimited, Delimiter};
 use super::fault::{Problem, file_name, quoted};
 use super::lines::Lines;
 use super::{MAX_COLUMNS, Options, cell, libsvm};
@@ -29,7 +30,7 @@ pub(super) struct Layout {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) enum Format {
-    Delimited { delimiter: u8, names: Vec<String>, first_line: u64 },
+    Delimited { delimiter: Delimiter, names: Vec<String>, first_line: u64 },
     Libsvm,
 }
 
@@ -64,7 +65,8 @@ impl Layout {
         let mut layout = Self { name, bytes, lines_above, format, notes: Vec::new() };
 
         let (delimiter, rows) = match options.delimiter_byte()? {
-            Some(delimiter) => (delimiter, sample(open()?, delimiter)?),
+            Some(b' ') => guess_spacing(open)?,
+            Some(byte) => (Delimiter::Byte(byte), sample(open()?, Delimiter::Byte(byte))?),
             None if is_libsvm(open()?)? => return Ok(layout),
             None => guess_delimiter(open)?,
         };
@@ -77,8 +79,9 @@ impl Layout {
                 layout.fault(&rows[0], &format!("cells seem to be parted by spaces; {fix}"))
             );
         }
-        let first = &rows[layout.pass_titles(&rows, options)];
-        let names = layout.name_columns(first, options)?;
+        let rows = &rows[layout.pass_titles(&rows, options)..];
+        let first = &rows[0];
+        let names = layout.name_columns(first, &rows[1..], options)?;
         layout.format = Format::Delimited { delimiter, names, first_line: first.first_line };
         Ok(layout)
     }
@@ -107,6 +110,7 @@ impl Layout {
     fn name_columns(
         &mut self,
         first: &SampleRow,
+        below: &[SampleRow],
         options: &Options,
     ) -> Result<Vec<String>, Problem> {
         if first.cells.len() > MAX_COLUMNS {
@@ -119,7 +123,7 @@ impl Layout {
         let word = first.cells.iter().find(is_name);
         let has_header = match (options.header, first.first_number(), word) {
             (Some(has_header), ..) => has_header,
-            (None, None, _) => true,
+            (None, None, _) => self.are_words_a_header(first, below, options),
             (None, Some(_), None) => {
                 let note = "this row is all numbers, so it is data (if not, pass --header yes)";
                 self.notes.push(self.fault(first, note));
@@ -139,14 +143,49 @@ impl Layout {
             return Ok((0..first.cells.len()).map(numbered).collect());
         }
         self.lines_above = first.last_line;
-        // A delimiter at the end of each line does not make a column.
-        let width =
-            first.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1);
+        // A delimiter at the end of each line does not make a column, but values under it do.
+        let end = |row: &SampleRow| {
+            let mut cells = row.cells.iter().take(first.cells.len());
+            cells.rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1)
+        };
+        let width = below.iter().map(end).fold(end(first), usize::max);
         let name = |(index, cell): (usize, &String)| match cell.as_str() {
             "" => numbered(index),
             name => cell::composed(name).into_owned(),
         };
         Ok(first.cells[..width].iter().enumerate().map(name).collect())
+    }
+
+    /// Decides on a first row without numbers. It is surely a header only if one of its words
+    /// stands above numbers, so every other decision gets a note.
+    fn are_words_a_header(
+        &mut self,
+        first: &SampleRow,
+        below: &[SampleRow],
+        options: &Options,
+    ) -> bool {
+        // Files that were joined end to end repeat their header.
+        let rows = || below.iter().filter(|row| row.cells != first.cells);
+        let under = |slot: usize| rows().filter_map(move |row| row.cells.get(slot));
+        let is_value = |cell: &&String| !cell::is_missing(cell, &options.missing);
+        let is_text = |cell: &&String| cell::spelling(cell) == Spelling::Word;
+        let words = || first.cells.iter().enumerate().filter(|(_, cell)| is_value(cell));
+        let is_above_numbers = |(slot, word)| {
+            let values = || under(slot).filter(is_value);
+            is_text(&word) && 2 * values().filter(is_text).count() < values().count()
+        };
+        if below.is_empty() || words().any(is_above_numbers) {
+            return true;
+        }
+        let is_data = words().all(|(slot, word)| under(slot).any(|cell| cell == word));
+        let note = match is_data {
+            true => {
+                "each word here recurs in its column, so this is data (if not, pass --header yes)"
+            }
+            false => "this row of words is taken as the header (if it is data, pass --header no)",
+        };
+        self.notes.push(self.fault(first, note));
+        !is_data
     }
 
     fn fault(&self, row: &SampleRow, cause: &str) -> Problem {
@@ -180,7 +219,7 @@ fn is_libsvm(mut lines: Lines) -> Result<bool, Problem> {
 
 /// The first rows. A fault after the first is left for the full reading to report, since it may
 /// come from a wrong guess at the delimiter.
-fn sample(lines: Lines, delimiter: u8) -> Result<Vec<SampleRow>, Problem> {
+fn sample(lines: Lines, delimiter: Delimiter) -> Result<Vec<SampleRow>, Problem> {
     let mut input = Delimited::new(lines, delimiter);
     let (mut rows, mut bytes) = (Vec::new(), 0);
     while rows.len() < SAMPLE_ROWS && bytes < SAMPLE_BYTES {
@@ -199,15 +238,29 @@ fn sample(lines: Lines, delimiter: u8) -> Result<Vec<SampleRow>, Problem> {
 /// The delimiter that gives the most rows the same number of cells, or a comma for one column.
 fn guess_delimiter(
     open: impl Fn() -> Result<Lines, Problem>,
-) -> Result<(u8, Vec<SampleRow>), Problem> {
-    let (mut best, mut best_count) = (b',', 0);
-    for delimiter in DELIMITERS {
+) -> Result<(Delimiter, Vec<SampleRow>), Problem> {
+    let (mut best, mut best_count) = (Delimiter::Byte(b','), 0);
+    for delimiter in DELIMITERS.map(Delimiter::Byte) {
         let (width, count) = usual_width(&sample(open()?, delimiter).unwrap_or_default());
         if width > 1 && count > best_count {
             (best, best_count) = (delimiter, count);
         }
     }
     Ok((best, sample(open()?, best)?))
+}
+
+/// Two spaces in a row may be padding, or may have an empty cell between them. They are padding
+/// unless the other reading gives more rows the same number of cells.
+fn guess_spacing(
+    open: impl Fn() -> Result<Lines, Problem>,
+) -> Result<(Delimiter, Vec<SampleRow>), Problem> {
+    let single = sample(open()?, Delimiter::Byte(b' '))?;
+    let padded = sample(open()?, Delimiter::Padding)?;
+    let is_same = single.iter().map(|row| &row.cells).eq(padded.iter().map(|row| &row.cells));
+    Ok(match is_same || usual_width(&single).1 > usual_width(&padded).1 {
+        true => (Delimiter::Byte(b' '), single),
+        false => (Delimiter::Padding, padded),
+    })
 }
 
 /// The most common number of cells, the largest if several tie, and the rows that have it.
@@ -217,11 +270,13 @@ fn usual_width(rows: &[SampleRow]) -> (usize, usize) {
     counts.into_iter().max_by_key(|&(_, count)| count).unwrap_or_default()
 }
 
-/// Whether what was read as one column of text is mostly several numbers a line.
+/// Whether what was read as one column of text is mostly lines with several numbers, or with a
+/// number that is set apart by padding.
 fn is_spaced(rows: &[SampleRow]) -> bool {
     let holds_numbers = |row: &&SampleRow| match &row.cells[..] {
         [only] if cell::is_word(only) => {
-            only.split_whitespace().filter(|part| !cell::is_word(part)).count() >= 2
+            let numbers = only.split_whitespace().filter(|part| !cell::is_word(part)).count();
+            numbers >= if only.contains("  ") { 1 } else { 2 }
         }
         _ => false,
     };

@@ -12,6 +12,9 @@ use super::fault::{Problem, quoted};
 ///
 /// All ranks must give the same options. Messages name a field as its command-line flag, such as
 /// `--skip-lines`, and with the `cli` feature this type parses those flags as `clap::Args`.
+///
+/// An entry of `columns`, `ignore` or `categorical` stands for all columns of that name. If there
+/// is no such column, the entry is read as several names with commas between them.
 #[derive(Clone, Debug, Default)]
 #[cfg_attr(feature = "cli", derive(clap::Args), command(about = None, long_about = None))]
 #[non_exhaustive]
@@ -25,15 +28,15 @@ pub struct Options {
     pub label: Option<String>,
 
     /// Read only these columns
-    #[cfg_attr(feature = "cli", arg(long, value_name = "COLUMN,...", value_delimiter = ','))]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "COLUMN,...", allow_hyphen_values = true))]
     pub columns: Vec<String>,
 
     /// Leave these columns out
-    #[cfg_attr(feature = "cli", arg(long, value_name = "COLUMN,...", value_delimiter = ','))]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "COLUMN,...", allow_hyphen_values = true))]
     pub ignore: Vec<String>,
 
     /// Take these columns as categories, whatever they hold
-    #[cfg_attr(feature = "cli", arg(long, value_name = "COLUMN,...", value_delimiter = ','))]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "COLUMN,...", allow_hyphen_values = true))]
     pub categorical: Vec<String>,
 
     /// Take this word as a missing value too (may be repeated)

@@ -17,8 +17,10 @@ pub struct Row {
     pub index: u64,
     /// Indices into [`Table::columns`].
     pub columns: Vec<u32>,
-    /// For each of `columns`, a finite number or the code of a category.
+    /// For each of `columns`, a finite number rounded to `f32`, or the code of a category.
     pub values: Vec<f32>,
+    /// The same values in 64 bits, which keep apart numbers such as times in milliseconds.
+    pub values_f64: Vec<f64>,
     /// 1 if the table has no weight column.
     pub weight: f32,
     /// The label's number or code, if this rank holds labels and this row has one.
@@ -35,24 +37,24 @@ enum Target {
 struct Converter<'a> {
     target: Target,
     name: &'a str,
-    codes: Option<HashMap<&'a str, f32>>,
+    codes: Option<HashMap<&'a str, f64>>,
 }
 
 impl<'a> Converter<'a> {
     fn new(target: Target, column: &'a Column) -> Self {
-        let code = |(code, category): (usize, &'a String)| (category.as_str(), code as f32);
+        let code = |(code, category): (usize, &'a String)| (category.as_str(), code as f64);
         let codes =
             column.categories.as_ref().map(|all| all.iter().enumerate().map(code).collect());
         Self { target, name: &column.name, codes }
     }
 
-    fn convert(&self, cell: &str, mark: Mark) -> Result<f32, String> {
+    fn convert(&self, cell: &str, mark: Mark) -> Result<f64, String> {
         let value = match &self.codes {
             Some(codes) => codes.get(&*cell::composed(cell)).copied(),
             None => cell::number(cell, mark),
         };
         let problem = match (value.ok_or(CHANGED)?, self.target) {
-            (value, _) if value.is_infinite() => "is not finite as a 32-bit float",
+            (value, _) if (value as f32).is_infinite() => "is not finite as a 32-bit float",
             (..0.0, Target::Weight) => "is a negative weight",
             (value, _) => return Ok(value),
         };
@@ -66,6 +68,7 @@ pub(super) fn read(table: &Table, mut each: impl FnMut(&Row)) -> Result<(), Prob
     let pass = scan(&table.files, &table.options, table.share, |mut raw| {
         row.columns.clear();
         row.values.clear();
+        row.values_f64.clear();
         (row.index, row.label) = (raw.index, None);
         let mut weight = table.weight_slot.is_none().then_some(1.0);
         raw.cells(|slot, cell| {
@@ -75,10 +78,11 @@ pub(super) fn read(table: &Table, mut each: impl FnMut(&Row)) -> Result<(), Prob
                 match converter.target {
                     Target::Column(column) => {
                         row.columns.push(column);
-                        row.values.push(value);
+                        row.values.push(value as f32);
+                        row.values_f64.push(value);
                     }
-                    Target::Label => row.label = Some(value),
-                    Target::Weight => weight = Some(value),
+                    Target::Label => row.label = Some(value as f32),
+                    Target::Weight => weight = Some(value as f32),
                 }
             }
             Ok(())

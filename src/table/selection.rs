@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::fault::{Problem, quoted};
 use super::layout::{Format, Layout};
 use super::{MAX_COLUMNS, Options, cell};
+use crate::error::printable;
 
 const LIBSVM_LABEL: &str = "label";
 
@@ -41,29 +42,36 @@ impl Selection {
             Format::Libsvm => None,
         };
         let mut unknown = Vec::new();
-        let mut slots = |names: &[String], optional: bool| {
+        let mut slots = |names: &mut dyn Iterator<Item = &str>, optional: bool| {
             let mut slots = BTreeSet::new();
             for name in names {
-                match find(header.as_deref(), name)[..] {
-                    [slot] => drop(slots.insert(slot)),
-                    [] if optional => unknown.push(name.clone()),
+                match &find(header.as_deref(), name)[..] {
+                    [] if optional => unknown.push(name.to_owned()),
                     [] => return Err(no_such_column(layout, header.as_deref(), name)),
-                    _ => {
-                        return Err(format!(
-                            "{}: several columns are {}",
-                            layout.name,
-                            quoted(name)
-                        ));
-                    }
+                    found => slots.extend(found),
                 }
             }
             Ok(slots)
         };
-        let weight = slots(options.weight.as_slice(), false)?.pop_first();
-        let label = slots(options.label.as_slice(), partial)?.pop_first();
-        let only = Some(slots(&options.columns, partial)?).filter(|_| !options.columns.is_empty());
-        let ignored = slots(&options.ignore, partial)?;
-        let categorical = slots(&options.categorical, partial)?;
+        let mut one_slot = |name: Option<&str>, optional: bool| {
+            let mut found = slots(&mut name.into_iter(), optional)?;
+            match name.filter(|_| found.len() > 1) {
+                Some(name) => Err(format!("{}: several columns are {}", layout.name, quoted(name))),
+                None => Ok(found.pop_first()),
+            }
+        };
+        let weight = one_slot(options.weight.as_deref(), false)?;
+        let label = one_slot(options.label.as_deref(), partial)?;
+        let mut listed = |lists: &[String]| {
+            let names = lists.iter().flat_map(|list| {
+                let is_one_name = !find(header.as_deref(), list).is_empty();
+                list.split(move |c| c == ',' && !is_one_name)
+            });
+            slots(&mut { names }, partial)
+        };
+        let only = Some(listed(&options.columns)?).filter(|_| !options.columns.is_empty());
+        let ignored = listed(&options.ignore)?;
+        let categorical = listed(&options.categorical)?;
         if weight.is_some_and(|slot| label == Some(slot) || categorical.contains(&slot)) {
             return Err("the weight column cannot also be the label or categorical".to_owned());
         }
@@ -112,7 +120,8 @@ fn find(header: Option<&[String]>, name: &str) -> Vec<usize> {
     let matching = |matches: &dyn Fn(&str) -> bool| -> Vec<usize> {
         (0..names.len()).filter(|&slot| matches(&names[slot])).collect()
     };
-    let exact = matching(&|candidate| candidate == name);
+    // Messages show a line break in a name as `\n`, and users copy names from messages.
+    let exact = matching(&|candidate| candidate == name || printable(candidate) == name);
     let loose = cell::folded(name.trim());
     if exact.is_empty() { matching(&|candidate| cell::folded(candidate) == loose) } else { exact }
 }

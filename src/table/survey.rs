@@ -11,6 +11,7 @@ use super::layout::Layout;
 use super::scan::{Pass, Share, scan};
 use super::selection::{Role, Selection};
 use super::{MAX_CATEGORIES, Options};
+use crate::error::printable;
 
 /// A cell kept as evidence for a message. The earliest sorts first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -19,7 +20,7 @@ pub(super) struct Sighting {
     pub owner: usize,
     pub file: usize,
     pub line: u64,
-    /// Already in quotes.
+    /// Already safe to print.
     pub cell: String,
 }
 
@@ -91,7 +92,7 @@ impl Survey {
                 {
                     return Ok(());
                 }
-                let sighting = || Sighting { owner, file, line, cell: quoted(cell) };
+                let sighting = || Sighting { owner, file, line, cell: printable(cell) };
                 tallies[slot].count(cell, selection.categorical.contains(&slot), sighting);
                 check_category_limit(&tallies[slot], selection, slot)
             })

@@ -4,7 +4,8 @@
 use std::collections::HashMap;
 
 use super::cell::{self, Mark, Spelling};
-use super::fault::{Problem, quoted};
+use super::delimited::Delimiter;
+use super::fault::{Problem, argument, quoted};
 use super::layout::{Format, Layout};
 use super::selection::{Role, Selection};
 use super::survey::{Sighting, Survey, Tally, check_category_limit};
@@ -72,12 +73,12 @@ impl Judge<'_> {
         if !is_weight && (tally.words == tally.filled || (mostly_words && varied)) {
             return Ok(true);
         }
-        let name = quoted(name);
-        let as_text = format!("--categorical {name} to take the column as text");
+        let as_text = format!("--categorical {} to take the column as text", argument(name));
+        let (name, as_missing) = (quoted(name), argument(&word.cell));
         Err(match tally.first(|spelling| spelling != Spelling::Word) {
             _ if is_weight => self.at(word, &format!("is in the weight column {name}")),
             Some(number) if mostly_words => {
-                let fix = format!("pass {as_text}, or --missing for each word, like {}", word.cell);
+                let fix = format!("pass {as_text}, or --missing for each word, like {as_missing}");
                 self.at(number, &format!("is a number among the words of column {name}; {fix}"))
             }
             _ if tally.first(|spelling| spelling == Spelling::Decorated) == Some(word) => {
@@ -85,7 +86,7 @@ impl Judge<'_> {
                 self.at(word, &format!("in column {name} is a number with a unit or sign; {fix}"))
             }
             _ => {
-                let fix = format!("correct it, or pass --missing {}, or {as_text}", word.cell);
+                let fix = format!("correct it, or pass --missing {as_missing}, or {as_text}");
                 self.at(word, &format!("is not a number, unlike most of column {name}; {fix}"))
             }
         })
@@ -102,7 +103,7 @@ impl Judge<'_> {
             (Some(mark), ..) => return Ok(mark),
             (None, Some(point), Some(comma)) => {
                 let (earlier, later) = (point.min(comma), point.max(comma));
-                let earlier = format!("{} in {}", earlier.cell, self.place(earlier));
+                let earlier = format!("{} in {}", quoted(&earlier.cell), self.place(earlier));
                 let fix = "correct one, or pass --categorical for a column that is text";
                 return Err(
                     self.at(later, &format!("has another decimal mark than {earlier}; {fix}"))
@@ -129,7 +130,9 @@ impl Judge<'_> {
 
     fn has_semicolons(&self) -> bool {
         let mut layouts = self.layouts.iter().flatten();
-        layouts.any(|layout| matches!(layout.format, Format::Delimited { delimiter: b';', .. }))
+        layouts.any(|layout| {
+            matches!(layout.format, Format::Delimited { delimiter: Delimiter::Byte(b';'), .. })
+        })
     }
 
     fn place(&self, seen: &Sighting) -> String {
@@ -137,7 +140,7 @@ impl Judge<'_> {
     }
 
     fn at(&self, seen: &Sighting, predicate: &str) -> Problem {
-        format!("{}: {} {predicate}", self.place(seen), seen.cell)
+        format!("{}: {} {predicate}", self.place(seen), quoted(&seen.cell))
     }
 }
 

@@ -1,8 +1,11 @@
 //! Files as people save them give what a clean one gives.
 
+use allhands::aggregate::Split;
+use allhands::table::{Options, Table};
+use allhands::{Config, blocking};
 use encoding_rs::{WINDOWS_1251, WINDOWS_1252};
 
-use crate::{Contents, gzipped, read_alone};
+use crate::{Contents, Folder, gzipped, read_alone};
 
 const CLEAN: &str = "town,height,count\nZürich,1.5,1200\nBern,NA,7\nZürich,-2.25,\n";
 
@@ -118,6 +121,48 @@ fn headers_that_are_absent_or_partly_blank() {
     assert_eq!(read_alone("iris,1\nrose,4\n", "--header no").unwrap().0.rows.len(), 2);
     assert_eq!(names(&read_alone(",mass\n0,4.5\n", "").unwrap().0), ["column 1", "mass"]);
     assert_eq!(read_alone("a,b\n", "").unwrap().0.rows.len(), 0);
+}
+
+#[test]
+fn a_last_column_without_a_name_is_kept_if_it_has_values() {
+    let (contents, _) = read_alone("group,score,,\na,1,2,\nb,3,,\n", "").unwrap();
+    assert_eq!(names(&contents), ["group", "score", "column 3"]);
+    assert_eq!(contents.rows[0], [Some(0.0), Some(1.0), Some(2.0)]);
+}
+
+#[test]
+fn a_first_row_of_words_is_never_dropped_without_a_note() {
+    for (text, rows, note) in [
+        ("low,red\nhigh,red\nlow,blue\n", 3, "line 1: each word here recurs"),
+        ("low,NA\nhigh,1\nlow,2\n", 3, "line 1: each word here recurs"),
+        ("mid,red\nhigh,red\nlow,blue\n", 2, "line 1: this row of words is taken as the header"),
+        ("size,hue\nlow,red\nsize,hue\nlow,red\n", 3, "is taken as the header"),
+    ] {
+        let (contents, notes) = read_alone(text, "").unwrap();
+        assert_eq!(contents.rows.len(), rows, "{text}");
+        assert!(notes.contains(note), "{notes}");
+        assert_eq!(read_alone(text, "--header no").unwrap().1, "");
+    }
+}
+
+#[test]
+fn columns_that_are_parted_by_spaces() {
+    let read = |text: &str| {
+        let (folder, mut options) = (Folder::new(), Options::default());
+        options.delimiter = Some(' ');
+        let comm = blocking::Communicator::join(Config::default()).unwrap();
+        let table = Table::open(&comm, [folder.write("t", text)], Split::Rows, options).unwrap();
+        crate::contents(&comm, &table).unwrap()
+    };
+    let padded =
+        "town    height  count\nZürich    1.5 \t 1200 \n \"Bern\"    NA     7\nZürich  -2.25  NA\n";
+    assert_eq!(read(padded), clean());
+    assert_eq!(read(&CLEAN.replace("NA", "").replace(',', " ")), clean());
+    let rows = [[Some(1.5), Some(20.0)], [Some(12.5), Some(3.0)]];
+    assert_eq!(read(" 1.5  20.0 \n12.5   3.0 \n").rows, rows);
+
+    let error = read_alone("town   height\nAarau     1.5\nBern      2.5\n", "").unwrap_err();
+    assert!(error.to_string().contains("pass --delimiter ' '"), "{error}");
 }
 
 #[test]

@@ -77,12 +77,47 @@ gap     numeric            3     1                    none
 }
 
 #[test]
+fn times_in_milliseconds_each_get_a_bin() {
+    let folder = Folder::new();
+    let times = Vec::from_iter((0..60).map(|step| 1_700_000_000_000.0 + f64::from(step)));
+    folder.write("t.csv", times.iter().fold("at".to_owned(), |text, it| format!("{text}\n{it}")));
+    let printed = parsed(&folder, &["sketch", "t.csv", "--json", "-n", "2"]);
+    let cuts: allhands::sketch::Cuts = serde_json::from_value(printed).unwrap();
+    assert_eq!(cuts.column_f64(0)[..59], times[1..]);
+    assert!(stdout(&folder, &["sketch", "t.csv"]).contains("1700000000000 to 1700000000059"));
+}
+
+#[test]
 fn notes_go_to_standard_error_once() {
     let folder = Folder::new();
     folder.write("t.csv", "Title\na,b\n1,2\n");
     let output = allhands(&folder, &["sketch", "t.csv", "-n", "3"]);
     let note = "note: t.csv, line 2: this is the header; lines above it are skipped\n";
     assert_eq!(String::from_utf8_lossy(&output.stderr).matches(note).count(), 1);
+}
+
+#[test]
+fn the_advice_to_take_a_column_as_text_works_in_a_shell_for_any_name() {
+    let (folder, long) = (Folder::new(), "How much more would you pay? ".repeat(4));
+    for name in ["Change, 2004", &long, "x", "$5 or \"\"less\"\", it's `ok`", "two\nlines", "-x"] {
+        folder.write("t.csv", format!("x,\"{name}\"\n1,5%\n2,7%\n"));
+        let said = String::from_utf8(allhands(&folder, &["sketch", "t.csv"]).stderr).unwrap();
+        let advice = &said[said.find("--categorical").unwrap()..said.find(" to take").unwrap()];
+        let line = format!("exec \"$0\" sketch t.csv --json {advice}");
+        let mut shell = Command::new("sh");
+        let output = shell.args(["-c", &line, ALLHANDS]).current_dir(&folder.0).output().unwrap();
+        assert!(output.status.success(), "{advice}: {}", String::from_utf8_lossy(&output.stderr));
+        let table: Value = serde_json::from_slice(&output.stdout).unwrap();
+        assert_eq!(table["columns"][1]["categories"], json!(["5%", "7%"]));
+    }
+}
+
+#[test]
+fn the_advice_to_take_a_word_as_missing_is_quoted_for_a_shell() {
+    let folder = Folder::new();
+    folder.write("t.csv", "x\n1\n2\n$null\n");
+    let said = String::from_utf8(allhands(&folder, &["sketch", "t.csv"]).stderr).unwrap();
+    assert!(said.contains("--missing '$null'"), "{said}");
 }
 
 #[test]

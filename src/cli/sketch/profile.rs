@@ -20,16 +20,16 @@ pub struct Profile {
 
 #[derive(Serialize, Deserialize)]
 pub enum Values {
-    Numeric { min_value: f32, cuts: Vec<f32>, spread: Option<Spread> },
+    Numeric { is_wide: bool, min_value: f64, cuts: Vec<f64>, spread: Option<Spread> },
     Categorical { categories: Vec<String>, weights: Vec<f64> },
 }
 
 /// Where a column's numbers lie, if it has any.
 #[derive(Serialize, Deserialize)]
 pub struct Spread {
-    pub smallest: f32,
-    pub median: f32,
-    pub largest: f32,
+    pub smallest: f64,
+    pub median: f64,
+    pub largest: f64,
     /// The weight in each of some equal steps from the smallest to the largest.
     pub histogram: Vec<f64>,
 }
@@ -79,8 +79,9 @@ fn describe(columns: &[Column], quantiles: &Quantiles, category_weights: Vec<f64
                 weights: category_weights.by_ref().take(categories.len()).collect(),
             },
             None => Values::Numeric {
-                min_value: cuts.min_values()[index],
-                cuts: cuts.column(index).to_vec(),
+                is_wide: cuts.is_wide(index),
+                min_value: cuts.min_values_f64()[index],
+                cuts: cuts.column_f64(index).to_vec(),
                 spread: spread(quantiles, index),
             },
         };
@@ -90,11 +91,11 @@ fn describe(columns: &[Column], quantiles: &Quantiles, category_weights: Vec<f64
 }
 
 fn spread(quantiles: &Quantiles, column: usize) -> Option<Spread> {
-    let at = |fraction| quantiles.quantile(column, fraction);
+    let at = |fraction| quantiles.quantile_f64(column, fraction);
     let (smallest, median, largest) = (at(0.0)?, at(0.5)?, at(1.0)?);
-    let step = (f64::from(largest) - f64::from(smallest)) / HISTOGRAM_BARS as f64;
-    let edges = (0..HISTOGRAM_BARS).map(|bar| (f64::from(smallest) + step * bar as f64) as f32);
-    let below = edges.chain([f32::INFINITY]).map(|edge| quantiles.weight_below(column, edge));
+    let step = (largest - smallest) / HISTOGRAM_BARS as f64;
+    let edges = (0..HISTOGRAM_BARS).map(|bar| smallest + step * bar as f64);
+    let below = edges.chain([f64::INFINITY]).map(|edge| quantiles.weight_below_f64(column, edge));
     let below: Vec<f64> = below.collect::<Option<_>>()?;
     let histogram = below.array_windows().map(|[lower, upper]| upper - lower).collect();
     Some(Spread { smallest, median, largest, histogram })
@@ -103,7 +104,7 @@ fn spread(quantiles: &Quantiles, column: usize) -> Option<Spread> {
 struct SparseRows {
     pointers: Vec<usize>,
     columns: Vec<u32>,
-    values: Vec<f32>,
+    values: Vec<f64>,
     weights: Vec<f32>,
 }
 
@@ -116,13 +117,13 @@ impl Default for SparseRows {
 impl SparseRows {
     fn push(&mut self, row: &Row) {
         self.columns.extend(&row.columns);
-        self.values.extend(&row.values);
+        self.values.extend(&row.values_f64);
         self.pointers.push(self.values.len());
         self.weights.push(row.weight);
     }
 
     fn drain_into(&mut self, sketch: &mut Sketch) {
         let Self { pointers, columns, values, weights } = std::mem::take(self);
-        sketch.push(Batch::sparse_rows(&pointers, &columns, &values).weights(&weights));
+        sketch.push(Batch::sparse_rows_f64(&pointers, &columns, &values).weights(&weights));
     }
 }

@@ -29,15 +29,30 @@ struct JsonColumn<'a> {
 #[derive(Serialize)]
 #[serde(tag = "kind", rename_all = "lowercase")]
 enum JsonValues<'a> {
-    Numeric { min: f32, cuts: &'a [f32] },
-    Categorical { categories: &'a [String] },
+    Numeric {
+        min: f32,
+        cuts: Vec<f32>,
+    },
+    #[serde(rename = "numeric")]
+    Wide {
+        wide: bool,
+        min: f64,
+        cuts: &'a [f64],
+    },
+    Categorical {
+        categories: &'a [String],
+    },
 }
 
 pub fn write_json(out: &mut impl Write, rows: u64, profiles: &[Profile]) -> io::Result<()> {
     let columns = profiles.iter().map(|Profile { name, missing, values }| {
         let values = match values {
+            Values::Numeric { is_wide: true, min_value, cuts, .. } => {
+                JsonValues::Wide { wide: true, min: *min_value, cuts }
+            }
             Values::Numeric { min_value, cuts, .. } => {
-                JsonValues::Numeric { min: *min_value, cuts }
+                let cuts = cuts.iter().map(|&cut| cut as f32).collect();
+                JsonValues::Numeric { min: *min_value as f32, cuts }
             }
             Values::Categorical { categories, .. } => JsonValues::Categorical { categories },
         };
@@ -81,7 +96,7 @@ fn cells(Profile { name, missing, values }: &Profile) -> [String; 6] {
 
 fn draw_numbers(spread: &Spread) -> (String, String) {
     // The debug form is the one that turns to an exponent for very large and small numbers.
-    let short = |number: f32| format!("{number:?}").trim_end_matches(".0").to_owned();
+    let short = |number: f64| format!("{number:?}").trim_end_matches(".0").to_owned();
     let [smallest, median, largest] = [spread.smallest, spread.median, spread.largest].map(short);
     if smallest == largest {
         return (bars(&[1.0]), format!("always {smallest}"));
