@@ -22,13 +22,13 @@ from numpy.typing import NDArray
 Floats: TypeAlias = NDArray[np.float32]
 
 ROWS, COLUMNS, BINS = 1_000_000, 32, 256
-LEAST_SPEEDUP = 3.0
+LEAST_SPEEDUP = 4.0
 MOST_ERROR_IN_BINS = 0.1
 
 
 @dataclass(frozen=True)
 class Sketched:
-    """The time that a sketch took, and the cuts of its first column."""
+    """The processor time that a sketch took, and the cuts of its first column."""
 
     seconds: float
     cuts: Floats
@@ -65,11 +65,11 @@ class Worker:
 def xgboost_sketch(values: Floats, weights: Floats | None) -> Sketched:
     """Building a matrix sketches and bins; with `ref` it only bins."""
     settings: dict[str, Any] = {"weight": weights, "max_bin": BINS, "nthread": 1}
-    start = time.perf_counter()
+    start = time.process_time()
     matrix = xgboost.QuantileDMatrix(values, **settings)
-    middle = time.perf_counter()
+    middle = time.process_time()
     rebuilt = xgboost.QuantileDMatrix(values, ref=matrix, **settings)
-    seconds = (middle - start) - (time.perf_counter() - middle)
+    seconds = (middle - start) - (time.process_time() - middle)
     pointers, cuts = rebuilt.get_quantile_cut()
     return Sketched(seconds, cuts[1 : pointers[1]])  # The first is the min value.
 

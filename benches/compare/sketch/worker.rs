@@ -5,7 +5,6 @@
 
 use std::error::Error;
 use std::hint::black_box;
-use std::time::Instant;
 
 use allhands::Communicator;
 use allhands::aggregate::Split;
@@ -52,7 +51,7 @@ fn time_cuts(
 ) -> Result<Value> {
     let group = block_on(Communicator::in_memory(ranks))?;
     let rows = values.len() / columns;
-    let start = Instant::now();
+    let start = processor_seconds()?;
     let one_rank = async |comm: &Communicator| {
         let (first, end) = (rows * comm.rank() / ranks, rows * (comm.rank() + 1) / ranks);
         let batch = Batch::dense(&values[first * columns..end * columns], columns);
@@ -61,15 +60,15 @@ fn time_cuts(
         sketch.cuts(comm, Split::Rows).await
     };
     let cuts: Vec<Cuts> = block_on(try_join_all(group.iter().map(one_rank)))?;
-    let seconds = start.elapsed().as_secs_f64();
+    let seconds = processor_seconds()? - start;
 
-    let start = Instant::now();
+    let start = processor_seconds()?;
     for row in values.chunks(columns) {
         for (column, &value) in row.iter().enumerate() {
             black_box(cuts[0].bin(column, value));
         }
     }
-    let look_up_seconds = start.elapsed().as_secs_f64();
+    let look_up_seconds = processor_seconds()? - start;
     Ok(json!({"seconds": seconds, "look_up_seconds": look_up_seconds, "cuts": cuts[0]}))
 }
 
@@ -85,6 +84,15 @@ fn peak_memory(mut sketch: Sketch, columns: usize, rows: usize) -> Result<Value>
     }
     block_on(sketch.cuts(&group[0], Split::Rows))?;
     Ok(json!({"bytes": peak_resident_bytes()? - before}))
+}
+
+/// The process's user and system time, which other programs on the machine do not add to.
+fn processor_seconds() -> Result<f64> {
+    const TICKS_PER_SECOND: f64 = 100.0;
+    let stat = std::fs::read_to_string("/proc/self/stat")?;
+    let (_, after_name) = stat.rsplit_once(')').ok_or("no name in /proc/self/stat")?;
+    let times = after_name.split_whitespace().skip(11).take(2).map(str::parse::<f64>);
+    Ok(times.sum::<std::result::Result<f64, _>>()? / TICKS_PER_SECOND)
 }
 
 fn peak_resident_bytes() -> Result<u64> {
