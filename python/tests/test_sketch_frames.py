@@ -136,6 +136,8 @@ def test_numbers_as_labels_are_positions():
 
 def test_the_commands_cuts_bin_a_frame_by_name(tmp_path):
     (tmp_path / "t.csv").write_text("mass,town\n0.7,Bern\n39.1,Aarau\n")
-    cuts = allhands.Cuts.from_json(run(*COMMAND, "sketch", tmp_path / "t.csv", "--json"))
+    cuts = allhands.Cuts.from_json(
+        run(*COMMAND, "sketch", tmp_path / "t.csv", "--json")
+    )
     frame = with_pandas({"town": ["Bern", "Sion"], "mass": [39.1, 0.7]})
     assert_array_equal(cuts.bin(frame), [[1, 1], [0, -1]])

@@ -98,7 +98,9 @@ def as_number(value: Any, kind: str) -> float:
         return float(value)
     (ticks,), per_second, (is_null,), is_duration = _times(np.array([value]))
     if kind != ("Duration" if is_duration else "Time"):
-        raise InvalidInputError(f"a {kind.lower()} column cannot be compared with {value!r}")
+        raise InvalidInputError(
+            f"a {kind.lower()} column cannot be compared with {value!r}"
+        )
     # The sketch rounds in the same way, so that a time is not less than itself.
     whole, part = divmod(abs(int(ticks)), per_second)
     return np.nan if is_null else float(np.copysign(whole + part / per_second, ticks))
@@ -140,7 +142,9 @@ def _times(values: NDArray[Any]) -> Times:
 def _from_library(name: str, given: Any) -> NDArray[Any] | Text:
     """Text, or else a NumPy array in which NaN and NaT stand for the nulls."""
     pandas = sys.modules.get("pandas")
-    if pandas and isinstance(given, pandas.Series | pandas.api.extensions.ExtensionArray):
+    if pandas and isinstance(
+        given, pandas.Series | pandas.api.extensions.ExtensionArray
+    ):
         return _from_pandas(name, pandas.Series(given, copy=False))
     if _is(given, "polars", "Series"):
         return _from_polars(name, given)
@@ -167,7 +171,9 @@ def _from_pandas(name: str, series: Any) -> Any:
     if isinstance(dtype, pandas.PeriodDtype):
         return series.dt.to_timestamp().to_numpy()
     if dtype.kind in "mM":
-        return (series.dt.tz_convert(None) if hasattr(dtype, "tz") else series).to_numpy()
+        return (
+            series.dt.tz_convert(None) if hasattr(dtype, "tz") else series
+        ).to_numpy()
     if dtype.kind in "biuf":
         is_narrow = dtype.type is np.float32
         return series.to_numpy(np.float32 if is_narrow else np.float64, na_value=np.nan)
@@ -181,7 +187,14 @@ def _from_pandas(name: str, series: Any) -> Any:
         return _from_pandas(name, pandas.to_datetime(series, utc=True))
     if found == "timedelta":
         return pandas.to_timedelta(series).to_numpy()
-    if found in ("empty", "boolean", "integer", "floating", "mixed-integer-float", "decimal"):
+    if found in (
+        "empty",
+        "boolean",
+        "integer",
+        "floating",
+        "mixed-integer-float",
+        "decimal",
+    ):
         return series.astype(object).mask(series.isna(), np.nan).to_numpy(np.float64)
     raise _refusal(name, f"{found} values of dtype {dtype}")
 
@@ -224,6 +237,8 @@ def _from_arrow(name: str, array: Any) -> Any:
         array = array.cast(arrow.string()).cast(arrow.float64())
     elif types.is_integer(dtype) or types.is_boolean(dtype) or types.is_null(dtype):
         array = array.cast(arrow.float64(), safe=False)
-    elif types.is_interval(dtype) or not (types.is_floating(dtype) or types.is_temporal(dtype)):
+    elif types.is_interval(dtype) or not (
+        types.is_floating(dtype) or types.is_temporal(dtype)
+    ):
         raise _refusal(name, dtype)
     return array.to_numpy(zero_copy_only=False)

@@ -120,7 +120,11 @@ class Coordinator:
 @final
 class Sketch:
     def __new__(
-        cls, is_categorical: list[bool], names: list[str] | None, bins: int, threads: int | None
+        cls,
+        is_categorical: list[bool],
+        names: list[str] | None,
+        bins: int,
+        threads: int | None,
     ) -> Self: ...
     def push(
         self,

@@ -120,7 +120,9 @@ class Cuts:
         if not isinstance(other, Cuts) or self._cuts.kinds() != other._cuts.kinds():
             return False
         labels: list[tuple[object, object]] = [(self.names, other.names)]
-        labels += [(self.categories(it), other.categories(it)) for it in range(len(self))]
+        labels += [
+            (self.categories(it), other.categories(it)) for it in range(len(self))
+        ]
         return (
             np.array_equal(self._pointers, other._pointers)
             and np.array_equal(self._values, other._values)
@@ -271,7 +273,9 @@ class Sketch:
         the `fault`, which `cuts` raises on every rank.
         """
         self._sketch.push(
-            self._compressed(rows) if isinstance(rows, _Sparse) else _frames.table(rows),
+            self._compressed(rows)
+            if isinstance(rows, _Sparse)
+            else _frames.table(rows),
             None if weights is None else _frames.weights("weights", weights),
             None if hessians is None else _frames.weights("hessians", hessians),
         )
