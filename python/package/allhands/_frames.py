@@ -139,7 +139,7 @@ def _times(values: NDArray[Any]) -> Times:
     return times.view(np.int64), _TICKS_PER_SECOND[unit], nulls, kind == "m"
 
 
-def _from_library(name: str, given: Any) -> NDArray[Any] | Text:
+def _from_library(name: str, given: Any) -> Any:
     """Text, or else a NumPy array in which NaN and NaT stand for the nulls."""
     pandas = sys.modules.get("pandas")
     if pandas and isinstance(
