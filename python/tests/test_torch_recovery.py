@@ -81,6 +81,13 @@ def test_under_our_launcher_a_restarted_rank_joins_again(options, faults):
     assert_identical(run(*launcher, *PROGRAM, 3, *faults.split()), 3)
 
 
+def test_no_cache_of_pytorchs_keeps_a_survivors_old_rank(tmp_path):
+    program = [sys.executable, PROGRAM[1].with_name("renumbered.py"), tmp_path]
+    checks = "fsdp2 shardings_on_another_thread cached_save_plans compiled_constants compilers_group"
+    output = run(*COMMAND, "run", "-n", 2, "--restarts", 1, "--", *program, *checks.split())
+    assert output.count("passed") == 2
+
+
 def test_a_separate_coordinator_outlives_rank_0_and_its_store(port):
     with (
         allhands.Coordinator(3) as coordinator,

@@ -9,7 +9,7 @@ import torch.distributed as dist
 from torch.distributed import distributed_c10d as c10d
 
 from .._errors import Error
-from . import _joining, _records, _regrouping
+from . import _caches, _joining, _records, _regrouping
 from ._group import Group, Request
 from ._joining import Joined
 from ._member import Member, renumbered
@@ -49,6 +49,7 @@ def create(options: Any, backend_options: object) -> Group:
         group.request = Request(*arguments, backend_options, records)
         if joined.handle.origins():
             c10d._world.group_count = joined.first_group_number + 1
+            _caches.separate_compiled_graphs(joined.first_group_number, rank)
     group.use(Member(joined, global_ranks))
     if isinstance(group, MixedGroup):
         group.add_backends(others, global_ranks, backend_options, caller["device_id"])

@@ -14,7 +14,7 @@ import torch.distributed as dist
 from torch._C import _distributed_c10d as c10d
 
 from .._errors import InvalidInputError, UnsupportedError
-from . import _hosting
+from . import _caches, _hosting
 from ._calls import Calls
 from ._compiling import never_compiled
 from ._member import Member
@@ -134,7 +134,11 @@ class Group(Calls, dist.ProcessGroup):
             self._member.leave()
         store = dist.PrefixStore(f"reconfigure/{opts.uuid}", self._store)
         rendezvous = Rendezvous(store, len(handles), opts.timeout or self.timeout)
+        had_members, old_place = bool(self._member), (self._rank, self._size)
         self.use(Member(rendezvous.join(handles.index(self._reconfigure_handle))))
+        is_renumbered = had_members and old_place != (self._rank, self._size)
+        if is_renumbered and self is dist.group.WORLD:
+            _caches.forget_old_ranks()
         if opts.timeout:
             self.set_timeout(self.timeout)
         return Finished([])

@@ -1,6 +1,5 @@
 """Replaces torch's default group, after a failure or to take in newcomers."""
 
-import gc
 import os
 import sys
 
@@ -10,7 +9,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from .._communicator import Communicator
 from .._errors import UnsupportedError
-from . import _external, _joining, _regrouping
+from . import _caches, _external, _joining, _regrouping
 from ._group import Group, Request
 from ._joining import Joined
 from ._mixed_group import MixedGroup
@@ -79,6 +78,7 @@ def _replace(old: Group, request: Request, joined: Joined) -> None:
     rank, _, size, _ = joined.handle.place()
     _reset_wrappers()
     dist.destroy_process_group()
+    _caches.forget_old_ranks()
     c10d._world.group_count = joined.first_group_number
     _joining.handed_over[:] = [joined]
     # Each call would add another "[rank N]" to the lines of a traceback.
@@ -101,11 +101,6 @@ def _replace(old: Group, request: Request, joined: Joined) -> None:
 
 def _reset_wrappers() -> None:
     """An old one that awaits a backward pass would take part in the next wrapper's."""
-    for instance in gc.get_objects():
-        is_wrapper = issubclass(type(instance), DistributedDataParallel)
-        if (
-            is_wrapper
-            and hasattr(instance, "reducer")
-            and instance.process_group in c10d._world.pg_map
-        ):
-            instance.reducer._reset_state()
+    for it in _caches.instances(DistributedDataParallel):
+        if hasattr(it, "reducer") and it.process_group in c10d._world.pg_map:
+            it.reducer._reset_state()
