@@ -93,7 +93,7 @@ fn scale_of(block: &[u8]) -> f32 {
 fn quantise<const LEN: usize>(values: &[f32; LEN], top: i32) -> (f32, [i32; LEN]) {
     // Sizes have the same order as their bits, and NaN comes last.
     let largest = f32::from_bits(values.iter().fold(0, |most, it| most.max(it.to_bits() & !SIGN)));
-    if largest < USUAL.start {
+    if largest == 0.0 {
         return (0.0, [0; LEN]);
     }
     if !USUAL.contains(&largest) {
@@ -111,7 +111,11 @@ fn quantise_unusual<const LEN: usize>(values: &[f32; LEN], top: i32) -> (f32, [i
     let finite = values.iter().filter(|it| it.is_finite());
     let largest = finite.fold(0.0, |most: f32, it| most.max(it.abs()));
     let most = (top - 1) as f32;
-    let scale = (largest / most).min((f32::MAX / most).next_down());
+    let scale = match largest / most {
+        // A subnormal number has few digits, so rounding it down could cut off the largest values.
+        scale if scale < f32::MIN_POSITIVE => scale.next_up(),
+        scale => scale.min((f32::MAX / most).next_down()),
+    };
     let code = |value: f32| match value {
         _ if value.is_nan() => -top - 1,
         _ if value.is_infinite() => top * value.signum() as i32,

@@ -163,6 +163,20 @@ mod tests {
         }
     }
 
+    #[test]
+    fn tiny_values_are_rounded_as_finely_as_others() {
+        let smallest = f32::from_bits(1);
+        for (compression, steps) in [(Int8, 126.0), (Int4, 6.0)] {
+            for largest in [9e-36, 1e-36, 1e-38, 1e-41, 180.0 * smallest, 8.0 * smallest] {
+                let values = [largest, -0.7 * largest, 0.3 * largest, 0.0];
+                for (value, decoded) in values.iter().zip(round(compression, &values).0) {
+                    let bound = 0.501 * largest / steps + smallest;
+                    assert!((value - decoded).abs() <= bound, "{compression}: {value:e}");
+                }
+            }
+        }
+    }
+
     /// They are part of the wire format.
     #[test]
     fn the_formats_keep_their_bytes() {
