@@ -207,6 +207,9 @@ REFUSALS = {
     "has 1 elements, not 2": lambda: dist.all_gather([ONE], torch.ones(2)),
     "the output has 2 elements": lambda: dist.reduce_scatter_single(torch.ones(2), ONE),
     "another dtype": lambda: dist.reduce_scatter_single(ONE.double(), ONE),
+    "another dtype than": lambda: dist.all_gather_single(
+        ONE.to(torch.float8_e5m2), ONE.to(torch.float8_e4m3fn)
+    ),
     "split sizes [2]": lambda: dist.all_to_all_single(ONE.clone(), ONE, [1], [2]),
 }
 

@@ -160,6 +160,44 @@ def awkward_tensors():
     agree(dist.all_reduce, lambda: [(rank * sample(5, 3)).to_sparse()])
 
 
+def unaligned_tensors():
+    def unaligned(tensor):
+        memory = bytearray(tensor.nbytes + 1)
+        return torch.frombuffer(memory, dtype=tensor.dtype, offset=1).copy_(tensor)
+
+    for dtype in torch.float32, torch.bfloat16:
+
+        def odd(length, dtype=dtype):
+            return unaligned(sample(length, dtype=dtype))
+
+        agree(dist.broadcast, lambda: [odd(5)], src=1)
+        agree(dist.all_gather_single, lambda: [odd(6), odd(2)])
+        agree(dist.all_to_all_single, lambda: [odd(6), odd(6)])
+        dist.all_reduce(total := sample(5, dtype=dtype), group=gloo)
+        dist.all_reduce(everywhere := odd(5))
+        dist.reduce(at_root := odd(5), dst=1)
+        assert everywhere.equal(total) and (rank != 1 or at_root.equal(total))
+        sent = dist.isend(odd(5).fill_(rank), (rank + 1) % size)
+        dist.recv(inbox := odd(5), (rank - 1) % size)
+        assert sent.wait() and inbox.tolist() == [(rank - 1) % size] * 5
+
+
+def kinds_of_float8_are_told_apart():
+    kinds = [torch.float8_e4m3fn, torch.float8_e4m3fn, torch.float8_e5m2]
+    ours = torch.tensor([rank + 1.0]).to(kinds[rank])
+    with pytest.raises(allhands.MismatchError, match="e4m3fn on rank 0 but .*e5m2"):
+        dist.broadcast(ours, 0)
+    if rank == 0:
+        dist.send(ours, 1)
+        dist.send(ours, 2)
+    elif rank == 1:
+        dist.recv(ours, 0)
+    else:
+        with pytest.raises(allhands.MismatchError, match="rank 0 sent .*e4m3fn"):
+            dist.recv(ours, 0)
+    assert ours.item() == [1, 1, 3][rank]
+
+
 def objects():
     gathered = [None] * size
     dist.all_gather_object(gathered, "x" * rank)
@@ -468,6 +506,8 @@ for check in (
     lists_are_used_where_they_lie,
     lists_that_overlap,
     awkward_tensors,
+    unaligned_tensors,
+    kinds_of_float8_are_told_apart,
     objects,
     messages,
     messages_from_any_rank,

@@ -160,8 +160,11 @@ def _run(
     arrays, copied = flat_and_apart(outputs, inputs)
     check_one_dtype(outputs)
     check_one_dtype(inputs)
-    if arrays and arrays[0].dtype != arrays[-1].dtype:
+    if outputs and inputs and outputs[0].dtype != inputs[0].dtype:
         raise BadArgument("the output has another dtype than the input")
+    if arrays and (dtype := (outputs or inputs)[0].dtype) in BYTE_FLOATS:
+        # The call itself sees only bytes.
+        _check_alike(comm, "the tensors", str(dtype))
     written, read = arrays[: len(outputs)], arrays[len(outputs) :]
     counts = comm._handle.run_on_pieces(name, written, read, argument)
     for index in copied:

@@ -18,9 +18,10 @@ from .._errors import Error, InvalidInputError, TimeoutError, describe, describe
 from . import _hosting, _profiling, _staging
 from ._collectives import Collective
 from ._joining import Joined, clamped
+from ._payload import Payload
 from ._queue import CallQueue
 from ._staging import Staging
-from ._tensors import BadArgument, Tensors, check_device, fill, flat, unwrapped
+from ._tensors import BadArgument, Tensors, check_device, unwrapped
 from ._work import FOREVER, Finished, Message, Queued
 
 _members: list["Member"] = []
@@ -184,11 +185,11 @@ class Member:
             staging.wait()
         (tensor,) = written + read
         try:
-            values = flat(tensor)
+            payload = Payload(tensor)
         except BadArgument as fault:
             raise self._own_fault(fault) from None
         span = _profiling.Span(name, [tensor]) if _profiling.is_on() else None
-        transfer = start(values, *arguments)
+        transfer = start(payload.values, *arguments)
         self._transfers.add(transfer)
         source = None
 
@@ -197,16 +198,18 @@ class Member:
             if source is not None:
                 return source
             try:
-                source = transfer.wait(seconds)
+                sender = transfer.wait(seconds)
+                if sender is None:
+                    return None
+                if written:
+                    payload.deliver(sender, self.rank)
             except Error as error:
                 raise self.explained(error) from None
-            if source is not None:
-                if written and not tensor.is_contiguous():
-                    fill(written, values)
-                if staging:
-                    staging.copy_back()
-                if span:
-                    span.end()
+            if staging:
+                staging.copy_back()
+            if span:
+                span.end()
+            source = sender
             return source
 
         return Message((outputs + inputs)[0], poll)

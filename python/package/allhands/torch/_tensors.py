@@ -15,7 +15,7 @@ _NAMES_IN_COMMON = """
     float16 float32 float64 complex64 complex128
 """
 _DTYPES = {getattr(torch, name): np.dtype(name) for name in _NAMES_IN_COMMON.split()}
-_DTYPES[torch.bfloat16] = np.dtype([("bfloat16", np.uint16)])
+_DTYPES[torch.bfloat16] = np.dtype([("bfloat16", np.uint16)], align=True)
 # These can be moved as bytes, but not added up.
 BYTE_FLOATS = {it for name, it in vars(torch).items() if name.startswith("float8_")}
 _DTYPES |= dict.fromkeys(BYTE_FLOATS, np.dtype(np.uint8))
@@ -102,9 +102,15 @@ def view(tensor: torch.Tensor) -> Array:
     return np.asarray(_Memory(tensor, dtype)).view(dtype)
 
 
+def is_used_in_place(tensor: torch.Tensor) -> bool:
+    """Weights that are mapped from a file, as safetensors does, may lie at any address."""
+    return tensor.is_contiguous() and tensor.data_ptr() % tensor.element_size() == 0
+
+
 def flat(tensor: torch.Tensor) -> Array:
-    """The tensor's values in order. It is a copy only if the tensor is not contiguous."""
-    return view(tensor).ravel()
+    """The tensor's values in order. It is a copy unless the tensor `is_used_in_place`."""
+    values = view(tensor)
+    return values.ravel() if is_used_in_place(tensor) else values.flatten()
 
 
 def joined(tensors: Tensors) -> Array:
@@ -131,22 +137,22 @@ def flat_and_apart(outputs: Tensors, inputs: Tensors) -> tuple[list[Array], list
     """
     tensors = outputs + inputs
     arrays = [*map(flat, tensors)]
-    copied = [index for index, it in enumerate(tensors) if not it.is_contiguous()]
+    copied = {index for index, it in enumerate(tensors) if not is_used_in_place(it)}
     spans = sorted(
         (it.data_ptr(), -it.nbytes, index)
         for index, it in enumerate(tensors)
-        if it.is_contiguous() and it.nbytes
+        if index not in copied and it.nbytes
     )
     end_of_written = end_of_used = 0
     for start, negated_size, index in spans:
         is_output = index < len(outputs)
         if start < (end_of_used if is_output else end_of_written):
             arrays[index] = arrays[index].copy()
-            copied.append(index)
+            copied.add(index)
         else:
             end_of_used = max(end_of_used, start - negated_size)
             end_of_written = end_of_used if is_output else end_of_written
-    return arrays, [index for index in copied if index < len(outputs)]
+    return arrays, [index for index in sorted(copied) if index < len(outputs)]
 
 
 def fill(tensors: Tensors, values: Array) -> None:
@@ -161,5 +167,5 @@ def fill(tensors: Tensors, values: Array) -> None:
 
 def write_back(tensors: Tensors, values: Array) -> None:
     """After a change to what `joined` returned, in case that was a copy."""
-    if len(tensors) > 1 or not tensors[0].is_contiguous():
+    if len(tensors) > 1 or not is_used_in_place(tensors[0]):
         fill(tensors, values)
