@@ -112,7 +112,7 @@ def test_training_matches_gloo_to_rounding(tmp_path):
         ours, gloos = (
             torch.load(tmp_path / f"{it}-{rank}.pt") for it in ("allhands", "gloo")
         )
-        assert len(ours) == 7
+        assert len(ours) == 10
         torch.testing.assert_close(ours, gloos)
 
 

@@ -454,6 +454,30 @@ def callbacks():
     assert waited.wait()
 
 
+def future_results():
+    success, timeout, failure = range(3)
+    summed = dist.all_reduce(sample(1), async_op=True)
+    assert summed.get_future_result().wait() == success
+    sent = dist.isend(sample(1), (rank + 1) % size)
+    received = dist.irecv(sample(1), (rank - 1) % size)
+    results = [it.get_future_result() for it in (sent, received)]
+    assert sent.wait() and received.wait()
+    assert [it.wait() for it in results] == [success] * 2
+
+    mismatched = dist.all_reduce(sample(1 + rank), group=dist.new_group(), async_op=True)
+    assert mismatched.get_future_result().wait() == failure
+    group = dist.new_group()
+    if rank == 1:
+        group.set_timeout(timedelta(seconds=0.1))
+        alone = dist.all_reduce(sample(1), group=group, async_op=True)
+        assert alone.get_future_result().wait() == timeout
+    dist.barrier()
+
+    # Only C++ still refers to this work.
+    boxed = dist.all_reduce(total := torch.ones(1), async_op=True).boxed()
+    assert dist.Work.unbox(boxed).wait() and total == 3
+
+
 def sub_groups():
     for members in [0, 1], [1, 2], [2]:
         group = dist.new_group(members)
@@ -521,6 +545,7 @@ for check in (
     monitored_barrier,
     async_work,
     callbacks,
+    future_results,
     sub_groups,
     through_cpp,
 ):

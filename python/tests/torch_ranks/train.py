@@ -7,6 +7,8 @@ import torch
 import torch.distributed as dist
 from torch import nn
 from torch.distributed import checkpoint
+from torch.distributed._shard import sharded_tensor
+from torch.distributed._shard.sharding_spec import ChunkShardingSpec
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
@@ -78,6 +80,22 @@ model = parallel(Model(branches=False))
 with model.join():
     train(model, steps=4 + rank)
 models["uneven"] = model.state_dict()
+
+for name, options in ("active", {"divide_by_initial_world_size": False}), ("fp16", {}):
+    model, gradients = parallel(nn.Linear(3, 300)), []
+    if name == "fp16":
+        model._register_builtin_comm_hook(dist.BuiltinCommHookType.FP16_COMPRESS)
+    with model.join(**options):
+        for _ in range(2 + rank):
+            model.zero_grad()
+            model(torch.full((3, 3), rank + 1.0)).sum().backward()
+            gradients.append(model.module.weight.grad)
+    models[f"uneven, {name}"] = gradients
+
+places = [f"rank:{it}/cpu" for it in range(dist.get_world_size())]
+parts = sharded_tensor.rand(ChunkShardingSpec(0, places), 7, 2)
+parts.gather(0, whole := None if rank else torch.zeros(7, 2))
+models["gathered"] = whole
 
 torch.manual_seed(0)
 model = fully_shard(

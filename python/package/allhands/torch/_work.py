@@ -8,14 +8,19 @@ from typing import Any, Self, cast
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import WorkResult
 
-from .._errors import TimeoutError, UnsupportedError
+from .._errors import Error, TimeoutError, UnsupportedError
 from ._compiling import never_compiled
+from ._holding import held
 from ._outcome import Latch, Outcome
 from ._tensors import Tensors
 
 # As torch spells "no timeout".
 FOREVER = timedelta(0)
+
+# The functions of Python from which DDP's C++ runs a communication hook. The second is for `Join`.
+_HOOK_RUNNERS = "_engine_run_backward", "_match_all_reduce_for_bwd_pass"
 
 
 @never_compiled
@@ -54,6 +59,18 @@ class Finished(dist.Work):
         future = self._new_future()
         future.set_result(self._outputs)
         return future
+
+    def get_future_result(self) -> torch.futures.Future[int]:
+        """A future of the number of a `WorkResult`. It does not raise the call's error."""
+        future: torch.futures.Future[int] = torch.futures.Future()
+        self._when_ended(lambda error: future.set_result(_result_number(error)))
+        return future
+
+    def boxed(self) -> Any:
+        return held(self).boxed()
+
+    def _when_ended(self, tell: Callable[[Exception | None], None]) -> None:
+        tell(None)
 
     def _new_future(self) -> torch.futures.Future[Any]:
         # Told of the devices, it orders its callbacks' kernels before those of its waiters.
@@ -107,8 +124,26 @@ class Message(Running):
     def __init__(
         self, tensor: torch.Tensor, poll: Callable[[float | None], int | None]
     ) -> None:
-        super().__init__([tensor], lambda seconds: poll(seconds) is not None)
-        self._poll = poll
+        listeners: list[Callable[[Exception | None], None]] = []
+
+        def finish(seconds: float | None) -> bool:
+            try:
+                has_ended = poll(seconds) is not None
+            except Error as error:
+                while listeners:
+                    listeners.pop()(error)
+                raise
+            while has_ended and listeners:
+                listeners.pop()(None)
+            return has_ended
+
+        super().__init__([tensor], finish)
+        self._poll, self._listeners = poll, listeners
+
+    def _when_ended(self, tell: Callable[[Exception | None], None]) -> None:
+        """As in Gloo, the end of a message is noticed only by `wait` or `is_completed`."""
+        self._listeners.append(tell)
+        self.is_completed()
 
     def source_rank(self) -> int:
         if (source := self._poll(0)) is None:
@@ -155,11 +190,15 @@ class Queued(Running):
         self._outcome, self._latest_error = outcome, latest_error
         self._finish_at = finish
 
+    def _when_ended(self, tell: Callable[[Exception | None], None]) -> None:
+        outcome = self._outcome
+        outcome.then(lambda: tell(outcome.error))
+
     def get_future(self) -> torch.futures.Future[Any]:
         is_in_backward, outputs = torch._C._current_graph_task_id() != -1, self._outputs
-        if is_in_backward and outputs and outputs[0].dtype == torch.float16:
+        if outputs and outputs[0].dtype == torch.float16:
             caller = sys._getframe().f_back
-            if caller is None or caller.f_code.co_name == "_engine_run_backward":
+            if caller.f_code.co_name in _HOOK_RUNNERS if caller else is_in_backward:
                 # DDP's built-in FP16_COMPRESS hook insists on a C++ list of tensors. Python can
                 # put one only in a future that is complete already, and only this way.
                 return cast("torch.futures.Future[Any]", torch._C.fork(self.result))
@@ -183,3 +222,10 @@ class Queued(Running):
         if is_in_backward:
             torch.autograd.Variable._execution_engine.queue_callback(end_backward)
         return future
+
+
+def _result_number(error: Exception | None) -> int:
+    if error is None:
+        return int(WorkResult.SUCCESS.value)
+    is_timeout = isinstance(error, TimeoutError)
+    return int((WorkResult.TIMEOUT if is_timeout else WorkResult.COMM_ERROR).value)
