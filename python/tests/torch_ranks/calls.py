@@ -429,6 +429,36 @@ def async_work():
         assert value == 9
 
 
+def memory_in_use_cannot_be_resized():
+    def assert_fixed(tensor):
+        for length in 0, 1 << 20:
+            with pytest.raises(RuntimeError, match="not resizable"):
+                tensor.untyped_storage().resize_(length)
+
+    # Rank 0 holds back each call, so the others' cannot have finished.
+    halves, whole, inbox = torch.ones(2, 50), torch.zeros(150), torch.zeros(1)
+    if rank == 0:
+        dist.barrier(gloo)
+        dist.all_reduce(halves[0])
+        dist.barrier(gloo)
+        dist.all_gather_single(whole, halves[1])
+        for other in 1, 2:
+            dist.send(torch.ones(1), other)
+    else:
+        first = dist.all_reduce(halves[0], async_op=True)
+        second = dist.all_gather_single(whole, halves[1], async_op=True)
+        received = dist.irecv(inbox, 0)
+        dist.barrier(gloo)
+        first.wait()
+        for tensor in halves, whole, inbox:
+            assert_fixed(tensor)
+        dist.barrier(gloo)
+        assert second.wait() and received.wait() and inbox == 1
+    assert halves.tolist() == [[3] * 50, [1] * 50] and whole.eq(1).all()
+    for tensor in halves, whole, inbox:
+        tensor.untyped_storage().resize_(0)
+
+
 def callbacks():
     """Rank 0's callback runs with a later call queued, and the others' do not."""
     first, nested, later = torch.zeros(1), torch.ones(1), torch.full((1,), 10.0)
@@ -544,6 +574,7 @@ for check in (
     timeouts,
     monitored_barrier,
     async_work,
+    memory_in_use_cannot_be_resized,
     callbacks,
     future_results,
     sub_groups,

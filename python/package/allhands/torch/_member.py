@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from datetime import timedelta
 from types import FrameType
-from weakref import WeakSet
+from weakref import WeakSet, finalize
 
 import torch
 from torch import Tensor
@@ -20,6 +20,7 @@ from ._collectives import Collective
 from ._joining import Joined, clamped
 from ._payload import Payload
 from ._queue import CallQueue
+from ._resizing import ResizeGuard
 from ._staging import Staging
 from ._tensors import BadArgument, Tensors, check_device, unwrapped
 from ._work import FOREVER, Finished, Message, Queued
@@ -53,12 +54,13 @@ class Member:
             self._handle.place()
         name = collective.__name__.removesuffix("_single")
         written, read, staging = self._prepare(outputs, inputs)
-        comm, self._latest_error = self._comm, None
+        comm, self._latest_error, guard = self._comm, None, None
         if is_async:
             if written is not outputs:
                 # At once, since the caller may never wait.
                 self._guard(name, comm, lambda: [*map(check_device, written + read)])
             comm = Communicator(self._handle.here())
+            guard = ResizeGuard(written if read is written else written + read)
         span = _profiling.Span(name, read) if _profiling.is_on() else None
 
         def work() -> None:
@@ -69,6 +71,8 @@ class Member:
                 if staging:
                     staging.copy_back()
             finally:
+                if guard:
+                    guard.end()
                 if span:
                     span.end()
 
@@ -189,6 +193,10 @@ class Member:
         except BadArgument as fault:
             raise self._own_fault(fault) from None
         span = _profiling.Span(name, [tensor]) if _profiling.is_on() else None
+        guard = ResizeGuard([tensor])
+        # A transfer that nobody waits for goes on, and holds the array until it has ended.
+        end_guard = finalize(payload.values, guard.end)
+        end_guard.atexit = False
         transfer = start(payload.values, *arguments)
         self._transfers.add(transfer)
         source = None
@@ -201,9 +209,11 @@ class Member:
                 sender = transfer.wait(seconds)
                 if sender is None:
                     return None
+                end_guard()
                 if written:
                     payload.deliver(sender, self.rank)
             except Error as error:
+                end_guard()
                 raise self.explained(error) from None
             if staging:
                 staging.copy_back()

@@ -1,0 +1,61 @@
+"""Keeps tensors in host memory from being resized while a call in the background is using them.
+
+Resizing would free the memory under the call. PyTorch has no switch that can be turned back, but two
+storages can swap their memory. So for the length of the call, the tensor's storage gets a pointer to the
+same address that it neither owns nor can resize, and a storage of ours owns the memory.
+"""
+
+import threading
+from dataclasses import dataclass
+
+import torch
+from torch import UntypedStorage
+
+from ._tensors import Tensors
+
+
+@dataclass
+class _Loan:
+    storage: UntypedStorage
+    owner: UntypedStorage
+    calls: int = 0
+
+
+# By the address of the storage object. Several calls may be using parts of one storage.
+_loans: dict[int, _Loan] = {}
+# The garbage collector may end a guard on a thread that is making another.
+_lock = threading.RLock()
+
+
+class ResizeGuard:
+    """Until `end`, PyTorch raises an error instead of resizing these tensors' memory."""
+
+    def __init__(self, tensors: Tensors) -> None:
+        self._keys: list[int] = []
+        for tensor in tensors:
+            if tensor.is_cpu and tensor.layout == torch.strided:
+                self._add(tensor.untyped_storage())
+
+    def _add(self, storage: UntypedStorage) -> None:
+        with _lock:
+            if not (loan := _loans.get(key := storage._cdata)):
+                if not (storage.resizable() and storage.nbytes()):
+                    return
+                owner = torch._C._construct_storage_from_data_pointer(
+                    storage.data_ptr(), storage.device, storage.nbytes()
+                )
+                storage._swap_data_ptr_(owner)
+                loan = _loans[key] = _Loan(storage, owner)
+            loan.calls += 1
+            self._keys.append(key)
+
+    def end(self) -> None:
+        with _lock:
+            while self._keys:
+                loan = _loans[key := self._keys.pop()]
+                loan.calls -= 1
+                if loan.calls == 0:
+                    del _loans[key]
+                    # `share_memory_` may have moved the tensor meanwhile.
+                    if loan.storage.data_ptr() == loan.owner.data_ptr():
+                        loan.storage._swap_data_ptr_(loan.owner)
