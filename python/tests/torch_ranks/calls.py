@@ -185,8 +185,13 @@ def unaligned_tensors():
 def kinds_of_float8_are_told_apart():
     kinds = [torch.float8_e4m3fn, torch.float8_e4m3fn, torch.float8_e5m2]
     ours = torch.tensor([rank + 1.0]).to(kinds[rank])
-    with pytest.raises(allhands.MismatchError, match="e4m3fn on rank 0 but .*e5m2"):
-        dist.broadcast(ours, 0)
+    for call in [
+        lambda: dist.broadcast(ours, 0),
+        lambda: dist.broadcast(src=0, tensor=ours),
+        lambda: dist.all_gather_single(ours.new_empty(3), ours),
+    ]:
+        with pytest.raises(allhands.MismatchError, match="e4m3fn on rank 0 but .*e5m2"):
+            call()
     if rank == 0:
         dist.send(ours, 1)
         dist.send(ours, 2)

@@ -9,6 +9,7 @@ import sys
 from datetime import timedelta
 from typing import Any
 
+import torch
 import torch.distributed as dist
 from torch import Tensor
 
@@ -17,13 +18,14 @@ from . import _collectives as collectives
 from . import _monitored_barrier
 from ._compiling import never_compiled
 from ._member import Member
-from ._tensors import Tensors
+from ._tensors import BYTE_FLOATS, Tensors
 from ._work import FOREVER, Finished
 
 Timeout = timedelta | None
 
 _ALL_REDUCE, _SUM = inspect.unwrap(dist.all_reduce).__code__, dist.ReduceOp.SUM
 _SUM_NUMBER = _SUM.value
+_BROADCAST = inspect.unwrap(dist.broadcast).__code__
 
 
 @never_compiled
@@ -70,7 +72,7 @@ class Calls:
     def broadcast(
         self, tensors: Tensors | Tensor, opts: Any = None, timeout: Timeout = None
     ) -> Finished:
-        ours, root = _listed(tensors), _root(opts)
+        ours, root = [*map(_as_given_to_broadcast, _listed(tensors))], _root(opts)
         written = [] if root == self.member.rank else ours
         work = self._call(collectives.broadcast, opts, timeout, written, ours, root)
         return work.yielding(ours)
@@ -233,6 +235,21 @@ def _op(opts: Any) -> int:
     given: Any = dist.ReduceOp.SUM if opts is None else getattr(opts, "reduceOp", opts)
     # Comparing is quicker than asking for the number.
     return _SUM_NUMBER if given == _SUM else int(getattr(given, "op", given))
+
+
+def _as_given_to_broadcast(tensor: Tensor) -> Tensor:
+    """`dist.broadcast` passes `float8` on as bytes. Only its decorator still has the user's tensor."""
+    if tensor.dtype != torch.uint8:
+        return tensor
+    frame = sys._getframe().f_back
+    while frame and frame.f_globals.get("__name__", "").startswith("allhands."):
+        frame = frame.f_back
+    if not (frame and frame.f_code is _BROADCAST and frame.f_back):
+        return tensor
+    names = frame.f_back.f_locals
+    given = (names.get("args") or [names.get("kwargs", {}).get("tensor")])[0]
+    is_float8 = isinstance(given, Tensor) and given.dtype in BYTE_FLOATS
+    return given if is_float8 else tensor
 
 
 def _root(opts: Any) -> int:

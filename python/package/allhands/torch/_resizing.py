@@ -31,7 +31,7 @@ class ResizeGuard:
     """Until `end`, PyTorch raises an error instead of resizing these tensors' memory."""
 
     def __init__(self, tensors: Tensors) -> None:
-        self._keys: list[int] = []
+        self._held: list[_Loan] = []
         for tensor in tensors:
             if tensor.is_cpu and tensor.layout == torch.strided:
                 self._add(tensor.untyped_storage())
@@ -47,14 +47,14 @@ class ResizeGuard:
                 storage._swap_data_ptr_(owner)
                 loan = _loans[key] = _Loan(storage, owner)
             loan.calls += 1
-            self._keys.append(key)
+            self._held.append(loan)
 
     def end(self) -> None:
         with _lock:
-            while self._keys:
-                loan = _loans[key := self._keys.pop()]
+            while self._held:
+                loan = self._held.pop()
                 loan.calls -= 1
-                if loan.calls == 0:
+                if loan.calls == 0 and _loans.get(key := loan.storage._cdata) is loan:
                     del _loans[key]
                     # `share_memory_` may have moved the tensor meanwhile.
                     if loan.storage.data_ptr() == loan.owner.data_ptr():
