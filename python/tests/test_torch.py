@@ -81,6 +81,16 @@ def test_nccl_takes_the_gpu_tensors_of_a_mixed_group():
     dist.destroy_process_group()
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="it needs a GPU")
+def test_staging_for_a_gpu_keeps_clear_of_the_users_streams_and_memory():
+    assert allhands_run("gpu_streams.py").count("passed") == 2
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="it needs a GPU")
+def test_nccl_keeps_the_device_that_a_mixed_group_was_given():
+    assert allhands_run("gpu_nccl.py", ranks=3).count("passed") == 3
+
+
 @pytest.mark.skipif(torch.__version__ < (2, 14), reason="it has no _reconfigure")
 def test_a_group_is_reconfigured_in_place():
     assert torchrun("reconfigure.py").count("passed") == 3

@@ -62,6 +62,18 @@ dist.recv(inbox := late([0.0]), 1 - rank)
 assert sent.wait() and read(inbox) == [2 - rank]
 assert device.type == "cuda" or len(stand_in_device.pinned) == 10
 
+# A call reads what an earlier one has written, though that had not begun when the later one was made.
+for async_op in False, True:
+    if rank == 0:
+        dist.recv(torch.ones(1), 1)
+    dist.all_reduce(total := late([rank + 1.0]), async_op=True)
+    if rank == 1 and not async_op:
+        dist.send(torch.ones(1), 0)
+    work = dist.all_reduce(total, async_op=async_op)
+    if rank == 1 and async_op:
+        dist.send(torch.ones(1), 0)
+    assert (not async_op or work.wait()) and read(total) == [6]
+
 # NCCL needs a GPU for each rank. torch's fake backend takes calls and does nothing.
 other = "nccl" if torch.cuda.device_count() >= 2 else "fake"
 for pair in (
@@ -69,10 +81,15 @@ for pair in (
     f"{device.type}:{other},cpu:allhands",
 ):
     dist.destroy_process_group()
-    dist.init_process_group(pair)
+    # torch binds a group only to a real accelerator.
+    bound = device if device.type == "cuda" else None
+    dist.init_process_group(pair, device_id=bound)
     for group in dist.group.WORLD, dist.new_group():
         assert {it.type for it in group._device_types} == {"cpu", device.type}
         assert group._get_backend(device).name() == other
+        # This is the backend that torch's C++ finds.
+        registered = dist.ProcessGroup._get_backend(group, device)
+        assert (registered.name(), registered.bound_device_id) == (other, bound)
         before = group._get_backend(
             torch.device("cpu")
         )._get_sequence_number_for_group()

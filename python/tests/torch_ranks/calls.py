@@ -499,7 +499,9 @@ def future_results():
     assert sent.wait() and received.wait()
     assert [it.wait() for it in results] == [success] * 2
 
-    mismatched = dist.all_reduce(sample(1 + rank), group=dist.new_group(), async_op=True)
+    mismatched = dist.all_reduce(
+        sample(1 + rank), group=dist.new_group(), async_op=True
+    )
     assert mismatched.get_future_result().wait() == failure
     group = dist.new_group()
     if rank == 1:

@@ -8,6 +8,8 @@ import torch
 import torch.distributed as dist
 from allhands.torch import CompressionState, compress_hook
 from torch import nn
+from torch.distributed._shard import sharded_tensor
+from torch.distributed._shard.sharding_spec import ChunkShardingSpec
 from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
 
@@ -58,5 +60,36 @@ dist.gather(*filled(rank + 5), None if rank else parts)
 assert rank or firsts(parts) == [5, 6]
 dist.all_reduce((grid := torch.ones(2, 2, device="cuda"))[:, 0])
 assert grid.tolist() == [[2, 1], [2, 1]]
+
+# Under `Join`, rank 1 takes its second step alone.
+for builtin, expected in (
+    (None, 1),
+    (dist.BuiltinCommHookType.FP16_COMPRESS, 1 - rank / 2),
+):
+    model = DistributedDataParallel(nn.Linear(1, 1).cuda())
+    if builtin is not None:
+        model._register_builtin_comm_hook(builtin)
+    with model.join(divide_by_initial_world_size=False):
+        for _ in range(1 + rank):
+            model.zero_grad()
+            model(torch.ones(1, 1, device="cuda")).sum().backward()
+    assert model.module.weight.grad == expected
+
+# The hook keeps the residual of a parameter that no rank has used.
+layers = nn.ModuleList(nn.Linear(1, 8, bias=False) for _ in range(2)).cuda()
+layers.forward = lambda *inputs: sum(
+    f(x).sum() for f, x in zip(layers, inputs, strict=False)
+)
+model, total = DistributedDataParallel(layers, find_unused_parameters=True), 0
+model.register_comm_hook(CompressionState("int8"), compress_hook)
+for inputs in [[[10], [0.03]], [[0.1]]] * 40:
+    model.zero_grad()
+    model(*torch.tensor(inputs, device="cuda")).backward()
+    total += 0 if layers[1].weight.grad is None else layers[1].weight.grad
+assert (total - 40 * 0.03).abs().max() < 0.12
+
+parts = sharded_tensor.ones(ChunkShardingSpec(0, ["rank:0/cpu", "rank:1/cpu"]), 5)
+parts.gather(0, whole := None if rank else torch.zeros(5))
+assert rank or whole.sum() == 5
 dist.destroy_process_group()
 print("passed")

@@ -21,13 +21,14 @@ from torch.distributed.checkpoint.state_dict_saver import AsyncCheckpointerType
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 VALUES = [0.0, 1.0, 2.0, 3.0, 4.0]
 # Some caches belong to a thread, such as the one that runs a backward pass for a GPU.
 other_thread = ThreadPoolExecutor(1)
 
 
 def mesh():
-    return dist.init_device_mesh("cpu", (2,))
+    return dist.init_device_mesh(DEVICE, (2,))
 
 
 def sharded():
@@ -48,13 +49,20 @@ def fsdp2(stage):
         checkpoint.save(state, checkpoint_id=f"{folder}/weights")
     checkpoint.load(state, checkpoint_id=f"{folder}/weights")
     layer.load_state_dict(state)
-    assert layer(torch.ones(1, 1))[0].tolist() == VALUES
+    assert layer(torch.ones(1, 1, device=DEVICE))[0].tolist() == VALUES
 
 
 def shardings_on_another_thread(_):
     doubled = other_thread.submit(torch.mul, sharded(), 2).result()
     assert doubled.device_mesh.get_coordinate()[0] == dist.get_rank()
     assert (doubled.full_tensor() / 2).tolist() == VALUES
+
+
+def random_numbers(_):
+    """On a GPU, the ranks share rank 0's seed by a broadcast when they first draw."""
+    drawn = dist.tensor.rand(4, device_mesh=mesh()).to_local().tolist()
+    dist.all_gather_object(everyones := [None, None], drawn)
+    assert DEVICE == "cpu" or everyones == [drawn, drawn]
 
 
 def cached_save_plans(stage):
@@ -99,6 +107,8 @@ def saving_process(stage):
 
 def main():
     checks = [globals()[name] for name in names]
+    if DEVICE == "cuda":
+        torch.cuda.set_device(0)
     dist.init_process_group("allhands")
     if os.environ.get("ALLHANDS_RESTART_COUNT", "0") == "0":
         for check in checks:

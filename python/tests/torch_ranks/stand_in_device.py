@@ -1,7 +1,11 @@
 """An accelerator made of host memory, for machines without a GPU.
 
-Like a GPU's, its copies to and from the host are queued, and happen only when someone waits.
+Like a GPU's, its copies to and from the host are queued, and happen only when someone waits. Each thread
+has a current stream, and starts on another device, which it must not use.
 """
+
+import threading
+from contextlib import contextmanager
 
 import torch
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
@@ -27,13 +31,30 @@ class Stream:
             self.queued.pop(0)()
 
     def __enter__(self):
-        _current.append(self)
+        _current.streams.append(self)
 
     def __exit__(self, *_):
-        _current.pop()
+        _current.streams.pop()
+        assert _current.index == DEVICE.index, (
+            "this makes a context on the first device"
+        )
 
 
-_current = [Stream()]
+class _Current(threading.local):
+    def __init__(self):
+        self.streams, self.index = [Stream()], None
+
+
+_current = _Current()
+
+
+@contextmanager
+def _device_index(index):
+    before, _current.index = _current.index, index
+    try:
+        yield
+    finally:
+        _current.index = before
 
 
 def values(tensor):
@@ -51,14 +72,14 @@ def on_device(tensor):
 
 
 def enqueue(kernel):
-    _current[-1].queued.append(kernel)
+    _current.streams[-1].queued.append(kernel)
 
 
 @torch.library.impl("aten::_copy_from", "privateuseone")
 def _copy_from(source, target, non_blocking=False):
     enqueue(lambda: values(target).copy_(values(source)))
     if not non_blocking:
-        _current[-1].synchronize()
+        _current.streams[-1].synchronize()
     return target
 
 
@@ -72,4 +93,5 @@ def _empty_and_perhaps_pinned(*shape, pin_memory=False, **options):
 def install(patcher):
     patcher.setattr(torch, "empty", _empty_and_perhaps_pinned)
     patcher.setattr(torch, "Stream", Stream)
-    patcher.setattr(torch.accelerator, "current_stream", lambda _: _current[-1])
+    patcher.setattr(torch.accelerator, "current_stream", lambda _: _current.streams[-1])
+    patcher.setattr(torch.accelerator, "device_index", _device_index)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
+import torch
 import torch.distributed as dist
 from torch.distributed import distributed_c10d as c10d
 
@@ -13,7 +14,7 @@ from . import _caches, _joining, _records, _regrouping
 from ._group import Group, Request
 from ._joining import Joined
 from ._member import Member, renumbered
-from ._mixed_group import MixedGroup
+from ._mixed_group import MixedGroup, free_kind
 from ._records import Records
 from ._rendezvous import Rendezvous
 
@@ -33,9 +34,8 @@ def create(options: Any, backend_options: object) -> Group:
         # As under the name "0", which a default group that has taken over does not have.
         records = Records(dist.PrefixStore("0/", caller["store"]))
         store = dist.PrefixStore("cpu/", records.store)
-    group = (MixedGroup if others else Group)(
-        store, rank, size, options.timeout, devices
-    )
+    place = store, rank, size, options.timeout, devices
+    group = MixedGroup(*place, free_kind(others)) if others else Group(*place)
     if getattr(options, "enable_reconfigure", False) and not others:
         return group
 
@@ -52,8 +52,14 @@ def create(options: Any, backend_options: object) -> Group:
             _caches.separate_compiled_graphs(joined.first_group_number, rank)
     group.use(Member(joined, global_ranks))
     if isinstance(group, MixedGroup):
-        group.add_backends(others, global_ranks, backend_options, caller["device_id"])
+        device_id = caller["device_id"] or _default_groups_device()
+        group.add_backends(others, global_ranks, backend_options, device_id)
     return group
+
+
+def _default_groups_device() -> torch.device | None:
+    world = dist.group.WORLD
+    return world.others.bound_device_id if isinstance(world, MixedGroup) else None
 
 
 def _join_sub_group(options: Any) -> Joined:

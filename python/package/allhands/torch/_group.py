@@ -78,6 +78,7 @@ class Group(Calls, dist.ProcessGroup):
         size: int,
         timeout: timedelta,
         devices: list[str],
+        kind: dist.ProcessGroup.BackendType = dist.ProcessGroup.BackendType.CUSTOM,
     ) -> None:
         """It has no members until it is told to `use` one, or is reconfigured."""
         super().__init__(rank, size)  # type: ignore[call-arg]
@@ -87,10 +88,9 @@ class Group(Calls, dist.ProcessGroup):
         self._reconfigure_handle = f"allhands:{rank:05}:{secrets.token_hex(8)}"
         self._backend, self._devices = Backend(rank, size), devices
         if _CAN_SUBCLASS_BACKEND:
-            custom = dist.ProcessGroup.BackendType.CUSTOM
-            self._set_default_backend(custom)
+            self._set_default_backend(kind)
             for device in devices:
-                self._register_backend(torch.device(device), custom, self._backend)
+                self._register_backend(torch.device(device), kind, self._backend)
 
     def use(self, member: Member) -> None:
         self._member = self._backend._member = member

@@ -58,16 +58,16 @@ class Member:
         if is_async:
             if written is not outputs:
                 # At once, since the caller may never wait.
-                self._guard(name, comm, lambda: [*map(check_device, written + read)])
+                unstaged = (it for it in written + read if not _staging.is_needed(it))
+                self._guard(name, comm, lambda: [*map(check_device, unstaged)])
             comm = Communicator(self._handle.here())
             guard = ResizeGuard(written if read is written else written + read)
         span = _profiling.Span(name, read) if _profiling.is_on() else None
 
         def work() -> None:
             try:
-                if staging:
-                    staging.wait()
-                collective(comm, written, read, *arguments)
+                on_host = staging.copy_in() if staging else (written, read)
+                collective(comm, *on_host, *arguments)
                 if staging:
                     staging.copy_back()
             finally:
@@ -153,7 +153,7 @@ class Member:
     def _prepare(
         self, outputs: Tensors, inputs: Tensors
     ) -> tuple[Tensors, Tensors, Staging | None]:
-        """Returns them as plain tensors in host memory, in the same lists if they are so already.
+        """Returns them as plain tensors, in the same lists if they are plain and in host memory.
 
         It counts the outputs as changed.
         """
@@ -169,7 +169,6 @@ class Member:
             _increment_version(written)
             if any(map(_staging.is_needed, plain.values())):
                 staging = Staging(written, read)
-                written, read = staging.outputs, staging.inputs
         # We write behind autograd's back. This makes it refuse a saved tensor that has changed.
         _increment_version(outputs)
         self.calls_made += 1
@@ -186,7 +185,7 @@ class Member:
         """Starts a send or receive, which keeps no order with the collectives."""
         written, read, staging = self._prepare(outputs, inputs)
         if staging:
-            staging.wait()
+            written, read = staging.copy_in()
         (tensor,) = written + read
         try:
             payload = Payload(tensor)

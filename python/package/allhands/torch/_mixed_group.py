@@ -19,6 +19,15 @@ from ._compiling import never_compiled
 from ._group import Group
 
 
+_Kind = dist.ProcessGroup.BackendType
+
+
+def free_kind(backends: dict[str, str]) -> _Kind:
+    """The kind under which to register our backend beside these. A group keeps one of each kind."""
+    kinds = {dist.Backend.backend_type_map[name] for name in backends.values()}
+    return _Kind.UNDEFINED if _Kind.CUSTOM in kinds else _Kind.CUSTOM
+
+
 class MixedGroup(Group):
     others: dist.ProcessGroup
 
@@ -47,10 +56,14 @@ class MixedGroup(Group):
         # It lives and ends with us, and is no group of the user's.
         c10d._cleanup_process_group_global_state(others)
         self.others = others
+        # Registering a backend binds it to the group's device, in the place of its own.
+        self.bound_device_id = others.bound_device_id
         for device, backend in backends.items():
             kind = dist.Backend.backend_type_map[backend]
             made = others._get_backend(torch.device(device))
             self._register_backend(torch.device(device), kind, made)
+        # torch would make the sub-groups of a bound group by splitting it, which we cannot do.
+        self.bound_device_id = None
 
     @property
     def _device_types(self) -> list[torch.device]:

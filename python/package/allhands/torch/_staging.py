@@ -2,6 +2,7 @@
 
 import torch
 
+from ._streams import copying
 from ._tensors import Tensors, overwrite
 
 
@@ -10,39 +11,51 @@ def is_needed(tensor: torch.Tensor) -> bool:
 
 
 class Staging:
-    """Host copies of one call's tensors, which are `outputs` and `inputs`.
+    """Moves one call's tensors to host memory and back, and keeps them alive until then.
 
-    The caller's thread makes it, so that the copies are taken in order with its current streams.
-    Any thread may then `wait` for them, make the call on them, and `copy_back`.
+    The caller's thread makes it, so that it marks the call's place in the caller's current streams.
+    Any thread may then `copy_in`, make the call on the copies, and `copy_back`.
     """
 
     def __init__(self, outputs: Tensors, inputs: Tensors) -> None:
-        staged = {id(it): it for it in outputs + inputs if is_needed(it)}
-        read = set(map(id, inputs))
-        copies = {key: _on_host(it, key in read) for key, it in staged.items()}
-        self.outputs = [copies.get(id(it), it) for it in outputs]
-        self.inputs = [copies.get(id(it), it) for it in inputs]
-        self._results = [(it, copies[id(it)]) for it in outputs if id(it) in copies]
+        self._outputs, self._inputs = outputs, inputs
+        self._staged = {id(it): it for it in outputs + inputs if is_needed(it)}
+        self._copies: dict[int, torch.Tensor] = {}
         # For outputs too, which earlier kernels may still be reading.
-        self._events = [
-            torch.accelerator.current_stream(device).record_event()
-            for device in {it.device for it in staged.values()}
-        ]
+        devices = {it.device for it in self._staged.values()}
+        self._streams = {it: torch.accelerator.current_stream(it) for it in devices}
+        self._events = {it: self._streams[it].record_event() for it in devices}
 
-    def wait(self) -> None:
-        for event in self._events:
-            event.synchronize()
+    def copy_in(self) -> tuple[Tensors, Tensors]:
+        """Returns the outputs and the inputs in host memory.
+
+        It is for when the call's turn has come, since an earlier call may write one of these inputs.
+        """
+        read, copies = set(map(id, self._inputs)), self._copies
+        for device, event in self._events.items():
+            with copying(device, event):
+                for key, tensor in self._staged.items():
+                    if tensor.device == device:
+                        copies[key] = _on_host(tensor, key in read)
+        return (
+            [copies.get(id(it), it) for it in self._outputs],
+            [copies.get(id(it), it) for it in self._inputs],
+        )
 
     def copy_back(self) -> None:
         """Returns once the results are on their devices, so that every stream sees them."""
-        # Streams of their own, as the caller's may have any amount of later work queued.
-        devices = {tensor.device for tensor, _ in self._results}
-        streams = {device: torch.Stream(device) for device in devices}
-        for tensor, copy in self._results:
-            with streams[tensor.device]:
-                overwrite(tensor, copy, non_blocking=True)
-        for stream in streams.values():
-            stream.synchronize()
+        for device, event in self._events.items():
+            if results := [it for it in self._outputs if it.device == device]:
+                with copying(device, event):
+                    for tensor in results:
+                        self._write(tensor)
+
+    def _write(self, tensor: torch.Tensor) -> None:
+        overwrite(tensor, self._copies[id(tensor)], non_blocking=True)
+        if tensor.is_sparse:
+            # Its new entries were allocated for our stream, but the caller's will use them.
+            for entries in tensor._indices(), tensor._values():
+                entries.record_stream(self._streams[tensor.device])
 
 
 def _on_host(tensor: torch.Tensor, is_read: bool) -> torch.Tensor:
