@@ -110,18 +110,15 @@ for dtype, bad in itertools.product((torch.float32, torch.float64), (0, 1)):
     assert_close(step(model, noise, noise), step(fresh, noise, noise), rtol=0, atol=0)
 
 # One rank's spike does not return in the next step, even if the other rank has no gradient by then.
-for compression, scale, share in itertools.product(
-    ("bf16", "int8", "int4"), (1e-25, 1, 1e25), (1, 0)
+for compression, scale, share, usual in itertools.product(
+    ("bf16", "int8", "int4"), (1e-25, 1, 1e25), (1, 0), (0, 20)
 ):
     model = hooked(compression)
-    for size in 1, 1, 1e6 if rank else 1, 1 if rank else share:
+    for size in [1] * usual + [1e6 if rank else 1] * 3 + [1 if rank else share]:
         found, _ = step(model, size * scale * noise, size * scale * noise)
     dist.all_reduce(expected := size * noise, dist.ReduceOp.AVG)
-    assert (found / scale - expected).norm() < 0.5 * noise.norm(), (
-        compression,
-        scale,
-        share,
-    )
+    case = compression, scale, share, usual
+    assert (found / scale - expected).norm() < 0.5 * noise.norm(), case
 
 # A small gradient beside a large one arrives in the end, however its parameter is left unused.
 for is_view, set_to_none, accumulates in itertools.product((False, True), repeat=3):
@@ -142,6 +139,12 @@ model = hooked("int8", find_unused_parameters=True)
 uneven = torch.tensor([10.0, 0.03]).repeat(100)
 total = sum(step(model, uneven if rank else None, 1)[0] for _ in range(40))
 assert (total - 20 * uneven).abs().max() < 0.1
+
+# So it does from a rank whose gradients are always far smaller than the other's.
+model = hooked("int8", [torch.float32])
+own = torch.tensor([10.0, 0.0] if rank else [0.0, 0.002]).repeat(100)
+total = sum(step(model, own)[0] for _ in range(200))
+assert (total[1::2] - 200 * 0.001).abs().max() < 0.06
 
 found, _ = step(hooked("int4", [torch.complex64, torch.float32]), noise * 1j, noise)
 assert_close(found, -1j * mean)

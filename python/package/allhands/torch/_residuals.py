@@ -4,8 +4,8 @@ A residual is added to the next step's gradient, to make up for what rounding to
 right only if the optimizer used both gradients as they were, so there are three exceptions:
 
 - A step with an infinity or a NaN is skipped by the loss scaler, so it leaves no residual.
-- A spike is usually clipped, but its rounding error is not. So a residual that outweighs the gradient
-  to which it would be added is dropped.
+- A spike is usually clipped, but its rounding error is not. So a residual is dropped if it outweighs both
+  the gradient to which it would be added and the smallest of the recent averages.
 - DDP discards the sum for a parameter that no rank has used, so that parameter's residual is put back.
 """
 
@@ -21,6 +21,8 @@ from ._tensors import Array, BadArgument
 
 # The number and the length of each parameter in a bucket.
 Layout: TypeAlias = tuple[tuple[int, int], ...]
+# Gradients that stay large for this many steps are no longer a spike.
+_RECENT_STEPS = 16
 
 
 class _Bucket:
@@ -28,8 +30,8 @@ class _Bucket:
         self.compressor, self._layout = Compressor(compression), layout
         self.compressor._residual = np.zeros(sum(it for _, it in layout), np.float32)
         self.residuals = self.by_parameter(self.compressor._residual)
-        # The norms of its last two averages that were not zero.
-        self.norms: deque[float] = deque(maxlen=2)
+        # The norms of its latest averages. It starts with zeros, since the first steps may be a spike.
+        self.norms = deque([0.0] * _RECENT_STEPS, _RECENT_STEPS)
 
     def by_parameter(self, values: Array) -> dict[int, Array]:
         parts, start = {}, 0
@@ -66,15 +68,13 @@ class Residuals:
                 owed_norms.append(_norm(bucket.residuals[number]))
             else:
                 self._owed_before[number] = bucket.residuals[number].copy()
-        if used_norms:
-            usual, owed = math.hypot(*used_norms), math.hypot(*owed_norms)
-        else:
-            # A rank that has no data left still rounds its share of the others' sum.
-            usual = min(bucket.norms, default=math.inf)
-            owed = _norm(bucket.compressor._residual)
+        # A rank also rounds its share of the others' sum, however small its own gradient is.
+        usual = max(math.hypot(*used_norms), min(bucket.norms))
+        whole = bucket.compressor._residual
+        owed = math.hypot(*owed_norms) if used_norms else _norm(whole)
         # The ranks' errors are independent, so n of this size add `owed / sqrt(n)` to an average.
         if owed > usual * math.sqrt(comm.world_size):
-            bucket.compressor._residual.fill(0)
+            whole.fill(0)
         comm.all_reduce(gradients, "average", compression=bucket.compressor)
         if 0 < (norm := _norm(gradients)) < math.inf:
             bucket.norms.append(norm)
