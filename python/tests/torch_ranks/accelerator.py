@@ -74,6 +74,15 @@ for async_op in False, True:
         dist.send(torch.ones(1), 0)
     assert (not async_op or work.wait()) and read(total) == [6]
 
+# A callback runs on the tensors' device. Rank 1 joins the call only once rank 0 has added its callback.
+if rank == 1:
+    dist.recv(torch.ones(1), 0)
+summed = dist.all_reduce(late([1.0]), async_op=True).get_future()
+index = summed.then(lambda _: torch.accelerator.current_device_index())
+if rank == 0:
+    dist.send(torch.ones(1), 1)
+assert index.wait() == device.index or rank == 1
+
 # NCCL needs a GPU for each rank. torch's fake backend takes calls and does nothing.
 other = "nccl" if torch.cuda.device_count() >= 2 else "fake"
 for pair in (

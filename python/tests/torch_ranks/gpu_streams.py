@@ -1,8 +1,7 @@
 """On 2 ranks, which may share a GPU: what staging must get right about CUDA's streams and memory."""
 
-import sys
-
-import allhands.torch  # noqa: F401
+import allhands.torch
+import pytest
 import torch
 import torch.distributed as dist
 
@@ -63,17 +62,32 @@ def sparse_results_outlast_later_calls():
     assert total == 2 << 16
 
 
+def freed_memory_is_not_touched():
+    """Rank 0 frees its tensor while the call is queued behind one that rank 1 holds back."""
+    group, total = dist.new_group(), torch.ones(1 << 20, device=device)
+    if rank == 1:
+        dist.barrier()
+    dist.barrier(group, async_op=True)
+    work = dist.all_reduce(total, group=group, async_op=True)
+    if rank == 0:
+        total.untyped_storage().resize_(0)
+        with pytest.raises(allhands.InvalidInputError, match="memory is missing"):
+            dist.send(total, 1)
+        dist.barrier()
+    with pytest.raises(allhands.InvalidInputError, match="memory is missing"):
+        work.wait()
+    torch.cuda.synchronize()
+
+
 def only_our_gpu_has_a_context():
     dist.all_reduce(torch.ones(1, device=device), async_op=True).get_future().wait()
     assert not any(map(torch._C._cuda_hasPrimaryContext, range(device.index)))
 
 
-for check in sys.argv[1:] or [
-    "inputs_are_kept_alive",
-    "no_stream_of_the_users_holds_up_a_call",
-    "sparse_results_outlast_later_calls",
-    "only_our_gpu_has_a_context",
-]:
-    globals()[check]()
+inputs_are_kept_alive()
+no_stream_of_the_users_holds_up_a_call()
+sparse_results_outlast_later_calls()
+freed_memory_is_not_touched()
+only_our_gpu_has_a_context()
 dist.destroy_process_group()
 print("passed")

@@ -8,6 +8,7 @@ import threading
 from contextlib import contextmanager
 
 import torch
+from allhands.torch import _staging
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 _setup_privateuseone_for_python_backend()
@@ -91,7 +92,14 @@ def _empty_and_perhaps_pinned(*shape, pin_memory=False, **options):
 
 
 def install(patcher):
+    # The stand-in's tensors have no memory of their own.
+    check = _staging.check_memory
+    patcher.setattr(_staging, "check_memory", lambda it: check(values(it)))
     patcher.setattr(torch, "empty", _empty_and_perhaps_pinned)
     patcher.setattr(torch, "Stream", Stream)
     patcher.setattr(torch.accelerator, "current_stream", lambda _: _current.streams[-1])
     patcher.setattr(torch.accelerator, "device_index", _device_index)
+    patcher.setattr(
+        torch.accelerator, "set_device_index", lambda it: setattr(_current, "index", it)
+    )
+    patcher.setattr(torch.accelerator, "current_device_index", lambda: _current.index)

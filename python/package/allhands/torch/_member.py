@@ -66,6 +66,8 @@ class Member:
 
         def work() -> None:
             try:
+                if staging and self._queue.is_own_thread:
+                    staging.make_device_current()
                 on_host = staging.copy_in() if staging else (written, read)
                 collective(comm, *on_host, *arguments)
                 if staging:
@@ -184,10 +186,10 @@ class Member:
     ) -> Message:
         """Starts a send or receive, which keeps no order with the collectives."""
         written, read, staging = self._prepare(outputs, inputs)
-        if staging:
-            written, read = staging.copy_in()
-        (tensor,) = written + read
         try:
+            if staging:
+                written, read = staging.copy_in()
+            (tensor,) = written + read
             payload = Payload(tensor)
         except BadArgument as fault:
             raise self._own_fault(fault) from None
@@ -214,8 +216,11 @@ class Member:
             except Error as error:
                 end_guard()
                 raise self.explained(error) from None
-            if staging:
-                staging.copy_back()
+            try:
+                if staging:
+                    staging.copy_back()
+            except BadArgument as fault:
+                raise self._own_fault(fault) from None
             if span:
                 span.end()
             source = sender

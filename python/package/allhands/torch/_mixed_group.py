@@ -18,7 +18,6 @@ from ._calls import Calls
 from ._compiling import never_compiled
 from ._group import Group
 
-
 _Kind = dist.ProcessGroup.BackendType
 
 

@@ -29,6 +29,10 @@ class CallQueue:
     def is_busy(self) -> bool:
         return self._last is not None and not self._last.ran.is_set
 
+    @property
+    def is_own_thread(self) -> bool:
+        return threading.get_ident() == self._thread.ident
+
     def run(self, job: Job) -> None:
         """Runs `job` here and now, after those that are queued. That spares two wake-ups."""
         with self.turn:

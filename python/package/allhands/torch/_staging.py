@@ -3,7 +3,7 @@
 import torch
 
 from ._streams import copying
-from ._tensors import Tensors, overwrite
+from ._tensors import Tensors, check_memory, overwrite
 
 
 def is_needed(tensor: torch.Tensor) -> bool:
@@ -25,6 +25,14 @@ class Staging:
         devices = {it.device for it in self._staged.values()}
         self._streams = {it: torch.accelerator.current_stream(it) for it in devices}
         self._events = {it: self._streams[it].record_event() for it in devices}
+
+    def make_device_current(self) -> None:
+        """For a thread of our own, which starts on GPU 0.
+
+        A future's callbacks would run there. PyTorch 2.13 would also make a CUDA context there whenever
+        the thread recorded or freed an event.
+        """
+        torch.accelerator.set_device_index(next(iter(self._events)).index)
 
     def copy_in(self) -> tuple[Tensors, Tensors]:
         """Returns the outputs and the inputs in host memory.
@@ -51,6 +59,8 @@ class Staging:
                         self._write(tensor)
 
     def _write(self, tensor: torch.Tensor) -> None:
+        if tensor.layout == torch.strided:
+            check_memory(tensor)
         overwrite(tensor, self._copies[id(tensor)], non_blocking=True)
         if tensor.is_sparse:
             # Its new entries were allocated for our stream, but the caller's will use them.
@@ -61,5 +71,6 @@ class Staging:
 def _on_host(tensor: torch.Tensor, is_read: bool) -> torch.Tensor:
     if tensor.layout != torch.strided:
         return tensor.detach().cpu()
+    check_memory(tensor)
     copy = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu", pin_memory=True)
     return copy.copy_(tensor.detach(), non_blocking=True) if is_read else copy

@@ -14,8 +14,8 @@ _NON_BLOCKING = 1
 @contextmanager
 def copying(device: torch.device, after: torch.Event) -> Iterator[None]:
     """Waits for an event, runs the block on our stream, and waits for what the block has queued."""
-    # Leaving a stream's block goes back to the device on which it was entered. On a new thread that is
-    # GPU 0, where every rank would then get a CUDA context. Leaving `device_index` makes no context.
+    # Leaving a stream's block goes back to the device on which it was entered, and makes a CUDA context
+    # there. That is GPU 0 on a thread that has chosen none. Leaving `device_index` makes no context.
     with torch.accelerator.device_index(device.index):
         # All groups share the stream, so it must never be the one that waits.
         after.synchronize()

@@ -19,6 +19,7 @@ _DTYPES[torch.bfloat16] = np.dtype([("bfloat16", np.uint16)], align=True)
 # These can be moved as bytes, but not added up.
 BYTE_FLOATS = {it for name, it in vars(torch).items() if name.startswith("float8_")}
 _DTYPES |= dict.fromkeys(BYTE_FLOATS, np.dtype(np.uint8))
+_NO_MEMORY = "the tensor's memory is missing, or has been cut short"
 
 
 class BadArgument(Exception):
@@ -35,18 +36,12 @@ class _Memory:
 
     def __init__(self, tensor: torch.Tensor, dtype: np.dtype[Any]) -> None:
         self._storage, address = tensor.untyped_storage(), tensor.data_ptr()
-        strides, items = None, tensor.numel()
+        if address == 0:
+            raise BadArgument(_NO_MEMORY)
+        check_memory(tensor)
+        strides = None
         if not tensor.is_contiguous():
             strides = tuple(step * dtype.itemsize for step in tensor.stride())
-            axes = zip(tensor.shape, tensor.stride(), strict=True)
-            items = 1 + sum((length - 1) * step for length, step in axes)
-        # FSDP, for one, frees the memory of tensors that it goes on holding.
-        if (
-            address == 0
-            or (tensor.storage_offset() + items) * dtype.itemsize
-            > self._storage.nbytes()
-        ):
-            raise BadArgument("the tensor's memory is missing, or has been cut short")
         self.__array_interface__ = {
             "version": 3,
             "data": (address, False),
@@ -54,6 +49,17 @@ class _Memory:
             "shape": tensor.shape,
             "strides": strides,
         }
+
+
+def check_memory(tensor: torch.Tensor) -> None:
+    """FSDP, for one, frees the memory of tensors that it goes on holding."""
+    items = tensor.numel()
+    if not tensor.is_contiguous():
+        axes = zip(tensor.shape, tensor.stride(), strict=True)
+        items = 1 + sum((length - 1) * step for length, step in axes)
+    end = (tensor.storage_offset() + items) * tensor.element_size()
+    if items and end > tensor.untyped_storage().nbytes():
+        raise BadArgument(_NO_MEMORY)
 
 
 def check_device(tensor: torch.Tensor) -> None:
