@@ -81,6 +81,16 @@ def test_nccl_takes_the_gpu_tensors_of_a_mixed_group():
     dist.destroy_process_group()
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="it needs a GPU")
+def test_staging_for_a_gpu_keeps_clear_of_the_users_streams_and_memory():
+    assert allhands_run("gpu_streams.py").count("passed") == 2
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="it needs a GPU")
+def test_nccl_keeps_the_device_that_a_mixed_group_was_given():
+    assert allhands_run("gpu_nccl.py", ranks=3).count("passed") == 3
+
+
 @pytest.mark.skipif(torch.__version__ < (2, 14), reason="it has no _reconfigure")
 def test_a_group_is_reconfigured_in_place():
     assert torchrun("reconfigure.py").count("passed") == 3
@@ -112,7 +122,7 @@ def test_training_matches_gloo_to_rounding(tmp_path):
         ours, gloos = (
             torch.load(tmp_path / f"{it}-{rank}.pt") for it in ("allhands", "gloo")
         )
-        assert len(ours) == 7
+        assert len(ours) == 10
         torch.testing.assert_close(ours, gloos)
 
 
@@ -207,6 +217,9 @@ REFUSALS = {
     "has 1 elements, not 2": lambda: dist.all_gather([ONE], torch.ones(2)),
     "the output has 2 elements": lambda: dist.reduce_scatter_single(torch.ones(2), ONE),
     "another dtype": lambda: dist.reduce_scatter_single(ONE.double(), ONE),
+    "another dtype than": lambda: dist.all_gather_single(
+        ONE.to(torch.float8_e5m2), ONE.to(torch.float8_e4m3fn)
+    ),
     "split sizes [2]": lambda: dist.all_to_all_single(ONE.clone(), ONE, [1], [2]),
 }
 

@@ -160,6 +160,49 @@ def awkward_tensors():
     agree(dist.all_reduce, lambda: [(rank * sample(5, 3)).to_sparse()])
 
 
+def unaligned_tensors():
+    def unaligned(tensor):
+        memory = bytearray(tensor.nbytes + 1)
+        return torch.frombuffer(memory, dtype=tensor.dtype, offset=1).copy_(tensor)
+
+    for dtype in torch.float32, torch.bfloat16:
+
+        def odd(length, dtype=dtype):
+            return unaligned(sample(length, dtype=dtype))
+
+        agree(dist.broadcast, lambda: [odd(5)], src=1)
+        agree(dist.all_gather_single, lambda: [odd(6), odd(2)])
+        agree(dist.all_to_all_single, lambda: [odd(6), odd(6)])
+        dist.all_reduce(total := sample(5, dtype=dtype), group=gloo)
+        dist.all_reduce(everywhere := odd(5))
+        dist.reduce(at_root := odd(5), dst=1)
+        assert everywhere.equal(total) and (rank != 1 or at_root.equal(total))
+        sent = dist.isend(odd(5).fill_(rank), (rank + 1) % size)
+        dist.recv(inbox := odd(5), (rank - 1) % size)
+        assert sent.wait() and inbox.tolist() == [(rank - 1) % size] * 5
+
+
+def kinds_of_float8_are_told_apart():
+    kinds = [torch.float8_e4m3fn, torch.float8_e4m3fn, torch.float8_e5m2]
+    ours = torch.tensor([rank + 1.0]).to(kinds[rank])
+    for call in [
+        lambda: dist.broadcast(ours, 0),
+        lambda: dist.broadcast(src=0, tensor=ours),
+        lambda: dist.all_gather_single(ours.new_empty(3), ours),
+    ]:
+        with pytest.raises(allhands.MismatchError, match="e4m3fn on rank 0 but .*e5m2"):
+            call()
+    if rank == 0:
+        dist.send(ours, 1)
+        dist.send(ours, 2)
+    elif rank == 1:
+        dist.recv(ours, 0)
+    else:
+        with pytest.raises(allhands.MismatchError, match="rank 0 sent .*e4m3fn"):
+            dist.recv(ours, 0)
+    assert ours.item() == [1, 1, 3][rank]
+
+
 def objects():
     gathered = [None] * size
     dist.all_gather_object(gathered, "x" * rank)
@@ -391,6 +434,36 @@ def async_work():
         assert value == 9
 
 
+def memory_in_use_cannot_be_resized():
+    def assert_fixed(tensor):
+        for length in 0, 1 << 20:
+            with pytest.raises(RuntimeError, match="not resizable"):
+                tensor.untyped_storage().resize_(length)
+
+    # Rank 0 holds back each call, so the others' cannot have finished.
+    halves, whole, inbox = torch.ones(2, 50), torch.zeros(150), torch.zeros(1)
+    if rank == 0:
+        dist.barrier(gloo)
+        dist.all_reduce(halves[0])
+        dist.barrier(gloo)
+        dist.all_gather_single(whole, halves[1])
+        for other in 1, 2:
+            dist.send(torch.ones(1), other)
+    else:
+        first = dist.all_reduce(halves[0], async_op=True)
+        second = dist.all_gather_single(whole, halves[1], async_op=True)
+        received = dist.irecv(inbox, 0)
+        dist.barrier(gloo)
+        first.wait()
+        for tensor in halves, whole, inbox:
+            assert_fixed(tensor)
+        dist.barrier(gloo)
+        assert second.wait() and received.wait() and inbox == 1
+    assert halves.tolist() == [[3] * 50, [1] * 50] and whole.eq(1).all()
+    for tensor in halves, whole, inbox:
+        tensor.untyped_storage().resize_(0)
+
+
 def callbacks():
     """Rank 0's callback runs with a later call queued, and the others' do not."""
     first, nested, later = torch.zeros(1), torch.ones(1), torch.full((1,), 10.0)
@@ -414,6 +487,32 @@ def callbacks():
     if rank != 0:
         dist.barrier(gloo)
     assert waited.wait()
+
+
+def future_results():
+    success, timeout, failure = range(3)
+    summed = dist.all_reduce(sample(1), async_op=True)
+    assert summed.get_future_result().wait() == success
+    sent = dist.isend(sample(1), (rank + 1) % size)
+    received = dist.irecv(sample(1), (rank - 1) % size)
+    results = [it.get_future_result() for it in (sent, received)]
+    assert sent.wait() and received.wait()
+    assert [it.wait() for it in results] == [success] * 2
+
+    mismatched = dist.all_reduce(
+        sample(1 + rank), group=dist.new_group(), async_op=True
+    )
+    assert mismatched.get_future_result().wait() == failure
+    group = dist.new_group()
+    if rank == 1:
+        group.set_timeout(timedelta(seconds=0.1))
+        alone = dist.all_reduce(sample(1), group=group, async_op=True)
+        assert alone.get_future_result().wait() == timeout
+    dist.barrier()
+
+    # Only C++ still refers to this work.
+    boxed = dist.all_reduce(total := torch.ones(1), async_op=True).boxed()
+    assert dist.Work.unbox(boxed).wait() and total == 3
 
 
 def sub_groups():
@@ -468,6 +567,8 @@ for check in (
     lists_are_used_where_they_lie,
     lists_that_overlap,
     awkward_tensors,
+    unaligned_tensors,
+    kinds_of_float8_are_told_apart,
     objects,
     messages,
     messages_from_any_rank,
@@ -480,7 +581,9 @@ for check in (
     timeouts,
     monitored_barrier,
     async_work,
+    memory_in_use_cannot_be_resized,
     callbacks,
+    future_results,
     sub_groups,
     through_cpp,
 ):

@@ -14,7 +14,7 @@ import torch.distributed as dist
 from torch._C import _distributed_c10d as c10d
 
 from .._errors import InvalidInputError, UnsupportedError
-from . import _hosting
+from . import _caches, _hosting
 from ._calls import Calls
 from ._compiling import never_compiled
 from ._member import Member
@@ -78,6 +78,7 @@ class Group(Calls, dist.ProcessGroup):
         size: int,
         timeout: timedelta,
         devices: list[str],
+        kind: dist.ProcessGroup.BackendType = dist.ProcessGroup.BackendType.CUSTOM,
     ) -> None:
         """It has no members until it is told to `use` one, or is reconfigured."""
         super().__init__(rank, size)  # type: ignore[call-arg]
@@ -87,10 +88,9 @@ class Group(Calls, dist.ProcessGroup):
         self._reconfigure_handle = f"allhands:{rank:05}:{secrets.token_hex(8)}"
         self._backend, self._devices = Backend(rank, size), devices
         if _CAN_SUBCLASS_BACKEND:
-            custom = dist.ProcessGroup.BackendType.CUSTOM
-            self._set_default_backend(custom)
+            self._set_default_backend(kind)
             for device in devices:
-                self._register_backend(torch.device(device), custom, self._backend)
+                self._register_backend(torch.device(device), kind, self._backend)
 
     def use(self, member: Member) -> None:
         self._member = self._backend._member = member
@@ -134,7 +134,11 @@ class Group(Calls, dist.ProcessGroup):
             self._member.leave()
         store = dist.PrefixStore(f"reconfigure/{opts.uuid}", self._store)
         rendezvous = Rendezvous(store, len(handles), opts.timeout or self.timeout)
+        had_members, old_place = bool(self._member), (self._rank, self._size)
         self.use(Member(rendezvous.join(handles.index(self._reconfigure_handle))))
+        is_renumbered = had_members and old_place != (self._rank, self._size)
+        if is_renumbered and self is dist.group.WORLD:
+            _caches.forget_old_ranks()
         if opts.timeout:
             self.set_timeout(self.timeout)
         return Finished([])

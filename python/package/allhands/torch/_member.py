@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from datetime import timedelta
 from types import FrameType
-from weakref import WeakSet
+from weakref import WeakSet, finalize
 
 import torch
 from torch import Tensor
@@ -18,9 +18,11 @@ from .._errors import Error, InvalidInputError, TimeoutError, describe, describe
 from . import _hosting, _profiling, _staging
 from ._collectives import Collective
 from ._joining import Joined, clamped
+from ._payload import Payload
 from ._queue import CallQueue
+from ._resizing import ResizeGuard
 from ._staging import Staging
-from ._tensors import BadArgument, Tensors, check_device, fill, flat, unwrapped
+from ._tensors import BadArgument, Tensors, check_device, unwrapped
 from ._work import FOREVER, Finished, Message, Queued
 
 _members: list["Member"] = []
@@ -52,22 +54,27 @@ class Member:
             self._handle.place()
         name = collective.__name__.removesuffix("_single")
         written, read, staging = self._prepare(outputs, inputs)
-        comm, self._latest_error = self._comm, None
+        comm, self._latest_error, guard = self._comm, None, None
         if is_async:
             if written is not outputs:
                 # At once, since the caller may never wait.
-                self._guard(name, comm, lambda: [*map(check_device, written + read)])
+                unstaged = (it for it in written + read if not _staging.is_needed(it))
+                self._guard(name, comm, lambda: [*map(check_device, unstaged)])
             comm = Communicator(self._handle.here())
+            guard = ResizeGuard(written if read is written else written + read)
         span = _profiling.Span(name, read) if _profiling.is_on() else None
 
         def work() -> None:
             try:
-                if staging:
-                    staging.wait()
-                collective(comm, written, read, *arguments)
+                if staging and self._queue.is_own_thread:
+                    staging.make_device_current()
+                on_host = staging.copy_in() if staging else (written, read)
+                collective(comm, *on_host, *arguments)
                 if staging:
                     staging.copy_back()
             finally:
+                if guard:
+                    guard.end()
                 if span:
                     span.end()
 
@@ -148,7 +155,7 @@ class Member:
     def _prepare(
         self, outputs: Tensors, inputs: Tensors
     ) -> tuple[Tensors, Tensors, Staging | None]:
-        """Returns them as plain tensors in host memory, in the same lists if they are so already.
+        """Returns them as plain tensors, in the same lists if they are plain and in host memory.
 
         It counts the outputs as changed.
         """
@@ -164,7 +171,6 @@ class Member:
             _increment_version(written)
             if any(map(_staging.is_needed, plain.values())):
                 staging = Staging(written, read)
-                written, read = staging.outputs, staging.inputs
         # We write behind autograd's back. This makes it refuse a saved tensor that has changed.
         _increment_version(outputs)
         self.calls_made += 1
@@ -180,15 +186,19 @@ class Member:
     ) -> Message:
         """Starts a send or receive, which keeps no order with the collectives."""
         written, read, staging = self._prepare(outputs, inputs)
-        if staging:
-            staging.wait()
-        (tensor,) = written + read
         try:
-            values = flat(tensor)
+            if staging:
+                written, read = staging.copy_in()
+            (tensor,) = written + read
+            payload = Payload(tensor)
         except BadArgument as fault:
             raise self._own_fault(fault) from None
         span = _profiling.Span(name, [tensor]) if _profiling.is_on() else None
-        transfer = start(values, *arguments)
+        guard = ResizeGuard([tensor])
+        # A transfer that nobody waits for goes on, and holds the array until it has ended.
+        end_guard = finalize(payload.values, guard.end)
+        end_guard.atexit = False
+        transfer = start(payload.values, *arguments)
         self._transfers.add(transfer)
         source = None
 
@@ -197,16 +207,23 @@ class Member:
             if source is not None:
                 return source
             try:
-                source = transfer.wait(seconds)
+                sender = transfer.wait(seconds)
+                if sender is None:
+                    return None
+                end_guard()
+                if written:
+                    payload.deliver(sender, self.rank)
             except Error as error:
+                end_guard()
                 raise self.explained(error) from None
-            if source is not None:
-                if written and not tensor.is_contiguous():
-                    fill(written, values)
+            try:
                 if staging:
                     staging.copy_back()
-                if span:
-                    span.end()
+            except BadArgument as fault:
+                raise self._own_fault(fault) from None
+            if span:
+                span.end()
+            source = sender
             return source
 
         return Message((outputs + inputs)[0], poll)
