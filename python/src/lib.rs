@@ -32,7 +32,7 @@ mod _native {
         errors::is_recoverable,
         fork_guard::note_process,
         handle::Handle,
-        lightgbm::{enter_lightgbm, exit_lightgbm},
+        lightgbm::{enter_lightgbm, exit_lightgbm, swap_lightgbm_recording},
         sketch::{Cuts, Quantiles, Sketch},
         transfer::Transfer,
     };

@@ -59,11 +59,6 @@ def test_every_rank_gets_the_model_of_all_the_rows(settings):
 
     boosters = on_threads(3, work)
     models = {booster.model_to_string() for booster in boosters}
-    if settings.get("tree_learner") == "voting":
-        # LightGBM describes each root by the rank's own rows. No prediction uses that.
-        models = {
-            re.sub(r"(?m)^(tree_sizes=.*|internal_\w+=\S+)", "", it) for it in models
-        }
     assert len(models) == 1
     leaf_counts = re.search("leaf_count=(.*)", models.pop())[1].split()
     assert sum(map(int, leaf_counts)) == len(TRAINING)
@@ -142,19 +137,21 @@ def test_an_exception_in_the_block_aborts_the_group():
     on_threads(2, work)
 
 
+def stop(_):
+    raise lightgbm.callback.EarlyStopException(0, [])
+
+
 @pytest.mark.parametrize(
-    ("rounds", "settings", "kind", "text"),
+    ("callback", "text"),
     [
-        (1, {}, allhands.MismatchError, "barrier"),
-        (2, {"feature_fraction": 0.5}, allhands.MismatchError, "all_to_all"),
+        (stop, "barrier"),
+        (lightgbm.reset_parameter(feature_fraction=[0.5, 0.5]), "all_to_all"),
     ],
 )
-def test_ranks_that_train_differently_get_no_model(rounds, settings, kind, text):
+def test_ranks_that_train_differently_get_no_model(callback, text):
     def work(comm):
-        with pytest.raises(kind, match=text), network(comm) as params:
-            train(TRAINING, params | settings, rounds) if comm.rank else train(
-                TRAINING, params, 2
-            )
+        with pytest.raises(allhands.MismatchError, match=text), network(comm) as params:
+            train(TRAINING, params, 2, callbacks=[callback] * comm.rank)
 
     on_threads(2, work)
 
@@ -164,7 +161,9 @@ def test_the_network_is_that_of_one_block_and_one_thread():
         with network(comm) as params, ThreadPoolExecutor(1) as pool:
             with raises(allhands.InvalidInputError, [], "already"), network(comm):
                 pass
-            pool.submit(train, TRAINING, params).result()
+            with raises(allhands.UnsupportedError, [], "not in the block"):
+                pool.submit(train, TRAINING, params).result()
+            pool.submit(train, TRAINING, {}).result()
             assert comm.stats().calls == 0
             booster = train(TRAINING, params, 1, keep_training_booster=True)
         with pytest.raises(LightGBMError, match="initialize the network"):

@@ -12,7 +12,7 @@ use allhands::{Error, Result, blocking};
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::library::{Library, Reducer};
-use super::network;
+use super::network::{self, Memory};
 
 /// Sends each block of the input to its rank, which reduces them in rank order.
 ///
@@ -30,7 +30,7 @@ pub unsafe extern "C-unwind" fn reduce_scatter(
     output_len: i32,
     reducer: &Reducer,
 ) {
-    let outcome = network::call(|comm, scratch| {
+    let outcome = network::call(|comm, Memory { scratch, .. }| {
         // SAFETY: LightGBM has a start and a length for each block.
         let lens = unsafe { block_lens(comm, starts, lens, blocks, input_len) }?;
         let len = lens[comm.rank()];
@@ -67,23 +67,35 @@ pub unsafe extern "C-unwind" fn all_gather(
     output: *mut u8,
     output_len: i32,
 ) {
-    let outcome = network::call(|comm, scratch| {
+    let outcome = network::call(|comm, Memory { scratch, recording }| {
         // SAFETY: LightGBM has a start and a length for each block.
         let lens = unsafe { block_lens(comm, starts, lens, blocks, output_len) }?;
+        let output = || match output_len {
+            0 => &mut [],
+            // SAFETY: the output has that many bytes, which nothing else uses during the call.
+            len => unsafe { slice::from_raw_parts_mut(output, len as usize) },
+        };
+        // The input must not be read then, since LightGBM takes its length from an earlier result.
+        if let Some(result) = recording.replay() {
+            if result.len() != output_len as usize {
+                return Err(refuse(comm, "this LightGBM makes an exchange that we do not know"));
+            }
+            output().copy_from_slice(&result);
+            return Ok(());
+        }
         // The input may lie within the output.
         let len = input_len as usize;
         let ours = &mut cast_slice_mut(room(scratch, len.div_ceil(size_of::<u64>())))[..len];
         // SAFETY: the input has that many bytes.
         ours.copy_from_slice(unsafe { bytes(input, ours.len()) });
-        let output = match output_len {
-            0 => &mut [],
-            // SAFETY: the output has that many bytes, which nothing else uses during the call.
-            len => unsafe { slice::from_raw_parts_mut(output, len as usize) },
-        };
+        let output = output();
         if lens.iter().all(|&len| len == ours.len()) {
-            return comm.all_gather_into(ours, output);
+            comm.all_gather_into(ours, output)?;
+        } else {
+            check_lens(comm, comm.all_gather_v_into(ours, output)?.into_iter().zip(lens))?;
         }
-        check_lens(comm, comm.all_gather_v_into(ours, output)?.into_iter().zip(lens))
+        recording.record(output);
+        Ok(())
     });
     // SAFETY: LightGBM has called us.
     unsafe { throw_if_failed(outcome) }

@@ -3,6 +3,7 @@
 mod callbacks;
 mod library;
 mod network;
+mod recording;
 
 use std::ffi::CString;
 
@@ -10,6 +11,7 @@ use allhands::ErrorKind;
 use pyo3::prelude::*;
 
 use self::library::Library;
+use self::recording::Recording;
 use crate::caller;
 use crate::errors::{OrRaise, exception};
 use crate::handle::Handle;
@@ -33,4 +35,16 @@ pub fn enter_lightgbm(handle: Bound<'_, Handle>, path: std::ffi::OsString) -> Py
 pub fn exit_lightgbm(py: Python<'_>) -> PyResult<()> {
     Library::opened().inspect(|library| library.free());
     network::end(py)
+}
+
+/// From now on, either keeps the results of LightGBM's all-gathers, or answers the next ones with `results`.
+/// Returns the results that were kept, or left unused, since the last call.
+#[pyfunction]
+pub fn swap_lightgbm_recording(
+    py: Python<'_>,
+    results: Vec<Vec<u8>>,
+    is_recording: bool,
+) -> PyResult<Vec<Vec<u8>>> {
+    let recording = Recording { results: results.into(), is_recording };
+    Ok(network::swap_recording(recording).or_raise(py)?.results.into())
 }

@@ -1,12 +1,14 @@
 //! The group that this thread has lent to LightGBM, and what has gone wrong in it.
 
 use std::cell::Cell;
+use std::mem::replace;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use allhands::binding::{self, ForeignLine};
 use allhands::{Error, blocking};
 use pyo3::prelude::*;
 
+use super::recording::Recording;
 use crate::handle::Handle;
 use crate::waiting;
 
@@ -18,10 +20,17 @@ struct Network {
     handle: Py<Handle>,
     /// Where the block began.
     line: &'static ForeignLine,
-    /// Kept from call to call. Words, so that LightGBM's numbers are aligned.
-    scratch: Vec<u64>,
+    memory: Memory,
     /// The group's error, or the interrupt that ended a wait.
     failure: Option<PyResult<Error>>,
+}
+
+/// What the callbacks keep from call to call.
+#[derive(Default)]
+pub struct Memory {
+    /// Words, so that LightGBM's numbers are aligned.
+    pub scratch: Vec<u64>,
+    pub recording: Recording,
 }
 
 pub fn begin(handle: Py<Handle>, line: &'static ForeignLine) -> Result<(), String> {
@@ -29,7 +38,7 @@ pub fn begin(handle: Py<Handle>, line: &'static ForeignLine) -> Result<(), Strin
         NETWORK.set(Some(earlier));
         return Err("this thread is in a LightGBM network already".to_owned());
     }
-    NETWORK.set(Some(Network { handle, line, scratch: Vec::new(), failure: None }));
+    NETWORK.set(Some(Network { handle, line, memory: Memory::default(), failure: None }));
     Ok(())
 }
 
@@ -40,9 +49,17 @@ pub fn end(py: Python<'_>) -> PyResult<()> {
     handle.get().reported().raise(py, failure.map(Err))
 }
 
+/// Returns the recording that this thread's network had until now.
+pub fn swap_recording(recording: Recording) -> Result<Recording, String> {
+    let mut network = NETWORK.take().ok_or("this thread is not in a LightGBM network")?;
+    let earlier = replace(&mut network.memory.recording, recording);
+    NETWORK.set(Some(network));
+    Ok(earlier)
+}
+
 /// Makes calls for LightGBM, which has let go of the GIL. The `Err` is the text that it must stop with.
 pub fn call(
-    calls: impl FnOnce(&blocking::Communicator, &mut Vec<u64>) -> allhands::Result<()>,
+    calls: impl FnOnce(&blocking::Communicator, &mut Memory) -> allhands::Result<()>,
 ) -> Result<(), String> {
     let mut network =
         NETWORK.take().ok_or("allhands: this thread is not in a network, or is waiting in one")?;
@@ -54,12 +71,12 @@ pub fn call(
 impl Network {
     fn call(
         &mut self,
-        calls: impl FnOnce(&blocking::Communicator, &mut Vec<u64>) -> allhands::Result<()>,
+        calls: impl FnOnce(&blocking::Communicator, &mut Memory) -> allhands::Result<()>,
     ) -> Result<(), String> {
         let comm = self.handle.get().comm_if_usable();
         let comm = comm.ok_or("allhands: this process has left the group, or is a forked child")?;
         let outcome = waiting::for_detached_call(binding::called_from(comm, self.line), |comm| {
-            catch_unwind(AssertUnwindSafe(|| calls(comm, &mut self.scratch))).unwrap_or_else(|_| {
+            catch_unwind(AssertUnwindSafe(|| calls(comm, &mut self.memory))).unwrap_or_else(|_| {
                 Err(binding::refuse(binding::asynchronous(comm), "it panicked".to_owned()))
             })
         });

@@ -1,0 +1,49 @@
+"""Trains stock LightGBM over an allhands group, to the model of all the ranks' rows.
+
+with allhands.join() as comm, allhands.lightgbm.network(comm) as params:
+    rows = lightgbm.Dataset(my_features, my_labels)
+    booster = lightgbm.train(params, rows)
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from .. import _native
+from .._communicator import Communicator
+from .._errors import Error, describe_failure
+
+__all__ = ["network"]
+
+
+@contextmanager
+def network(comm: Communicator) -> Iterator[dict[str, Any]]:
+    """Makes `comm` LightGBM's network on this thread, and gives the parameters that it needs.
+
+    Within the block, LightGBM takes its bins, categories, classes, first scores and metrics
+    from the rows of all ranks. Every rank must build the same data sets, and train and
+    evaluate the same boosters.
+
+    If the group fails, LightGBM's call stops, and the block raises the group's `Error`. Any
+    other exception that leaves the block aborts the group, since the other ranks would wait
+    for this one. The block ends once every rank has reached its end with the same models.
+    """
+    # These import LightGBM, which most users of the package do not have.
+    from . import _group, _hooks
+    from ._private import basic
+
+    _hooks.install()
+    _native.enter_lightgbm(comm._handle, basic._LIB._name)
+    try:
+        with _group.entered(comm) as group:
+            yield {"num_machines": comm.world_size, "pre_partition": True}
+    except BaseException as exception:
+        _native.exit_lightgbm()
+        failure = None if isinstance(exception, Error) else describe_failure(exception)
+        if failure and comm.world_size > 1 and not comm._handle.is_inherited:
+            comm.abort(failure)
+        raise
+    _native.exit_lightgbm()
+    # A rank that has stopped early must not take its model for the group's.
+    comm.barrier()
+    group.compare_models()

@@ -1,0 +1,192 @@
+"""Builds a rank's `Dataset` as its part of the pooled one."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakKeyDictionary, WeakSet
+
+import numpy as np
+
+from .._errors import InvalidInputError
+from . import _bins, _categories, _parameters, _tables, _text_files
+from ._group import Group, replaying
+from ._parameters import QUANTILE_OBJECTIVES, Settings
+from ._private import Dataset, Params
+
+# LightGBM cannot build a data set without rows, so a rank that has none gets one placeholder
+# row. Its weight adds nothing to any sum, but passes LightGBM's checks for a weight of zero.
+NEGLIGIBLE = 1e-30
+_PLACEHOLDERS: WeakSet[Dataset] = WeakSet()
+# LightGBM frees these, but the quantile objectives need them in every round.
+_KEPT_TABLES: WeakKeyDictionary[Dataset, Any] = WeakKeyDictionary()
+
+_COLUMNS = "the number of columns"
+_NAMES = "the names or the order of the columns"
+_KINDS = "the categorical columns of their frames (`True` means ordered)"
+_CATEGORICAL = "the columns in `categorical_feature`"
+_GROUPS = "whether a data set has `group`"
+_SCORES = "the number of values for each row in `init_score`"
+
+
+def build(
+    group: Group, original: Callable[..., Any], dataset: Dataset, /, **given: Any
+) -> Any:
+    """Replaces `Dataset._lazy_init`, which makes the native data set from the raw one."""
+    table = given["data"]
+    if table is None:
+        return original(dataset, **given)
+    if Settings(given["params"]).objective in QUANTILE_OBJECTIVES:
+        keep_table(dataset)
+    if given["reference"] is None:
+        given["params"] = _parameters.agree(group, given["params"])
+    else:
+        given["reference"].construct()
+    is_file = isinstance(table, str | os.PathLike)
+    group.agree({"whether a data set is a file": is_file})
+    if is_file:
+        return _text_files.build(group, original, dataset, given)
+
+    rows, columns = _tables.shape(table)
+    rows = 0 if dataset in _PLACEHOLDERS else rows
+    counts = group.comm.all_gather_value(rows)
+    if not 0 < sum(counts) < 2**31:
+        raise InvalidInputError(
+            f"LightGBM in a group: a data set has {sum(counts)} rows on all ranks together, "
+            "but needs at least one, and fewer than 2**31"
+        )
+    layout = group.agree(_describe(given, rows, columns) if rows else None)
+    bins = []
+    if given["reference"] is None:
+        bins = _find_bins(group, dataset, given, layout, counts)
+    if not rows:
+        _PLACEHOLDERS.add(dataset)
+        given |= _placeholder(layout)
+        dataset.data = given["data"]
+    with replaying(bins):
+        original(dataset, **given)
+    if 0 in counts:
+        # Whatever the objective is, it accepts a label that some real row has.
+        lowest = np.array([dataset.get_label().min() if rows else np.inf], np.float32)
+        group.comm.all_reduce(lowest, "min")
+        if not rows:
+            dataset.set_label(lowest)
+    return dataset
+
+
+def _describe(given: Params, rows: int, columns: int) -> dict[str, Any]:
+    """What must be the same on all ranks that have rows."""
+    table, names, scores = given["data"], given["feature_name"], given["init_score"]
+    layout = {
+        _COLUMNS: columns,
+        _GROUPS: given["group"] is not None,
+        _SCORES: 0 if scores is None else int(np.prod(np.shape(scores))) // rows,
+    }
+    if given["reference"] is not None:
+        return layout | {_NAMES: _tables.column_names(table)}
+    names = (
+        _tables.column_names(table)
+        if isinstance(names, str) or names is None
+        else list(map(str, names))
+    )
+    kinds = _categories.describe(table) if _tables.is_pandas(table) else None
+    categorical = given["categorical_feature"]
+    if categorical == "auto" and kinds:
+        categorical = [it for it in table.columns if kinds.get(str(it)) is False]
+    places = {name: place for place, name in enumerate(names or [])}
+    indices = set()
+    for it in categorical if isinstance(categorical, list) else []:
+        if not isinstance(it, int) and it not in places:
+            raise TypeError(f"`categorical_feature` has {it!r}, which is no column")
+        indices.add(it if isinstance(it, int) else places[it])
+    in_params = Settings(given["params"]).get("categorical_feature")
+    return layout | {
+        _NAMES: _tables.column_names(table),
+        "`feature_name`": names,
+        _KINDS: kinds,
+        _CATEGORICAL: sorted(indices),
+        "the parameter `categorical_feature`": None if indices else in_params,
+    }
+
+
+def _find_bins(
+    group: Group,
+    dataset: Dataset,
+    given: Params,
+    layout: dict[str, Any],
+    counts: list[int],
+) -> list[bytes]:
+    """Also sets the data set's categories, by whose codes the bins go."""
+    comm, params = group.comm, given["params"]
+    table = given["data"] if counts[comm.rank] else None
+    if layout[_KINDS] is not None:
+        earlier = getattr(given["predictor"], "pandas_categorical", None)
+        dataset.pandas_categorical = _categories.pool(
+            group, table, layout[_KINDS], earlier
+        )
+    if layout[_CATEGORICAL]:
+        params = _parameters.replace(
+            params, {"categorical_feature": layout[_CATEGORICAL]}
+        )
+    chosen, size = _bins.choose_sample(comm.rank, counts, params)
+    if table is None:
+        table = np.empty((1, layout[_COLUMNS]))
+    sample = _tables.take(table, chosen, dataset.pandas_categorical)
+    return _bins.record_bins(comm, _tables.columns(sample), size, sum(counts), params)
+
+
+def _placeholder(layout: dict[str, Any]) -> Params:
+    return {
+        "data": np.zeros((1, layout[_COLUMNS])),
+        "label": np.zeros(1),
+        "weight": np.array([NEGLIGIBLE]),
+        "group": [1] if layout[_GROUPS] else None,
+        "init_score": np.zeros(layout[_SCORES]) if layout[_SCORES] else None,
+        "position": None,
+        "feature_name": layout.get("`feature_name`") or "auto",
+        "categorical_feature": layout.get(_CATEGORICAL) or "auto",
+    }
+
+
+def is_placeholder(dataset: Dataset) -> bool:
+    """Whether this rank has no rows of the data set."""
+    if dataset.used_indices is not None:
+        return is_placeholder(dataset.reference)
+    return dataset in _PLACEHOLDERS
+
+
+def labels_and_weights(dataset: Dataset) -> tuple[Any, Any]:
+    """As LightGBM holds them, but with a weight for every row, and zero for a placeholder."""
+    labels, weights = dataset.get_field("label"), dataset.get_field("weight")
+    weights = np.ones(len(labels)) if weights is None else weights.astype(float)
+    return labels.astype(float), weights * (not is_placeholder(dataset))
+
+
+def keep_table(dataset: Dataset) -> None:
+    if dataset.used_indices is not None:
+        keep_table(dataset.reference)
+    elif dataset.data is not None:
+        _KEPT_TABLES[dataset] = dataset.data
+
+
+def kept_rows(dataset: Dataset) -> Any:
+    """The rows of a built data set as a matrix, or `None` if they are not in memory."""
+    if is_placeholder(dataset):
+        return np.zeros((1, dataset.num_feature()))
+    if dataset.used_indices is not None:
+        whole = kept_rows(dataset.reference)
+        return None if whole is None else whole[dataset.used_indices]
+    table = _KEPT_TABLES.get(dataset)
+    if table is None or isinstance(table, str | os.PathLike):
+        return None
+    return _tables.take(
+        table, np.arange(dataset.num_data()), dataset.pandas_categorical
+    )
+
+
+def make_folds(group: Group, original: Callable[..., Any], **given: Any) -> Any:
+    """Replaces the part of `lightgbm.cv` that splits a rank's rows, which needs some rows."""
+    is_empty, folds = is_placeholder(given["full_data"].construct()), given["folds"]
+    if is_empty and not hasattr(folds, "__iter__"):
+        count = given["nfold"] if folds is None else folds.get_n_splits()
+        given["folds"] = [([0], [0])] * count
+    return original(**given)

@@ -1,0 +1,107 @@
+"""Builds a `Dataset` from a file on each rank, with the bins of all the files.
+
+Only LightGBM knows how its parameters pick the label, the weight and the features from a line. So
+every rank writes the pooled sample to a temporary file in the same format, and the bins that
+LightGBM finds for that file are replayed for the real one, as in `_bins`.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from itertools import chain, islice, zip_longest
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from . import _bins, _parameters
+from ._group import Group, recording, replaying
+from ._parameters import Settings
+from ._private import Dataset, Params, basic
+
+_BINARY_START = b"______LightGBM_Binary_File_Token______"
+_SPARSE = "LibSVM"
+
+
+def build(
+    group: Group, original: Callable[..., Any], dataset: Dataset, given: Params
+) -> Any:
+    if given["reference"] is not None:
+        return original(dataset, **given)
+    # Otherwise LightGBM would use only a share of each rank's file.
+    given["params"] = _parameters.replace(given["params"], {"pre_partition": True})
+    path, settings = Path(given["data"]), Settings(given["params"])
+    # LightGBM prefers a binary file beside the text file. It has its bins already.
+    is_binary = _is_binary(path) or _is_binary(Path(f"{path}.bin"))
+    group.agree({"whether a data set's file is binary": is_binary})
+    if is_binary:
+        return original(dataset, **given)
+
+    has_header = settings.is_on("header")
+    count = sum(1 for _ in _lines(path, has_header))
+    if settings.get("parser_config_file"):
+        group.refuse("`parser_config_file` cannot be used. Load the rows into an array")
+    group.refuse(None if count else f"{path} has no rows. Pass an empty array instead")
+    header = list(islice(_lines(path, False), has_header))
+    separator = _separator(next(_lines(path, has_header)))
+    group.agree({"the files' header": header, "the files' separator": separator})
+
+    counts = group.comm.all_gather_value(count)
+    chosen, size = _bins.choose_sample(group.comm.rank, counts, given["params"])
+    wanted = set(chosen.tolist())
+    sample = (it for row, it in enumerate(_lines(path, has_header)) if row in wanted)
+    columns: dict[int, list[str]] = defaultdict(list)
+    for theirs in group.comm.all_gather_value(_split(sample, separator)):
+        for column, cells in theirs.items():
+            columns[column] += cells
+    with TemporaryDirectory() as folder, recording() as bins:
+        pooled = Path(folder, "sample")
+        lines = chain(header, _join(columns, separator, size))
+        pooled.write_text("".join(f"{it}\n" for it in lines), "latin-1")
+        fields = ["label", "weight", "group", "position", "init_score", "predictor"]
+        changes = {"data": pooled, "params": dict(given["params"])}
+        original(basic.Dataset(pooled), **given | dict.fromkeys(fields) | changes)
+    with replaying(bins):
+        return original(dataset, **given)
+
+
+def _is_binary(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(_BINARY_START)) == _BINARY_START
+
+
+def _lines(path: Path, skip_header: bool) -> Iterator[str]:
+    # This encoding gives back every byte as it was.
+    with path.open(encoding="latin-1") as file:
+        lines = filter(None, (line.rstrip("\n") for line in file))
+        yield from islice(lines, skip_header, None)
+
+
+def _separator(line: str) -> str:
+    if ":" in line:
+        return _SPARSE
+    return "\t" if "\t" in line else "," if "," in line else _SPARSE
+
+
+def _split(lines: Iterator[str], separator: str) -> dict[int, list[str]]:
+    """The cells of each column, sorted so that the other ranks cannot rebuild a row."""
+    columns = defaultdict(list)
+    for line in lines:
+        if separator == _SPARSE:
+            for column, cell in re.findall(r"(\d+):(\S+)", line):
+                columns[int(column)].append(cell)
+        else:
+            for column, cell in enumerate(line.split(separator)):
+                columns[column].append(cell)
+    return {column: sorted(cells) for column, cells in columns.items()}
+
+
+def _join(columns: dict[int, list[str]], separator: str, size: int) -> Iterator[str]:
+    if separator != _SPARSE:
+        return map(separator.join, zip_longest(*columns.values(), fillvalue=""))
+    lines = [["0"] for _ in range(size)]
+    for column in sorted(columns):
+        for line, cell in zip(lines, columns[column], strict=False):
+            line.append(f"{column}:{cell}")
+    return map(" ".join, lines)
