@@ -62,8 +62,6 @@ def _prepare(group: Group, settings: Settings, dataset: Dataset) -> None:
         problem = "`position` cannot be used, since each rank would learn its own position bias"
     if is_placeholder(dataset) and settings.objective == "cross_entropy_lambda":
         problem = "the objective `cross_entropy_lambda` needs rows on every rank"
-    if settings.is_forest and _bagging(settings, dataset).get("bagging_freq") == 0:
-        problem = "a random forest needs enough rows on every rank to fill a bag"
     group.refuse(problem)
     has_scores = dataset.get_field("init_score") is not None
     group.agree({"whether the training set has `init_score`": has_scores})
@@ -95,8 +93,14 @@ def _bagging(settings: Settings, dataset: Dataset) -> Params:
         if not positives:
             # LightGBM ignores the fractions for each class if it sees no positive row.
             changes["bagging_fraction"] = negative
-    # LightGBM fails if it expects an empty bag.
-    return changes if size else {"bagging_freq": 0}
+    if size:
+        return changes
+    # LightGBM fails if it expects an empty bag, so this rank's few rows are always used.
+    changes = {"bagging_freq": 0}
+    if settings.is_forest and settings.number("feature_fraction", 1) == 1:
+        # A forest must sample rows or features. This fraction still takes every feature.
+        changes["feature_fraction"] = 1 - 1e-12
+    return changes
 
 
 def _first_score(group: Group, settings: Settings, dataset: Dataset) -> float | None:

@@ -43,34 +43,72 @@ def build(
         given["reference"].construct()
     is_file = isinstance(table, str | os.PathLike)
     group.agree({"whether a data set is a file": is_file})
-    if is_file:
-        return _text_files.build(group, original, dataset, given)
+    make = _build_from_file if is_file else _build_from_memory
+    counts = make(group, original, dataset, given)
+    if 0 in counts:
+        # Whatever the objective is, it accepts a label that some real row has.
+        rows = counts[group.comm.rank]
+        lowest = np.array([dataset.get_label().min() if rows else np.inf], np.float32)
+        group.comm.all_reduce(lowest, "min")
+        if not rows:
+            _PLACEHOLDERS.add(dataset)
+            dataset.set_label(lowest)
+    return dataset
 
-    rows, columns = _tables.shape(table)
-    rows = 0 if dataset in _PLACEHOLDERS else rows
-    counts = group.comm.all_gather_value(rows)
+
+def _count_rows(group: Group, dataset: Dataset, rows: int) -> list[int]:
+    # A data set that is built again must not take its placeholder for a row.
+    counts = group.comm.all_gather_value(0 if dataset in _PLACEHOLDERS else rows)
     if not 0 < sum(counts) < 2**31:
         raise InvalidInputError(
             f"LightGBM in a group: a data set has {sum(counts)} rows on all ranks together, "
             "but needs at least one, and fewer than 2**31"
         )
+    return counts
+
+
+def _build_from_memory(
+    group: Group, original: Callable[..., Any], dataset: Dataset, given: Params
+) -> list[int]:
+    """Returns the number of rows on each rank."""
+    rows, columns = _tables.shape(given["data"])
+    counts = _count_rows(group, dataset, rows)
+    rows = counts[group.comm.rank]
     layout = group.agree(_describe(given, rows, columns) if rows else None)
     bins = []
     if given["reference"] is None:
         bins = _find_bins(group, dataset, given, layout, counts)
     if not rows:
-        _PLACEHOLDERS.add(dataset)
         given |= _placeholder(layout)
         dataset.data = given["data"]
     with replaying(bins):
         original(dataset, **given)
-    if 0 in counts:
-        # Whatever the objective is, it accepts a label that some real row has.
-        lowest = np.array([dataset.get_label().min() if rows else np.inf], np.float32)
-        group.comm.all_reduce(lowest, "min")
-        if not rows:
-            dataset.set_label(lowest)
-    return dataset
+    return counts
+
+
+def _build_from_file(
+    group: Group, original: Callable[..., Any], dataset: Dataset, given: Params
+) -> list[int]:
+    """Returns the number of rows on each rank."""
+    counts = _count_rows(group, dataset, _text_files.count_rows(group, given))
+    sample, bins, layout = given["reference"], list[bytes](), None
+    if sample is None:
+        # Otherwise LightGBM would use only a share of each rank's file.
+        given["params"] = _parameters.replace(given["params"], {"pre_partition": True})
+        sample, bins = _text_files.find_bins(group, original, given, counts)
+    if counts[group.comm.rank]:
+        with replaying(bins):
+            original(dataset, **given)
+        scores = dataset.get_field("init_score")
+        layout = {
+            _COLUMNS: dataset.num_feature(),
+            _GROUPS: dataset.get_field("group") is not None,
+            _SCORES: 0 if scores is None else scores.size // dataset.num_data(),
+        }
+    layout = group.agree(layout)
+    if not counts[group.comm.rank]:
+        original(dataset, **given | _placeholder(layout) | {"reference": sample})
+    return counts
 
 
 def _describe(given: Params, rows: int, columns: int) -> dict[str, Any]:

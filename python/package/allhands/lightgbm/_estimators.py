@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ._group import Group
+from ._private import estimators
 
 
 def _count_classes(group: Group, labels: Any) -> dict[Any, int]:
@@ -68,12 +69,14 @@ def check_weights(
     return original(weights, *arguments, **options) if np.size(weights) else None
 
 
+# Older releases of LightGBM have only the second.
+_ROW_CHECK = (
+    "_LGBMValidateData" if hasattr(estimators, "_LGBMValidateData") else "_LGBMCheckXY"
+)
 # By the names under which `lightgbm.sklearn` has imported scikit-learn's functions.
 REPLACEMENTS: dict[str, Callable[..., Any]] = {
     "_LGBMLabelEncoder": label_encoder,
     "_LGBMComputeSampleWeight": class_weights,
     "_LGBMCheckSampleWeight": check_weights,
-    "_LGBMValidateData": check_rows,
-    # LightGBM used this one for the rows until 4.5.
-    "_LGBMCheckXY": check_rows,
+    _ROW_CHECK: check_rows,
 }

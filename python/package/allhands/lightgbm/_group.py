@@ -91,7 +91,8 @@ def digest_model(booster: Booster) -> str:
     trees = booster.model_to_string().partition("\nend of trees")[0]
     # LightGBM describes a tree of one leaf by the number of this rank's rows.
     trees = re.sub(r"(?m)^(tree_sizes=.*|leaf_count=\d+)$", "", trees)
-    return hashlib.sha256(trees.encode()).hexdigest()[:16]
+    categories = [list(map(str, it)) for it in booster.pandas_categorical or []]
+    return hashlib.sha256(f"{trees}{categories}".encode()).hexdigest()[:16]
 
 
 def current() -> Group | None:

@@ -5,7 +5,6 @@ On a thread that is not in a block, they call LightGBM's own functions.
 """
 
 import inspect
-import sys
 import threading
 from collections.abc import Callable
 from functools import cache, wraps
@@ -15,7 +14,7 @@ from .._errors import UnsupportedError
 from . import _boosters, _datasets, _estimators, _metrics, _quantile_loss
 from ._group import Group, current
 from ._parameters import Settings, replace
-from ._private import Booster, basic, engine
+from ._private import Booster, basic, engine, estimators
 
 _Function = Callable[..., Any]
 _installing = threading.Lock()
@@ -44,10 +43,8 @@ def _install_once() -> None:
         booster, "free_dataset", _boosters.free_dataset, _boosters.free_dataset
     )
     _wrap_function(engine, "_make_n_folds", _datasets.make_folds)
-    estimators = sys.modules.get("lightgbm.sklearn")
-    for name, replacement in _estimators.REPLACEMENTS.items():
-        # They are `None` if scikit-learn is not installed.
-        if getattr(estimators, name, None):
+    if estimators.SKLEARN_INSTALLED:
+        for name, replacement in _estimators.REPLACEMENTS.items():
             _wrap_function(estimators, name, replacement)
 
 

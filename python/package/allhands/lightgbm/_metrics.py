@@ -109,12 +109,12 @@ class _Evaluation:
         if not others and not functions:
             return pooled, []
         rows = self.local if is_copy else self._gather(comm)
-        if others and not is_copy:
+        if others and not is_copy and comm.rank == 0:
             pooled |= _measure(rows, others, self.settings)
         dataset = self.dataset
         if functions and not is_copy:
             dataset = _apart(lambda: _labels_only(rows, self.settings).construct())
-        # A function may be random, and the last bits of a sum depend on the number of threads.
+        # Every rank calls the functions, which may make collectives, but they may also be random.
         return comm.broadcast_value(
             (pooled, _call(functions, rows.predictions, dataset))
         )

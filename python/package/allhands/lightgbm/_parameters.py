@@ -75,6 +75,11 @@ def replace(params: Params | None, changes: Params) -> Params:
 
 def agree(group: Group, params: Params | None) -> Params:
     """Checks that the ranks' parameters are the same, and returns them with rank 0's seeds."""
+    # A set, as in `"metric": {"l1", "l2"}`, has another order in each process.
+    params = {
+        name: sorted(it) if isinstance(it, set) else it
+        for name, it in (params or {}).items()
+    }
     settings = Settings(params)
     group.refuse(find_unsupported(settings))
     # Any seed is as good as another, but the ranks must sample the same features.
@@ -85,7 +90,7 @@ def agree(group: Group, params: Params | None) -> Params:
         {f"the parameter `{name}`": settings[name] for name in sorted(compared)}
     )
     if seeds == ours:
-        return dict(params or {})
+        return params
     return replace(params, dict.fromkeys(ours) | seeds)
 
 
@@ -106,6 +111,11 @@ def find_unsupported(settings: Settings) -> str | None:
         return (
             "`forcedbins_filename` cannot be used, since LightGBM gives the bins to the "
             "wrong columns when it has several machines"
+        )
+    if settings.get("interaction_constraints"):
+        return (
+            "`interaction_constraints` cannot be used, since LightGBM reads outside its "
+            "memory for them when it has several machines"
         )
     for name in "cegb_penalty_feature_lazy", "cegb_penalty_feature_coupled":
         if settings.get(name):

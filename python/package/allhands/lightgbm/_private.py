@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 basic: Any = import_module("lightgbm.basic")
 engine: Any = import_module("lightgbm.engine")
+estimators: Any = import_module("lightgbm.sklearn")
 
 Booster: TypeAlias = Any
 Dataset: TypeAlias = Any

@@ -1,4 +1,4 @@
-"""Builds a `Dataset` from a file on each rank, with the bins of all the files.
+"""Finds the bins of the pooled rows when each rank has its rows in a file.
 
 Only LightGBM knows how its parameters pick the label, the weight and the features from a line. So
 every rank writes the pooled sample to a temporary file in the same format, and the bins that
@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from . import _bins, _parameters
-from ._group import Group, recording, replaying
+from ._group import Group, recording
 from ._parameters import Settings
 from ._private import Dataset, Params, basic
 
@@ -22,46 +22,55 @@ _BINARY_START = b"______LightGBM_Binary_File_Token______"
 _SPARSE = "LibSVM"
 
 
-def build(
-    group: Group, original: Callable[..., Any], dataset: Dataset, given: Params
-) -> Any:
-    if given["reference"] is not None:
-        return original(dataset, **given)
-    # Otherwise LightGBM would use only a share of each rank's file.
-    given["params"] = _parameters.replace(given["params"], {"pre_partition": True})
+def count_rows(group: Group, given: Params) -> int:
+    """A binary file counts as one row, since it is not sampled and cannot be empty."""
     path, settings = Path(given["data"]), Settings(given["params"])
-    # LightGBM prefers a binary file beside the text file. It has its bins already.
-    is_binary = _is_binary(path) or _is_binary(Path(f"{path}.bin"))
-    group.agree({"whether a data set's file is binary": is_binary})
-    if is_binary:
-        return original(dataset, **given)
+    group.agree({"whether a data set's file is binary": _has_bins(path)})
+    if _has_bins(path):
+        return 1
+    return sum(1 for _ in _lines(path, settings.is_on("header")))
 
-    has_header = settings.is_on("header")
-    count = sum(1 for _ in _lines(path, has_header))
+
+def find_bins(
+    group: Group, original: Callable[..., Any], given: Params, counts: list[int]
+) -> tuple[Dataset, list[bytes]]:
+    """Returns the data set of the pooled sample, and the all-gathers that gave it its bins."""
+    path, settings = Path(given["data"]), Settings(given["params"])
+    if _has_bins(path):
+        return None, []
     if settings.get("parser_config_file"):
         group.refuse("`parser_config_file` cannot be used. Load the rows into an array")
-    group.refuse(None if count else f"{path} has no rows. Pass an empty array instead")
-    header = list(islice(_lines(path, False), has_header))
-    separator = _separator(next(_lines(path, has_header)))
-    group.agree({"the files' header": header, "the files' separator": separator})
+    has_header, form = settings.is_on("header"), None
+    if counts[group.comm.rank]:
+        form = {
+            "the files' header": list(islice(_lines(path, False), has_header)),
+            "the files' separator": _separator(next(_lines(path, has_header))),
+        }
+    header, separator = group.agree(form).values()
 
-    counts = group.comm.all_gather_value(count)
     chosen, size = _bins.choose_sample(group.comm.rank, counts, given["params"])
     wanted = set(chosen.tolist())
-    sample = (it for row, it in enumerate(_lines(path, has_header)) if row in wanted)
+    ours = (it for row, it in enumerate(_lines(path, has_header)) if row in wanted)
     columns: dict[int, list[str]] = defaultdict(list)
-    for theirs in group.comm.all_gather_value(_split(sample, separator)):
+    for theirs in group.comm.all_gather_value(_split(ours, separator)):
         for column, cells in theirs.items():
             columns[column] += cells
+    # LightGBM drops a column that cannot fill a leaf, and takes the sample for all the rows.
+    leaf = int(settings.number("min_data_in_leaf", 20)) * size // sum(counts)
+    params = _parameters.replace(given["params"], {"min_data_in_leaf": leaf})
     with TemporaryDirectory() as folder, recording() as bins:
         pooled = Path(folder, "sample")
         lines = chain(header, _join(columns, separator, size))
         pooled.write_text("".join(f"{it}\n" for it in lines), "latin-1")
         fields = ["label", "weight", "group", "position", "init_score", "predictor"]
-        changes = {"data": pooled, "params": dict(given["params"])}
-        original(basic.Dataset(pooled), **given | dict.fromkeys(fields) | changes)
-    with replaying(bins):
-        return original(dataset, **given)
+        changes = dict.fromkeys(fields) | {"data": pooled, "params": params}
+        sample = original(basic.Dataset(pooled), **given | changes)
+    return sample, bins
+
+
+def _has_bins(path: Path) -> bool:
+    """LightGBM prefers a binary file beside the text file."""
+    return _is_binary(path) or _is_binary(Path(f"{path}.bin"))
 
 
 def _is_binary(path: Path) -> bool:
