@@ -6,7 +6,7 @@ import signal
 import sys
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import allhands
@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 from allhands.lightgbm import network
 from lightgbm.basic import LightGBMError
-from support import COMMAND, on_threads, raises, run, script
+from support import COMMAND, PATIENCE, on_threads, raises, run, script
 
 DIGITS = Path(__file__).parents[2] / "examples/data/digits.csv"
 TABLE = np.loadtxt(DIGITS, delimiter=",", skiprows=1)
@@ -192,16 +192,25 @@ def test_a_signal_handlers_exception_ends_a_wait_inside_lightgbm():
         raise KeyboardInterrupt
 
     def interrupt_once_waiting():
-        while not comm.stats().recent_calls:
-            time.sleep(0.01)
-        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+        text = "interrupted by KeyboardInterrupt"
+        with raises(allhands.AbortedError, [0], text), network(other) as params:
+            train(TRAINING, params, 1)
+            earlier_calls = calls_so_far.result(PATIENCE)
+            while comm.stats().recent_calls == earlier_calls:
+                time.sleep(0.01)
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+            has_stopped.wait(PATIENCE)
 
     comm, other = allhands.in_memory(2)
+    calls_so_far, has_stopped = Future(), threading.Event()
     earlier = signal.signal(signal.SIGUSR1, interrupt)
     with ThreadPoolExecutor(1) as pool:
-        pool.submit(interrupt_once_waiting)
+        other_rank = pool.submit(interrupt_once_waiting)
         with pytest.raises(KeyboardInterrupt), network(comm) as params:
-            train(TRAINING, params)
+            booster = train(TRAINING, params, 1, keep_training_booster=True)
+            # After the first round, only LightGBM itself makes calls.
+            calls_so_far.set_result(comm.stats().recent_calls)
+            booster.update()
+        has_stopped.set()
     signal.signal(signal.SIGUSR1, earlier)
-    with raises(allhands.AbortedError, [0], "interrupted by KeyboardInterrupt"):
-        other.barrier()
+    other_rank.result()

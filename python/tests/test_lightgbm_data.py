@@ -90,10 +90,11 @@ def test_64_bit_values_stay_apart_with_more_ranks_than_columns():
     )
 
 
+@pytest.mark.parametrize("shares", [UNEVEN, ONE_EMPTY], ids=["uneven", "one empty"])
 @pytest.mark.parametrize("form", ["csv", "tsv", "libsvm", "binary"])
-def test_files_give_the_pooled_model(tmp_path, form):
+def test_files_give_the_pooled_model(tmp_path, form, shares):
     def work(share, params):
-        path = tmp_path / f"from {share.start}"
+        path = tmp_path / f"up to {share.stop}"
         table = np.column_stack([TARGET, ROWS])[share]
         if form == "csv":
             header = ",".join([*NAMES, "target"])
@@ -114,9 +115,11 @@ def test_files_give_the_pooled_model(tmp_path, form):
             lightgbm.Dataset(ROWS[share], TARGET[share], params=params).save_binary(
                 path
             )
-        return train(params, path, None)
+        held_out = [] if form == "binary" else [lightgbm.Dataset(path)]
+        return lightgbm.train(params, lightgbm.Dataset(path), 4, held_out)
 
-    assert_pooled(work)
+    scores = assert_pooled(work, shares).best_score
+    assert scores["valid_0"] == pytest.approx(work(ALL, SETTINGS).best_score["valid_0"])
 
 
 def with_categories(share, ordered=False):
@@ -201,5 +204,25 @@ def test_bins_that_each_rank_saved_alone_are_refused(tmp_path):
     def work(share, params):
         with pytest.raises(allhands.MismatchError, match="found outside the block"):
             train(params, tmp_path / str(share.start), None)
+
+    in_group(work)
+
+
+def test_categories_that_each_rank_coded_alone_are_refused():
+    pandas = pytest.importorskip("pandas")
+
+    def built_alone(share):
+        names = np.array([f"{it} up to {share.stop}" for it in range(6)])
+        rows = pandas.DataFrame(
+            {"d": pandas.Categorical(names[ROWS[:, 3].astype(int)])}
+        )
+        params = SETTINGS | {"pre_partition": True}
+        return lightgbm.Dataset(rows, TARGET, params=params).construct()
+
+    by_end = {share.stop: built_alone(share) for share in UNEVEN}
+
+    def work(share, params):
+        with pytest.raises(allhands.MismatchError, match="found outside the block"):
+            lightgbm.train(params, by_end[share.stop])
 
     in_group(work)

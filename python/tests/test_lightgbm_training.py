@@ -74,7 +74,6 @@ def test_each_objective_gives_the_pooled_model(objective, shares):
         ("regression", {"boosting": "dart", "skip_drop": 0, "drop_rate": 0.5}),
         ("poisson", {"boosting": "rf", "feature_fraction": 0.7}),
         ("regression", {"monotone_constraints": [1, -1, 0, 0, 0]}),
-        ("regression", {"use_quantized_grad": True, "stochastic_rounding": False}),
         ("binary", {"is_unbalance": True}),
         ("xentlambda", {}),
     ],
@@ -83,6 +82,22 @@ def test_each_objective_gives_the_pooled_model(objective, shares):
 def test_other_settings_give_the_pooled_model(objective, settings, monkeypatch):
     monkeypatch.setitem(LABELS, "xentlambda", TARGET / 7)
     assert_pooled(trainer(objective, **settings))
+
+
+def test_quantized_gradients_are_not_used_since_their_sums_overflow():
+    random = np.random.default_rng(0)
+    rows = np.sort(random.normal(size=(9000, 1)), axis=0)
+    labels = 6 * rows[:, 0] + random.logistic(size=9000) > 3
+
+    def fit(is_quantized):
+        def work(share, params):
+            params = params | {"objective": "binary", "num_grad_quant_bins": 64}
+            params |= {"use_quantized_grad": is_quantized}
+            return train(params, rows[share], labels[share], 20).predict(rows)
+
+        return in_group(work, [slice(0, 4500), slice(4500, None)])[0]
+
+    np.testing.assert_allclose(fit(True), fit(False))
 
 
 @pytest.mark.parametrize("objective", ["regression", "l1"])
@@ -215,6 +230,7 @@ def test_training_goes_on_from_a_model_or_from_scores(objective, shares):
             "binary",
             {"data_sample_strategy": "goss", "top_rate": 0.4, "other_rate": 0.4},
         ),
+        ("binary", {"boosting": "rf", "bagging_freq": 1, "bagging_fraction": 0.5}),
         ("l1", {"bagging_freq": 2, "bagging_fraction": 0.4, "feature_fraction": 0.8}),
     ],
     ids=str,
@@ -283,6 +299,20 @@ def test_metrics_are_those_of_the_pooled_rows(objective, metrics, shares):
     assert results[0] == pytest.approx(work(ALL, SETTINGS), rel=1e-5)
 
 
+def test_a_set_of_metrics_has_one_order_on_all_ranks():
+    class Backwards(set):
+        def __iter__(self):
+            return reversed(list(super().__iter__()))
+
+    def work(share, params):
+        metrics = (Backwards if share.start else set)(["l1", "huber", "l2"])
+        rows = data_set("regression", share)
+        booster = lightgbm.train(params | {"metric": metrics}, rows, 1, [rows])
+        return list(booster.best_score["training"])
+
+    assert in_group(work) == [["huber", "l1", "l2"]] * 3
+
+
 def test_early_stopping_decides_as_on_the_pooled_rows():
     noise = np.random.default_rng(1).normal(0, 2, (2, 900))
 
@@ -314,6 +344,7 @@ def test_cross_validation_pools_the_folds(objective, shares):
         {"linear_tree": True},
         {"tree_learner": "serial"},
         {"forcedbins_filename": "bins.json"},
+        {"interaction_constraints": [[0, 1], [2, 3, 4]]},
         {"cegb_penalty_feature_lazy": [1] * 5},
         {"cegb_penalty_feature_coupled": [1] * 5},
         {"monotone_constraints_method": "advanced"},

@@ -37,6 +37,10 @@ def create(
     # rank's own gains, which are all zero if each rank has one class, so `data` replaces it.
     if not settings.word("tree_learner").startswith("feature"):
         changes["tree_learner"] = "data"
+    # With several machines, LightGBM picks the width of a leaf's integer histograms from an
+    # estimate of its rows. If that is too low, it reads 32-bit sums as 16-bit ones.
+    if settings.is_on("use_quantized_grad"):
+        changes["use_quantized_grad"] = False
     if settings.objective in QUANTILE_OBJECTIVES:
         _datasets.keep_table(dataset)
     _prepare(group, settings, dataset.construct())
@@ -66,11 +70,6 @@ def _prepare(group: Group, settings: Settings, dataset: Dataset) -> None:
     has_scores = dataset.get_field("init_score") is not None
     group.agree({"whether the training set has `init_score`": has_scores})
 
-    if settings.is_on("use_quantized_grad"):
-        # Without weights, LightGBM would quantize this rank's hessians on another scale.
-        has_weights = dataset.get_field("weight") is not None
-        if any(group.comm.all_gather_value(has_weights)) and not has_weights:
-            dataset.set_field("weight", np.ones(dataset.num_data(), np.float32))
     if settings.objective in _LOG_LINK:
         # LightGBM refuses labels that are all zero, even if other ranks have other labels.
         labels = dataset.get_field("label")
