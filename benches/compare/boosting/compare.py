@@ -1,5 +1,6 @@
 """Trains LightGBM on three ranks, over allhands and over its own sockets in turn, and then kills a rank.
 
+The rows are split between the ranks in four ways, and each model is compared with one process's.
 The task is to tell whether a flight arrives over 15 minutes late. The data is nycflights13, by
 H. Wickham, from records of the US Bureau of Transportation Statistics (CC0).
 
@@ -27,7 +28,8 @@ from harness.hosts import Host, switched_hosts
 
 NUMBERS = ["month", "day", "sched_dep_time", "sched_arr_time", "distance"]
 CATEGORIES = ["carrier", "origin", "dest"]
-MAX_AUC_GAP = 0.001
+MAX_AUC_GAP_TO_SOCKETS = 0.001
+MAX_AUC_GAP_TO_ONE_PROCESS = 0.005
 MAX_SECONDS_TO_RAISE = 1
 
 
@@ -76,11 +78,11 @@ def measure(hosts: list[Host], table: Path, turns: int) -> list[dict[str, Any]]:
     return [json.loads(it[-1]) for it in lines]
 
 
-def print_row(layout: str, learner: str, reports: list[dict[str, Any]]) -> bool:
+def print_row(layout: str, split: str, reports: list[dict[str, Any]]) -> bool:
     """Returns whether it meets its targets."""
     seconds, aucs, models = {}, {}, {}
     for side in "sockets", "allhands":
-        runs = [report[f"{learner} {side}"] for report in reports]
+        runs = [report[f"{split}, {side}"] for report in reports]
         seconds[side] = [
             max(it) for it in zip(*(run["seconds"] for run in runs), strict=True)
         ]
@@ -89,16 +91,18 @@ def print_row(layout: str, learner: str, reports: list[dict[str, Any]]) -> bool:
         a / b for a, b in zip(seconds["allhands"], seconds["sockets"], strict=True)
     )
     times = " | ".join(f"{median(it) * 1e3:.1f} ms" for it in seconds.values())
-    scores = " | ".join(f"{it:.4f}" for it in aucs.values())
+    alone = reports[0]["auc alone"]
+    scores = " | ".join(f"{it:.4f}" for it in [alone, *aucs.values()])
     counts = " | ".join(map(str, models.values()))
     print(
-        f"| {layout} | {learner} | {times} | {ratio:.2f} | {scores} | {counts} |",
+        f"| {layout} | {split} | {times} | {ratio:.2f} | {scores} | {counts} |",
         flush=True,
     )
-    agree = len({report[f"{learner} allhands"]["auc"] for report in reports}) == 1
-    is_as_good = aucs["allhands"] > aucs["sockets"] - MAX_AUC_GAP
-    return (
-        ratio <= 1 and is_as_good and agree and models["allhands"] <= models["sockets"]
+    return bool(
+        ratio <= 1
+        and models["allhands"] == 1
+        and aucs["allhands"] > aucs["sockets"] - MAX_AUC_GAP_TO_SOCKETS
+        and abs(aucs["allhands"] - alone) <= MAX_AUC_GAP_TO_ONE_PROCESS
     )
 
 
@@ -113,15 +117,15 @@ def main() -> None:
 
     print(f"LightGBM {version('lightgbm')}\n")
     print(
-        "| Ranks | Learner | Round, sockets | allhands | Ratio | AUC, sockets | allhands | Distinct model files, sockets | allhands |"
+        "| Ranks | Split | Round, sockets | allhands | Ratio | AUC, one process | sockets | allhands | Distinct model files, sockets | allhands |"
     )
-    print("|---|---|--:|--:|--:|--:|--:|--:|--:|")
+    print("|---|---|--:|--:|--:|--:|--:|--:|--:|--:|")
     met, delays = [], {}
     with tempfile.TemporaryDirectory() as folder, switched_hosts(3, 1) as hosts:
         save_flights(table := Path(folder, "flights.npy"))
         for layout, places in {"One host": hosts[:1] * 3, "1 Gbit/s": hosts}.items():
             reports = measure(places, table, options.turns)
-            met += [print_row(layout, it, reports) for it in ("data", "voting")]
+            met += [print_row(layout, it, reports) for it in reports[0]["splits"]]
             raised = max(reports[0]["raised"], reports[2]["raised"])
             delays[layout] = raised - reports[1]["killed"]
     print("\n| Ranks | From `kill -9` to the last `RankLostError` |\n|---|--:|")

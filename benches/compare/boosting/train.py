@@ -27,8 +27,14 @@ SETTINGS = {
 
 rank, turns, addresses = int(sys.argv[1]), int(sys.argv[3]), sys.argv[4:]
 table = np.load(sys.argv[2])
-held_out, ours = table[::5], np.delete(table, np.s_[::5], axis=0)[rank::3]
-features, labels = ours[:, :-1].copy(), ours[:, -1].copy()
+held_out, pooled = table[::5], np.delete(table, np.s_[::5], axis=0)
+is_late, few = pooled[:, -1] > 0, len(pooled) // 200
+SPLITS = {
+    "Evenly": [pooled[it::3] for it in range(3)],
+    "By time of day": np.array_split(pooled[pooled[:, 2].argsort(kind="stable")], 3),
+    "By class": [pooled[is_late], *np.array_split(pooled[~is_late], 2)],
+    "1% against 99%": np.split(pooled, [few, 2 * few]),
+}
 # The namespace is our own. LightGBM cannot listen on a port again at once.
 first_ports = count(20_000, 3)
 report: dict[str, Any] = {}
@@ -39,14 +45,19 @@ def own_sockets() -> Iterator[dict[str, Any]]:
     first = next(first_ports)
     machines = [f"{address}:{first + it}" for it, address in enumerate(addresses)]
     yield {
+        "tree_learner": "data",
         "machines": machines,
         "local_listen_port": first + rank,
         "pre_partition": True,
     }
 
 
-def new_booster(learner: str, params: dict[str, Any]) -> lightgbm.Booster:
-    params = {**SETTINGS, "tree_learner": learner, **params}
+def new_booster(ours: Any, params: dict[str, Any]) -> lightgbm.Booster:
+    params, features, labels = (
+        SETTINGS | params,
+        ours[:, :-1].copy(),
+        ours[:, -1].copy(),
+    )
     rows = lightgbm.Dataset(
         features, labels, categorical_feature=[5, 6, 7], params=params
     )
@@ -65,13 +76,13 @@ def auc(booster: lightgbm.Booster) -> float:
     return float(below.mean() / 2 / len(on_time))
 
 
-def take_turn(comm: allhands.Communicator, learner: str, side: str) -> None:
+def take_turn(comm: allhands.Communicator, split: str, side: str) -> None:
     with (
         own_sockets()
         if side == "sockets"
         else allhands.lightgbm.network(comm) as params
     ):
-        booster = new_booster(learner, params)
+        booster = new_booster(SPLITS[split][rank], params)
         comm.barrier()
         start = time.perf_counter()
         for _ in range(ROUNDS):
@@ -80,7 +91,7 @@ def take_turn(comm: allhands.Communicator, learner: str, side: str) -> None:
         comm.barrier()
         if side == "sockets":
             booster.free_network()
-    if (key := f"{learner} {side}") not in report:
+    if (key := f"{split}, {side}") not in report:
         trees = booster.model_to_string().split("end of trees")[0]
         report[key] = {
             "seconds": [],
@@ -102,7 +113,7 @@ def die() -> None:
 def train_until_rank_1_dies(comm: allhands.Communicator) -> None:
     try:
         with allhands.lightgbm.network(comm) as params:
-            booster = new_booster("data", params)
+            booster = new_booster(SPLITS["Evenly"][rank], params)
             if rank == 1:
                 threading.Timer(0.3, die).start()
             while True:
@@ -117,7 +128,12 @@ with (
     allhands.Coordinator(3, address) if rank == 0 else nullcontext(),
     allhands.join(coordinator=address, rank=rank, call_timeout=60) as comm,
 ):
-    for turn, learner in product(range(turns), ["data", "voting"]):
+    if rank == 0:
+        alone = new_booster(pooled, {})
+        for _ in range(ROUNDS):
+            alone.update()
+        report |= {"splits": list(SPLITS), "auc alone": auc(alone)}
+    for turn, split in product(range(turns), SPLITS):
         for side in ["sockets", "allhands"][:: -1 if turn % 2 else 1]:
-            take_turn(comm, learner, side)
+            take_turn(comm, split, side)
     train_until_rank_1_dies(comm)
