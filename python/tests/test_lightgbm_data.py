@@ -175,6 +175,18 @@ def test_ranks_with_other_columns_are_named(change, text):
     in_group(work)
 
 
+def test_the_first_of_many_columns_to_differ_is_shown():
+    def work(share, params):
+        names = [f"x{it}" for it in range(20)]
+        if share == UNEVEN[2]:
+            names[17:] = reversed(names[17:])
+        text = "from index 17: rank 0 has ['x17', 'x18', 'x19'], but rank 2 has ['x19',"
+        with raises(allhands.MismatchError, [2], text):
+            train(params, np.tile(ROWS, 4), TARGET, feature_name=names)
+
+    in_group(work)
+
+
 def test_ordered_categories_need_one_order():
     def work(share, params):
         rows = with_categories(ALL, ordered=True)

@@ -7,7 +7,8 @@ import threading
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from itertools import chain
+from itertools import chain, takewhile
+from operator import eq
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -76,9 +77,15 @@ def _require_same(name: str, by_rank: Mapping[int, Any]) -> None:
         return
     odd = [rank for rank, it in by_rank.items() if repr(it) != counts[0][0]]
     usual = next(rank for rank in by_rank if rank not in odd)
+    ranks = sorted([usual, odd[0]])
+    values = [by_rank[rank] for rank in ranks]
+    if all(isinstance(it, list) and len(it) > _brief.maxlist for it in values):
+        # The first few items of long lists may well be the same.
+        start = sum(1 for _ in takewhile(bool, map(eq, *values)))
+        name, values = f"{name}, from index {start}", [it[start:] for it in values]
     first, second = (
-        f"rank {rank} has {_brief.repr(by_rank[rank])}"
-        for rank in sorted([usual, odd[0]])
+        f"rank {rank} has {_brief.repr(it)}"
+        for rank, it in zip(ranks, values, strict=True)
     )
     raise MismatchError(
         f"LightGBM in a group: the ranks differ in {name}: {first}, but {second}",
