@@ -101,8 +101,10 @@ impl Dialer {
         let limit = self.redialer.limit.min(self.config.recovery_timeout / 2);
         let if_lost = async |peer| {
             let contact = self.directory.contact(peer).await?;
-            let call =
-                async { self.introduce(self.connect(&contact).await?, peer, Purpose::Probe).await };
+            let call = async {
+                let connect = self.redialer.despite_refusals(async || self.connect(&contact).await);
+                self.introduce(connect.await?, peer, Purpose::Probe).await
+            };
             let answer = self.env.timeout(limit, call).await;
             (!matches!(answer, Some(Ok(_)))).then_some(peer)
         };

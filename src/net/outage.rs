@@ -100,12 +100,36 @@ impl Redialer {
         env.timeout(self.limit, keep_trying).await.unwrap_or(Err(last_error))
     }
 
-    /// Dials `address`, and says whether the answer came only after a wait, as it does at the end of
-    /// an outage. A refusal is an answer too, since it shows that the network is back.
+    /// Repeats `attempt` for as long as it is refused, since a firewall may reject packets for a while.
+    pub async fn despite_refusals<T>(
+        &self,
+        attempt: impl AsyncFn() -> io::Result<T>,
+    ) -> io::Result<T> {
+        loop {
+            match attempt().await {
+                Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
+                    self.env.clock.sleep(self.pace).await
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Dials `address`, and says whether the answer came only after a wait or after refusals, as it
+    /// does at the end of an outage.
     pub async fn sees_outage_end(&self, address: &str) -> bool {
-        let start = self.env.clock.now();
-        let error = self.dial(&*self.env.network, address, address).await.err();
-        self.env.clock.now() >= start + self.patience / 2 && !error.as_ref().is_some_and(is_outage)
+        let Self { env, patience, limit, .. } = self;
+        let (start, dial) =
+            (env.clock.now(), async || self.dial(&*env.network, address, address).await);
+        match dial().await {
+            Err(error) if is_outage(&error) => false,
+            // A late refusal is an answer too. It shows that the network is back and the peer has left.
+            _ if env.clock.now() >= start + *patience / 2 => true,
+            Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
+                matches!(env.timeout(*limit, self.despite_refusals(dial)).await, Some(Ok(_)))
+            }
+            _ => false,
+        }
     }
 }
 

@@ -4,6 +4,7 @@
 //! end keeps the liveness timeout here: each goes on until its owner closes the outgoing channel. To
 //! report a death sooner than that, both give up when nothing listens at the other end any more.
 
+use std::cell::Cell;
 use std::future::{pending, ready};
 use std::io::{self, ErrorKind};
 use std::time::Duration;
@@ -82,7 +83,7 @@ pub(crate) async fn talk_to_coordinator(
 /// Gives a new connection if one opens while the present one is behind with its acknowledgements.
 async fn replace_when_silent(
     ledger: &Ledger<ToCoordinator>,
-    Redialer { env, pace, patience, .. }: &Redialer,
+    redialer @ Redialer { env, pace, patience, .. }: &Redialer,
     dial: &impl AsyncFn() -> io::Result<Box<dyn Stream>>,
 ) -> Box<dyn Stream> {
     loop {
@@ -93,11 +94,11 @@ async fn replace_when_silent(
                 env.clock.sleep(*pace).await;
             }
         };
-        // A refusal is ignored, since the present connection may only be slow.
+        // No failure to dial is final, since the present connection may only be slow.
         tokio::select! {
             biased;
             () = caught_up => {}
-            Ok(stream) = dial() => if ledger.awaits(sent) {
+            Ok(stream) = redialer.despite_refusals(dial) => if ledger.awaits(sent) {
                 return stream;
             }
         }
@@ -162,16 +163,19 @@ pub(crate) async fn talk_to_rank(
             Ok(stream) => stream,
             Err(Ending::Final(error)) => return error,
             Err(Ending::Broken(error)) => {
+                let is_alive = Cell::new(false);
                 let next = async {
                     tokio::select! {
                         biased;
                         stream = next_stream() => stream,
                         // Boxed, since every connection would otherwise keep room for it.
-                        () = Box::pin(await_refusal(&redialer, &listener)) => None,
+                        () = Box::pin(await_refusal(&redialer, &listener, &is_alive)) => None,
                     }
                 };
                 match resume(&ledger, &error, &redialer.env, next).await {
                     Some(stream) => stream,
+                    // It was not the rank that closed the connection, but something on the way to it.
+                    None if is_alive.get() => return io::Error::other(error),
                     None => return error,
                 }
             }
@@ -217,11 +221,13 @@ async fn write_until_welcome(
 }
 
 /// Ends only if nothing listens at `address`, or a proxy there has nobody to pass connections to.
-async fn await_refusal(redialer: &Redialer, address: &str) {
-    let error = redialer.dial(&*redialer.env.network, address, address).await.err();
-    if !error.is_some_and(|it| it.kind() == ErrorKind::ConnectionRefused || is_hang_up(&it)) {
-        pending().await
+/// Meanwhile it notes whether the rank has answered.
+async fn await_refusal(redialer: &Redialer, address: &str, is_alive: &Cell<bool>) {
+    match redialer.dial(&*redialer.env.network, address, address).await {
+        Err(error) if error.kind() == ErrorKind::ConnectionRefused || is_hang_up(&error) => return,
+        outcome => is_alive.set(outcome.is_ok()),
     }
+    pending().await
 }
 
 /// Answers a [`Resumption`] of a conversation that the coordinator does not know.

@@ -155,10 +155,8 @@ impl Fabric {
     fn reject(&mut self, id: PipeId) {
         let Pipe { from, to, transmitted, .. } = self.pipes[id];
         if transmitted < self.pipes[id].end()
-            && let Some(kind) = self.script.rejection(from, to)
+            && let Some(kind) = self.script.rejection(from, to, self.pipes[id | 1].delivered > 0)
         {
-            let is_open = self.pipes[id | 1].delivered > 0;
-            let kind = if is_open { kind } else { io::ErrorKind::ConnectionRefused };
             [id, id ^ 1].into_iter().for_each(|id| self.pipes[id].fail(kind));
         }
     }

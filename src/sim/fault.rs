@@ -29,6 +29,7 @@ pub(super) enum Cut {
     #[default]
     Silent,
     Refusing,
+    RefusingNew,
     Closing,
 }
 
@@ -111,6 +112,12 @@ impl Fault {
     /// packets. A connection that sends across it is reset, and a new connection is refused.
     pub fn refusing(self) -> Self {
         Self { cut: Cut::Refusing, ..self }
+    }
+
+    /// As [`refusing`](Self::refusing), but an open connection only loses its packets. A firewall that
+    /// rejects with ICMP messages does that.
+    pub fn refusing_new(self) -> Self {
+        Self { cut: Cut::RefusingNew, ..self }
     }
 
     /// As [`refusing`](Self::refusing), but connections seem to be closed by their other ends. A tunnel
@@ -217,6 +224,7 @@ impl fmt::Display for Fault {
         f.write_str(match self.cut {
             Cut::Silent => "",
             Cut::Refusing => " (refusing connections)",
+            Cut::RefusingNew => " (refusing new connections)",
             Cut::Closing => " (closing connections)",
         })?;
         self.duration.map_or(Ok(()), |duration| write!(f, " for {duration:?}"))

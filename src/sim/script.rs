@@ -97,9 +97,11 @@ impl Script {
     }
 
     /// The error that a connection gets for sending in this direction, if it gets one.
-    pub fn rejection(&self, from: usize, to: usize) -> Option<io::ErrorKind> {
+    pub fn rejection(&self, from: usize, to: usize, is_open: bool) -> Option<io::ErrorKind> {
         self.in_force().filter(|fault| fault.blocks(from, to)).find_map(|fault| match fault.cut {
             Cut::Silent => None,
+            _ if !is_open => Some(io::ErrorKind::ConnectionRefused),
+            Cut::RefusingNew => None,
             Cut::Refusing => Some(io::ErrorKind::ConnectionReset),
             Cut::Closing => Some(io::ErrorKind::UnexpectedEof),
         })

@@ -81,6 +81,28 @@ fn a_paused_reader_of_the_launchers_log_stops_no_job_and_misses_nothing() {
 }
 
 #[test]
+fn a_rank_that_waits_for_a_paused_reader_is_not_timed_out() {
+    let program = Program::new(|| {
+        let comm = join()?;
+        match comm.rank() {
+            // The launcher and the pipes cannot hold all of this.
+            0 => eprint!("{}", "a line of a long report\n".repeat(100_000)),
+            _ => println!("waiting"),
+        }
+        comm.barrier()?;
+        comm.close()
+    });
+    let reader = PausedReader::new();
+    let mut command = reader.of(&program.launcher("-n 2"));
+    let mut launcher =
+        Process::start(command.env("RUST_LOG", "warn").env("ALLHANDS_CALL_TIMEOUT", "4s"));
+    launcher.after("waiting");
+    std::thread::sleep(Duration::from_secs(6));
+    assert_eq!(reader.resume().matches("a line of a long report").count(), 100_000);
+    launcher.exits_with(0, "");
+}
+
+#[test]
 fn a_paused_reader_of_the_coordinators_log_stops_no_job_and_misses_nothing() {
     #[expect(clippy::redundant_closure, reason = "its type names this test")]
     let program = Program::new(|| sum_once());

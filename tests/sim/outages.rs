@@ -63,6 +63,19 @@ fn an_outage_that_ends_a_second_before_the_timeout_is_only_a_delay() {
 }
 
 #[test]
+fn a_firewall_that_refuses_only_new_connections_is_only_a_delay() {
+    for (outage, is_hosted) in outages() {
+        for millis in [3000, 7000, 8000, 9000] {
+            let outage = outage.clone().refusing_new().at_call(3);
+            let sim = Sim::new(millis, 3).hosted(is_hosted);
+            let run = sim.fault(outage.lasting(Duration::from_millis(millis))).run(use_every_link);
+            let run = run.unwrap();
+            assert!(run.outcomes.iter().all(|it| it.value().is_some()), "{run:?}");
+        }
+    }
+}
+
+#[test]
 fn an_outage_may_begin_at_any_step_of_opening_a_link() {
     for (outage, is_hosted) in outages() {
         // The steps of a handshake are 25 µs apart.

@@ -79,8 +79,9 @@ fn a_large_group_outlives_the_whole_host_of_its_lowest_ranks() {
     assert!(run.duration < SECOND, "{:?}", run.duration);
 }
 
-/// A partition that drops packets, a firewall that rejects them, and a tunnel that has died.
-const CUTS: [fn(Fault) -> Fault; 3] = [|fault| fault, Fault::refusing, Fault::closing];
+/// A partition that drops packets, two kinds of firewall that reject them, and a tunnel that has died.
+const CUTS: [fn(Fault) -> Fault; 4] =
+    [|fault| fault, Fault::refusing, Fault::refusing_new, Fault::closing];
 
 #[test]
 fn of_every_split_the_majority_or_the_coordinators_half_goes_on_and_the_rest_are_told() {
@@ -150,30 +151,69 @@ fn the_death_of_a_rank_that_has_moved_on_does_not_count_for_those_it_left() {
     assert_eq!(run.outcomes[0].error().unwrap().kind(), ErrorKind::Join);
 }
 
+/// Works for 12 s or more through any failures, and gives the size of its last group.
+async fn keep_working(mut comm: Communicator) -> Result<usize> {
+    let mut steps = 0;
+    while steps < 120 {
+        tokio::time::sleep(SECOND / 10).await;
+        match comm.all_reduce_value(steps + 1, u32::max).await {
+            Ok(furthest) => steps = furthest,
+            Err(_) => comm = comm.recover().await?,
+        }
+    }
+    comm.close().await.map(|()| comm.world_size())
+}
+
+#[track_caller]
+fn assert_all_keep_their_places(sim: Sim) -> Duration {
+    let run = sim.run(keep_working).unwrap();
+    assert!(run.outcomes.iter().all(|it| it.value() == Some(&run.outcomes.len())), "{run:?}");
+    run.duration
+}
+
 #[test]
 fn a_firewall_that_rejects_packets_for_less_than_the_liveness_timeout_costs_no_rank_its_place() {
-    for (victim, is_hosted) in [(0, true), (2, true), (2, false), (COORDINATOR, false)] {
-        for millis in [10, 1000, 4000, 6000, 9000] {
-            let outage =
-                Fault::partition([victim]).refusing().lasting(Duration::from_millis(millis));
-            let sim = Sim::new(millis, 3).hosted(is_hosted).fault(outage.at_call(3));
-            let run = sim.run(async |mut comm| {
-                let mut steps = 0;
-                while steps < 120 {
-                    tokio::time::sleep(SECOND / 10).await;
-                    match comm.all_reduce_value(steps + 1, u32::max).await {
-                        Ok(furthest) => steps = furthest,
-                        Err(_) => comm = comm.recover().await?,
-                    }
-                }
-                comm.close().await.map(|()| comm.world_size())
-            });
-            let run = run.unwrap();
-            assert!(
-                run.outcomes.iter().all(|it| it.value() == Some(&3)),
-                "{victim} {millis} {run:?}"
-            );
+    for (outage, is_hosted) in [
+        (Fault::partition([0]), true),
+        (Fault::partition([2]), true),
+        (Fault::partition([2]), false),
+        (Fault::partition([COORDINATOR]), false),
+        (Fault::stall(1, 2), false),
+    ] {
+        for millis in [10, 1000, 4000, 6000, 7000, 9000] {
+            for cut in [Fault::refusing, Fault::refusing_new] {
+                let outage =
+                    cut(outage.clone()).after(SECOND).lasting(Duration::from_millis(millis));
+                assert_all_keep_their_places(Sim::new(millis, 3).hosted(is_hosted).fault(outage));
+            }
         }
+    }
+}
+
+#[test]
+fn a_reset_that_only_the_ranks_see_does_not_cost_a_liveness_timeout() {
+    let resets = [1, 2].map(|rank| Fault::stall(rank, COORDINATOR).refusing().after(SECOND));
+    let sim = resets.into_iter().fold(Sim::new(0, 3), |sim, it| sim.fault(it.lasting(SECOND)));
+    let duration = assert_all_keep_their_places(sim);
+    assert!(duration < 15 * SECOND, "{duration:?}");
+}
+
+#[test]
+fn a_tunnel_to_the_coordinator_may_be_restarted() {
+    for seconds in [1, 2, 6, 9] {
+        let outage = Fault::stall(2, COORDINATOR).closing().after(SECOND).lasting(seconds * SECOND);
+        assert_all_keep_their_places(Sim::new(0, 3).fault(outage));
+    }
+}
+
+#[test]
+fn when_a_partition_heals_the_first_ranks_to_return_wait_for_the_rest() {
+    for (seconds, cut) in [12, 17, 26].into_iter().flat_map(|it| CUTS.map(|cut| (it, cut))) {
+        let isolate = |sim: Sim, rank| {
+            let lasting = seconds * SECOND + rank as u32 * SECOND / 2;
+            sim.fault(cut(Fault::partition([rank])).after(SECOND).lasting(lasting))
+        };
+        assert_all_keep_their_places((1..5).fold(Sim::new(0, 5).hosted(true), isolate));
     }
 }
 

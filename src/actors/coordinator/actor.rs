@@ -69,8 +69,14 @@ impl Observers {
 #[derive(Message)]
 #[rtype(result = "()")]
 pub(super) enum Command {
-    Exited { rank: usize, how: String, done: oneshot::Sender<()> },
+    Exited {
+        rank: usize,
+        how: String,
+        done: oneshot::Sender<()>,
+    },
     Observed(Monitored, Observation),
+    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the launcher sends it"))]
+    ExcuseWaits,
     Subscribe(mpsc::UnboundedSender<Event>),
     Stop,
     StopWhenIdle,
@@ -267,6 +273,10 @@ impl Handler<Command> for CoordinatorActor {
                 let _ = done.send(());
             }
             Command::Observed(rank, observation) => self.registry.observe(rank, observation),
+            Command::ExcuseWaits => {
+                let now = self.now();
+                self.registry.excuse_waits(now);
+            }
             Command::Subscribe(subscriber) => self.observers.subscribers.push(subscriber),
             Command::StopWhenIdle => self.stops_when_idle = true,
             Command::Stop => {

@@ -246,6 +246,13 @@ impl Coordinator {
         let _ = handled.await;
     }
 
+    /// Gives a function that starts the call timeout of every wait afresh.
+    #[cfg(feature = "cli")]
+    pub(crate) fn wait_excuser(&self) -> impl Fn() + Send + use<> {
+        let actor = self.actor.clone();
+        move || drop(actor.unbounded_send(Command::ExcuseWaits))
+    }
+
     /// If the actor has stopped, the command is dropped, and any sender in it.
     fn send(&self, command: Command) {
         let _ = self.actor.unbounded_send(command);

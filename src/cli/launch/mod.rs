@@ -71,6 +71,8 @@ impl Launch {
         if self.listen.is_some() {
             say(format_args!("listening on {}", coordinator.address()));
         }
+        // A rank that waits for our reader is healthy, and so are the ranks that wait for it.
+        tokio::spawn(output::while_paused(coordinator.wait_excuser()));
         Ok(RankProcesses {
             launch: self,
             running: Children::new()?,

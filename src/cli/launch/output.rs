@@ -25,6 +25,9 @@ const LINGER: Duration = Duration::from_secs(1);
 /// That time is counted in parts, so that a pause of this process is not taken for an idle pipe.
 const LINGER_PARTS: u32 = 4;
 
+/// How often we look whether our reader has paused.
+const PAUSE_CHECK_PERIOD: Duration = Duration::from_millis(100);
+
 /// Counts the starts and the ends of writes, to tell a slow reader from an idle pipe.
 static WRITES_BEGUN: AtomicUsize = AtomicUsize::new(0);
 static WRITES_ENDED: AtomicUsize = AtomicUsize::new(0);
@@ -41,6 +44,17 @@ pub enum Prefix {
 
 pub struct Forwarders {
     tasks: JoinSet<()>,
+}
+
+/// Keeps calling `notify` whenever a rank's output has been waiting for our reader.
+pub async fn while_paused(notify: impl Fn()) {
+    loop {
+        let begun = WRITES_BEGUN.load(Ordering::Relaxed);
+        tokio::time::sleep(PAUSE_CHECK_PERIOD).await;
+        if WRITES_ENDED.load(Ordering::Relaxed) < begun {
+            notify();
+        }
+    }
 }
 
 impl Forwarders {

@@ -182,7 +182,8 @@ impl Dice {
     }
 
     fn cut(&mut self, fault: Fault) -> Fault {
-        Fault { cut: self.pick([Cut::Silent, Cut::Silent, Cut::Refusing, Cut::Closing]), ..fault }
+        let cut = self.pick([Cut::Refusing, Cut::RefusingNew, Cut::Closing]);
+        if self.rng.bool() { Fault { cut, ..fault } } else { fault }
     }
 
     fn loss(&mut self, node: usize) -> Fault {

@@ -25,11 +25,20 @@ impl Knowledge<'_> {
         if let Self::Incumbent(job) = self { job.presence(rank) } else { Presence::Lost }
     }
 
+    pub fn is_out_of_reach(self, rank: usize) -> bool {
+        match self {
+            Self::Incumbent(job) => job.may_be_cut_off(rank),
+            Self::Deputy(absentees) => absentees.reach(rank) == Some(Reach::Unreachable),
+            Self::Restarted => false,
+        }
+    }
+
     /// Whether everyone who can be expected has applied.
     pub fn is_complete(self, recovery: &Recovery, now: Duration) -> bool {
         // If no applicant has kept its connection, the fault was ours, and the lost ranks may come too.
         let is_anchored = recovery.is_anchored();
         recovery.missing().all(|rank| match self {
+            _ if now < recovery.healing_until && self.is_out_of_reach(rank) => false,
             Self::Incumbent(job) => match job.presence(rank) {
                 Presence::Present => false,
                 Presence::Lost => is_anchored && !job.keeps_place(rank, now),

@@ -12,6 +12,8 @@ pub(in crate::actors::coordinator) struct Recovery {
     /// As the first applicant told it.
     pub past: Past,
     pub deadline: Duration,
+    /// A rank that was out of reach has come back, so until then the others may follow.
+    pub healing_until: Duration,
     /// By their rank in the earlier group.
     applicants: BTreeMap<usize, Applicant>,
     ranks: BTreeMap<ConnectionId, usize>,
@@ -27,8 +29,8 @@ struct Applicant {
 
 impl Recovery {
     pub fn new(past: Past, deadline: Duration) -> Self {
-        let (applicants, ranks) = Default::default();
-        Self { past, deadline, applicants, ranks }
+        let (healing_until, applicants, ranks) = Default::default();
+        Self { past, deadline, healing_until, applicants, ranks }
     }
 
     /// Returns the connection by which this rank had applied before, if it has.

@@ -174,11 +174,14 @@ impl Job {
         self.members.get(rank).map_or(Presence::Left, |member| member.presence)
     }
 
-    /// Whether a lost rank may only be cut off, and has been for less than the liveness timeout.
+    /// Whether a rank is lost, but is not known to have ended.
+    pub fn may_be_cut_off(&self, rank: usize) -> bool {
+        self.presence(rank) == Presence::Lost && !self.members[rank].has_ended
+    }
+
+    /// Whether an outage may explain a rank's loss, and has lasted for less than the liveness timeout.
     pub fn keeps_place(&self, rank: usize, now: Duration) -> bool {
-        self.members.get(rank).is_some_and(|member| {
-            member.presence == Presence::Lost && !member.has_ended && now < member.place_kept_until
-        })
+        self.may_be_cut_off(rank) && now < self.members[rank].place_kept_until
     }
 
     /// One member's application, for the settings that all share.
@@ -282,6 +285,18 @@ impl Job {
             member.place_kept_until = now + timeout.saturating_sub(member.silence);
         }
         self.lose(rank, &why.to_string(), now);
+    }
+
+    /// A rank has come to recover. If the group has not failed, its connection has broken unseen by us.
+    pub fn note_recovery(&mut self, rank: usize, now: Duration) {
+        if !self.has_verdict && self.presence(rank) == Presence::Present {
+            self.disconnected(rank, &io::ErrorKind::ConnectionReset.into(), now);
+        }
+    }
+
+    /// Something outside the job is holding ranks up, so no wait counts as stalled so far.
+    pub fn excuse_waits(&mut self, now: Duration) {
+        self.members.iter_mut().for_each(|member| member.last_progress = now);
     }
 
     /// A rank's monitor connection has ended.

@@ -152,6 +152,10 @@ impl Registry {
         }
     }
 
+    pub fn excuse_waits(&mut self, now: Duration) {
+        self.jobs.values_mut().for_each(|job| job.excuse_waits(now));
+    }
+
     pub fn tick(&mut self, now: Duration) {
         self.jobs.values_mut().for_each(|job| job.tick(now));
         self.expire_forwarding(now);

@@ -30,9 +30,17 @@ impl Registry {
         if past.job != self.latest[&root].job {
             return Err(DROPPED.to_owned());
         }
-        let is_watched = self.knowledge(past.job).presence(rank) == Presence::Present;
+        if !past.admits {
+            self.jobs.entry(past.job).and_modify(|job| job.note_recovery(rank, now));
+        }
+        let knowledge = self.knowledge(past.job);
+        let is_watched = knowledge.presence(rank) == Presence::Present;
+        let has_come_back = knowledge.is_out_of_reach(rank);
         let deadline = now + application.recovery_timeout;
         let recovery = self.recoveries.entry(root).or_insert_with(|| Recovery::new(past, deadline));
+        if has_come_back {
+            recovery.healing_until = now + application.liveness_timeout;
+        }
         self.outputs
             .extend(recovery.add(rank, id, application, is_watched, now).map(Output::HangUp));
         Ok(())
