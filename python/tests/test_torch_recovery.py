@@ -83,7 +83,9 @@ def test_under_our_launcher_a_restarted_rank_joins_again(options, faults):
 
 def test_no_cache_of_pytorchs_keeps_a_survivors_old_rank(tmp_path):
     program = [sys.executable, PROGRAM[1].with_name("renumbered.py"), tmp_path]
-    checks = "fsdp2 shardings_on_another_thread random_numbers cached_save_plans compiled_constants compilers_group"
+    checks = "fsdp2 shardings_on_another_thread cached_save_plans compiled_constants compilers_group"
+    if torch.cuda.is_available():
+        checks += " random_numbers"
     output = run(
         *COMMAND, "run", "-n", 2, "--restarts", 1, "--", *program, *checks.split()
     )

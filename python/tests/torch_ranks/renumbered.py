@@ -59,10 +59,10 @@ def shardings_on_another_thread(_):
 
 
 def random_numbers(_):
-    """On a GPU, the ranks share rank 0's seed by a broadcast when they first draw."""
+    """The ranks share rank 0's seed by a broadcast when they first draw. It needs a GPU."""
     drawn = dist.tensor.rand(4, device_mesh=mesh()).to_local().tolist()
     dist.all_gather_object(everyones := [None, None], drawn)
-    assert DEVICE == "cpu" or everyones == [drawn, drawn]
+    assert everyones == [drawn, drawn]
 
 
 def cached_save_plans(stage):
