@@ -107,7 +107,7 @@ if method == "int8":
     os.environ["ALLHANDS_HOST"] = f"host-{os.environ['RANK']}"
 if device == "cuda":
     torch.cuda.set_device(int(os.environ["RANK"]) % torch.cuda.device_count())
-transformers.logging.disable_progress_bar()
+transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
 tokenizer: Any = transformers.AutoTokenizer.from_pretrained(model_name)
 tokens = tokenizer.encode(" ".join(TEXT.read_text().split()), verbose=False)
 # Every step has the same rows, so the loss falls steeply, and by less if anything is lost.

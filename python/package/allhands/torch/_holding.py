@@ -17,7 +17,7 @@ class _Holder(dist.ProcessGroup):
         super().__init__(0, 1)  # type: ignore[call-arg]
         self._work = work
 
-    def barrier(self, *_: Any) -> dist.Work:  # type: ignore[override]
+    def barrier(self, *_: Any) -> dist.Work:
         return self._work
 
 

@@ -7,17 +7,20 @@ same address that it neither owns nor can resize, and a storage of ours owns the
 
 import threading
 from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import torch
-from torch import UntypedStorage
 
 from ._tensors import Tensors
+
+# It is an `UntypedStorage`, whose stubs lack the method that swaps memory.
+Storage: TypeAlias = Any
 
 
 @dataclass
 class _Loan:
-    storage: UntypedStorage
-    owner: UntypedStorage
+    storage: Storage
+    owner: Storage
     calls: int = 0
 
 
@@ -36,7 +39,7 @@ class ResizeGuard:
             if tensor.is_cpu and tensor.layout == torch.strided:
                 self._add(tensor.untyped_storage())
 
-    def _add(self, storage: UntypedStorage) -> None:
+    def _add(self, storage: Storage) -> None:
         with _lock:
             if not (loan := _loans.get(key := storage._cdata)):
                 if not (storage.resizable() and storage.nbytes()):

@@ -8,7 +8,7 @@ from typing import Any, Self, cast
 
 import torch
 import torch.distributed as dist
-from torch._C._distributed_c10d import WorkResult
+from torch._C._distributed_c10d import WorkResult  # type: ignore[attr-defined]
 
 from .._errors import Error, TimeoutError, UnsupportedError
 from ._compiling import never_compiled
