@@ -98,7 +98,10 @@ for pair in (
         assert group._get_backend(device).name() == other
         # This is the backend that torch's C++ finds.
         registered = dist.ProcessGroup._get_backend(group, device)
-        assert (registered.name(), registered.bound_device_id) == (other, bound)
+        assert registered.name() == other
+        # In PyTorch 2.13, only NCCL's backend shows its device.
+        if other == "nccl" or torch.__version__ >= (2, 14):
+            assert registered.bound_device_id == bound
         before = group._get_backend(
             torch.device("cpu")
         )._get_sequence_number_for_group()
