@@ -269,6 +269,7 @@ def test_each_rank_may_have_its_own_seed_and_leave_out_the_parameters():
             "l1,l2,rmse,quantile,huber,fair,poisson,mape,gamma,gamma_deviance,tweedie",
         ),
         ("binary", "auc,average_precision,binary_logloss,binary_error"),
+        ("binary", "auc"),
         ("xentropy", "xentropy,xentlambda,kldiv"),
         ("multiclass", "auc_mu,multi_logloss,multi_error"),
         ("multiclassova", "auc_mu"),

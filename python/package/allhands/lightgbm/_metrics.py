@@ -184,6 +184,8 @@ def _measure(rows: _Rows, names: list[str], settings: Settings) -> dict[str, flo
 
     if not rows.weights.any():
         return dict.fromkeys(names, np.nan)
+    if names == ["auc"]:
+        return {"auc": _auc(rows)}
     scores = rows.predictions
     if "auc_mu" in names and settings.objective not in ("none", "custom", "null", "na"):
         # This metric compares raw scores. It is the only one of several classes to come here.
@@ -192,6 +194,16 @@ def _measure(rows: _Rows, names: list[str], settings: Settings) -> dict[str, flo
             scores -= np.log(np.maximum(1 - rows.predictions, 1e-300))
     metrics = list(dict.fromkeys(name.partition("@")[0] for name in names))
     return _apart(lambda: measure(metrics, scores))
+
+
+def _auc(rows: _Rows) -> float:
+    """LightGBM's AUC, without the cost of making a data set and a booster in every round."""
+    levels = np.unique(rows.predictions, return_inverse=True)[1]
+    positive = np.bincount(levels, rows.weights * (rows.labels > 0))
+    negative = np.bincount(levels, rows.weights * (rows.labels <= 0))
+    pairs = positive.sum() * negative.sum()
+    in_order = (positive * (negative.cumsum() - negative / 2)).sum()
+    return float(in_order / pairs) if pairs else 1.0
 
 
 def _apart(function: Callable[[], _Result]) -> _Result:
