@@ -110,6 +110,20 @@ fn a_control_connection_that_is_closed_reset_or_silent_is_replaced() {
 }
 
 #[test]
+fn a_rank_keeps_its_place_while_its_proxy_is_restarted() {
+    let program = Program::new(|| {
+        let comm = join()?;
+        note(comm.receive::<u8>(1 - comm.rank(), 0).map(drop));
+        finish_in(comm.recover()?)
+    });
+    let (mut ranks, job, proxy) = behind_proxy(&program, "LIVENESS_TIMEOUT=1m");
+    proxy.set(Fault::Cut);
+    job.await_states(&["recovering", "lost"]);
+    proxy.set(Fault::None);
+    ranks.iter_mut().for_each(|rank| rank.exits_with(0, "of 2, from [0, 1]"));
+}
+
+#[test]
 fn a_proxy_does_not_hide_the_death_of_the_coordinator() {
     let program = Program::new(|| {
         let comm = join()?;

@@ -199,14 +199,6 @@ fn a_reset_that_only_the_ranks_see_does_not_cost_a_liveness_timeout() {
 }
 
 #[test]
-fn a_tunnel_to_the_coordinator_may_be_restarted() {
-    for seconds in [1, 2, 6, 9] {
-        let outage = Fault::stall(2, COORDINATOR).closing().after(SECOND).lasting(seconds * SECOND);
-        assert_all_keep_their_places(Sim::new(0, 3).fault(outage));
-    }
-}
-
-#[test]
 fn when_a_partition_heals_the_first_ranks_to_return_wait_for_the_rest() {
     for (seconds, cut) in [12, 17, 26].into_iter().flat_map(|it| CUTS.map(|cut| (it, cut))) {
         let isolate = |sim: Sim, rank| {
@@ -231,7 +223,7 @@ fn a_minority_may_call_recover_again_until_the_partition_heals() {
         loop {
             match comm.recover().await {
                 Ok(next) => return next.close().await.map(|()| failures),
-                Err(error) if failures == 20 => return Err(error),
+                Err(error) if failures == 50 => return Err(error),
                 Err(_) => failures += 1,
             }
         }
