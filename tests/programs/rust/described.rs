@@ -12,7 +12,7 @@ use crate::step::{Parts, Pending, Step, cut, whole};
 #[derive(Clone, Copy, PartialEq)]
 enum Place {
     /// The call writes to its one buffer.
-    InPlace,
+    Overwritten,
     /// The call has one buffer, and only reads it on this rank.
     Unchanged,
     Nowhere,
@@ -27,12 +27,12 @@ fn describe(step: &Step, rank: usize) -> Option<(Collective, Place)> {
     let by_role = |of_root, of_others| if rank == root { of_root } else { of_others };
     Some(match step.call.as_str() {
         _ if !matches!(step.layout.as_str(), "read_only" | "strided") => return None,
-        "all_reduce" => (AllReduce(step.op()), InPlace),
-        "reduce" => (Reduce(step.op(), root), by_role(InPlace, Unchanged)),
+        "all_reduce" => (AllReduce(step.op()), Overwritten),
+        "reduce" => (Reduce(step.op(), root), by_role(Overwritten, Unchanged)),
         "reduce_scatter" => (ReduceScatter(step.op()), Output),
-        "scan" => (Scan(step.op()), InPlace),
-        "exclusive_scan" => (ExclusiveScan(step.op()), InPlace),
-        "broadcast" => (Broadcast(root), by_role(Unchanged, InPlace)),
+        "scan" => (Scan(step.op()), Overwritten),
+        "exclusive_scan" => (ExclusiveScan(step.op()), Overwritten),
+        "broadcast" => (Broadcast(root), by_role(Unchanged, Overwritten)),
         "all_gather" => (AllGather, Output),
         "all_gather_v" => (AllGatherV, OutputParts),
         "gather" => (Gather(root), by_role(Output, Nowhere)),
@@ -48,7 +48,7 @@ fn describe(step: &Step, rank: usize) -> Option<(Collective, Place)> {
 fn parts<T: Pod>(place: Place, data: &[T], output: &[T], outcome: Outcome<T>) -> Parts {
     let output = outcome.values.as_deref().unwrap_or(output);
     match place {
-        Place::InPlace | Place::Unchanged => whole(data),
+        Place::Overwritten | Place::Unchanged => whole(data),
         Place::Nowhere => Parts::new(),
         Place::Output => whole(output),
         Place::OutputParts => cut(output, &outcome.counts),
@@ -64,7 +64,7 @@ pub fn run<T: Element + Pod>(
     let (mut values, mut room) = (step.values::<T>(input), step.room::<T>());
     let (data, output) = (values.as_mut(), room.as_mut());
     let (read, written): (&[T], &mut [T]) = match place {
-        Place::InPlace => (&[], data),
+        Place::Overwritten => (&[], data),
         Place::Unchanged => (data, &mut []),
         _ => (data, output),
     };
@@ -81,7 +81,8 @@ pub fn start<T: Element + Pod>(comm: &Communicator, step: &Step, input: &[u8]) -
         let (send, _) = binding::send(comm, step.values::<T>(input), to, tag);
         return Some(then(send, |_| Parts::new()));
     }
-    let (collective, place) = describe(step, comm.rank()).filter(|it| it.1 != Place::InPlace)?;
+    let (collective, place) =
+        describe(step, comm.rank()).filter(|it| it.1 != Place::Overwritten)?;
     let (call, data) =
         (collective.start(comm, Some(step.values::<T>(input)), None), step.values::<T>(input));
     Some(then(call, move |outcome| parts(place, data.as_ref(), &[], outcome)))
