@@ -11,7 +11,7 @@ from typing import Any
 
 from .. import _native
 from .._communicator import Communicator
-from .._errors import Error, describe_failure
+from .._errors import Error, UnsupportedError, describe_failure
 
 __all__ = ["network"]
 
@@ -28,6 +28,11 @@ def network(comm: Communicator) -> Iterator[dict[str, Any]]:
     other exception that leaves the block aborts the group, since the other ranks would wait
     for this one. The block ends once every rank has reached its end with the same models.
     """
+    if comm._handle.is_federated:
+        raise UnsupportedError(
+            "LightGBM cannot train in federated mode, since the hub and the other parties "
+            "would see this party's values and labels"
+        )
     # These import LightGBM, which most users of the package do not have.
     from . import _group, _hooks
     from ._private import basic
