@@ -46,7 +46,10 @@ impl Redialer {
     ) -> Self {
         let period = heartbeat_period(size, liveness_timeout);
         let (pace, patience) = (period * 4 / 5, period + liveness_timeout / 10);
-        Self { env, credentials, pace, patience, limit: liveness_timeout.max(MIN_LIMIT) }
+        // A peer whose welcome is held up cannot answer yet. It gives up a period after the liveness
+        // timeout, and only a dial that outlasts that can tell it from a lost link.
+        let limit = liveness_timeout.max(MIN_LIMIT) + 2 * period;
+        Self { env, credentials, pace, patience, limit }
     }
 
     /// Connects to `address` and makes the whole handshake, in which TLS may check `name`. It keeps

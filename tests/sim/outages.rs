@@ -76,6 +76,15 @@ fn a_firewall_that_refuses_only_new_connections_is_only_a_delay() {
 }
 
 #[test]
+fn a_welcome_that_an_outage_holds_up_is_not_taken_for_a_lost_link() {
+    // TCP sends it again after exactly this timeout.
+    let config = allhands::Config::default().liveness_timeout(3 * SECOND);
+    let outage = Fault::stall(COORDINATOR, 2).after(SECOND / 2).lasting(5 * SECOND / 2);
+    let late_start = Fault::crash(1).lasting(SECOND);
+    assert_unnoticed(Sim::new(0, 3).config(config).fault(late_start), outage);
+}
+
+#[test]
 fn an_outage_may_begin_at_any_step_of_opening_a_link() {
     for (outage, is_hosted) in outages() {
         // The steps of a handshake are 25 µs apart.
