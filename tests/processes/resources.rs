@@ -33,7 +33,13 @@ fn a_hundred_thousand_small_calls_run_in_flat_memory() {
     let program = Program::new(|| {
         let comm = join()?;
         let calls = |count: usize| {
-            (0..count).try_for_each(|index| match index % 8 {
+            // A loaded machine can take minutes over these, and only silence counts as a hang.
+            let mut indices = (0..count).inspect(|index| {
+                if index % 10_000 == 0 {
+                    println!("call {index}")
+                }
+            });
+            indices.try_for_each(|index| match index % 8 {
                 0 => comm.all_reduce(&mut [index; 5], Op::Sum),
                 1 => comm.all_gather_v(&vec![0u8; index % 7]).map(drop),
                 2 => comm.all_gather_value(index.to_string()).map(drop),

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use allhands::blocking::Communicator;
 use allhands::{Config, Op, Result};
-use rustix::process::{Pid, Signal};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, waitid};
 
 /// Turns a hang into a failed test.
 pub const PATIENCE: Duration = Duration::from_secs(120);
@@ -176,7 +176,13 @@ impl Process {
     }
 
     pub fn signal(&self, signal: Signal) {
-        rustix::process::kill_process(Pid::from_child(&self.child), signal).unwrap();
+        let pid = Pid::from_child(&self.child);
+        rustix::process::kill_process(pid, signal).unwrap();
+        // On a loaded machine, some of its threads may run on for a while after the signal is sent.
+        if signal == Signal::STOP {
+            let options = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+            waitid(WaitId::Pid(pid), options).unwrap();
+        }
     }
 
     pub fn release(&mut self) {
