@@ -19,7 +19,7 @@ CARGO = [
     "--config=profile.dev.package.allhands.opt-level=0",
 ]
 MAX_SEEDS = 6000
-SEEDS_AT_ONCE = 100
+SEEDS_AT_ONCE = 20
 
 
 def run(command: list[str], bug: int | None = None) -> subprocess.CompletedProcess[str]:

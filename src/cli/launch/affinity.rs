@@ -39,7 +39,7 @@ pub fn on_share<T>(_: usize, _: usize, _: impl FnOnce() -> io::Result<T>) -> io:
 }
 
 /// Neighbours have the same core if there are too few.
-#[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+#[cfg_attr(not(any(target_os = "linux", test)), expect(dead_code))]
 fn share(slot: usize, slots: usize, cores: usize) -> Range<usize> {
     let start = slot * cores / slots;
     start..((slot + 1) * cores / slots).max(start + 1)
