@@ -12,7 +12,7 @@ class Bug:
 
 
 SEEDS = Seeds()
-MODEL = Test("lib", "no_group_of_up_to_five_ranks_has_two_successors")
+MODEL = Test("lib", "no_group_of_two_or_three_ranks_has_two_successors")
 FRAME_CHECK = Patch(
     "protocol/frame.rs",
     "self.header(payload_bytes)",
@@ -144,6 +144,11 @@ BUGS = [
             after="=> return ",
         ),
         Test("sim", "the_connection_to_the_coordinator_may_be_reset_at_any_moment"),
+    ),
+    Bug(
+        "a welcome that is held up is taken for a lost link",
+        Patch("net/outage.rs", "2 * period", "Duration::ZERO"),
+        Test("sim", "a_welcome_that_an_outage_holds_up_is_not_taken_for_a_lost_link"),
     ),
     Bug(
         "a message that cannot be decoded fails the group",

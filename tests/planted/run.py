@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import cache
 from pathlib import Path
 
 from bugs import BUGS
@@ -26,12 +27,18 @@ def build() -> None:
         sys.exit(result.stderr)
 
 
+@cache
+def require_success_without_bugs(*command: str) -> None:
+    if (result := run([*command])).returncode:
+        sys.exit(
+            f"{command} fails with no bug planted:\n{result.stdout}{result.stderr}"
+        )
+
+
 def is_found(bug: int, check: Check) -> bool:
     began, command = time.monotonic(), check.search(bug)
-    if command and (without := run(command)).returncode:
-        sys.exit(
-            f"{command} fails with no bug planted:\n{without.stdout}{without.stderr}"
-        )
+    if command:
+        require_success_without_bugs(*command)
     verdict = f"found by {command[-1]}" if command else f"NOT FOUND by {check}"
     print(f"    {verdict}, in {time.monotonic() - began:.0f} s", flush=True)
     return command is not None

@@ -77,11 +77,19 @@ fn a_firewall_that_refuses_only_new_connections_is_only_a_delay() {
 
 #[test]
 fn a_welcome_that_an_outage_holds_up_is_not_taken_for_a_lost_link() {
-    // TCP sends it again after exactly this timeout.
+    // After this outage, TCP sends the welcome again just as this timeout ends.
     let config = allhands::Config::default().liveness_timeout(3 * SECOND);
-    let outage = Fault::stall(COORDINATOR, 2).after(SECOND / 2).lasting(5 * SECOND / 2);
-    let late_start = Fault::crash(1).lasting(SECOND);
-    assert_unnoticed(Sim::new(0, 3).config(config).fault(late_start), outage);
+    for micros in (0..600).step_by(20) {
+        let outage =
+            Fault::stall(COORDINATOR, 2).in_recovery().after(Duration::from_micros(micros));
+        let sim = Sim::new(micros, 4).config(config.clone()).fault(Fault::crash(3).at_call(1));
+        let run = sim.fault(outage.lasting(2 * SECOND)).run(async |comm| {
+            while comm.barrier().await.is_ok() {}
+            use_every_link(comm.recover().await?).await
+        });
+        let run = run.unwrap();
+        assert!(run.outcomes[..3].iter().all(|it| it.value().is_some()), "{run:?}");
+    }
 }
 
 #[test]

@@ -34,10 +34,15 @@ fn check(model: Succession, examples: &[&'static str]) {
 const ALL: &[&str] = &[TAKEOVER, HALF_GOES_ON, SECOND_TAKEOVER];
 
 #[test]
-fn no_group_of_up_to_five_ranks_has_two_successors() {
-    for size in 2..=5 {
-        check(model(size, 2, if size == 2 { 3 } else { 2 }, Grain::Rounds), ALL);
-    }
+fn no_group_of_two_or_three_ranks_has_two_successors() {
+    check(model(2, 2, 3, Grain::Rounds), ALL);
+    check(model(3, 2, 2, Grain::Rounds), ALL);
+}
+
+#[test]
+fn no_group_of_four_or_five_ranks_has_two_successors() {
+    check(model(4, 2, 2, Grain::Rounds), ALL);
+    check(model(5, 2, 2, Grain::Rounds), ALL);
 }
 
 #[test]
