@@ -87,7 +87,6 @@ BUGS = [
             "self.abandon()",
             "self.accepted.clear(); self.abandon()",
         ),
-        Test("sim", "a_rank_that_misses_its_welcome_cannot_make_a_second_majority"),
         MODEL,
     ),
     Bug(

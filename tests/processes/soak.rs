@@ -41,7 +41,8 @@ fn endure() -> Result<()> {
 
 fn soak(program: &Program, kills: usize) {
     let mut rng = fastrand::Rng::with_seed(kills as u64);
-    let job = Job::new(&format!("-n {SLOTS} --min-ranks 2"), "");
+    // Three of the five may die at once only if the coordinator sees some of them die on its own host.
+    let job = Job::new(&format!("-n {SLOTS} --min-ranks 2"), "HOST=host-0");
     // Two hosts, so that groups use both transports and the two-level algorithm.
     let start = |slot: usize| job.rank_with(program, slot, &format!("HOST=host-{}", slot % 2));
     let mut ranks: [Process; SLOTS] = std::array::from_fn(start);

@@ -75,6 +75,11 @@ impl Jobs {
     /// for call `sequence` has arrived already.
     pub fn join(&mut self, caller: Caller, sequence: u64, timeouts: Timeouts) -> Result<bool> {
         let (rank, limit) = (caller.rank, self.rules.call_timeout);
+        // The answer to its `close` may have been lost, and it must be let in to ask again.
+        let has_ended_well = |job: &Ended| job.knows(&caller) && job.result.is_ok();
+        if self.find(&caller).is_none() && self.ended.iter().any(has_ended_well) {
+            return Ok(false);
+        }
         let stage = self.seat(caller, sequence)?;
         self.party(stage, rank).timeouts =
             Timeouts { join: timeouts.join.min(limit), call: timeouts.call.min(limit) };

@@ -339,6 +339,7 @@ fn closing_waits_for_all_who_can_close_and_may_be_repeated() {
     assert!(first.is_empty());
     let second = hub.close(&callers[1]);
     hub.start_stock();
+    hub.join(1, 2).expect("a party that has lost the answer must join again to ask");
     for mut answer in [first, second, hub.close(&redial(&callers[1]))] {
         answer.try_recv().unwrap().unwrap();
     }
