@@ -98,7 +98,7 @@ impl Dialer {
     /// Those of `peers` that do not answer.
     pub async fn unreachable(&self, peers: Vec<usize>) -> Vec<usize> {
         // The other survivors are waiting, and their time is running.
-        let limit = self.redialer.limit.min(self.config.recovery_timeout / 2);
+        let limit = self.redialer.limit().min(self.config.recovery_timeout / 2);
         let if_lost = async |peer| {
             let contact = self.directory.contact(peer).await?;
             let call = async {
@@ -196,7 +196,7 @@ impl Dialer {
         peer: usize,
         work: impl Future<Output = io::Result<T>>,
     ) -> io::Result<T> {
-        let Redialer { limit, patience, .. } = self.redialer;
+        let (limit, patience) = (self.redialer.limit(), self.redialer.patience());
         let mut work = pin!(work);
         let until_repair = async {
             let repair = async {

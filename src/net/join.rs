@@ -5,19 +5,19 @@ use std::collections::BTreeSet;
 use std::future::pending;
 use std::io;
 use std::net::IpAddr;
-use std::pin::pin;
 use std::time::Duration;
 
 use futures::StreamExt;
-use futures::stream::unfold;
 use humantime::format_duration;
 use tracing::warn;
 
 use super::credentials::Credentials;
 use super::environment::Environment;
-use super::framing::{read_message, write_message};
+use super::framing::closed;
 use super::listening::{Listening, resolve};
+use super::outage::Redialer;
 use super::redial::{DialError, redial};
+use super::resumable::Conversation;
 use super::search::{Connection, Earlier, LONGEST_RETRY, Search};
 use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result, printable};
@@ -26,7 +26,7 @@ use crate::protocol::control::{
     takeover_delay,
 };
 use crate::succession::{Refusal, Vote};
-use crate::transport::{Listener, Stream};
+use crate::transport::Listener;
 
 /// How long to wait, after giving up, to be told who is missing.
 const GIVE_UP_TIMEOUT: Duration = Duration::from_secs(2);
@@ -35,7 +35,7 @@ pub(super) const MAX_REDIRECTS: usize = 4;
 pub(crate) struct Admission {
     /// The coordinator's.
     pub address: String,
-    pub stream: Box<dyn Stream>,
+    pub conversation: Conversation,
     pub listeners: Vec<Box<dyn Listener>>,
     pub credentials: Credentials,
     pub welcome: Welcome,
@@ -104,6 +104,11 @@ impl Applicant<'_> {
         self.search.earlier.as_ref().map(|earlier| &earlier.past)
     }
 
+    /// The size of the group, as far as this rank knows it.
+    fn size(&self) -> usize {
+        self.past().map(|past| past.size).or(self.search.config.world_size).unwrap_or(1)
+    }
+
     /// Applies to the first coordinator that answers, and changes to a better one if that turns up.
     async fn attempt(&self) -> Result<Admission, DialError> {
         let search = &self.search;
@@ -137,14 +142,20 @@ impl Applicant<'_> {
             self.has_accepted.set(false);
             let route = stream.route();
             let listening = Listening::start(route, wildcard, config, credentials, env).await?;
-            let application = Box::new(self.application(&listening));
-            write_message(&mut stream, &ToCoordinator::Join(application)).await?;
+            let redialer = Redialer::new(
+                (*env).clone(),
+                credentials.clone(),
+                self.size(),
+                config.liveness_timeout,
+            );
+            let mut conversation = Conversation::start(stream, address.clone(), redialer);
+            conversation.send(ToCoordinator::Join(Box::new(self.application(&listening))));
             if self.past().is_some() && self.applied_to.borrow_mut().insert(deputy) {
                 // This coordinator now keeps the time. Ours must outlast that, and its replacement.
                 let margin = config.liveness_timeout + takeover_delay(config.liveness_timeout);
                 self.deadline.set(env.clock.now() + config.recovery_timeout + margin);
             }
-            match self.await_answer(&mut stream).await? {
+            match self.await_answer(&mut conversation).await? {
                 ToRank::Welcome(welcome) if welcome.is_sane() => {
                     if let Some(Earlier { voter, attempt, .. }) = &self.search.earlier {
                         voter.lock().enter(*attempt).map_err(refused)?;
@@ -152,7 +163,7 @@ impl Applicant<'_> {
                     let (listeners, credentials) = (listening.listeners, credentials.clone());
                     return Ok(Admission {
                         address,
-                        stream,
+                        conversation,
                         listeners,
                         credentials,
                         welcome: *welcome,
@@ -168,42 +179,40 @@ impl Applicant<'_> {
         Err(senseless().into())
     }
 
-    /// A rank that recovers exchanges heartbeats meanwhile, since each end can do without the other.
-    async fn await_answer(&self, stream: &mut Box<dyn Stream>) -> Result<ToRank, DialError> {
+    /// The rank exchanges heartbeats meanwhile, so that it notices an outage and dials again. Only a
+    /// rank that recovers gives up on a silent coordinator, since it can turn to the deputies.
+    async fn await_answer(&self, conversation: &mut Conversation) -> Result<ToRank, DialError> {
         let Search { config, env, .. } = self.search;
-        let (reader, mut writer) = tokio::io::split(stream);
-        let read = async |mut reader| Some((read_message(&mut reader).await, reader));
-        let mut messages = pin!(unfold(reader, read));
-        let period = self.past().map(|past| heartbeat_period(past.size, config.liveness_timeout));
+        let period = heartbeat_period(self.size(), config.liveness_timeout);
         let mut silence = Duration::ZERO;
         while !self.time_left().is_zero() {
-            let limit = period.unwrap_or(Duration::MAX).min(self.time_left());
-            let Some(Some(message)) = env.timeout(limit, messages.next()).await else {
-                if let Some(period) = period {
-                    silence += period;
-                    if silence > config.liveness_timeout {
-                        return Err(timed_out().into());
-                    }
-                    write_message(&mut writer, &ToCoordinator::Waiting).await?;
-                    continue;
+            let limit = period.min(self.time_left());
+            let Some(message) = env.timeout(limit, conversation.incoming.next()).await else {
+                if limit < period {
+                    break;
                 }
-                break;
+                silence += period;
+                if silence > config.liveness_timeout && self.past().is_some() {
+                    return Err(timed_out().into());
+                }
+                conversation.send(ToCoordinator::Waiting);
+                continue;
             };
             silence = Duration::ZERO;
-            match message? {
+            match message.unwrap_or_else(|| Err(closed()))? {
                 ToRank::Warning(text) => warn!("{}", printable(&text)),
                 ToRank::Heartbeat { .. } => {}
                 ToRank::Propose(proposal) => {
                     self.vote(&proposal).await?;
-                    write_message(&mut writer, &ToCoordinator::Accept(proposal.serial)).await?
+                    conversation.send(ToCoordinator::Accept(proposal.serial));
                 }
                 answer => return Ok(answer),
             }
         }
-        write_message(&mut writer, &ToCoordinator::GiveUp).await?;
+        conversation.send(ToCoordinator::GiveUp);
         let last_word = async {
             loop {
-                match messages.next().await.unwrap_or(Err(timed_out()))? {
+                match conversation.incoming.next().await.unwrap_or_else(|| Err(closed()))? {
                     ToRank::Warning(_) | ToRank::Heartbeat { .. } | ToRank::Propose(_) => {}
                     answer => return Ok(answer),
                 }

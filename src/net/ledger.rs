@@ -45,6 +45,10 @@ impl<Out: Serialize> Ledger<Out> {
         self.acknowledged.get() + self.unacknowledged.borrow().len() as u64
     }
 
+    pub fn has_received(&self) -> bool {
+        self.received.get() > 0
+    }
+
     /// Whether the conversation is open, and one of our first `count` messages is unacknowledged.
     pub fn awaits(&self, count: u64) -> bool {
         !self.is_closed.get() && self.acknowledged.get() < count

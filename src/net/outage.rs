@@ -28,28 +28,40 @@ const MAX_HANG_UPS: usize = 3;
 pub(crate) struct Redialer {
     pub env: Environment,
     credentials: Credentials,
-    /// The time between attempts to connect. Like that between heartbeats, it grows with the group.
-    pub pace: Duration,
-    /// How long an answer may take before we suspect an outage.
-    pub patience: Duration,
-    /// How long dialling may take in all.
-    pub limit: Duration,
+    /// The number of ranks in the group.
+    pub size: usize,
+    liveness_timeout: Duration,
 }
 
 impl Redialer {
-    /// For a group of `size` ranks.
     pub fn new(
         env: Environment,
         credentials: Credentials,
         size: usize,
         liveness_timeout: Duration,
     ) -> Self {
-        let period = heartbeat_period(size, liveness_timeout);
-        let (pace, patience) = (period * 4 / 5, period + liveness_timeout / 10);
-        // A peer whose welcome is held up cannot answer yet. It gives up a period after the liveness
-        // timeout, and only a dial that outlasts that can tell it from a lost link.
-        let limit = liveness_timeout.max(MIN_LIMIT) + 2 * period;
-        Self { env, credentials, pace, patience, limit }
+        Self { env, credentials, size, liveness_timeout }
+    }
+
+    fn period(&self) -> Duration {
+        heartbeat_period(self.size, self.liveness_timeout)
+    }
+
+    /// The time between attempts to connect. Like that between heartbeats, it grows with the group.
+    pub fn pace(&self) -> Duration {
+        self.period() * 4 / 5
+    }
+
+    /// How long an answer may take before we suspect an outage.
+    pub fn patience(&self) -> Duration {
+        self.period() + self.liveness_timeout / 10
+    }
+
+    /// How long dialling may take in all. A peer whose welcome is held up cannot answer yet. It gives
+    /// up a period after the liveness timeout, and only a dial that outlasts that can tell it from a
+    /// lost link.
+    pub fn limit(&self) -> Duration {
+        self.liveness_timeout.max(MIN_LIMIT) + 2 * self.period()
     }
 
     /// Connects to `address` and makes the whole handshake, in which TLS may check `name`. It keeps
@@ -71,14 +83,14 @@ impl Redialer {
                 }
             };
             // The network works, and more connections would only add to a busy listener's load.
-            next_attempt.set(env.clock.now() + self.patience);
+            next_attempt.set(env.clock.now() + self.patience());
             let greetings = credentials.greet(&mut stream, Side::Dialler, env).await?;
             credentials.authenticate(stream, Some(name), greetings).await
         };
         let mut last_error = io::Error::from(ErrorKind::TimedOut);
         let keep_trying = async {
             let (mut attempts, mut hang_ups) = (FuturesUnordered::from_iter([attempt(true)]), 0);
-            let mut pause = env.clock.sleep(self.pace);
+            let mut pause = env.clock.sleep(self.pace());
             loop {
                 tokio::select! {
                     biased;
@@ -92,7 +104,7 @@ impl Redialer {
                         outcome => return outcome,
                     },
                     () = &mut pause => {
-                        pause = env.clock.sleep(self.pace);
+                        pause = env.clock.sleep(self.pace());
                         if env.clock.now() >= next_attempt.get() {
                             attempts.push(attempt(false));
                         }
@@ -100,7 +112,7 @@ impl Redialer {
                 }
             }
         };
-        env.timeout(self.limit, keep_trying).await.unwrap_or(Err(last_error))
+        env.timeout(self.limit(), keep_trying).await.unwrap_or(Err(last_error))
     }
 
     /// Repeats `attempt` for as long as it is refused, since a firewall may reject packets for a while.
@@ -111,7 +123,7 @@ impl Redialer {
         loop {
             match attempt().await {
                 Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
-                    self.env.clock.sleep(self.pace).await
+                    self.env.clock.sleep(self.pace()).await
                 }
                 outcome => return outcome,
             }
@@ -121,15 +133,15 @@ impl Redialer {
     /// Dials `address`, and says whether the answer came only after a wait or after refusals, as it
     /// does at the end of an outage.
     pub async fn sees_outage_end(&self, address: &str) -> bool {
-        let Self { env, patience, limit, .. } = self;
+        let env = &self.env;
         let (start, dial) =
             (env.clock.now(), async || self.dial(&*env.network, address, address).await);
         match dial().await {
             Err(error) if is_outage(&error) => false,
             // A late refusal is an answer too. It shows that the network is back and the peer has left.
-            _ if env.clock.now() >= start + *patience / 2 => true,
+            _ if env.clock.now() >= start + self.patience() / 2 => true,
             Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
-                matches!(env.timeout(*limit, self.despite_refusals(dial)).await, Some(Ok(_)))
+                matches!(env.timeout(self.limit(), self.despite_refusals(dial)).await, Some(Ok(_)))
             }
             _ => false,
         }

@@ -252,7 +252,7 @@ fn control() -> Vec<String> {
                 .into(),
         }),
         ToCoordinator::Detach,
-        ToCoordinator::Resume(Resumption { job: 1, rank: 2, serial: 3 }),
+        ToCoordinator::Resume(Resumption { conversation: 1, serial: 2, is_known: true }),
     ];
     let down = [
         ToRank::Heartbeat { newcomers: 1 },

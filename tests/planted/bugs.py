@@ -145,9 +145,9 @@ BUGS = [
         Test("sim", "the_connection_to_the_coordinator_may_be_reset_at_any_moment"),
     ),
     Bug(
-        "a welcome that is held up is taken for a lost link",
-        Patch("net/outage.rs", "2 * period", "Duration::ZERO"),
-        Test("sim", "a_welcome_that_an_outage_holds_up_is_not_taken_for_a_lost_link"),
+        "a rank that waits for its welcome does not notice an outage",
+        Patch("net/join.rs", "conversation.send(ToCoordinator::Waiting);", ""),
+        Test("sim", "the_group_may_form_while_a_rank_that_has_applied_is_cut_off"),
     ),
     Bug(
         "a message that cannot be decoded fails the group",

@@ -151,9 +151,21 @@ def rooted_run(call: str | None, group: Group) -> None:
 def backlog(group: Group) -> None:
     """A root makes more broadcasts than its links hold, or than the library runs at once."""
     drawn = group.draw_call("broadcast", 16 * KIB)
-    group.hold_back(drawn["root"])
+    root = drawn["root"]
+    if group.way.name != "rust-async":
+        group.hold_back(root)
+        for _ in range(150):
+            group.collective(**drawn)
+        return
+    # The others begin only when the root has started every call, however slow the machine is.
+    go = [messages.Message(root, it, 0, np.ones(1, np.uint8)) for it in group.ranks]
+    del go[root]
+    for message in go:
+        messages.receive(group, message, (root, 0), start=False)
     for _ in range(150):
-        group.collective(**drawn)
+        group.collective(**drawn, start=True)
+    for message in go:
+        messages.send(group, message, is_awaited=True)
 
 
 def huge(group: Group) -> None:

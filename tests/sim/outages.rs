@@ -75,20 +75,52 @@ fn a_firewall_that_refuses_only_new_connections_is_only_a_delay() {
     }
 }
 
+/// The ways to cut rank 2 off from its coordinator, with whether that runs in rank 0. A reset between
+/// two ranks is left out, since it also breaks their link.
+fn cuts_from_the_coordinator() -> [(Fault, bool); 5] {
+    [
+        (Fault::partition([2]).lasting(LONGEST), false),
+        (Fault::stall(2, COORDINATOR).lasting(LONGEST), false),
+        (Fault::stall(COORDINATOR, 2).lasting(LONGEST), false),
+        (Fault::stall(0, 2).lasting(LONGEST), true),
+        (Fault::reset(2, COORDINATOR), false),
+    ]
+}
+
 #[test]
-fn a_welcome_that_an_outage_holds_up_is_not_taken_for_a_lost_link() {
-    // After this outage, TCP sends the welcome again just as this timeout ends.
-    let config = allhands::Config::default().liveness_timeout(3 * SECOND);
-    for micros in (0..600).step_by(20) {
-        let outage =
-            Fault::stall(COORDINATOR, 2).in_recovery().after(Duration::from_micros(micros));
-        let sim = Sim::new(micros, 4).config(config.clone()).fault(Fault::crash(3).at_call(1));
-        let run = sim.fault(outage.lasting(2 * SECOND)).run(async |comm| {
-            while comm.barrier().await.is_ok() {}
-            use_every_link(comm.recover().await?).await
-        });
-        let run = run.unwrap();
-        assert!(run.outcomes[..3].iter().all(|it| it.value().is_some()), "{run:?}");
+fn the_group_may_form_while_a_rank_that_has_applied_is_cut_off() {
+    for (cut, is_hosted) in cuts_from_the_coordinator() {
+        for millis in (0..9000).step_by(700) {
+            let last = Fault::late_start(1, SECOND + Duration::from_millis(millis));
+            let sim = Sim::new(millis, 3).hosted(is_hosted).fault(last);
+            assert_unnoticed(sim, cut.clone().after(SECOND));
+        }
+    }
+}
+
+#[test]
+fn an_outage_or_a_reset_may_come_at_any_step_of_joining() {
+    for (cut, is_hosted) in cuts_from_the_coordinator() {
+        for micros in (0..400).step_by(10) {
+            let sim = Sim::new(micros, 3).hosted(is_hosted).fault(Fault::late_start(2, SECOND));
+            assert_unnoticed(sim, cut.clone().after(SECOND + Duration::from_micros(micros)));
+        }
+    }
+}
+
+#[test]
+fn an_outage_or_a_reset_may_come_at_any_step_of_a_recovery() {
+    for (cut, is_hosted) in cuts_from_the_coordinator() {
+        for micros in (0..600).step_by(20) {
+            let cut = cut.clone().in_recovery().after(Duration::from_micros(micros));
+            let sim = Sim::new(micros, 4).hosted(is_hosted).fault(Fault::crash(3).at_call(1));
+            let run = sim.fault(cut.clone()).run(async |comm| {
+                while comm.barrier().await.is_ok() {}
+                use_every_link(comm.recover().await?).await
+            });
+            let Run { outcomes, .. } = run.unwrap();
+            assert!(outcomes[..3].iter().all(|it| it.value().is_some()), "{cut:?}: {outcomes:?}");
+        }
     }
 }
 

@@ -22,7 +22,7 @@ use crate::net::Environment;
 use crate::net::acceptor::{Accepted, Visit, accept};
 use crate::net::credentials::Credentials;
 use crate::net::probe::{Reach, probe};
-use crate::net::resumable::{talk_to_rank, turn_away};
+use crate::net::resumable::{Member, answer, talk_to_rank, turn_away};
 use crate::protocol::control::{Monitored, Move, Resumption, ToCoordinator, ToRank};
 use crate::protocol::event::Event;
 use crate::runtime::{RunningTime, Task};
@@ -87,16 +87,22 @@ pub(super) enum Command {
 enum Signal {
     Tick,
     Heard(ConnectionId, ToCoordinator),
+    /// A connection has broken. The answer comes only if its conversation may be resumed.
+    Interrupted(ConnectionId, oneshot::Sender<Member>),
     Disconnected(ConnectionId, io::Error),
-    Probed { rank: usize, reach: Reach },
+    Probed {
+        rank: usize,
+        reach: Reach,
+    },
 }
 
-/// One conversation, which for a member may continue over several streams.
+/// A visit, or a rank's conversation, which may continue over several streams.
 struct Connection {
     sender: mpsc::UnboundedSender<ToRank>,
     resumer: mpsc::UnboundedSender<(u64, Box<dyn Stream>)>,
-    /// Its job and rank, once it has been welcomed.
-    member: Option<(u64, usize)>,
+    conversation: Option<u64>,
+    /// Set once the rank has been welcomed.
+    member: Option<Member>,
     _task: Task,
 }
 
@@ -107,8 +113,8 @@ pub(super) struct CoordinatorActor {
     registry: Registry,
     observers: Observers,
     connections: BTreeMap<ConnectionId, Connection>,
-    /// The connections that can be resumed, by job and rank.
-    members: BTreeMap<(u64, usize), ConnectionId>,
+    /// By [`Resumption::conversation`].
+    conversations: BTreeMap<u64, ConnectionId>,
     next_connection: ConnectionId,
     /// The acceptor and the ticker, until we are told to stop.
     services: Vec<Task>,
@@ -131,7 +137,7 @@ impl CoordinatorActor {
         ctx.add_message_stream(accepted);
         let services = vec![acceptor, env.every(TICK, move || address.do_send(Signal::Tick))];
         let registry = Registry::new(terms);
-        let (connections, members, next_connection, stops_when_idle) = Default::default();
+        let (connections, conversations, next_connection, stops_when_idle) = Default::default();
         let actor = Self {
             time: RunningTime::new(4 * TICK, env.clock.now()),
             env,
@@ -139,7 +145,7 @@ impl CoordinatorActor {
             registry,
             observers,
             connections,
-            members,
+            conversations,
             next_connection,
             services,
             stops_when_idle,
@@ -157,16 +163,56 @@ impl CoordinatorActor {
     fn send(&mut self, id: ConnectionId, message: ToRank) {
         let Some(connection) = self.connections.get_mut(&id) else { return };
         if let ToRank::Welcome(welcome) = &message {
-            self.members.insert(*connection.member.insert((welcome.job, welcome.rank)), id);
+            let listener = welcome.contact.address.clone();
+            connection.member = Some(Member { listener, group_size: welcome.size });
         }
         // A connection that has closed is reported as `Signal::Disconnected`.
         let _ = connection.sender.unbounded_send(message);
     }
 
-    fn resume(&self, stream: Box<dyn Stream>, Resumption { job, rank, serial }: Resumption) {
-        match self.members.get(&(job, rank)).and_then(|id| self.connections.get(id)) {
-            Some(connection) => drop(connection.resumer.unbounded_send((serial, stream))),
-            None => self.env.spawner.spawn(Box::pin(turn_away(stream, self.env.clone()))),
+    /// Starts the task that serves a new connection. Without a `resumption` it is only a visit.
+    fn open(
+        &mut self,
+        stream: Box<dyn Stream>,
+        resumption: Option<Resumption>,
+        ctx: &Context<Self>,
+    ) -> ConnectionId {
+        let (id, address) = (self.next_connection, ctx.address());
+        self.next_connection += 1;
+        let ((sender, outgoing), (resumer, resumed)) = (mpsc::unbounded(), mpsc::unbounded());
+        let means = (self.credentials.clone(), self.env.clone());
+        let _task = self.env.spawn(async move {
+            let hear = |message| address.do_send(Signal::Heard(id, message));
+            let member = async || {
+                let (reply, member) = oneshot::channel();
+                address.do_send(Signal::Interrupted(id, reply));
+                member.await.ok()
+            };
+            let error = match resumption {
+                Some(Resumption { serial, .. }) => {
+                    talk_to_rank((serial, stream), resumed, means, outgoing, hear, member).await
+                }
+                None => answer(stream, outgoing).await,
+            };
+            address.do_send(Signal::Disconnected(id, error));
+        });
+        let conversation = resumption.map(|it| it.conversation);
+        self.conversations.extend(conversation.map(|key| (key, id)));
+        self.connections
+            .insert(id, Connection { sender, resumer, conversation, member: None, _task });
+        id
+    }
+
+    fn resume(&mut self, stream: Box<dyn Stream>, resumption: Resumption, ctx: &Context<Self>) {
+        match self.conversations.get(&resumption.conversation) {
+            Some(id) => {
+                let _ = self.connections[id].resumer.unbounded_send((resumption.serial, stream));
+            }
+            None if resumption.is_known => {
+                let env = self.env.clone();
+                self.env.spawner.spawn(Box::pin(async move { turn_away(stream, &env).await }))
+            }
+            None => _ = self.open(stream, Some(resumption), ctx),
         }
     }
 
@@ -212,29 +258,18 @@ impl Handler<Accepted<Visit<ToCoordinator>>> for CoordinatorActor {
     type Result = ();
 
     fn handle(&mut self, accepted: Accepted<Visit<ToCoordinator>>, ctx: &mut Context<Self>) {
-        let (stream, first) = match accepted {
-            Accepted::Admitted((stream, ToCoordinator::Resume(it))) => {
-                return self.resume(stream, it);
+        match accepted {
+            Accepted::Admitted((stream, ToCoordinator::Resume(it))) => self.resume(stream, it, ctx),
+            Accepted::Admitted((stream, request)) => {
+                let id = self.open(stream, None, ctx);
+                self.handle(Signal::Heard(id, request), ctx);
             }
-            Accepted::Admitted(visit) => visit,
             Accepted::NoRoom(why) => {
                 let now = self.now();
                 self.registry.run_out_of_descriptors(&why, now);
-                return self.flush(ctx);
+                self.flush(ctx);
             }
-        };
-        let (id, address, (sender, outgoing)) =
-            (self.next_connection, ctx.address(), mpsc::unbounded());
-        self.next_connection += 1;
-        let (resumer, resumed) = mpsc::unbounded();
-        let (credentials, env) = (self.credentials.clone(), self.env.clone());
-        let _task = self.env.spawn(async move {
-            let hear = |message| address.do_send(Signal::Heard(id, message));
-            let error = talk_to_rank(stream, resumed, credentials, env, outgoing, hear).await;
-            address.do_send(Signal::Disconnected(id, error));
-        });
-        self.connections.insert(id, Connection { sender, resumer, member: None, _task });
-        self.handle(Signal::Heard(id, first), ctx);
+        }
     }
 }
 
@@ -247,9 +282,19 @@ impl Handler<Signal> for CoordinatorActor {
             Signal::Tick => self.registry.tick(now),
             Signal::Heard(id, message) => self.registry.handle(id, message, now),
             Signal::Probed { rank, reach } => self.registry.probed(rank, reach),
+            Signal::Interrupted(id, reply) => {
+                match self.connections.get(&id).and_then(|it| it.member.clone()) {
+                    Some(member) => drop(reply.send(member)),
+                    // At once, so that no group forms with this rank before its task has ended.
+                    None => {
+                        let why = io::ErrorKind::ConnectionReset.into();
+                        return self.handle(Signal::Disconnected(id, why), ctx);
+                    }
+                }
+            }
             Signal::Disconnected(id, why) => {
-                if let Some(member) = self.connections.remove(&id).and_then(|it| it.member) {
-                    self.members.remove(&member);
+                if let Some(key) = self.connections.remove(&id).and_then(|it| it.conversation) {
+                    self.conversations.remove(&key);
                 }
                 // Once we are stopping, a closed connection is our own doing.
                 if !self.services.is_empty() {

@@ -11,6 +11,7 @@ use crate::net::Environment;
 use crate::net::acceptor::{Accepted, accept};
 use crate::net::credentials::Credentials;
 use crate::net::framing::write_message;
+use crate::net::resumable::answer_once;
 use crate::protocol::control::{Move, ToCoordinator, ToRank};
 use crate::transport::Listener;
 
@@ -80,12 +81,11 @@ impl Announcer {
     async fn redirect(&self, listener: Box<dyn Listener>, address: &str) {
         let (_acceptor, visits) =
             accept::<ToCoordinator>(listener, self.credentials.clone(), &self.env);
-        let answer = async |visit| {
-            if let Accepted::Admitted((mut stream, _)) = visit {
-                let _ = write_message(&mut stream, &ToRank::Redirect(address.to_owned())).await;
-            }
+        let redirect = async |visit| {
+            let Accepted::Admitted((stream, first)) = visit else { return };
+            answer_once(stream, &first, ToRank::Redirect(address.to_owned()), &self.env).await;
         };
-        visits.for_each(answer).await;
+        visits.for_each_concurrent(None, redirect).await;
     }
 
     async fn tell(&self, message: &ToCoordinator, limit: Duration) {

@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use actix::fut::wrap_future;
 use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler, Message};
+use futures::StreamExt;
 use futures::channel::{mpsc, oneshot};
 use futures::future::{OptionFuture, join_all};
 
@@ -33,7 +34,7 @@ use crate::net::directory::Directory;
 use crate::net::framing::{is_orderly, write_message};
 use crate::net::join::Admission;
 use crate::net::outage::Redialer;
-use crate::net::resumable::talk_to_coordinator;
+use crate::net::resumable::Conversation;
 use crate::net::search::Loss;
 use crate::protocol::control::{GroupId, Report, Stall, ToCoordinator, ToRank, Welcome};
 use crate::protocol::handshake::{Answer, Hello, Purpose, Side};
@@ -111,7 +112,7 @@ impl RankActor {
     /// Enters the group at once, and runs when it is awaited. `commands` may have been sent from any
     /// thread, and before the actor was there.
     pub fn run(
-        Admission { address, stream, listeners, credentials, welcome, .. }: Admission,
+        Admission { conversation, listeners, credentials, welcome, .. }: Admission,
         config: Config,
         env: Environment,
         commands: mpsc::UnboundedReceiver<Command>,
@@ -120,23 +121,17 @@ impl RankActor {
         let mut ctx = Context::new();
         ctx.add_message_stream(commands);
         let state = State::new(&welcome, config.liveness_timeout);
-        let (coordinator, outgoing) = mpsc::unbounded();
+        let Conversation { outgoing: coordinator, incoming, route, task } = conversation;
+        ctx.add_message_stream(
+            incoming.map(|it| it.map_or_else(Signal::Disconnected, Signal::Heard)),
+        );
         observers.events.enter(&welcome, &coordinator);
-        let (ticked, told) = (ctx.address(), ctx.address());
-        let coordinator_ip = stream.route().map(|route| route.peer.ip());
+        let ticked = ctx.address();
+        let coordinator_ip = route.map(|route| route.peer.ip());
         let redialer =
             Redialer::new(env.clone(), credentials.clone(), welcome.size, config.liveness_timeout);
-        let (member, own_redialer) = ((welcome.job, welcome.rank), redialer.clone());
-        let mut _tasks = vec![
-            env.every(state.heartbeat_period(), move || ticked.do_send(Signal::Tick)),
-            env.spawn(async move {
-                let hear = |message| told.do_send(Signal::Heard(message));
-                let error =
-                    talk_to_coordinator(stream, &address, member, &own_redialer, outgoing, hear)
-                        .await;
-                told.do_send(Signal::Disconnected(error));
-            }),
-        ];
+        let ticker = env.every(state.heartbeat_period(), move || ticked.do_send(Signal::Tick));
+        let mut _tasks = vec![ticker, task];
         let listener = listeners[0].address().to_owned();
         for listener in listeners {
             let (acceptor, accepted) = accept::<Hello>(listener, credentials.clone(), &env);
@@ -144,7 +139,7 @@ impl RankActor {
             ctx.add_message_stream(accepted);
         }
         let links = LinkTable::default();
-        let stalls = StallDetector::new(config.liveness_timeout, redialer.patience);
+        let stalls = StallDetector::new(config.liveness_timeout, redialer.patience());
         let directory = Directory::new(welcome.contacts.clone(), coordinator.clone());
         let dialer = Rc::new(Dialer { env, redialer, config, welcome, directory, coordinator_ip });
         let (linked, standby, takeover) = Default::default();

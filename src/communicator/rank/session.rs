@@ -95,7 +95,7 @@ impl Session {
                 Ok(admission) => admission,
                 Err(error) => return drop(admitted.send(Err(error))),
             };
-            let coordinator_ip = admission.stream.route().map(|route| route.peer.ip());
+            let coordinator_ip = admission.conversation.route.map(|route| route.peer.ip());
             let place = (admission.welcome.clone(), admission.address.clone(), coordinator_ip);
             let (credentials, own_env) = (admission.credentials.clone(), env.clone());
             let actor = RankActor::run(admission, config, env.clone(), commands, observed);

@@ -97,7 +97,7 @@ pub(crate) enum ToCoordinator {
         group: GroupId,
         peer: usize,
     },
-    /// The heartbeat of a rank that has applied to recover.
+    /// The heartbeat of a rank that has applied, and has not been welcomed yet.
     Waiting,
     /// Answers the [`Proposal`] with this serial number.
     Accept(u64),
@@ -111,7 +111,7 @@ pub(crate) enum ToCoordinator {
     Inspection(Inspection),
     /// We are about to accept another coordinator's proposal, so our goodbye or death will prove nothing.
     Detach,
-    /// The first message after a welcome, and on each connection that replaces that one.
+    /// The first message on each of a rank's connections.
     Resume(Resumption),
 }
 

@@ -1,17 +1,19 @@
-//! What lets a member's conversation with its coordinator continue on another connection.
+//! What lets a rank's conversation with its coordinator continue on another connection.
 //!
-//! The coordinator sends [`Sequenced`] messages after its welcome, and the rank after its
-//! [`Resumption`].
+//! The rank begins each connection with a [`Resumption`]. After that, both ends send only
+//! [`Sequenced`] messages.
 
 use serde::{Deserialize, Serialize};
 
-/// Says which member's conversation a connection carries from here on.
+/// Says which conversation a connection carries.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Resumption {
-    pub job: u64,
-    pub rank: usize,
+    /// A random number, which the rank draws for each application.
+    pub conversation: u64,
     /// Counts the rank's connections from 0, so that a delayed one cannot replace a newer one.
     pub serial: u64,
+    /// The coordinator has already answered in this conversation, so it cannot begin afresh.
+    pub is_known: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

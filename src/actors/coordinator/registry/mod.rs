@@ -109,15 +109,17 @@ impl Registry {
     }
 
     fn hear_applicant(&mut self, id: ConnectionId, accepted: Option<u64>, now: Duration) {
+        let mut is_applicant = self.joiners.contains(id);
         for (root, recovery) in &mut self.recoveries {
             if recovery.hear(id, now) {
                 if let Some((latest, serial)) = self.latest.get_mut(root).zip(accepted) {
                     latest.election.accept(id, serial);
                 }
-                let heartbeat = ToRank::Heartbeat { newcomers: self.joiners.len() };
-                self.outputs.push(Output::Send(id, heartbeat));
+                is_applicant = true;
             }
         }
+        let heartbeat = ToRank::Heartbeat { newcomers: self.joiners.len() };
+        self.outputs.extend(is_applicant.then_some(Output::Send(id, heartbeat)));
     }
 
     /// The answer to an [`Output::Probe`].
