@@ -10,6 +10,7 @@ import allhands
 import pytest
 import torch
 import torch.distributed as dist
+from allhands.torch import CompressionState
 from allhands.torch._rendezvous import Rendezvous
 from support import COMMAND, PATIENCE, raises, run
 
@@ -57,6 +58,16 @@ def test_a_default_group_can_be_made_again_at_once():
 
 def test_the_compression_hook_loses_nothing_for_good():
     assert allhands_run("compress.py").count("passed") == 2
+
+
+def test_a_hook_state_of_format_1_opens_whole():
+    residuals = {"0": torch.tensor([0.25, -0.5]), "1": torch.tensor([1e-3])}
+    stored = {"format": 1, "compression": "int4", "residuals": residuals}
+    state = CompressionState("int8")
+    state.__setstate__(stored)
+    opened = state.state_dict()
+    assert opened["compression"] == "int4"
+    torch.testing.assert_close(opened["residuals"], residuals, rtol=0, atol=0)
 
 
 def test_tensors_on_an_accelerator_are_staged_or_left_to_its_backend():

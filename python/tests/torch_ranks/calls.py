@@ -159,9 +159,13 @@ def awkward_tensors():
     agree(dist.all_reduce, lambda: [sample(5, 3).to_sparse(1)])
     agree(dist.all_reduce, lambda: [(rank * sample(5, 3)).to_sparse()])
     diagonal = torch.eye(3, dtype=torch.complex64) * (1 + 2j)
-    own_row = (diagonal * (torch.arange(3) == rank)).to_sparse()
-    dist.all_reduce(own_row)
-    assert torch.equal(own_row.to_dense(), diagonal)
+    for is_inference in False, True:
+        with torch.inference_mode(is_inference):
+            own_row = (diagonal * (torch.arange(3) == rank)).to_sparse()
+            dist.all_reduce(own_row)
+            assert torch.equal(own_row.to_dense(), diagonal)
+    with pytest.raises(allhands.UnsupportedError, match="sparse"):
+        dist.group.WORLD.allreduce_coalesced([diagonal.to_sparse()])
 
 
 def unaligned_tensors():

@@ -7,13 +7,14 @@ else a bare tensor followed by a root, an operator and a timeout.
 import inspect
 import sys
 from datetime import timedelta
+from types import CodeType
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from .._errors import JoinError
+from .._errors import JoinError, UnsupportedError
 from . import _collectives as collectives
 from . import _monitored_barrier
 from ._compiling import never_compiled
@@ -51,10 +52,18 @@ class Calls:
             and (self._member or self.member).sum_at_once(tensors, caller.f_back)  # type: ignore[arg-type]
         ):
             return None  # type: ignore[return-value]
-        ours = _listed(tensors)
+        ours = [*map(_as_given_to_all_reduce, _listed(tensors))]
         return self._call(collectives.all_reduce, opts, timeout, ours, ours, _op(opts))
 
-    allreduce_coalesced = allreduce_sparse = allreduce
+    allreduce_sparse = allreduce
+
+    def allreduce_coalesced(
+        self, tensors: Tensors, opts: Any = None, timeout: Timeout = None
+    ) -> Finished:
+        ours = _listed(tensors)
+        if any(it.is_sparse for it in ours):
+            raise UnsupportedError("a coalesced all_reduce cannot take a sparse tensor")
+        return self._call(collectives.all_reduce, opts, timeout, ours, ours, _op(opts))
 
     def reduce(
         self,
@@ -238,18 +247,30 @@ def _op(opts: Any) -> int:
 
 
 def _as_given_to_broadcast(tensor: Tensor) -> Tensor:
-    """`dist.broadcast` passes `float8` on as bytes. Only its decorator still has the user's tensor."""
-    if tensor.dtype != torch.uint8:
-        return tensor
+    """`dist.broadcast` passes `float8` on as bytes, which hides a mismatch of dtypes."""
+    given = _given_to(_BROADCAST, tensor) if tensor.dtype == torch.uint8 else tensor
+    return given if given.dtype in BYTE_FLOATS else tensor
+
+
+def _as_given_to_all_reduce(tensor: Tensor) -> Tensor:
+    """`dist.all_reduce` passes on a real view of a complex tensor.
+
+    The sum of a sparse tensor has new entries, which a view would not pass on to its base.
+    """
+    given = _given_to(_ALL_REDUCE, tensor) if tensor.is_sparse else tensor
+    return given if given.is_complex() else tensor
+
+
+def _given_to(function: CodeType, tensor: Tensor) -> Tensor:
+    """The user's tensor, if that function is our caller. Only the function's decorator still has it."""
     frame = sys._getframe().f_back
     while frame and frame.f_globals.get("__name__", "").startswith("allhands."):
         frame = frame.f_back
-    if not (frame and frame.f_code is _BROADCAST and frame.f_back):
+    if not (frame and frame.f_code is function and frame.f_back):
         return tensor
     names = frame.f_back.f_locals
     given = (names.get("args") or [names.get("kwargs", {}).get("tensor")])[0]
-    is_float8 = isinstance(given, Tensor) and given.dtype in BYTE_FLOATS
-    return given if is_float8 else tensor
+    return given if isinstance(given, Tensor) else tensor
 
 
 def _root(opts: Any) -> int:

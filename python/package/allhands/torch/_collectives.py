@@ -191,11 +191,7 @@ def _sum_sparse(comm: Communicator, tensor: torch.Tensor, op: int) -> None:
         fill([everyone], np.concatenate(comm.all_gather_v(flat(ours))))
     total = torch.sparse_coo_tensor(indices.T, values, own.shape, check_invariants=True)
     total = total.coalesce()
-    total = total if name == "sum" else total / comm.world_size
-    # PyTorch hands us a real view of a complex tensor, and new entries in a view never reach its base.
-    if tensor._base is not None and tensor._base.is_complex():
-        tensor, total = tensor._base, torch.view_as_complex(total)
-    overwrite(tensor, total)
+    overwrite(tensor, total if name == "sum" else total / comm.world_size)
 
 
 def _operator(op: int, tensors: Tensors) -> Op:
