@@ -9,14 +9,16 @@ use futures::Stream;
 
 use crate::call::OwnFault;
 pub use crate::call::{ForeignLine, Intake};
-pub use crate::communicator::described::{Collective, Outcome};
+pub use crate::communicator::calls::Collective;
+pub use crate::communicator::described::Outcome;
 pub use crate::communicator::transfer::{
     MessageId, Transfer, cancel, receive, receive_bytes, receive_now, send,
 };
 pub use crate::config::ambient_variables;
 pub use crate::error::RECOVERABLE_KINDS;
+pub use crate::protocol::collective::{Cut, Data, Description, Flow, Kind, Operator, Shape};
 pub use crate::runtime::log::Log;
-pub use crate::runtime::watching;
+pub use crate::runtime::{spawn_or_run, watching};
 use crate::{Communicator, Config, Coordinator, Error, Event, Result, blocking};
 
 /// As [`Config::from_variables`], with the settings of a JSON object in place of their variables.

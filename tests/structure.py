@@ -1,6 +1,6 @@
 #!/usr/bin/env python3
 """Checks that each module of the crate imports only from those above it in `ORDER`, and that no
-files import each other in a circle. A re-exported name counts for the file that defines it."""
+files of the crate or of a binding import each other in a circle. A re-exported name counts for the file that defines it."""
 
 import re
 import sys
@@ -9,7 +9,7 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from pathlib import Path
 
-SOURCE = Path(__file__).resolve().parents[1] / "src"
+ROOT = Path(__file__).resolve().parents[1]
 LAYERS = """
     error vote quantity config runtime reduce compress protocol succession call algorithms transport net engine actors
     federated communicator aggregate sketch table sim binding cli bin fuzzing
@@ -32,10 +32,10 @@ def paths(tree: str) -> Iterator[list[str]]:
         ]
 
 
-def read_code() -> dict[Module, str]:
+def read_code(source: Path) -> dict[Module, str]:
     code = {}
-    for file in SOURCE.rglob("*.rs"):
-        module = file.relative_to(SOURCE).with_suffix("").parts
+    for file in source.rglob("*.rs"):
+        module = file.relative_to(source).with_suffix("").parts
         text = re.split(r"#\[cfg\(test\)\]\nmod \w+ \{", file.read_text())[0]
         if "tests" not in module:
             code[module[:-1] if module[-1] in ("mod", "lib") else module] = re.sub(
@@ -44,7 +44,8 @@ def read_code() -> dict[Module, str]:
     return code
 
 
-CODE = read_code()
+# The code of the package that is being checked.
+CODE: dict[Module, str] = {}
 
 
 def used(module: Module, visibility: str) -> Iterator[list[str]]:
@@ -78,20 +79,23 @@ def imports(module: Module) -> set[Module]:
     return {it for it in found if it and it != module}
 
 
-def faults() -> Iterator[str]:
+def faults(folder: str) -> Iterator[str]:
+    CODE.clear()
+    CODE.update(read_code(ROOT / folder))
     graph = {module: imports(module) for module in CODE if module}
     for module, others in graph.items():
         for other in others:
-            if ORDER.index(other[0]) > ORDER.index(module[0]):
+            if folder == "src" and ORDER.index(other[0]) > ORDER.index(module[0]):
                 yield f"{'/'.join(module)} imports {'/'.join(other)}, which is below it"
     while True:
         try:
             return TopologicalSorter(graph).prepare()
         except CycleError as error:
             circle = error.args[1]
-            yield f"a circle: {' <- '.join(map('/'.join, circle))}"
+            yield f"a circle in {folder}: {' <- '.join(map('/'.join, circle))}"
             imported, importer = next(pairwise(circle))
             graph[importer].remove(imported)
 
 
-sys.exit("\n".join(faults()) or 0)
+found = [it for folder in ("src", "python/src", "capi/src") for it in faults(folder)]
+sys.exit("\n".join(found) or 0)

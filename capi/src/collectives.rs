@@ -4,7 +4,7 @@
 use std::ffi::{c_int, c_void};
 
 use allhands::Op;
-use allhands::binding::Collective;
+use allhands::binding::{Collective, Kind};
 use allhands::blocking::Communicator;
 
 use crate::comm::{allhands_comm_t, collective};
@@ -23,7 +23,14 @@ pub unsafe extern "C" fn allhands_all_reduce(
     comm: allhands_comm_t,
 ) -> allhands_result_t {
     collective("allhands_all_reduce", comm, |comm| {
-        in_place(comm, Collective::AllReduce(operator(op)?), sendbuf, recvbuf, count, datatype)
+        in_place(
+            comm,
+            Collective::of(Kind::AllReduce).op(operator(op)?),
+            sendbuf,
+            recvbuf,
+            count,
+            datatype,
+        )
     })
 }
 
@@ -43,7 +50,7 @@ pub unsafe extern "C" fn allhands_all_reduce_compressed(
         if data.overlaps(&residual) {
             return Err("buf and residual overlap".to_owned().into());
         }
-        let call = Collective::AllReduceCompressed(Op::Sum, format(compression)?);
+        let call = Collective::of(Kind::AllReduce).op(Op::Sum).compression(format(compression)?);
         Ok(call.run_compressed::<f32>(comm, residual.as_mut(), data.as_mut()).map(drop)?)
     })
 }
@@ -61,7 +68,7 @@ pub unsafe extern "C" fn allhands_reduce(
 ) -> allhands_result_t {
     collective("allhands_reduce", comm, |comm| {
         let root = rank_among(comm.world_size(), "root", root)?;
-        let call = Collective::Reduce(operator(op)?, root);
+        let call = Collective::of(Kind::Reduce).op(operator(op)?).root(root);
         if comm.rank() == root {
             return in_place(comm, call, sendbuf, recvbuf, count, datatype);
         }
@@ -82,7 +89,8 @@ pub unsafe extern "C" fn allhands_reduce_scatter(
     collective("allhands_reduce_scatter", comm, |comm| {
         let input = Region::new("sendbuf", sendbuf, for_all(comm, recvcount), datatype)?;
         let output = Region::new("recvbuf", recvbuf, recvcount, datatype)?;
-        run(comm, Collective::ReduceScatter(operator(op)?), &[input], &mut [output]).map(drop)
+        run(comm, Collective::of(Kind::ReduceScatter).op(operator(op)?), &[input], &mut [output])
+            .map(drop)
     })
 }
 
@@ -97,7 +105,14 @@ pub unsafe extern "C" fn allhands_scan(
     comm: allhands_comm_t,
 ) -> allhands_result_t {
     collective("allhands_scan", comm, |comm| {
-        in_place(comm, Collective::Scan(operator(op)?), sendbuf, recvbuf, count, datatype)
+        in_place(
+            comm,
+            Collective::of(Kind::Scan).op(operator(op)?),
+            sendbuf,
+            recvbuf,
+            count,
+            datatype,
+        )
     })
 }
 
@@ -112,7 +127,14 @@ pub unsafe extern "C" fn allhands_exscan(
     comm: allhands_comm_t,
 ) -> allhands_result_t {
     collective("allhands_exscan", comm, |comm| {
-        in_place(comm, Collective::ExclusiveScan(operator(op)?), sendbuf, recvbuf, count, datatype)
+        in_place(
+            comm,
+            Collective::of(Kind::ExclusiveScan).op(operator(op)?),
+            sendbuf,
+            recvbuf,
+            count,
+            datatype,
+        )
     })
 }
 
@@ -129,7 +151,7 @@ pub unsafe extern "C" fn allhands_broadcast(
         let root = rank_among(comm.world_size(), "root", root)?;
         let data = &mut [Region::new("buf", buf, count, datatype)?][..];
         let (inputs, outputs) = data.split_at_mut(usize::from(comm.rank() == root));
-        run(comm, Collective::Broadcast(root), inputs, outputs).map(drop)
+        run(comm, Collective::of(Kind::Broadcast).root(root), inputs, outputs).map(drop)
     })
 }
 
@@ -145,7 +167,7 @@ pub unsafe extern "C" fn allhands_all_gather(
     collective("allhands_all_gather", comm, |comm| {
         let input = Region::new("sendbuf", sendbuf, sendcount, datatype)?;
         let output = Region::new("recvbuf", recvbuf, for_all(comm, sendcount), datatype)?;
-        run(comm, Collective::AllGather, &[input], &mut [output]).map(drop)
+        run(comm, Collective::of(Kind::AllGather), &[input], &mut [output]).map(drop)
     })
 }
 
@@ -165,7 +187,7 @@ pub unsafe extern "C" fn allhands_all_gather_v(
         let input = Region::new("sendbuf", sendbuf, sendcount, datatype)?;
         let output =
             Parts::new("recvbuf", recvbuf, recvcounts, displs, comm.world_size(), datatype)?;
-        into_parts(comm, Collective::AllGatherV, &[input], output)
+        into_parts(comm, Collective::of(Kind::AllGatherV), &[input], output)
     })
 }
 
@@ -184,7 +206,7 @@ pub unsafe extern "C" fn allhands_gather(
         let total = if comm.rank() == root { for_all(comm, sendcount) } else { 0 };
         let input = Region::new("sendbuf", sendbuf, sendcount, datatype)?;
         let output = Region::new("recvbuf", recvbuf, total, datatype)?;
-        run(comm, Collective::Gather(root), &[input], &mut [output]).map(drop)
+        run(comm, Collective::of(Kind::Gather).root(root), &[input], &mut [output]).map(drop)
     })
 }
 
@@ -204,11 +226,11 @@ pub unsafe extern "C" fn allhands_gather_v(
         let root = rank_among(comm.world_size(), "root", root)?;
         let inputs = [Region::new("sendbuf", sendbuf, sendcount, datatype)?];
         if comm.rank() != root {
-            return run(comm, Collective::GatherV(root), &inputs, &mut []).map(drop);
+            return run(comm, Collective::of(Kind::GatherV).root(root), &inputs, &mut []).map(drop);
         }
         let output =
             Parts::new("recvbuf", recvbuf, recvcounts, displs, comm.world_size(), datatype)?;
-        into_parts(comm, Collective::GatherV(root), &inputs, output)
+        into_parts(comm, Collective::of(Kind::GatherV).root(root), &inputs, output)
     })
 }
 
@@ -229,8 +251,8 @@ pub unsafe extern "C" fn allhands_scatter(
         let input =
             Region::new("sendbuf", sendbuf, if comm.rank() == root { total } else { 0 }, datatype)?;
         let output = Region::new("recvbuf", recvbuf, recvcount, datatype)?;
-        let counts = run(comm, Collective::Scatter(root), &[input], &mut [output])?;
-        check_count(root, counts[0] / comm.world_size(), recvcount)
+        let counts = run(comm, Collective::of(Kind::Scatter).root(root), &[input], &mut [output])?;
+        check_count(root, counts[0], recvcount)
     })
 }
 
@@ -256,8 +278,9 @@ pub unsafe extern "C" fn allhands_scatter_v(
             false => Parts::default(),
         };
         let output = Region::new("recvbuf", recvbuf, recvcount, datatype)?;
-        let counts = run(comm, Collective::ScatterV(counts, root), &regions, &mut [output])?;
-        check_count(root, counts[comm.rank()], recvcount)
+        let call = Collective::of(Kind::ScatterV).counts(counts).root(root);
+        let counts = run(comm, call, &regions, &mut [output])?;
+        check_count(root, counts[0], recvcount)
     })
 }
 
@@ -273,7 +296,7 @@ pub unsafe extern "C" fn allhands_all_to_all(
     collective("allhands_all_to_all", comm, |comm| {
         let input = Region::new("sendbuf", sendbuf, for_all(comm, count), datatype)?;
         let output = Region::new("recvbuf", recvbuf, for_all(comm, count), datatype)?;
-        run(comm, Collective::AllToAll, &[input], &mut [output]).map(drop)
+        run(comm, Collective::of(Kind::AllToAll), &[input], &mut [output]).map(drop)
     })
 }
 
@@ -293,7 +316,12 @@ pub unsafe extern "C" fn allhands_all_to_all_v(
         let size = comm.world_size();
         let input = Parts::new("sendbuf", sendbuf, sendcounts, sdispls, size, datatype)?;
         let output = Parts::new("recvbuf", recvbuf, recvcounts, rdispls, size, datatype)?;
-        into_parts(comm, Collective::AllToAllV(input.counts), &input.regions, output)
+        into_parts(
+            comm,
+            Collective::of(Kind::AllToAllV).counts(input.counts),
+            &input.regions,
+            output,
+        )
     })
 }
 

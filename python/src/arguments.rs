@@ -3,7 +3,8 @@
 use std::ffi::OsString;
 
 use allhands::aggregate::Split;
-use allhands::{Config, Op, binding};
+use allhands::binding::{self, Operator};
+use allhands::{Config, Op};
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 use tracing::level_filters::LevelFilter;
@@ -40,21 +41,17 @@ pub fn whole_number(name: &str, given: &Bound<'_, PyAny>) -> Result<usize, Strin
     given.extract().map_err(|_| format!("{name} must be a whole number, 0 or more, not {given:?}"))
 }
 
-pub fn operator(given: &Bound<'_, PyAny>, array: &Array) -> Result<Op, String> {
+pub fn operator(given: &Bound<'_, PyAny>, usage: Operator, array: &Array) -> Result<Op, String> {
     match (array.meaning, choice("op", &OPERATORS, given)?) {
         // As in NumPy. A sum of bytes would not be a valid boolean.
         (Meaning::Boolean, Op::Sum) => Ok(Op::Max),
+        // Rank 0 gets the operator's identity, and 255 would not be a valid boolean either.
+        (Meaning::Boolean, Op::Min | Op::BitAnd) if usage == Operator::BelowOwnRank => {
+            Ok(Op::Product)
+        }
         (Meaning::Complex, op) if !matches!(op, Op::Sum | Op::Average) => Err(format!(
             "complex numbers have the op 'sum', but not {given:?}; 'average' works too"
         )),
-        (_, op) => Ok(op),
-    }
-}
-
-/// As [`operator`], for an exclusive scan, in which the operator's identity must be a valid boolean too.
-pub fn operator_with_identity(given: &Bound<'_, PyAny>, array: &Array) -> Result<Op, String> {
-    match (array.meaning, operator(given, array)?) {
-        (Meaning::Boolean, Op::Min | Op::BitAnd) => Ok(Op::Product),
         (_, op) => Ok(op),
     }
 }
@@ -79,7 +76,7 @@ pub fn counts(given: &Bound<'_, PyAny>, array: &Array) -> Result<Vec<usize>, Str
 }
 
 /// The crate cuts between any two numbers, which must not be within a row.
-pub fn cuttable(array: Array, parts: usize) -> Result<Array, String> {
+pub fn check_even_cut(array: &Array, parts: usize) -> Result<(), String> {
     if array.row_len > 1 && !array.rows.is_multiple_of(parts) {
         return Err(format!(
             "an array of length {} does not make {parts} equal parts; only a flat array of real \
@@ -87,7 +84,7 @@ pub fn cuttable(array: Array, parts: usize) -> Result<Array, String> {
             array.rows
         ));
     }
-    Ok(array)
+    Ok(())
 }
 
 /// An array that a call fills from `input`.

@@ -1,6 +1,6 @@
 //! The array collectives: from their arguments to a call, and from its outcome to Python objects.
 
-use allhands::binding::{self, Collective, Outcome};
+use allhands::binding::{self, Collective, Cut, Data, Kind, Operator, Outcome, Shape};
 use allhands::{Op, blocking};
 use bytemuck::Pod;
 use futures::future::BoxFuture;
@@ -8,9 +8,7 @@ use futures::{FutureExt, TryFutureExt};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 
-use crate::arguments::{
-    self, cuttable, operator, operator_with_identity, output_for, whole_number,
-};
+use crate::arguments::{self, check_even_cut, operator, output_for, whole_number};
 use crate::array::{Array, CopiedOutput, Meaning, Number, into_bits, with_type};
 use crate::call::Call;
 
@@ -19,88 +17,53 @@ type Object<'py> = Bound<'py, PyAny>;
 /// Makes the Python form of a call's result.
 pub type Conversion = Box<dyn FnOnce(Python<'_>) -> PyResult<Py<PyAny>> + Send>;
 
-pub struct Request {
+/// A collective with its arrays.
+pub struct ArrayCall {
     collective: Collective,
     input: Option<Array>,
     output: Option<Array>,
 }
 
-impl Request {
-    /// `name` and `arguments` are as `_communicator.py` gives them.
+impl ArrayCall {
+    /// The arguments are the array, and then its counts, its operator and its root, as far as the
+    /// collective takes those. An output array, or a compression and its residual, may follow.
     pub fn read(
         comm: &blocking::Communicator,
         name: &str,
         arguments: &[Object<'_>],
     ) -> Result<Self, String> {
-        let (rank, size) = (comm.rank(), comm.world_size());
-        let root_of = |root| whole_number("root", root);
-        let (input, output) = (|it| Array::adapt(it, false), |it| Array::adapt(it, true));
-        let cut = |array, parts| cuttable(input(array)?, parts);
-        Ok(match (name, arguments) {
-            ("all_reduce", [array, op]) => {
-                let array = output(array)?;
-                Self::on(Collective::AllReduce(operator(op, &array)?), array)
+        let mut collective = collective_named(name)?;
+        let (description, mut rest) = (collective.kind.describe(), arguments.iter());
+        let miscount = || format!("it does not take {} arguments", arguments.len());
+        let mut take_if =
+            |is_taken: bool| is_taken.then(|| rest.next().ok_or_else(miscount)).transpose();
+        let Some(array) = take_if(description.data != Data::Internal)? else {
+            return Ok(Self { collective, input: None, output: None });
+        };
+        let counts = take_if(description.cut(true) == Some(Cut::ByCounts))?;
+        let op = take_if(description.operator != Operator::Unused)?;
+        if let Some(root) = take_if(collective.kind.is_rooted())? {
+            collective.root = whole_number("root", root)?;
+        }
+        let is_root = comm.rank() == collective.root;
+        let is_written = description.shape == Shape::InPlace && description.writes(is_root);
+        let array = Array::adapt(array, is_written)?;
+        match (description.cut(is_root), counts) {
+            (Some(_), Some(counts)) => collective.counts = arguments::counts(counts, &array)?,
+            (Some(_), None) => check_even_cut(&array, comm.world_size())?,
+            (None, _) => {}
+        }
+        collective.op = op.map(|op| operator(op, description.operator, &array)).transpose()?;
+        match rest.as_slice() {
+            [] => Ok(Self::on(collective, array)),
+            [out] => {
+                Ok(Self { output: Some(output_for(out, &array)?), ..Self::on(collective, array) })
             }
-            ("all_reduce", [array, op, compression, residual]) => {
-                Self::compressed(output(array)?, op, compression, Array::output(residual)?)?
+            [compression, residual] => {
+                Self::compressed(collective, array, compression, Array::output(residual)?)
             }
-            ("reduce", [array, op, root]) => {
-                let root = root_of(root)?;
-                let array = Array::adapt(array, rank == root)?;
-                Self::on(Collective::Reduce(operator(op, &array)?, root), array)
-            }
-            ("reduce_scatter", [array, op]) => {
-                let array = cut(array, size)?;
-                Self::on(Collective::ReduceScatter(operator(op, &array)?), array)
-            }
-            ("scan", [array, op]) => {
-                let array = output(array)?;
-                Self::on(Collective::Scan(operator(op, &array)?), array)
-            }
-            ("exclusive_scan", [array, op]) => {
-                let array = output(array)?;
-                Self::on(Collective::ExclusiveScan(operator_with_identity(op, &array)?), array)
-            }
-            ("broadcast", [array, root]) => {
-                let root = root_of(root)?;
-                Self::on(Collective::Broadcast(root), Array::adapt(array, rank != root)?)
-            }
-            ("all_gather", [array]) => Self::on(Collective::AllGather, input(array)?),
-            ("all_gather", [array, out]) => {
-                let array = input(array)?;
-                Self {
-                    output: Some(output_for(out, &array)?),
-                    ..Self::on(Collective::AllGather, array)
-                }
-            }
-            ("all_gather_v", [array]) => Self::on(Collective::AllGatherV, input(array)?),
-            ("gather", [array, root]) => {
-                Self::on(Collective::Gather(root_of(root)?), input(array)?)
-            }
-            ("scatter", [array, root]) => {
-                let root = root_of(root)?;
-                Self::on(
-                    Collective::Scatter(root),
-                    cut(array, if rank == root { size } else { 1 })?,
-                )
-            }
-            ("gather_v", [array, root]) => {
-                Self::on(Collective::GatherV(root_of(root)?), input(array)?)
-            }
-            ("scatter_v", [array, counts, root]) => {
-                let (array, root) = (input(array)?, root_of(root)?);
-                let counts =
-                    if rank == root { arguments::counts(counts, &array)? } else { Vec::new() };
-                Self::on(Collective::ScatterV(counts, root), array)
-            }
-            ("all_to_all", [array]) => Self::on(Collective::AllToAll, cut(array, size)?),
-            ("all_to_all_v", [array, counts]) => {
-                let array = input(array)?;
-                Self::on(Collective::AllToAllV(arguments::counts(counts, &array)?), array)
-            }
-            ("barrier", []) => Self { collective: Collective::Barrier, input: None, output: None },
-            _ => return Err(format!("it does not take {} arguments", arguments.len())),
-        })
+            _ => Err(miscount()),
+        }
     }
 
     /// A call with one array, which is its output if it may be written.
@@ -112,19 +75,18 @@ impl Request {
     }
 
     fn compressed(
+        collective: Collective,
         array: Array,
-        op: &Object<'_>,
         compression: &Object<'_>,
         residual: Array,
     ) -> Result<Self, String> {
-        let op = operator(op, &array)?;
+        let is_sum = matches!(collective.op, Some(Op::Sum | Op::Average));
         let is_float32 = |it: &Array| it.number == Number::F32 && it.meaning == Meaning::Real;
-        if !(is_float32(&array) && is_float32(&residual) && matches!(op, Op::Sum | Op::Average)) {
+        if !(is_float32(&array) && is_float32(&residual) && is_sum) {
             return Err("only a sum or an average of float32 can be compressed".into());
         }
         let unknown = |_| format!("there is no compression {compression:?}");
-        let collective =
-            Collective::AllReduceCompressed(op, compression.to_string().parse().map_err(unknown)?);
+        let collective = collective.compression(compression.to_string().parse().map_err(unknown)?);
         Ok(Self { collective, input: Some(residual), output: Some(array) })
     }
 
@@ -162,6 +124,15 @@ impl Request {
     }
 }
 
+fn collective_named(name: &str) -> Result<Collective, String> {
+    let takes_arrays = |kind: &Kind| match kind.describe().data {
+        Data::EqualArrays | Data::UnequalArrays => true,
+        Data::Values | Data::Internal => *kind == Kind::Barrier,
+    };
+    let kind = name.parse().ok().filter(takes_arrays);
+    kind.map(Collective::of).ok_or_else(|| "it is no collective on arrays".to_owned())
+}
+
 /// `None` after a call in place, and otherwise the new array's bits and the counts.
 fn convert<T: Pod>(py: Python<'_>, Outcome { values, counts }: Outcome<T>) -> PyResult<Py<PyAny>> {
     values.map(|values| (into_bits(py, values), counts)).into_py_any(py)
@@ -180,28 +151,28 @@ pub fn run_on_pieces(
     let first =
         call.accept(outputs.iter().chain(&inputs).next().ok_or("it has no arrays".into()))?;
     let (number, item_len) = (first.number, first.row_len);
-    let read = || match call.name {
-        _ if outputs.iter().chain(&inputs).any(|it| it.number != number) => {
-            Err("the arrays must have one dtype".to_owned())
+    let read = || {
+        if outputs.iter().chain(&inputs).any(|it| it.number != number) {
+            return Err("the arrays must have one dtype".to_owned());
         }
-        "all_reduce" => Ok(Collective::AllReduce(operator(argument, first)?)),
-        "reduce_scatter" => Ok(Collective::ReduceScatter(operator(argument, first)?)),
-        "broadcast" => Ok(Collective::Broadcast(whole_number("root", argument)?)),
-        "all_gather" => Ok(Collective::AllGather),
-        "all_gather_v" => Ok(Collective::AllGatherV),
-        "gather" => Ok(Collective::Gather(whole_number("root", argument)?)),
-        "scatter" => Ok(Collective::Scatter(whole_number("root", argument)?)),
-        "all_to_all_v" => {
+        let collective = collective_named(call.name)?;
+        let description = collective.kind.describe();
+        Ok(if description.operator != Operator::Unused {
+            collective.op(operator(argument, description.operator, first)?)
+        } else if collective.kind.is_rooted() {
+            collective.root(whole_number("root", argument)?)
+        } else if description.cut(true) == Some(Cut::ByCounts) {
             let counts = argument.extract::<Vec<usize>>().map_err(|error| error.to_string())?;
-            Ok(Collective::AllToAllV(counts.iter().map(|it| it.saturating_mul(item_len)).collect()))
-        }
-        _ => Err("it cannot be made on several arrays".to_owned()),
+            collective.counts(Vec::from_iter(counts.iter().map(|it| it.saturating_mul(item_len))))
+        } else {
+            collective
+        })
     };
     let collective = call.accept(read())?;
     let counts = with_type!(number, T => call.run(|comm| {
         let outputs = outputs.iter_mut().map(Array::values_mut::<T>);
-        match collective {
-            Collective::AllReduce(op) => comm.all_reduce_many(&mut Vec::from_iter(outputs), op).map(|()| Vec::new()),
+        match (collective.kind, collective.op) {
+            (Kind::AllReduce, Some(op)) => comm.all_reduce_many(&mut Vec::from_iter(outputs), op).map(|()| Vec::new()),
             _ => collective.run(comm, inputs.iter().map(Array::values), outputs).map(|it| it.counts),
         }
     }))?;

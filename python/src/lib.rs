@@ -14,6 +14,7 @@ mod fork_guard;
 mod handle;
 mod lightgbm;
 mod message;
+mod methods;
 mod reported_failure;
 mod sketch;
 mod transfer;

@@ -99,7 +99,7 @@ impl Transfer {
         });
         let outcome = waiting::until(py, deadline, outcome);
         if let Err(interrupt) = &outcome {
-            handle.abort(py, &waiting::interruption(interrupt))?;
+            handle.abort_group(py, &waiting::interruption(interrupt))?;
         }
         let Some(status) = handle.reported().raise(py, outcome.map(Option::transpose))? else {
             return Ok(None);

@@ -5,12 +5,10 @@
 use std::cell::OnceCell;
 use std::pin::pin;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use allhands::{binding, blocking};
 use futures::channel::oneshot;
-use parking_lot::Mutex;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
@@ -84,11 +82,6 @@ pub fn for_thread<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> PyResult<T> {
     let (finished, outcome) = oneshot::channel();
-    let thread = std::thread::Builder::new().name("allhands-leave".to_owned());
-    let work = Arc::new(Mutex::new(Some(|| drop(finished.send(work())))));
-    let run = move || work.lock().take().map_or((), |work| work());
-    if thread.spawn(run.clone()).is_err() {
-        py.detach(run);
-    }
+    py.detach(|| binding::spawn_or_run(|| drop(finished.send(work()))));
     for_future(py, outcome)?.map_err(|_| PyRuntimeError::new_err("a thread of allhands panicked"))
 }

@@ -24,8 +24,9 @@ use super::two_level::{Levels, two_level};
 use crate::call::{Buffers, crossed};
 use crate::compress::Compression;
 use crate::config::Algorithm as Forced;
+use crate::protocol::collective::Kind;
 use crate::protocol::control::Hosts;
-use crate::protocol::signature::{Kind, Signature};
+use crate::protocol::signature::Signature;
 use crate::reduce::{ElementType, Op};
 
 /// An algorithm, with its name for traces.
@@ -34,11 +35,17 @@ pub(crate) struct Plan {
     pub algorithm: Boxed,
     /// Whether this rank only writes its output, with bytes from its own host.
     pub only_writes: bool,
+    /// The first contents of the workspace's [`sizes`](super::Workspace::sizes).
+    pub sizes: Vec<u64>,
 }
 
 impl Plan {
     fn new(name: &'static str, algorithm: Boxed) -> Self {
-        Self { name, algorithm, only_writes: false }
+        Self { name, algorithm, only_writes: false, sizes: Vec::new() }
+    }
+
+    fn with_sizes(name: &'static str, sizes: Vec<u64>, algorithm: Boxed) -> Self {
+        Self { sizes, ..Self::new(name, algorithm) }
     }
 }
 
@@ -85,16 +92,15 @@ impl Planner {
         }
     }
 
-    /// Plans a call, and sets up the sizes that it will exchange.
     #[inline]
-    pub fn plan(&self, signature: &Signature, buffers: &mut Buffers) -> Plan {
+    pub fn plan(&self, signature: &Signature, buffers: &Buffers) -> Plan {
         let plan = self.choose(signature, buffers);
         crossed(format_args!("{} by {}", signature.kind, plan.name), true);
         plan
     }
 
     #[inline]
-    fn choose(&self, signature: &Signature, buffers: &mut Buffers) -> Plan {
+    fn choose(&self, signature: &Signature, buffers: &Buffers) -> Plan {
         let (rules, team) = (self.rules, self.team.clone());
         let (root, unit) = (signature.root as usize, signature.element.size());
         let input = Span::of(Area::Input, buffers.input.len());
@@ -126,10 +132,10 @@ impl Planner {
                 rules.all_gather(input, Parts::even(whole, team.size, unit), team)
             }
             Kind::AllGatherV | Kind::AllGatherValue => {
-                buffers.sizes = vec![input.len as u64; team.size];
                 let sizes = Box::new(Bruck::new(team.clone(), size_parts(0, team.size)));
-                Plan::new(
+                Plan::with_sizes(
                     "sizes_then_parts",
+                    vec![input.len as u64; team.size],
                     after(sizes, move |round| {
                         let parts = Parts::listed(Area::Output, round.sizes);
                         Some(rules.all_gather(input, parts, team).algorithm)
@@ -145,28 +151,27 @@ impl Planner {
                 }),
             ),
             Kind::GatherV | Kind::GatherValue => {
-                buffers.sizes = vec![input.len as u64; team.size];
-                Plan::new("star", star::gather_v(team, root, input))
+                let sizes = vec![input.len as u64; team.size];
+                Plan::with_sizes("star", sizes, star::gather_v(team, root, input))
             }
             Kind::ScatterV | Kind::ScatterValue => {
-                buffers.sizes.resize(team.size, 0);
-                Plan::new("star", star::scatter_v(team, root))
+                let mut sizes = buffers.part_bytes.clone();
+                sizes.resize(team.size, 0);
+                Plan::with_sizes("star", sizes, star::scatter_v(team, root))
             }
             kind @ (Kind::Scan | Kind::ExclusiveScan) => {
                 let block = rules.tuning.pace.stripe();
                 Plan::new("doubling", scan(team, output, block, kind == Kind::ExclusiveScan))
             }
-            Kind::Scatter => {
-                buffers.sizes = vec![input.len as u64];
-                Plan::new(
-                    "star",
-                    after(rules.share_size(&team, root), move |round| {
-                        let input = Span::of(Area::Input, round.sizes[0] as usize);
-                        star::scatter(round, &team, root, &Parts::even(input, team.size, unit));
-                        None
-                    }),
-                )
-            }
+            Kind::Scatter => Plan::with_sizes(
+                "star",
+                vec![input.len as u64],
+                after(rules.share_size(&team, root), move |round| {
+                    let input = Span::of(Area::Input, round.sizes[0] as usize);
+                    star::scatter(round, &team, root, &Parts::even(input, team.size, unit));
+                    None
+                }),
+            ),
             Kind::AllToAll => Plan::new(
                 "pairwise",
                 once(move |round| {
@@ -176,12 +181,12 @@ impl Planner {
                 }),
             ),
             Kind::AllToAllV => {
-                // Our own count is the one that no peer overwrites.
-                buffers.sizes.extend_from_within(..);
                 let n = team.size;
                 let sizes = Pairwise::new(team.clone(), size_parts(0, n), size_parts(n, n));
-                Plan::new(
+                Plan::with_sizes(
                     "pairwise",
+                    // The peers overwrite the second half, except for the entry of our own part.
+                    buffers.part_bytes.repeat(2),
                     after(Box::new(sizes), move |round| {
                         let outgoing = Parts::listed(Area::Input, &round.sizes[..n]);
                         let incoming = Parts::listed(Area::Output, &round.sizes[n..]);
@@ -190,13 +195,13 @@ impl Planner {
                 )
             }
             Kind::BroadcastValue => {
-                buffers.sizes = vec![output.len as u64];
-                Plan::new("size_then_value", rules.broadcast_value(team, root))
+                let sizes = vec![output.len as u64];
+                Plan::with_sizes("size_then_value", sizes, rules.broadcast_value(team, root))
             }
             Kind::AllReduceValue => {
-                buffers.sizes = vec![output.len as u64, 0];
                 let merge = Box::new(TreeMerge::new(team.clone()));
-                Plan::new("tree_merge", sequence([merge, rules.broadcast_value(team, 0)]))
+                let algorithm = sequence([merge, rules.broadcast_value(team, 0)]);
+                Plan::with_sizes("tree_merge", vec![output.len as u64, 0], algorithm)
             }
         }
     }

@@ -1,9 +1,10 @@
 //! Remembers the steps of recent short calls, since programs make the same few again and again.
 
-use super::choice::Planner;
+use super::choice::{Plan, Planner};
 use super::step::{Round, Step};
 use crate::call::{Buffers, crossed};
-use crate::protocol::signature::{Kind, Signature};
+use crate::protocol::collective::Data;
+use crate::protocol::signature::Signature;
 
 const CAPACITY: usize = 16;
 /// In a call with more of either, planning is lost in the time that the bytes take.
@@ -13,22 +14,28 @@ const MAX_STEPS: usize = 128;
 /// The shape and length of a signature.
 type Key = (u64, u64);
 
+/// All the steps of one call, in order.
+pub(crate) struct Schedule {
+    pub algorithm: &'static str,
+    pub steps: Box<[Step]>,
+}
+
 #[derive(Default)]
 pub(crate) struct Schedules {
     /// `None` stands for too many steps.
-    known: Vec<(Key, Option<Box<[Step]>>)>,
+    known: Vec<(Key, Option<Schedule>)>,
     /// The next to be replaced.
     oldest: usize,
 }
 
 impl Schedules {
-    /// Where a call's [`steps`](Self::steps) are, if it is short and its signature settles them.
+    /// The index of a call's schedule, if the call is short and its signature settles its steps.
     #[inline]
     pub fn find(
         &mut self,
         planner: &Planner,
         signature: &Signature,
-        buffers: &mut Buffers,
+        buffers: &Buffers,
     ) -> Option<usize> {
         let key = (signature.shape(), signature.len);
         let index = match self.known.iter().position(|(known, _)| *known == key) {
@@ -40,34 +47,32 @@ impl Schedules {
     }
 
     #[inline]
-    pub fn steps(&self, index: usize) -> &[Step] {
-        self.known[index].1.as_deref().expect("`find` gives only those with steps")
+    pub fn get(&self, index: usize) -> &Schedule {
+        self.known[index].1.as_ref().expect("`find` gives only the index of a schedule")
     }
 
-    fn add(&mut self, key: Key, steps: Option<Box<[Step]>>) -> usize {
+    fn add(&mut self, key: Key, schedule: Option<Schedule>) -> usize {
         crossed("CAPACITY", self.known.len() == CAPACITY);
         let index = self.oldest;
         self.oldest = (index + 1) % CAPACITY;
         match self.known.get_mut(index) {
-            Some(entry) => *entry = (key, steps),
-            None => self.known.push((key, steps)),
+            Some(entry) => *entry = (key, schedule),
+            None => self.known.push((key, schedule)),
         }
         index
     }
 }
 
 fn may_be_short(&Signature { kind, element, compression, len, .. }: &Signature) -> bool {
-    use Kind::*;
-    let reduces = matches!(kind, AllReduce | Reduce | ReduceScatter | Scan | ExclusiveScan);
-    (reduces || matches!(kind, Broadcast | AllGather | Gather | AllToAll | Barrier))
+    matches!(kind.describe().data, Data::EqualArrays | Data::Internal)
         && compression.is_none()
         && !crossed("MAX_BYTES", len * element.size() as u64 > MAX_BYTES)
 }
 
-fn list(planner: &Planner, signature: &Signature, buffers: &mut Buffers) -> Option<Box<[Step]>> {
-    let mut algorithm = planner.plan(signature, buffers).algorithm;
+fn list(planner: &Planner, signature: &Signature, buffers: &Buffers) -> Option<Schedule> {
+    let Plan { name, mut algorithm, .. } = planner.plan(signature, buffers);
     let round = &mut Round { steps: &mut Default::default(), sizes: &[] };
     while round.steps.len() <= MAX_STEPS && algorithm.advance(round) {}
     let is_long = crossed("MAX_STEPS", round.steps.len() > MAX_STEPS);
-    (!is_long).then(|| round.steps.drain(..).collect())
+    (!is_long).then(|| Schedule { algorithm: name, steps: round.steps.drain(..).collect() })
 }

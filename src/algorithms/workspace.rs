@@ -3,20 +3,41 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::step::{Area, Local, Span};
-use crate::call::{Buffer, Buffers, OwnFault};
+use crate::call::{Buffer, Buffers, OwnFault, Received};
+use crate::protocol::collective::{Kind, Shape};
 use crate::reduce;
 
 #[derive(Default)]
 pub(crate) struct Workspace {
     pub buffers: Box<Buffers>,
     pub scratch: Option<Box<Buffer>>,
+    /// The byte counts that the ranks exchange before their parts, where those may differ. In a gather
+    /// or an all-to-all, the last entries end up as the bytes that came from each rank.
+    pub sizes: Vec<u64>,
+    /// The length that the algorithm has given the result. The caller's own output may be longer.
+    result_bytes: usize,
     /// The output is too large for the caches, and the call does not read it again.
     pub bypasses_cache: bool,
 }
 
 impl Workspace {
     pub fn new(buffers: Box<Buffers>) -> Self {
-        Self { buffers, scratch: None, bypasses_cache: false }
+        Self { buffers, scratch: None, sizes: Vec::new(), result_bytes: 0, bypasses_cache: false }
+    }
+
+    /// Hands back the buffers of a finished call among `size` ranks, with the lengths that it has learnt.
+    #[inline]
+    pub fn finish(mut self, kind: Kind, size: usize) -> Box<Buffers> {
+        if !self.sizes.is_empty() {
+            self.buffers.received = match kind.describe().shape {
+                Shape::InPlace => Received::AsAgreed,
+                Shape::Scatter(_) => Received::Parts(vec![self.result_bytes as u64]),
+                Shape::Gather | Shape::Exchange(_) => {
+                    Received::Parts(self.sizes.split_off(self.sizes.len() - size))
+                }
+            };
+        }
+        self.buffers
     }
 
     /// The start of `span`: all of it, unless the caller's buffer is in several slices.
@@ -26,7 +47,7 @@ impl Workspace {
             Area::Input => self.buffers.input.piece(start, len),
             Area::Output => self.buffers.output.piece(start, len),
             Area::Scratch => self.scratch.as_ref().map_or(&[], |area| area.piece(start, len)),
-            Area::Sizes => &cast_slice(&self.buffers.sizes)[start..start + len],
+            Area::Sizes => &cast_slice(&self.sizes)[start..start + len],
         }
     }
 
@@ -34,7 +55,7 @@ impl Workspace {
     #[inline(always)]
     pub fn piece_mut(&mut self, Span { area, start, len }: Span) -> &mut [u8] {
         match area {
-            Area::Sizes => &mut cast_slice_mut(&mut self.buffers.sizes)[start..start + len],
+            Area::Sizes => &mut cast_slice_mut(&mut self.sizes)[start..start + len],
             _ => self.buffer(area).piece_mut(start, len),
         }
     }
@@ -59,6 +80,9 @@ impl Workspace {
                 Ok(to.len)
             }
             Local::Resize { area, len } => {
+                if area == Area::Output {
+                    self.result_bytes = len;
+                }
                 self.buffer(area).resize(len).map(|()| 0).map_err(OwnFault::invalid)
             }
             Local::Encode { from, to, compression } => {
@@ -81,12 +105,12 @@ impl Workspace {
                 Ok(operands.len)
             }
             Local::Merge => {
-                let Buffers { output, sizes, merge, .. } = &mut *self.buffers;
+                let Buffers { output, merge, .. } = &mut *self.buffers;
                 let merge = merge.as_mut().expect("only calls with a merge function merge");
                 let theirs = self.scratch.take().unwrap_or_default();
                 let merged =
                     merge.apply(output.piece(0, output.len()), theirs.piece(0, theirs.len()))?;
-                sizes[0] = merged.len() as u64;
+                self.sizes[0] = merged.len() as u64;
                 *output = Buffer::resizable(merged);
                 Ok(output.len())
             }

@@ -68,17 +68,3 @@ pub struct MessageStatus {
     /// Its length in bytes.
     pub bytes: usize,
 }
-
-impl MessageStatus {
-    /// The form in which a call's buffers hold it.
-    pub(crate) fn to_sizes(self) -> Vec<u64> {
-        vec![self.source as u64, self.tag, self.len as u64, self.bytes as u64]
-    }
-
-    pub(crate) fn from_sizes(sizes: &[u64]) -> Self {
-        let &[source, tag, len, bytes] = sizes else {
-            unreachable!("a receive or a probe that succeeds leaves its status");
-        };
-        Self { source: source as usize, tag, len: len as usize, bytes: bytes as usize }
-    }
-}

@@ -25,9 +25,10 @@ pub use stats::{CallRecord, Stats};
 pub(crate) use threshold::crossed;
 
 use crate::error::{Error, ErrorKind, Result, panic_text, printable};
+use crate::protocol::collective::{Kind, Operator};
 use crate::protocol::control::{Contact, Welcome};
 use crate::protocol::event::Event;
-use crate::protocol::signature::{Kind, Signature};
+use crate::protocol::signature::Signature;
 use crate::reduce::{self, Op};
 
 pub(crate) struct Call {
@@ -40,11 +41,9 @@ pub(crate) struct Call {
 impl Call {
     #[inline]
     pub fn new(request: Request, input: Buffer, output: Buffer, site: Site) -> Self {
-        Self {
-            request,
-            buffers: Box::new(Buffers { input, output, sizes: Vec::new(), merge: None }),
-            site,
-        }
+        let (part_bytes, merge, received) = Default::default();
+        let buffers = Box::new(Buffers { input, output, part_bytes, merge, received });
+        Self { request, buffers, site }
     }
 
     /// The place for the ticket of a send or receive. A collective has none.
@@ -74,40 +73,58 @@ pub(crate) enum Request {
 
 /// The memory of one call. A back end hands it back with the result in it.
 ///
-/// | Calls | `input` | `output` | `sizes` (bytes) |
-/// |---|---|---|---|
-/// | `all_reduce`, `reduce`, `broadcast`, the scans | | in place | |
-/// | a compressed sum | the residual, which is written | in place | |
-/// | `all_gather`, `gather`, `reduce_scatter`, `all_to_all`, `split` | ours | result | |
-/// | `all_gather_v`, `gather_v`, and those of values | our part | result | after: each rank's part |
-/// | `scatter` | the root's | result | |
-/// | `scatter_v`, `scatter_value` | the root's | result | the root's n, and after: our own |
-/// | `all_to_all_v` | ours | result | n sent, then after: n received |
-/// | `broadcast_value`, `all_reduce_value` | | in place, resized | |
-/// | `send` | ours | | |
-/// | `receive` | | result | after: its [`MessageStatus`] |
-///
-/// The back end gives a result its length, with [`Buffer::resize`].
+/// A collective's [`Shape`](crate::protocol::collective::Shape) says how it uses the input and the
+/// output. A send has only an input, and a receive only an output. The back end gives a result its
+/// length, with [`Buffer::resize`].
 #[derive(Default)]
 pub(crate) struct Buffers {
+    /// For a compressed sum, this is the residual, and is written.
     pub input: Buffer,
     pub output: Buffer,
-    pub sizes: Vec<u64>,
+    /// The bytes of each rank's part of the input, if the caller has cut it by counts.
+    pub part_bytes: Vec<u64>,
     pub merge: Option<Merge>,
+    pub received: Received,
+}
+
+/// What a finished call tells the caller about its output.
+#[derive(Debug, Default, PartialEq)]
+pub(crate) enum Received {
+    /// The caller's own arguments say all there is to know.
+    #[default]
+    AsAgreed,
+    /// The bytes of each part of the output. A scatter's output has one part, and the output of a
+    /// gather or an all-to-all has a part from each rank.
+    Parts(Vec<u64>),
+    Message(MessageStatus),
 }
 
 impl Buffers {
-    /// The last step of a reduction: it turns a sum into an average if that was asked for, and gives
-    /// rank 0 of an exclusive scan its result.
+    /// The number of elements in each part of the output, if the ranks' parts may differ.
+    #[inline]
+    pub fn counts<T>(&self) -> Vec<usize> {
+        let Received::Parts(parts) = &self.received else { return Vec::new() };
+        parts.iter().map(|&bytes| bytes as usize / size_of::<T>()).collect()
+    }
+
+    pub fn status(&self) -> MessageStatus {
+        let Received::Message(status) = self.received else {
+            unreachable!("a receive or a probe that succeeds leaves its status");
+        };
+        status
+    }
+
+    /// The last step of a reduction. It turns a sum into an average if that was asked for, and gives
+    /// the operator's identity to a rank that had no data to reduce.
     #[inline]
     pub fn finish_reduction(&mut self, signature: &Signature, rank: usize, size: usize) {
-        let has_result = || signature.kind != Kind::Reduce || signature.root as usize == rank;
+        let description = || signature.kind.describe();
         match signature.op {
-            Some(Op::Average) if has_result() => {
+            Some(Op::Average) if description().writes(signature.root as usize == rank) => {
                 let divide = |piece: &mut [u8], _| reduce::divide(signature.element, piece, size);
                 self.output.change_pieces(self.output.len(), divide);
             }
-            Some(op) if signature.kind == Kind::ExclusiveScan && rank == 0 => {
+            Some(op) if rank == 0 && description().operator == Operator::BelowOwnRank => {
                 let fill =
                     |piece: &mut [u8], _| reduce::fill_with_identity(signature.element, op, piece);
                 self.output.change_pieces(self.output.len(), fill);

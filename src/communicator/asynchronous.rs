@@ -8,7 +8,7 @@ use futures::channel::oneshot;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::calls::{self, Calls, new_vec};
+use super::calls::{self, Calls, Collective, new_vec};
 use super::rank::Placement;
 use super::{Ragged, join};
 use crate::call::{
@@ -19,7 +19,7 @@ use crate::config::Config;
 #[cfg(doc)]
 use crate::error::ErrorKind;
 use crate::error::{Error, Result};
-use crate::protocol::signature::Kind;
+use crate::protocol::collective::Kind;
 use crate::reduce::{Element, Op};
 
 /// The largest call on which its own future works. Beyond it, a trip through the executor is noise.
@@ -31,7 +31,9 @@ const MAX_ASSISTED_BYTES: usize = 256 * 1024;
 /// once, so the order is that of the calls, not of the `.await`s, and several may be in flight. A
 /// call whose future is dropped still runs and counts.
 ///
-/// Calls own their buffers, which can be anything that is `AsMut<[T]>`, and hand them back.
+/// Calls own their buffers. A call that writes to a buffer takes anything that is `AsMut<[T]>`, and hands
+/// it back. A call that only reads takes anything that is `AsRef<[T]>`, such as an `Arc<[T]>` that other
+/// calls and tasks are reading too.
 ///
 /// # Sharing
 ///
@@ -122,7 +124,7 @@ impl Communicator {
         buffer: B,
         op: Op,
     ) -> impl Future<Output = Result<B>> + Send + use<T, B> {
-        self.submit(self.calls::<T>().all_reduce(Buffer::owned(buffer), op), output)
+        self.in_place(Collective::of(Kind::AllReduce).op(op), buffer)
     }
 
     /// Sums the ranks' buffers, and sends them between hosts in the compressor's lossy format.
@@ -140,11 +142,14 @@ impl Communicator {
         compressor.prepare(buffer.as_mut().len());
         let Compressor { compression, residual } = compressor;
         let (residual, data) = (Buffer::owned(residual), Buffer::owned(buffer));
-        let call = self.calls::<f32>().all_reduce_compressed(residual, data, Op::Sum, compression);
-        self.submit(call, move |buffers, backend| {
-            let (residual, buffer) = both(buffers, backend)?;
-            Ok((buffer, Compressor { compression, residual }))
-        })
+        let sum = Collective::of(Kind::AllReduce).op(Op::Sum).compression(compression);
+        self.submit(
+            self.calls::<f32>().collective(&sum, residual, data),
+            move |buffers, backend| {
+                let (residual, buffer) = both(buffers, backend)?;
+                Ok((buffer, Compressor { compression, residual }))
+            },
+        )
     }
 
     /// Combines the ranks' buffers into that of `root`. The others get theirs back unchanged.
@@ -155,7 +160,7 @@ impl Communicator {
         op: Op,
         root: usize,
     ) -> impl Future<Output = Result<B>> + Send + use<T, B> {
-        self.submit(self.calls::<T>().reduce(Buffer::owned(buffer), op, root), output)
+        self.in_place(Collective::of(Kind::Reduce).op(op).root(root), buffer)
     }
 
     /// Combines the ranks' buffers, and gives each rank its part of the result.
@@ -163,13 +168,12 @@ impl Communicator {
     /// The parts are consecutive and in rank order. Each has `len / world_size` elements, and the
     /// first `len % world_size` have one more.
     #[track_caller]
-    pub fn reduce_scatter<T: Element, B: AsMut<[T]> + Send + 'static>(
+    pub fn reduce_scatter<T: Element, B: AsRef<[T]> + Send + 'static>(
         &self,
         buffer: B,
         op: Op,
     ) -> impl Future<Output = Result<Vec<T>>> + Send + use<T, B> {
-        let call = self.calls::<T>().reduce_scatter(Buffer::owned(buffer), new_vec::<T>(), op);
-        self.submit(call, output)
+        self.submit(self.collecting(Collective::of(Kind::ReduceScatter).op(op), buffer), output)
     }
 
     /// Gives rank r the combination of the buffers of ranks 0 to r, element by element. Any operator
@@ -180,7 +184,7 @@ impl Communicator {
         buffer: B,
         op: Op,
     ) -> impl Future<Output = Result<B>> + Send + use<T, B> {
-        self.submit(self.calls::<T>().scan(Kind::Scan, Buffer::owned(buffer), op), output)
+        self.in_place(Collective::of(Kind::Scan).op(op), buffer)
     }
 
     /// As [`scan`](Self::scan), without this rank's own buffer. Rank 0 gets the operator's identity,
@@ -191,7 +195,7 @@ impl Communicator {
         buffer: B,
         op: Op,
     ) -> impl Future<Output = Result<B>> + Send + use<T, B> {
-        self.submit(self.calls::<T>().scan(Kind::ExclusiveScan, Buffer::owned(buffer), op), output)
+        self.in_place(Collective::of(Kind::ExclusiveScan).op(op), buffer)
     }
 
     /// Fills every rank's buffer with that of `root`. All must have the same length.
@@ -201,16 +205,16 @@ impl Communicator {
         buffer: B,
         root: usize,
     ) -> impl Future<Output = Result<B>> + Send + use<T, B> {
-        self.submit(self.calls::<T>().broadcast(Buffer::owned(buffer), root), output)
+        self.in_place(Collective::of(Kind::Broadcast).root(root), buffer)
     }
 
     /// Joins the ranks' parts, which must have the same length, in rank order.
     #[track_caller]
-    pub fn all_gather<T: Element, B: AsMut<[T]> + Send + 'static>(
+    pub fn all_gather<T: Element, B: AsRef<[T]> + Send + 'static>(
         &self,
         part: B,
     ) -> impl Future<Output = Result<Vec<T>>> + Send + use<T, B> {
-        self.submit(self.calls::<T>().all_gather(Buffer::owned(part), new_vec::<T>()), output)
+        self.submit(self.collecting(Collective::of(Kind::AllGather), part), output)
     }
 
     /// As [`all_gather`](Self::all_gather), into an `output` of exactly the right length. Hands
@@ -223,19 +227,19 @@ impl Communicator {
     ) -> impl Future<Output = Result<(B, O)>> + Send + use<T, B, O>
     where
         T: Element,
-        B: AsMut<[T]> + Send + 'static,
+        B: AsRef<[T]> + Send + 'static,
         O: AsMut<[T]> + Send + 'static,
     {
-        self.submit(self.calls::<T>().all_gather(Buffer::owned(part), Buffer::owned(output)), both)
+        self.submit(self.filling(Collective::of(Kind::AllGather), part, output), both)
     }
 
     /// Joins the ranks' parts, of any lengths, in rank order.
     #[track_caller]
-    pub fn all_gather_v<T: Element, B: AsMut<[T]> + Send + 'static>(
+    pub fn all_gather_v<T: Element, B: AsRef<[T]> + Send + 'static>(
         &self,
         part: B,
     ) -> impl Future<Output = Result<Ragged<T>>> + Send + use<T, B> {
-        self.submit(self.calls::<T>().all_gather_v(Buffer::owned(part), new_vec::<T>()), ragged)
+        self.submit(self.collecting(Collective::of(Kind::AllGatherV), part), ragged)
     }
 
     /// As [`all_gather_v`](Self::all_gather_v), into the start of an `output` that is long enough.
@@ -248,24 +252,24 @@ impl Communicator {
     ) -> impl Future<Output = Result<(B, O, Vec<usize>)>> + Send + use<T, B, O>
     where
         T: Element,
-        B: AsMut<[T]> + Send + 'static,
+        B: AsRef<[T]> + Send + 'static,
         O: AsMut<[T]> + Send + 'static,
     {
-        let call = self.calls::<T>().all_gather_v(Buffer::owned(part), Buffer::owned(output));
+        let call = self.filling(Collective::of(Kind::AllGatherV), part, output);
         self.submit(call, |buffers, backend| {
-            let counts = calls::received_counts::<T>(&buffers, backend.place().size);
+            let counts = buffers.counts::<T>();
             both(buffers, backend).map(|(part, output)| (part, output, counts))
         })
     }
 
     /// Joins the ranks' parts, which must have the same length, at `root`. The others get `None`.
     #[track_caller]
-    pub fn gather<T: Element, B: AsMut<[T]> + Send + 'static>(
+    pub fn gather<T: Element, B: AsRef<[T]> + Send + 'static>(
         &self,
         part: B,
         root: usize,
     ) -> impl Future<Output = Result<Option<Vec<T>>>> + Send + use<T, B> {
-        let call = self.calls::<T>().gather(Buffer::owned(part), new_vec::<T>(), root);
+        let call = self.collecting(Collective::of(Kind::Gather).root(root), part);
         self.submit(call, move |buffers, backend| {
             Ok((backend.place().rank == root).then(|| calls::into_vec(buffers)))
         })
@@ -282,21 +286,20 @@ impl Communicator {
     ) -> impl Future<Output = Result<(B, O)>> + Send + use<T, B, O>
     where
         T: Element,
-        B: AsMut<[T]> + Send + 'static,
+        B: AsRef<[T]> + Send + 'static,
         O: AsMut<[T]> + Send + 'static,
     {
-        let call = self.calls::<T>().gather(Buffer::owned(part), Buffer::owned(output), root);
-        self.submit(call, both)
+        self.submit(self.filling(Collective::of(Kind::Gather).root(root), part, output), both)
     }
 
     /// Joins the ranks' parts, of any lengths, at `root`. The others get `None`.
     #[track_caller]
-    pub fn gather_v<T: Element, B: AsMut<[T]> + Send + 'static>(
+    pub fn gather_v<T: Element, B: AsRef<[T]> + Send + 'static>(
         &self,
         part: B,
         root: usize,
     ) -> impl Future<Output = Result<Option<Ragged<T>>>> + Send + use<T, B> {
-        let call = self.calls::<T>().gather_v(Buffer::owned(part), new_vec::<T>(), root);
+        let call = self.collecting(Collective::of(Kind::GatherV).root(root), part);
         self.submit(call, move |buffers, backend| {
             (backend.place().rank == root).then(|| ragged(buffers, backend)).transpose()
         })
@@ -305,53 +308,52 @@ impl Communicator {
     /// Gives each rank its part of the root's buffer, cut as by
     /// [`reduce_scatter`](Self::reduce_scatter). What the others pass is ignored.
     #[track_caller]
-    pub fn scatter<T: Element, B: AsMut<[T]> + Send + 'static>(
+    pub fn scatter<T: Element, B: AsRef<[T]> + Send + 'static>(
         &self,
         buffer: Option<B>,
         root: usize,
     ) -> impl Future<Output = Result<Vec<T>>> + Send + use<T, B> {
-        let call = self.calls::<T>().scatter(buffer.map(Buffer::owned), new_vec::<T>(), root);
-        self.submit(call, output)
+        let scatter = Collective::of(Kind::Scatter).root(root);
+        self.submit(self.calls::<T>().scatter::<T>(&scatter, buffer.map(Buffer::read_only)), output)
     }
 
     /// As [`scatter`](Self::scatter), with `counts[r]` elements in the part for rank r. Only the
     /// root's counts are used.
     #[track_caller]
-    pub fn scatter_v<T: Element, B: AsMut<[T]> + Send + 'static>(
+    pub fn scatter_v<T: Element, B: AsRef<[T]> + Send + 'static>(
         &self,
         buffer: Option<B>,
         counts: &[usize],
         root: usize,
     ) -> impl Future<Output = Result<Vec<T>>> + Send + use<T, B> {
-        let data = buffer.map(|buffer| (Buffer::owned(buffer), counts));
-        self.submit(self.calls::<T>().scatter_v(data, new_vec::<T>(), root), output)
+        let scatter = Collective::of(Kind::ScatterV).counts(counts).root(root);
+        self.submit(self.calls::<T>().scatter::<T>(&scatter, buffer.map(Buffer::read_only)), output)
     }
 
     /// Cuts each rank's buffer into `world_size` equal parts and sends part r to rank r. Returns
     /// the parts received, in rank order.
     #[track_caller]
-    pub fn all_to_all<T: Element, B: AsMut<[T]> + Send + 'static>(
+    pub fn all_to_all<T: Element, B: AsRef<[T]> + Send + 'static>(
         &self,
         buffer: B,
     ) -> impl Future<Output = Result<Vec<T>>> + Send + use<T, B> {
-        self.submit(self.calls::<T>().all_to_all(Buffer::owned(buffer), new_vec::<T>()), output)
+        self.submit(self.collecting(Collective::of(Kind::AllToAll), buffer), output)
     }
 
     /// As [`all_to_all`](Self::all_to_all), with `counts[r]` elements in the part for rank r.
     #[track_caller]
-    pub fn all_to_all_v<T: Element, B: AsMut<[T]> + Send + 'static>(
+    pub fn all_to_all_v<T: Element, B: AsRef<[T]> + Send + 'static>(
         &self,
         buffer: B,
         counts: &[usize],
     ) -> impl Future<Output = Result<Ragged<T>>> + Send + use<T, B> {
-        let call = self.calls::<T>().all_to_all_v(Buffer::owned(buffer), counts, new_vec::<T>());
-        self.submit(call, ragged)
+        self.submit(self.collecting(Collective::of(Kind::AllToAllV).counts(counts), buffer), ragged)
     }
 
     /// Finishes once every rank has called it.
     #[track_caller]
     pub fn barrier(&self) -> impl Future<Output = Result<()>> + Send + use<> {
-        self.submit(self.calls::<u8>().barrier(), |_, _| Ok(()))
+        self.submit(self.calls::<u8>().without_data(Kind::Barrier), |_, _| Ok(()))
     }
 
     /// Gives every rank the root's value. What the others pass is ignored.
@@ -471,6 +473,41 @@ impl Communicator {
     }
 
     #[track_caller]
+    #[inline(always)]
+    fn in_place<T: Element, B: AsMut<[T]> + Send + 'static>(
+        &self,
+        collective: Collective,
+        data: B,
+    ) -> impl Future<Output = Result<B>> + Send + use<T, B> {
+        let call =
+            self.calls::<T>().collective(&collective, Buffer::default(), Buffer::owned(data));
+        self.submit(call, output)
+    }
+
+    /// A call that reads `input` and makes a new vector.
+    #[track_caller]
+    #[inline(always)]
+    fn collecting<T: Element>(
+        &self,
+        collective: Collective,
+        input: impl AsRef<[T]> + Send + 'static,
+    ) -> Call {
+        self.calls::<T>().collective(&collective, Buffer::read_only(input), new_vec::<T>())
+    }
+
+    /// A call that reads `input` and fills the caller's `output`.
+    #[track_caller]
+    #[inline(always)]
+    fn filling<T: Element>(
+        &self,
+        collective: Collective,
+        input: impl AsRef<[T]> + Send + 'static,
+        output: impl AsMut<[T]> + Send + 'static,
+    ) -> Call {
+        self.calls::<T>().collective(&collective, Buffer::read_only(input), Buffer::owned(output))
+    }
+
+    #[track_caller]
     fn sub_group(
         &self,
         choice: Option<(usize, usize)>,
@@ -521,8 +558,8 @@ fn both<B: 'static, O: 'static>(buffers: Buffers, _: &dyn Backend) -> Result<(B,
     Ok((buffers.input.into_inner(), buffers.output.into_inner()))
 }
 
-fn ragged<T: Element>(buffers: Buffers, backend: &dyn Backend) -> Result<Ragged<T>> {
-    Ok(calls::into_ragged(buffers, backend.place().size))
+fn ragged<T: Element>(buffers: Buffers, _: &dyn Backend) -> Result<Ragged<T>> {
+    Ok(calls::into_ragged(buffers))
 }
 
 impl fmt::Debug for Communicator {

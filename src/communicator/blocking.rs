@@ -5,14 +5,14 @@ use std::fmt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::calls::{self, into_vec, new_vec};
+use super::calls::{self, Collective, into_ragged, into_vec, new_vec};
 use super::{Ragged, membership};
-use crate::call::{Backend, Buffer, Buffers, Call, Loan, Stats, crossed};
+use crate::call::{Backend, Buffers, Call, Loan, Stats, crossed};
 use crate::compress::Compressor;
 use crate::config::Config;
 use crate::error::Result;
+use crate::protocol::collective::Kind;
 use crate::protocol::control::Origin;
-use crate::protocol::signature::Kind;
 use crate::reduce::{Element, Op};
 use crate::runtime::block_on;
 
@@ -95,8 +95,7 @@ impl Communicator {
     /// Combines the ranks' buffers element by element, in place.
     #[track_caller]
     pub fn all_reduce<T: Element>(&self, buffer: &mut [T], op: Op) -> Result<()> {
-        let calls = self.0.calls::<T>();
-        self.in_place(buffer, |data| calls.all_reduce(data, op))
+        self.in_place(Collective::of(Kind::AllReduce).op(op), buffer)
     }
 
     /// One [`all_reduce`](Self::all_reduce) of several slices, such as a model's layers, as if they
@@ -107,8 +106,8 @@ impl Communicator {
         let most = MAX_PACKED_BYTES.min(buffers.len() * SMALL_SLICE_BYTES);
         if crossed("SMALL_SLICE_BYTES", bytes > most) {
             let slices = buffers.iter_mut().map(|buffer| &mut **buffer);
-            let (calls, loan) = (self.0.calls::<T>(), Loan::default().outputs(slices));
-            return loan.run(self.backend(), |_, data| calls.all_reduce(data, op)).map(drop);
+            let loan = Loan::default().outputs(slices);
+            return self.on_loan::<T>(Collective::of(Kind::AllReduce).op(op), loan).map(drop);
         }
         let mut packed = buffers.concat();
         self.all_reduce(&mut packed, op)?;
@@ -128,67 +127,58 @@ impl Communicator {
         compressor: &mut Compressor,
     ) -> Result<()> {
         compressor.prepare(buffer.len());
-        let (calls, Compressor { compression, residual, .. }) = (self.0.calls::<f32>(), compressor);
-        let describe =
-            |residual, data| calls.all_reduce_compressed(residual, data, Op::Sum, *compression);
-        Loan::default().residual(residual).output(buffer).run(self.backend(), describe).map(drop)
+        let sum = Collective::of(Kind::AllReduce).op(Op::Sum).compression(compressor.compression);
+        let loan = Loan::default().residual(&mut compressor.residual).output(buffer);
+        self.on_loan::<f32>(sum, loan).map(drop)
     }
 
     /// Combines the ranks' buffers into that of `root`. The others' stay unchanged.
     #[track_caller]
     pub fn reduce<T: Element>(&self, buffer: &mut [T], op: Op, root: usize) -> Result<()> {
-        let calls = self.0.calls::<T>();
-        self.in_place(buffer, |data| calls.reduce(data, op, root))
+        self.in_place(Collective::of(Kind::Reduce).op(op).root(root), buffer)
     }
 
     /// Combines the ranks' buffers, and returns this rank's part of the result.
     #[track_caller]
     pub fn reduce_scatter<T: Element>(&self, buffer: &[T], op: Op) -> Result<Vec<T>> {
-        let calls = self.0.calls::<T>();
-        self.collect(buffer, |input, output| calls.reduce_scatter(input, output, op)).map(into_vec)
+        self.collect(Collective::of(Kind::ReduceScatter).op(op), buffer).map(into_vec)
     }
 
     /// Gives rank r the combination of the buffers of ranks 0 to r, in place.
     #[track_caller]
     pub fn scan<T: Element>(&self, buffer: &mut [T], op: Op) -> Result<()> {
-        let calls = self.0.calls::<T>();
-        self.in_place(buffer, |data| calls.scan(Kind::Scan, data, op))
+        self.in_place(Collective::of(Kind::Scan).op(op), buffer)
     }
 
     /// As [`scan`](Self::scan), without this rank's own buffer. Rank 0 gets the operator's identity.
     #[track_caller]
     pub fn exclusive_scan<T: Element>(&self, buffer: &mut [T], op: Op) -> Result<()> {
-        let calls = self.0.calls::<T>();
-        self.in_place(buffer, |data| calls.scan(Kind::ExclusiveScan, data, op))
+        self.in_place(Collective::of(Kind::ExclusiveScan).op(op), buffer)
     }
 
     /// Fills every rank's buffer with that of `root`.
     #[track_caller]
     pub fn broadcast<T: Element>(&self, buffer: &mut [T], root: usize) -> Result<()> {
-        let calls = self.0.calls::<T>();
-        self.in_place(buffer, |data| calls.broadcast(data, root))
+        self.in_place(Collective::of(Kind::Broadcast).root(root), buffer)
     }
 
     /// Joins the ranks' parts, which must have the same length, in rank order.
     #[track_caller]
     pub fn all_gather<T: Element>(&self, part: &[T]) -> Result<Vec<T>> {
-        let calls = self.0.calls::<T>();
-        self.collect(part, |part, output| calls.all_gather(part, output)).map(into_vec)
+        self.collect(Collective::of(Kind::AllGather), part).map(into_vec)
     }
 
     /// As [`all_gather`](Self::all_gather), into an `output` of exactly the right length.
     #[track_caller]
     pub fn all_gather_into<T: Element>(&self, part: &[T], output: &mut [T]) -> Result<()> {
-        let (calls, loan) = (self.0.calls::<T>(), Loan::default().input(part).output(output));
-        loan.run(self.backend(), |part, output| calls.all_gather(part, output)).map(drop)
+        let loan = Loan::default().input(part).output(output);
+        self.on_loan::<T>(Collective::of(Kind::AllGather), loan).map(drop)
     }
 
     /// Joins the ranks' parts, of any lengths, in rank order.
     #[track_caller]
     pub fn all_gather_v<T: Element>(&self, part: &[T]) -> Result<Ragged<T>> {
-        let calls = self.0.calls::<T>();
-        let buffers = self.collect(part, |part, output| calls.all_gather_v(part, output))?;
-        Ok(calls::into_ragged(buffers, self.world_size()))
+        self.collect(Collective::of(Kind::AllGatherV), part).map(into_ragged)
     }
 
     /// As [`all_gather_v`](Self::all_gather_v), into the start of an `output` that is long enough.
@@ -199,16 +189,14 @@ impl Communicator {
         part: &[T],
         output: &mut [T],
     ) -> Result<Vec<usize>> {
-        let (calls, loan) = (self.0.calls::<T>(), Loan::default().input(part).output(output));
-        let buffers = loan.run(self.backend(), |part, output| calls.all_gather_v(part, output))?;
-        Ok(calls::received_counts::<T>(&buffers, self.world_size()))
+        let loan = Loan::default().input(part).output(output);
+        Ok(self.on_loan::<T>(Collective::of(Kind::AllGatherV), loan)?.counts::<T>())
     }
 
     /// Joins the ranks' parts, which must have the same length, at `root`. The others get `None`.
     #[track_caller]
     pub fn gather<T: Element>(&self, part: &[T], root: usize) -> Result<Option<Vec<T>>> {
-        let calls = self.0.calls::<T>();
-        let buffers = self.collect(part, |part, output| calls.gather(part, output, root))?;
+        let buffers = self.collect(Collective::of(Kind::Gather).root(root), part)?;
         Ok((self.rank() == root).then(|| into_vec(buffers)))
     }
 
@@ -216,24 +204,21 @@ impl Communicator {
     /// is used, so the others may be empty.
     #[track_caller]
     pub fn gather_into<T: Element>(&self, part: &[T], output: &mut [T], root: usize) -> Result<()> {
-        let (calls, loan) = (self.0.calls::<T>(), Loan::default().input(part).output(output));
-        loan.run(self.backend(), |part, output| calls.gather(part, output, root)).map(drop)
+        let loan = Loan::default().input(part).output(output);
+        self.on_loan::<T>(Collective::of(Kind::Gather).root(root), loan).map(drop)
     }
 
     /// Joins the ranks' parts, of any lengths, at `root`. The others get `None`.
     #[track_caller]
     pub fn gather_v<T: Element>(&self, part: &[T], root: usize) -> Result<Option<Ragged<T>>> {
-        let calls = self.0.calls::<T>();
-        let buffers = self.collect(part, |part, output| calls.gather_v(part, output, root))?;
-        Ok((self.rank() == root).then(|| calls::into_ragged(buffers, self.world_size())))
+        let buffers = self.collect(Collective::of(Kind::GatherV).root(root), part)?;
+        Ok((self.rank() == root).then(|| into_ragged(buffers)))
     }
 
     /// Returns this rank's part of the root's buffer. What the others pass is ignored.
     #[track_caller]
     pub fn scatter<T: Element>(&self, buffer: Option<&[T]>, root: usize) -> Result<Vec<T>> {
-        let calls = self.0.calls::<T>();
-        let describe = |input, output| calls.scatter(buffer.and(Some(input)), output, root);
-        self.collect(buffer.unwrap_or_default(), describe).map(into_vec)
+        self.take_part(Collective::of(Kind::Scatter).root(root), buffer)
     }
 
     /// As [`scatter`](Self::scatter), with the root's `counts[r]` elements in the part for rank r.
@@ -244,32 +229,25 @@ impl Communicator {
         counts: &[usize],
         root: usize,
     ) -> Result<Vec<T>> {
-        let calls = self.0.calls::<T>();
-        let describe =
-            |input, output| calls.scatter_v(buffer.and(Some((input, counts))), output, root);
-        self.collect(buffer.unwrap_or_default(), describe).map(into_vec)
+        self.take_part(Collective::of(Kind::ScatterV).counts(counts).root(root), buffer)
     }
 
     /// Sends part r of `world_size` equal parts to rank r, and returns the parts received.
     #[track_caller]
     pub fn all_to_all<T: Element>(&self, buffer: &[T]) -> Result<Vec<T>> {
-        let calls = self.0.calls::<T>();
-        self.collect(buffer, |input, output| calls.all_to_all(input, output)).map(into_vec)
+        self.collect(Collective::of(Kind::AllToAll), buffer).map(into_vec)
     }
 
     /// As [`all_to_all`](Self::all_to_all), with `counts[r]` elements in the part for rank r.
     #[track_caller]
     pub fn all_to_all_v<T: Element>(&self, buffer: &[T], counts: &[usize]) -> Result<Ragged<T>> {
-        let calls = self.0.calls::<T>();
-        let buffers =
-            self.collect(buffer, |input, output| calls.all_to_all_v(input, counts, output))?;
-        Ok(calls::into_ragged(buffers, self.world_size()))
+        self.collect(Collective::of(Kind::AllToAllV).counts(counts), buffer).map(into_ragged)
     }
 
     /// Returns once every rank has called it.
     #[track_caller]
     pub fn barrier(&self) -> Result<()> {
-        self.run(self.0.calls::<u8>().barrier()).map(drop)
+        self.run(self.0.calls::<u8>().without_data(Kind::Barrier)).map(drop)
     }
 
     /// Gives every rank the root's value. What the others pass is ignored.
@@ -377,29 +355,38 @@ impl Communicator {
         &*self.0.backend
     }
 
-    #[inline]
-    pub(super) fn in_place<T: Element>(
-        &self,
-        data: &mut [T],
-        describe: impl FnOnce(Buffer) -> Call,
-    ) -> Result<()> {
-        Loan::default().output(data).run(self.backend(), |_, data| describe(data)).map(drop)
-    }
-
     /// Runs a call that borrows nothing.
     pub(super) fn run(&self, call: Call) -> Result<Buffers> {
         self.backend().run(call).map(|buffers| *buffers)
     }
 
+    #[track_caller]
+    #[inline(always)]
+    fn on_loan<T: Element>(&self, collective: Collective, loan: Loan<'_>) -> Result<Box<Buffers>> {
+        let calls = self.0.calls::<T>();
+        loan.run(self.backend(), |input, output| calls.collective(&collective, input, output))
+    }
+
+    #[track_caller]
+    #[inline(always)]
+    fn in_place<T: Element>(&self, collective: Collective, data: &mut [T]) -> Result<()> {
+        self.on_loan::<T>(collective, Loan::default().output(data)).map(drop)
+    }
+
     /// Runs a call that reads `input` and makes a new vector.
-    fn collect<T: Element>(
-        &self,
-        input: &[T],
-        describe: impl FnOnce(Buffer, Buffer) -> Call,
-    ) -> Result<Buffers> {
-        Loan::default()
-            .input(input)
-            .run(self.backend(), |input, _| describe(input, new_vec::<T>()))
-            .map(|buffers| *buffers)
+    #[track_caller]
+    #[inline(always)]
+    fn collect<T: Element>(&self, collective: Collective, input: &[T]) -> Result<Buffers> {
+        let calls = self.0.calls::<T>();
+        let describe = |input, _| calls.collective(&collective, input, new_vec::<T>());
+        Loan::default().input(input).run(self.backend(), describe).map(|buffers| *buffers)
+    }
+
+    /// Runs a scatter, and returns this rank's part of the root's `data`.
+    #[track_caller]
+    fn take_part<T: Element>(&self, scatter: Collective, data: Option<&[T]>) -> Result<Vec<T>> {
+        let (calls, loan) = (self.0.calls::<T>(), Loan::default().input(data.unwrap_or_default()));
+        let describe = |input, _| calls.scatter::<T>(&scatter, data.and(Some(input)));
+        loan.run(self.backend(), describe).map(|buffers| into_vec(*buffers))
     }
 }

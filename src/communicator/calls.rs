@@ -11,11 +11,50 @@ use crate::call::{
 };
 use crate::compress::Compression;
 use crate::error::Result;
-use crate::protocol::signature::{Kind, Signature};
+use crate::protocol::collective::{Cut, Data, Kind, Operator, Shape};
+use crate::protocol::signature::Signature;
 use crate::protocol::value;
 use crate::reduce::{self, Element, ElementType, Op};
 
-/// Describes calls on elements of one type, made from one source line.
+/// A collective call without its buffers. The [description](Kind::describe) of its kind says which
+/// of the arguments it takes.
+#[allow(missing_docs, reason = "each field is the argument of that name")]
+pub struct Collective {
+    pub kind: Kind,
+    pub op: Option<Op>,
+    pub root: usize,
+    pub counts: Vec<usize>,
+    /// If this is set, the call's input is the residual.
+    pub compression: Option<Compression>,
+}
+
+#[allow(missing_docs, reason = "each method sets the field of that name")]
+impl Collective {
+    #[inline]
+    pub fn of(kind: Kind) -> Self {
+        Self { kind, op: None, root: 0, counts: Vec::new(), compression: None }
+    }
+
+    #[inline]
+    pub fn op(self, op: Op) -> Self {
+        Self { op: Some(op), ..self }
+    }
+
+    #[inline]
+    pub fn root(self, root: usize) -> Self {
+        Self { root, ..self }
+    }
+
+    pub fn counts(self, counts: impl Into<Vec<usize>>) -> Self {
+        Self { counts: counts.into(), ..self }
+    }
+
+    pub fn compression(self, compression: Compression) -> Self {
+        Self { compression: Some(compression), ..self }
+    }
+}
+
+/// Makes the calls on elements of one type that come from one source line.
 #[derive(Clone, Copy)]
 pub(super) struct Calls {
     element: ElementType,
@@ -24,110 +63,33 @@ pub(super) struct Calls {
     site: Site,
 }
 
-/// A collective being put together. Its first fault makes it a refusal.
-struct Draft {
-    calls: Calls,
-    signature: Signature,
-    fault: Option<String>,
-}
-
 impl Calls {
     #[inline]
     pub fn of<T: Element>(rank: usize, size: usize, site: Site) -> Self {
         Self { element: ElementType::of::<T>(), rank, size, site }
     }
 
+    /// A collective on arrays. If its arguments are wrong, the call is a refusal.
     #[inline(always)]
-    pub fn all_reduce(self, data: Buffer, op: Op) -> Call {
-        self.sized(Kind::AllReduce, &data).op(op).in_place(data)
+    pub fn collective(self, collective: &Collective, input: Buffer, output: Buffer) -> Call {
+        let description = collective.kind.describe();
+        let len = match (description.data, description.shape) {
+            (Data::UnequalArrays | Data::Values, _) => 0,
+            (_, Shape::InPlace) => self.len(&output),
+            _ => self.len(&input),
+        };
+        self.checked(collective, len as u64, Ok(input), output)
     }
 
-    pub fn all_reduce_compressed(
-        self,
-        residual: Buffer,
-        data: Buffer,
-        op: Op,
-        compression: Compression,
-    ) -> Call {
-        let (used, len) = (self.len(&residual), self.len(&data));
-        let mut draft = self.sized(Kind::AllReduce, &data).op(op);
-        draft.signature.compression = Some(compression);
-        let misfit = || format!("the compressor belongs to a buffer of {used} values, not {len}");
-        draft.require(used == len, misfit).with_buffers(residual, data)
-    }
-
-    pub fn reduce(self, data: Buffer, op: Op, root: usize) -> Call {
-        self.sized(Kind::Reduce, &data).op(op).root(root).in_place(data)
-    }
-
-    pub fn reduce_scatter(self, input: Buffer, output: Buffer, op: Op) -> Call {
-        self.sized(Kind::ReduceScatter, &input).op(op).with_buffers(input, output)
-    }
-
-    /// `kind` is one of the two scans.
-    pub fn scan(self, kind: Kind, data: Buffer, op: Op) -> Call {
-        let no_average = || "a scan cannot take an average".to_owned();
-        self.sized(kind, &data).require(op != Op::Average, no_average).op(op).in_place(data)
-    }
-
-    #[inline(always)]
-    pub fn broadcast(self, data: Buffer, root: usize) -> Call {
-        self.sized(Kind::Broadcast, &data).root(root).in_place(data)
-    }
-
-    #[inline(always)]
-    pub fn all_gather(self, part: Buffer, output: Buffer) -> Call {
-        self.sized(Kind::AllGather, &part).holds_all(&part, &output).with_buffers(part, output)
-    }
-
-    pub fn all_gather_v(self, part: Buffer, output: Buffer) -> Call {
-        self.draft(Kind::AllGatherV, 0).with_buffers(part, output)
-    }
-
-    pub fn gather(self, part: Buffer, output: Buffer, root: usize) -> Call {
-        let draft = self.sized(Kind::Gather, &part).root(root);
-        if self.rank == root { draft.holds_all(&part, &output) } else { draft }
-            .with_buffers(part, output)
-    }
-
-    pub fn gather_v(self, part: Buffer, output: Buffer, root: usize) -> Call {
-        self.draft(Kind::GatherV, 0).root(root).with_buffers(part, output)
-    }
-
-    pub fn scatter(self, data: Option<Buffer>, output: Buffer, root: usize) -> Call {
-        let draft = self.draft(Kind::Scatter, 0).root(root);
-        let draft =
-            draft.require(self.rank != root || data.is_some(), || "the root passed no data".into());
-        draft.with_buffers(data.unwrap_or_default(), output)
-    }
-
-    pub fn scatter_v(self, data: Option<(Buffer, &[usize])>, output: Buffer, root: usize) -> Call {
-        self.draft(Kind::ScatterV, 0).scatters(data, output, root)
-    }
-
-    pub fn all_to_all(self, input: Buffer, output: Buffer) -> Call {
-        let (len, size) = (self.len(&input), self.size);
-        let uneven = || format!("{len} elements do not make {size} equal parts");
-        self.sized(Kind::AllToAll, &input)
-            .require(len % size == 0, uneven)
-            .with_buffers(input, output)
-    }
-
-    pub fn all_to_all_v(self, input: Buffer, counts: &[usize], output: Buffer) -> Call {
-        self.draft(Kind::AllToAllV, 0).with_parts(input, counts, output)
+    /// As [`collective`](Self::collective), for an input that only the root has to pass.
+    pub fn scatter<T: Element>(self, collective: &Collective, input: Option<Buffer>) -> Call {
+        let input = self.of_root(collective, input, "data").map(Option::unwrap_or_default);
+        self.checked(collective, 0, input, new_vec::<T>())
     }
 
     #[inline]
-    pub fn barrier(self) -> Call {
-        self.draft(Kind::Barrier, 0).in_place(Buffer::default())
-    }
-
-    pub fn newcomers(self, count: Buffer) -> Call {
-        self.sized(Kind::Newcomers, &count).op(Op::Max).in_place(count)
-    }
-
-    pub fn admit(self) -> Call {
-        self.draft(Kind::Admit, 0).in_place(Buffer::default())
+    pub fn without_data(self, kind: Kind) -> Call {
+        self.collective(&Collective::of(kind), Buffer::default(), Buffer::default())
     }
 
     pub fn send(self, input: Buffer, to: usize, tag: u64) -> Call {
@@ -152,23 +114,18 @@ impl Calls {
         value: Option<V>,
         root: usize,
     ) -> Call {
-        let encoded = match value {
-            _ if self.rank != root => Ok(Vec::new()),
-            Some(value) => value::encode(&value),
-            None => Err("the root passed no value".to_owned()),
-        };
-        let (draft, bytes) = self.valued::<V>(Kind::BroadcastValue, encoded);
-        draft.root(root).in_place(bytes)
+        let collective = Collective::of(Kind::BroadcastValue).root(root);
+        let value = self.of_root(&collective, value, "value");
+        let encoded = value.and_then(|it| it.as_ref().map_or(Ok(Vec::new()), value::encode));
+        self.on_values::<V>(&collective, encoded)
     }
 
     pub fn all_gather_value<V: Serialize + DeserializeOwned>(self, value: V) -> Call {
-        let (draft, bytes) = self.valued::<V>(Kind::AllGatherValue, value::encode(&value));
-        draft.with_buffers(bytes, new_vec::<u8>())
+        self.on_values::<V>(&Collective::of(Kind::AllGatherValue), value::encode(&value))
     }
 
     pub fn gather_value<V: Serialize + DeserializeOwned>(self, value: V, root: usize) -> Call {
-        let (draft, bytes) = self.valued::<V>(Kind::GatherValue, value::encode(&value));
-        draft.root(root).with_buffers(bytes, new_vec::<u8>())
+        self.on_values::<V>(&Collective::of(Kind::GatherValue).root(root), value::encode(&value))
     }
 
     pub fn scatter_value<V: Serialize + DeserializeOwned>(
@@ -176,17 +133,16 @@ impl Calls {
         values: Option<Vec<V>>,
         root: usize,
     ) -> Call {
-        let encoded: Result<Vec<_>, _> = match values {
-            _ if self.rank != root => Ok(Vec::new()),
-            Some(values) if values.len() == self.size => values.iter().map(value::encode).collect(),
-            Some(values) => {
+        let collective = Collective::of(Kind::ScatterValue).root(root);
+        let encode = |values: Option<Vec<V>>| match values {
+            Some(values) if values.len() != self.size => {
                 Err(format!("there are {} values for {} ranks", values.len(), self.size))
             }
-            None => Err("the root passed no values".to_owned()),
+            values => values.iter().flatten().map(value::encode).collect(),
         };
-        let counts: Vec<usize> = encoded.iter().flatten().map(Vec::len).collect();
-        let (draft, bytes) = self.valued::<V>(Kind::ScatterValue, encoded.map(|it| it.concat()));
-        draft.scatters(Some((bytes, &counts)), new_vec::<u8>(), root)
+        let parts: Result<Vec<_>, _> = self.of_root(&collective, values, "values").and_then(encode);
+        let counts = Vec::from_iter(parts.iter().flatten().map(Vec::len));
+        self.on_values::<V>(&collective.counts(counts), parts.map(|parts| parts.concat()))
     }
 
     pub fn all_reduce_value<V: Serialize + DeserializeOwned>(
@@ -194,113 +150,113 @@ impl Calls {
         value: V,
         mut merge: impl FnMut(V, V) -> V + Send + 'static,
     ) -> Call {
-        let (draft, bytes) = self.valued::<V>(Kind::AllReduceValue, value::encode(&value));
-        let mut call = draft.in_place(bytes);
+        let collective = Collective::of(Kind::AllReduceValue);
+        let mut call = self.on_values::<V>(&collective, value::encode(&value));
         call.buffers.merge = Some(Merge(Box::new(move |lower, higher| {
             value::encode(&merge(value::decode(lower)?, value::decode(higher)?))
         })));
         call
     }
 
-    fn valued<V>(self, kind: Kind, encoded: Result<Vec<u8>, String>) -> (Draft, Buffer) {
-        let draft = Draft {
-            fault: encoded.as_ref().err().cloned(),
-            ..self.draft(kind, value::fingerprint::<V>())
+    fn on_values<V>(self, collective: &Collective, encoded: Result<Vec<u8>, String>) -> Call {
+        let (input, output) = match encoded.map(Buffer::resizable) {
+            Ok(bytes) if collective.kind.describe().shape == Shape::InPlace => {
+                (Ok(Buffer::default()), bytes)
+            }
+            bytes => (bytes, new_vec::<u8>()),
         };
-        (draft, Buffer::resizable(encoded.unwrap_or_default()))
+        self.checked(collective, value::fingerprint::<V>(), input, output)
     }
 
-    /// A call for which all ranks pass buffers of the same length.
-    #[inline]
-    fn sized(self, kind: Kind, buffer: &Buffer) -> Draft {
-        self.draft(kind, self.len(buffer) as u64)
+    /// What the root has passed, or `None` on the other ranks, whose argument is ignored.
+    fn of_root<A>(
+        self,
+        collective: &Collective,
+        argument: Option<A>,
+        name: &str,
+    ) -> Result<Option<A>, String> {
+        match argument {
+            _ if self.rank != collective.root => Ok(None),
+            None => Err(format!("the root passed no {name}")),
+            argument => Ok(argument),
+        }
     }
 
-    #[inline]
-    fn draft(self, kind: Kind, len: u64) -> Draft {
-        Draft { calls: self, signature: Signature::new(kind, self.element, len), fault: None }
+    /// `len` is for the [`Signature`]. An `input` that is an error makes the call a refusal.
+    #[inline(always)]
+    fn checked(
+        self,
+        collective @ &Collective { kind, op, root, compression, .. }: &Collective,
+        len: u64,
+        input: Result<Buffer, String>,
+        output: Buffer,
+    ) -> Call {
+        let checked =
+            input.and_then(|input| self.check(collective, &input, &output).map(|()| input));
+        let (request, input) = match checked {
+            Ok(input) => {
+                let (element, root) = (self.element, root as u32);
+                (
+                    Request::Collective(Signature { kind, element, op, compression, root, len }),
+                    input,
+                )
+            }
+            Err(reason) => (Request::Refused { kind, reason }, Buffer::default()),
+        };
+        let mut call = Call::new(request, input, output, self.site);
+        if kind.describe().cut(self.rank == root) == Some(Cut::ByCounts) {
+            let bytes = |count: &usize| count.saturating_mul(self.element.size()) as u64;
+            call.buffers.part_bytes = collective.counts.iter().map(bytes).collect();
+        }
+        call
+    }
+
+    /// Returns the first fault in a collective's arguments.
+    #[inline(always)]
+    fn check(self, collective: &Collective, input: &Buffer, output: &Buffer) -> Result<(), String> {
+        let (Self { element, size, .. }, root, counts) =
+            (self, collective.root, &collective.counts);
+        let (description, is_root) = (collective.kind.describe(), self.rank == root);
+        let (len, room) = (|| self.len(input), || self.len(output));
+        let is_cut_by_counts = description.cut(is_root) == Some(Cut::ByCounts);
+        let total = || counts.iter().map(|&count| count as u128).sum::<u128>();
+        // The caller's own output must fit a part from every rank exactly.
+        let gathers_equal_parts = (description.shape, description.data)
+            == (Shape::Gather, Data::EqualArrays)
+            && description.writes(is_root)
+            && !output.is_resizable();
+        Err(match collective.op {
+            Some(Op::Average) if description.operator != Operator::OverAll => {
+                "a scan cannot take an average".to_owned()
+            }
+            Some(op) if reduce::kernel(element, op).is_none() => {
+                format!("{op:?} is not defined for {element}")
+            }
+            _ if root >= size => {
+                format!("there is no rank {root} to be the root of a group of {size}")
+            }
+            _ if collective.compression.is_some() && len() != room() => {
+                format!("the compressor belongs to a buffer of {} values, not {}", len(), room())
+            }
+            _ if gathers_equal_parts && room() != len() * size => {
+                format!("the output has {} elements, not {}", room(), len() * size)
+            }
+            _ if description.shape == Shape::Exchange(Cut::Evenly) && len() % size != 0 => {
+                format!("{} elements do not make {size} equal parts", len())
+            }
+            _ if is_cut_by_counts && counts.len() != size => {
+                format!("there are {} counts for {size} ranks", counts.len())
+            }
+            _ if is_cut_by_counts && total() != len() as u128 => {
+                format!("the counts add up to {}, but there are {} elements", total(), len())
+            }
+            _ => return Ok(()),
+        })
     }
 
     #[inline]
     fn len(self, buffer: &Buffer) -> usize {
         buffer.len() / self.element.size()
-    }
-}
-
-impl Draft {
-    #[inline]
-    fn require(mut self, holds: bool, fault: impl FnOnce() -> String) -> Self {
-        if !holds {
-            self.fault.get_or_insert_with(fault);
-        }
-        self
-    }
-
-    #[inline]
-    fn op(mut self, op: Op) -> Self {
-        let element = self.calls.element;
-        self.signature.op = Some(op);
-        self.require(reduce::kernel(element, op).is_some(), || {
-            format!("{op:?} is not defined for {element}")
-        })
-    }
-
-    #[inline]
-    fn root(mut self, root: usize) -> Self {
-        let size = self.calls.size;
-        self.signature.root = root as u32;
-        self.require(root < size, || {
-            format!("there is no rank {root} to be the root of a group of {size}")
-        })
-    }
-
-    /// The caller's own output must fit a part from every rank exactly.
-    #[inline(always)]
-    fn holds_all(self, part: &Buffer, output: &Buffer) -> Self {
-        let (needed, len) = (self.calls.len(part) * self.calls.size, self.calls.len(output));
-        self.require(output.is_resizable() || len == needed, || {
-            format!("the output has {len} elements, not {needed}")
-        })
-    }
-
-    /// Only the root's data counts.
-    fn scatters(self, data: Option<(Buffer, &[usize])>, output: Buffer, root: usize) -> Call {
-        let (is_root, draft) = (self.calls.rank == root, self.root(root));
-        match data.filter(|_| is_root) {
-            Some((input, counts)) => draft.with_parts(input, counts, output),
-            None => draft.require(!is_root, || "the root passed no data".into()).in_place(output),
-        }
-    }
-
-    /// The input has `counts[r]` elements for rank r.
-    fn with_parts(self, input: Buffer, counts: &[usize], output: Buffer) -> Call {
-        let (len, size, unit) =
-            (self.calls.len(&input), self.calls.size, self.calls.element.size());
-        let total: u128 = counts.iter().map(|&count| count as u128).sum();
-        let mut call = self
-            .require(counts.len() == size, || {
-                format!("there are {} counts for {size} ranks", counts.len())
-            })
-            .require(total == len as u128, || {
-                format!("the counts add up to {total}, but there are {len} elements")
-            })
-            .with_buffers(input, output);
-        call.buffers.sizes = counts.iter().map(|count| count.saturating_mul(unit) as u64).collect();
-        call
-    }
-
-    #[inline]
-    fn in_place(self, data: Buffer) -> Call {
-        self.with_buffers(Buffer::default(), data)
-    }
-
-    #[inline]
-    fn with_buffers(self, input: Buffer, output: Buffer) -> Call {
-        let request = match self.fault {
-            None => Request::Collective(self.signature),
-            Some(reason) => Request::Refused { kind: self.signature.kind, reason },
-        };
-        Call::new(request, input, output, self.calls.site)
     }
 }
 
@@ -313,14 +269,8 @@ pub(super) fn into_vec<T: Element>(buffers: Buffers) -> Vec<T> {
     buffers.output.into_inner()
 }
 
-/// How many elements came from each of `size` ranks.
-pub(super) fn received_counts<T: Element>(buffers: &Buffers, size: usize) -> Vec<usize> {
-    let sizes = &buffers.sizes[buffers.sizes.len() - size..];
-    sizes.iter().map(|&bytes| bytes as usize / size_of::<T>()).collect()
-}
-
-pub(super) fn into_ragged<T: Element>(buffers: Buffers, size: usize) -> Ragged<T> {
-    let counts = received_counts::<T>(&buffers, size);
+pub(super) fn into_ragged<T: Element>(buffers: Buffers) -> Ragged<T> {
+    let counts = buffers.counts::<T>();
     Ragged::new(into_vec(buffers), &counts)
 }
 
@@ -335,7 +285,7 @@ pub(super) fn into_values<V: DeserializeOwned>(
     buffers: Buffers,
     backend: &dyn Backend,
 ) -> Result<Vec<V>> {
-    into_ragged(buffers, backend.place().size).parts().map(|bytes| decode(bytes, backend)).collect()
+    into_ragged(buffers).parts().map(|bytes| decode(bytes, backend)).collect()
 }
 
 /// A rank that cannot read a value is out of step with those that can, so the group fails.

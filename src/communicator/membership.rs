@@ -4,10 +4,13 @@ use futures::Stream;
 use futures::future::OptionFuture;
 
 use super::Communicator;
+use super::calls::Collective;
 use crate::call::{Buffer, Buffers, Call, Occasion};
 use crate::error::Result;
+use crate::protocol::collective::Kind;
 use crate::protocol::control::Origin;
 use crate::protocol::event::Event;
+use crate::reduce::Op;
 
 impl Communicator {
     /// After a failure, forms a new group with the other survivors, and returns its communicator.
@@ -71,7 +74,7 @@ impl Communicator {
     /// [`origins`](Self::origins); if the call fails, [`recover`](Self::recover).
     #[track_caller]
     pub fn admit(&self) -> impl Future<Output = Result<Self>> + Send + use<> {
-        let call = self.calls::<u8>().admit();
+        let call = self.calls::<u8>().without_data(Kind::Admit);
         // Where there can be no successor, `regroup` refuses before anything is sent.
         let agreement =
             self.backend.place().welcome.as_ref().map(|_| self.submit(call, |_, _| Ok(())));
@@ -100,7 +103,9 @@ impl Communicator {
 
     #[track_caller]
     pub(super) fn count_newcomers(&self) -> Call {
-        self.calls::<usize>().newcomers(Buffer::owned([self.backend.newcomers()]))
+        let (largest, count) =
+            (Collective::of(Kind::Newcomers).op(Op::Max), [self.backend.newcomers()]);
+        self.calls::<usize>().collective(&largest, Buffer::default(), Buffer::owned(count))
     }
 
     pub(crate) async fn regroup(self, occasion: Occasion) -> Result<Self> {

@@ -19,13 +19,13 @@ impl Communicator {
     /// unreceived, whatever the receiver is doing; a longer message waits for it. A message counts
     /// for 8 bytes at least. What the link has no room for is copied and sent in the background.
     #[track_caller]
-    pub fn send<T: Element, B: AsMut<[T]> + Send + 'static>(
+    pub fn send<T: Element, B: AsRef<[T]> + Send + 'static>(
         &self,
         buffer: B,
         to: usize,
         tag: u64,
     ) -> impl Future<Output = Result<B>> + Send + use<T, B> {
-        self.submit(self.calls::<T>().send(Buffer::owned(buffer), to, tag), |buffers, _| {
+        self.submit(self.calls::<T>().send(Buffer::read_only(buffer), to, tag), |buffers, _| {
             Ok(buffers.input.into_inner())
         })
     }
@@ -87,7 +87,7 @@ impl Communicator {
         tag: Option<u64>,
     ) -> impl Future<Output = Result<MessageStatus>> + Send + use<> {
         let call = self.calls::<u8>().receive_any(Buffer::default(), (from, tag), Intake::Probe);
-        self.submit(call, |buffers, _| Ok(MessageStatus::from_sizes(&buffers.sizes)))
+        self.submit(call, |buffers, _| Ok(buffers.status()))
     }
 
     /// As [`send`](Self::send), for any serde value of up to 2 GiB once encoded. One that cannot be
@@ -180,8 +180,8 @@ impl blocking::Communicator {
     /// As [`receive`](Self::receive), into a `buffer` of exactly the message's length.
     #[track_caller]
     pub fn receive_into<T: Element>(&self, buffer: &mut [T], from: usize, tag: u64) -> Result<()> {
-        let calls = self.0.calls::<T>();
-        self.in_place(buffer, |output| calls.receive(output, from, tag))
+        let (calls, loan) = (self.0.calls::<T>(), Loan::default().output(buffer));
+        loan.run(self.backend(), |_, output| calls.receive(output, from, tag)).map(drop)
     }
 
     /// Cancels another thread's receives from rank `from` with this tag, unless they are matched.
@@ -211,7 +211,7 @@ impl blocking::Communicator {
     #[track_caller]
     pub fn probe(&self, from: Option<usize>, tag: Option<u64>) -> Result<MessageStatus> {
         let call = self.0.calls::<u8>().receive_any(Buffer::default(), (from, tag), Intake::Probe);
-        Ok(MessageStatus::from_sizes(&self.run(call)?.sizes))
+        Ok(self.run(call)?.status())
     }
 
     /// As [`send`](Self::send), for any serde value.
@@ -239,7 +239,7 @@ impl blocking::Communicator {
 }
 
 fn into_message<T: Element>(buffers: Buffers) -> (Vec<T>, MessageStatus) {
-    let status = MessageStatus::from_sizes(&buffers.sizes);
+    let status = buffers.status();
     (into_vec(buffers), status)
 }
 

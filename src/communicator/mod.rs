@@ -2,7 +2,7 @@
 
 mod asynchronous;
 pub mod blocking;
-mod calls;
+pub(crate) mod calls;
 pub(crate) mod described;
 mod join;
 mod membership;

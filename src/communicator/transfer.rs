@@ -19,7 +19,7 @@ use crate::reduce::Element;
 /// A call that has been left running.
 pub type Transfer<T = MessageStatus> = BoxFuture<'static, Result<T>>;
 
-/// As [`Communicator::send`], but it only reads `buffer`.
+/// As [`Communicator::send`], for a send that is left running.
 pub fn send<T: Element, B: AsRef<[T]> + Send + 'static>(
     comm: &Communicator,
     buffer: B,
@@ -66,7 +66,7 @@ pub fn receive<T: Element, B: AsMut<[T]> + Send + 'static>(
     intake: Intake,
 ) -> (Transfer, MessageId) {
     let call = comm.calls::<T>().receive_any(Buffer::owned(buffer), pattern, intake);
-    start_message(comm, call, |buffers| MessageStatus::from_sizes(&buffers.sizes))
+    start_message(comm, call, |buffers| buffers.status())
 }
 
 /// As [`Communicator::receive_any`], for bytes.
@@ -75,9 +75,7 @@ pub fn receive_bytes(
     pattern: Pattern,
 ) -> (Transfer<(MessageStatus, Vec<u8>)>, MessageId) {
     let call = comm.calls::<u8>().receive_any(new_vec::<u8>(), pattern, Intake::Exact);
-    start_message(comm, call, |buffers| {
-        (MessageStatus::from_sizes(&buffers.sizes), into_vec(*buffers))
-    })
+    start_message(comm, call, |buffers| (buffers.status(), into_vec(*buffers)))
 }
 
 /// As [`receive`], on this thread.
@@ -89,7 +87,7 @@ pub fn receive_now<T: Element>(
 ) -> Result<MessageStatus> {
     let describe = |_, output| comm.0.calls::<T>().receive_any(output, pattern, intake);
     let buffers = Loan::default().output(buffer).run(comm.backend(), describe)?;
-    Ok(MessageStatus::from_sizes(&buffers.sizes))
+    Ok(buffers.status())
 }
 
 /// As [`Communicator::cancel_receives`], for one receive. A send goes on.

@@ -10,19 +10,20 @@
 use std::collections::VecDeque;
 use std::task::{Context, Poll};
 
-use tracing::{Level, Span, debug, debug_span, enabled};
+use tracing::{Span, debug, debug_span};
 
 use super::history::SharedHistory;
 use super::members::Members;
-use super::outbox::{Event, Outbox, Waiter};
+use super::outbox::{EngineEvent, Outbox, Waiter};
 use super::payload::Payload;
 use super::transfers::{Running, Transfers};
 use crate::algorithms::{Action, Algorithm, Direction, Machine, Planner, Schedules, Step, replay};
 use crate::call::{Buffer, Buffers, Call, OwnFault, Request, Site, crossed};
 use crate::error::Error;
+use crate::protocol::collective::{Kind, Shape};
 use crate::protocol::control::WORLD;
 use crate::protocol::frame::Stamp;
-use crate::protocol::signature::{Kind, Signature};
+use crate::protocol::signature::Signature;
 use crate::reduce;
 
 const MAX_RUNNING: usize = 64;
@@ -105,7 +106,7 @@ impl Collectives {
     #[inline]
     pub fn run_or_submit(
         &mut self,
-        mut call: Call,
+        call: Call,
         waiter: Waiter,
         mut goes_on: impl FnMut(usize) -> bool,
         out: &mut Outbox,
@@ -113,13 +114,11 @@ impl Collectives {
         let is_plain = self.is_idle()
             && !self.is_halted
             && self.limit.is_none()
-            && self.unsynchronised < MAX_UNSYNCHRONISED
-            && !enabled!(Level::DEBUG);
+            && self.unsynchronised < MAX_UNSYNCHRONISED;
         let known = match call.request {
-            Request::Collective(signature) if is_plain => self
-                .schedules
-                .find(&self.planner, &signature, &mut call.buffers)
-                .zip(Some(signature)),
+            Request::Collective(signature) if is_plain => {
+                self.schedules.find(&self.planner, &signature, &call.buffers).zip(Some(signature))
+            }
             _ => None,
         };
         let Some((schedule, signature)) = known else {
@@ -130,7 +129,8 @@ impl Collectives {
         let mut payload =
             Payload::new(self.stamp(signature, synchronises, call.site), call.buffers);
         payload.workspace.scratch = self.spare_scratch.take();
-        let steps = self.schedules.steps(schedule);
+        let schedule = self.schedules.get(schedule);
+        let (steps, span) = (&schedule.steps, self.trace(&payload.stamp, schedule.algorithm));
         let mut take = |step: &Step| match *step {
             Step::Transfer(transfer) => {
                 self.transfers.carry_out(transfer, &mut payload, &mut goes_on, out)
@@ -141,18 +141,21 @@ impl Collectives {
         let taken = steps.iter().take_while(|step| take(step)).count();
         if crossed("short path left", taken < steps.len()) {
             let rest = replay(steps[taken..].to_vec());
-            self.launch(payload, rest, synchronises, call.site, waiter, Span::none());
+            debug!(parent: &span, "left the short path after {taken} steps");
+            self.launch(payload, rest, synchronises, call.site, waiter, span);
             return None;
         }
         crossed("short path finished", true);
+        debug!(parent: &span, "finished on the short path");
         self.spare_scratch = payload.workspace.scratch.take();
         Some(self.finish(payload, synchronises))
     }
 
     #[inline]
     fn finish(&mut self, payload: Payload, synchronises: bool) -> Box<Buffers> {
-        let (mut buffers, size) = (payload.workspace.buffers, self.members.world_ranks.len());
-        buffers.finish_reduction(&payload.stamp.signature, self.members.rank, size);
+        let (signature, size) = (&payload.stamp.signature, self.members.world_ranks.len());
+        let mut buffers = payload.workspace.finish(signature.kind, size);
+        buffers.finish_reduction(signature, self.members.rank, size);
         self.history.finish(synchronises);
         buffers
     }
@@ -192,7 +195,7 @@ impl Collectives {
             if let Some(call) =
                 self.running.back_mut().filter(|call| !call.machine.has_started_all())
             {
-                match call.machine.poll_step(&call.payload.workspace.buffers.sizes) {
+                match call.machine.poll_step(&call.payload.workspace.sizes) {
                     Some(Action::Start(ticket, transfer)) => {
                         self.transfers.start(call.payload.stamp.call, ticket, transfer, out);
                         // The rest can be set up while the first frame is on its way.
@@ -238,7 +241,7 @@ impl Collectives {
     }
 
     #[inline(always)]
-    fn start(&mut self, mut call: Call, waiter: Waiter, out: &mut Outbox) {
+    fn start(&mut self, call: Call, waiter: Waiter, out: &mut Outbox) {
         let number = self.next_call;
         if let Some((_, error)) = self.limit.as_ref().filter(|(limit, _)| number >= *limit) {
             self.next_call += 1;
@@ -252,7 +255,7 @@ impl Collectives {
             }
             _ => unreachable!("the engine sorts the calls"),
         };
-        let mut plan = self.planner.plan(&signature, &mut call.buffers);
+        let mut plan = self.planner.plan(&signature, &call.buffers);
         let synchronises = !signature.kind.is_rooted() || self.unsynchronised == MAX_UNSYNCHRONISED;
         if crossed("MAX_UNSYNCHRONISED", synchronises && signature.kind.is_rooted()) {
             plan = self.planner.after_barrier(plan);
@@ -261,16 +264,23 @@ impl Collectives {
             Payload::new(self.stamp(signature, synchronises, call.site), call.buffers);
         payload.workspace.bypasses_cache =
             crossed("last_cache_bytes", plan.only_writes && self.overflows_cache(&signature));
+        payload.workspace.sizes = plan.sizes;
+        let span = self.trace(&payload.stamp, plan.name);
+        self.launch(payload, plan.algorithm, synchronises, call.site, waiter, span);
+    }
 
+    /// Logs the start of a call, and returns the span for the rest of it.
+    #[inline]
+    fn trace(&self, stamp: &Stamp, algorithm: &'static str) -> Span {
         let span = debug_span!(
             "call",
             rank = self.members.world_rank(),
             group = (self.members.group != WORLD).then_some(self.members.group),
-            number,
-            algorithm = plan.name,
+            number = stamp.call,
+            algorithm,
         );
-        debug!(parent: &span, "started {signature}");
-        self.launch(payload, plan.algorithm, synchronises, call.site, waiter, span);
+        debug!(parent: &span, "started {}", stamp.signature);
+        span
     }
 
     /// Numbers and records a call. That must come before its first frame, or a peer could report a
@@ -302,7 +312,7 @@ impl Collectives {
     /// Whether the outputs of all ranks together are more than this host's caches hold.
     fn overflows_cache(&self, signature: &Signature) -> bool {
         let size = self.members.world_ranks.len();
-        let parts = if signature.kind == Kind::AllGather { size } else { 1 };
+        let parts = if signature.kind.describe().shape == Shape::Gather { size } else { 1 };
         signature.len as usize * signature.element.size() * parts
             >= reduce::last_cache_bytes() / size
     }
@@ -310,7 +320,7 @@ impl Collectives {
     fn halt(&mut self, kind: Kind, number: u64, site: Site, fault: OwnFault, out: &mut Outbox) {
         let reason = format!("{} ({kind} #{number} at {site})", fault.reason);
         self.is_halted = true;
-        out.emit(Event::Fail(self.members.blame_self(OwnFault { reason, ..fault })));
+        out.emit(EngineEvent::Fail(self.members.blame_self(OwnFault { reason, ..fault })));
     }
 
     /// A member has left after `finished` calls. Those can still finish; later ones cannot.
@@ -371,7 +381,7 @@ impl Collectives {
         let cause = match departure {
             Some((_, departure)) if self.error.is_none() => {
                 self.history.log.lock().overran = true;
-                out.emit(Event::Overran(departure.clone()));
+                out.emit(EngineEvent::Overran(departure.clone()));
                 departure
             }
             _ => error,

@@ -13,7 +13,7 @@ use std::task::{Context, Poll, Wake, Waker};
 use futures::channel::mpsc::UnboundedSender;
 
 use super::sync::{AtomicBool, Mutex, block_on};
-use super::{Engine, Event, Input, LinkCounts, Members, Outbox, SharedHistory};
+use super::{Engine, EngineEvent, Input, LinkCounts, Members, Outbox, SharedHistory};
 use crate::algorithms::{Planner, Tuning};
 use crate::call::{Buffers, Call, Callers, Meter, OwnFault, Reply, Stats};
 use crate::error::{Error, Result, panic_text};
@@ -64,7 +64,7 @@ pub(crate) struct Owner {
 }
 
 pub(crate) enum Notice {
-    Event(GroupId, Event),
+    Event(GroupId, EngineEvent),
     /// The driver task has ended, so the actor must do this.
     Undriven(Duty),
 }
@@ -458,7 +458,7 @@ impl DataPlane {
     fn fail_after_panic(&self, engine: &mut Engine, text: &str) {
         let reason = format!("its engine panicked: {text}");
         let error = self.members.blame_self(OwnFault::aborted(reason));
-        (self.owner.notify)(Notice::Event(self.members.group, Event::Fail(error.clone())));
+        (self.owner.notify)(Notice::Event(self.members.group, EngineEvent::Fail(error.clone())));
         if catch_unwind(AssertUnwindSafe(|| engine.handle(Input::Cancel(error)))).is_err() {
             // The engine may still hold borrowed buffers, so no caller can be allowed to return.
             std::process::abort();

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 
 use super::members::Members;
 use crate::call::{CallRecord, Meter, Site, Stats, crossed};
+use crate::protocol::collective::Flow;
 use crate::protocol::control::{MessageWait, Need, Report};
 use crate::protocol::handshake::TrafficClass;
 use crate::protocol::signature::Signature;
@@ -150,9 +151,9 @@ impl CallHistory {
 
 fn need(call: &Signature, members: &Members) -> Need {
     let root = call.root as usize;
-    match (call.kind.is_rooted(), call.kind.flows_to_root(), root == members.rank) {
-        (false, ..) | (true, true, true) => Need::Everyone,
-        (true, false, false) => members.world_ranks.get(root).map_or(Need::Unknown, Need::Rank),
-        _ => Need::Unknown,
+    match (call.kind.describe().flow, root == members.rank) {
+        (Flow::AmongAll, _) | (Flow::ToRoot, true) => Need::Everyone,
+        (Flow::FromRoot, false) => members.world_ranks.get(root).map_or(Need::Unknown, Need::Rank),
+        (Flow::FromRoot, true) | (Flow::ToRoot, false) => Need::Unknown,
     }
 }

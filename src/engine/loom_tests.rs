@@ -8,7 +8,7 @@ use std::time::Instant;
 use futures::channel::mpsc::unbounded;
 use loom::thread;
 
-use super::{Engine, Event, Input, LinkCounts, Members, Outbox, SharedHistory};
+use super::{Engine, EngineEvent, Input, LinkCounts, Members, Outbox, SharedHistory};
 use crate::call::{Buffer, Call, Envelope, Request, Site};
 use crate::config::Config;
 use crate::error::{Error, ErrorKind};

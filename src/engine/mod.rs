@@ -30,7 +30,7 @@ use collectives::Collectives;
 pub(crate) use history::CallHistory;
 pub(crate) use history::SharedHistory;
 pub(crate) use members::Members;
-pub(crate) use outbox::{Event, Outbox, Waiter};
+pub(crate) use outbox::{EngineEvent, Outbox, Waiter};
 use p2p::{Messages, Parting};
 pub(crate) use wire::LinkCounts;
 use wire::Wire;
@@ -205,13 +205,18 @@ impl Engine {
             let links =
                 self.collectives.transfers.take_links().chain(self.messages.take_links()).collect();
             let error = self.collectives.error().or(self.failure.as_ref()).cloned();
-            self.outbox.emit(Event::Left { links, message_bytes, wait, error });
+            self.outbox.emit(EngineEvent::Left { links, message_bytes, wait, error });
         } else if !self.has_announced_closing && self.messages.has_sent_all() {
             self.has_announced_closing = true;
             let (rank, finished) = (self.members.world_rank(), self.collectives.finished());
             let (who, message_bytes) =
                 (self.members.contact.to_string(), self.messages.bytes_sent());
-            self.outbox.emit(Event::Closing(Departure { rank, who, finished, message_bytes }));
+            self.outbox.emit(EngineEvent::Closing(Departure {
+                rank,
+                who,
+                finished,
+                message_bytes,
+            }));
         }
     }
 

@@ -16,7 +16,7 @@ pub(crate) enum Waiter {
 }
 
 /// Work for the rank's actor. Ranks are in the world's numbering.
-pub(crate) enum Event {
+pub(crate) enum EngineEvent {
     Dial {
         class: TrafficClass,
         peer: usize,
@@ -46,7 +46,7 @@ pub(crate) enum Event {
 
 #[derive(Default)]
 pub(crate) struct Outbox {
-    pub events: Vec<Event>,
+    pub events: Vec<EngineEvent>,
     pub replies: Vec<(Reply, Result<Box<Buffers>>)>,
     pub(super) for_callers: Vec<(u64, Result<Box<Buffers>>)>,
     /// Calls with a [`Waiter::Reply`] that have not finished.
@@ -68,7 +68,7 @@ impl Outbox {
         }
     }
 
-    pub(super) fn emit(&mut self, event: Event) {
+    pub(super) fn emit(&mut self, event: EngineEvent) {
         self.has_news = true;
         self.events.push(event);
     }
@@ -82,6 +82,6 @@ impl Outbox {
         reason: String,
     ) {
         let peer = members.world_ranks.at(peer);
-        self.emit(Event::Symptom(Symptom { group: members.group, peer, call, reason }));
+        self.emit(EngineEvent::Symptom(Symptom { group: members.group, peer, call, reason }));
     }
 }

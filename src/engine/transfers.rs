@@ -5,7 +5,7 @@ use std::io;
 use std::task::{Context, Poll};
 
 use super::members::Members;
-use super::outbox::{Event, Outbox, Waiter};
+use super::outbox::{EngineEvent, Outbox, Waiter};
 use super::payload::Payload;
 use super::wire::Wire;
 use crate::algorithms::{Direction, Fanout, Landing, Machine, Span, StepDone, Ticket, Transfer};
@@ -118,7 +118,7 @@ impl Transfers {
                 // Only senders dial, so nobody dials a rank that has sent its part and left.
                 if peer.wire.is_none() && !std::mem::replace(&mut peer.is_dialled, true) {
                     let peer = self.members.world_ranks.at(peer.rank);
-                    out.emit(Event::Dial { class: TrafficClass::Collectives, peer });
+                    out.emit(EngineEvent::Dial { class: TrafficClass::Collectives, peer });
                 }
             }
         }

@@ -10,10 +10,11 @@ use crate::actors::coordinator::terms::Terms;
 use crate::config::Config;
 use crate::error::{Error, ErrorKind};
 use crate::protocol::codec;
+use crate::protocol::collective::Kind;
 use crate::protocol::control::*;
 use crate::protocol::envelope;
 use crate::protocol::handshake::TrafficClass;
-use crate::protocol::signature::{Kind, Signature, mix};
+use crate::protocol::signature::{Signature, mix};
 use crate::reduce::ElementType;
 
 const SIZE: usize = 3;

@@ -11,9 +11,10 @@ use crate::call::{Buffer, Call, Envelope, Request, Site};
 use crate::config::Algorithm;
 use crate::engine::{Engine, Input, Members};
 use crate::error::{Error, ErrorKind};
+use crate::protocol::collective::Kind;
 use crate::protocol::frame::{Label, Note, Stamp};
 use crate::protocol::handshake::TrafficClass;
-use crate::protocol::signature::{Kind, Signature};
+use crate::protocol::signature::Signature;
 use crate::reduce::{ElementType, Op};
 use crate::transport::with_checksums;
 

@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::collective::Kind;
 use super::control::*;
 use super::frame::{Label, Note, Stamp};
 use super::handshake::{Answer, Challenge, Greeting, Hello, Purpose, Role, Side, TrafficClass};
-use super::signature::{Kind, Signature};
+use super::signature::Signature;
 use super::status::{RankState, RankStatus, Status};
 use super::wire::WireRankState;
 use super::{envelope, value};

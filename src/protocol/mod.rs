@@ -1,6 +1,7 @@
 //! What ranks and the coordinator say to each other. No I/O and no clock.
 
 pub(crate) mod codec;
+pub(crate) mod collective;
 pub(crate) mod control;
 pub(crate) mod envelope;
 pub(crate) mod event;

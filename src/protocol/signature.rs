@@ -3,57 +3,11 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-use strum::{Display, IntoStaticStr, VariantArray};
 
+use super::collective::{Data, Kind};
 use super::wire::{WireCompression, WireOp};
 use crate::compress::Compression;
 use crate::reduce::{ElementType, Op};
-
-/// Which collective a call is. It displays as the method that makes such a call.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, IntoStaticStr, VariantArray,
-)]
-#[strum(serialize_all = "snake_case")]
-pub(crate) enum Kind {
-    AllReduce,
-    Reduce,
-    ReduceScatter,
-    Broadcast,
-    AllGather,
-    AllGatherV,
-    Gather,
-    Scatter,
-    AllToAll,
-    AllToAllV,
-    Barrier,
-    BroadcastValue,
-    AllGatherValue,
-    AllReduceValue,
-    Split,
-    Duplicate,
-    Newcomers,
-    Admit,
-    Scan,
-    ExclusiveScan,
-    GatherV,
-    ScatterV,
-    GatherValue,
-    ScatterValue,
-}
-
-impl Kind {
-    /// Whether the call has a root. Those without one synchronise: no rank finishes before every
-    /// rank has begun the same call.
-    pub fn is_rooted(self) -> bool {
-        use Kind::*;
-        self.flows_to_root()
-            || matches!(self, Broadcast | BroadcastValue | Scatter | ScatterV | ScatterValue)
-    }
-
-    pub fn flows_to_root(self) -> bool {
-        matches!(self, Self::Reduce | Self::Gather | Self::GatherV | Self::GatherValue)
-    }
-}
 
 /// The arguments of a collective that must be equal on all ranks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -123,18 +77,12 @@ pub(crate) fn hash(bytes: &[u8]) -> u64 {
 /// As in `reduce(1024 x f32, Sum, root 0)`.
 impl fmt::Display for Signature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        use Kind::*;
         write!(f, "{}(", self.kind)?;
-        match self.kind {
-            Barrier | Split | Duplicate | Newcomers | Admit => {}
-            AllGatherV | AllToAllV | GatherV | Scatter | ScatterV => write!(f, "{}", self.element)?,
-            BroadcastValue | AllGatherValue | AllReduceValue | GatherValue | ScatterValue => {
-                write!(f, "type {:x}", self.len)?
-            }
-            AllReduce | Reduce | ReduceScatter | Broadcast | AllGather | Gather | AllToAll
-            | Scan | ExclusiveScan => {
-                write!(f, "{} x {}", self.len, self.element)?;
-            }
+        match self.kind.describe().data {
+            Data::Internal => {}
+            Data::EqualArrays => write!(f, "{} x {}", self.len, self.element)?,
+            Data::UnequalArrays => write!(f, "{}", self.element)?,
+            Data::Values => write!(f, "type {:x}", self.len)?,
         }
         if let Some(op) = self.op {
             write!(f, ", {op:?}")?;

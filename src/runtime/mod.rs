@@ -23,4 +23,5 @@ pub(crate) use panics::{note_panics, present_panic};
 #[cfg(any(test, feature = "sim"))]
 pub(crate) use tasks::MakeTask;
 pub(crate) use tasks::{Spawner, THREADS, Task, Thread, Threads};
+pub use wind_down::spawn_or_run;
 pub(crate) use wind_down::wind_down;

@@ -28,17 +28,22 @@ pub(crate) fn wind_down(wait: impl FnOnce() + Send + 'static) {
     AT_EXIT.call_once(|| at_exit(join_unfinished));
 
     let (running, ended) = mpsc::channel::<()>();
-    let wait = Arc::new(Mutex::new(Some((wait, running))));
-    let run = move || wait.lock().take().map_or((), |(wait, _running)| wait());
-    match Builder::new().name("allhands-leave".to_owned()).spawn(run.clone()) {
-        Ok(thread) => {
-            let mut unfinished = UNFINISHED.lock();
-            unfinished.retain(|(_, thread)| !thread.is_finished());
-            unfinished.push((std::process::id(), thread));
-        }
-        Err(_) => run(),
-    }
+    let thread = spawn_or_run(move || {
+        let _running = running;
+        wait();
+    });
+    let mut unfinished = UNFINISHED.lock();
+    unfinished.retain(|(_, thread)| !thread.is_finished());
+    unfinished.extend(thread.map(|thread| (std::process::id(), thread)));
+    drop(unfinished);
     let _ = ended.recv_timeout(WORKER_TIMEOUT);
+}
+
+/// Runs `work` on a new thread, or on this thread if the system cannot start another.
+pub fn spawn_or_run(work: impl FnOnce() + Send + 'static) -> Option<JoinHandle<()>> {
+    let work = Arc::new(Mutex::new(Some(work)));
+    let run = move || work.lock().take().map_or((), |work| work());
+    Builder::new().name("allhands-leave".to_owned()).spawn(run.clone()).map_err(|_| run()).ok()
 }
 
 pub(super) fn at_exit(handler: extern "C" fn()) {

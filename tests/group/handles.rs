@@ -138,5 +138,29 @@ fn spans_carry_the_rank_the_call_number_and_the_algorithm() {
         let text = String::from_utf8(log.0.lock().unwrap().clone()).unwrap();
         let span = format!(r#"call{{rank={} number=1 algorithm="ring"}}"#, comm.rank());
         assert!(text.contains(&span), "{text}");
+        // The barrier leaves the short path if its link is not open yet.
+        let is_short = |line: &str| line.contains("number=0") && line.contains("the short path");
+        assert!(text.lines().any(is_short), "{text}");
+    });
+}
+
+#[test]
+fn calls_that_only_read_can_share_their_input() {
+    run(Fabric::Memory, 2, |comm| {
+        let (rank, other) = (comm.rank() as u32, 1 - comm.rank());
+        let shared: Arc<[u32]> = Arc::new([rank, 10 + rank]);
+        comm.block_on(async |comm| {
+            let (all, sum) =
+                (comm.all_gather(shared.clone()), comm.reduce_scatter(shared.clone(), Op::Sum));
+            let (sent, received) =
+                (comm.send(shared.clone(), other, 0), comm.receive::<u32>(other, 0));
+            assert_eq!(comm.all_to_all(shared.clone()).await.unwrap(), [10 * rank, 10 * rank + 1]);
+            assert_eq!(comm.scatter(Some(shared.clone()), 1).await.unwrap(), [1 + 10 * rank]);
+            assert_eq!(all.await.unwrap(), [0, 10, 1, 11]);
+            assert_eq!(sum.await.unwrap(), [1 + 20 * rank]);
+            assert_eq!(received.await.unwrap(), [1 - rank, 11 - rank]);
+            assert!(Arc::ptr_eq(&sent.await.unwrap(), &shared));
+        });
+        assert_eq!(Arc::strong_count(&shared), 1);
     });
 }

@@ -12,7 +12,7 @@ NOT_DRAWN = {"newcomers", "admit"}
 
 
 def collectives_not_drawn() -> set[str]:
-    source = (ROOT / "src/protocol/signature.rs").read_text()
+    source = (ROOT / "src/protocol/collective.rs").read_text()
     variants = source.split("enum Kind {")[1].split("}")[0]
     names = re.findall(r"^ +(\w+),$", variants, re.MULTILINE)
     calls = {re.sub(r"\B([A-Z])", r"_\1", name).lower() for name in names}

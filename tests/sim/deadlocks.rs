@@ -80,7 +80,12 @@ fn receives_from_any_rank_are_stuck_once_everyone_is() {
     stuck(20, async |comm| comm.receive_any::<u8>(None, None).await.map(drop));
 }
 
-fn assert_no_warning(sim: Sim, program: impl AsyncFn(&Communicator) -> Result<()>) {
+/// Runs a program that lasts for over `least`, and must meet no error and no claim of a deadlock.
+pub fn assert_no_deadlock(
+    sim: Sim,
+    least: Duration,
+    program: impl AsyncFn(&Communicator) -> Result<()>,
+) {
     let run = sim.run(async |comm| {
         let events = comm.events();
         program(&comm).await?;
@@ -89,14 +94,14 @@ fn assert_no_warning(sim: Sim, program: impl AsyncFn(&Communicator) -> Result<()
     });
     let run = run.unwrap();
     assert!(
-        run.duration > 8 * SECOND && run.outcomes.iter().all(|it| it.value() == Some(&false)),
+        run.duration > least && run.outcomes.iter().all(|it| it.value() == Some(&false)),
         "{run:?}"
     );
 }
 
 #[test]
 fn receives_in_the_background_are_no_deadlock() {
-    assert_no_warning(sim(2), async |comm| {
+    assert_no_deadlock(sim(2), 8 * SECOND, async |comm| {
         let receive = comm.receive::<u8>(1 - comm.rank(), 0);
         sleep(9 * SECOND).await;
         comm.send([0u8], 1 - comm.rank(), 0).await?;
@@ -108,7 +113,7 @@ fn receives_in_the_background_are_no_deadlock() {
 fn a_message_on_its_way_is_no_deadlock() {
     for len in [1, 1 << 20] {
         let stall = Fault::stall(0, 1).at_call(2).lasting(9 * SECOND);
-        assert_no_warning(sim(2).fault(stall), async |comm| {
+        assert_no_deadlock(sim(2).fault(stall), 8 * SECOND, async |comm| {
             let peer = 1 - comm.rank();
             for send in (0..4).map(|turn| turn % 2 == comm.rank()) {
                 match send {
@@ -123,7 +128,7 @@ fn a_message_on_its_way_is_no_deadlock() {
 
 #[test]
 fn a_receive_from_any_rank_is_no_deadlock_while_one_computes() {
-    assert_no_warning(sim(3), async |comm| match comm.rank() {
+    assert_no_deadlock(sim(3), 8 * SECOND, async |comm| match comm.rank() {
         0 => {
             comm.receive_any::<u8>(None, None).await?;
             comm.send([0u8], 1, 0).await.map(drop)

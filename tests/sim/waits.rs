@@ -9,6 +9,8 @@ use futures::future::{Either, select, try_join};
 use futures::{FutureExt, StreamExt};
 use tokio::time::{Instant, sleep};
 
+use crate::deadlocks::assert_no_deadlock;
+
 const SECOND: Duration = Duration::from_secs(1);
 const TIMEOUT: Duration = Duration::from_secs(8);
 const STOP: u64 = 9;
@@ -17,17 +19,9 @@ fn sim(size: usize) -> Sim {
     Sim::new(0, size).config(Config::default().call_timeout(TIMEOUT))
 }
 
-/// Runs a program that lasts for over two timeouts, and must meet no error and no claim of a deadlock.
+/// The program must last for over two timeouts.
 fn assert_no_alarm(sim: Sim, program: impl AsyncFn(&Communicator) -> Result<()>) {
-    let run = sim.run(async |comm| {
-        let events = comm.events();
-        program(&comm).await?;
-        comm.close().await?;
-        Ok(events.any(async |event| matches!(event, Event::Deadlock(_))).await)
-    });
-    let run = run.unwrap();
-    let is_quiet = run.outcomes.iter().all(|outcome| outcome.value() == Some(&false));
-    assert!(is_quiet && run.duration > 2 * TIMEOUT, "{run:?}");
+    assert_no_deadlock(sim, 2 * TIMEOUT, program);
 }
 
 /// Runs a program in which rank 0 must get a timeout, on time, that blames these ranks. Returns its text.

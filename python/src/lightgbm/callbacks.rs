@@ -7,7 +7,7 @@ use std::ffi::{CString, c_int};
 use std::iter::once;
 use std::slice;
 
-use allhands::binding::{self, Collective};
+use allhands::binding::{self, Collective, Kind};
 use allhands::{Error, Result, blocking};
 use bytemuck::{cast_slice, cast_slice_mut};
 
@@ -146,7 +146,7 @@ fn exchange_blocks<'a>(
         cast_slice_mut(slot)[..len].copy_from_slice(block);
         slot[words] = len as u64;
     }
-    Collective::AllToAll.run(comm, once(&*outgoing), once(&mut *incoming))?;
+    Collective::of(Kind::AllToAll).run(comm, once(&*outgoing), once(&mut *incoming))?;
     let (slots, len) = (incoming.chunks(words + 1), lens[comm.rank()]);
     check_lens(comm, slots.clone().map(|slot| (slot[words] as usize, len)))?;
     Ok(slots.map(move |slot| &cast_slice(slot)[..len]))

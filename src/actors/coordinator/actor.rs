@@ -68,7 +68,7 @@ impl Observers {
 
 #[derive(Message)]
 #[rtype(result = "()")]
-pub(super) enum Command {
+pub(super) enum CoordinatorCommand {
     Exited {
         rank: usize,
         how: String,
@@ -123,7 +123,7 @@ pub(super) struct CoordinatorActor {
 
 impl CoordinatorActor {
     pub async fn run(
-        commands: mpsc::UnboundedReceiver<Command>,
+        commands: mpsc::UnboundedReceiver<CoordinatorCommand>,
         listener: Box<dyn Listener>,
         credentials: Credentials,
         terms: Terms,
@@ -242,7 +242,7 @@ impl CoordinatorActor {
         }
         if self.stops_when_idle && !self.registry.is_running() && !self.registry.is_refusing() {
             self.stops_when_idle = false;
-            ctx.notify(Command::Stop);
+            ctx.notify(CoordinatorCommand::Stop);
         }
         if self.services.is_empty() && self.connections.is_empty() {
             ctx.stop();
@@ -306,25 +306,29 @@ impl Handler<Signal> for CoordinatorActor {
     }
 }
 
-impl Handler<Command> for CoordinatorActor {
+impl Handler<CoordinatorCommand> for CoordinatorActor {
     type Result = ();
 
-    fn handle(&mut self, command: Command, ctx: &mut Context<Self>) {
+    fn handle(&mut self, command: CoordinatorCommand, ctx: &mut Context<Self>) {
         match command {
-            Command::Exited { rank, how, done } => {
+            CoordinatorCommand::Exited { rank, how, done } => {
                 let now = self.now();
                 self.registry.exited(rank, &how, now);
                 self.flush(ctx);
                 let _ = done.send(());
             }
-            Command::Observed(rank, observation) => self.registry.observe(rank, observation),
-            Command::ExcuseWaits => {
+            CoordinatorCommand::Observed(rank, observation) => {
+                self.registry.observe(rank, observation)
+            }
+            CoordinatorCommand::ExcuseWaits => {
                 let now = self.now();
                 self.registry.excuse_waits(now);
             }
-            Command::Subscribe(subscriber) => self.observers.subscribers.push(subscriber),
-            Command::StopWhenIdle => self.stops_when_idle = true,
-            Command::Stop => {
+            CoordinatorCommand::Subscribe(subscriber) => {
+                self.observers.subscribers.push(subscriber)
+            }
+            CoordinatorCommand::StopWhenIdle => self.stops_when_idle = true,
+            CoordinatorCommand::Stop => {
                 self.services.clear();
                 self.connections.values().for_each(|it| it.sender.close_channel());
                 let timeout = wrap_future::<_, Self>(self.env.clock.sleep(FLUSH_TIMEOUT));

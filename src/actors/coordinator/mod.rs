@@ -21,7 +21,7 @@ use futures::future::{OptionFuture, Shared, join};
 use futures::{FutureExt, Stream};
 use parking_lot::Mutex;
 
-use actor::{Command, CoordinatorActor, Observers};
+use actor::{CoordinatorActor, CoordinatorCommand, Observers};
 use announcer::Announcer;
 use terms::{Predecessor, Terms};
 
@@ -54,7 +54,7 @@ use crate::transport::Listener;
 /// ```
 pub struct Coordinator {
     address: String,
-    actor: mpsc::UnboundedSender<Command>,
+    actor: mpsc::UnboundedSender<CoordinatorCommand>,
     failure: Arc<Mutex<Option<Error>>>,
     finished: Shared<oneshot::Receiver<Result<()>>>,
     stopped: Shared<oneshot::Receiver<()>>,
@@ -190,7 +190,7 @@ impl Coordinator {
             });
             let _monitor = monitor.map(|listener| {
                 let report = move |rank, observation| {
-                    drop(commands.unbounded_send(Command::Observed(rank, observation)))
+                    drop(commands.unbounded_send(CoordinatorCommand::Observed(rank, observation)))
                 };
                 env.spawn(monitor::observe(listener, credentials.clone(), env.clone(), report))
             });
@@ -222,7 +222,7 @@ impl Coordinator {
     /// What happens from now on. The stream ends when the coordinator is dropped.
     pub fn events(&self) -> impl Stream<Item = Event> + Send + Unpin + use<> {
         let (subscriber, events) = mpsc::unbounded();
-        self.send(Command::Subscribe(subscriber));
+        self.send(CoordinatorCommand::Subscribe(subscriber));
         events
     }
 
@@ -242,7 +242,7 @@ impl Coordinator {
     /// unless `min_ranks` is set, to join. A rank that had left its group is no failure.
     pub async fn report_exit(&self, rank: usize, how: &str) {
         let (done, handled) = oneshot::channel();
-        self.send(Command::Exited { rank, how: how.to_owned(), done });
+        self.send(CoordinatorCommand::Exited { rank, how: how.to_owned(), done });
         let _ = handled.await;
     }
 
@@ -250,11 +250,11 @@ impl Coordinator {
     #[cfg(feature = "cli")]
     pub(crate) fn wait_excuser(&self) -> impl Fn() + Send + use<> {
         let actor = self.actor.clone();
-        move || drop(actor.unbounded_send(Command::ExcuseWaits))
+        move || drop(actor.unbounded_send(CoordinatorCommand::ExcuseWaits))
     }
 
     /// If the actor has stopped, the command is dropped, and any sender in it.
-    fn send(&self, command: Command) {
+    fn send(&self, command: CoordinatorCommand) {
         let _ = self.actor.unbounded_send(command);
     }
 }
@@ -283,7 +283,7 @@ impl std::fmt::Debug for Coordinator {
 impl Drop for Coordinator {
     fn drop(&mut self) {
         let waits = self.lingers && !std::thread::panicking();
-        self.send(if waits { Command::StopWhenIdle } else { Command::Stop });
+        self.send(if waits { CoordinatorCommand::StopWhenIdle } else { CoordinatorCommand::Stop });
         let thread = std::mem::take(&mut self.thread);
         if !self.lingers || !self.spawner.may_block() {
             return thread.join();

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Rules;
 use super::party::{Party, State, Waiter, answer};
-use super::round::{self, Outcome, Request};
+use super::round::{self, Outcome, RoundRequest};
 use crate::error::{Error, ErrorKind, Result, name_ranks};
 use crate::protocol::grpc::framing::field_bytes;
 
@@ -54,7 +54,7 @@ impl Job {
     pub fn accept(
         &mut self,
         rank: usize,
-        request: Request,
+        request: RoundRequest,
         waiter: Waiter<Outcome>,
         now: Duration,
     ) -> Result<()> {
@@ -150,7 +150,7 @@ impl Job {
     }
 
     fn check_reply_size(&self) -> Result<()> {
-        let gathered = self.parties().filter_map(Party::request).map(Request::gathered_bytes);
+        let gathered = self.parties().filter_map(Party::request).map(RoundRequest::gathered_bytes);
         let (bytes, limit) = (field_bytes(gathered.sum()), self.rules.max_message_bytes);
         if bytes <= limit {
             return Ok(());

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use super::job::{Job, duplicate, wrong_sequence};
 use super::party::{Caller, Connection, Party, Rules, State, Timeouts, Waiter, answer};
-use super::round::{Outcome, Request};
+use super::round::{Outcome, RoundRequest};
 use crate::error::{Error, ErrorKind, Result, name_ranks};
 
 const ENDED_JOBS_KEPT: usize = 16;
@@ -88,7 +88,7 @@ impl Jobs {
         Ok(has_request)
     }
 
-    pub fn call(&mut self, caller: Caller, request: Request, waiter: Waiter<Outcome>) {
+    pub fn call(&mut self, caller: Caller, request: RoundRequest, waiter: Waiter<Outcome>) {
         let (rank, now) = (caller.rank, self.now);
         match self.seat(caller, request.sequence) {
             Ok(stage) => {

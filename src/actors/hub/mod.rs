@@ -19,10 +19,10 @@ use jobs::Jobs;
 pub(crate) use jobs::stopped;
 use party::answer;
 pub(crate) use party::{Caller, Connection, Rules, STOCK_PING_DELAY, Timeouts, Waiter};
-pub(crate) use round::{Outcome, Payload, Request};
+pub(crate) use round::{Outcome, Payload, RoundRequest};
 
 /// What the gRPC services tell the actor. Every caller's rank is in range.
-pub(crate) enum Event {
+pub(crate) enum HubMessage {
     /// The answer says whether the hub already has the party's request for call `sequence`.
     Join {
         caller: Caller,
@@ -30,7 +30,7 @@ pub(crate) enum Event {
         timeouts: Timeouts,
         waiter: Waiter<bool>,
     },
-    Call(Caller, Request, Waiter<Outcome>),
+    Call(Caller, RoundRequest, Waiter<Outcome>),
     Close(Caller, Waiter<()>),
     Leave(Caller),
     Abort(Caller, Error),
@@ -43,12 +43,12 @@ pub(crate) enum Event {
     Stop,
 }
 
-impl Message for Event {
+impl Message for HubMessage {
     type Result = ();
 }
 
 /// Started by the hub's server, on the thread that serves the connections, and dropped with it.
-/// After [`Event::Stop`] it only refuses.
+/// After [`HubMessage::Stop`] it only refuses.
 pub(crate) struct HubActor {
     jobs: Jobs,
     tick: Duration,
@@ -79,22 +79,22 @@ impl Actor for HubActor {
     }
 }
 
-impl Handler<Event> for HubActor {
+impl Handler<HubMessage> for HubActor {
     type Result = ();
 
-    fn handle(&mut self, event: Event, _: &mut Context<Self>) {
-        match event {
-            Event::Join { caller, sequence, timeouts, waiter } => {
+    fn handle(&mut self, message: HubMessage, _: &mut Context<Self>) {
+        match message {
+            HubMessage::Join { caller, sequence, timeouts, waiter } => {
                 answer([waiter], self.jobs.join(caller, sequence, timeouts));
             }
-            Event::Call(caller, request, waiter) => self.jobs.call(caller, request, waiter),
-            Event::Close(caller, waiter) => self.jobs.close(&caller, waiter),
-            Event::Leave(caller) => self.jobs.leave(&caller),
-            Event::Abort(caller, error) => self.jobs.abort(&caller, error),
-            Event::Refuse { connection, reason, waiter } => {
+            HubMessage::Call(caller, request, waiter) => self.jobs.call(caller, request, waiter),
+            HubMessage::Close(caller, waiter) => self.jobs.close(&caller, waiter),
+            HubMessage::Leave(caller) => self.jobs.leave(&caller),
+            HubMessage::Abort(caller, error) => self.jobs.abort(&caller, error),
+            HubMessage::Refuse { connection, reason, waiter } => {
                 answer([waiter], Err(self.jobs.refuse(&connection, &reason)));
             }
-            Event::Stop => self.jobs.stop(),
+            HubMessage::Stop => self.jobs.stop(),
         }
     }
 }

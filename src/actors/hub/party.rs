@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::sync::{Notify, oneshot};
 
-use super::round::{Outcome, Request};
+use super::round::{Outcome, RoundRequest};
 use crate::error::Result;
 
 /// Between calls, the gRPC library in XGBoost's workers reads its socket only every 5 seconds, so
@@ -70,7 +70,7 @@ pub(crate) struct Timeouts {
 pub(super) enum State {
     Computing,
     /// In the open round. A repeated request adds a waiter.
-    Calling(Request, Vec<Waiter<Outcome>>),
+    Calling(RoundRequest, Vec<Waiter<Outcome>>),
     Closing(Waiter<()>),
     Left,
 }
@@ -150,7 +150,7 @@ impl Party {
         is_watched && now - self.heard_at > liveness_timeout + grace
     }
 
-    pub fn request(&self) -> Option<&Request> {
+    pub fn request(&self) -> Option<&RoundRequest> {
         match &self.state {
             State::Calling(request, _) => Some(request),
             _ => None,

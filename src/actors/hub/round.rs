@@ -28,7 +28,7 @@ impl AsRef<[u8]> for Payload {
 }
 
 /// What one party sends for a round.
-pub(crate) struct Request {
+pub(crate) struct RoundRequest {
     pub sequence: u64,
     pub method: Method,
     /// The call that an allhands party is making, which says more than the method does.
@@ -38,7 +38,7 @@ pub(crate) struct Request {
     pub omits_payload: bool,
 }
 
-impl Request {
+impl RoundRequest {
     /// Tells a repeat from another request with the same number. It reads only the payload's
     /// start, since it guards against a mistake and must cost next to nothing.
     pub(super) fn digest(&self) -> u64 {
@@ -101,7 +101,7 @@ impl Request {
 
 /// Fails if the requests differ. Each comes with its rank.
 pub(super) fn compare<'a>(
-    requests: impl Iterator<Item = (usize, &'a Request)> + Clone,
+    requests: impl Iterator<Item = (usize, &'a RoundRequest)> + Clone,
 ) -> Result<()> {
     let purposes = requests.clone().filter_map(|(rank, it)| Some((rank, it.purpose.as_deref()?)));
     let same_shapes = all_equal(requests.clone().map(|(_, request)| request.shape()));
@@ -134,7 +134,7 @@ fn mismatch(calls: impl Iterator<Item = (usize, String)>) -> Error {
 
 /// The reply to requests that are valid, agree, and stand in rank order. It is made of their own
 /// memory, so a round needs no more than its requests hold.
-pub(super) fn combine(mut requests: Vec<Request>) -> Outcome {
+pub(super) fn combine(mut requests: Vec<RoundRequest>) -> Outcome {
     match requests[0].method {
         Method::Allgather | Method::AllgatherV => {}
         Method::Broadcast { root } => requests = vec![requests.swap_remove(root as usize)],
@@ -146,7 +146,7 @@ pub(super) fn combine(mut requests: Vec<Request>) -> Outcome {
     requests.into_iter().map(|request| Bytes::from_owner(request.payload)).collect()
 }
 
-fn reduce(first: &mut Request, others: &[Request]) {
+fn reduce(first: &mut RoundRequest, others: &[RoundRequest]) {
     /// Small enough for the running result to stay in cache while every rank is added to it.
     const BLOCK_BYTES: usize = 64 << 10;
     let kernel = first.kernel().expect("requests are checked on arrival");

@@ -80,7 +80,7 @@ impl Bench {
         let payload = Payload { bytes: data.into(), _reservation: None };
         self.jobs.call(
             caller.clone(),
-            Request { sequence, method, purpose: None, payload, omits_payload: false },
+            RoundRequest { sequence, method, purpose: None, payload, omits_payload: false },
             waiter,
         );
         answer

@@ -25,7 +25,7 @@ use super::stall::{self, Finding, StallDetector};
 use super::state::{Output, State};
 use crate::config::Config;
 use crate::engine::data_plane::{DataPlane, Notice};
-use crate::engine::{Event, Input};
+use crate::engine::{EngineEvent, Input};
 use crate::error::{Error, ErrorKind, Result};
 use crate::net::Environment;
 use crate::net::acceptor::{Accepted, Visit, accept};
@@ -47,7 +47,7 @@ pub(crate) const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 /// What handles and data planes ask of their rank. Each is as the [`State`] method of its name.
 #[derive(Message)]
 #[rtype(result = "()")]
-pub(crate) enum Command {
+pub(crate) enum RankCommand {
     Open(Arc<DataPlane>, oneshot::Sender<Result<()>>),
     Abort(Error, oneshot::Sender<Error>),
     Recover(Error, oneshot::Sender<Error>),
@@ -115,7 +115,7 @@ impl RankActor {
         Admission { conversation, listeners, credentials, welcome, .. }: Admission,
         config: Config,
         env: Environment,
-        commands: mpsc::UnboundedReceiver<Command>,
+        commands: mpsc::UnboundedReceiver<RankCommand>,
         observers: Observers,
     ) -> impl Future<Output = ()> {
         let mut ctx = Context::new();
@@ -266,25 +266,25 @@ impl RankActor {
         }
     }
 
-    fn hear_engine(&mut self, group: GroupId, event: Event, ctx: &mut Context<Self>) {
+    fn hear_engine(&mut self, group: GroupId, event: EngineEvent, ctx: &mut Context<Self>) {
         match event {
-            Event::Dial { class, peer } => {
+            EngineEvent::Dial { class, peer } => {
                 let (link, dialer) = (LinkId { group, peer, class }, self.dialer.clone());
                 if let Some(arriving) = self.links.begin_dial(link) {
                     let dial = async move { dialer.dial(link, arriving).await };
                     Self::open_link(link, Side::Dialler, dial, ctx);
                 }
             }
-            Event::Backlog => self.links.read_ahead(|it| it == group),
-            Event::Closing(departure) => {
+            EngineEvent::Backlog => self.links.read_ahead(|it| it == group),
+            EngineEvent::Closing(departure) => {
                 self.state.tell(ToCoordinator::Closing { group, departure })
             }
-            Event::Overran(departure) => self.state.overran(departure),
-            Event::Fail(error) => self.state.tell(ToCoordinator::Fail((&error).into())),
-            Event::LinkLost(link) => self.state.tell(ToCoordinator::LinkLost(link)),
-            Event::Watch(peer) => self.state.tell(ToCoordinator::Watch { group, peer }),
-            Event::Symptom(symptom) => self.state.suspect(symptom),
-            Event::Left { links, message_bytes, wait, error } => {
+            EngineEvent::Overran(departure) => self.state.overran(departure),
+            EngineEvent::Fail(error) => self.state.tell(ToCoordinator::Fail((&error).into())),
+            EngineEvent::LinkLost(link) => self.state.tell(ToCoordinator::LinkLost(link)),
+            EngineEvent::Watch(peer) => self.state.tell(ToCoordinator::Watch { group, peer }),
+            EngineEvent::Symptom(symptom) => self.state.suspect(symptom),
+            EngineEvent::Left { links, message_bytes, wait, error } => {
                 let Some(plane) = self.links.forget(group) else { return };
                 self.stalls.forget(group);
                 self.state.left(Report { message_bytes, ..plane.report() }, wait, error);
@@ -366,19 +366,19 @@ impl Actor for RankActor {
     type Context = Context<Self>;
 }
 
-impl Handler<Command> for RankActor {
+impl Handler<RankCommand> for RankActor {
     type Result = ();
 
-    fn handle(&mut self, command: Command, ctx: &mut Context<Self>) {
+    fn handle(&mut self, command: RankCommand, ctx: &mut Context<Self>) {
         match command {
-            Command::Open(plane, closer) => {
+            RankCommand::Open(plane, closer) => {
                 self.state.open(&plane.members, closer);
                 self.links.add(plane);
             }
-            Command::Abort(error, aborter) => self.state.abort(&error, aborter),
-            Command::Recover(error, aborter) => self.state.recover(error, aborter),
-            Command::Depart { wait } => self.state.depart(wait),
-            Command::Survey { peer, mut witnesses, reply } => {
+            RankCommand::Abort(error, aborter) => self.state.abort(&error, aborter),
+            RankCommand::Recover(error, aborter) => self.state.recover(error, aborter),
+            RankCommand::Depart { wait } => self.state.depart(wait),
+            RankCommand::Survey { peer, mut witnesses, reply } => {
                 let dialer = self.dialer.clone();
                 witnesses.push(peer);
                 ctx.spawn(wrap_future(async move {
@@ -387,11 +387,11 @@ impl Handler<Command> for RankActor {
                     let _ = reply.send(Survey { unreachable, identity });
                 }));
             }
-            Command::Link(linked) => self.link(linked),
-            Command::StandBy(standby) => self.standby = Some(standby),
-            Command::Tell(message) => self.state.tell(*message),
-            Command::Notice(Notice::Event(group, event)) => self.hear_engine(group, event, ctx),
-            Command::Notice(Notice::Undriven(duty)) => drop(ctx.spawn(wrap_future(duty.run()))),
+            RankCommand::Link(linked) => self.link(linked),
+            RankCommand::StandBy(standby) => self.standby = Some(standby),
+            RankCommand::Tell(message) => self.state.tell(*message),
+            RankCommand::Notice(Notice::Event(group, event)) => self.hear_engine(group, event, ctx),
+            RankCommand::Notice(Notice::Undriven(duty)) => drop(ctx.spawn(wrap_future(duty.run()))),
         }
         self.flush(ctx);
     }

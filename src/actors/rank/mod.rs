@@ -8,7 +8,7 @@ mod reports;
 mod stall;
 mod state;
 
-pub(crate) use actor::{Command, DRAIN_TIMEOUT, Observers, RankActor, Survey};
+pub(crate) use actor::{DRAIN_TIMEOUT, Observers, RankActor, RankCommand, Survey};
 pub(crate) use deputy::{Hosted, Standby};
 pub(crate) use event_bus::EventBus;
 pub(crate) use reports::Linked;

@@ -6,7 +6,8 @@ use std::fmt::Write;
 use super::{Forced, in_place, planners};
 use crate::algorithms::{Medium, Tuning};
 use crate::call::Buffer;
-use crate::protocol::signature::{Kind, Signature};
+use crate::protocol::collective::Kind;
+use crate::protocol::signature::Signature;
 use crate::reduce::{ElementType, Op};
 
 #[test]
@@ -28,11 +29,11 @@ fn the_choices_are_those_of_this_wire_version() {
         for kind in [Kind::AllReduce, Kind::Broadcast, Kind::AllGather, Kind::ReduceScatter] {
             let mut last = "";
             for len in (0..=25).map(|power| 1 << power) {
-                let mut buffers = in_place(&bytes[..len]);
+                let buffers = in_place(&bytes[..len]);
                 buffers.input = Buffer::owned(bytes[..len].to_vec());
                 let signature = Signature::new(kind, ElementType::U8, len as u64);
                 let name =
-                    planner.plan(&Signature { op: Some(Op::Sum), ..signature }, &mut buffers).name;
+                    planner.plan(&Signature { op: Some(Op::Sum), ..signature }, &buffers).name;
                 if std::mem::replace(&mut last, name) != name {
                     writeln!(lines, "  {kind} from {len}: {name}").unwrap();
                 }

@@ -6,8 +6,9 @@ use fastrand::Rng;
 
 use super::reference::{self, OPS};
 use super::{Forced, Planner, WORLD_SIZES, from_input, in_place, network, output, planners};
-use crate::call::{Buffers, Merge};
-use crate::protocol::signature::{Kind, Signature};
+use crate::call::{Buffers, Merge, Received};
+use crate::protocol::collective::Kind;
+use crate::protocol::signature::Signature;
 use crate::reduce::{ElementType, Op};
 
 const FORCED: [Forced; 7] = {
@@ -212,9 +213,9 @@ fn all_gather() {
 fn all_gather_v() {
     sweep(Kind::AllGatherV, |case| {
         let inputs: Vec<_> = (0..case.size()).map(|_| case.unequal_part()).collect();
-        let sizes: Vec<u64> = inputs.iter().map(|input| input.len() as u64).collect();
+        let parts = Received::Parts(inputs.iter().map(|input| input.len() as u64).collect());
         let buffers = inputs.iter().map(|input| from_input(input));
-        assert!(case.expect(buffers, |_, _| inputs.concat()).iter().all(|b| b.sizes == sizes));
+        assert!(case.expect(buffers, |_, _| inputs.concat()).iter().all(|b| b.received == parts));
     });
 }
 
@@ -245,7 +246,8 @@ fn gather_v() {
         let buffers = case.expect(inputs.iter().map(|input| from_input(input)), |case, rank| {
             if rank == case.root() { inputs.concat() } else { Vec::new() }
         });
-        assert!(inputs.iter().map(|it| it.len() as u64).eq(buffers[case.root()].sizes.clone()));
+        let parts = Received::Parts(inputs.iter().map(|input| input.len() as u64).collect());
+        assert_eq!(buffers[case.root()].received, parts);
     });
 }
 
@@ -254,9 +256,10 @@ fn scatter_v() {
     sweep(Kind::ScatterV, |case| {
         let parts: Vec<_> = (0..case.size()).map(|_| case.unequal_part()).collect();
         let mut buffers: Vec<_> = parts.iter().map(|_| from_input(&[])).collect();
-        let sizes = parts.iter().map(|part| part.len() as u64).collect();
-        buffers[case.root()] = Buffers { sizes, ..from_input(&parts.concat()) };
-        case.expect(buffers.into_iter(), |_, rank| parts[rank].clone());
+        let part_bytes = parts.iter().map(|part| part.len() as u64).collect();
+        buffers[case.root()] = Buffers { part_bytes, ..from_input(&parts.concat()) };
+        let results = case.expect(buffers.into_iter(), |_, rank| parts[rank].clone());
+        assert!(results.iter().zip(parts).all(|(it, part)| it.counts::<u8>() == [part.len()]));
     });
 }
 
@@ -279,7 +282,7 @@ fn all_to_all_v() {
         let parts: Vec<Vec<_>> =
             (0..size).map(|_| (0..size).map(|_| case.unequal_part()).collect()).collect();
         let buffers = parts.iter().map(|parts| Buffers {
-            sizes: parts.iter().map(|part| part.len() as u64).collect(),
+            part_bytes: parts.iter().map(|part| part.len() as u64).collect(),
             ..from_input(&parts.concat())
         });
         case.expect(buffers, |_, rank| parts.iter().flat_map(|from| from[rank].clone()).collect());

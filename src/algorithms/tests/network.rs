@@ -40,11 +40,11 @@ struct Network {
 pub fn run(
     planners: &[Planner],
     signature: Signature,
-    mut buffers: Vec<Buffers>,
+    buffers: Vec<Buffers>,
     rng: &mut Rng,
 ) -> Outcome {
     let plans: Vec<_> =
-        planners.iter().zip(&mut buffers).map(|(planner, b)| planner.plan(&signature, b)).collect();
+        planners.iter().zip(&buffers).map(|(planner, b)| planner.plan(&signature, b)).collect();
     let algorithm = plans[0].name;
     let mut network = Network {
         ranks: buffers
@@ -58,6 +58,7 @@ pub fn run(
     };
     for (rank, plan) in plans.into_iter().enumerate() {
         network.ranks[rank].0.start(plan.algorithm);
+        network.ranks[rank].1.sizes = plan.sizes;
     }
 
     let late = rng.usize(..planners.len());
@@ -70,14 +71,15 @@ pub fn run(
     assert_eq!(finished(&network), planners.len(), "deadlock");
     assert!(network.links.is_empty(), "a frame was never received");
 
-    let buffers = network.ranks.into_iter().map(|(_, workspace)| *workspace.buffers).collect();
+    let finish = |(_, workspace): (_, Workspace)| *workspace.finish(signature.kind, planners.len());
+    let buffers = network.ranks.into_iter().map(finish).collect();
     Outcome { buffers, bytes: network.bytes, algorithm }
 }
 
 impl Network {
     fn issue(&mut self, rank: usize) {
         let (machine, workspace) = &mut self.ranks[rank];
-        while let Some(action) = machine.poll_step(&workspace.buffers.sizes) {
+        while let Some(action) = machine.poll_step(&workspace.sizes) {
             match action {
                 Action::Perform(local) => drop(workspace.perform(local).unwrap()),
                 Action::Start(ticket, transfer) => {

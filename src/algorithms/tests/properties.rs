@@ -7,7 +7,8 @@ use super::network::{self, Outcome};
 use super::{Forced, Planner, WORLD_SIZES, from_input, in_place, output, planners, tiny_tuning};
 use crate::call::{Buffer, Buffers};
 use crate::compress::Compression;
-use crate::protocol::signature::{Kind, Signature};
+use crate::protocol::collective::Kind;
+use crate::protocol::signature::Signature;
 use crate::reduce::{ElementType, Op};
 
 /// Values of many magnitudes, whose sum depends on the order of addition.

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use super::params::{JoinParams, Placement};
 use super::regroup::regroup;
 use super::session::Session;
-use crate::actors::rank::{Command, Linked};
+use crate::actors::rank::{Linked, RankCommand};
 use crate::call::{
     Backend, Buffer, Buffers, Call, Occasion, OwnFault, Place, Reply, Request, Site, Stats,
     Withdrawal,
@@ -22,9 +22,10 @@ use crate::call::{
 use crate::engine::data_plane::{DataPlane, Owner};
 use crate::engine::{Input, Members};
 use crate::error::{Error, ErrorKind, Result};
+use crate::protocol::collective::Kind;
 use crate::protocol::control::{ToCoordinator, WORLD, Welcome};
 use crate::protocol::event::Event;
-use crate::protocol::signature::{Kind, Signature};
+use crate::protocol::signature::Signature;
 use crate::reduce::ElementType;
 use crate::runtime::present_panic;
 
@@ -37,10 +38,10 @@ struct Seat {
 }
 
 impl Seat {
-    fn new(members: Members, owner: Arc<Owner>, actor: &UnboundedSender<Command>) -> Self {
+    fn new(members: Members, owner: Arc<Owner>, actor: &UnboundedSender<RankCommand>) -> Self {
         let plane = Arc::new(DataPlane::new(members, owner));
         let (closer, closed) = oneshot::channel();
-        let _ = actor.unbounded_send(Command::Open(plane.clone(), closer));
+        let _ = actor.unbounded_send(RankCommand::Open(plane.clone(), closer));
         Self { plane, closed: closed.shared(), splits: Arc::default() }
     }
 }
@@ -97,7 +98,7 @@ pub(crate) fn link(group: &dyn Backend, parent: &dyn Backend, ranks: &[usize]) {
     session.listing.lock().take();
     session.parents_latest.get_or_init(|| parent.session.observers.latest.clone());
     let (plane, ranks) = (Arc::downgrade(&seat.plane), ranks.iter().copied().collect());
-    parent.session.send(Command::Link(Linked { plane, ranks }));
+    parent.session.send(RankCommand::Link(Linked { plane, ranks }));
 }
 
 impl Backend for Member {
@@ -169,7 +170,7 @@ impl Backend for Member {
             self.session.listing.lock().take();
             is_current = self.session.params.lock().take().is_some();
             // First, so that the actor knows why the world is being left.
-            self.session.send(Command::Depart { wait: true });
+            self.session.send(RankCommand::Depart { wait: true });
         }
         self.seat.plane.request(Input::Leave { wait: true });
         let (closed, session) = (self.seat.closed.clone(), self.session.clone());
@@ -197,7 +198,7 @@ impl Backend for Member {
         if let Some(params) = &mut *self.session.params.lock() {
             params.config.call_timeout = timeout;
         }
-        self.session.send(Command::Tell(Box::new(ToCoordinator::CallTimeout(timeout))));
+        self.session.send(RankCommand::Tell(Box::new(ToCoordinator::CallTimeout(timeout))));
     }
 
     fn regroup(&self, occasion: Occasion) -> BoxFuture<'static, Result<Arc<dyn Backend>>> {

@@ -12,7 +12,7 @@ use tracing::warn;
 
 use super::params::{JoinParams, LostLink};
 use super::session::Session;
-use crate::actors::rank::{Command, Standby, Survey};
+use crate::actors::rank::{RankCommand, Standby, Survey};
 use crate::call::{Occasion, OwnFault};
 use crate::engine::Input;
 use crate::engine::data_plane::DataPlane;
@@ -51,7 +51,7 @@ pub(super) async fn regroup(
     let mut borrowed = Borrowed { session: &session, params: Some(params.clone()) };
     let attempt = session.voter.lock().begin().map_err(refused)?;
     let (hosted, first_address) = (params.hosted.clone(), params.first_address.clone());
-    session.send(Command::StandBy(Standby { hosted: Arc::downgrade(&hosted), first_address }));
+    session.send(RankCommand::StandBy(Standby { hosted: Arc::downgrade(&hosted), first_address }));
 
     let (mut cause, mut unreachable) = (None, Vec::new());
     let last_lost_link = params.lost_link.take();
@@ -100,7 +100,7 @@ pub(super) async fn regroup(
     session.listing.lock().take();
     // Posted here, so that no call can slip into the old group after we return.
     world.post(Input::Leave { wait: false });
-    session.send(Command::Depart { wait: false });
+    session.send(RankCommand::Depart { wait: false });
     Ok(next)
 }
 
@@ -109,7 +109,7 @@ fn detacher(session: &Session) -> impl Fn() -> BoxFuture<'static, Result<()>> + 
     let (actor, monitor) = (session.threads.actor.clone(), session.monitor.clone());
     move || {
         let (done, is_said) = oneshot::channel();
-        let _ = actor.unbounded_send(Command::Tell(Box::new(ToCoordinator::Detach)));
+        let _ = actor.unbounded_send(RankCommand::Tell(Box::new(ToCoordinator::Detach)));
         let _ = monitor.unbounded_send(done);
         is_said.map(|said| said.map_err(Error::unanswered)).boxed()
     }
@@ -119,7 +119,7 @@ fn detacher(session: &Session) -> impl Fn() -> BoxFuture<'static, Result<()>> + 
 async fn await_verdict(world: &DataPlane, session: &Session) -> Error {
     let own = world.members.blame_self(OwnFault::aborted("it called recover"));
     let (aborter, verdict) = oneshot::channel();
-    session.send(Command::Recover(own.clone(), aborter));
+    session.send(RankCommand::Recover(own.clone(), aborter));
     verdict.await.unwrap_or(own)
 }
 
@@ -134,6 +134,6 @@ async fn survey(peer: usize, session: &Session) -> Survey {
     let spread = (0..size).step_by(size.div_ceil(WITNESSES));
     let witnesses = spread.filter(|&witness| witness != rank && witness != peer).collect();
     let (reply, survey) = oneshot::channel();
-    session.send(Command::Survey { peer, witnesses, reply });
+    session.send(RankCommand::Survey { peer, witnesses, reply });
     survey.await.unwrap_or_default()
 }

@@ -15,7 +15,9 @@ use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 
 use super::params::{JoinParams, Placement};
-use crate::actors::rank::{ABANDON_TIMEOUT, Command, DRAIN_TIMEOUT, Hosted, Observers, RankActor};
+use crate::actors::rank::{
+    ABANDON_TIMEOUT, DRAIN_TIMEOUT, Hosted, Observers, RankActor, RankCommand,
+};
 use crate::engine::data_plane::{Duty, Owner};
 use crate::error::{Error, ErrorKind, Result};
 use crate::net::join::apply;
@@ -53,7 +55,7 @@ pub(super) struct Session {
 
 /// What runs for a rank, from before it is admitted. Dropping this makes the rank leave.
 pub(super) struct Threads {
-    pub actor: mpsc::UnboundedSender<Command>,
+    pub actor: mpsc::UnboundedSender<RankCommand>,
     duties: mpsc::UnboundedSender<Duty>,
     /// Ends with the actor.
     ended: Shared<oneshot::Receiver<()>>,
@@ -115,7 +117,7 @@ impl Session {
             admission.await.map_err(stopped)??;
         let actor = threads.actor.clone();
         let owner = Arc::new(Owner {
-            notify: Box::new(move |notice| drop(actor.unbounded_send(Command::Notice(notice)))),
+            notify: Box::new(move |notice| drop(actor.unbounded_send(RankCommand::Notice(notice)))),
             driver: threads.duties.clone(),
             clock: params.env.clock.clone(),
             callers: Arc::default(),
@@ -148,14 +150,14 @@ impl Session {
     }
 
     /// If the actor has stopped, the command is dropped, and any sender in it.
-    pub fn send(&self, command: Command) {
+    pub fn send(&self, command: RankCommand) {
         let _ = self.threads.actor.unbounded_send(command);
     }
 
     /// Fails the group, and returns the verdict if this thread may wait for it and it comes in time.
     pub fn abort(&self, error: Error) -> Option<Error> {
         let (aborter, verdict) = oneshot::channel();
-        self.send(Command::Abort(error, aborter));
+        self.send(RankCommand::Abort(error, aborter));
         let verdict = verdict.shared();
         if self.threads.spawner.may_block() {
             let verdict = verdict.clone();
@@ -195,7 +197,7 @@ impl Threads {
 
 impl Drop for Threads {
     fn drop(&mut self) {
-        let _ = self.actor.unbounded_send(Command::Depart { wait: false });
+        let _ = self.actor.unbounded_send(RankCommand::Depart { wait: false });
         self.duties.close_channel();
         let (ended, (threads, host)) = (self.ended.clone(), std::mem::take(self.running.get_mut()));
         if self.spawner.may_block() && !threads.is_empty() {

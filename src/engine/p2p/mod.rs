@@ -17,7 +17,7 @@ use wildcards::Wildcards;
 
 use super::history::SharedHistory;
 use super::members::Members;
-use super::outbox::{Event, Outbox, Waiter};
+use super::outbox::{EngineEvent, Outbox, Waiter};
 use super::wire::Wire;
 use crate::call::{Call, Intake, Pattern, Request, Withdrawal};
 use crate::error::{Error, ErrorKind};
@@ -83,7 +83,7 @@ impl Messages {
             is_send: matches!(call.request, Request::Send(_)),
         };
         if size > SMALL_GROUP && self.watched.insert(wait.peer) {
-            out.emit(Event::Watch(wait.peer));
+            out.emit(EngineEvent::Watch(wait.peer));
         }
         self.history.log.lock().note_message((wait, call.site));
         let pending = Pending {

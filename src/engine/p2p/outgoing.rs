@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::io;
 
 use super::pending::Pending;
-use crate::engine::outbox::{Event, Outbox};
+use crate::engine::outbox::{EngineEvent, Outbox};
 use crate::engine::wire::Wire;
 use crate::protocol::frame::Note;
 
@@ -51,7 +51,7 @@ impl Outgoing {
             }
         }
         if before == 0 && self.has_copies() {
-            out.emit(Event::Backlog);
+            out.emit(EngineEvent::Backlog);
         }
         self.copies > before
     }

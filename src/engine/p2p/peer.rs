@@ -18,7 +18,7 @@ use super::pending::{ByTag, Pending};
 use super::stash::{Arrival, Body, Stash};
 use crate::call::{Meter, OwnFault, crossed};
 use crate::engine::members::Members;
-use crate::engine::outbox::{Event, Outbox};
+use crate::engine::outbox::{EngineEvent, Outbox};
 use crate::engine::wire::Wire;
 use crate::error::{Error, ErrorKind};
 use crate::protocol::control::{LostLink, MessageWait};
@@ -126,7 +126,7 @@ impl Exchange {
             self.outgoing.push(Note::Offer { id: serial, label }, None);
         }
         if self.wire.is_none() && !std::mem::replace(&mut self.is_dialled, true) {
-            out.emit(Event::Dial { class: TrafficClass::Messages, peer });
+            out.emit(EngineEvent::Dial { class: TrafficClass::Messages, peer });
         }
     }
 
@@ -179,7 +179,7 @@ impl Exchange {
             self.awaits_verdict = true;
             let ends = [self.members.world_ranks.at(self.peer), self.members.world_rank()];
             let reason = "it ended before all messages had arrived".to_owned();
-            return out.emit(Event::LinkLost(LostLink { ends, reason }));
+            return out.emit(EngineEvent::LinkLost(LostLink { ends, reason }));
         }
         if std::mem::take(&mut self.may_have_sends) || is_drained {
             let doomed = self.calls.extract_if(.., |_, call| is_drained || call.wait.is_send);
@@ -282,11 +282,11 @@ impl Exchange {
                 label.tag
             );
             let error = Error::blaming(ErrorKind::Mismatch, [sender, receiver], text);
-            return out.emit(Event::Fail(error));
+            return out.emit(EngineEvent::Fail(error));
         }
         if let Err(reason) = call.buffers.output.resize(label.bytes) {
             self.awaits_verdict = true;
-            return out.emit(Event::Fail(self.members.blame_self(OwnFault::invalid(reason))));
+            return out.emit(EngineEvent::Fail(self.members.blame_self(OwnFault::invalid(reason))));
         }
         call.note_match(self.peer, label);
         self.meter.taken.add(1);

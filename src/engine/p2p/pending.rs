@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::call::{Buffers, Intake, MessageStatus, Site, Ticket};
+use crate::call::{Buffers, Intake, MessageStatus, Received, Site, Ticket};
 use crate::engine::outbox::{Outbox, Waiter};
 use crate::error::Error;
 use crate::protocol::control::MessageWait;
@@ -40,7 +40,7 @@ impl Pending {
     /// Notes for the caller which message this call has matched.
     pub fn note_match(&mut self, source: usize, Label { tag, element, bytes }: Label) {
         let status = MessageStatus { source, tag, len: bytes / element.size(), bytes };
-        self.buffers.sizes = status.to_sizes();
+        self.buffers.received = Received::Message(status);
     }
 
     /// What was sent and what this receive asks for, if they differ.

@@ -4,10 +4,11 @@ use bytes::{Bytes, BytesMut};
 
 use super::session::{Server, Session};
 use super::widen::Widening;
-use crate::call::{Buffer, Buffers, Merge, OwnFault, crossed};
+use crate::call::{Buffer, Buffers, Merge, OwnFault, Received, crossed};
 use crate::error::{Error, ErrorKind};
+use crate::protocol::collective::{Kind, Shape};
 use crate::protocol::grpc::{MAX_MESSAGE_BYTES, Method, Reduction};
-use crate::protocol::signature::{Kind, Signature};
+use crate::protocol::signature::Signature;
 use crate::reduce::{self, ElementType, Op};
 
 /// Leaves room in a message for the fields beside the payload.
@@ -47,15 +48,14 @@ pub(super) struct Composer<'a> {
 
 impl Composer<'_> {
     pub async fn run(&mut self, buffers: &mut Buffers) -> Result<(), Stop> {
-        let Buffers { input, output, sizes, merge } = buffers;
+        let Buffers { input, output, part_bytes, merge, received } = buffers;
         let (rank, size) = (self.session.rank, self.session.size);
-        let is_root = rank == self.signature.root as usize;
+        let root = self.signature.root as usize;
+        let (description, is_root) = (self.signature.kind.describe(), rank == root);
         let unit = self.signature.element.size();
-        let data = match self.signature.kind {
-            Kind::Broadcast | Kind::BroadcastValue | Kind::Scatter if !is_root => Bytes::new(),
-            Kind::Broadcast | Kind::BroadcastValue | Kind::AllReduceValue => self.stage(output)?,
-            Kind::AllReduce | Kind::Reduce | Kind::Newcomers => self.stage(output)?,
-            Kind::Scan | Kind::ExclusiveScan => self.stage(output)?,
+        let data = match description.shape {
+            _ if !description.reads(is_root) => Bytes::new(),
+            Shape::InPlace => self.stage(output)?,
             _ => self.stage(input)?,
         };
         let result = match self.signature.kind {
@@ -65,16 +65,21 @@ impl Composer<'_> {
             Kind::BroadcastValue => self.broadcast_unsized(data, is_root).await?,
             Kind::Scatter => {
                 let whole = self.broadcast_unsized(data, is_root).await?;
-                *sizes = vec![whole.len() as u64];
-                even_part(&whole, rank, size, unit)
+                join_parts([even_part(&whole, rank, size, unit)], received)
             }
             Kind::AllGather | Kind::Gather => self.all_gather(data).await?,
-            Kind::ScatterV | Kind::ScatterValue => self.scatter_v(data, sizes).await?,
+            // As an all-to-all in which only the root has anything to send.
+            Kind::ScatterV | Kind::ScatterValue => {
+                part_bytes.resize(size, 0);
+                join_parts([self.all_to_all_v(data, part_bytes).await?.swap_remove(root)], received)
+            }
             Kind::Scan => self.reduce_first(data, rank + 1).await?,
             Kind::ExclusiveScan => self.reduce_first(data, rank).await?,
             Kind::AllGatherV | Kind::AllGatherValue | Kind::GatherV | Kind::GatherValue => {
-                *sizes = self.all_gather_counts(&[data.len() as u64]).await?;
-                self.all_gather_v(data, sizes).await?
+                let counts = self.all_gather_counts(&[data.len() as u64]).await?;
+                let all = self.all_gather_v(data, &counts).await?;
+                *received = Received::Parts(counts);
+                all
             }
             Kind::AllReduceValue => {
                 let counts = self.all_gather_counts(&[data.len() as u64]).await?;
@@ -84,20 +89,15 @@ impl Composer<'_> {
             Kind::AllToAll => {
                 let all = self.all_gather(data).await?;
                 let inputs = (0..size).map(|sender| even_part(&all, sender, size, unit));
-                join(inputs.map(|theirs| even_part(&theirs, rank, size, unit)))
+                Vec::from_iter(inputs.map(|it| even_part(&it, rank, size, unit))).concat().into()
             }
-            Kind::AllToAllV => self.all_to_all_v(data, sizes).await?,
+            Kind::AllToAllV => join_parts(self.all_to_all_v(data, part_bytes).await?, received),
             Kind::Barrier => return self.all_gather(Bytes::from_static(&[0])).await.map(drop),
             Kind::Split | Kind::Duplicate | Kind::Admit => {
                 unreachable!("new groups are refused unqueued")
             }
         };
-        let gets_result = match self.signature.kind {
-            Kind::Reduce | Kind::Gather | Kind::GatherV | Kind::GatherValue => is_root,
-            Kind::Broadcast => !is_root,
-            _ => true,
-        };
-        if gets_result {
+        if description.writes(is_root) {
             output.resize(result.len()).map_err(OwnFault::invalid)?;
             let fill = |piece: &mut [u8], at| piece.copy_from_slice(&result[at..][..piece.len()]);
             output.change_pieces(result.len(), fill);
@@ -190,22 +190,11 @@ impl Composer<'_> {
         Ok(result.into())
     }
 
-    /// As an all-to-all in which only the root has anything to send.
-    async fn scatter_v(&mut self, data: Bytes, sizes: &mut Vec<u64>) -> Result<Bytes, Stop> {
-        sizes.resize(self.session.size, 0);
-        let part = self.all_to_all_v(data, sizes).await?;
-        sizes.truncate(self.session.size);
-        sizes[self.session.rank] = part.len() as u64;
-        Ok(part)
-    }
-
-    /// Gathers everything that anybody sends, and keeps what is for us.
-    async fn all_to_all_v(&mut self, data: Bytes, sizes: &mut Vec<u64>) -> Result<Bytes, Stop> {
-        let counts = self.all_gather_counts(sizes).await?;
+    /// Gathers everything that anybody sends, and returns each party's part for us.
+    async fn all_to_all_v(&mut self, data: Bytes, part_bytes: &[u64]) -> Result<Vec<Bytes>, Stop> {
+        let counts = self.all_gather_counts(part_bytes).await?;
         let parts = split(self.all_gather_v(data, &counts).await?, &counts);
-        let ours = parts.into_iter().skip(self.session.rank).step_by(self.session.size);
-        sizes.extend(ours.clone().map(|part| part.len() as u64));
-        Ok(join(ours))
+        Ok(parts.into_iter().skip(self.session.rank).step_by(self.session.size).collect())
     }
 }
 
@@ -253,8 +242,10 @@ fn split(mut whole: Bytes, counts: &[u64]) -> Vec<Bytes> {
     counts.iter().map(|&count| whole.split_to(count as usize)).collect()
 }
 
-fn join(parts: impl Iterator<Item = Bytes>) -> Bytes {
-    parts.collect::<Vec<_>>().concat().into()
+/// Joins the parts of a result, and notes their lengths for the caller.
+fn join_parts(parts: impl AsRef<[Bytes]>, received: &mut Received) -> Bytes {
+    *received = Received::Parts(parts.as_ref().iter().map(|part| part.len() as u64).collect());
+    parts.as_ref().concat().into()
 }
 
 /// Part `index` of `count` that are as equal as whole units allow, the longer ones first.

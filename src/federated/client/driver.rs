@@ -20,7 +20,7 @@ use crate::reduce::Op;
 /// The longest wait for the hub to hear that we leave or abort.
 pub(super) const GOODBYE_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub(super) enum Command {
+pub(super) enum DriverCommand {
     Call(Call, Reply),
     Close(oneshot::Sender<Result<()>>),
 }
@@ -42,7 +42,7 @@ pub(super) struct Driver {
     farewell: Option<Farewell>,
     rank: usize,
     record: Arc<Record>,
-    commands: mpsc::UnboundedReceiver<Command>,
+    commands: mpsc::UnboundedReceiver<DriverCommand>,
     /// An abort overtakes the calls that are queued.
     aborts: mpsc::UnboundedReceiver<OwnFault>,
     spare: [BytesMut; 2],
@@ -55,7 +55,7 @@ impl Driver {
     pub fn new(
         session: Session,
         record: Arc<Record>,
-        commands: mpsc::UnboundedReceiver<Command>,
+        commands: mpsc::UnboundedReceiver<DriverCommand>,
         aborts: mpsc::UnboundedReceiver<OwnFault>,
         farewell: Farewell,
     ) -> Self {
@@ -68,11 +68,11 @@ impl Driver {
     pub async fn run(mut self) {
         while let Some(command) = self.next_command().await {
             match command {
-                Command::Call(mut call, reply) => {
+                DriverCommand::Call(mut call, reply) => {
                     let result = self.call(&mut call).await;
                     reply(result.map(|()| call.buffers));
                 }
-                Command::Close(reply) => drop(reply.send(self.close().await)),
+                DriverCommand::Close(reply) => drop(reply.send(self.close().await)),
             }
         }
         if let Some(session) = self.session.take() {
@@ -80,7 +80,7 @@ impl Driver {
         }
     }
 
-    async fn next_command(&mut self) -> Option<Command> {
+    async fn next_command(&mut self) -> Option<DriverCommand> {
         while let Some(session) = &mut self.session {
             let stop = tokio::select! {
                 biased;
@@ -186,7 +186,7 @@ pub(super) fn unsupported(what: &str) -> Error {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::protocol::signature::Kind;
+    use crate::protocol::collective::Kind;
     use crate::reduce::ElementType;
 
     /// Parties upgrade at different times, so this text is part of the wire format.

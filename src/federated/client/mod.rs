@@ -21,7 +21,7 @@ use crate::call::{Backend, Buffers, Call, Occasion, OwnFault, Place, Reply, Site
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::runtime::{THREADS, Thread, block_on, block_until, present_panic, wind_down};
-use driver::{Command, Driver, GOODBYE_TIMEOUT, Record, unsupported};
+use driver::{Driver, DriverCommand, GOODBYE_TIMEOUT, Record, unsupported};
 use session::Session;
 
 /// Joins the federated group of these valid settings. It dials once, so that a refusal shows at
@@ -55,7 +55,7 @@ struct Client {
     place: Place,
     record: Arc<Record>,
     /// Dropped to make the driver leave.
-    commands: Option<UnboundedSender<Command>>,
+    commands: Option<UnboundedSender<DriverCommand>>,
     aborts: UnboundedSender<OwnFault>,
     /// Ends once the hub knows that we have gone, or cannot be told.
     gone: Shared<oneshot::Receiver<()>>,
@@ -64,7 +64,7 @@ struct Client {
 
 impl Client {
     /// If the driver has panicked, the command's reply is dropped, which its caller sees.
-    fn send(&self, command: Command) {
+    fn send(&self, command: DriverCommand) {
         let _ = self.commands.as_ref().expect("only `drop` takes the sender").send(command);
     }
 
@@ -81,7 +81,7 @@ impl Backend for Client {
     }
 
     fn submit(&self, call: Call, reply: Reply) {
-        self.send(Command::Call(call, reply));
+        self.send(DriverCommand::Call(call, reply));
     }
 
     fn run(&self, call: Call) -> Result<Box<Buffers>> {
@@ -107,7 +107,7 @@ impl Backend for Client {
 
     fn close(&self) -> BoxFuture<'static, Result<()>> {
         let (reply, outcome) = oneshot::channel();
-        self.send(Command::Close(reply));
+        self.send(DriverCommand::Close(reply));
         outcome.map(|outcome| outcome.map_err(Error::unanswered)?).boxed()
     }
 

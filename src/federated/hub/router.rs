@@ -17,7 +17,7 @@ use tonic_health::pb::health_server::HealthServer;
 use tonic_health::server::{HealthReporter, HealthService};
 
 use super::services::Services;
-use crate::actors::hub::Event;
+use crate::actors::hub::HubMessage;
 use crate::federated::unary;
 use crate::protocol::grpc::framing::{self, Field};
 use crate::protocol::grpc::membership::membership_server::MembershipServer;
@@ -90,7 +90,7 @@ impl Router {
     async fn refuse(&self, reason: String) -> Status {
         let connection = self.services.connection.clone();
         let refusal =
-            self.services.ask(|waiter| Event::Refuse { connection, reason, waiter }).await;
+            self.services.ask(|waiter| HubMessage::Refuse { connection, reason, waiter }).await;
         let error = refusal.expect_err("the actor answers a refusal with its error");
         status::encode_as(Code::ResourceExhausted, &error)
     }

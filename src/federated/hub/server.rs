@@ -27,7 +27,7 @@ use tonic_health::server::HealthReporter;
 use super::HubConfig;
 use super::router::Router;
 use super::services::{Entitlement, Services};
-use crate::actors::hub::{Connection, Event, HubActor, STOCK_PING_DELAY};
+use crate::actors::hub::{Connection, HubActor, HubMessage, STOCK_PING_DELAY};
 use crate::config::Config;
 use crate::error::{Error, ErrorKind};
 use crate::federated::heartbeat;
@@ -88,7 +88,7 @@ pub(super) async fn serve(
     drop(acceptor);
     server.report_health(ServingStatus::NotServing).await;
     // The calls in progress must have their answers before their connections wind down.
-    let _ = server.actor.send(Event::Stop).await;
+    let _ = server.actor.send(HubMessage::Stop).await;
     announce_stop.send_replace(true);
     let _ = timeout(STOP_TIMEOUT, connections).await;
 }

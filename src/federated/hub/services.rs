@@ -10,7 +10,7 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot, watch};
 use tonic::{Code, Request, Response, Status, Streaming};
 
 use crate::actors::hub::{
-    self, Caller, Connection, Event, HubActor, Outcome, Payload, Rules, Timeouts, Waiter,
+    self, Caller, Connection, HubActor, HubMessage, Outcome, Payload, Rules, Timeouts, Waiter,
 };
 use crate::call::OwnFault;
 use crate::error::{Error, ErrorKind};
@@ -65,9 +65,9 @@ impl Services {
         status::encode_as(code, &error)
     }
 
-    pub async fn ask<T>(&self, event: impl FnOnce(Waiter<T>) -> Event) -> Result<T, Error> {
+    pub async fn ask<T>(&self, message: impl FnOnce(Waiter<T>) -> HubMessage) -> Result<T, Error> {
         let (waiter, answer) = oneshot::channel();
-        self.actor.do_send(event(waiter));
+        self.actor.do_send(message(waiter));
         let dropped = |_| Error::new(ErrorKind::CoordinatorLost, "the hub dropped the request");
         answer.await.map_err(dropped)?
     }
@@ -83,8 +83,8 @@ impl Services {
         let caller = self.caller(request.rank, token)?;
         let payload = Payload { bytes: request.send_buffer.into(), _reservation: reservation };
         let sequence = request.sequence_number;
-        let request = hub::Request { sequence, method, purpose, payload, omits_payload };
-        self.ask(|waiter| Event::Call(caller, request, waiter)).await.map_err(status::encode)
+        let request = hub::RoundRequest { sequence, method, purpose, payload, omits_payload };
+        self.ask(|waiter| HubMessage::Call(caller, request, waiter)).await.map_err(status::encode)
     }
 }
 
@@ -103,7 +103,7 @@ impl Membership for Services {
             join: Duration::from_millis(request.join_timeout_ms),
             call: Duration::from_millis(request.call_timeout_ms),
         };
-        let joined = self.ask(|waiter| Event::Join { caller, sequence, timeouts, waiter });
+        let joined = self.ask(|waiter| HubMessage::Join { caller, sequence, timeouts, waiter });
         let has_request = joined.await.map_err(status::encode)?;
         let liveness_timeout_ms = self.rules.liveness_timeout.as_millis() as u64;
         Ok(Response::new(JoinReply { liveness_timeout_ms, has_request }))
@@ -131,12 +131,12 @@ impl Membership for Services {
 
     async fn close(&self, request: Request<Party>) -> Answer<Done> {
         let caller = self.member(Some(request.into_inner()))?;
-        self.ask(|waiter| Event::Close(caller, waiter)).await.map_err(status::encode)?;
+        self.ask(|waiter| HubMessage::Close(caller, waiter)).await.map_err(status::encode)?;
         Ok(Response::new(Done {}))
     }
 
     async fn leave(&self, request: Request<Party>) -> Answer<Done> {
-        self.actor.do_send(Event::Leave(self.member(Some(request.into_inner()))?));
+        self.actor.do_send(HubMessage::Leave(self.member(Some(request.into_inner()))?));
         Ok(Response::new(Done {}))
     }
 
@@ -145,7 +145,7 @@ impl Membership for Services {
         let caller = self.member(request.party)?;
         let fault = OwnFault { kind: status::kind_of(request.cause), reason: request.reason };
         let error = fault.blame(caller.rank, None);
-        self.actor.do_send(Event::Abort(caller, error));
+        self.actor.do_send(HubMessage::Abort(caller, error));
         Ok(Response::new(Done {}))
     }
 }

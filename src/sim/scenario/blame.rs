@@ -1,6 +1,6 @@
 //! Decides whether an error names ranks that were really at fault.
 
-use super::journal::{Group, Journal, Seat};
+use super::journal::{Group, Journal, Membership};
 use super::misdeed::Deed;
 use crate::sim::fault::Harm;
 use crate::sim::{COORDINATOR, Fault, Sim};
@@ -10,7 +10,7 @@ use crate::{Error, ErrorKind};
 pub(super) struct Witness<'a> {
     pub rank: usize,
     /// `None` if it has not joined.
-    pub seat: Option<Seat>,
+    pub membership: Option<Membership>,
     pub struck: Vec<Fault>,
     pub journal: &'a Journal,
     pub sim: &'a Sim,
@@ -18,11 +18,11 @@ pub(super) struct Witness<'a> {
 
 impl Witness<'_> {
     pub fn is_just(&self, error: &Error) -> bool {
-        let Some(seat) = self.seat else {
+        let Some(membership) = self.membership else {
             // A group cannot form without everyone.
             return error.kind() == ErrorKind::Join && !self.struck.is_empty();
         };
-        let Group { size, ref processes, coordinator, .. } = self.journal.groups[&seat.job];
+        let Group { size, ref processes, coordinator, .. } = self.journal.groups[&membership.job];
         // Only in a group with newcomers can a process be unknown, and only until it has entered.
         let process = |rank: usize| processes.get(&rank).copied().or((rank < size).then_some(rank));
         let blamed: Option<Vec<usize>> = error.ranks().iter().map(|&rank| process(rank)).collect();
@@ -35,7 +35,7 @@ impl Witness<'_> {
         let did = |rank, deeds: &[Deed]| {
             let mut misdeeds = self.journal.misdeeds.iter();
             misdeeds.any(|(misdeed, &(job, _))| {
-                (misdeed.rank, job) == (rank, seat.job) && deeds.contains(&misdeed.deed)
+                (misdeed.rank, job) == (rank, membership.job) && deeds.contains(&misdeed.deed)
             })
         };
         let was_troubled = |rank| self.journal.troubled.contains(&rank);

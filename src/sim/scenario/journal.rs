@@ -11,7 +11,7 @@ use crate::{Communicator, Event, Origin};
 
 /// A rank's place in one group.
 #[derive(Clone, Copy)]
-pub(super) struct Seat {
+pub(super) struct Membership {
     pub job: u64,
     pub rank: usize,
     pub first_step: usize,
@@ -57,15 +57,20 @@ impl Journal {
     }
 
     /// Whether this is the first time.
-    pub fn commit(&mut self, misdeed: Misdeed, seat: Seat, now: Duration) -> bool {
+    pub fn commit(&mut self, misdeed: Misdeed, membership: Membership, now: Duration) -> bool {
         let is_new = !self.misdeeds.contains_key(&misdeed);
-        self.misdeeds.entry(misdeed).or_insert((seat.job, now));
+        self.misdeeds.entry(misdeed).or_insert((membership.job, now));
         is_new
     }
 
-    /// Checks a rank's view of a new group against the others'. `past` is its old seat, and the
+    /// Checks a rank's view of a new group against the others'. `past` is its old membership, and the
     /// calls that it had finished there.
-    pub fn enter(&mut self, node: &Node, comm: &Communicator, past: Option<(Seat, u64)>) -> Seat {
+    pub fn enter(
+        &mut self,
+        node: &Node,
+        comm: &Communicator,
+        past: Option<(Membership, u64)>,
+    ) -> Membership {
         let (place, rank) = (comm.backend.place(), comm.rank());
         let welcome = place.welcome.as_ref().expect("it is a world");
         let coordinator =
@@ -81,7 +86,7 @@ impl Journal {
             entered: BTreeSet::new(),
             successor: None,
         });
-        let seat = Seat { job: welcome.job, rank, first_step: group.first_step };
+        let membership = Membership { job: welcome.job, rank, first_step: group.first_step };
         let origin = past.map(|(old, finished)| Origin { rank: old.rank, finished });
         let told = welcome.contacts.iter().map(|(&rank, contact)| (rank, contact.process as usize));
         let agrees = told
@@ -101,12 +106,14 @@ impl Journal {
                 &format!("comes from {origin:?}, but is rank {rank} with {origins:?}"),
             );
         }
-        let has_forked =
-            parent.into_iter().chain(has_formed.then_some(seat.job)).any(|job| !self.succeed(job));
+        let has_forked = parent
+            .into_iter()
+            .chain(has_formed.then_some(membership.job))
+            .any(|job| !self.succeed(job));
         if has_forked {
             self.object(node, "is in a second group that took over from the same one");
         }
-        seat
+        membership
     }
 
     /// Makes a group the successor of its parent, unless that has another.
@@ -125,9 +132,11 @@ impl Journal {
         }
     }
 
-    pub fn note_close(&mut self, node: &Node, seat: Seat) {
+    pub fn note_close(&mut self, node: &Node, membership: Membership) {
         let mut misdeeds = self.misdeeds.iter();
-        if misdeeds.any(|(misdeed, &(job, _))| job == seat.job && misdeed.deed.is_wrong_call()) {
+        if misdeeds
+            .any(|(misdeed, &(job, _))| job == membership.job && misdeed.deed.is_wrong_call())
+        {
             self.object(node, "closed with Ok, though the ranks' calls differed");
         }
     }

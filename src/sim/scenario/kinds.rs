@@ -4,7 +4,7 @@ use fastrand::Rng;
 use strum::VariantArray;
 
 use super::step::Kind;
-use crate::protocol::signature::Kind as Collective;
+use crate::protocol::collective::Kind as Collective;
 
 /// Draws any kind of step. Those that make the usual collectives come up most often.
 pub(super) fn draw(rng: &mut Rng) -> Kind {

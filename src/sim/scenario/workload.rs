@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::FutureExt;
 
 use super::blame::Witness;
-use super::journal::{Journal, Seat};
+use super::journal::{Journal, Membership};
 use super::misdeed::{Deed, Misdeed};
 use super::step::{Kind, Numbers};
 use super::{Report, Retries, Scenario};
@@ -49,9 +49,9 @@ enum Ending {
 impl Workload<'_> {
     async fn run(&self, node: Node, joined: Result<Communicator>) -> Result<()> {
         let mut comm = joined.inspect_err(|error| self.judge(&node, None, error))?;
-        let mut seat = self.journal.borrow_mut().enter(&node, &comm, None);
+        let mut membership = self.journal.borrow_mut().enter(&node, &comm, None);
         for group in 1.. {
-            let ending = self.work(&node, &comm, seat).await;
+            let ending = self.work(&node, &comm, membership).await;
             self.journal.borrow_mut().check_deadlocks(&node, &comm);
             let next = match ending {
                 Ok(Ending::Done) => break,
@@ -59,22 +59,31 @@ impl Workload<'_> {
                 Ok(Ending::Newcomers) => comm.admit().await,
                 Err(error) => Err(error),
             };
-            let next = match next.inspect_err(|error| self.judge(&node, Some(seat), error)) {
+            let next = match next.inspect_err(|error| self.judge(&node, Some(membership), error)) {
                 Err(_) if self.scenario.recovers && group < MAX_GROUPS => {
-                    self.recover(&node, &comm, seat).await?
+                    self.recover(&node, &comm, membership).await?
                 }
                 next => next?,
             };
-            seat = self.journal.borrow_mut().enter(&node, &next, Some((seat, comm.stats().calls)));
+            membership = self.journal.borrow_mut().enter(
+                &node,
+                &next,
+                Some((membership, comm.stats().calls)),
+            );
             comm = next;
         }
         self.journal.borrow_mut().closing.insert(node.id);
-        comm.close().await.inspect_err(|error| self.judge(&node, Some(seat), error))?;
-        self.journal.borrow_mut().note_close(&node, seat);
+        comm.close().await.inspect_err(|error| self.judge(&node, Some(membership), error))?;
+        self.journal.borrow_mut().note_close(&node, membership);
         Ok(())
     }
 
-    async fn recover(&self, node: &Node, comm: &Communicator, seat: Seat) -> Result<Communicator> {
+    async fn recover(
+        &self,
+        node: &Node,
+        comm: &Communicator,
+        membership: Membership,
+    ) -> Result<Communicator> {
         let Retries { mut patience, mut after_errors } = self.scenario.retries;
         loop {
             let limit = patience.take().map(|most| node.world.lock().fabric.agenda.up_to(most));
@@ -87,24 +96,31 @@ impl Workload<'_> {
                 outcome = comm.recover() => outcome,
                 () = give_up => continue,
             };
-            match outcome.inspect_err(|error| self.judge(node, Some(seat), error)) {
+            match outcome.inspect_err(|error| self.judge(node, Some(membership), error)) {
                 Err(_) if after_errors > 0 => after_errors -= 1,
                 outcome => return outcome,
             }
         }
     }
 
-    async fn work(&self, node: &Node, comm: &Communicator, seat: Seat) -> Result<Ending> {
+    async fn work(
+        &self,
+        node: &Node,
+        comm: &Communicator,
+        membership: Membership,
+    ) -> Result<Ending> {
         let (rank, size) = (comm.rank(), comm.world_size());
-        for (number, &step) in self.scenario.steps.iter().enumerate().skip(seat.first_step) {
+        for (number, &step) in self.scenario.steps.iter().enumerate().skip(membership.first_step) {
             self.journal.borrow_mut().reach(number);
             node.sleep(step.compute).await;
-            let numbers = Numbers(mix(seat.job, number as u64) as u32);
+            let numbers = Numbers(mix(membership.job, number as u64) as u32);
             let is_due =
                 |misdeed: &&Misdeed| (misdeed.rank, misdeed.step) == (node.id, number) && size > 1;
             let misdeed = self.scenario.misdeeds.iter().find(is_due);
             let deed = misdeed
-                .filter(|&&misdeed| self.journal.borrow_mut().commit(misdeed, seat, node.now()))
+                .filter(|&&misdeed| {
+                    self.journal.borrow_mut().commit(misdeed, membership, node.now())
+                })
                 .map(|misdeed| misdeed.deed);
             let is_right = match deed {
                 Some(Deed::Leave) => return Ok(Ending::Left),
@@ -144,11 +160,16 @@ impl Workload<'_> {
         Ok(Ending::Done)
     }
 
-    fn judge(&self, node: &Node, seat: Option<Seat>, error: &Error) {
+    fn judge(&self, node: &Node, membership: Option<Membership>, error: &Error) {
         let mut journal = self.journal.borrow_mut();
         let struck = node.world.lock().fabric.script.struck().cloned().collect();
-        let witness =
-            Witness { rank: node.id, seat, struck, journal: &journal, sim: &self.scenario.sim };
+        let witness = Witness {
+            rank: node.id,
+            membership,
+            struck,
+            journal: &journal,
+            sim: &self.scenario.sim,
+        };
         if !witness.is_just(error) {
             journal.object(node, &format!("got an error that no fault explains: {error:?}"));
         }

@@ -22,27 +22,24 @@ enum Place {
 }
 
 fn describe(step: &Step, rank: usize) -> Option<(Collective, Place)> {
-    use {Collective::*, Place::*};
-    let (root, counts) = (step.root, step.counts.clone());
-    let by_role = |of_root, of_others| if rank == root { of_root } else { of_others };
-    Some(match step.call.as_str() {
+    use Place::*;
+    let by_role = |of_root, of_others| if rank == step.root { of_root } else { of_others };
+    let (place, reduces) = match step.call.as_str() {
         _ if !matches!(step.layout.as_str(), "read_only" | "strided") => return None,
-        "all_reduce" => (AllReduce(step.op()), Overwritten),
-        "reduce" => (Reduce(step.op(), root), by_role(Overwritten, Unchanged)),
-        "reduce_scatter" => (ReduceScatter(step.op()), Output),
-        "scan" => (Scan(step.op()), Overwritten),
-        "exclusive_scan" => (ExclusiveScan(step.op()), Overwritten),
-        "broadcast" => (Broadcast(root), by_role(Unchanged, Overwritten)),
-        "all_gather" => (AllGather, Output),
-        "all_gather_v" => (AllGatherV, OutputParts),
-        "gather" => (Gather(root), by_role(Output, Nowhere)),
-        "gather_v" => (GatherV(root), by_role(OutputParts, Nowhere)),
-        "scatter" => (Scatter(root), Output),
-        "scatter_v" => (ScatterV(counts, root), Output),
-        "all_to_all" => (AllToAll, Output),
-        "all_to_all_v" => (AllToAllV(counts), OutputParts),
+        "all_reduce" | "scan" | "exclusive_scan" => (Overwritten, true),
+        "reduce" => (by_role(Overwritten, Unchanged), true),
+        "reduce_scatter" => (Output, true),
+        "broadcast" => (by_role(Unchanged, Overwritten), false),
+        "all_gather" | "scatter" | "scatter_v" | "all_to_all" => (Output, false),
+        "all_gather_v" | "all_to_all_v" => (OutputParts, false),
+        "gather" => (by_role(Output, Nowhere), false),
+        "gather_v" => (by_role(OutputParts, Nowhere), false),
         _ => return None,
-    })
+    };
+    let mut collective = Collective::of(step.call.parse().unwrap()).counts(step.counts.clone());
+    collective.op = reduces.then(|| step.op());
+    collective.root = if collective.kind.is_rooted() { step.root } else { 0 };
+    Some((collective, place))
 }
 
 fn parts<T: Pod>(place: Place, data: &[T], output: &[T], outcome: Outcome<T>) -> Parts {

@@ -115,8 +115,8 @@ def gather_single(
 def scatter(comm: Communicator, outputs: Tensors, inputs: Tensors, root: int) -> None:
     if comm.rank == root:
         _check_parts(comm, inputs, outputs[0])
-    (total,) = _run(comm, "scatter", outputs, inputs if comm.rank == root else [], root)
-    check_room(outputs, total // comm.world_size)
+    (count,) = _run(comm, "scatter", outputs, inputs if comm.rank == root else [], root)
+    check_room(outputs, count)
 
 
 def all_to_all(comm: Communicator, outputs: Tensors, inputs: Tensors) -> None:

@@ -1,0 +1,325 @@
+//! The methods of a [`Handle`] that `_communicator.py` and the PyTorch backend call.
+
+use std::panic::resume_unwind;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use allhands::binding::{self, Collective, Kind};
+use allhands::{Communicator, Event, Op, Stats, blocking};
+use futures::future::{pending, select};
+use futures::{FutureExt, StreamExt, TryFutureExt};
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+use serde_bytes::ByteBuf;
+
+use crate::arguments::{Settings, whole_number};
+use crate::array::Array;
+use crate::call::IS_MERGING;
+use crate::collective::{self, ArrayCall};
+use crate::errors::OrRaise;
+use crate::handle::Handle;
+use crate::message::{self, pattern};
+use crate::transfer::{Status, Transfer, summary};
+use crate::{callback, caller, waiting};
+
+type Object<'py> = Bound<'py, PyAny>;
+
+#[pymethods]
+impl Handle {
+    /// It gives up if the group of `parent` fails meanwhile.
+    #[staticmethod]
+    #[pyo3(signature = (settings, parent = None))]
+    fn join(py: Python<'_>, settings: Settings, parent: Option<PyRef<'_, Self>>) -> PyResult<Self> {
+        let config = settings.into_config(py)?;
+        let is_federated = config.is_federated();
+        let failure = match parent {
+            Some(parent) => parent.unreported_failure(py)?.map(Err).boxed(),
+            None => pending().boxed(),
+        };
+        let first =
+            select(Communicator::join(config).boxed(), failure).map(|it| it.factor_first().0);
+        let comm = waiting::for_future(py, first)?.or_raise(py)?;
+        Ok(Self::of_world(comm, is_federated))
+    }
+
+    #[staticmethod]
+    fn in_memory(py: Python<'_>, world_size: &Object<'_>) -> PyResult<Vec<Self>> {
+        let world_size = whole_number("world_size", world_size).or_raise(py)?;
+        let group = waiting::for_future(py, Communicator::in_memory(world_size))?.or_raise(py)?;
+        Ok(group.into_iter().map(|comm| Self::of_world(comm, false)).collect())
+    }
+
+    /// The same handle, for another thread to make calls in the name of the present line.
+    fn here(&self, py: Python<'_>) -> Self {
+        Self { member: self.member.clone(), line: Some(caller::line(py)) }
+    }
+
+    /// The rank, the local rank, the world size, and whether it is distributed.
+    fn place(&self, py: Python<'_>) -> PyResult<(usize, usize, usize, bool)> {
+        let comm = self.comm(py)?;
+        Ok((comm.rank(), comm.local_rank(), comm.world_size(), comm.is_distributed()))
+    }
+
+    fn group_id(&self, py: Python<'_>) -> PyResult<Option<u64>> {
+        Ok(binding::group_id(&self.comm(py)?))
+    }
+
+    #[getter]
+    fn is_federated(&self) -> bool {
+        self.member.is_federated
+    }
+
+    #[getter]
+    fn is_inherited(&self) -> bool {
+        self.member.comm.is_inherited()
+    }
+
+    fn refuse(&self, py: Python<'_>, name: &str, reason: &str) -> PyResult<()> {
+        Err(self.call(py, name)?.refuse(reason))
+    }
+
+    /// Makes the array collective of this name.
+    #[pyo3(signature = (name, *arguments))]
+    fn run(&self, name: &str, arguments: &Bound<'_, PyTuple>) -> PyResult<Py<PyAny>> {
+        let call = self.call(arguments.py(), name)?;
+        call.accept(ArrayCall::read(&call.comm, name, &Vec::from_iter(arguments)))?.run(call)
+    }
+
+    /// As `run`, in the background.
+    #[pyo3(signature = (name, *arguments))]
+    fn start(
+        this: &Bound<'_, Self>,
+        name: &str,
+        arguments: &Bound<'_, PyTuple>,
+    ) -> PyResult<Transfer> {
+        let call = this.get().call(this.py(), name)?;
+        call.check_not_merging()?;
+        let mut request =
+            call.accept(ArrayCall::read(&call.comm, name, &Vec::from_iter(arguments)))?;
+        let copied = request.copied_output();
+        let started = request.start(&call).map_ok(|conversion| (Default::default(), conversion));
+        Ok(Transfer::with_result(this, started, None).writing_back(copied))
+    }
+
+    fn run_on_pieces(
+        &self,
+        name: &str,
+        outputs: Vec<Object<'_>>,
+        inputs: Vec<Object<'_>>,
+        argument: &Object<'_>,
+    ) -> PyResult<Vec<usize>> {
+        collective::run_on_pieces(self.call(argument.py(), name)?, &outputs, &inputs, argument)
+    }
+
+    /// Sums a plain PyTorch tensor in place, and says whether it could. If not, no call was made.
+    /// The user's line is sought from `frame` outwards.
+    fn sum_tensor(&self, tensor: &Object<'_>, frame: Object<'_>) -> PyResult<bool> {
+        let Some(array) = Array::of_tensor(tensor)? else { return Ok(false) };
+        let line = self.line.unwrap_or_else(|| caller::line_from(frame));
+        let call = self.call_at(tensor.py(), "all_reduce", line)?;
+        ArrayCall::on(Collective::of(Kind::AllReduce).op(Op::Sum), array).run(call).map(|_| true)
+    }
+
+    fn send(&self, array: &Object<'_>, to: &Object<'_>, tag: &Object<'_>) -> PyResult<()> {
+        message::send(self.call(array.py(), "send")?, array, to, tag)
+    }
+
+    fn receive(
+        &self,
+        array: &Object<'_>,
+        source: &Object<'_>,
+        tag: &Object<'_>,
+        may_be_shorter: bool,
+    ) -> PyResult<Status> {
+        message::receive(
+            self.call(array.py(), "receive")?,
+            array,
+            pattern(source, tag)?,
+            may_be_shorter,
+        )
+    }
+
+    fn receive_new(
+        &self,
+        like: &Object<'_>,
+        source: &Object<'_>,
+        tag: &Object<'_>,
+    ) -> PyResult<(Py<PyAny>, Status)> {
+        message::receive_new(self.call(like.py(), "receive")?, like, pattern(source, tag)?)
+    }
+
+    fn probe(&self, source: &Object<'_>, tag: &Object<'_>) -> PyResult<Status> {
+        let (call, (source, tag)) = (self.call(source.py(), "probe")?, pattern(source, tag)?);
+        call.run(|comm| comm.probe(source, tag)).map(summary)
+    }
+
+    fn start_send(
+        this: &Bound<'_, Self>,
+        array: &Object<'_>,
+        to: &Object<'_>,
+        tag: &Object<'_>,
+    ) -> PyResult<Transfer> {
+        message::start_send(this, array, to, tag)
+    }
+
+    #[pyo3(signature = (array, source, tag, may_be_shorter = false))]
+    fn start_receive(
+        this: &Bound<'_, Self>,
+        array: &Object<'_>,
+        source: &Object<'_>,
+        tag: &Object<'_>,
+        may_be_shorter: bool,
+    ) -> PyResult<Transfer> {
+        message::start_receive(this, array, pattern(source, tag)?, may_be_shorter)
+    }
+
+    fn start_receive_from_any(
+        this: &Bound<'_, Self>,
+        array: &Object<'_>,
+        tag: u64,
+    ) -> PyResult<Transfer> {
+        message::start_receive(this, array, (None, Some(tag)), false)
+    }
+
+    fn start_receive_bytes(
+        this: &Bound<'_, Self>,
+        source: &Object<'_>,
+        tag: &Object<'_>,
+    ) -> PyResult<Transfer> {
+        message::start_receive_bytes(this, pattern(source, tag)?)
+    }
+
+    fn broadcast_value(&self, value: &[u8], root: &Object<'_>) -> PyResult<Vec<u8>> {
+        let call = self.call(root.py(), "broadcast_value")?;
+        let root = call.accept(whole_number("root", root))?;
+        Ok(call.run(|comm| comm.broadcast_value(Some(ByteBuf::from(value)), root))?.into_vec())
+    }
+
+    fn all_gather_value(&self, py: Python<'_>, value: &[u8]) -> PyResult<Vec<Vec<u8>>> {
+        let call = self.call(py, "all_gather_value")?;
+        let values = call.run(|comm| comm.all_gather_value(ByteBuf::from(value)))?;
+        Ok(values.into_iter().map(ByteBuf::into_vec).collect())
+    }
+
+    fn gather_value(&self, value: &[u8], root: &Object<'_>) -> PyResult<Option<Vec<Vec<u8>>>> {
+        let call = self.call(root.py(), "gather_value")?;
+        let root = call.accept(whole_number("root", root))?;
+        let values = call.run(|comm| comm.gather_value(ByteBuf::from(value), root))?;
+        Ok(values.map(|values| values.into_iter().map(ByteBuf::into_vec).collect()))
+    }
+
+    fn scatter_value(&self, values: Vec<Vec<u8>>, root: &Object<'_>) -> PyResult<Vec<u8>> {
+        let call = self.call(root.py(), "scatter_value")?;
+        let root = call.accept(whole_number("root", root))?;
+        let values = values.into_iter().map(ByteBuf::from).collect();
+        Ok(call.run(|comm| comm.scatter_value(Some(values), root))?.into_vec())
+    }
+
+    fn all_reduce_value(
+        &self,
+        py: Python<'_>,
+        value: &[u8],
+        merge: Py<PyAny>,
+    ) -> PyResult<Vec<u8>> {
+        let raised = Arc::new(OnceLock::new());
+        let slot = raised.clone();
+        let merge = move |lower: ByteBuf, upper: ByteBuf| {
+            IS_MERGING.set(true);
+            let merged = Python::attach(|py| {
+                let merged = callback::call(merge.bind(py), (lower.as_slice(), upper.as_slice()))?;
+                Ok(ByteBuf::from(merged.extract::<&[u8]>()?))
+            });
+            IS_MERGING.set(false);
+            // Unwinding is how a merge function aborts the group, and this way prints nothing.
+            merged.unwrap_or_else(|error: PyErr| {
+                resume_unwind(Box::new(slot.get_or_init(|| error).to_string()))
+            })
+        };
+        let call = self.call(py, "all_reduce_value")?;
+        let merged = call.run(|comm| comm.all_reduce_value(ByteBuf::from(value), merge));
+        raised.get().map_or(merged.map(ByteBuf::into_vec), |error| Err(error.clone_ref(py)))
+    }
+
+    fn split(&self, color: &Object<'_>, key: &Object<'_>) -> PyResult<Self> {
+        let call = self.call(color.py(), "split")?;
+        let color = call.accept(whole_number("color", color))?;
+        let key = call.accept(whole_number("key", key))?;
+        Ok(self.of_sub_group(&call.run(|comm| comm.split(color, key))?))
+    }
+
+    fn duplicate(&self, py: Python<'_>) -> PyResult<Self> {
+        Ok(self.of_sub_group(&self.call(py, "duplicate")?.run(blocking::Communicator::duplicate)?))
+    }
+
+    fn recover(&self, py: Python<'_>) -> PyResult<Self> {
+        let next = self.call(py, "recover")?.wait(Communicator::recover)?;
+        Ok(Self::of_world(next, self.member.is_federated))
+    }
+
+    fn link(&self, py: Python<'_>, parent: PyRef<'_, Self>, ranks: Vec<usize>) -> PyResult<()> {
+        binding::link(&self.comm(py)?, &parent.comm(py)?, &ranks);
+        Ok(())
+    }
+
+    /// The last circle of waits that this rank was found in.
+    fn deadlock(&self, py: Python<'_>) -> Option<String> {
+        let mut events = binding::events(&self.comm(py).ok()?);
+        let so_far = std::iter::from_fn(|| events.next().now_or_never()?);
+        so_far
+            .filter_map(|it| if let Event::Deadlock(text) = it { Some(text) } else { None })
+            .last()
+    }
+
+    fn coordinator_address(&self, py: Python<'_>) -> PyResult<Option<String>> {
+        Ok(binding::coordinator_address(&self.comm(py)?).map(str::to_owned))
+    }
+
+    /// Raises the group's error if it comes within `timeout`, and no call has raised it yet.
+    fn check(&self, py: Python<'_>, timeout: Duration) -> PyResult<()> {
+        let failure =
+            waiting::until(py, Some(Instant::now() + timeout), self.unreported_failure(py)?)?;
+        failure.map_or(Ok(()), Err).or_raise(py)
+    }
+
+    fn set_call_timeout(&self, py: Python<'_>, timeout: Duration) -> PyResult<()> {
+        binding::set_call_timeout(&self.comm(py)?, timeout).or_raise(py)
+    }
+
+    fn newcomers(&self, py: Python<'_>) -> PyResult<usize> {
+        self.call(py, "newcomers")?.run(blocking::Communicator::newcomers)
+    }
+
+    fn admit(&self, py: Python<'_>) -> PyResult<Self> {
+        let next = self.call(py, "admit")?.wait(Communicator::admit)?;
+        Ok(Self::of_world(next, self.member.is_federated))
+    }
+
+    fn origins(&self, py: Python<'_>) -> PyResult<Vec<(usize, u64)>> {
+        Ok(self.comm(py)?.origins().iter().map(|origin| (origin.rank, origin.finished)).collect())
+    }
+
+    fn stats(&self, py: Python<'_>) -> PyResult<(u64, u64, u64, f64, Vec<String>)> {
+        let stats = self.comm(py)?.stats();
+        let recent = stats.recent_calls.iter().map(ToString::to_string).collect();
+        let Stats { calls, bytes_sent, bytes_received, waited, .. } = stats;
+        Ok((calls, bytes_sent, bytes_received, waited.as_secs_f64(), recent))
+    }
+
+    fn abort(&self, py: Python<'_>, reason: &str) -> PyResult<()> {
+        self.abort_group(py, reason)
+    }
+
+    /// Leaves and waits for the others. It raises the group's error only if that is news.
+    fn close(&self, py: Python<'_>) -> PyResult<()> {
+        let Some(comm) = self.member.comm.get(py)? else { return Ok(()) };
+        match waiting::for_thread(py, move || futures::executor::block_on(comm.close())) {
+            Ok(Err(error)) if self.reported().knows(&error) => Ok(()),
+            outcome => self.reported().raise(py, outcome),
+        }
+    }
+
+    /// Leaves without waiting for the others.
+    fn leave(&self, py: Python<'_>) -> PyResult<()> {
+        self.member.comm.take().map_or(Ok(()), |comm| waiting::for_thread(py, || drop(comm)))
+    }
+}
