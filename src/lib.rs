@@ -99,7 +99,7 @@ pub use protocol::status::{RankState, RankStatus, Status};
 pub use reduce::{Element, Op};
 
 #[cfg(doctest)]
-#[doc = include_str!("../README.md")]
+#[cfg_attr(feature = "sim", doc = include_str!("../README.md"))]
 #[doc = include_str!("../docs/failures.md")]
 #[doc = include_str!("../docs/aggregate.md")]
 #[doc = include_str!("../docs/between-sites.md")]

@@ -84,7 +84,7 @@ def test_the_pytorch_loops_end_with_the_error_of_a_bug(tmp_path):
     ddp = EXAMPLE.with_name("ddp_recovery.py").read_text()
     local_sgd = EXAMPLE.with_name("local_sgd.py").read_text()
     ddp = edited(ddp, "sys.argv[1]", "1")
-    manual = ddp[: ddp.index("def train")] + recovery_loop("docs/pytorch-recovery.md")
+    manual = ddp[: ddp.index("def train")] + recovery_loop("docs/pytorch.md")
     bug = "dist.all_reduce(torch.ones(1024 - 24 * dist.get_rank()))"
     assert_each_ends_with_mismatch(
         tmp_path,

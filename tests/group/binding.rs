@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Barrier, Mutex, mpsc};
 use std::time::Duration;
 
-use allhands::binding::{self, Collective};
+use allhands::binding::{self, Collective, Kind};
 use allhands::blocking::Communicator;
 use allhands::{Config, ErrorKind, Op, Result};
 use futures::executor::block_on;
@@ -111,8 +111,8 @@ fn a_long_run_of_rooted_calls_only_reads_a_read_only_buffer() {
                 let mut values = [number + comm.rank()];
                 let expected = if is_broadcast { number } else { 3 * number + 3 };
                 let call = match is_broadcast {
-                    true => Collective::Broadcast(0),
-                    false => Collective::Reduce(Op::Sum, 0),
+                    true => Collective::of(Kind::Broadcast).root(0),
+                    false => Collective::of(Kind::Reduce).op(Op::Sum).root(0),
                 };
                 match (writes, is_started) {
                     (true, _) => call.run(&comm, empty(), once(&mut values[..])),

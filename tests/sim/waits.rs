@@ -4,9 +4,9 @@ use std::pin::pin;
 use std::time::Duration;
 
 use allhands::sim::{Link, Network, Sim};
-use allhands::{Communicator, Config, ErrorKind, Event, Op, Result};
+use allhands::{Communicator, Config, ErrorKind, Op, Result};
+use futures::FutureExt;
 use futures::future::{Either, select, try_join};
-use futures::{FutureExt, StreamExt};
 use tokio::time::{Instant, sleep};
 
 use crate::deadlocks::assert_no_deadlock;

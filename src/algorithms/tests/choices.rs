@@ -29,7 +29,7 @@ fn the_choices_are_those_of_this_wire_version() {
         for kind in [Kind::AllReduce, Kind::Broadcast, Kind::AllGather, Kind::ReduceScatter] {
             let mut last = "";
             for len in (0..=25).map(|power| 1 << power) {
-                let buffers = in_place(&bytes[..len]);
+                let mut buffers = in_place(&bytes[..len]);
                 buffers.input = Buffer::owned(bytes[..len].to_vec());
                 let signature = Signature::new(kind, ElementType::U8, len as u64);
                 let name =
