@@ -1,6 +1,6 @@
-//! The actors: one for each [rank], a [coordinator] for each group, and the federated hub's.
+//! The actors. Each [rank] is an actor, and so are each group's [coordinator] and the federated hub.
 //!
-//! Each passes its messages to plain logic that does no I/O, and carries out what that returns.
+//! An actor passes its messages to plain logic that does no I/O, and carries out what that logic returns.
 
 pub(crate) mod coordinator;
 #[cfg(feature = "federated")]

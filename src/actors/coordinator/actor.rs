@@ -1,4 +1,4 @@
-//! The coordinator actor: connections and timers around the [`Registry`].
+//! The coordinator actor. It owns the connections and timers, and leaves the decisions to the [`Registry`].
 //!
 //! [`Coordinator::start`](super::Coordinator::start) starts it, and dropping that handle stops it.
 //! Ranks learn of that from their connections closing.
@@ -87,7 +87,7 @@ pub(super) enum CoordinatorCommand {
 enum Signal {
     Tick,
     Heard(ConnectionId, ToCoordinator),
-    /// A connection has broken. The answer comes only if its conversation may be resumed.
+    /// A connection has broken. The actor replies only if the rank may resume its conversation.
     Interrupted(ConnectionId, oneshot::Sender<Member>),
     Disconnected(ConnectionId, io::Error),
     Probed {
@@ -96,7 +96,7 @@ enum Signal {
     },
 }
 
-/// A visit, or a rank's conversation, which may continue over several streams.
+/// A single request, such as for the status, or a rank's conversation, which may span several streams.
 struct Connection {
     sender: mpsc::UnboundedSender<ToRank>,
     resumer: mpsc::UnboundedSender<(u64, Box<dyn Stream>)>,
@@ -170,7 +170,7 @@ impl CoordinatorActor {
         let _ = connection.sender.unbounded_send(message);
     }
 
-    /// Starts the task that serves a new connection. Without a `resumption` it is only a visit.
+    /// Starts the task that serves a new connection. Without a `resumption`, it serves a single request.
     fn open(
         &mut self,
         stream: Box<dyn Stream>,
@@ -229,7 +229,8 @@ impl CoordinatorActor {
                 Output::Probe { rank, target, limit } => {
                     let (credentials, env, actor) =
                         (self.credentials.clone(), self.env.clone(), ctx.address());
-                    // Not in the actor's context, which would poll it for every message.
+                    // The probe runs outside the actor's context, which would poll it again for every
+                    // message.
                     self.env.spawner.spawn(Box::pin(async move {
                         let reach = probe(&target, limit, &credentials, &env).await;
                         actor.do_send(Signal::Probed { rank, reach });
@@ -285,7 +286,7 @@ impl Handler<Signal> for CoordinatorActor {
             Signal::Interrupted(id, reply) => {
                 match self.connections.get(&id).and_then(|it| it.member.clone()) {
                     Some(member) => drop(reply.send(member)),
-                    // At once, so that no group forms with this rank before its task has ended.
+                    // Drop the rank at once, or a group could form with it before its task has ended.
                     None => {
                         let why = io::ErrorKind::ConnectionReset.into();
                         return self.handle(Signal::Disconnected(id, why), ctx);

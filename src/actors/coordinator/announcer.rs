@@ -1,5 +1,7 @@
-//! Lets restarted ranks and `allhands status`, which know only the job's first address, find a deputy's
-//! coordinator. It listens there itself if it can, and otherwise tells whichever coordinator does.
+//! Lets restarted ranks and `allhands status` find a coordinator that a deputy has started.
+//!
+//! They know only the job's first address. So the announcer listens on that address if it can, and
+//! redirects whoever dials it. Otherwise it sends the new address to whichever coordinator listens there.
 
 use std::cell::RefCell;
 use std::time::Duration;
@@ -17,7 +19,7 @@ use crate::transport::Listener;
 
 const PERIOD: Duration = Duration::from_millis(500);
 const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
-/// The process is waiting to exit.
+/// The last dial gets little time, because the process is waiting to exit.
 const LAST_DIAL_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub(super) enum News {
@@ -27,7 +29,7 @@ pub(super) enum News {
 
 pub(super) struct Announcer {
     pub first_address: String,
-    /// No other program will want that address back.
+    /// Whether we may listen on the first address, because no other program will want it back.
     pub may_listen: bool,
     pub credentials: Credentials,
     pub env: Environment,

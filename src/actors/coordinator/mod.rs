@@ -60,7 +60,7 @@ pub struct Coordinator {
     stopped: Shared<oneshot::Receiver<()>>,
     thread: Thread,
     spawner: Arc<dyn Spawner>,
-    /// It is a rank's, and must outlast the other ranks.
+    /// Whether the coordinator runs inside a rank. Dropping it then waits until the other ranks are done.
     pub(crate) lingers: bool,
 }
 
@@ -87,7 +87,7 @@ impl Coordinator {
         Self::start_in(env, listen.to_owned(), config).await
     }
 
-    /// Serves a launcher's group from its rank 0, unless that is somebody else's job.
+    /// Starts the coordinator in rank 0 of a launcher's group. Returns `None` if another process coordinates.
     pub(crate) async fn start_for_rank(config: &Config) -> Option<Self> {
         for place in config.places_to_host() {
             match Self::start(&place, config.clone()).await {
@@ -107,7 +107,8 @@ impl Coordinator {
         Ok(coordinator)
     }
 
-    /// Its [`address`](Self::address) has the host by which the other ranks know the deputy.
+    /// Starts a deputy's coordinator. Its [`address`](Self::address) names the host by which the other
+    /// ranks know the deputy.
     pub(crate) async fn take_over(
         env: Environment,
         listen: String,
@@ -163,7 +164,7 @@ impl Coordinator {
             if listening.send(Ok(address.clone())).is_err() {
                 return;
             }
-            // Otherwise its rank lists it.
+            // A coordinator inside a rank is listed by that rank.
             let _listing =
                 socket.filter(|_| !config.may_host).and_then(|_| listing::list(&address, &config));
             let Config { recovery_timeout, liveness_timeout, may_host: is_hosted, .. } = config;
@@ -178,7 +179,7 @@ impl Coordinator {
                 predecessor: None,
             };
             let announce = takeover.map(|Takeover { predecessor, first_address, .. }| {
-                // Long enough for the next deputy to take over from this one.
+                // The announcement lasts long enough for the next deputy to take over from this deputy.
                 let (lasts, (sender, news)) =
                     (2 * liveness_timeout + recovery_timeout, mpsc::unbounded());
                 let moved = Move { address, world_size: founding.world_size, formed: None, lasts };
@@ -198,7 +199,7 @@ impl Coordinator {
             join(run, OptionFuture::from(announce)).await;
         };
         let thread = spawner.start("allhands-coordinator", true, serve)?;
-        // Made first, so that the actor is stopped if this future is dropped.
+        // The handle is made before we wait, so that the actor is stopped if this future is dropped.
         let (finished, stopped) = (finished.shared(), stopped.shared());
         let mut coordinator = Self {
             address: String::new(),
@@ -237,9 +238,11 @@ impl Coordinator {
         self.failure.lock().clone()
     }
 
-    /// Tells it that the process that asked for `rank` has ended, as in `"exited with status 3"`, and
-    /// waits until [`failure`](Self::failure) reflects that. Nobody then waits for it to call, nor,
-    /// unless `min_ranks` is set, to join. A rank that had left its group is no failure.
+    /// Tells the coordinator that the process that asked for `rank` has ended, and waits until
+    /// [`failure`](Self::failure) reflects that. `how` is a phrase such as `"exited with status 3"`.
+    ///
+    /// No rank then waits for that process to make a call. Unless `min_ranks` is set, no rank waits for
+    /// it to join either. It is no failure if the rank had already left its group.
     pub async fn report_exit(&self, rank: usize, how: &str) {
         let (done, handled) = oneshot::channel();
         self.send(CoordinatorCommand::Exited { rank, how: how.to_owned(), done });

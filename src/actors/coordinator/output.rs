@@ -9,7 +9,8 @@ use crate::protocol::event::Event;
 /// Numbers the coordinator's connections.
 pub(super) type ConnectionId = u64;
 
-/// In a larger group, what takes a look at every rank is done at each tick, and not for each message.
+/// The largest group that is reviewed after every message. A review looks at every rank, so a larger
+/// group is reviewed only at each tick.
 pub(super) const PROMPT_SIZE: usize = 256;
 
 pub(crate) enum Output {
@@ -23,6 +24,6 @@ pub(crate) enum Output {
         target: Target,
         limit: Duration,
     },
-    /// A deputy's coordinator is the one that newcomers should find, and has formed this group last.
+    /// Announce that newcomers should come to this deputy's coordinator. It names the last group formed here.
     Announce(Option<Lineage>),
 }

@@ -1,4 +1,6 @@
-//! One job: a party for each rank, and the round that they have reached.
+//! One job at the hub: a party for each rank, and the round that the parties have reached.
+//!
+//! A *round* is one call. It collects a request from every party, and then answers them all.
 
 use std::time::Duration;
 
@@ -50,7 +52,8 @@ impl Job {
         (is_calling && sequence == self.sequence) || self.sequence.checked_sub(1) == Some(sequence)
     }
 
-    /// Takes the request of a seated party. An error is the whole job's, and `waiter` has had it.
+    /// Takes the request of a seated party. An error fails the whole job, and has been sent to `waiter`
+    /// already.
     pub fn accept(
         &mut self,
         rank: usize,
@@ -174,7 +177,8 @@ impl Job {
         self.check_patience(|party| party.request().is_none(), now)
     }
 
-    /// Stock workers cannot close, so nobody waits for them to.
+    /// Answers the parties in `close` once all allhands parties are done. Stock workers cannot close, so
+    /// nobody waits for them.
     fn wait_for_close(&mut self, now: Duration) -> Result<()> {
         let is_awaited = |party: &Party| party.caller.token.is_some() && !party.is_done();
         if self.seats.iter().any(|seat| seat.as_ref().is_none_or(is_awaited)) {
@@ -201,7 +205,7 @@ impl Job {
         Err(Error::blaming(ErrorKind::RankLost, lost, text))
     }
 
-    /// Fails if a party has waited too long for those that are `late` or have not arrived.
+    /// Fails if a party has waited too long for parties that are `late` or have not arrived.
     fn check_patience(&mut self, late: impl Fn(&Party) -> bool, now: Duration) -> Result<()> {
         let forming = self.seats.iter().any(Option::is_none);
         let awaited = || if forming { self.empty_seats() } else { self.ranks(&late) };

@@ -1,9 +1,10 @@
-//! Which job a request belongs to. No I/O, and time is an argument.
+//! Decides which of the hub's jobs a request belongs to. It does no I/O and reads no clock.
 //!
-//! Stock workers neither join nor leave: a new one just sends call 0, perhaps while the last job's
-//! workers are still connected. So beside the *running* job there is a *forming* one, where
-//! newcomers gather. It takes over when its call 0 is complete. *Ended* jobs are remembered for a
-//! while, to tell their parties why when they next call.
+//! *Stock workers*, which are XGBoost's own federated workers, neither join nor leave. A new worker just
+//! sends call 0, perhaps while the last job's workers are still connected. So beside the *running* job
+//! there is a *forming* job, where newcomers gather. The forming job takes over when its call 0 is
+//! complete. *Ended* jobs are remembered for a while, so that a party that calls again can be told why
+//! its job ended.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -149,11 +150,11 @@ impl Jobs {
         Error::new(ErrorKind::InvalidInput, format!("refused a request: {reason}"))
     }
 
-    /// Fails every call, from now on too.
+    /// Fails every open call, and all later calls.
     pub fn stop(&mut self) {
         let error = stopped();
         for stage in STAGES {
-            // Stock workers that have finished are not yet known to have.
+            // A stock worker never says that it has finished, so a closed connection counts as finished.
             let is_over = |job: &Job| job.parties().all(|it| it.is_done() || !it.is_connected());
             match &self.live[stage as usize] {
                 Some(job) if is_over(job) => self.end(stage, Ok(())),
@@ -181,8 +182,8 @@ impl Jobs {
         self.seated(stage, rank).is_some_and(holds)
     }
 
-    /// The live job that has this caller. A stock worker that starts over on its old connection
-    /// is in both, and means the newer.
+    /// The live job that has this caller. A stock worker that starts over on its old connection is in
+    /// both jobs, and its requests belong to the forming job.
     fn find(&self, caller: &Caller) -> Option<Stage> {
         let has_caller = |&stage: &Stage| {
             self.seated(stage, caller.rank).is_some_and(|party| party.caller.is(caller))
@@ -190,7 +191,7 @@ impl Jobs {
         STAGES.into_iter().rev().find(has_caller)
     }
 
-    /// Finds the caller's seat, or gives it one. An error is the caller's alone.
+    /// Finds the caller's seat, or gives it a seat. An error refuses only this caller, and fails no job.
     fn seat(&mut self, caller: Caller, sequence: u64) -> Result<Stage> {
         self.stopped.clone().map_or(Ok(()), Err)?;
         let (rank, now) = (caller.rank, self.now);
@@ -219,7 +220,8 @@ impl Jobs {
             return Err(Error::new(ErrorKind::Join, "the party has a newer connection"));
         }
         party.hear(caller, now);
-        // The rank's holder is still at work after all, so whoever hoped to follow it is a twin.
+        // The rank's holder is still at work, so a party that waits with that rank in the forming job is
+        // a duplicate.
         if let (Stage::Running, [_, Some(forming)]) = (stage, &mut self.live)
             && let Some(mut twin) = forming.seats[rank].take()
         {
@@ -270,8 +272,8 @@ impl Jobs {
         Ok(Stage::Forming)
     }
 
-    /// A job may fail before all its parties have arrived. Those just behind are told why, or they
-    /// would wait for ranks that have given up.
+    /// A job may fail before all its parties have arrived. A party that arrives just afterwards is told
+    /// why, or it would wait for ranks that have given up.
     fn tell_latecomer(&mut self, caller: &Caller) -> Result<()> {
         let Some(job) = self.ended.front_mut() else { return Ok(()) };
         match &job.result {

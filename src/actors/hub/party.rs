@@ -61,9 +61,9 @@ pub(crate) struct Rules {
 /// How long a party lets others keep it waiting.
 #[derive(Clone, Copy)]
 pub(crate) struct Timeouts {
-    /// For ranks that have not arrived.
+    /// How long it waits for ranks that have not arrived.
     pub join: Duration,
-    /// For ranks that have.
+    /// How long it waits for ranks that have arrived to make a call.
     pub call: Duration,
 }
 
@@ -88,8 +88,8 @@ pub(super) struct Party {
     closed: bool,
     /// When it was last seen in a call.
     called_at: Duration,
-    /// Its connection ended when gRPC would end an idle one. That looks just like a death, but it
-    /// dials again for its next call, so only the call timeout applies.
+    /// Whether the worker's connection ended at the time when gRPC closes an idle connection. That looks
+    /// just like a death, but the worker dials again for its next call, so only the call timeout applies.
     is_idle: bool,
 }
 
@@ -133,7 +133,7 @@ impl Party {
         if self.request().is_some() {
             self.called_at = now;
         }
-        // Somewhat less, since its clock is not ours.
+        // The margin allows for the worker's clock, which may differ from ours.
         let was_quiet = now - self.called_at >= rules.idle_timeout.mul_f64(0.9);
         self.is_idle |= has_hung_up && was_quiet && self.caller.token.is_none();
         (self.pulse, self.closed) = (pulse, closed);
@@ -167,8 +167,8 @@ impl Party {
         matches!(self.state, State::Closing(_) | State::Left)
     }
 
-    /// Whether it is known to be at work, so that nobody else may have its rank. A stock worker
-    /// never says when it has finished, so only an open call shows that it has not.
+    /// Whether the party is known to be at work, so that nobody else may have its rank. A stock worker
+    /// never says when it has finished, so only an open call shows that it is at work.
     pub fn holds_its_rank(&self, liveness_timeout: Duration, now: Duration) -> bool {
         let at_work = self.is_awaiting() || (self.caller.token.is_some() && !self.is_done());
         // Pings come more often than this, so a longer silence means a broken connection.
@@ -185,7 +185,8 @@ impl Party {
     }
 }
 
-/// A waiter that has hung up is no concern here: its party repeats the request or is found lost.
+/// Sends `result` to each waiter. A waiter that has hung up is ignored, because its party will repeat the
+/// request or be found lost.
 pub(super) fn answer<T: Clone>(waiters: impl IntoIterator<Item = Waiter<T>>, result: Result<T>) {
     for waiter in waiters {
         let _ = waiter.send(result.clone());

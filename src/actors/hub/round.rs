@@ -1,4 +1,4 @@
-//! One round: whether the parties' requests agree, and the reply that they make together.
+//! One round at the hub: checks that the parties' requests agree, and combines them into the reply.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
@@ -106,7 +106,7 @@ pub(super) fn compare<'a>(
     let purposes = requests.clone().filter_map(|(rank, it)| Some((rank, it.purpose.as_deref()?)));
     let same_shapes = all_equal(requests.clone().map(|(_, request)| request.shape()));
     let same_purposes = all_equal(purposes.clone().map(|(_, purpose)| purpose));
-    // A purpose is in the caller's own terms, so it is the one to show if it covers everybody.
+    // A purpose names the call as the program made it, so the error shows purposes if all requests have them.
     let all_state_purposes = purposes.clone().count() == requests.clone().count();
     if !same_purposes && (same_shapes || all_state_purposes) {
         Err(mismatch(purposes.map(|(rank, purpose)| (rank, printable(purpose)))))
@@ -132,8 +132,8 @@ fn mismatch(calls: impl Iterator<Item = (usize, String)>) -> Error {
     )
 }
 
-/// The reply to requests that are valid, agree, and stand in rank order. It is made of their own
-/// memory, so a round needs no more than its requests hold.
+/// Makes the reply to requests that are valid, agree, and are in rank order. The reply reuses the
+/// requests' buffers, so a round needs no further memory.
 pub(super) fn combine(mut requests: Vec<RoundRequest>) -> Outcome {
     match requests[0].method {
         Method::Allgather | Method::AllgatherV => {}

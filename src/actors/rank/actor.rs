@@ -1,4 +1,4 @@
-//! The rank actor: connections and timers around a rank's [`State`].
+//! The rank actor. It owns a rank's connections and timers, and leaves the decisions to the rank's [`State`].
 //!
 //! It starts when the rank is admitted, on a thread of its own, so that neither a long call nor a
 //! busy caller delays a heartbeat or a peer that dials. It stops when the rank has left every group
@@ -44,7 +44,8 @@ use crate::transport::{Link, Stream};
 /// How long leaving waits for peers to take delivery. The kernel goes on trying after that.
 pub(crate) const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// What handles and data planes ask of their rank. Each is as the [`State`] method of its name.
+/// What handles and data planes ask of their rank. Most are explained at the [`State`] method of the same
+/// name.
 #[derive(Message)]
 #[rtype(result = "()")]
 pub(crate) enum RankCommand {
@@ -54,7 +55,7 @@ pub(crate) enum RankCommand {
     Depart {
         wait: bool,
     },
-    /// Tries `peer` and some `witnesses`.
+    /// Dials `peer` and some `witnesses`, to find out which of them are unreachable.
     Survey {
         peer: usize,
         witnesses: Vec<usize>,
@@ -81,7 +82,7 @@ pub(crate) struct Observers {
     /// How many ranks wait for admission.
     pub newcomers: Arc<AtomicUsize>,
     pub loss: Arc<OnceLock<Loss>>,
-    /// The generation of the data plane that was called last. The handles write this one.
+    /// The generation of the data plane that was called last. Unlike the other fields, the handles write it.
     pub latest: Arc<AtomicU64>,
 }
 
@@ -410,7 +411,8 @@ impl Handler<Signal> for RankActor {
             }
         }
         self.flush(ctx);
-        // After the heartbeat, which should find a waiting engine asleep.
+        // Reading ahead wakes the engine, so it comes after the heartbeat, which should find the engine
+        // asleep.
         if is_tick {
             self.links.read_ahead(|_| true);
         }

@@ -1,4 +1,5 @@
-//! The coordinators that run in a rank's process, and a rank's readiness to start one.
+//! Lets a rank act as a deputy, which starts a new coordinator when the group has lost its own. The
+//! module also keeps the coordinators that run in the rank's process.
 
 use std::net::SocketAddr;
 use std::rc::Rc;
@@ -16,7 +17,8 @@ use crate::net::listening::resolve;
 use crate::net::probe::Target;
 use crate::protocol::control::{Contact, Welcome};
 
-/// They pass from each of a rank's groups to the next, and stop when it has left the last.
+/// The coordinators in this rank's process. They pass from each of the rank's groups to the next, and
+/// stop when it has left the last.
 #[derive(Default)]
 pub(crate) struct Hosted {
     _first: Option<Arc<Coordinator>>,
@@ -28,8 +30,9 @@ impl Hosted {
         Self { _first: first, as_deputy: Mutex::default() }
     }
 
-    /// Stops those that the `next` group does not use. The one that it does will outlast the other ranks,
-    /// unless they share our process and might wait for this thread.
+    /// Stops the deputy's coordinators unless the `next` group uses them. A coordinator that is in use
+    /// will wait for the other ranks when it is dropped, unless a rank shares our process and might wait
+    /// for this thread.
     pub fn settle(&self, next: Option<&Welcome>) {
         let mut started = self.as_deputy.lock();
         started.iter_mut().for_each(|coordinator| coordinator.lingers = false);
@@ -44,7 +47,7 @@ impl Hosted {
     }
 }
 
-/// A rank whose program is recovering, and which so can serve the next group.
+/// What a rank needs to start a coordinator. The actor has it only while the program is recovering.
 pub(crate) struct Standby {
     pub hosted: Weak<Hosted>,
     pub first_address: String,

@@ -1,7 +1,7 @@
-//! The events of one rank's group, and of those that take over from it, for whoever subscribes.
+//! Delivers the events of a rank's group, and of the groups that follow it, to the program's subscribers.
 //!
-//! A rank of a large group does not know all the members. It looks them up only for a subscriber that
-//! wants them, whose events wait until the answer has come.
+//! A rank of a large group does not know all the members. It asks the coordinator for them only if a
+//! subscriber wants them, and holds back that subscriber's events until the answer has come.
 
 use std::mem::discriminant;
 
@@ -18,12 +18,12 @@ pub(crate) struct EventBus(Mutex<Subscriptions>);
 #[derive(Default)]
 struct Subscriptions {
     subscribers: Vec<Subscriber>,
-    /// Those who have had nothing of the present group yet.
+    /// The subscribers that wait for the list of members, and have had no event of the present group yet.
     waiting: Vec<Subscriber>,
     job: u64,
     size: usize,
     contacts: Contacts,
-    /// Unless we have all the contacts that we will get.
+    /// Where to ask for the members' contacts. It is `None` once we have all that we will get.
     coordinator: Option<UnboundedSender<ToCoordinator>>,
     /// What has become of the present group, for a late subscriber.
     recap: Vec<Event>,
@@ -51,7 +51,8 @@ impl EventBus {
         subscribers.into_iter().for_each(|subscriber| bus.add(subscriber));
     }
 
-    /// Takes everyone's contacts, or with `None` does without.
+    /// Takes the contacts of all members, or `None` if they will never come, and releases the waiting
+    /// subscribers.
     pub fn learn(&self, job: u64, everyone: Option<Contacts>) {
         let mut bus = self.0.lock();
         if bus.job == job {
@@ -81,7 +82,7 @@ impl Subscriptions {
     fn add(&mut self, subscriber: Subscriber) {
         if let Some(coordinator) = self.coordinator.as_ref().filter(|_| subscriber.with_members) {
             if self.waiting.is_empty() {
-                // If the coordinator is lost, the actor has us do without.
+                // If the coordinator is lost, the actor calls `learn` with `None`.
                 let _ = coordinator.unbounded_send(ToCoordinator::LookUp(None));
             }
             return self.waiting.push(subscriber);

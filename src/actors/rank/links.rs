@@ -1,4 +1,4 @@
-//! Which of a rank's links are open or opening, and the data planes that they go to.
+//! Tracks which of a rank's links are open or opening, and hands each link to its group's data plane.
 //!
 //! A pair of ranks has one link for each traffic class of each group. If both dial at once, the
 //! lower rank's connection is kept.
@@ -16,7 +16,7 @@ use crate::protocol::control::{Departure, GroupId};
 use crate::protocol::handshake::{Answer, Role, Side, TrafficClass};
 use crate::transport::{Link, Stream};
 
-/// Our side's attempt to open a link. It yields none if the peer's attempt wins.
+/// The outcome of our side's attempt to open a link. It is `Ok(None)` if the peer's attempt wins.
 pub(super) type Attempt = Result<Option<Box<dyn Link>>, String>;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -118,8 +118,9 @@ impl LinkTable {
         }
     }
 
-    /// A receive from a departed rank fails if there is no link from it, so one that is still
-    /// opening must get there first. Later departures wait too, or one of them would be blamed.
+    /// Tells a group's engine of a departure. A receive from a departed rank fails if there is no link
+    /// from that rank, so a link that is still opening must reach the engine first. Later departures are
+    /// then held back too, or the engine would blame the wrong rank.
     pub fn announce(&mut self, group: GroupId, departure: Departure) {
         let link = LinkId { group, peer: departure.rank, class: TrafficClass::Messages };
         let is_behind = self.held_departures.iter().any(|held| held.0 == group);

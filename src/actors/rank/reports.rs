@@ -8,8 +8,8 @@ use crate::engine::data_plane::DataPlane;
 use crate::protocol::control::{GroupId, Inspection, LastCall, Report};
 use crate::protocol::runs::Runs;
 
-/// A group with a coordinator of its own that stands for a sub-group of ours, as PyTorch's do. Ours only
-/// looks on, so that it can show all that a rank waits for.
+/// A separate group that serves as a sub-group of ours, as PyTorch's sub-groups do. It has its own
+/// coordinator. Our coordinator only watches it, so that it can show all that a rank waits for.
 pub(crate) struct Linked {
     pub plane: Weak<DataPlane>,
     /// Its members in our numbering.
@@ -35,7 +35,7 @@ pub(super) fn views<'a>(
 }
 
 impl View<'_> {
-    /// What is no rank, such as "any", stays as it is.
+    /// Translates a rank into our numbering. A value that is not a rank, such as "any", stays as it is.
     fn renumber(&self, rank: usize) -> usize {
         self.ranks.and_then(|ranks| ranks.get(rank)).unwrap_or(rank)
     }

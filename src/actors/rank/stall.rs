@@ -1,11 +1,12 @@
 //! Finds a link that has gone silent between two live ranks.
 //!
-//! A waiting rank cannot tell a dead link from a peer that has not called yet, and keep-alives on
-//! the link would need both engines to be running. So it tells the sender, through the coordinator,
-//! how many bytes it has had. If the sender is further on, and that lasts, the link is lost.
+//! A waiting rank cannot tell a dead link from a peer that has not called yet, and keep-alives on the
+//! link would need both engines to be running. So the waiting rank tells the sender, through the
+//! coordinator, how many bytes it has received. If the sender has sent more, and the count stays behind
+//! for the liveness timeout, the link is lost.
 //!
-//! After an outage of the network, TCP may stay silent for as long again before it retransmits. So
-//! the time starts afresh when an outage is seen to end.
+//! After an outage of the network, TCP may stay silent for as long again before it retransmits. So the
+//! timeout starts again when an outage is seen to end.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,10 +16,10 @@ use crate::engine::data_plane::DataPlane;
 use crate::protocol::control::{GroupId, LostLink, Stall};
 use crate::protocol::handshake::TrafficClass;
 
-/// The most that a heartbeat carries. The others get their turn as these are fed.
+/// The most stalls that a heartbeat reports for a group. Other links get their turn as these receive data.
 const MAX_STALLS: usize = 16;
 
-/// The links on which this rank is asleep for want of bytes.
+/// The links on which this rank is asleep, waiting for bytes.
 pub(super) fn stalls<'a>(
     groups: impl Iterator<Item = &'a Arc<DataPlane>>,
     at: Duration,
@@ -99,7 +100,8 @@ impl StallDetector {
             (overdue.first_report, overdue.since) = (report, now);
             return None;
         }
-        // By both clocks, since reports may have been held up, or either process paused.
+        // The silence must be long on both ranks' clocks, since reports may have been delayed or a
+        // process paused.
         let silence = by_waiter.min(by_us);
         if silence >= self.liveness_timeout {
             let timeout = humantime::format_duration(self.liveness_timeout);
@@ -124,7 +126,7 @@ impl StallDetector {
     }
 }
 
-/// Whether we have sent more than `waiter` has had, or are asleep trying to.
+/// Whether we have sent more than `waiter` has received, or are asleep waiting for room to send.
 fn owes(group: &DataPlane, waiter: usize, report: Stall) -> bool {
     let counts = group
         .link_counts()

@@ -1,6 +1,7 @@
-//! What a rank knows of itself: its groups, whether they have failed, and how far it has left.
+//! The rank actor's logic. It tracks the rank's groups, whether they have failed, and the steps of leaving.
 //!
-//! It is told what happens and answers with [`Output`]s. It does no I/O and reads no clock.
+//! The actor tells the state what happens, and the state answers with [`Output`]s. It does no I/O and
+//! reads no clock.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -44,9 +45,9 @@ pub(super) enum Output {
         group: GroupId,
         wait: bool,
     },
-    /// As `Close`, but drive it ourselves. Its driver may share a thread with a `drop` that waits.
+    /// Like `Close`, but the actor drives the engine, whose driver may share a thread with a waiting `drop`.
     Abandon(GroupId),
-    /// Later, end the calls that are still unfinished; by default as abandoned.
+    /// After the delay, end the unfinished calls with this error, or with `None` as calls of a closed rank.
     CancelAfter(Duration, Option<Error>),
     Departed(GroupId, Departure),
     Stalled {
@@ -78,15 +79,16 @@ pub(super) struct State {
     stage: Stage,
     /// The groups whose engines have not left yet.
     groups: BTreeSet<GroupId>,
-    /// Who is told how each group ended, until it has.
+    /// For each group that has not ended, where to send the outcome of closing it.
     closers: BTreeMap<GroupId, Sender<Result<()>>>,
     /// The verdict.
     failure: Option<Error>,
-    /// Told the verdict once there is one.
+    /// The callers that wait to be told the verdict.
     aborters: Vec<Sender<Error>>,
     /// The first departure that failed a call of ours.
     overrun: Option<Error>,
-    /// The world is left last, so that its `close` covers what happened in the sub-groups.
+    /// The world group's `Leave`, which is sent last so that its `close` covers what happened in the
+    /// sub-groups.
     held_leave: Option<(Report, bool)>,
     /// How many groups' links are still delivering.
     draining: usize,
@@ -111,7 +113,7 @@ impl State {
             host: host.and_then(|host| Some((host, contacts.get(&host)?.clone()))),
             is_connected: true,
             liveness_timeout,
-            // It tells the coordinator that the welcome has arrived.
+            // The first heartbeat tells the coordinator that the welcome has arrived.
             outputs: vec![Output::Heartbeat(0)],
             ..Self::default()
         }
@@ -139,7 +141,7 @@ impl State {
         self.failure.as_ref()
     }
 
-    /// Whether it stays in a group that has no coordinator.
+    /// Whether this rank has lost its coordinator and is not leaving.
     pub fn needs_coordinator(&self) -> bool {
         !self.is_connected && self.stage == Stage::Member
     }
@@ -208,7 +210,7 @@ impl State {
         if !std::mem::take(&mut self.is_connected) {
             return;
         }
-        // Tells a coordinator that is alive after all.
+        // If the coordinator is alive after all, hanging up tells it that we have given up on it.
         self.outputs.push(Output::HangUp { was_reset });
         if self.stage != Stage::SaidGoodbye {
             self.fail(match &self.host {
@@ -263,7 +265,7 @@ impl State {
     }
 
     pub fn suspect(&mut self, symptom: Symptom) {
-        // The calls that we have made may explain it.
+        // The heartbeat reports our calls, and a mismatch among them may explain the symptom.
         self.send_heartbeat();
         self.tell(ToCoordinator::Symptom(symptom));
     }
@@ -272,7 +274,7 @@ impl State {
         self.shortage = Some((now, why));
     }
 
-    /// Leaves every group, with `wait` for the other ranks to leave too.
+    /// Leaves every group. With `wait`, it also waits for the other ranks to leave.
     pub fn depart(&mut self, wait: bool) {
         let stage = if wait { Stage::Closing } else { Stage::Leaving };
         if self.stage >= stage {
@@ -314,7 +316,7 @@ impl State {
         self.outputs.push(Output::Heartbeat(self.probe));
     }
 
-    /// A group that we are leaving may have been replaced, and is of no more interest.
+    /// Publishes nothing once we are leaving, because another group may have replaced this group by then.
     fn publish(&mut self, event: Event) {
         self.outputs.extend((self.stage == Stage::Member).then_some(Output::Publish(event)));
     }
@@ -323,7 +325,8 @@ impl State {
         self.outputs.extend(self.closers.remove(&group).map(|it| Output::Closed(it, outcome)));
     }
 
-    /// A rank that cannot reach us knows only that nobody answers.
+    /// Fails the group if we have just been unable to accept a link. Only we know why, since the rank
+    /// that dialled sees only that nobody answers.
     fn report_shortage(&mut self, now: Duration) {
         let recent = self.shortage.take().filter(|(when, _)| now < *when + SHORTAGE_MEMORY);
         if let Some((_, why)) = recent.filter(|_| self.groups.contains(&WORLD)) {

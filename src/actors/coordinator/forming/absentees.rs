@@ -1,5 +1,7 @@
-//! Which ranks of a group a deputy's coordinator need not wait for. It has never had a connection to
-//! them, so it keeps dialling those that have not applied.
+//! Finds out which ranks a deputy's coordinator need not wait for.
+//!
+//! That coordinator has never had a connection to the old group's ranks, so it cannot see which have
+//! died. It therefore keeps dialling the ranks that have not applied to join.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -15,7 +17,7 @@ const ROUND_PERIOD: Duration = Duration::from_millis(250);
 pub(in crate::actors::coordinator) struct Absentees {
     reach: BTreeMap<usize, Reach>,
     under_way: BTreeSet<usize>,
-    /// Where the present round has come to, and when the next may begin.
+    /// The next rank to dial in this round. `next_round` is the earliest start of the next round.
     next: usize,
     next_round: Duration,
 }

@@ -1,7 +1,8 @@
 //! Which ranks of an earlier group a recovery still waits for.
 //!
-//! These are guesses, which make recovery quick. A wrong guess can cost a rank its place, but cannot make
-//! two groups, since only the [`Election`](crate::succession::Election) decides who may go on.
+//! The answers are guesses, which make recovery quick. A wrong guess can cost a rank its place, but
+//! cannot make two groups, since only the [`Election`](crate::succession::Election) decides who may go
+//! on.
 
 use std::time::Duration;
 
@@ -14,7 +15,7 @@ use crate::succession::is_majority;
 /// What a coordinator knows of the ranks of the earlier group.
 #[derive(Clone, Copy)]
 pub(in crate::actors::coordinator) enum Knowledge<'a> {
-    /// It formed that group.
+    /// This coordinator formed the earlier group.
     Incumbent(&'a Job),
     Deputy(&'a Absentees),
     Restarted,

@@ -1,4 +1,5 @@
-//! The ranks that are new: waiting for a group to be complete, or for a running one to admit them.
+//! Keeps the ranks that have not been in a group yet. Each waits either for a new group to be complete,
+//! or for a running group to admit it.
 
 use std::collections::BTreeMap;
 
@@ -11,11 +12,11 @@ use crate::protocol::control::Application;
 #[derive(Default)]
 pub(in crate::actors::coordinator) struct Joiners {
     pub world_size: usize,
-    /// Those who fit into a fresh group together.
+    /// The ranks that will form the next new group. Their ranks and settings do not conflict.
     founders: BTreeMap<ConnectionId, Application>,
-    /// The ranks that founders have asked for, and who did.
+    /// Each rank number that a founder has asked for, with that founder's connection.
     claims: BTreeMap<usize, ConnectionId>,
-    /// Those who came while a group was running, and may ask for anything.
+    /// Ranks that have not been checked against the founders, as when they came while a group was running.
     newcomers: BTreeMap<ConnectionId, Application>,
     /// The first rank known never to come, and why.
     ruled_out: Option<(usize, String)>,
@@ -42,8 +43,8 @@ impl Joiners {
         self.newcomers.insert(id, application);
     }
 
-    /// Makes founders of the newcomers, in the order they came. Returns those who do not fit, and
-    /// why.
+    /// Makes founders of the newcomers, in the order they came. Returns the newcomers that conflict with
+    /// the group, each with the reason.
     pub fn vet(&mut self) -> Vec<(ConnectionId, String)> {
         let newcomers = std::mem::take(&mut self.newcomers).into_iter();
         newcomers.filter_map(|(id, new)| Some((id, self.found(id, new).err()?))).collect()
@@ -79,7 +80,7 @@ impl Joiners {
         Some(founder)
     }
 
-    /// Takes out the first `count` who can work with `member`, sorted by host.
+    /// Removes and returns the first `count` ranks whose settings agree with `member`'s, sorted by host.
     pub fn take(&mut self, count: usize, member: &Application) -> Vec<(ConnectionId, Application)> {
         let fitting = self.waiting().filter(|(_, waiting)| waiting.agrees_with(member).is_ok());
         let ids: Vec<ConnectionId> = fitting.map(|(id, _)| id).take(count).collect();
@@ -106,13 +107,14 @@ impl Joiners {
         if self.claims.is_empty() {
             return Error::new(ErrorKind::Join, text);
         }
-        // Those who asked for no rank would have filled some of the gaps.
+        // Founders that asked for no particular rank would have filled some of the gaps.
         let qualifier = if self.claims.len() < arrived { "unclaimed" } else { "missing" };
         let text = format!("{text}; {qualifier}: {}", name_ranks(&unclaimed));
         Error::blaming(ErrorKind::Join, unclaimed, text)
     }
 
-    /// The founders in rank order, once all are here. Those who asked for no rank get the free ones.
+    /// Takes the founders in rank order, once all are here. A founder that asked for no rank gets a free
+    /// rank.
     pub fn take_complete(&mut self) -> Option<Vec<(ConnectionId, Application)>> {
         if self.founders.len() < self.world_size {
             return None;
@@ -130,7 +132,7 @@ impl Joiners {
     }
 }
 
-/// This order keeps a ring's neighbours together.
+/// Sorts ranks by host and process, so that neighbours in a ring share a host where they can.
 fn by_host(
     ranks: impl IntoIterator<Item = (ConnectionId, Application)>,
 ) -> Vec<(ConnectionId, Application)> {

@@ -1,4 +1,4 @@
-//! The ranks of an earlier group that have asked to go on together.
+//! Keeps the *applicants* of a recovery: the ranks of an earlier group that have asked to form the next.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -9,10 +9,11 @@ use crate::protocol::control::{Application, Past};
 use crate::succession;
 
 pub(in crate::actors::coordinator) struct Recovery {
-    /// As the first applicant told it.
+    /// The earlier group, as the first applicant described it.
     pub past: Past,
     pub deadline: Duration,
-    /// A rank that was out of reach has come back, so until then the others may follow.
+    /// Until this time we wait for unreachable ranks. It is set when such a rank comes back, because an
+    /// outage has then ended and the other ranks may follow.
     pub healing_until: Duration,
     /// By their rank in the earlier group.
     applicants: BTreeMap<usize, Applicant>,
@@ -22,7 +23,7 @@ pub(in crate::actors::coordinator) struct Recovery {
 struct Applicant {
     connection: ConnectionId,
     application: Application,
-    /// Its earlier connection was alive when it applied, so we hear at once if it dies.
+    /// Whether the rank's earlier connection was alive when it applied. If so, we hear at once if it dies.
     is_watched: bool,
     last_heard: Duration,
 }
@@ -90,7 +91,7 @@ impl Recovery {
         self.applicants.values().any(|applicant| applicant.is_watched)
     }
 
-    /// Takes out those who have been lost since they applied.
+    /// Removes the applicants that have been lost since they applied, and returns their connections.
     pub fn take_lost(
         &mut self,
         presence: impl Fn(usize) -> Presence,
@@ -110,8 +111,8 @@ impl Recovery {
         (0..self.past.size).filter(|&rank| !self.contains(rank))
     }
 
-    /// The ranks without which the rest can all reach each other: first those with the most lost
-    /// links, and among equals the highest.
+    /// Chooses the ranks to drop so that the rest can all reach each other. It first drops the rank with
+    /// the most lost links, and among equals the highest rank.
     pub fn cut_off(&self) -> BTreeSet<usize> {
         let complaints = self.applicants.iter().flat_map(|(&rank, applicant)| {
             let peers = applicant.application.past.iter().flat_map(|past| &past.unreachable);
@@ -121,7 +122,7 @@ impl Recovery {
             complaints.filter(|&(_, peer)| self.contains(peer)).collect();
         let mut cut_off = BTreeSet::new();
         loop {
-            // A link that is lost one way only counts for more against the rank that it leads to.
+            // If only one end reports a lost link, the end that could not be reached gets more of the blame.
             let mut blame = BTreeMap::<usize, usize>::new();
             for &(from, to) in &links {
                 *blame.entry(from).or_default() += 2;

@@ -11,7 +11,7 @@ use super::waits::Wait;
 const REPORTING_SPREAD: Duration = Duration::from_secs(1);
 
 pub(super) struct Blame<'a> {
-    /// It is empty if the waits lead in a circle that is not known to be real.
+    /// The ranks at fault. There are none if the waits form a circle that has not been confirmed.
     pub ranks: Vec<usize>,
     /// The description of a circle, if that explains the wait best.
     pub circle: Option<&'a str>,
@@ -22,7 +22,7 @@ impl Job {
         let since = stalls.since(wait);
         let cutoff = since + REPORTING_SPREAD.min(now.saturating_sub(since) / 2);
         let is_stalled = |rank| stalls.of_rank(rank) <= cutoff;
-        // The waits that hold ranks up are the likelier trail, so the others are followed only after them.
+        // First follow only the waits that hold a rank up, since they more likely lead to the cause.
         let mut reached = BTreeSet::new();
         for follows_all in [false, true] {
             reached = self.follow(wait, follows_all, is_stalled);
@@ -32,7 +32,7 @@ impl Job {
                 return Blame { ranks, circle: None };
             }
         }
-        // The waits lead in a circle. A rank that its own wait does not hold up could have broken it.
+        // The waits form a circle. A rank in it that is free to do other work could have broken it.
         let free = Vec::from_iter(reached.into_iter().filter(|&rank| !self.is_held_up(rank)));
         match self.known_circle() {
             Some(circle) if circle.is_deadlock || free.is_empty() => {
@@ -64,7 +64,7 @@ impl Job {
             }
             let takes_all = follows_all || !self.is_held_up(rank);
             for wait in self.driven_waits(rank).filter(|wait| takes_all || wait.holds_up()) {
-                // All who are in one collective wait for the same ranks.
+                // All ranks in one collective wait for the same ranks, so each target is followed once.
                 if targets.insert(wait.target()) {
                     to_visit.extend(wait.blockers());
                 }
@@ -73,7 +73,8 @@ impl Job {
         reached
     }
 
-    /// A rank that leaves its engine without a driver is itself the reason why its calls do not end.
+    /// The rank's waits that have a driver. If a rank does not drive its engine, the rank itself is the
+    /// reason why its calls do not end.
     fn driven_waits(&self, rank: usize) -> impl Iterator<Item = Wait<'_>> {
         self.waits_of(rank).filter(|wait| wait.standing.is_driven())
     }

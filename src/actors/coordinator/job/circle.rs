@@ -7,7 +7,8 @@ use super::waits::Wait;
 use super::{Job, Presence};
 use crate::protocol::control::{Attention, GroupId, MessageWait, Need};
 
-/// A rank's wait. It differs once the wait has ended, or the rank has made progress in any call.
+/// One rank's wait in a circle. A later `Hop` of that rank compares unequal if the wait has ended, or if
+/// the rank has made progress in any call.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Hop {
     pub rank: usize,
@@ -21,8 +22,8 @@ pub(super) struct Hop {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Node {
     Rank(usize),
-    /// The members of a group that have not begun its call of this number. All who are in that call lead
-    /// here, which keeps the graph small.
+    /// The members of a group that have not begun the call with this number. Every rank that waits in
+    /// that call has a single edge to this node, which keeps the graph small.
     Latecomers(GroupId, u64),
 }
 
@@ -46,8 +47,8 @@ impl Job {
         })
     }
 
-    /// Each waits for the next, and the last for the first. Only ranks that have been idle in their
-    /// waits since before `cutoff` count.
+    /// Finds ranks of which each waits for the next, and the last for the first. Only ranks that have
+    /// been idle in their waits since before `cutoff` count.
     pub(super) fn find_circle(&self, cutoff: Duration) -> Option<Vec<Hop>> {
         let wait_of = |rank| self.wait_of(rank).filter(|wait| self.idle_since(wait) < cutoff);
         let ranks = (0..self.members.len()).filter(|&it| self.presence(it) == Presence::Present);
@@ -63,8 +64,8 @@ impl Job {
         let hops: Vec<Hop> = circle
             .filter_map(|node| if let Node::Rank(rank) = node { self.hop_of(rank) } else { None })
             .collect();
-        // Any one sender frees a receive from any rank, and any of its waits may free a rank that has
-        // several. Such a rank is stuck only if everyone is.
+        // A receive from any rank can be ended by any sender, and a rank with several waits can be freed
+        // by any of them. Such a rank is stuck only if every rank is stuck.
         let all_are_held = || {
             let mut held_calls = BTreeMap::new();
             let mut is_held = |wait: Wait<'_>| {

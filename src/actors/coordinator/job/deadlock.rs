@@ -1,7 +1,8 @@
-//! Makes sure of a circle of waits, names it, and fails the job if nothing can break it.
+//! Confirms that a circle of waits is real, reports it, and fails the job if nothing can break it.
 //!
-//! Heartbeats may be stale, and a message may be on its way. So the ranks are *inspected*. If each is
-//! still in the same wait after that, and has had all that its peer has sent it, the circle is real.
+//! Heartbeats may be stale, and a message may be on its way. So the coordinator *inspects* the ranks, by
+//! asking each for a fresh report. The circle is real if each rank is still in the same wait, and has
+//! received all that its peer has sent.
 
 use std::time::Duration;
 
@@ -11,18 +12,19 @@ use super::{Job, Presence};
 use crate::error::{Error, ErrorKind, name_ranks};
 use crate::protocol::control::{Attention, Exchange, Inspection, ToRank};
 
-/// How long ranks must have waited, unless their timeouts are short. We look twice as often.
+/// How long ranks must have waited before we suspect a circle, unless their timeouts are short. We look
+/// for a circle twice in this time.
 const SUSPICION: Duration = Duration::from_secs(2);
-/// How long a certain deadlock is left standing, for a look with `status` or a debugger.
+/// How long we wait before failing a certain deadlock, so that a user can look with `status` or a debugger.
 const GRACE: Duration = Duration::from_secs(60);
 const MAX_SHOWN: usize = 8;
 
 pub(super) struct Circle {
     hops: Vec<Hop>,
-    /// Who was inspected, and the probe of that.
+    /// The waits of the ranks that we inspect. `probe` is the number of the probe that they must answer.
     inspected: Vec<Hop>,
     probe: u64,
-    /// Once it has been found real.
+    /// The circle's description, once it has been confirmed.
     text: Option<String>,
     has_warned: bool,
 }
@@ -93,7 +95,7 @@ impl Job {
         hops.iter().all(|hop| self.wait_at(hop).is_some())
     }
 
-    /// Whether no message is on its way, either way, that could end one of the waits.
+    /// Whether no message that could end one of the waits is still in flight, in either direction.
     fn is_settled(&self, Circle { hops, inspected, .. }: &Circle) -> bool {
         let exchanges = |rank: usize, group| self.members[rank].inspection.exchanges.get(&group);
         let is_settled = |group, rank, peer| {

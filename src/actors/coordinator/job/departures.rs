@@ -8,7 +8,8 @@ use super::{Job, Output, Presence};
 use crate::protocol::control::{Departure, GroupId, MessageWait, SMALL_GROUP, ToRank, WORLD};
 
 impl Job {
-    /// We learn a large group's members bit by bit, since each names only a few of the others.
+    /// Notes that `rank` has entered a sub-group. Each member names only the `next` few members, so we
+    /// learn a large group's members bit by bit.
     pub(super) fn open(
         &mut self,
         rank: usize,
@@ -45,7 +46,8 @@ impl Job {
             MessageWait::ANY_RANK => group.ranks_that(|member| member.departure.is_some()),
             _ => vec![peer],
         };
-        // A rank blames the first that it hears of, and the others may have left because of that one.
+        // A rank blames the first departure that it hears of. So it must first hear of the rank that
+        // finished the fewest calls, because the other ranks may have left as a result.
         let first = group.limit.as_ref().map(|limit| limit.rank);
         leavers.sort_by_key(|&leaver| Some(leaver) != first);
         leavers.into_iter().for_each(|leaver| self.tell_departure(id, leaver, [rank]));
@@ -95,14 +97,15 @@ impl Job {
         !self.members[rank].groups.contains(&WORLD)
     }
 
-    /// Lets the members end the calls that a closing rank will never match, its own among them.
+    /// Tells the members that a rank is closing. They can then end the calls that will never be matched,
+    /// and so can the closing rank.
     pub(super) fn announce_closing(&mut self, id: GroupId, departure: Departure) {
         let Some(group) = self.groups.get_mut(&id).filter(|_| !self.has_verdict) else { return };
         let (rank, audience) = (departure.rank, group.note_departure(departure));
         self.tell_departure(id, rank, audience);
     }
 
-    /// Tells `audience`, if `leaver` has left or is closing.
+    /// Tells `audience` that `leaver` has left or is closing. Does nothing if neither is the case.
     fn tell_departure(
         &mut self,
         id: GroupId,
@@ -128,8 +131,8 @@ impl Job {
         }
     }
 
-    /// Ends the wait of those who close a sub-group, if all its other members are waiting in other
-    /// groups. They may be waiting for the very ranks that wait for them.
+    /// Ends the wait of ranks that are closing a sub-group, if all its other members are waiting in other
+    /// groups. Those members may be waiting for the closing ranks, and then nobody could go on.
     pub(super) fn release_closers(&mut self) {
         if self.has_verdict || self.vote.is_some() {
             return;
@@ -160,7 +163,7 @@ impl Job {
     }
 
     fn close(&mut self, id: GroupId) {
-        // A vote elsewhere must reach the ranks before they are told that all is well.
+        // A pending mismatch in another group must reach the ranks before they are told that all is well.
         self.conclude_vote();
         self.note_overrun();
         if !self.has_verdict {
@@ -169,8 +172,9 @@ impl Job {
         self.groups.remove(&id);
     }
 
-    /// A departure fails only later calls, so it needs no verdict. But whoever started the job
-    /// should hear that it came first.
+    /// Records a departure that has failed calls as the job's failure. A departure fails only later
+    /// calls, so it needs no verdict. But whoever started the job should hear that it was the first thing
+    /// to go wrong.
     pub(super) fn note_overrun(&mut self) {
         if self.failure.is_none()
             && let Some(error) =

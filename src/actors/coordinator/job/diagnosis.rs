@@ -19,7 +19,8 @@ impl Job {
         }
     }
 
-    /// Looks for a mismatch, and failing that, settles the symptoms whose suspect has answered.
+    /// Looks for a mismatch. If there is none, it blames the link for each symptom whose suspected rank
+    /// has answered a probe.
     pub(super) fn review(&mut self, now: Duration) {
         if self.has_verdict {
             return;
@@ -54,7 +55,7 @@ impl Job {
                 continue;
             };
             if suspect.has_left && symptom.call.is_none_or(|call| call >= suspect.report.finished) {
-                // The news of its departure explains it.
+                // The suspect has left, which explains the symptom, and the reporter will hear of that.
             } else if suspect.has_left || self.members[symptom.peer].answered_probe >= probe {
                 return self.lose_link([reporter, symptom.peer], &symptom.reason);
             } else {

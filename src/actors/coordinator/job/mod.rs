@@ -1,4 +1,4 @@
-//! A formed group and its sub-groups, from the welcome to the last goodbye.
+//! Watches a *job*: a group and its sub-groups, from when the group forms until its last rank has left.
 //!
 //! A job gets at most one *verdict*: the first cause of failure, which goes to every rank.
 
@@ -41,10 +41,10 @@ const VERDICT_ALLOWANCE: Duration = Duration::from_millis(200);
 #[derive(Default)]
 pub(super) struct Job {
     pub lineage: Lineage,
-    /// Its survivors have gone on as another job.
+    /// Whether this job's survivors have formed another job.
     pub is_superseded: bool,
     pub outputs: Vec<Output>,
-    /// For the election of its successor.
+    /// News of the ranks for the election that decides on this job's successor.
     pub observations: Vec<(usize, Observation)>,
     members: Vec<Member>,
     contacts: Contacts,
@@ -63,7 +63,7 @@ pub(super) struct Job {
     roll_call: Option<(u64, Duration)>,
     /// When we last woke from a pause, and how long that was.
     pub pause: Option<(Duration, Duration)>,
-    /// Its ranks gave us up during a pause, and will be back if they recover.
+    /// Whether the ranks took us for lost while we were paused. They will be back if they recover.
     was_abandoned: bool,
     last_tick: Duration,
     last_warning: Duration,
@@ -77,13 +77,13 @@ struct Member {
     connection: ConnectionId,
     application: Application,
     presence: Presence,
-    /// Its connection broke in a way that an outage explains, so until then a recovery waits for it.
+    /// Until when a recovery waits for this rank. It is set if an outage may have broken the connection.
     place_kept_until: Duration,
-    /// Its monitor connection has shown that it will not be back.
+    /// Whether the rank's monitor connection has shown that the rank will not be back.
     has_ended: bool,
     /// The groups that it has not left.
     groups: BTreeSet<GroupId>,
-    /// Then our log is its log.
+    /// A rank in our process shares our log, so it is not sent the warnings that we log.
     shares_our_process: bool,
     silence: Duration,
     answered_probe: u64,
@@ -149,8 +149,8 @@ impl Job {
         }
     }
 
-    /// How the job ended, once every rank is gone. Lost ranks get `linger` to come back and recover,
-    /// if the group `is_elastic` or the fault was ours.
+    /// How the job ended, once every rank is gone. If the group `is_elastic`, or if the fault was ours,
+    /// lost ranks first get the time `linger` to come back and recover.
     pub fn outcome(&self, linger: Duration, is_elastic: bool, now: Duration) -> Option<Result<()>> {
         let may_return = || {
             ((is_elastic || self.was_abandoned) && now < self.last_departure + linger
@@ -165,7 +165,7 @@ impl Job {
         self.failure.as_ref()
     }
 
-    /// Whether it is sound, and not just seeing its ranks out.
+    /// Whether the job has not failed, and some rank is still in the world group.
     pub fn is_under_way(&self) -> bool {
         self.failure.is_none() && self.groups.contains_key(&WORLD)
     }
@@ -235,7 +235,7 @@ impl Job {
             ToCoordinator::CallTimeout(timeout) => {
                 self.members[rank].application.call_timeout = timeout;
             }
-            // It may have sent some of these just as the group formed.
+            // The rank may have sent some of these messages just as the group formed.
             ToCoordinator::GiveUp
             | ToCoordinator::Waiting
             | ToCoordinator::Accept(_)
@@ -260,8 +260,8 @@ impl Job {
         }
     }
 
-    /// Tells the sender that a rank is waiting for its bytes. A sender that has left has sent them
-    /// all, so then the waiter keeps the time itself.
+    /// Tells the sender that a rank is waiting for its bytes, so that the sender can time the stall. A
+    /// sender that has left has sent all its bytes, so the waiter is then told to time the stall itself.
     fn pass_on(&mut self, waiter: usize, stall: Stall) {
         let group = self.groups.get(&stall.group).filter(|_| !self.has_verdict);
         if let Some(sender) = group.and_then(|group| group.members.get(&stall.sender)) {
@@ -270,7 +270,7 @@ impl Job {
         }
     }
 
-    /// A rank's connection has ended. If we have just been paused, that is why.
+    /// A rank's connection has ended. If we have just been paused, the pause is blamed and not the rank.
     pub fn disconnected(&mut self, rank: usize, why: &io::Error, now: Duration) {
         let timeout = self.members[rank].application.liveness_timeout;
         let explains = |&(woke, length): &_| length >= timeout / 2 && now < woke + timeout / 2;
@@ -287,14 +287,15 @@ impl Job {
         self.lose(rank, &why.to_string(), now);
     }
 
-    /// A rank has come to recover. If the group has not failed, its connection has broken unseen by us.
+    /// A rank has come to recover. If the group has not failed, the rank's old connection must have
+    /// broken without our noticing.
     pub fn note_recovery(&mut self, rank: usize, now: Duration) {
         if !self.has_verdict && self.presence(rank) == Presence::Present {
             self.disconnected(rank, &io::ErrorKind::ConnectionReset.into(), now);
         }
     }
 
-    /// Something outside the job is holding ranks up, so no wait counts as stalled so far.
+    /// Restarts the call timeout of every wait, because something outside the job is holding ranks up.
     pub fn excuse_waits(&mut self, now: Duration) {
         self.members.iter_mut().for_each(|member| member.last_progress = now);
     }

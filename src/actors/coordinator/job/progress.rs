@@ -7,14 +7,14 @@ use crate::protocol::control::{Departure, MAX_AWAITED, MessageWait, Report, SMAL
 
 #[derive(Default)]
 pub(super) struct Progress {
-    /// What messages call a sub-group, counting from 1.
+    /// The number by which error messages name a sub-group, counting from 1.
     pub number: usize,
-    /// It has a coordinator of its own, and we only look on.
+    /// Whether the group has its own coordinator, as PyTorch's sub-groups do. We then only watch its waits.
     pub is_linked: bool,
     /// By rank in the world.
     pub members: BTreeMap<usize, Standing>,
     pub left: usize,
-    /// Each is a peer, and a member that wants to hear when it leaves.
+    /// Pairs of a peer and a member that wants to hear when that peer leaves.
     pub watches: BTreeSet<(usize, usize)>,
     /// The departure with the fewest finished calls, beyond which no call can finish.
     pub limit: Option<Departure>,
@@ -25,12 +25,12 @@ pub(super) struct Progress {
 #[derive(Default)]
 pub(super) struct Standing {
     pub report: Report,
-    /// It has told us that it is in the group, and so can take news of it.
+    /// Whether the member has told us that it is in the group. Only then can it take news of the group.
     pub has_opened: bool,
     pub has_left: bool,
-    /// Once it has left, or has said that it will make no more calls.
+    /// Set once the member has left, or has said that it will make no more calls.
     pub departure: Option<Departure>,
-    /// It has left by `close`, and waits to hear that all have.
+    /// Whether the member has left by `close`, and waits to hear that all members have left.
     pub is_closing: bool,
     /// When its collectives were last seen to move, or it left.
     pub call_since: Duration,
@@ -49,7 +49,8 @@ impl Standing {
         self.is_closing || self.is_in_call() || !self.has_left && self.report.has_messages
     }
 
-    /// Whether a driver sees to its engine. One report may catch the driver in a brief waking moment.
+    /// Whether the member's engine has a driver. Two reports count, because a single report may catch a
+    /// sleeping driver while it is briefly awake.
     pub fn is_driven(&self) -> bool {
         self.report.is_parked || self.was_parked
     }
@@ -84,7 +85,7 @@ impl Progress {
         is_active
     }
 
-    /// Returns who must be told.
+    /// Notes that `rank` has left, and returns the members that must be told.
     pub fn depart(
         &mut self,
         rank: usize,
@@ -100,8 +101,9 @@ impl Progress {
         self.note_departure(Departure { rank, who, finished, message_bytes })
     }
 
-    /// Notes that a member will make no more calls, and returns who must be told: everyone if that dooms
-    /// calls which could finish until now, so that n departures do not cost n² messages.
+    /// Notes that a member will make no more calls, and returns the members that must be told. In a large
+    /// group, all are told only if the departure lowers the number of calls that can finish. Otherwise n
+    /// departures would cost n² messages.
     pub fn note_departure(&mut self, departure: Departure) -> Vec<usize> {
         let rank = departure.rank;
         let Some(member) = self.members.get_mut(&rank).filter(|_| !self.is_linked) else {
@@ -123,7 +125,7 @@ impl Progress {
         watchers.filter(|watcher| self.members.get(watcher).is_some_and(can_hear)).collect()
     }
 
-    /// Those who wait in `close`. They now count as answered.
+    /// Returns the members that wait in `close`, and counts them as answered.
     pub fn take_closers(&mut self) -> Vec<usize> {
         let members = self.members.iter_mut();
         members
@@ -135,7 +137,7 @@ impl Progress {
         self.left == self.members.len()
     }
 
-    /// The departure that came too soon, if some member has gone beyond it.
+    /// The departure with the fewest finished calls, if some member has begun a call beyond those.
     pub fn overrun(&self) -> Option<&Departure> {
         let mut reports = self.members.values().map(|member| &member.report);
         self.limit
@@ -147,8 +149,9 @@ impl Progress {
         self.members.iter().filter(|(_, member)| holds(member)).map(|(&rank, _)| rank).collect()
     }
 
-    /// Who holds up call `number`: the members furthest behind, if they have not begun it, or else
-    /// those who are in a call but not seeing to it.
+    /// The members that hold up call `number`. They are the members furthest behind, if those have not
+    /// begun the call. Otherwise they are the members that are in a call but are not asleep waiting for
+    /// it.
     pub fn stragglers(&self, number: u64) -> Vec<usize> {
         let present = self.members.values().filter(|member| !member.has_left);
         match present.map(|member| member.report.started).min().filter(|&fewest| fewest <= number) {

@@ -1,8 +1,11 @@
 //! Works out since when each wait has been *stalled*, which is what the call timeout counts.
 //!
-//! A wait is not stalled while the ranks that can end it make progress, or wait in turn for ranks
-//! that do. A collective needs every rank that is late for it, and a receive from any rank needs
-//! only one sender. A rank with several waits may be freed by any of them.
+//! A wait is not stalled while the ranks that can end it make progress, or wait in turn for ranks that
+//! make progress. For example, if rank 0 waits for rank 1, which is exchanging data with rank 2, then
+//! rank 0's wait is not stalled.
+//!
+//! A collective needs every rank that is late for it, and a receive from any rank needs only one sender.
+//! A rank with several waits may be freed by any of them.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -13,7 +16,7 @@ use super::Job;
 use super::waits::{Target, Wait};
 use crate::protocol::control::Attention;
 
-/// For each target, the time of the latest progress that it shares in.
+/// For each target, when it last made progress, either itself or through the ranks that it waits for.
 pub(super) struct Stalls(BTreeMap<Target, Duration>);
 
 impl Stalls {
@@ -21,8 +24,9 @@ impl Stalls {
         self.of(Target::Rank(rank))
     }
 
-    /// A send or receive is stalled only if its whole rank is, since a program may listen for a message
-    /// that seldom comes. A collective is one that every member must make.
+    /// Since when `wait` has been stalled. A send or receive is stalled only if its whole rank is, since
+    /// a program may listen for a message that seldom comes. A collective is timed by itself, since every
+    /// member must make it.
     pub fn since(&self, wait: &Wait<'_>) -> Duration {
         let target = if wait.message.is_some() { Target::Rank(wait.rank) } else { wait.target() };
         wait.since.max(self.of(target))
@@ -55,7 +59,8 @@ impl Job {
                 }
             }
         }
-        // The latest progress spreads first, so the first time that reaches a target is its own.
+        // Ranks are visited from the latest progress to the earliest, so the first time that reaches a
+        // target is the right time for it.
         let mut ranks = Vec::from_iter(0..self.members.len());
         ranks.sort_by_key(|&rank| Reverse(self.members[rank].last_progress));
         let mut times = BTreeMap::new();

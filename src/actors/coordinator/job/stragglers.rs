@@ -1,4 +1,4 @@
-//! Says who is keeping whom waiting: as a warning at first, and at the call timeout as the verdict.
+//! Reports which ranks keep other ranks waiting. It warns at first, and fails the job at the call timeout.
 
 use std::time::Duration;
 
@@ -46,13 +46,14 @@ impl Job {
         self.warn(waiters.collect(), text, now);
     }
 
-    /// Every unfinished collective, and the send or receive that stands for its rank.
+    /// The waits that can time out: every unfinished collective, and each rank's main wait if that is a
+    /// send or a receive.
     fn timed_waits(&self) -> impl Iterator<Item = Wait<'_>> {
         let of_rank = |rank| {
             let collectives = self.waits_of(rank).filter(|wait| wait.message.is_none());
             collectives.chain(self.wait_of(rank).filter(|wait| wait.message.is_some()))
         };
-        // A linked group's own coordinator keeps its time.
+        // A linked group's waits are timed by its own coordinator.
         (0..self.members.len()).flat_map(of_rank).filter(|wait| !wait.group.is_linked)
     }
 
@@ -62,7 +63,8 @@ impl Job {
             now.saturating_sub(since) >= self.timeout_of(wait)
                 || self.is_warning_due(since, self.call_timeout(wait.rank), now)
         };
-        // A wait has not been stalled for longer than this, which mostly spares us the search.
+        // No wait can have stalled before this time. Checking that first usually spares us computing the
+        // stalls.
         let earliest = |wait: &Wait<'_>| wait.message.map_or(wait.since, |_| self.idle_since(wait));
         let mut old = self.timed_waits().filter(|wait| is_due(wait, earliest(wait))).peekable();
         let stalls = old.peek().map(|_| self.stalls())?;
@@ -76,7 +78,7 @@ impl Job {
     }
 
     /// A posted call that only `close` waits for has no timeout, like `close` itself. In a sub-group it
-    /// needs one, since its peer may be held in the same way by closing another sub-group.
+    /// does need a timeout, since its peer may be stuck in the same way while closing another sub-group.
     fn timeout_of(&self, wait: &Wait<'_>) -> Duration {
         match wait.attention {
             Attention::Closing if wait.standing.report.group == WORLD => Duration::MAX,
@@ -84,7 +86,8 @@ impl Job {
         }
     }
 
-    /// Where the waits lead in a circle that is not known to be real, the nearest ranks will have to do.
+    /// Returns the ranks to blame for `wait`, and the text that says so. If the waits form an unconfirmed
+    /// circle, it blames the ranks that `wait` directly waits for.
     fn explain(
         &self,
         wait: &Wait<'_>,
@@ -122,7 +125,7 @@ impl Job {
     }
 
     pub(super) fn warn(&mut self, waiters: Vec<usize>, mut text: String, now: Duration) {
-        // That host has the token, which another would need.
+        // We name a rank's host because `allhands status` needs the token, and that host has it.
         let host = printable(
             &self.members[waiters.first().copied().unwrap_or(0)].application.contact.host,
         );

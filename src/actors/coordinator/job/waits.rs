@@ -16,7 +16,7 @@ pub(super) struct Wait<'a> {
     pub attention: Attention,
     pub group: &'a Progress,
     pub standing: &'a Standing,
-    /// Unless it is a collective.
+    /// The awaited send or receive, or `None` for a collective.
     pub message: Option<&'a AwaitedMessage>,
 }
 
@@ -44,7 +44,7 @@ impl Wait<'_> {
         }
     }
 
-    /// As in `all_reduce #41`.
+    /// The wait's short name, as in `all_reduce #41`.
     pub fn name(&self) -> String {
         let report = &self.standing.report;
         let kind = || report.present_call().map_or("call", |(call, _)| call.kind.into());
@@ -52,7 +52,7 @@ impl Wait<'_> {
             .map_or_else(|| format!("{} #{}", kind(), report.finished), |it| it.wait.to_string())
     }
 
-    /// With its arguments, source line and group.
+    /// The wait's name with its arguments, source line and group.
     pub fn in_full(&self) -> String {
         let report = &self.standing.report;
         let mut text = match (self.message, report.present_call()) {
@@ -73,7 +73,7 @@ impl Wait<'_> {
         })
     }
 
-    /// How far these ranks have come in its group, if they are all in it and equally far.
+    /// Says how far `ranks` have come in the wait's group, if they are all members and are equally far.
     pub fn progress_of(&self, ranks: &[usize]) -> Option<String> {
         let finished = |rank| self.group.members.get(rank).map(|member| member.report.finished);
         let count = finished(ranks.first()?)?;
@@ -115,7 +115,7 @@ impl Job {
         })
     }
 
-    /// The wait that stands for a rank: the longest of those that its program attends to most.
+    /// A rank's main wait: among the waits with the most attention from its program, the longest.
     pub(super) fn wait_of(&self, rank: usize) -> Option<Wait<'_>> {
         self.waits_of(rank).min_by_key(|wait| (Reverse(wait.attention), wait.since))
     }

@@ -1,4 +1,7 @@
-//! Tells each rank of a new group what it needs, in bytes that grow with the group and not its square.
+//! Builds the welcome that tells each rank of a new group what it needs to know.
+//!
+//! Only the deputies are sent every rank's address, so the total traffic grows with the number of ranks
+//! and not with its square.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

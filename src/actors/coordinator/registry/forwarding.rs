@@ -1,4 +1,4 @@
-//! Sends ranks on to the coordinator that has taken over from this one, or from an earlier one here.
+//! Redirects ranks to a deputy's coordinator, which has taken over from the coordinator at this address.
 
 use std::time::Duration;
 

@@ -1,4 +1,5 @@
-//! What becomes of ranks that have been in no group yet.
+//! Handles ranks that have not been in a group yet: forms a group of them, holds them for admission to
+//! the running group, or refuses them.
 
 use std::time::Duration;
 
@@ -47,7 +48,7 @@ impl Registry {
         if let Some(refusal) = self.refusal.take_if(|it| it.untold == 0 || now >= it.until) {
             self.outputs.push(Output::Event(Event::Ended(Err(refusal.error))));
         }
-        // A whole new crew need not wait for what is left of a failed group.
+        // If enough new ranks for a whole group are here, they need not wait for a failed group to end.
         let is_relief = || {
             self.recoveries.is_empty()
                 && self.joiners.len() >= self.joiners.world_size
@@ -89,7 +90,7 @@ impl Registry {
         }
     }
 
-    /// Whether we stay only to tell the ranks that we had no room for.
+    /// Whether we keep running only to refuse the ranks that we had no file descriptors for.
     pub fn is_refusing(&self) -> bool {
         self.refusal.is_some()
     }
@@ -99,7 +100,7 @@ impl Registry {
         self.outputs.push(Output::Event(Event::Ended(Err(error))));
     }
 
-    /// Refuses all who wait at once, so that all are told the same missing ranks.
+    /// Refuses all waiting ranks in one step, so that all are told the same missing ranks.
     fn refuse_joiners(&mut self, error: &Error) {
         for id in self.joiners.waiting().map(|(id, _)| id).collect::<Vec<_>>() {
             self.joiners.remove(id);

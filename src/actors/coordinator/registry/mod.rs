@@ -1,4 +1,5 @@
-//! Sorts what the coordinator hears between new ranks, running jobs and their recoveries.
+//! The top level of the coordinator's logic. It passes each message to the part that it concerns: the
+//! ranks that wait to join, a running job, or a recovery.
 
 mod forwarding;
 mod founding;
@@ -31,7 +32,7 @@ pub(crate) struct Registry {
     terms: Terms,
     joiners: Joiners,
     refusal: Option<founding::Refusal>,
-    /// Usually one, and those that it took over from while their ranks are on their way out.
+    /// Usually there is one job. A job that has been superseded stays here until its ranks have left.
     jobs: BTreeMap<u64, Job>,
     /// The job and rank of each admitted connection.
     seats: BTreeMap<ConnectionId, (u64, usize)>,
@@ -39,7 +40,7 @@ pub(crate) struct Registry {
     recoveries: BTreeMap<u64, Recovery>,
     /// By the root of their lineage too.
     latest: BTreeMap<u64, Latest>,
-    /// Of the predecessor, if we have one.
+    /// What our probes have found of the predecessor's ranks, if a deputy started this coordinator.
     absentees: Absentees,
     has_announced: bool,
     forwarding: Option<forwarding::Forwarding>,
@@ -167,7 +168,7 @@ impl Registry {
     /// Our process has just been held up for this long.
     pub fn note_pause(&mut self, length: Duration, now: Duration) {
         for job in self.jobs.values_mut() {
-            // A short one may come while we deal with what a long one has left.
+            // A short pause may come while we deal with the effects of a long pause, and must not hide it.
             let recent = job.pause.filter(|&(woke, _)| now < woke + RECENT_PAUSE);
             job.pause = recent.filter(|&(_, earlier)| earlier > length).or(Some((now, length)));
         }
@@ -195,7 +196,7 @@ impl Registry {
         }
     }
 
-    /// Without a `lineage`, the group is the first of a new one.
+    /// Starts a job of these ranks. Without a `lineage`, the group is the first of a new lineage.
     fn start_job(
         &mut self,
         ranks: Vec<(ConnectionId, Application)>,
@@ -240,7 +241,7 @@ impl Registry {
         });
     }
 
-    /// The group that newcomers would join: a sound one, if there is a choice.
+    /// The job that newcomers would join. A job that has not failed is preferred.
     fn current_job(&self) -> Option<&Job> {
         let jobs = self.jobs.values().filter(|job| !job.is_superseded);
         jobs.min_by_key(|job| job.failure().is_some())

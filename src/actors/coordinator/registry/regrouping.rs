@@ -1,7 +1,8 @@
-//! Makes one new group of an earlier one's survivors, and of the newcomers that they admit.
+//! Forms a new group from the survivors of an earlier group, and from the newcomers that they admit.
 //!
-//! The new group is a job of its own, with new links, so no frame of the old can reach it. A lineage
-//! only moves forward: a rank of an earlier epoch than the latest has been dropped.
+//! The new group is a separate job with new links, so no frame of the old group can reach it. The groups
+//! that follow each other form a *lineage*, in which each group has a higher epoch than the last. A rank
+//! that comes with an older epoch has missed a recovery, and is told that it was dropped.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -46,7 +47,8 @@ impl Registry {
         Ok(())
     }
 
-    /// We have heard of `job`, which another coordinator may have formed. Earlier ranks were dropped.
+    /// Makes `job` the latest of its lineage, unless we know of a job that is as recent. Another
+    /// coordinator may have formed it. Applicants from earlier groups are told that they were dropped.
     pub(super) fn advance(&mut self, Lineage { root, epoch }: Lineage, job: u64, size: usize) {
         if self.latest.get(&root).is_some_and(|latest| latest.epoch >= epoch) {
             return;
@@ -85,7 +87,7 @@ impl Registry {
         let (root, parent) = (recovery.past.lineage.root, recovery.past.job);
         let is_late = now >= recovery.deadline;
         let lost = recovery.take_lost(|rank| self.knowledge(parent).presence(rank), now);
-        // One that is alive after all will apply again.
+        // An applicant that is alive after all will apply again.
         self.outputs.extend(lost.into_iter().map(Output::HangUp));
         let limit = takeover_delay(recovery.applications().next()?.liveness_timeout);
         if let Some(predecessor) = self.terms.predecessor.as_ref().filter(|it| it.job == parent) {
@@ -117,7 +119,8 @@ impl Registry {
         let fitting =
             self.joiners.waiting().filter(|(_, new)| new.agrees_with(&member).is_ok()).count();
         if survivors + fitting < minimum {
-            // The ranks that are cut off may have to come back as the newcomers that the rest wait for.
+            // Drop the cut-off ranks first, since they may have to come back as the newcomers that the
+            // rest wait for.
             self.drop_cut_off(&mut recovery, cut_off);
             if !is_late {
                 return Some(recovery);
