@@ -1,8 +1,9 @@
-//! Whether the program waits for a send or receive, or has only posted it.
+//! Tracks whether the program is waiting for a send or receive, or has only posted it. The coordinator
+//! needs to know that to find deadlocks and to blame the right rank for a timeout.
 //!
-//! A wait is *overtaken* when the rank makes another call during it. That shows that the rank has
-//! another thread or task, so the wait need not be what holds the rank up. A task that listens for a
-//! "stop" message is an example.
+//! A wait is *overtaken* when the rank makes another call during it. The rank then has another thread or
+//! task, so the wait need not be what holds the rank up. For example, one task may wait for a "stop"
+//! message while another task goes on making calls.
 
 use std::collections::BTreeSet;
 use std::future::poll_fn;
@@ -19,8 +20,9 @@ use super::site::Site;
 #[derive(Default)]
 pub(crate) struct Callers {
     count: AtomicU64,
-    /// The source lines at which a wait for a message has been overtaken. A task that receives in a
-    /// loop is thus still known after its next message.
+    /// The source lines at which a wait for a message has been overtaken. Later waits at such a line
+    /// count as overtaken from the start, so a task that receives in a loop is still recognised after its
+    /// next message.
     overtaken_sites: Mutex<BTreeSet<(usize, Option<usize>)>>,
 }
 
@@ -59,7 +61,8 @@ pub(crate) struct Ticket {
     pub serial: OnceLock<u64>,
     /// The back end sets this when it is handed the call.
     pub origin: OnceLock<(Arc<Callers>, Site)>,
-    /// A binding calls [`awaiting`](Self::awaiting) itself, so polling the future means nothing.
+    /// Set if a binding calls [`awaiting`](Self::awaiting) itself. Polling the future then does not count
+    /// as waiting.
     pub ignores_polls: AtomicBool,
     awaiters: AtomicUsize,
     /// The rank's count of calls when the latest wait began.
@@ -67,7 +70,7 @@ pub(crate) struct Ticket {
 }
 
 impl Ticket {
-    /// The program counts as waiting for the call for as long as it keeps the result.
+    /// Returns a guard. The program counts as waiting for the call for as long as it keeps the guard.
     pub fn awaiting(self: &Arc<Self>) -> Awaiting {
         self.began.store(self.origin.get().map_or(0, |(callers, _)| callers.count()), Relaxed);
         self.awaiters.fetch_add(1, Relaxed);

@@ -48,7 +48,7 @@ pub enum Intake {
     Probe,
 }
 
-/// Which receives to cancel, if no message has matched them: all with this pattern, or one.
+/// Which unmatched receives to cancel: all with this pattern, or only the receive that has this ticket.
 #[derive(Clone)]
 pub(crate) struct Withdrawal {
     pub pattern: Pattern,

@@ -1,4 +1,7 @@
-//! A call as a back end sees it: what to do, and the memory to do it in.
+//! Describes a call: what to do, and the buffers to do it in.
+//!
+//! A handle makes a `Call` and gives it to a *back end*, which carries it out. The back end is a rank's
+//! data plane, or in a federated group the hub's client.
 
 mod attention;
 mod buffer;
@@ -33,7 +36,7 @@ use crate::reduce::{self, Op};
 
 pub(crate) struct Call {
     pub request: Request,
-    /// Boxed, as moving them from hand to hand would take a fifth of a small call's time.
+    /// Boxed, because moving the buffers from function to function would take a fifth of a small call's time.
     pub buffers: Box<Buffers>,
     pub site: Site,
 }
@@ -199,7 +202,7 @@ pub(crate) trait Backend: std::any::Any + Send + Sync {
     /// touch them once this returns or unwinds.
     fn run(&self, call: Call) -> Result<Box<Buffers>>;
 
-    /// The program counts as awaiting a collective of this group for as long as it keeps this.
+    /// Returns a guard. The program counts as awaiting a collective of this group while it keeps the guard.
     fn awaiting(&self) -> Option<Arc<()>> {
         None
     }
@@ -219,7 +222,8 @@ pub(crate) trait Backend: std::any::Any + Send + Sync {
     /// Starts to close at once. The future ends when all ranks have closed or left.
     fn close(&self) -> BoxFuture<'static, Result<()>>;
 
-    /// [`Event::Formed`] is left out unless it is `with_members`, whom a large group must look up.
+    /// Subscribes to events. [`Event::Formed`] is sent only `with_members`, because a rank of a large
+    /// group must first look the members up.
     fn events(&self, _with_members: bool) -> UnboundedReceiver<Event> {
         unbounded().1
     }

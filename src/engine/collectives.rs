@@ -1,11 +1,11 @@
-//! A group's collective calls, from the queue to their outcome.
+//! Runs a group's collective calls: queues them, starts their algorithms, and reports their outcomes.
 //!
-//! Calls start in order and finish in order. A call starts as soon as the one before it has
-//! started all its transfers, so the links see no gap between them.
+//! Calls start in order and finish in order. A call starts as soon as the previous call has started all
+//! its transfers, so the links see no gap between calls.
 //!
-//! A blocking caller that finds nothing else under way takes the *short path*: it does the remembered
-//! steps of a short call one after another, with no machine. The frames are the same, so at any step
-//! that would have to wait for long, a machine takes over the rest.
+//! A blocking caller that finds nothing else under way takes the *short path*. It performs the remembered
+//! steps of a short call one after another, with no state machine. Both paths send the same frames, so a
+//! state machine can take the call over at any step that would have to wait for long.
 
 use std::collections::VecDeque;
 use std::task::{Context, Poll};
@@ -53,7 +53,7 @@ pub(super) struct Collectives {
     limit: Option<(u64, Error)>,
     /// The cause with which a call first failed. All later calls get the same.
     error: Option<Error>,
-    /// We have confessed a fault, and start nothing more.
+    /// We have reported a fault of our own, and start nothing more.
     is_halted: bool,
 }
 
@@ -101,8 +101,8 @@ impl Collectives {
         }
     }
 
-    /// Takes the short path if it can, while `goes_on` allows, and returns the buffers if that has
-    /// finished the call. Otherwise this is as [`submit`](Self::submit).
+    /// Runs the call on the short path if it can, for as long as `goes_on` allows. Returns the buffers if
+    /// the call finishes there. Otherwise the call goes on as after [`submit`](Self::submit).
     #[inline]
     pub fn run_or_submit(
         &mut self,
@@ -171,7 +171,7 @@ impl Collectives {
             moved += transferred + self.issue(out);
         }
         while self.running.front().is_some_and(|call| call.machine.is_finished()) {
-            // The last step of a halted call did not happen.
+            // The halted call is the last call. Its last step failed, so it must not count as finished.
             if self.is_halted && self.running.len() == 1 {
                 break;
             }
@@ -323,11 +323,12 @@ impl Collectives {
         out.emit(EngineEvent::Fail(self.members.blame_self(OwnFault { reason, ..fault })));
     }
 
-    /// A member has left after `finished` calls. Those can still finish; later ones cannot.
+    /// A member has left after `finished` calls. Calls up to that count can still finish, and later calls
+    /// fail.
     pub fn limit(&mut self, finished: u64, error: &Error, out: &mut Outbox) {
         if self.limit.as_ref().is_none_or(|(limit, _)| finished < *limit) {
             self.limit = Some((finished, error.clone()));
-            // A halted call is owed the verdict on its own fault.
+            // A halted call waits for the verdict on its own fault, and must not fail with this error.
             if !self.is_halted {
                 self.fail_running(finished, error, out);
             }

@@ -1,8 +1,9 @@
-//! A group's engine and links, as a rank lends them to whoever drives a call.
+//! The *data plane*: one group's engine and links behind a lock, which a rank lends to whoever runs a call.
 //!
-//! Any thread may *drive* the engine: the driver task does so for async calls, and a blocking caller
-//! for its own. A driver holds the lock for a slice of work at most, and never while it sleeps, so
-//! several may take turns. Everything else reaches the engine through an inbox that never blocks.
+//! Any thread may *drive* the engine. The driver task drives it for async calls, and a blocking caller
+//! drives it for its own call. A driver holds the lock only for a bounded slice of work, and never while
+//! it sleeps, so several drivers may take turns. Everything else reaches the engine through an inbox that
+//! never blocks.
 
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -27,14 +28,16 @@ use crate::transport::{Pause, WaitStrategy, Waiting};
 
 /// A driver that has moved this much lets the other tasks of its thread run.
 const SLICE_BYTES: usize = 2 << 20;
-/// What a step counts for at the least, so that a slice of tiny steps ends too.
+/// The least that a step counts toward a slice, so that a slice of tiny steps ends too.
 const MIN_STEP_BYTES: usize = 2048;
 
 pub(crate) struct DataPlane {
     pub members: Members,
-    /// Tells this group from any other, of any job.
+    /// A number that distinguishes this group from every other group of any job.
     pub generation: u64,
-    /// Each has a further owner for every task or thread that waits for a collective in that way.
+    /// Each task that awaits a collective holds a clone of `awaiters`, and each thread that is blocked in
+    /// a collective holds a clone of `blocked`. So the reference counts show whether the program is
+    /// waiting.
     awaiters: Arc<()>,
     blocked: Arc<()>,
     /// The rank's count of calls when the latest wait for a collective began.
@@ -53,7 +56,7 @@ pub(crate) struct DataPlane {
 
 /// The rank, as all its data planes see it.
 pub(crate) struct Owner {
-    /// Reaches its actor.
+    /// Sends a notice to the rank actor.
     pub notify: Box<dyn Fn(Notice) + Send + Sync>,
     pub driver: UnboundedSender<Duty>,
     pub clock: Arc<dyn Clock>,
@@ -65,14 +68,14 @@ pub(crate) struct Owner {
 
 pub(crate) enum Notice {
     Event(GroupId, EngineEvent),
-    /// The driver task has ended, so the actor must do this.
+    /// The driver task has ended, so the actor must take over this duty.
     Undriven(Duty),
 }
 
 /// The duty to drive a data plane until its async calls are done.
 ///
-/// A task that ends drops its channel and its futures without a word. So this passes itself on when
-/// it is dropped undone, and no call is ever left waiting.
+/// A task that ends drops its channel and its futures without telling anyone. So a duty that is dropped
+/// undone passes itself on to the actor, and no call is ever left waiting.
 pub(crate) struct Duty {
     plane: Option<Arc<DataPlane>>,
     is_last_resort: bool,
@@ -91,7 +94,7 @@ impl Drop for Duty {
     fn drop(&mut self) {
         let Some(plane) = self.plane.take() else { return };
         if self.is_last_resort {
-            // The rank has left, so there is nothing to do but refuse, which takes no time.
+            // The rank has left, so the calls can only be refused, and that does not block for long.
             plane.post(Input::Cancel(Error::closed(plane.members.world_rank())));
             block_on(plane.attend());
         } else {
@@ -101,7 +104,8 @@ impl Drop for Duty {
     }
 }
 
-/// What the last report found in the engine. A heartbeat cannot wait for a driver to let go of that.
+/// What the last report found in the engine. A heartbeat cannot wait for the engine's lock, so it reuses
+/// this while a driver holds the lock.
 #[derive(Default)]
 struct SeenMessages {
     activity: u64,
@@ -116,7 +120,7 @@ struct Inbox {
     is_attended: bool,
 }
 
-/// The drivers that are parked. Links wake them all, since any of them may have armed a link.
+/// The drivers that are parked. A link wakes them all, since any of them may have armed that link.
 #[derive(Default)]
 struct Sleepers {
     wakers: Mutex<Vec<Waker>>,
@@ -210,7 +214,7 @@ impl DataPlane {
         counters.into_iter().map(|it| it.get()).fold(self.history.finished(), u64::wrapping_add)
     }
 
-    /// The program counts as awaiting a collective for as long as it keeps the result.
+    /// Returns a guard. The program counts as awaiting a collective for as long as it keeps the guard.
     pub fn awaiting(&self) -> Arc<()> {
         self.wait_began.store(self.owner.callers.count(), Ordering::Relaxed);
         self.awaiters.clone()
@@ -244,7 +248,7 @@ impl DataPlane {
         self.engine.try_lock().map_or(Vec::new(), |engine| engine.link_counts())
     }
 
-    /// Ends every unfinished call before it returns, so that the count of finished ones is final.
+    /// Ends every unfinished call before it returns, so that the count of finished calls is final.
     pub fn cancel(&self, error: Error) {
         self.post(Input::Cancel(error));
         let mut waiting = Waiting::new(self.owner.strategy);
@@ -294,13 +298,14 @@ impl DataPlane {
         poll_fn(|cx| self.drive(cx, &mut waiting, is_free)).await;
     }
 
-    /// Takes one turn in the driver task's place. That often finishes a small call, and saves the trip
-    /// through the executor.
+    /// Drives the engine for one turn in place of the driver task. That often finishes a small call, and
+    /// saves the trip through the executor.
     pub fn assist(&self) {
         let (mut waiting, cx) =
             (Waiting::new(self.owner.strategy), &mut Context::from_waker(Waker::noop()));
         let _ = self.drive(cx, &mut waiting, |engine| (!engine.needs_task()).then_some(()));
-        // Nobody follows up on our turn, so sleepers must arm the links again.
+        // Our turn may have armed or disarmed links, and we will not come back, so sleepers must arm them
+        // again.
         self.sleepers.wake_all();
     }
 
@@ -352,7 +357,7 @@ impl DataPlane {
         })
     }
 
-    /// One turn at the engine, which ends early once `outcome` has one.
+    /// Drives the engine for one turn, which ends early once `outcome` returns a value.
     #[inline]
     fn drive<T>(
         &self,

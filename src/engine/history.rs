@@ -1,4 +1,5 @@
-//! What a rank has called in one group, kept where the heartbeat can read it at any time.
+//! Records the calls that a rank has made in one group. The record is outside the engine's lock, so that
+//! a heartbeat can read it at any time.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -55,7 +56,7 @@ impl CallHistory {
     pub fn start(&self, signature: Signature, site: Site) {
         let log = &mut *self.log.lock();
         log.started += 1;
-        // In batches, which is quicker.
+        // Old calls are dropped in batches, which is quicker than one at a time.
         if log.calls.len() == log.calls.capacity() {
             self.forget_old(log);
         }
@@ -70,8 +71,8 @@ impl CallHistory {
         log.calls.reserve(kept);
     }
 
-    /// Calls finish in order. One that `synchronised` has heard the same running hash from every
-    /// rank, which confirms it and all before it.
+    /// Notes that the oldest unfinished call has finished. A call that `synchronised` has heard the same
+    /// running hash from every rank, which confirms that call and all calls before it.
     #[inline]
     pub fn finish(&self, synchronised: bool) {
         let finished = self.finished() + 1;

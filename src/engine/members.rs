@@ -19,7 +19,7 @@ pub(crate) struct Members {
     /// Each member's rank in the world.
     pub world_ranks: Runs,
     pub hosts: Hosts,
-    /// Our own.
+    /// This rank's own contact.
     pub contact: Arc<Contact>,
     /// The ranks of the world that cannot be reached through memory.
     without_memory: Runs,

@@ -1,9 +1,9 @@
-//! The engine of one rank in one group: its links and running calls, as a plain struct.
+//! The engine runs one rank's calls in one group. It is a plain struct that holds the links and the calls.
 //!
-//! The engine has no thread, clock or mailbox. Whoever holds it gives it [`Input`]s, calls
-//! [`step`](Engine::step) for as long as that moves something, and empties the [`Outbox`]. That is
-//! the driver task for async calls and the caller's own thread for blocking ones. Payload goes
-//! straight between the caller's buffer and the link.
+//! The engine has no thread, clock or mailbox. Its *driver* gives it [`Input`]s, calls
+//! [`step`](Engine::step) for as long as that makes progress, and empties the [`Outbox`]. The driver is a
+//! task for async calls, and the caller's own thread for blocking calls. Payload goes straight between
+//! the caller's buffer and the link.
 
 mod collectives;
 pub(crate) mod data_plane;
@@ -17,7 +17,7 @@ mod payload;
 mod transfers;
 mod wire;
 
-/// What a data plane is built of. `loom_tests` builds it of loom's.
+/// The primitives that a data plane uses. `loom_tests` replaces them with loom's.
 mod sync {
     pub(super) use {crate::runtime::block_on, parking_lot::Mutex, std::sync::atomic::AtomicBool};
 }
@@ -59,7 +59,8 @@ pub(crate) enum Input {
     ReadAhead,
     /// The group has failed. New calls are refused, but those made already may yet finish.
     Failed(Error),
-    /// Every unfinished call ends now, with the group's error or else this one.
+    /// Every unfinished call ends at once, with the group's error if there is any, and otherwise with
+    /// this error.
     Cancel(Error),
     /// Take no more calls, and leave once the present ones are done. `wait` is for `close`.
     Leave {
@@ -150,9 +151,10 @@ impl Engine {
         }
     }
 
-    /// Makes a call for a thread that will drive the engine. It may finish at once, waiting for as long as
-    /// `goes_on` allows. If not, the `Err` is the number by which to [`collect`](Self::collect) it.
-    /// `calls_made` is the rank's count of calls, this one included.
+    /// Makes a call for a thread that will drive the engine. The call may finish before this returns, and
+    /// may wait here for as long as `goes_on` allows. If it does not finish, the `Err` holds the number
+    /// by which to [`collect`](Self::collect) it. `calls_made` is the rank's count of calls, including
+    /// this call.
     #[inline]
     pub fn run_for_caller(
         &mut self,

@@ -1,4 +1,4 @@
-//! What an engine has to tell the world.
+//! The engine's outputs: the outcomes of calls, and events for the rank actor.
 
 use super::members::Members;
 use crate::call::{Buffers, Reply};
@@ -25,13 +25,14 @@ pub(crate) enum EngineEvent {
     /// The group must fail. The calls concerned wait for the verdict, so that every rank gives the
     /// same cause.
     Fail(Error),
-    /// The same, for a link that the coordinator need not look into.
+    /// Like `Fail`, for a link that is certainly lost, so that the coordinator need not probe its ends.
     LinkLost(LostLink),
-    /// A send or receive is waiting on this member of a large group, or on any, so we must hear if it leaves.
+    /// Ask to be told when this member of a large group leaves, because a send or receive is waiting on
+    /// it. For a receive from any rank, it stands for every member.
     Watch(usize),
-    /// A call has gone beyond those of a member that left, and has this error.
+    /// A call has failed with this error, because a member left without making that call.
     Overran(Error),
-    /// Sends have returned before their messages have gone, so the driver task must see to those.
+    /// Sends have returned before their messages have gone out, so the driver task must send the messages.
     Backlog,
     /// The engine will leave once its sends and receives are matched or refused.
     Closing(Departure),

@@ -63,8 +63,8 @@ struct Peer {
     receives: Queue,
 }
 
-/// The transfers in one direction. The other direction may outlive a fault in this one: what a
-/// departed peer sent can still be read.
+/// The transfers in one direction. A fault breaks only its own direction, so that we can still read what
+/// a departed peer has sent.
 #[derive(Default)]
 struct Queue {
     frames: VecDeque<Frame>,
@@ -127,9 +127,9 @@ impl Transfers {
         }
     }
 
-    /// Does one transfer while no other is under way, and says whether it is complete. If not, it can
-    /// be [started](Self::start), and goes on from where it is. `goes_on` is told the bytes moved by each
-    /// attempt to receive.
+    /// Carries out one transfer for the short path, and says whether it is complete. An incomplete
+    /// transfer can be [started](Self::start) in the usual way, and goes on from where it is. `goes_on`
+    /// is told the bytes moved by each attempt to receive.
     #[inline]
     pub fn carry_out(
         &mut self,
@@ -150,7 +150,7 @@ impl Transfers {
                 Direction::Receive(landing) => call.receive(wire, span, landing, span.len),
             };
             match attempt {
-                // A peer with a full link may itself be waiting for a receive of ours.
+                // Do not wait for room in a full link, because the peer may itself be waiting to send to us.
                 Ok((moved, is_done)) if direction == Direction::Send => {
                     if is_done || moved == 0 {
                         return is_done;
@@ -207,7 +207,7 @@ impl Transfers {
         }
     }
 
-    /// Forgets the transfers of the calls from number `first` on. No call can follow those, so a
+    /// Forgets the transfers of the calls from number `first` on. No call can follow those calls, so a
     /// frame may be left half sent.
     pub fn cancel_from(&mut self, first: u64) {
         for peer in &mut self.peers {

@@ -1,4 +1,5 @@
-//! Frames over one link, in as many pieces as the link likes.
+//! Sends and receives frames on one link. A link may take or give only part of a frame at a time, so a
+//! `Wire` remembers how far each frame has come.
 
 use std::io;
 use std::sync::Arc;
@@ -10,8 +11,8 @@ use crate::protocol::handshake::TrafficClass;
 use crate::reduce::{self, Kernel};
 use crate::transport::{Interest, Link, Multicast};
 
-/// Up to this size, a payload to be copied is fetched together with its header. A longer one is
-/// worth a second read that goes straight to its place.
+/// Up to this size, a payload to be copied is fetched together with its header. A longer payload is worth
+/// a second read that goes straight to its place.
 const LOOKAHEAD_BYTES: usize = 16 * 1024;
 
 /// A kernel, and the size of the elements that it takes.
@@ -21,7 +22,7 @@ pub(super) struct Reduction {
     pub unit: usize,
 }
 
-/// All that has crossed one link, and what its engine is asleep for.
+/// The bytes that have crossed one link, and what the sleeping engine waits for on it.
 #[derive(Clone, Copy)]
 pub(crate) struct LinkCounts {
     pub class: TrafficClass,

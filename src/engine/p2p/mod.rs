@@ -1,4 +1,5 @@
-//! A group's point-to-point calls, by peer.
+//! Runs a group's point-to-point calls. Each peer has an `Exchange`, which holds the calls and messages
+//! for that peer. Probes, and receives from any rank or with any tag, wait as *wildcards*.
 
 mod outgoing;
 mod peer;
@@ -30,10 +31,11 @@ pub(super) struct Messages {
     generation: u64,
     history: SharedHistory,
     exchanges: BTreeMap<usize, Exchange>,
-    /// The peers whose links are being read. The others hold their senders back.
+    /// The peers whose links are being read. The other links fill up, and so hold their senders back.
     busy: BTreeSet<usize>,
     wildcards: Wildcards,
-    /// The peer that gave a wildcard its last message, and so is asked last for the next.
+    /// The peer whose message last matched a wildcard. It is asked last next time, so that senders take
+    /// turns.
     last_source: usize,
     /// The peers whose departure we have asked to hear of.
     watched: BTreeSet<usize>,
@@ -100,7 +102,7 @@ impl Messages {
             (Some(error), _) => pending.fail(&error, out),
             (None, (Some(peer), Some(tag))) if intake != Intake::Probe => {
                 self.exchange(peer).submit(pending, out);
-                // It may be a send to this rank.
+                // A send to this rank itself is stashed at once, and may match a wildcard.
                 self.offer_to_wildcards(peer, tag, out);
             }
             (None, _) => {
@@ -118,7 +120,7 @@ impl Messages {
     fn step_busy(&mut self, out: &mut Outbox) -> usize {
         let (mut moved, wildcards) = (0, self.wildcards.len());
         let (mut stashed, mut exhausted) = (Vec::new(), Vec::new());
-        // Ranks that are closing may each be waiting for the next to read.
+        // A closing rank reads all links, or closing ranks could each wait for the next to read.
         let reads_all = wildcards > 0 || self.is_closing;
         if reads_all {
             self.busy.extend(self.exchanges.keys());
@@ -161,7 +163,7 @@ impl Messages {
         self.exchanges.iter().map(traffic).collect()
     }
 
-    /// Matches the wildcards that wait for a message like one that may have been stashed.
+    /// Offers the stashed messages from `peer` with `tag` to the wildcards that match them, oldest first.
     fn offer_to_wildcards(&mut self, peer: usize, tag: u64, out: &mut Outbox) {
         while let Some(serial) = self.wildcards.oldest_for(peer, tag)
             && self.match_wildcard(serial, (Some(peer), Some(tag)), out)
@@ -195,7 +197,8 @@ impl Messages {
         true
     }
 
-    /// Fails the wildcards for a source that is exhausted, or for any rank if all are.
+    /// Fails the wildcards for a `source` that will send no more. With `None`, it fails the wildcards for
+    /// any rank if no member will send any more.
     fn fail_unmatchable(&mut self, source: Option<usize>, out: &mut Outbox) {
         let error = match source {
             Some(peer) => self.exchanges[&peer].parting.as_ref().map(|it| it.error.clone()),
@@ -211,7 +214,7 @@ impl Messages {
         calls.for_each(|call| call.fail(error, out));
     }
 
-    /// A parting's error, if no other member will send again or has a message on its way.
+    /// The error of a departed member, if no other member will send again or has a message on its way.
     fn error_once_alone(&self) -> Option<Error> {
         let (rank, size) = (self.members.rank, self.members.world_ranks.len());
         let mut others = (0..size).filter(|&peer| peer != rank);
@@ -268,7 +271,7 @@ impl Messages {
     }
 
     pub fn withdraw(&mut self, Withdrawal { pattern, ticket }: Withdrawal, out: &mut Outbox) {
-        // One that has no number was refused, and has ended.
+        // A call that has no serial number was refused, and has ended already.
         let serial = ticket.map(|it| it.serial.get().copied().unwrap_or(u64::MAX));
         let error = Error::new(ErrorKind::Cancelled, "it was cancelled");
         let wildcards =

@@ -1,12 +1,14 @@
-//! Tagged messages to and from one peer.
+//! Sends tagged messages to one peer, and receives that peer's messages.
 //!
-//! A small message is *eager*: it is sent at once, and waits in the receiver's stash until it is asked
-//! for. A large one is only offered, and moves when its receiver accepts it. So the link never holds
-//! payload that would block the messages behind it. The sender keeps the stash bounded: the receiver
-//! says how much it has cleared, and while the stash may be full, small messages are offered too.
+//! A small message is *eager*: it is sent at once, and waits in the receiver's *stash* until a receive
+//! asks for it. A large message is only *offered*, and its payload is sent when the receiver accepts the
+//! offer. So the link never holds payload that would block the messages behind it.
 //!
-//! A link holds less than a stash. When it is full, the sender copies its eager messages and sends
-//! them in the background, and a receiver that is not in a call reads ahead at its next heartbeat.
+//! The sender keeps the stash bounded. The receiver reports how much it has cleared from the stash, and
+//! while the stash may be full, the sender offers small messages too.
+//!
+//! A link holds less than a stash. When the link is full, the sender copies its eager messages and sends
+//! them in the background. A receiver that is not in a call reads ahead at its next heartbeat.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -27,18 +29,19 @@ use crate::protocol::handshake::TrafficClass;
 use crate::transport::{Interest, Link};
 
 const MAX_EAGER_BYTES: usize = 64 * 1024;
-/// Over twice the 4 MiB that are promised, since news of what has been cleared comes late.
+/// `send` promises room for 4 MiB. This is over twice that, since the sender hears late what has been
+/// cleared.
 const STASH_BYTES: u64 = 9 << 20;
 /// How much a receiver clears before it says so.
 const REPORTED_BYTES: u64 = 512 << 10;
 
 /// The peer will make no more calls.
 pub(crate) struct Parting {
-    /// For the calls that it can no longer match.
+    /// The error for the calls that the peer can no longer match.
     pub error: Error,
     /// The bytes that it had sent us.
     pub sent: u64,
-    /// If not, it is closing, and may have receives that we can still match.
+    /// If false, the peer is still closing, and may have receives that we can match.
     pub has_left: bool,
 }
 
@@ -60,7 +63,7 @@ pub(super) struct Exchange {
     cannot_receive: bool,
     /// What went wrong with the link. It is reported once something depends on the link.
     trouble: Option<String>,
-    /// A receive has failed the group. That is its cause, even if the peer has left since.
+    /// A receive has failed the group. It waits for the verdict on that, even if the peer has left since.
     awaits_verdict: bool,
     pub parting: Option<Parting>,
     /// Every unfinished call, by serial number. The other fields refer to calls by that number.
@@ -165,7 +168,8 @@ impl Exchange {
     fn settle_parting(&mut self, is_needed: bool, out: &mut Outbox) {
         let is_drained = self.is_drained();
         let Some(Parting { error, sent, has_left }) = &self.parting else { return };
-        // The likeliest reason why the peer did not wait.
+        // A message with another tag is the likeliest reason why the peer did not wait, so the error
+        // names it.
         let stashed = self.stash.peek(None).filter(|_| is_drained && !self.unmatched.0.is_empty());
         let hinted = stashed
             .map(|it| error.context(format_args!("a message with tag {} lies unreceived", it.tag)));
@@ -335,7 +339,7 @@ impl Exchange {
         self.wire.as_ref().map_or(0, |wire| wire.counts.received)
     }
 
-    /// Whether it has unfinished calls, or messages of finished ones.
+    /// Whether there are unfinished calls, or unsent messages of sends that have returned.
     pub fn has_work(&self) -> bool {
         !self.calls.is_empty() || self.outgoing.has_copies()
     }
@@ -370,7 +374,7 @@ impl Exchange {
         }
     }
 
-    /// Takes out the receives with this tag that no message has matched: all, or the one of `serial`.
+    /// Removes the receives with this tag that no message has matched. With a `serial`, only that receive.
     pub fn withdraw(&mut self, tag: u64, serial: Option<u64>) -> impl Iterator<Item = Pending> {
         let keys = (tag, serial.unwrap_or(0))..=(tag, serial.unwrap_or(u64::MAX));
         let unmatched = self.unmatched.0.extract_if(keys, |_, ()| true);
@@ -395,7 +399,8 @@ impl Exchange {
         self.wire.map(Wire::into_link)
     }
 
-    /// The driver is about to sleep, which no eager send should wait for.
+    /// Called when the driver is about to sleep. Eager sends must not wait that long, so they are first
+    /// copied and ended.
     pub fn arm(&mut self, cx: &mut Context<'_>, out: &mut Outbox) -> Poll<()> {
         let Some(wire) = &mut self.wire else { return Poll::Pending };
         if !self.cannot_send && self.outgoing.copy_eager(&mut self.calls, out) {

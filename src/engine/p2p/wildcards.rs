@@ -1,6 +1,7 @@
 //! The probes, and the receives from any rank or with any tag, that wait for a message.
 //!
-//! They match only what is in a stash, so a receive that names the source and the tag comes first.
+//! These *wildcards* match only messages that are in a stash. So a receive that names both the source and
+//! the tag gets a message first.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -43,24 +44,24 @@ impl Wildcards {
         self.calls.values().map(|(_, call)| call)
     }
 
-    /// The serial numbers of those with this very pattern, from the oldest.
+    /// The serial numbers of the wildcards with exactly this pattern, oldest first.
     pub fn with_pattern(&self, pattern: Pattern) -> impl Iterator<Item = u64> {
         self.by_pattern.range((pattern, 0)..=(pattern, u64::MAX)).map(|&(_, serial)| serial)
     }
 
-    /// The same for a source, whatever the tag.
+    /// The serial numbers of the wildcards with exactly this source, whatever their tag.
     pub fn with_source(&self, source: Option<usize>) -> impl Iterator<Item = u64> {
         let all_tags = ((source, None), 0)..=((source, Some(u64::MAX)), u64::MAX);
         self.by_pattern.range(all_tags).map(|&(_, serial)| serial)
     }
 
-    /// Whether one could match a message from `peer`.
+    /// Whether any wildcard could match a message from `peer`.
     pub fn listen_to(&self, peer: usize) -> bool {
         !self.is_empty()
             && self.with_source(None).chain(self.with_source(Some(peer))).next().is_some()
     }
 
-    /// The oldest that matches such a message.
+    /// The oldest wildcard that matches a message from `peer` with `tag`.
     pub fn oldest_for(&self, peer: usize, tag: u64) -> Option<u64> {
         let patterns = [None, Some(peer)].map(|source| [(source, None), (source, Some(tag))]);
         patterns.into_iter().flatten().filter_map(|it| self.with_pattern(it).next()).min()
