@@ -1,5 +1,5 @@
-//! Accepts connections, and passes on those that prove themselves. The others are dropped without
-//! holding anyone up.
+//! Accepts connections, and passes on the connections that complete the handshake. Handshakes run side by
+//! side, so a stranger or a silent connection holds nobody up.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -24,14 +24,14 @@ use crate::transport::{Listener, Stream, descriptor_shortage, explain};
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 /// The most handshakes at a time. Later connections wait in the kernel, and cost us nothing.
 const MAX_PENDING: usize = 128;
-/// When room is short, a connection loses its place after this long without a greeting...
+/// When there is no room for more handshakes, a connection that has sent no greeting is dropped after this.
 const MUTE_ALLOWANCE: Duration = Duration::from_millis(100);
-/// ...or this long in all. A rank that was only slow dials again.
+/// The same limit for a connection that has sent its greeting. A rank that was only slow dials again.
 const CROWDED_ALLOWANCE: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_millis(5);
 /// How long a shortage of descriptors must last to be reported.
 const SHORTAGE_ALLOWANCE: Duration = Duration::from_secs(1);
-/// Strangers must not be able to fill the log.
+/// The least time between warnings, so that strangers cannot fill the log.
 const WARNING_PERIOD: Duration = Duration::from_secs(10);
 
 pub(crate) enum Accepted<T> {
@@ -48,7 +48,8 @@ impl<T> actix::Message for Accepted<T> {
 /// A connection of our own protocol, and its first message.
 pub(crate) type Visit<First> = (Box<dyn Stream>, First);
 
-/// They come as a stream, since connections cannot cross threads and so suit no mailbox.
+/// The accepting task and its connections. They come as a stream and not through a mailbox, since
+/// connections cannot cross threads.
 type Accepting<T> = (Task, UnboundedReceiver<Accepted<T>>);
 
 pub(crate) fn accept<First: DeserializeOwned + 'static>(
@@ -151,7 +152,7 @@ impl Handshakes {
         self.open.borrow_mut().insert(serial, (self.env.clock.now(), has_greeted, task));
     }
 
-    /// Drops the oldest connection that has had its time, and says whether there was one.
+    /// Drops the oldest connection whose allowance has run out, and says whether it found such a connection.
     fn evict(&self) -> bool {
         let now = self.env.clock.now();
         let is_overdue = |_: &u64, (since, has_greeted, _): &mut Handshake| {

@@ -1,4 +1,4 @@
-//! How the two ends of a connection prove themselves, as [`handshake`] lays it out.
+//! Authenticates a connection with the token and TLS, by the steps that [`handshake`] describes.
 
 use std::io;
 
@@ -62,7 +62,7 @@ impl Credentials {
         side: Side,
         env: &Environment,
     ) -> io::Result<Greetings> {
-        // A stream that cannot leave the host carries no payload, only the way to shared memory.
+        // A stream that cannot leave the host, such as a Unix socket, needs no TLS. It never carries payload.
         let uses_tls = self.tls.is_some() && stream.route().is_some();
         let ours = Greeting::new(uses_tls, env.random_bytes());
         stream.write_all(&ours.to_bytes()).await?;
@@ -104,7 +104,7 @@ impl Credentials {
     }
 }
 
-/// Whether the other end answered and does not belong, so that trying again is of no use.
+/// Whether the other end answered but failed the handshake, so that trying again is of no use.
 pub(crate) fn is_refusal(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::InvalidData | io::ErrorKind::PermissionDenied)
 }

@@ -1,4 +1,4 @@
-//! The limit on open files, of which a coordinator needs one for each rank.
+//! Raises the limit on open files, because a coordinator needs a descriptor for each rank.
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 

@@ -1,4 +1,4 @@
-//! How one rank reaches another.
+//! Opens links from one rank to another, through memory or over one or more network connections.
 
 use std::io;
 use std::net::IpAddr;
@@ -23,10 +23,10 @@ use crate::transport::{
     Growth, Link, Stream, descriptor_shortage, explain, striped, with_checksums,
 };
 
-/// By default a link has a connection for each such part of its round trip...
+/// By default, a link gets one connection for each 2 ms of its round trip.
 const ROUND_TRIP_PER_STREAM: Duration = Duration::from_millis(2);
 const MAX_DEFAULT_STREAMS: usize = 16;
-/// ...but so few that links to every rank would take no more descriptors than this.
+/// Caps the default number of connections, so that links to every rank take at most this many descriptors.
 const DEFAULT_STREAM_BUDGET: usize = 256;
 
 /// The peer is in the world's numbering.
@@ -66,7 +66,7 @@ pub(crate) struct Dialer {
 }
 
 impl Dialer {
-    /// Opens a link, unless the peer's own attempt is the one to use.
+    /// Opens a link. Returns `None` if the peer has dialled us too and its connection is kept.
     pub async fn dial(&self, id: LinkId, arriving: Arriving) -> Result<Option<Opened>, String> {
         let peer = id.peer;
         // Without a coordinator the group has failed, and the link is of no use.
@@ -130,8 +130,9 @@ impl Dialer {
         self.within_timeout(peer, open).await.map_err(|error| explain(&error))
     }
 
-    /// Adds connections to a striped link for as long as that lasts: those that the peer dials, and
-    /// our own if we lose packets. The link works without any that fail.
+    /// Adds connections to a striped link for as long as the link lasts. It accepts the connections that
+    /// the peer dials, and dials more if we lose packets. A connection that fails to open does the link
+    /// no harm.
     pub async fn grow(&self, id: LinkId, Growable { growth, count, arriving }: Growable) {
         let Growth { mut losses, additions } = growth;
         let add = async |stream: io::Result<Box<dyn Stream>>, side| match async {
@@ -146,7 +147,7 @@ impl Dialer {
             let answered = write_message(&mut stream, &Answer::Accepted).await;
             add(answered.map(|()| stream), Side::Listener).await;
         });
-        // The peer may add as many, since loss is seldom one way.
+        // We dial only half of what is allowed. Loss is seldom one way, so the peer may add as many.
         let wanted =
             self.config.streams.map_or(self.most_streams().saturating_sub(count) / 2, |_| 0);
         let dial = async {
@@ -183,14 +184,15 @@ impl Dialer {
         stream.ok_or_else(|| io::Error::other("it refused a further connection"))
     }
 
-    /// Tries the way to `peer`, and says whether an outage held that up and has just ended.
+    /// Dials `peer`, and says whether the dial was delayed by an outage that has just ended.
     pub async fn sees_outage_end(&self, peer: usize) -> bool {
         let Some(contact) = self.directory.contact(peer).await else { return false };
         // Boxed, since every link that opens would otherwise keep room for it.
         Box::pin(self.redialer.sees_outage_end(&self.address_of(&contact))).await
     }
 
-    /// The time starts afresh if an outage ends, since TCP may then take as long again to retransmit.
+    /// Runs `work` with a timeout. The timeout starts again if an outage ends, since TCP may then take as
+    /// long again to retransmit.
     async fn within_timeout<T>(
         &self,
         peer: usize,

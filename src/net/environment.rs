@@ -1,7 +1,7 @@
-//! Everything that the actors take from outside: time, tasks, chance and the network.
+//! Everything that the actors take from outside: time, tasks, randomness and the network.
 //!
-//! They use nothing else, so with these replaced a whole group runs on one thread, in virtual
-//! time, and the same way every time.
+//! The actors use nothing else. So the simulator can replace these, and run a whole group on one thread,
+//! in virtual time, and the same way every time.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -27,12 +27,12 @@ pub(crate) struct Environment {
     pub network: Arc<dyn Network>,
     /// Reaches the ranks on this host through memory.
     pub nearby: Option<Arc<dyn Network>>,
-    /// Reaches the processes on this host, in a way that nothing but their end can break.
+    /// Reaches the processes on this host, over connections that break only when a process ends.
     pub local: Option<Arc<dyn Network>>,
     pub host: String,
     pub host_id: u64,
     pub process: u32,
-    /// Other processes can reach its coordinator.
+    /// Whether to list the job for `allhands status`, which is of use only if other processes can reach it.
     pub is_listed: bool,
     /// The cores that this process may use; `None` in virtual time.
     pub cores: Option<Cores>,
@@ -86,8 +86,8 @@ impl Environment {
         Task::spawn(&*self.spawner, task)
     }
 
-    /// The output of `work`, unless `limit` passes first. It sleeps in parts, so that a pause of this
-    /// process costs the other end one part at most.
+    /// The output of `work`, unless `limit` passes first. It sleeps in several parts, so that a pause of
+    /// this process uses up only one part of the time that the other end has to answer.
     pub async fn timeout<T>(&self, limit: Duration, work: impl Future<Output = T>) -> Option<T> {
         let sleep = async {
             for _ in 0..TIMEOUT_PARTS {

@@ -1,4 +1,4 @@
-//! Control messages over a stream.
+//! Reads and writes control messages on a stream.
 
 use std::io;
 
@@ -30,7 +30,7 @@ pub(crate) async fn write_bytes(
     bytes: &[u8],
 ) -> io::Result<()> {
     stream.write_all(bytes).await?;
-    // TLS holds bytes back until then.
+    // TLS holds bytes back until it is flushed.
     stream.flush().await
 }
 

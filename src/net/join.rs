@@ -1,4 +1,4 @@
-//! A rank's way into a group: find the coordinator, apply, and wait for the others.
+//! Joins a rank to a group: finds the coordinator, applies to it, and waits for the other ranks.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
@@ -33,7 +33,7 @@ const GIVE_UP_TIMEOUT: Duration = Duration::from_secs(2);
 pub(super) const MAX_REDIRECTS: usize = 4;
 
 pub(crate) struct Admission {
-    /// The coordinator's.
+    /// The coordinator's address.
     pub address: String,
     pub conversation: Conversation,
     pub listeners: Vec<Box<dyn Listener>>,
@@ -53,8 +53,8 @@ pub(crate) fn refused(refusal: Refusal) -> Error {
     Error::new(ErrorKind::Join, refusal.to_string())
 }
 
-/// Keeps trying the coordinator at `address`: until the join timeout, or for a rank of an `earlier`
-/// group, which may turn to its deputies, until the recovery timeout.
+/// Keeps applying to the coordinator at `address` until the join timeout. A rank of an `earlier` group
+/// has the liveness timeout plus the recovery timeout instead, and may turn to that group's deputies.
 pub(crate) async fn apply(
     address: &str,
     config: &Config,
@@ -89,7 +89,8 @@ pub(crate) async fn apply(
 struct Applicant<'a> {
     search: Search<'a>,
     deadline: Cell<Duration>,
-    /// By deputy.
+    /// The coordinators that we have applied to, each by its deputy. `None` is the coordinator at our
+    /// address.
     applied_to: RefCell<BTreeSet<Option<usize>>>,
     /// We have accepted a proposal on the present connection, and so stay with its coordinator.
     has_accepted: Cell<bool>,
@@ -109,7 +110,8 @@ impl Applicant<'_> {
         self.past().map(|past| past.size).or(self.search.config.world_size).unwrap_or(1)
     }
 
-    /// Applies to the first coordinator that answers, and changes to a better one if that turns up.
+    /// Applies to the first coordinator that answers. It changes to another coordinator if that comes
+    /// earlier in the order of preference.
     async fn attempt(&self) -> Result<Admission, DialError> {
         let search = &self.search;
         let found = search.env.timeout(self.time_left(), search.find()).await;
@@ -151,7 +153,8 @@ impl Applicant<'_> {
             let mut conversation = Conversation::start(stream, address.clone(), redialer);
             conversation.send(ToCoordinator::Join(Box::new(self.application(&listening))));
             if self.past().is_some() && self.applied_to.borrow_mut().insert(deputy) {
-                // This coordinator now keeps the time. Ours must outlast that, and its replacement.
+                // From here on the coordinator times the recovery. Our deadline must outlast its timeout,
+                // and leave time to replace it.
                 let margin = config.liveness_timeout + takeover_delay(config.liveness_timeout);
                 self.deadline.set(env.clock.now() + config.recovery_timeout + margin);
             }
@@ -179,8 +182,9 @@ impl Applicant<'_> {
         Err(senseless().into())
     }
 
-    /// The rank exchanges heartbeats meanwhile, so that it notices an outage and dials again. Only a
-    /// rank that recovers gives up on a silent coordinator, since it can turn to the deputies.
+    /// Waits for the coordinator's answer. The rank exchanges heartbeats meanwhile, so that it notices an
+    /// outage and dials again. Only a recovering rank gives up on a silent coordinator, since it can turn
+    /// to the deputies.
     async fn await_answer(&self, conversation: &mut Conversation) -> Result<ToRank, DialError> {
         let Search { config, env, .. } = self.search;
         let period = heartbeat_period(self.size(), config.liveness_timeout);

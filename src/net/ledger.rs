@@ -1,7 +1,8 @@
-//! Delivers control messages exactly once and in order, over one connection after another.
+//! Delivers control messages exactly once and in order, even if a connection breaks and another replaces it.
 //!
-//! Each end keeps the messages that the other has not acknowledged, and sends them again on a new
-//! connection. Acknowledgements travel with the messages, of which heartbeats ensure a steady flow.
+//! Each end keeps the messages that the other end has not acknowledged, and sends them again on a new
+//! connection. Acknowledgements travel with ordinary messages, and heartbeats ensure that there are
+//! enough of those.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;

@@ -1,7 +1,7 @@
-//! Where a rank listens for the others, and what it tells them to dial.
+//! Chooses the address on which a rank listens, and the address that it tells other ranks to dial.
 //!
-//! By default both are the address from which it reached the coordinator, which is the one address
-//! known to work. What the host's own name resolves to is often loopback, or another network.
+//! By default both are the local address from which the rank reached the coordinator, since that address
+//! is known to work. The host's own name often resolves to loopback, or to another network.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -19,7 +19,8 @@ use crate::transport::{Listener, Route, explain};
 pub(crate) struct Listening {
     pub listeners: Vec<Box<dyn Listener>>,
     pub contact: Contact,
-    /// It is on loopback only because it shares a host with the coordinator.
+    /// Whether the rank listens on loopback only because it reached the coordinator there. The
+    /// coordinator may then ask it to listen on every interface.
     pub may_widen: bool,
 }
 
@@ -84,7 +85,7 @@ fn address_to_advertise(listening: &str, local: Option<IpAddr>, config: &Config)
     }
 }
 
-/// Where to dial `address`, whose IP address may be unspecified and then stands for the coordinator's.
+/// Where to dial `address`. An unspecified IP address, such as `0.0.0.0`, stands for the coordinator's.
 pub(crate) fn resolve(address: &str, coordinator_ip: Option<IpAddr>) -> String {
     match (address.parse::<SocketAddr>(), coordinator_ip) {
         (Ok(socket), Some(ip)) if socket.ip().is_unspecified() => {

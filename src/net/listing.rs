@@ -1,7 +1,7 @@
 //! How `allhands status` finds a user's jobs on this host.
 //!
-//! Each rank holds a file in memory that says how to reach its coordinator. It has no name on disk and
-//! ends with its process, and Linux lets only that process's user open it through `/proc`.
+//! Each rank holds a file in memory that says how to reach its coordinator. The file has no name on disk
+//! and vanishes with its process. Linux lets only that process's user open it, through `/proc`.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::Config;
 
-/// The number is the format's.
+/// The name of the file. Its number is the version of the format.
 const NAME: &str = "allhands-job-1";
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -31,7 +31,7 @@ pub(crate) fn list(coordinator: &str, config: &Config) -> Option<File> {
         tls_check_hosts: config.tls_check_hosts,
     };
     let mut file = create()?;
-    // A forked child has the file too, and may outlive the job.
+    // The file names its process, because a forked child has the file too and may outlive the job.
     file.write_all(&serde_json::to_vec(&(own_id()?, entry)).ok()?).ok()?;
     Some(file)
 }
@@ -51,7 +51,8 @@ fn own_id() -> Option<PathBuf> {
     fs::read_link("/proc/self").ok()
 }
 
-/// The settings with which to ask each coordinator that this user's processes here have to do with.
+/// Finds the jobs of this user's processes on this host, and returns the settings that reach each
+/// coordinator.
 #[cfg(feature = "cli")]
 pub(crate) fn listed_jobs() -> Vec<Config> {
     use std::{collections::BTreeSet, os::unix::fs::MetadataExt, path::Path};

@@ -1,4 +1,5 @@
-//! Connections that have proved themselves: framing, authentication, accepting and dialling.
+//! Makes authenticated connections, between ranks and to the coordinator. It covers accepting and
+//! dialling, the handshake, finding and joining a coordinator, and resuming after an outage.
 
 pub(crate) mod acceptor;
 #[cfg(target_os = "linux")]

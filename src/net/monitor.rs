@@ -1,8 +1,11 @@
 //! Lets a coordinator know for certain that a rank on its own host has died.
 //!
-//! The rank holds a *monitor connection* to it, over a Unix socket. No firewall or tunnel can break that
-//! connection, so it ends only with the rank. A rank that is about to turn to another coordinator says so
-//! there first, since its death would then prove nothing: the group that it helped to form may live on.
+//! The rank holds a *monitor connection* to the coordinator, over a Unix socket. No firewall or tunnel
+//! can break that connection, so it ends only with the rank. The coordinator then knows that the rank can
+//! be in no other group.
+//!
+//! Before a rank accepts another coordinator's proposal, it says on the monitor connection that it
+//! *detaches*. Its death would then prove nothing, because the group that it helped to form may live on.
 
 use std::time::Duration;
 
@@ -52,7 +55,7 @@ pub(crate) async fn connect(
     Some(stream)
 }
 
-/// Holds the rank's end open. It answers a request to detach once that has been said on the connection.
+/// Holds the rank's end open. On a request to detach, it tells the coordinator and only then answers.
 pub(crate) async fn hold(
     mut stream: Option<Box<dyn Stream>>,
     mut requests: mpsc::UnboundedReceiver<oneshot::Sender<()>>,

@@ -1,4 +1,4 @@
-//! Dials through an outage of the network, and notices its end at once.
+//! Keeps dialling during an outage of the network, so as to notice at once when the outage ends.
 //!
 //! TCP doubles its pause after each lost packet, also while it connects. After an outage it may
 //! therefore stay silent for as long again, but a fresh attempt gets through as soon as the network is back.
@@ -16,12 +16,13 @@ use crate::protocol::control::heartbeat_period;
 use crate::protocol::handshake::Side;
 use crate::transport::{Network, Stream};
 
-/// How long each attempt after the first may take to connect. The first stays, for a slow network.
+/// How long each attempt after the first may take to connect. The first attempt has no such limit, so
+/// that it can succeed on a slow network.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 /// The least time that dialling gets, however short the liveness timeout. A crowd of idle
 /// connections at the other end can take a second to clear.
 const MIN_LIMIT: Duration = Duration::from_secs(3);
-/// A crowded listener drops connections that are slow to greet it.
+/// How often we dial again after a hang-up. A crowded listener drops connections that are slow to greet it.
 const MAX_HANG_UPS: usize = 3;
 
 #[derive(Clone)]
@@ -57,15 +58,15 @@ impl Redialer {
         self.period() + self.liveness_timeout / 10
     }
 
-    /// How long dialling may take in all. A peer whose welcome is held up cannot answer yet. It gives
-    /// up a period after the liveness timeout, and only a dial that outlasts that can tell it from a
-    /// lost link.
+    /// How long dialling may take in all. A peer whose welcome is delayed cannot answer yet, and it gives
+    /// up one heartbeat period after the liveness timeout. Our dial must last longer than that, or we
+    /// would mistake such a peer for a lost link.
     pub fn limit(&self) -> Duration {
         self.liveness_timeout.max(MIN_LIMIT) + 2 * self.period()
     }
 
     /// Connects to `address` and makes the whole handshake, in which TLS may check `name`. It keeps
-    /// trying while the other end is silent or unreachable, but not if that refuses.
+    /// trying while the other end is silent or unreachable, but not if the other end refuses.
     pub async fn dial(
         &self,
         network: &dyn Network,

@@ -1,4 +1,4 @@
-//! Finds out whether a process still listens, and whether it runs.
+//! Dials a rank to find out whether it is running, has ended, or cannot be reached.
 
 use std::io::ErrorKind::ConnectionRefused;
 use std::time::Duration;

@@ -30,7 +30,7 @@ impl From<io::Error> for DialError {
     }
 }
 
-/// Makes attempts until one is settled, or there is no `time_left`.
+/// Repeats `attempt` until it succeeds, fails for good, or there is no `time_left`.
 pub(crate) async fn redial<T>(
     clock: &dyn Clock,
     longest_pause: Duration,

@@ -1,5 +1,8 @@
-//! Where a rank applies to recover: at the group's coordinator if that answers, and otherwise at one that
-//! the first living deputy starts. All ranks prefer them in this order, so they end up at the same one.
+//! Finds the coordinator at which a rank applies to join or to recover.
+//!
+//! A recovering rank prefers its group's coordinator, if that still answers. Otherwise it asks the
+//! deputies in a fixed order to start a new coordinator. All ranks use the same order, so they end up at
+//! the same coordinator.
 
 use std::cell::{Cell, RefCell};
 use std::future::pending;
@@ -27,7 +30,7 @@ use crate::succession::{Attempt, Voter};
 use crate::transport::Stream;
 
 pub(super) const LONGEST_RETRY: Duration = Duration::from_millis(250);
-/// The least that one attempt to connect gets. The next looks the address up again.
+/// The least time that an attempt to connect gets. Each new attempt looks the address up again.
 const MIN_DIAL_TIMEOUT: Duration = Duration::from_secs(10);
 /// The head start that a deputy gets over the next, unless it fails sooner.
 const STAGGER: Duration = Duration::from_millis(250);
@@ -53,9 +56,9 @@ pub(crate) struct Loss {
     pub was_reset: bool,
 }
 
-/// To a coordinator, after the handshake.
+/// A connection to a coordinator, after the handshake.
 pub(super) struct Connection {
-    /// The deputy that has started it, unless it is the one at the address that we know.
+    /// The deputy that started this coordinator, or `None` for the coordinator at the address that we know.
     pub deputy: Option<usize>,
     pub address: String,
     pub stream: Box<dyn Stream>,
