@@ -22,7 +22,8 @@ use crate::error::{Error, Result};
 use crate::protocol::collective::Kind;
 use crate::reduce::{Element, Op};
 
-/// The largest call on which its own future works. Beyond it, a trip through the executor is noise.
+/// The largest call whose own future drives the engine. For a larger call, a trip through the executor is
+/// negligible.
 const MAX_ASSISTED_BYTES: usize = 256 * 1024;
 
 /// One rank's handle to its group, for async code on any executor.
@@ -50,18 +51,20 @@ const MAX_ASSISTED_BYTES: usize = 256 * 1024;
 ///
 /// # Leaving
 ///
-/// Dropping the last clone (and the last future) leaves the group: the others can finish every call
-/// that this rank finished. So that the process can exit safely afterwards, that drop blocks for
-/// a moment, 10 seconds at worst. In a tokio runtime it blocks for 0.1 s at worst, and the process's
-/// exit waits for the rest. Dropping it in a panic aborts the group, with the panic's message. To learn
-/// that, the first communicator adds a panic hook, which calls the one that was there.
+/// Dropping the last clone (and the last future) leaves the group: the other ranks can finish every call
+/// that this rank finished. So that the process can exit safely afterwards, that drop blocks for a
+/// moment, 10 seconds at worst. In a tokio runtime it blocks for 0.1 s at worst, and the process's exit
+/// waits for the rest.
+///
+/// Dropping it in a panic aborts the group, with the panic's message. To learn that message, the first
+/// communicator adds a panic hook, which also calls the previous hook.
 #[derive(Clone)]
 pub struct Communicator {
     pub(crate) backend: Arc<dyn Backend>,
     rank: usize,
     world_size: usize,
     is_distributed: bool,
-    /// Where a binding's caller is.
+    /// The source line of the program that calls through a binding, such as a line of Python.
     pub(crate) line: Option<&'static ForeignLine>,
 }
 
@@ -389,7 +392,7 @@ impl Communicator {
         })
     }
 
-    /// Gives rank r value r of the root's, which has one for each rank. What the others pass is ignored.
+    /// The root passes one value for each rank, and rank r gets value r. What other ranks pass is ignored.
     #[track_caller]
     pub fn scatter_value<V: Serialize + DeserializeOwned + 'static>(
         &self,

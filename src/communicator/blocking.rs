@@ -279,7 +279,7 @@ impl Communicator {
         (self.rank() == root).then(|| calls::into_values(buffers, self.backend())).transpose()
     }
 
-    /// Gives rank r value r of the root's. What the others pass is ignored.
+    /// The root passes one value for each rank, and rank r gets value r. What other ranks pass is ignored.
     #[track_caller]
     pub fn scatter_value<V: Serialize + DeserializeOwned>(
         &self,

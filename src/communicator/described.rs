@@ -1,4 +1,5 @@
-//! Collectives on arrays as the bindings make them, whatever their kind.
+//! Lets the Python and C bindings make any collective on arrays through one set of methods, in place of a
+//! method for each kind.
 
 use futures::future::BoxFuture;
 
@@ -26,7 +27,8 @@ impl<T: Element> Outcome<T> {
     }
 }
 
-/// A call that works in place uses the output. A rank to which it writes nothing may give only an input.
+/// A call that works in place uses the output buffer. A rank whose buffer the call does not write, such
+/// as the root of a broadcast, may give an input instead.
 impl Collective {
     /// Makes the call on this thread. Each buffer is its slices joined end to end.
     #[inline]

@@ -16,7 +16,7 @@ use crate::error::Result;
 use crate::federated::client::join as join_federation;
 use crate::net::Environment;
 
-/// Also says whether it joined a group, as opposed to being alone.
+/// Joins the group of `config`. The flag says whether there is a group, as opposed to a rank that is alone.
 pub(super) async fn join(config: Config, placement: Placement) -> Result<(Arc<dyn Backend>, bool)> {
     config.validate()?;
     Ok(if let Some(address) = config.coordinator.clone() {

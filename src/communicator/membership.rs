@@ -85,10 +85,10 @@ impl Communicator {
         }
     }
 
-    /// Where each rank was in the group that this one took over from, by its present rank.
+    /// Where each rank was in the group that this group took over from, indexed by its present rank.
     ///
-    /// The ranks past its end are newcomers. It is empty in a group that started afresh, and in
-    /// sub-groups.
+    /// Ranks beyond the end of the list are newcomers. The list is empty in a group that started afresh,
+    /// and in sub-groups.
     pub fn origins(&self) -> &[Origin] {
         self.backend.place().welcome.as_ref().map_or(&[], |welcome| welcome.origins.list())
     }

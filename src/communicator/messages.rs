@@ -14,10 +14,12 @@ use crate::reduce::Element;
 impl Communicator {
     /// Sends a message to rank `to`, which may be this one, and hands the buffer back.
     ///
-    /// Messages with the same tag arrive in order, and are independent of collectives. Up to 64 KiB
-    /// is sent without waiting for the matching [`receive`](Self::receive), until 4 MiB is
-    /// unreceived, whatever the receiver is doing; a longer message waits for it. A message counts
-    /// for 8 bytes at least. What the link has no room for is copied and sent in the background.
+    /// Messages with the same tag arrive in order, and are independent of collectives.
+    ///
+    /// A message of up to 64 KiB is sent without waiting for the matching [`receive`](Self::receive),
+    /// whatever the receiver is doing. That holds until 4 MiB of such messages are unreceived, where each
+    /// counts for at least 8 bytes. If the link has no room for such a message, it is copied and sent in
+    /// the background. A longer message waits for its receive.
     #[track_caller]
     pub fn send<T: Element, B: AsRef<[T]> + Send + 'static>(
         &self,

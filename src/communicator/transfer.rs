@@ -1,5 +1,7 @@
-//! Sends and receives as the bindings make them. One that is left running drops its buffer the moment it
-//! ends, and not when it is awaited.
+//! Sends and receives for the Python and C bindings.
+//!
+//! A call that is left running in the background drops its buffer the moment it ends, and not when it is
+//! awaited.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -36,7 +38,7 @@ pub fn send<T: Element, B: AsRef<[T]> + Send + 'static>(
 #[derive(Clone)]
 pub struct MessageId {
     ticket: Arc<Ticket>,
-    /// A send has none.
+    /// A receive's source and tag. A send has no pattern.
     pattern: Option<Pattern>,
 }
 
@@ -52,7 +54,7 @@ impl MessageId {
         self.ticket.ignores_polls.store(true, Relaxed);
     }
 
-    /// The program counts as awaiting this call for as long as it keeps the result.
+    /// Returns a guard. The program counts as awaiting this call for as long as it keeps the guard.
     pub fn awaiting(&self) -> impl Send + use<> {
         self.ticket.awaiting()
     }

@@ -52,7 +52,7 @@ impl Drop for Seat {
     }
 }
 
-/// The seat is dropped before the session.
+/// The fields are in this order so that the seat is dropped before the session.
 struct Member {
     seat: Seat,
     session: Arc<Session>,
@@ -91,7 +91,7 @@ impl Member {
     }
 }
 
-/// Shows a group to the coordinator of `parent`, as its sub-group of `ranks`.
+/// Has the coordinator of `parent` watch `group`, as if it were the sub-group of `parent` with these `ranks`.
 pub(crate) fn link(group: &dyn Backend, parent: &dyn Backend, ranks: &[usize]) {
     let members = [group, parent].map(|backend| (backend as &dyn Any).downcast_ref::<Member>());
     let [Some(Member { seat, session, .. }), Some(parent)] = members else { return };

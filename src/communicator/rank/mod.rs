@@ -1,5 +1,5 @@
-//! The back end of a rank in an ordinary group: it starts the rank's actor, and lends the actor's
-//! data planes to the handles.
+//! The back end of a rank in any group that is not federated. It starts the rank actor, and lends the
+//! actor's data planes to the handles.
 
 mod member;
 mod params;

@@ -1,4 +1,4 @@
-//! All that it takes to join a group, and later the groups that take over from it.
+//! The parameters with which a rank joins a group. The rank keeps them to join later groups when it recovers.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,17 +18,18 @@ pub(crate) enum Placement {
 /// A link whose loss led to the present group.
 #[derive(Clone, Copy)]
 pub(super) struct LostLink {
-    /// The host and process of its other end, since ranks change.
+    /// The host and process of the link's other end. Its rank would not do, since a recovery renumbers ranks.
     pub peer: (u64, u32),
-    /// If it is lost again before this, it counts as staying lost even if it can be opened.
+    /// If the link is lost again before this time, it counts as lost for good, even if it can still be
+    /// opened.
     pub until: Duration,
 }
 
 #[derive(Clone)]
 pub(crate) struct JoinParams {
-    /// The coordinator's.
+    /// The coordinator's address.
     pub(super) address: String,
-    /// Where restarted ranks look for it.
+    /// The address at which restarted ranks look for the coordinator.
     pub(super) first_address: String,
     pub(super) config: Config,
     pub(super) env: Environment,

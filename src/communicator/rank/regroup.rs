@@ -1,7 +1,8 @@
-//! A rank's way from one group to the next, for `recover` and `admit`.
+//! Moves a rank from one group to the next, for `recover` and `admit`.
 //!
-//! The next group is a new [`Session`], which shares no link, thread or counter with the old one.
-//! The old one lives on until then, so that the coordinator can tell who is still to come.
+//! The next group is a new [`Session`], which shares no link, thread or counter with the old session. The
+//! old session lives on until the new group has formed, so that the coordinator can tell which ranks are
+//! still to come.
 
 use std::sync::Arc;
 
@@ -21,11 +22,11 @@ use crate::net::join::refused;
 use crate::net::search::Earlier;
 use crate::protocol::control::{Origin, Past, ToCoordinator, Welcome};
 
-/// How many other ranks the two ends of a lost link try, to show which of them is cut off.
+/// How many other ranks each end of a lost link dials, to show which end is cut off.
 const WITNESSES: usize = 4;
 
-/// A session's parameters, which go back unless the rank has moved on. Dropping this ends the attempt,
-/// whose thread may run on for a moment.
+/// The parameters that an attempt has taken from its session. Dropping this puts them back, unless the
+/// rank has entered the next group. It also abandons the attempt, whose thread may run on for a moment.
 struct Borrowed<'a> {
     session: &'a Session,
     params: Option<JoinParams>,
@@ -91,7 +92,7 @@ pub(super) async fn regroup(
     let next = Session::start(params, Some(earlier)).await;
     hosted.settle(next.as_ref().ok().map(|next| &next.welcome));
     let next = next?;
-    // One rank speaks for the group.
+    // Only rank 0 logs the recovery, so that it appears once.
     if let Some(cause) = cause.filter(|_| next.welcome.rank == 0) {
         warn!("recovered with {} of {size} ranks; the cause was: {cause}", next.welcome.size);
     }
@@ -123,7 +124,7 @@ async fn await_verdict(world: &DataPlane, session: &Session) -> Error {
     verdict.await.unwrap_or(own)
 }
 
-/// The other end, if the verdict is on a link of ours.
+/// The rank at the other end, if the verdict is that one of our links was lost.
 fn other_end(verdict: &Error, &Welcome { rank, size, .. }: &Welcome) -> Option<usize> {
     let other = verdict.ranks().iter().copied().find(|&end| end != rank && end < size);
     other.filter(|_| verdict.kind() == ErrorKind::LinkLost && verdict.ranks().contains(&rank))

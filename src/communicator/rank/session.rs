@@ -1,5 +1,5 @@
-//! One rank from joining to leaving: its actor, the task that drives its async calls, and their
-//! threads.
+//! A *session* is one rank's stay in a group, from joining to leaving. It owns the rank actor, the task
+//! that drives async calls, and their threads.
 
 use std::fs::File;
 use std::net::IpAddr;
@@ -32,23 +32,23 @@ use crate::transport::WaitStrategy;
 /// How long `abort` and `drop` wait for the coordinator to acknowledge.
 const ACKNOWLEDGE_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// The last handle of any of a rank's groups takes this with it.
+/// Shared by the handles of all of a rank's groups, and dropped with the last handle.
 pub(super) struct Session {
     pub welcome: Welcome,
     pub owner: Arc<Owner>,
     pub placement: Placement,
     pub observers: Observers,
-    /// The coordinator's, as we have dialled it and as we have reached it.
+    /// The coordinator's address as we dialled it. `coordinator_ip` is the IP address that we reached.
     pub address: String,
     pub coordinator_ip: Option<IpAddr>,
     /// Lets `allhands status` find the job, unless it is linked to another.
     pub listing: Mutex<Option<File>>,
-    /// The [`latest`](Observers::latest) of the rank that it is linked to.
+    /// If this group is linked to a parent group, the parent's [`latest`](Observers::latest).
     pub parents_latest: OnceLock<Arc<AtomicU64>>,
     /// Taken by whatever ends the session: `close`, `recover` or `admit`.
     pub params: Mutex<Option<JoinParams>>,
     pub voter: Arc<Mutex<Voter>>,
-    /// Takes requests to detach to the task that holds the [`monitor`] connection.
+    /// Carries requests to detach. The task that holds the [`monitor`] connection receives them.
     pub monitor: mpsc::UnboundedSender<oneshot::Sender<()>>,
     pub threads: Threads,
 }
