@@ -1,8 +1,8 @@
 //! All-gather for small parts (Bruck's algorithm, without its final rotation).
 //!
-//! A member starts with its own part. In the round at distance d = 1, 2, 4... it holds the d parts
-//! from its own onward; it sends them d places back and receives as many from d places ahead. That
-//! is ceil(log n) rounds at any n, and B(n - 1)/n bytes sent by each rank.
+//! A member starts with its own part. In the round at distance d = 1, 2, 4... it holds d parts, starting
+//! with its own. It sends them to the member d places behind, and receives as many from the member d
+//! places ahead. That is ceil(log n) rounds at any n, and B(n - 1)/n bytes sent by each rank.
 
 use super::Algorithm;
 use super::parts::Parts;

@@ -1,4 +1,5 @@
-//! Picks the algorithm for a call, from what every rank knows alike.
+//! The planner, which picks the algorithm for a call. It uses only facts that are the same on every rank,
+//! so all ranks pick the same algorithm.
 
 use super::bruck::Bruck;
 use super::combine::{self, Combine, Owners};
@@ -55,7 +56,7 @@ pub(crate) struct Planner {
     team: Team,
     /// For small buffers and for large ones, if any all-reduce takes two levels.
     levels: Option<(Levels, Levels)>,
-    /// Whether exact ones do.
+    /// Whether uncompressed all-reduces take two levels.
     two_levels: bool,
     host_count: usize,
 }
@@ -211,8 +212,8 @@ impl Planner {
         Plan { algorithm: after(self.barrier(), |_| Some(plan.algorithm)), ..plan }
     }
 
-    /// Its empty frames are received into the sizes, since a call that begins with a barrier may have an
-    /// output that is only to be read, such as that of a broadcast's root.
+    /// A barrier. It receives its empty frames into the sizes and not the output, because a call that
+    /// begins with a barrier may have a read-only output, as a broadcast's root does.
     fn barrier(&self) -> Boxed {
         Box::new(RecursiveDoubling::new(self.team.clone(), Span::sizes(0, 0)))
     }
@@ -224,7 +225,7 @@ impl Planner {
             .then_some((signature.element, op))
     }
 
-    /// The same, if those ranks are the whole group.
+    /// As `rounds_once`, but only if the whole group is on one host and its size suits `Combine`.
     fn rounds_once_on_host(&self, signature: &Signature) -> Option<(ElementType, Op)> {
         let suits = self.host_count == 1 && combine::SUITED.contains(&self.team.size);
         self.rounds_once(signature).filter(|_| suits)
@@ -275,7 +276,8 @@ impl Planner {
         let Some((_, levels)) = &self.levels else {
             return Plan::new("compressed", across(self.team.clone(), span));
         };
-        // One window, since each would wait for its last sums to cross the slow link.
+        // The buffer is a single window, since each further window would wait for its last sums to cross
+        // the slow link.
         let algorithm =
             two_level(levels.clone(), [span].into_iter(), size_of::<f32>(), pace, None, across);
         Plan::new("two_level_compressed", algorithm)
@@ -307,7 +309,7 @@ impl Rules {
             _ if let Some(row_size) = row_size() => {
                 return Plan::new("direct", direct(team, row_size, span, unit));
             }
-            // It sends as few bytes as the ring, in fewer rounds.
+            // Halving and doubling sends as few bytes as the ring, in fewer rounds.
             _ if team.size > 2 && team.size.is_power_of_two() => Forced::HalvingDoubling,
             _ if self.reproducible || span.len / team.size < ring_part_min => {
                 Forced::HalvingDoubling
@@ -415,7 +417,7 @@ impl Rules {
     fn all_gather(self, input: Span, parts: Parts, team: Team) -> Plan {
         let Tuning { pace, all_pairs_max, ring_part_min, .. } = self.tuning;
         let is_within_host = team.size <= all_pairs_max;
-        // Bruck's two rounds would have the same frames.
+        // On three ranks, Bruck's algorithm would send the same frames, but in two rounds.
         let saves_a_round = team.size == 3 && parts.whole().len / team.size < ring_part_min;
         if (is_within_host || saves_a_round) && !matches!(self.forced, Forced::Ring | Forced::Bruck)
         {
@@ -445,7 +447,7 @@ impl Rules {
     }
 }
 
-/// `count` sizes from `first`, one a member.
+/// `count` entries of the sizes from `first`, as one part for each member.
 fn size_parts(first: usize, count: usize) -> Parts {
     Parts::even(Span::sizes(first, count), count, size_of::<u64>())
 }

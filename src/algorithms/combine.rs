@@ -1,8 +1,9 @@
 //! Reductions in which an *owner* collects all members' operands before it combines them.
 //!
-//! Block by block, each member sends each owner its part, and the owner combines them in the members'
-//! order. So 16-bit floats can be summed in `f32` and rounded once. And if every member owns the whole
-//! buffer, all get the same bits in one hop. It takes n - 1 links at an owner, and n blocks of scratch.
+//! Block by block, each member sends each owner its part, and the owner combines the parts in the
+//! members' order. So 16-bit floats can be summed in `f32` and rounded once. And if every member owns the
+//! whole buffer, all get the same bits in one hop. An owner needs n - 1 links, and n blocks of scratch
+//! space.
 
 use std::ops::RangeInclusive;
 
@@ -18,7 +19,7 @@ pub(super) const SUITED: RangeInclusive<usize> = 3..=MAX_ROW;
 
 /// Who combines what.
 pub(super) enum Owners {
-    /// Every member, the whole of this.
+    /// Every member owns the whole of this span.
     All(Span),
     /// The first `count` members each own a part, and keep the result in `result` or else in place.
     First { count: usize, parts: Parts, result: Option<Span> },
@@ -31,7 +32,7 @@ pub(super) struct Combine {
     owners: Owners,
     how: (ElementType, Op),
     block: usize,
-    /// Within each part. It is `None` only at the end, as empty parts are sent too.
+    /// The offset of the next block in each part. It is `None` only at the end, as empty parts are sent too.
     offset: Option<usize>,
 }
 

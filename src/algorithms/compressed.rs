@@ -1,4 +1,5 @@
-//! A sum of `f32`s that travel in a lossy format, and are rounded twice whatever the team's size.
+//! The compressed sum, in which `f32`s travel in a lossy format. Each value is rounded twice, whatever
+//! the team's size.
 //!
 //! Each window has one share for each member, its *owner*, and goes through three stages:
 //!
@@ -6,8 +7,8 @@
 //! 2. the owner adds them to its own in `f32`, encodes the sum, and sends that to everyone;
 //! 3. everyone decodes every sum, the owner too, so all get the same bits.
 //!
-//! A round lists each stage for another window, so that coding and the link's latency overlap with
-//! sending. A member sends 2(n - 1)/n of the encoded buffer, over n - 1 links.
+//! The three stages in one round belong to three different windows, so that coding and the link's latency
+//! overlap with sending. A member sends 2(n - 1)/n of the encoded buffer, over n - 1 links.
 
 use super::Algorithm;
 use super::layout::Pace;
@@ -31,7 +32,7 @@ pub(super) struct Compressed {
     team: Team,
     span: Span,
     compression: Compression,
-    /// Before encoding. Those of the last window may be shorter.
+    /// The bytes of a share before encoding. The shares of the last window may be shorter.
     share_bytes: usize,
     windows: usize,
     /// The rounds from one stage of a window to the next.
@@ -64,8 +65,8 @@ impl Compressed {
         3 * windows * self.team.size * self.encoded_bytes(self.share_bytes)
     }
 
-    /// Room for `share` once encoded. A window's slots are used again by the one `lag` later, so each
-    /// round lists the later stages first.
+    /// Room for `share` once encoded. A window's slots are used again `lag` windows later, so each round
+    /// lists the later stages first.
     fn slot(&self, slot: Slot, window: usize, member: usize, share: Span) -> Span {
         let within = (3 * member + slot as usize) * self.encoded_bytes(self.share_bytes);
         let start = self.slots_bytes(window % self.lag) + within;

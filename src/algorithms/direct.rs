@@ -1,24 +1,25 @@
 //! All-reduce in two hops, or in four for many members.
 //!
-//! Every member sends each part straight to its owner, who adds them up and sends the sum to all. That
-//! is as few bytes as a ring sends, in 2 rounds where the ring takes 2(n - 1). So it suits a long link as
-//! well as a short one, and needs no measurement that could change the order of a sum. It takes n - 1
-//! links a rank.
+//! The buffer has one part for each member, the part's *owner*. Every member sends each part straight to
+//! its owner, which adds the parts up and sends the sum to all. That sends as few bytes as a ring, in 2
+//! rounds where the ring takes 2(n - 1). So it suits long and short links alike, and choosing it needs no
+//! measurement of latency, which could change the order of a sum. Each rank needs n - 1 links.
 //!
-//! A large team is laid out as a grid. Each row reduces to its owners, who all-reduce along their
-//! columns. That is as few bytes again, in 4 rounds and over about 2√n links.
+//! A large team is laid out as a grid. Each row reduces to its owners, which all-reduce along their
+//! columns. That sends the same number of bytes, in 4 rounds and over about 2√n links.
 
 use super::parts::Parts;
 use super::sequence::{Boxed, once, sequence};
 use super::step::{Round, Span};
 use super::team::Team;
 
-/// A team of more becomes a grid, if its size has a divisor.
+/// A team with more members than this becomes a grid, if its size has a suitable divisor.
 const MAX_WITHOUT_GRID: usize = 32;
 const MAX_GRID: usize = 1024;
-/// Within a host, more ranks are faster with halving and doubling or a ring, which use fewer links.
+/// The most ranks of one host that sum in two hops. On 5 to 8 ranks, two hops are slower from 1 MiB than
+/// halving and doubling or a ring, which use fewer links.
 pub(super) const MAX_ON_HOST: usize = 4;
-/// All of a hop's sends must be able to run at once, and a receive beside them.
+/// The longest row. All of a hop's sends, and one receive, must be able to be in flight at once.
 pub(super) const MAX_ROW: usize = 64;
 
 /// The members in a row of the grid that is nearest to a square, unless those are too many.
@@ -44,7 +45,7 @@ pub(super) fn direct(team: Team, row_size: usize, span: Span, unit: usize) -> Bo
 }
 
 fn reduce_at_owners(round: &mut Round<'_>, team: &Team, parts: &Parts) {
-    // Each addition waits for the last, and would hold up any send that is listed after it.
+    // All sends come first. Each addition waits for the previous addition, and would hold up later sends.
     team.all_ahead().for_each(|owner| round.send(team.rank(owner), parts.part(owner)));
     team.all_behind().for_each(|member| round.reduce(team.rank(member), parts.part(team.me)));
 }
@@ -61,7 +62,8 @@ pub(super) fn all_gather(team: Team, input: Span, parts: Parts, block: usize) ->
         let (team, parts, ours) = (team.clone(), parts.clone(), input.window(offset, block));
         once(move |round| {
             let block_of = |member| parts.part(member).window(offset, block);
-            // A rank that ran ahead would find no free slot, and write once for each peer.
+            // A rank that ran ahead would find no free slot in its shared segment, and write the block
+            // once for each peer.
             if offset > 0 {
                 round.wait();
             }

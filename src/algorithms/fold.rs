@@ -1,8 +1,9 @@
-//! Fits any number of ranks to algorithms that need a power of two.
+//! Lets any number of ranks run an algorithm that needs a power of two.
 //!
-//! With p the largest power of two not above n, the first 2(n - p) members pair up. In each pair
-//! the odd member hands its buffer to the even one, sits out, and is sent the result. The p members
-//! that remain are the *core*, and keep their order.
+//! With p the largest power of two not above n, the first 2(n - p) members pair up. In each pair the odd
+//! member hands its buffer to the even member, sits out, and is sent the result. The p members that
+//! remain are the *core*, and keep their order. For example, with 6 members the core is members 0, 2, 4
+//! and 5.
 
 use super::step::{Round, Span};
 use super::team::Team;

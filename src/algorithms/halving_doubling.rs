@@ -1,9 +1,9 @@
 //! All-reduce for middle sizes (Rabenseifner's algorithm).
 //!
-//! After a [`Fold`] to a power of two, members at distance 1, 2, 4... each give away half of what
-//! they still hold and reduce the other half, until each holds 1/n of the result. They then retrace
-//! those steps to share it. That is 2 log n rounds, and 2B(n - 1)/n bytes sent by each rank (B more
-//! by those in a folded pair).
+//! After a [`Fold`] to a power of two, members at distance 1, 2, 4... each give away half of what they
+//! still hold and reduce the other half, until each holds 1/n of the result. They then retrace those
+//! steps to share the result. That is 2 log n rounds, and 2B(n - 1)/n bytes sent by each rank. A rank in
+//! a folded pair sends B more.
 //!
 //! Every element is added in the same order as by recursive doubling, so the two give the same
 //! bits.

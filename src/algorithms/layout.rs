@@ -1,11 +1,11 @@
-//! The sizes that suit what lies between a group's ranks. Every rank derives
-//! these from the same hosts, so all make the same choices.
+//! Block sizes, and the sizes at which the planner changes algorithm, for shared memory, loopback and a
+//! network. Every rank derives them from the same list of hosts, so all ranks make the same choices.
 
 use super::step::Span;
 
 const KIB: usize = 1024;
 
-/// The slowest thing between any two ranks of a group.
+/// The slowest kind of link between any two ranks of a group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Medium {
     Memory,
@@ -33,7 +33,7 @@ impl Pace {
         (start..longest.clamp(1, start + self.stripe())).step_by(self.block)
     }
 
-    /// The block of `part` at `offset`. An empty part has one, so that its frame is sent.
+    /// The block of `part` at `offset`. An empty part has one empty block, so that its frame is sent.
     pub fn block_of(self, part: Span, offset: usize) -> Option<Span> {
         (offset == 0 || offset < part.len).then(|| part.window(offset, self.block))
     }
@@ -43,24 +43,25 @@ impl Pace {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Tuning {
     pub(super) pace: Pace,
-    /// For all-reduces that need no scratch area, whose size would grow with it.
+    /// The pace of all-reduces that use no scratch area. It can be larger, since no scratch area grows
+    /// with it.
     pub(super) all_reduce_pace: Pace,
     /// The largest buffer for recursive doubling.
     pub(super) doubling_max: usize,
     /// The same for two ranks, where it sends no more than a ring and waits for the peer only once.
     pub(super) pair_doubling_max: usize,
-    /// The largest part a rank for an all-reduce in two hops.
+    /// The largest part of each rank for an all-reduce in two hops.
     pub(super) direct_part_max: usize,
     /// The most ranks that each send to all the others, in an all-gather or a small all-reduce.
     pub(super) all_pairs_max: usize,
     /// The most that such a rank sends in an all-reduce of one hop.
     pub(super) one_hop_max: usize,
-    /// The same where recursive doubling would do and would leave no rank idle. It adds up log n
-    /// buffers in place of n - 1.
+    /// The lower limit that applies where recursive doubling would do and would leave no rank idle.
+    /// Recursive doubling adds up log n buffers in place of n - 1.
     pub(super) one_hop_max_over_doubling: usize,
-    /// The smallest part a rank at which a ring's many rounds pay.
+    /// The smallest part of each rank at which a ring's many rounds pay.
     pub(super) ring_part_min: usize,
-    /// The smallest part a rank at which a broadcast scatters.
+    /// The smallest part of each rank at which a broadcast scatters.
     pub(super) scatter_part_min: usize,
 }
 

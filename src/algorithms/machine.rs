@@ -112,8 +112,9 @@ impl Machine {
                 false
             }
             Step::Transfer(Transfer { span, direction, .. }) => match direction {
-                // An empty frame has no bytes to order it by, yet it vouches that its sender has
-                // heard from others. So it is ordered against everything.
+                // An empty frame, as in a barrier, overlaps nothing. Yet it tells its receiver that we
+                // have heard from other ranks. So an empty send waits for all earlier receives, and every
+                // send waits for an earlier empty receive.
                 Direction::Send => !self
                     .receives()
                     .any(|arriving| arriving.len == 0 || span.len == 0 || arriving.overlaps(span)),

@@ -1,15 +1,16 @@
 //! All-to-all by pairwise exchange.
 //!
-//! At distance d = 1 to n - 1, a member sends to the one d places ahead and receives from the one
-//! d places behind, so no rank is everyone's target at once. Each byte is sent once, over n - 1
-//! links a rank.
+//! At each distance d, from 1 to n - 1, a member sends to the member d places ahead and receives from the
+//! member d places behind. So no rank is everyone's target at once. Each byte is sent once, and each rank
+//! needs a link to every other rank.
 
 use super::Algorithm;
 use super::parts::Parts;
 use super::step::Round;
 use super::team::Team;
 
-/// Their sends come first, as the short path would otherwise wait for each receive before the next send.
+/// A round covers this many distances, and lists all their sends first. The short path would otherwise
+/// wait for each receive before the next send.
 const DISTANCES_PER_ROUND: usize = 8;
 
 pub(super) struct Pairwise {

@@ -6,7 +6,7 @@ use super::step::{Area, Span};
 
 #[derive(Clone, Debug)]
 pub(super) enum Parts {
-    /// `longer` parts that have one more `unit` of bytes than `units`, then the others.
+    /// Each part has `units` units of `unit` bytes, and the first `longer` parts have one unit more.
     Even { whole: Span, unit: usize, units: usize, longer: usize },
     /// Part i is the bytes `bounds[i]..bounds[i + 1]`.
     Listed { area: Area, bounds: Vec<usize> },

@@ -1,4 +1,4 @@
-//! All-reduce for small buffers, and the barrier, which is this on an empty one.
+//! All-reduce for small buffers. A barrier is this algorithm on an empty buffer.
 //!
 //! After a [`Fold`] to a power of two, members at distance 1, 2, 4... exchange their whole buffers
 //! and reduce. That is log n rounds (two more if n is no power of two), and B log n bytes sent by

@@ -1,8 +1,8 @@
 //! Prefix reductions by doubling, after Hillis and Steele.
 //!
-//! At distance d = 1, 2, 4... a member sends what it has so far to the one d places ahead, which reduces
-//! it into its own. That is log n rounds, and at most B log n bytes sent by each rank. An exclusive scan
-//! then moves every result up by one member.
+//! At distance d = 1, 2, 4... a member sends its result so far to the member d places ahead, which
+//! reduces it into its own result. That is log n rounds, and at most B log n bytes sent by each rank. An
+//! exclusive scan then moves every result up by one member.
 //!
 //! Where the member d places ahead would be past the last, an empty frame goes around to the start. So
 //! every member hears from every other, as in any call without a root.
@@ -45,7 +45,8 @@ pub(super) fn scan(team: Team, span: Span, block: usize, is_exclusive: bool) -> 
     }))
 }
 
-/// The receive that follows would otherwise wait for this send, and so for all the members ahead.
+/// Sends a copy of `block`. The next receive writes to `block`, so it would otherwise wait for this send,
+/// and thus for all the members ahead.
 fn send_copy(round: &mut Round<'_>, to: usize, block: Span) {
     let copy = Span::of(Area::Scratch, block.len);
     round.copy(block, copy);

@@ -7,7 +7,7 @@ use crate::protocol::collective::Data;
 use crate::protocol::signature::Signature;
 
 const CAPACITY: usize = 16;
-/// In a call with more of either, planning is lost in the time that the bytes take.
+/// The limits of a short call. In a call with more bytes or more steps, planning takes a negligible time.
 const MAX_BYTES: u64 = 1 << 20;
 const MAX_STEPS: usize = 128;
 

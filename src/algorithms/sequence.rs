@@ -26,7 +26,8 @@ pub(crate) fn replay(steps: Vec<Step>) -> Boxed {
     })
 }
 
-/// All of `first`, and only then what `next` makes of the sizes that it brought.
+/// Runs `first` to its end, and then the steps that `next` lists. `next` can read the sizes that `first`
+/// received.
 pub(super) fn after(
     first: Boxed,
     next: impl FnOnce(&mut Round<'_>) -> Option<Boxed> + Send + 'static,

@@ -1,7 +1,8 @@
 //! Gather and scatter, straight between the root and every other rank.
 //!
-//! Every byte must pass the root's link anyway, so a tree would add copies and save no traffic
-//! there. It takes one round, and n - 1 links at the root. Parts of unequal length follow their sizes.
+//! Every byte must pass the root's link anyway, so a tree would add copies and save no traffic there. A
+//! call takes one round, and n - 1 links at the root. If the parts may differ in length, their sizes are
+//! sent first.
 
 use super::parts::Parts;
 use super::sequence::{Boxed, after, once};

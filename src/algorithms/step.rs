@@ -1,4 +1,5 @@
-//! The vocabulary in which algorithms ask for work.
+//! The steps that an algorithm can ask for: transfers to and from peers, and local work, each on a range
+//! of a buffer.
 
 use std::collections::VecDeque;
 
@@ -51,7 +52,7 @@ impl Span {
         self.window(offset, usize::MAX)
     }
 
-    /// Consecutive windows of `len` bytes. An empty span has one, so that its frames are sent.
+    /// Consecutive windows of `len` bytes. An empty span has one empty window, so that its frames are sent.
     pub fn windows(self, len: usize) -> impl Iterator<Item = Self> + Send {
         (0..self.len.div_ceil(len).max(1)).map(move |index| self.window(index * len, len))
     }

@@ -1,4 +1,5 @@
-//! The ranks that run an algorithm together, numbered as that algorithm likes.
+//! A *team* is the ranks that run an algorithm together. They are numbered from 0 as its *members*, in
+//! the order that the algorithm needs. For example, a broadcast makes its root member 0.
 
 use crate::protocol::runs::Runs;
 

@@ -1,8 +1,8 @@
 //! Merges encoded values up a binomial tree, in rank order.
 //!
-//! A member's subtree is the ranks just above it, so merging its children nearest first always
-//! joins two adjacent runs of ranks, the lower on the left. Each value is sent as its length, then
-//! its bytes. A rank holds two values at most and merges at most log n times.
+//! A member's subtree is the ranks just above it. The member merges its children nearest first, so each
+//! merge joins two adjacent runs of ranks, with the lower run on the left. Each value is sent as its
+//! length, then its bytes. A rank holds two values at most and merges at most log n times.
 
 use super::Algorithm;
 use super::step::{Area, Local, Round, Span};

@@ -8,7 +8,7 @@
 //! 3. each all-reduces its part with its counterparts on the other hosts;
 //! 4. the carriers all-gather, and broadcast to the other ranks.
 //!
-//! Only step 3 leaves the host, and what it moves is what one rank a host would move.
+//! Only step 3 leaves the host, and it sends as many bytes as if each host had a single rank.
 
 use super::combine::{self, Combine, Owners};
 use super::layout::Pace;
