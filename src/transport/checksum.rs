@@ -1,7 +1,7 @@
 //! Turns corruption on a link into an error, before any of the bytes are used.
 //!
-//! A record is its length, the complement of its length, a CRC-32, and its bytes. The CRC covers
-//! all records so far, so one that is lost, repeated or out of order shows too.
+//! A record is its length, the complement of its length, a CRC-32, and its bytes. The CRC covers all
+//! records so far, so it also catches a record that is lost, repeated or out of order.
 
 use std::io;
 

@@ -1,6 +1,7 @@
 //! Keeps a forked child from holding our sockets open, which would hide this process's death.
 //!
-//! Linux has no close-on-fork flag, so a handler in the child does the closing. It may take no lock.
+//! Linux has no close-on-fork flag, so a fork handler in the child does the closing. That handler must
+//! not take a lock.
 #![allow(unsafe_code)]
 
 use std::mem::ManuallyDrop;
@@ -13,8 +14,8 @@ use rustix::fs::FileType;
 use rustix::io::DupFlags;
 use rustix::net::{AddressFamily, SocketType};
 
-/// The inode of each descriptor that has been a socket of ours. It tells a descriptor that has since
-/// been closed and given to someone else. Pages that are never written take no memory.
+/// For each descriptor that has been a socket of ours, that socket's inode. A different inode shows that
+/// the descriptor has since been closed and reused. Pages that are never written take no memory.
 static INODES: [AtomicU32; 1 << 20] = [const { AtomicU32::new(0) }; _];
 static USED: AtomicUsize = AtomicUsize::new(0);
 
@@ -35,7 +36,8 @@ fn socket_inode(descriptor: BorrowedFd<'_>) -> Option<u32> {
     (FileType::from_raw_mode(status.st_mode) == FileType::Socket).then_some(status.st_ino as u32)
 }
 
-/// Puts an unconnected socket in the place of each, as the child's copy of its owner may yet close it.
+/// Replaces each of our sockets with an unconnected socket. The descriptor must stay in use, because the
+/// child's copy of its owner may yet close it.
 extern "C" fn close_in_child() {
     let Ok(blank) = rustix::net::socket(AddressFamily::UNIX, SocketType::STREAM, None) else {
         return;

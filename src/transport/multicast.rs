@@ -1,4 +1,5 @@
-//! Lets the links of one group send the same payload for less than each would alone.
+//! Lets the links of one group share the work of sending the same payload. Links in shared memory use it
+//! to write the payload once for all peers.
 
 use std::any::Any;
 

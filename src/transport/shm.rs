@@ -1,9 +1,11 @@
 //! Shared memory between processes on one Linux host.
 //!
-//! Ranks meet on a Unix socket in the abstract namespace, and the dialler passes an anonymous
-//! memory file over it. Neither has a name in any file system, so a killed rank leaves nothing
-//! behind and the size of `/dev/shm` does not matter. The socket stays open as the ring's bell, and
-//! its closing shows that the peer is gone. A segment's file is passed over it later, when it is first used.
+//! Ranks meet on a Unix socket in the abstract namespace, and the dialler passes an anonymous memory file
+//! over it. Neither has a name in any file system, so a killed rank leaves nothing behind and the size of
+//! `/dev/shm` does not matter.
+//!
+//! The socket stays open as the ring's *bell*, which wakes a sleeping peer. Its closing shows that the
+//! peer is gone. The file of a multicast segment is passed over it later, when the segment is first used.
 
 use std::fs::File;
 use std::io::{self, IoSlice, IoSliceMut};

@@ -1,4 +1,4 @@
-//! What Linux can tell and set of a TCP socket, beyond what `rustix` covers.
+//! Reads and sets the options of a TCP socket on Linux that `rustix` does not cover.
 #![allow(unsafe_code)]
 
 use std::os::fd::{AsFd, AsRawFd};

@@ -3,9 +3,9 @@
 //! Waking a sleeping thread costs tens of microseconds, many times a small all-reduce. So a rank
 //! spins at first, then offers its core to others between polls, and only then parks.
 //!
-//! On a machine that other programs keep busy, one of those takes the offer and runs for milliseconds,
-//! whereas a thread that wakes from sleep is soon given the core. So a rank that should have a core to
-//! itself, and finds its yields slow, leaves them out for a while.
+//! On a machine that other programs keep busy, a yield gives the core to such a program for milliseconds,
+//! whereas a thread that wakes from sleep soon gets the core back. So if a rank should have a core to
+//! itself and finds that its yields are slow, it stops yielding for a while.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};

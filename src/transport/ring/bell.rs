@@ -1,4 +1,5 @@
-//! What a ring needs of the connection that it was set up over.
+//! A *bell* is the connection over which a ring was set up. It wakes the other end of the ring, and
+//! passes regions of memory to it.
 
 use std::io;
 use std::task::{Context, Poll};

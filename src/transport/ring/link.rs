@@ -1,15 +1,18 @@
 //! A link made of two single-writer rings in memory that both ends can see.
 //!
-//! Bytes go in *records*. A record is one cell, and for anything longer than the cell holds, a run
-//! of the bulk area. The writer publishes it by storing the cell's label, which carries its serial
-//! number and lengths. The reader polls that label, so a small frame costs one cache line crossing
-//! between cores. The reader's receipt frees the space, a sixteenth or more at a time. The writer
-//! looks at it only when it seems to have run out.
+//! Bytes are sent in *records*. A record takes one cell, and a run of the bulk area if its bytes do not
+//! fit in the cell. The writer publishes a record by storing the cell's label, which carries the record's
+//! serial number and lengths. The reader polls that label, so a small frame moves only one cache line
+//! between cores.
 //!
-//! The two ends also swap a few *buffers*. An end that holds one writes there in place of a bulk run, and
-//! the reader then keeps it. So where bytes flow both ways, each end writes to the lines that it has just
-//! read, and need not first take them from the other's cache. Where they flow one way, the buffers stay
-//! with the reader, and nobody waits for them.
+//! The reader frees space by updating its *receipt*, for a sixteenth of the ring or more at a time. The
+//! writer reads the receipt only when it seems to have run out of space.
+//!
+//! The two ends also swap a few *buffers*. An end that holds a buffer writes there in place of the bulk
+//! area, and the reader then keeps that buffer. So where bytes flow both ways, each end writes to the
+//! cache lines that it has just read, and need not first take them from the other end's cache. Where
+//! bytes flow one way, the buffers stay with the reader, and the writer uses the bulk area without
+//! waiting.
 //!
 //! The record of a multicast may name a slot of the writer's [`Segment`] instead.
 

@@ -1,4 +1,9 @@
-//! Links through memory.
+//! Links through ring buffers in memory, between the processes of one host or within a process.
+//!
+//! Bytes are copied into shared memory and out again. Having the kernel copy them once, with
+//! `process_vm_readv`, is no faster for a sum or an all-gather, and on some processors is much slower.
+//! `process_vm_writev` would shorten a large broadcast, but a peer could then write to a buffer after its
+//! call has failed.
 
 mod bell;
 mod link;

@@ -1,6 +1,6 @@
 //! The memory that the two ends of a ring share, and the only code that touches it.
 //!
-//! Each end has a *side*, which only it writes (apart from the other clearing its wishes):
+//! Each end has a *side*. Only that end writes to its side, except that the other end clears its wishes:
 //!
 //! | Bytes | Holds |
 //! |---|---|
@@ -14,9 +14,9 @@
 //!
 //! A [segment](super::segment) is a region too, of which only the first side's bulk area is used.
 //!
-//! Every index is checked here, so nothing that a peer writes can lead outside the mapping. The
-//! ring's protocol gives data bytes to one end at a time. A peer that broke it could change bytes
-//! while we read them; they are only ever copied or added up, never used as an index.
+//! Every index is checked here, so nothing that a peer writes can lead outside the mapping. The ring's
+//! protocol gives data bytes to one end at a time. A peer that broke the protocol could change bytes
+//! while we read them, but those bytes are only ever copied or added up, and never used as an index.
 #![allow(unsafe_code)]
 
 use std::io;
@@ -31,12 +31,14 @@ use crate::reduce;
 pub(super) const LINE_BYTES: usize = 64;
 pub(super) const CELLS: usize = 512;
 pub(super) const INLINE_BYTES: usize = LINE_BYTES - size_of::<u64>();
+/// The size of a ring's bulk area. The speed hardly depends on it, from 64 KiB to 4 MiB.
 pub(super) const BULK_BYTES: usize = 512 * 1024;
-/// The most bulk bytes in a record, so that the reader can start while the writer goes on.
+/// The most bulk bytes in a record, so that the reader can start while the writer goes on. The speed
+/// hardly depends on this size either, from 8 to 128 KiB.
 pub(super) const RECORD_BYTES: usize = 32 * 1024;
 /// Each holds one record, and each end starts with half of them.
 pub(super) const BUFFERS: usize = 16;
-/// Of a segment.
+/// The number of slots in a segment.
 pub(super) const SLOTS: usize = 8;
 
 const RECEIPT_AT: usize = 0;

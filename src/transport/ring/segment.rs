@@ -1,8 +1,10 @@
-//! Memory in which a rank writes once what several ranks of its host are to read.
+//! A *segment* is shared memory in which a rank writes a payload once, for several ranks of its host to
+//! read. That shortens an all-gather, and more so the more ranks there are.
 //!
-//! It has a few slots, which are filled in turn. A link *lends* a slot with a record that names it, and
-//! each reader counts the slots that it has returned. Nobody ever waits for a slot: if the next is still
-//! lent, the payload goes through the link's own ring. So a slow reader holds up no other link.
+//! A segment has a few slots, which are filled in turn. A link *lends* a slot with a record that names
+//! it, and each reader counts the slots that it has returned. The writer never waits for a slot: if the
+//! next slot is still lent, the payload goes through the link's own ring. So a slow reader holds up no
+//! other link.
 
 use std::sync::atomic::Ordering::Acquire;
 

@@ -1,9 +1,12 @@
 //! Chooses whether a ring's bulk bytes are written through the cache or past it.
 //!
-//! Cores that share a cache pass bytes fastest through it. Between sockets or chiplets, each line
-//! must first be taken back from the reader, and going through main memory is twice as fast. The
-//! scheduler or the hypervisor can turn one case into the other at any time, so the writer keeps
-//! timing both ways. The bytes are the same either way.
+//! Cores that share a cache pass bytes fastest through it. Between sockets or chiplets, each line must
+//! first be taken back from the reader, and going through main memory is twice as fast. The scheduler or
+//! the hypervisor can move a rank at any time, so the writer keeps timing both ways. The bytes are the
+//! same either way.
+//!
+//! We give the cache no other hints for bulk bytes. Prefetching their lines gains nothing, and pushing
+//! them to the shared cache with `cldemote` makes a transfer slower.
 
 use std::time::Instant;
 

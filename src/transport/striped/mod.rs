@@ -1,8 +1,8 @@
-//! One link over several connections.
+//! A *striped* link, which spreads its bytes over several connections.
 //!
 //! On a long path, one TCP connection is held back by its window and slowed by every loss. So the bytes
-//! are cut into numbered chunks, and each goes to a connection that has room just then. A slow
-//! connection thus gets few. Chunks that come early wait in the kernel, so nothing is copied.
+//! are cut into numbered chunks, and each chunk goes to a connection that has room just then. A slow
+//! connection thus gets few chunks. Chunks that arrive early wait in the kernel, so nothing is copied.
 //!
 //! Loss shows only once bytes flow, so a link can ask for more connections and take them up as it runs.
 

@@ -1,5 +1,5 @@
-//! Whether certificates are in date. Ours are checked when they are read, since otherwise only the
-//! other end would find out, and only once it connects.
+//! Checks the dates of certificates. We check our own certificates when we read them. Otherwise only the
+//! other end would notice that they are out of date, and only once it connects.
 
 use tokio_rustls::rustls::pki_types::CertificateDer;
 use x509_parser::prelude::{ASN1Time, X509Certificate};

@@ -1,4 +1,4 @@
-//! TLS on the connections of a group, where each end is a server to some and a client to others.
+//! TLS on the connections of a group, in which a rank is a server to some peers and a client to others.
 
 use std::io::{self, BufRead, IoSlice, Write};
 use std::net::Ipv4Addr;

@@ -1,9 +1,11 @@
-//! Whom a file of certificates lets in: those that it signed, and those that it lists.
+//! Decides which certificates to trust, given a file of certificates. A certificate is trusted if a CA in
+//! the file has signed it, or if it is in the file itself.
 //!
-//! XGBoost's users give each side the other's self-signed certificate, as `openssl req -x509`
-//! makes it. That marks it as a CA and often names the host only in the subject, and rustls refuses
-//! both. So a certificate that is itself in the file needs only to be of version 3, in date and, for a
-//! server, to name the host. Every other goes through rustls's own checks, as do all handshake signatures.
+//! XGBoost's users give each side the other side's self-signed certificate, as `openssl req -x509` makes
+//! it. Such a certificate is marked as a CA, and often names the host only in its subject. rustls refuses
+//! it for either reason. So a certificate that is itself in the file needs only to be of version 3, to be
+//! in date and, for a server, to name the host. All other certificates go through rustls's own checks, as
+//! do all handshake signatures.
 
 use std::sync::Arc;
 
