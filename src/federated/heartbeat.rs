@@ -1,7 +1,8 @@
-//! The beats that an allhands party and the hub send each other.
+//! The heartbeats that an allhands party and the hub send each other.
 //!
-//! HTTP/2 pings are not enough. A ping or its answer waits behind a large message for as long as a
-//! slow tunnel holds that, whereas a beat needs only the direction that is free.
+//! HTTP/2 pings are not enough, because a ping needs both directions of the connection. On a slow tunnel,
+//! either the ping or its answer may wait for long behind a large message. A heartbeat needs no answer,
+//! so it gets through in whichever direction is free.
 
 use std::time::Duration;
 

@@ -1,7 +1,7 @@
-//! The bodies of a round's request and reply.
+//! Writes and reads the HTTP bodies of a round's request and reply.
 //!
-//! tonic would copy a payload on its way out, and take a new buffer for each that comes in, whose
-//! page faults are a third of a large call's work.
+//! We do not leave that to tonic, which would copy each outgoing payload and allocate a new buffer for
+//! each incoming payload. The page faults of a new buffer are a third of a large call's work.
 
 use std::convert::Infallible;
 

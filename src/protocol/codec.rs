@@ -1,4 +1,5 @@
-//! The one use of bincode: fixed-width, little-endian, and with a limit on every decode.
+//! Encodes and decodes with bincode, which no other module calls. Integers are little-endian and of fixed
+//! width, and every decode has a size limit.
 
 use bincode::config::{Config, legacy};
 use bincode::enc::write::Writer;

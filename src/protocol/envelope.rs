@@ -1,4 +1,4 @@
-//! How a control message lies in a stream: its length, a CRC-32, and its bytes.
+//! Frames a control message for a stream, as its length, a CRC-32, and its bytes.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;

@@ -1,4 +1,4 @@
-//! News of a group, for the programs around it.
+//! The events of a group that a program can subscribe to, such as its forming or its failure.
 
 use super::status::{RankStatus, Status};
 use crate::error::{Error, Result};

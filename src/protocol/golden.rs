@@ -1,6 +1,7 @@
-//! The bytes of every kind of message and header, against `golden.txt`.
+//! Tests that every kind of message and header is encoded as the bytes in `golden.txt`.
 //!
-//! A line there changes only with the wire's version. A new message adds a line.
+//! An existing line of that file may change only with a new version of the wire format. A new message
+//! adds a line.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

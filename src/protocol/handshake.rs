@@ -1,4 +1,4 @@
-//! The opening of every connection, to the coordinator or between ranks.
+//! The handshake that opens every connection, to the coordinator or between ranks.
 //!
 //! 1. Both ends send a [`Greeting`]: the magic bytes, the protocol version, whether it wants TLS,
 //!    and a fresh nonce. If both want TLS, it starts here.
@@ -6,10 +6,12 @@
 //! 3. The listener answers with its own proof, or with [`REFUSAL`]. It speaks second so that a
 //!    stranger learns nothing to guess the token by.
 //!
-//! These steps are the same in every version. A dialler gives up at the greeting of another version. A
-//! listener refuses one after its first message, so that only a holder of the token is logged for it.
+//! These steps are the same in every version. A dialler gives up as soon as it is greeted with another
+//! version. A listener refuses another version only after the dialler's first message, so that only a
+//! holder of the token can cause that warning in the log.
 //!
-//! A group without a token uses the empty one. A data link then names its purpose in a [`Hello`].
+//! A group without a token uses the empty token. After the handshake, a data link names its purpose in a
+//! [`Hello`].
 
 use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};

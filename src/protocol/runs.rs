@@ -1,4 +1,4 @@
-//! A list of ranks that takes little room as long as it is regular.
+//! A compact list of ranks, stored as runs with a fixed step, such as "0 to 4,095 in steps of 8".
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! What a coordinator tells those who ask about its group.
+//! The status of a group, as its coordinator reports it to `allhands status` and to programs.
 
 use serde::{Deserialize, Serialize};
 

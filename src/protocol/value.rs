@@ -1,8 +1,9 @@
 //! The encoding of callers' serde values.
 //!
-//! No one format carries every value. bincode cannot read back untagged enums, flattened or skipped
-//! fields, or a `serde_json::Value`; MessagePack can, but reads `Some(None)` back as `None`. So a
-//! value is serialised as MessagePack, and again as bincode only if it has not survived that.
+//! No single format carries every value. bincode cannot read back untagged enums, flattened or skipped
+//! fields, or a `serde_json::Value`. MessagePack can, but reads `Some(None)` back as `None`. So a value
+//! is serialised as MessagePack, and as bincode only if it does not survive the round trip through
+//! MessagePack.
 
 use rmp::Marker;
 use rmp::decode::MessageLen;

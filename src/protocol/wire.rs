@@ -1,7 +1,8 @@
-//! The version of the wire format, and the forms in which public types travel.
+//! The version of the wire format, and the forms in which public types are sent.
 //!
-//! A variant's place in these enums is its number on the wire, so new ones go last. The public types
-//! may change their order and their serde form without changing a byte. `golden.txt` pins the bytes.
+//! A variant's position in these enums is its number on the wire, so a new variant goes last. The public
+//! types may thus change their order and their serde form without changing the wire format. `golden.txt`
+//! pins the bytes.
 
 use serde::{Deserialize, Serialize};
 

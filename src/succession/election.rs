@@ -1,4 +1,5 @@
-//! The coordinator's half: whether the applicants are a quorum, and whether all have accepted.
+//! The coordinator's half of the protocol. It decides whether the applicants are a quorum, and whether
+//! all have accepted its proposal.
 
 use std::collections::BTreeSet;
 
@@ -10,7 +11,7 @@ use crate::protocol::control::Proposal;
 pub(crate) enum Role {
     /// It formed the group, whose ranks accept no other coordinator. Any applicants are a quorum.
     Sole,
-    /// It formed the group. The applicants are a quorum unless the other ranks could make one for a
+    /// It formed the group. The applicants are a quorum unless the other ranks could form a quorum at a
     /// replacement. So when a group splits into halves, the incumbent's half goes on.
     Incumbent,
     /// A deputy started it, or it was restarted. A quorum is a majority of the group.

@@ -9,9 +9,9 @@
 //!    quorums have a rank in common.
 //! 3. If all accept, the group forms, and each of its ranks *enters* it when its welcome arrives.
 //!
-//! A rank that has accepted and then loses the coordinator cannot know whether that group formed. It
-//! assumes so. From then on it accepts another coordinator's proposal only if that takes over from the
-//! earlier one as well, by holding a majority of its ranks. This is the dynamic voting of Lotem,
+//! A rank that has accepted a proposal and then loses the coordinator cannot know whether that group
+//! formed, so it assumes that it did. From then on it accepts another coordinator's proposal only if that
+//! proposal contains a majority of the earlier proposal's ranks. This is the dynamic voting of Lotem,
 //! Keidar and Dolev (1997).
 //!
 //! `tests/` explores every order of events in small groups with a model checker.

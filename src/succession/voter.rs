@@ -1,4 +1,5 @@
-//! The rank's half: which proposals it may accept, and whether it may enter the group that they form.
+//! The rank's half of the protocol. It decides which proposals the rank may accept, and whether the rank
+//! may enter the group that forms.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -100,7 +101,7 @@ impl Voter {
 }
 
 /// Whether `later` holds a majority of the ranks of `earlier`. Those ranks never enter the earlier group,
-/// so the rest of it are a minority that cannot go on.
+/// so its other ranks are a minority that cannot go on.
 fn takes_over_from(later: &Proposal, earlier: &Proposal) -> bool {
     let common = earlier.survivors.iter().filter(|&rank| later.survivors.contains(rank));
     is_majority(common.count(), earlier.survivors.len().saturating_add(earlier.newcomers))

@@ -1,4 +1,5 @@
-//! Every collective, in terms of the server's four methods.
+//! Builds every collective from the server's four methods: `Allreduce`, `Broadcast`, `Allgather` and
+//! `AllgatherV`.
 
 use bytes::{Bytes, BytesMut};
 
@@ -18,9 +19,9 @@ const MAX_KEPT_BYTES: usize = 32 << 20;
 
 /// Why a call ended early.
 pub(super) enum Stop {
-    /// The server knows, or cannot be told.
+    /// The server knows of this failure, or cannot be told.
     Failed(Error),
-    /// Only we know so far.
+    /// A fault of our own, which the server has not been told yet.
     Own(OwnFault),
 }
 

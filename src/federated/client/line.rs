@@ -1,4 +1,5 @@
-//! One connection to the server, from dialling to finding it dead.
+//! A *line* is one connection to the server. This module dials it, sends requests on it, and notices when
+//! it is dead.
 
 use std::io;
 use std::net::Shutdown;

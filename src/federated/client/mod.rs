@@ -1,8 +1,8 @@
 //! The back end of a party in a federated group.
 //!
-//! The handle queues calls for the [`driver`], which has a thread of its own so that it answers the
-//! hub's pings while the caller computes. The driver has each call [`compose`]d from requests, which
-//! the [`session`] numbers and sends over its [`line`].
+//! The handle queues calls for the [`driver`]. The driver has its own thread, so that it answers the
+//! hub's pings while the caller computes. It has [`compose`] turn each call into requests, which the
+//! [`session`] numbers and sends over its [`line`].
 
 mod compose;
 mod driver;

@@ -1,4 +1,5 @@
-//! A party's dealings with the server, over however many connections they take.
+//! A party's session with the server. It numbers the party's requests, and dials again when a connection
+//! drops.
 
 use std::error::Error as _;
 use std::io;

@@ -1,7 +1,7 @@
-//! Carries 16-bit elements as 32-bit ones, for a server that cannot reduce them as they are.
+//! Widens 16-bit elements to 32 bits, for a server that cannot reduce 16-bit types.
 //!
-//! Integers come out the same, since the low 16 bits of a sum do not depend on the high ones.
-//! Floats are rounded once at the end instead of after each rank.
+//! Integers come out the same, since the low 16 bits of a sum do not depend on the high bits. Floats are
+//! rounded once at the end instead of after each rank.
 
 use bytemuck::Pod;
 use bytes::Bytes;

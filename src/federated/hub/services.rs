@@ -1,4 +1,5 @@
-//! The gRPC services of one connection, which check who is calling and pass it on to the actor.
+//! The gRPC services of one connection. They check who is calling, and pass each request on to the hub's
+//! actor.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! Errors as they travel.
+//! The form in which errors are sent between ranks and the coordinator.
 
 use serde::{Deserialize, Serialize};
 

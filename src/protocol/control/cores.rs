@@ -1,4 +1,5 @@
-//! The cores on which a rank may run, from which the ranks of a machine tell whether they must share.
+//! The cores on which a rank may run. From these, the coordinator works out whether each rank of a
+//! machine can have a core to itself.
 
 use serde::{Deserialize, Serialize};
 

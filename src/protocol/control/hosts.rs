@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::protocol::runs::Runs;
 
-/// The hosts in the order of their lowest rank. Where a launcher has placed the ranks in blocks or in
-/// turn, this is as short for any number of them.
+/// The hosts, in the order of their lowest rank. If a launcher has placed the ranks in blocks or
+/// round-robin, the list has the same short length for any number of ranks.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Hosts(Arc<[Pattern]>);
 
@@ -53,7 +53,7 @@ impl Hosts {
         Self(patterns.into())
     }
 
-    /// Whether it holds `size` ranks, all below that, as one from a peer may not.
+    /// Whether it holds exactly `size` ranks, all below `size`. A list that came from a peer may not.
     pub fn is_of_size(&self, size: usize) -> bool {
         let fits = |it: &Pattern| {
             [it.count, it.stride, it.first.len()].iter().all(|part| (1..=size).contains(part))

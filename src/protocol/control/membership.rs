@@ -1,4 +1,4 @@
-//! What a rank says of itself to join, and what it is told.
+//! A rank's application to join a group, and the welcome with which the coordinator answers.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -34,8 +34,8 @@ pub(crate) struct Application {
 }
 
 impl Application {
-    /// Whether it keeps the limits that every rank's settings are held to. Deputies are sent every
-    /// contact, so one rank must not be able to swell that list.
+    /// Whether the application is within the limits that apply to every rank's settings. Deputies are
+    /// sent every contact, so one rank must not be able to swell that list.
     pub fn is_sane(&self) -> bool {
         let Contact { host, address, nearby_address, .. } = &self.contact;
         let timeouts = [self.liveness_timeout, self.call_timeout, self.recovery_timeout];
@@ -67,23 +67,24 @@ impl Application {
 /// Contacts by rank.
 pub(crate) type Contacts = Arc<BTreeMap<usize, Contact>>;
 
-/// It is no longer in a large group than in a small one, except for a deputy.
+/// What a rank is told when its group forms. Except for a deputy, its size does not grow with the group.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Welcome {
     pub rank: usize,
     pub size: usize,
     pub job: u64,
     pub lineage: Lineage,
-    /// The rank's own.
+    /// The rank's own contact.
     pub contact: Arc<Contact>,
-    /// Those of the [deputies](super::deputies) and the host. A deputy gets everyone's.
+    /// The contacts of the [deputies](super::deputies) and of the `host` rank. A deputy gets every rank's
+    /// contact.
     pub contacts: Contacts,
     pub hosts: Hosts,
     /// The ranks that cannot be reached through memory.
     pub without_memory: Runs,
     /// Whether it can have a core to itself.
     pub has_own_core: bool,
-    /// Of the ranks that come from an earlier group, which are the first.
+    /// The origins of the ranks that come from an earlier group. Those ranks are numbered first.
     pub origins: Origins,
     /// The rank in whose process the coordinator runs, if it is part of one.
     pub host: Option<usize>,
@@ -108,9 +109,10 @@ pub(crate) struct Founding {
     pub world_size: usize,
     /// With this set, a rank that is gone may yet return or be replaced.
     pub min_ranks: Option<usize>,
-    /// It was part of a rank, so no other program will want its address back.
+    /// The coordinator ran inside a rank, so no other program will want its address back.
     pub is_hosted: bool,
-    /// Its ranks end with it, so they accept no other coordinator.
+    /// The ranks end when this coordinator ends, as under `allhands run`, so they accept no other
+    /// coordinator.
     pub is_sole: bool,
 }
 

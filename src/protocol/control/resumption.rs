@@ -1,4 +1,4 @@
-//! What lets a rank's conversation with its coordinator continue on another connection.
+//! The messages that let a rank's conversation with its coordinator continue on another connection.
 //!
 //! The rank begins each connection with a [`Resumption`]. After that, both ends send only
 //! [`Sequenced`] messages.

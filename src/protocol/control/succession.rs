@@ -10,8 +10,9 @@ use crate::protocol::runs::Runs;
 /// The most ranks that stand ready to start a coordinator.
 const MAX_DEPUTIES: usize = 16;
 
-/// The ranks that can start a new coordinator, in the order in which they are asked: the lowest, and
-/// in a large group some from all over it, which seldom fail together with those.
+/// The ranks that can start a new coordinator, in the order in which they are asked. They are the lowest
+/// ranks, and in a large group also some ranks from all over it, which seldom fail together with the
+/// lowest.
 pub(crate) fn deputies(size: usize) -> impl Iterator<Item = usize> {
     let lowest = if size <= MAX_DEPUTIES { size } else { MAX_DEPUTIES / 2 };
     (0..lowest).chain((lowest..size).step_by((size - lowest).div_ceil(MAX_DEPUTIES / 2).max(1)))
@@ -105,11 +106,11 @@ pub(crate) struct Lineage {
     pub epoch: u64,
 }
 
-/// What a deputy's coordinator keeps telling whichever one listens at the job's first address.
+/// The announcement that a deputy's coordinator keeps sending to the coordinator at the job's first address.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Move {
     pub address: String,
-    /// That of the job's first group, which tells it from another job at that address.
+    /// The size of the job's first group, which distinguishes this job from another job at that address.
     pub world_size: usize,
     /// The group that it has formed last, if any.
     pub formed: Option<Lineage>,

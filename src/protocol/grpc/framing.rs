@@ -1,6 +1,6 @@
-//! Frames a message so that its payload can follow from where it lies, which tonic would copy.
+//! Frames a gRPC message so that its payload can be sent from its own buffer. tonic would copy the payload.
 //!
-//! Protocol buffers allow fields in any order, so the payload can always be the last.
+//! Protocol buffers allow fields in any order, so the payload can always be the last field.
 
 use bytes::{BufMut, Bytes, BytesMut};
 

@@ -1,5 +1,5 @@
-//! An [`Error`] as a gRPC status, and back. Any client can read the code and the text; ours also
-//! get the kind and the ranks at fault.
+//! Converts an [`Error`] to a gRPC status, and back. Any client can read the code and the text. Our own
+//! clients also get the error's kind and the ranks at fault.
 
 use prost::Message;
 use tonic::metadata::MetadataValue;

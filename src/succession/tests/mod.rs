@@ -1,7 +1,7 @@
 //! Checks the real [`Voter`](super::Voter) and [`Election`](super::Election) in every order of events.
 //!
-//! The model covers one group and its successors. That is enough, because it shows that all successors but
-//! one lack the ranks to have successors themselves.
+//! The model covers only one group and its successors. That is enough, because it shows that at most one
+//! successor has enough ranks to have a successor of its own.
 
 mod model;
 mod world;

@@ -1,7 +1,8 @@
 //! One group's real [`Voter`]s and [`Election`]s, and the messages on their way between them.
 //!
-//! A message is late if its event comes late, and lost if its event never comes. A coordinator that
-//! crashes has no more events, and one that is restarted is a further replacement.
+//! The model needs no special events for faults. A message is late if its delivery comes late, and lost
+//! if its delivery never comes. A crashed coordinator has no more events, and a restarted coordinator is
+//! one more replacement.
 
 use std::collections::BTreeSet;
 
