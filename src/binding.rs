@@ -1,5 +1,5 @@
-//! What the Python package and the C library need beyond the public API. They are released with it, so
-//! this is no part of that API, and may change in any release.
+//! What the Python package and the C library need beyond the public API. They are released together with
+//! this crate, so this module is not part of its API, and may change in any release.
 
 use std::ffi::OsString;
 use std::ops::RangeInclusive;

@@ -1,4 +1,4 @@
-//! Who is at fault when ranks disagree.
+//! Decides which ranks to blame when ranks disagree: the ranks outside the largest camp, or all on a tie.
 
 /// The ranks that hold each value, the largest camp first and equal ones by their first rank.
 pub(crate) struct Vote<T>(pub Vec<(T, Vec<usize>)>);

@@ -1,4 +1,5 @@
-//! Turning what every rank reported into the same error on all, without failing the group.
+//! Turns the ranks' gathered outcomes into an error that is the same on every rank, without failing the
+//! group.
 
 use crate::error::{name_ranks, printable};
 use crate::vote::Vote;

@@ -1,4 +1,5 @@
-//! Running a function where the labels are.
+//! Runs a function on the ranks that hold the labels. In a vertical split only rank 0 holds them, so it
+//! shares the result.
 
 use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};

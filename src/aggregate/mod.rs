@@ -1,8 +1,8 @@
-//! Sums and label-side work that know how a table is split among the ranks.
+//! Sums, and computations on labels, that take into account how a table is split among the ranks.
 //!
-//! With these, one training loop serves every [`Split`]. All ranks must make the same calls with
-//! the same split. Unlike a communicator's methods, these do nothing until awaited, and must be run
-//! to their end.
+//! With these functions, one training loop serves every [`Split`]. All ranks must make the same calls
+//! with the same split. Unlike a communicator's methods, these functions do nothing until they are
+//! awaited, and must then be run to their end.
 //!
 //! ```
 //! use allhands::aggregate::{self, Split};

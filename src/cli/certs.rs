@@ -1,4 +1,4 @@
-//! `allhands certs`: a private CA, and the certificates for a group, or a hub and its parties.
+//! `allhands certs`: writes a private CA, and certificates for a group or for a hub and its parties.
 
 use std::fs::OpenOptions;
 use std::io::{Read, Write};

@@ -1,4 +1,4 @@
-//! `allhands coordinator`
+//! `allhands coordinator`: runs a coordinator alone, for ranks that the user starts.
 
 use std::io::Write;
 

@@ -1,4 +1,4 @@
-//! `allhands hub`
+//! `allhands hub`: runs the server of a federated group.
 
 use std::io::Write;
 use std::path::PathBuf;

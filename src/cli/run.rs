@@ -1,4 +1,4 @@
-//! `allhands run`
+//! `allhands run`: runs a program as a group of processes on this host.
 
 use std::ffi::OsString;
 

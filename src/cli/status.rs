@@ -1,4 +1,4 @@
-//! `allhands status`
+//! `allhands status`: shows what each rank of a running group is doing.
 
 use std::collections::BTreeSet;
 use std::io::Write;

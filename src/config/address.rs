@@ -1,4 +1,4 @@
-//! Hosts and ports, as settings spell them.
+//! Parses and formats the hosts and ports in settings.
 
 use std::net::{IpAddr, SocketAddr};
 

@@ -1,4 +1,4 @@
-//! Takes a rank's place from the variables of whichever launcher started it.
+//! Reads the rank and the world size from the variables of a launcher, such as `mpirun` or `torchrun`.
 
 use std::ffi::{OsStr, OsString};
 

@@ -1,4 +1,4 @@
-//! Control messages: decoded, and then acted on by a coordinator that has a group of three.
+//! Fuzzes control messages. They are decoded, and then handled by a coordinator that has a group of three.
 //!
 //! The input is a series of steps, each a connection, a length and that many bytes.
 

@@ -1,6 +1,7 @@
-//! The bytes of a data link, as an engine reads them in the middle of several calls.
+//! Fuzzes the bytes of a data link, which an engine reads in the middle of several calls.
 //!
-//! The first byte chooses the class, whether there are checksums, and the size of the pieces.
+//! The input's first byte chooses the traffic class, whether there are checksums, and how many bytes
+//! arrive at a time.
 
 use std::panic::Location;
 use std::sync::Arc;

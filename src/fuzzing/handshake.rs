@@ -1,4 +1,4 @@
-//! The first bytes of a connection, as either end reads them.
+//! Fuzzes the first bytes of a connection, as either end reads them.
 
 use std::sync::LazyLock;
 

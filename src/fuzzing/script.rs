@@ -1,4 +1,5 @@
-//! A peer that says what it is told to, ignores what it hears, and hangs up.
+//! A fake peer for the fuzz targets. It sends the bytes that it is given, ignores what it receives, and
+//! hangs up.
 
 use std::io;
 use std::pin::Pin;

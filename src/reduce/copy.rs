@@ -1,9 +1,9 @@
-//! Copies payload without falling into a trap of the C library's `memcpy`.
+//! Copies payload, and avoids a case in which the C library's `memcpy` is very slow.
 //!
-//! For a few KiB or more that uses `rep movsb`, which AMD's Zen 3 runs 15 times slower if the target
-//! is 1 to 31 bytes further into its page than the source. That is the usual case here: a ring's
-//! records start on a page, and a large allocation 16 bytes into one. Elsewhere `rep movsb` is the
-//! faster way, by up to a fifth on Zen 5.
+//! For a few KiB or more, `memcpy` uses `rep movsb`. AMD's Zen 3 runs that 15 times slower if the target
+//! is 1 to 31 bytes further into its page than the source. That is the usual case here: a ring's records
+//! start at the start of a page, and a large allocation starts 16 bytes into a page. In other cases
+//! `rep movsb` is the faster way, by up to a fifth on Zen 5.
 
 use std::sync::LazyLock;
 use std::sync::atomic::{Ordering, compiler_fence};

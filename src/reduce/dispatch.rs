@@ -1,6 +1,7 @@
 //! Runs a loop with the widest vector instructions that this processor has.
 //!
-//! On x86-64 that is AVX-512, AVX2 or SSE2. Every aarch64 has NEON, so there the baseline is all.
+//! On x86-64 that is AVX-512, AVX2 or SSE2. Every aarch64 processor has NEON, so there is nothing to
+//! choose there.
 #![allow(unsafe_code)]
 
 #[cfg(test)]

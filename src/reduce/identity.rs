@@ -1,4 +1,4 @@
-//! The element that an operator leaves others unchanged by: the reduction of no ranks.
+//! The identity element of each operator, such as 0 for a sum. Rank 0 gets it from an exclusive scan.
 
 use bytemuck::Pod;
 use half::{bf16, f16};

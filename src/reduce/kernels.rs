@@ -1,8 +1,9 @@
-//! One loop for each pair of element type and operator.
+//! The reduction kernels: one loop for each pair of element type and operator.
 //!
-//! Every kernel is commutative to the bit, so two ranks that exchange operands compute the same
-//! result. Hardware is not: it keeps the payload of whichever NaN comes first, and compilers may
-//! swap operands. Hence every NaN result becomes the one standard NaN, and zeros are ordered.
+//! Every kernel is commutative to the bit, so two ranks that exchange operands compute the same result.
+//! The hardware alone does not ensure that: it keeps the payload of whichever NaN comes first, and
+//! compilers may swap operands. So every NaN result becomes the standard NaN, and -0.0 counts as less
+//! than 0.0.
 
 use bytemuck::Pod;
 use half::{bf16, f16};

@@ -1,4 +1,4 @@
-//! Element types, operators, and the kernels that apply one to the other.
+//! Element types, operators, and the kernels that reduce buffers with them.
 
 mod copy;
 mod dispatch;

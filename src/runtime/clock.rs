@@ -1,4 +1,4 @@
-//! Time and chance.
+//! The sources of time and randomness, as traits that the simulator can replace.
 
 use std::time::{Duration, Instant};
 

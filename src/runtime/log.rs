@@ -1,8 +1,8 @@
-//! The log of the command, the Python package and the C library, on its way to standard error.
+//! Writes the log of the command, the Python package and the C library to standard error.
 //!
-//! The threads that send heartbeats also log. If they wrote to standard error themselves, a paused
-//! reader such as `less` would stop them, and their process would be taken for dead. So lines wait
-//! in memory, and a thread that exists only while there are any writes them out.
+//! The threads that send heartbeats also log. If they wrote to standard error themselves, a paused reader
+//! such as `less` would stop them, and their process would be taken for dead. So lines wait in memory,
+//! and a separate thread writes them out. That thread runs only while there are lines to write.
 
 use std::collections::VecDeque;
 use std::io::{self, Write};

@@ -1,4 +1,4 @@
-//! Loom's primitives in the form of those that our code uses, for the models that check that code.
+//! Wraps loom's primitives in the interfaces that our code uses, so that loom's models can check that code.
 
 use std::sync::atomic::Ordering;
 

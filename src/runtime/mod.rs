@@ -1,4 +1,4 @@
-//! Time, tasks and ways to wait. The simulator replaces what the traits here stand for.
+//! Time, tasks and ways to wait. The simulator has its own implementations of the traits here.
 
 mod backoff;
 mod block_on;

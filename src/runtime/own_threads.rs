@@ -1,6 +1,7 @@
-//! Whether the program has a thread besides the one that is waiting for us.
+//! Finds out whether the program has only one thread, not counting the library's own. If so, no other
+//! thread can break a deadlock.
 
-/// The threads of ours that run none of the program's code, as far as Linux keeps their names.
+/// The names of our threads that run none of the program's code, cut to the 15 bytes that Linux keeps.
 const OURS: [&str; 4] =
     ["allhands-contro\n", "allhands-coordi\n", "allhands-log\n", "allhands-rank\n"];
 

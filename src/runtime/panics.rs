@@ -1,4 +1,5 @@
-//! Why this thread is panicking. Only a panic hook is told, and a destructor has to ask it.
+//! Remembers the message of this thread's panic. A handle that is dropped in a panic sends that message
+//! to the other ranks, but Rust gives it only to a panic hook.
 
 use std::cell::RefCell;
 use std::sync::Once;

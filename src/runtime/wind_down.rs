@@ -1,6 +1,7 @@
-//! Waits that must end before the process does, but must not hold up an async worker.
+//! Runs the waits that must finish before the process exits, without blocking an async worker for long.
 //!
-//! A process can exit faster than its goodbye travels, and the other ranks would take it for dead.
+//! Leaving a group is such a wait. A process that exited before its goodbye had been sent would look dead
+//! to the other ranks.
 #![allow(unsafe_code)]
 
 use std::sync::{Arc, Once, mpsc};

@@ -1,4 +1,4 @@
-//! Virtual time: what is due when, to the nanosecond.
+//! Virtual time: the queue of things that are due to happen, to the nanosecond.
 
 use std::collections::BTreeMap;
 use std::task::Waker;

@@ -1,7 +1,7 @@
-//! Moves bytes from pipe to pipe, a segment at a time.
+//! The simulated network. It moves bytes from pipe to pipe, a segment at a time.
 //!
-//! A segment takes its turn at the sender's link, flies for the latency, and takes its turn at the
-//! receiver's. Each pipe has one segment in line at most, so connections share a link fairly.
+//! A segment queues at the sender's link, travels for the latency, and then queues at the receiver's
+//! link. Each pipe has at most one segment in the queue, so connections share a link fairly.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io;

@@ -1,4 +1,4 @@
-//! What can go wrong, and when.
+//! The faults that a simulation can inject, and the cues that set them off.
 
 use std::collections::BTreeSet;
 use std::fmt;

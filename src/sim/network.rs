@@ -1,4 +1,4 @@
-//! What the simulated links are like.
+//! The settings of the simulated links, such as their latency and bandwidth.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! Stands between a handle and its real back end, to keep the timeline and to cue faults.
+//! Wraps a handle's real back end, to record its calls on the timeline and to cue faults.
 
 use std::pin::pin;
 use std::sync::Arc;

@@ -1,7 +1,7 @@
-//! One direction of one connection.
+//! A *pipe* is one direction of a simulated connection.
 //!
-//! As in TCP, its opening and its closing each count as a byte, so they travel like any other and
-//! keep their order. Place 0 is the opening.
+//! As in TCP, the opening and the closing of a pipe each count as a byte, so they travel like data and
+//! keep their order. A *place* is a position in that sequence, and place 0 is the opening.
 
 use std::collections::VecDeque;
 use std::io;

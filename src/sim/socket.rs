@@ -1,4 +1,4 @@
-//! The fabric as the actors see it: a [`Network`] with listeners, streams and links.
+//! Presents the simulated fabric to the actors as a [`Network`] with listeners, streams and links.
 
 use std::future::poll_fn;
 use std::io;

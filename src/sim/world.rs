@@ -1,4 +1,4 @@
-//! The state that a simulation's processes share, and the [`Environment`] that each sees it through.
+//! The state that a simulation's processes share, and the [`Environment`] through which each process uses it.
 
 use std::future::poll_fn;
 use std::io;

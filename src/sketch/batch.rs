@@ -1,4 +1,4 @@
-//! Borrowed input: four layouts and three kinds of weight.
+//! A batch of rows that a sketch borrows as input, in any of four layouts and with three kinds of weight.
 
 use std::ops::Range;
 

@@ -1,4 +1,5 @@
-//! The collective side: ranks agree on the table's shape, then merge or gather.
+//! The sketch's collective calls. The ranks agree on the table's shape, and then merge or gather their
+//! summaries.
 
 use std::borrow::Cow;
 

@@ -23,14 +23,14 @@
 //!
 //! # Error bound
 //!
-//! Take a column of total weight T and k bins. Its weight is divided into n equal steps. Usually n
-//! is k, but it is larger if repeated values would leave bins unused. For every i there is a bin
-//! edge whose weight below is within T / 16k of iT / n, plus half the weight of the one value that
-//! no edge can divide.
+//! Take a column of total weight T and k bins. Its weight is divided into n equal steps. Usually n is k,
+//! but n is larger if repeated values would leave bins unused. For every i there is a bin edge such that
+//! the weight below the edge is within T / 16k of iT / n. An edge cannot divide a value, so add half the
+//! weight of the value at that place to this bound.
 //!
-//! The error is also at most 1/16 of the weight between that place and the nearer end of the
-//! column. And it is at most R / 14k, where R is the weight without the k heaviest values. All this
-//! holds for any input, in any order, on any number of ranks; nothing is random.
+//! The error is also at most 1/16 of the weight between that place and the nearer end of the column. And
+//! it is at most R / 14k, where R is the column's weight without its k heaviest values. All this holds
+//! for any input, in any order, on any number of ranks; nothing is random.
 
 mod array;
 mod batch;

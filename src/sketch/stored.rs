@@ -1,6 +1,7 @@
 //! The stored forms of a sketch and of its quantiles.
 //!
-//! Each is a label, the format and a CRC-32 of the rest as little-endian `u32`s, and MessagePack.
+//! Each form is a label, then the format's version and a CRC-32 of the rest as little-endian `u32`s, and
+//! then the contents as MessagePack.
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};

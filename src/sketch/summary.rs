@@ -1,14 +1,14 @@
 //! The weighted quantile summary of one column: Greenwald and Khanna's rank bounds, with weights.
 //!
-//! A summary keeps some of the values it has seen, always the smallest and the largest, and for
-//! each it bounds the weight that lies below. The *gap* between two neighbours is the most weight
-//! that can lie strictly between them. Everything rests on three facts:
+//! A summary keeps some of the values that it has seen, always including the smallest and the largest.
+//! For each kept value, it bounds the weight that lies below. The *gap* between two neighbouring values
+//! is the most weight that can lie strictly between them. The error bound rests on three facts:
 //!
 //! - A query is off by at most half a gap.
 //! - Thinning drops a value only if the gap this opens is within the [`Tolerance`].
 //! - Merging adds gaps, and adds at least as much to each weight that the tolerance is a share of.
 //!
-//! So the error is fixed in advance, and it is the size that adapts to the input.
+//! So the error is fixed in advance, and the summary's size adapts to the input.
 
 use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};

@@ -1,4 +1,4 @@
-//! What one cell holds: nothing, a number in one of the ways people write them, or a word.
+//! Reads one cell of a table as missing, as a number in any of the usual spellings, or as a word.
 
 use std::borrow::Cow;
 

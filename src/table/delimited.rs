@@ -1,8 +1,8 @@
 //! Rows of CSV and TSV.
 //!
-//! The `csv` crate splits rows into cells, but it accepts any input: a stray quote would swallow
-//! the lines after it unnoticed. So rows are first delimited here, which also lets a rank pass
-//! over other ranks' rows without splitting them.
+//! The `csv` crate splits rows into cells, but it accepts any input: a stray quote would swallow the
+//! lines after it unnoticed. So this module first finds where each row ends. That also lets a rank skip
+//! other ranks' rows without splitting them.
 
 use std::collections::VecDeque;
 

@@ -1,4 +1,4 @@
-//! Messages about a table, with others' text made safe to print.
+//! Helps to write error messages about a table, by making its cells and names safe to print.
 
 use std::path::Path;
 

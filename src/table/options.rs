@@ -1,4 +1,4 @@
-//! What a caller may say about a table, where the files do not say it.
+//! The options with which a caller describes what the files do not say about a table.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};

@@ -1,4 +1,4 @@
-//! Columns by name, and the part that the options give each.
+//! Finds columns by name, and gives each column the role that the options ask for.
 
 use std::collections::BTreeSet;
 

@@ -1,4 +1,4 @@
-//! The first pass: what kinds of cell each column holds. Ranks' surveys merge into one.
+//! The first pass, which surveys what kinds of cell each column holds. The ranks then merge their surveys.
 
 use std::collections::HashSet;
 use std::path::PathBuf;

@@ -1,5 +1,7 @@
-//! From a survey to the kind of each column and the decimal mark. Where the evidence allows two
-//! readings, the answer is a fault that shows the evidence and names the option that settles it.
+//! Decides the kind of each column and the decimal mark from a survey.
+//!
+//! If the cells allow two readings, it does not guess. It returns an error that shows the cells and names
+//! the option that settles the matter.
 
 use std::collections::HashMap;
 

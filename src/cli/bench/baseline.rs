@@ -1,5 +1,6 @@
-//! What TCP alone can do: two processes swap a buffer over a plain socket, with no framing, checks
-//! or arithmetic. A two-rank all-reduce sends the same number of bytes.
+//! The baseline of a benchmark, which shows what TCP alone can do. Two processes swap a buffer over a
+//! plain socket, with no framing, checks or arithmetic. A two-rank all-reduce sends the same number of
+//! bytes.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};

@@ -1,4 +1,4 @@
-//! `allhands bench`
+//! `allhands bench`: measures a collective's time and bus bandwidth.
 
 mod baseline;
 mod report;

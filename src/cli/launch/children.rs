@@ -1,7 +1,7 @@
-//! The processes that are running, and news of their ends.
+//! Keeps the launcher's child processes, and reports when each ends.
 //!
-//! tokio's own children hold a descriptor each. With two pipes and a connection for each rank as
-//! well, 256 ranks would pass the usual limit of 1,024.
+//! We do not use tokio's child processes, because each holds a file descriptor. Each rank already needs
+//! two pipes and a connection, so 256 ranks would then pass the usual limit of 1,024.
 
 use std::collections::BTreeMap;
 use std::io;

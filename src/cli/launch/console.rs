@@ -1,5 +1,5 @@
-//! Our standard output and error, which many writers share. A line has one writer: an unfinished
-//! one is ended before another writer's text.
+//! Shares the launcher's standard output and error among the ranks and its own log. Two writers never
+//! share a line: if one writer's line is unfinished, we end it before another writer's text.
 
 use std::io::{self, Write};
 use std::sync::LazyLock;

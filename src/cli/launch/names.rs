@@ -1,7 +1,7 @@
-//! Which process has which rank, and what our messages call it.
+//! Tracks which process has which rank, so that the launcher's messages can name the process.
 //!
-//! A *slot* is the rank that a process is started with, and the prefix of its output. Its rank can
-//! change when the group recovers.
+//! A process's *slot* is the rank that it is started with, and is the prefix of its output. The slot
+//! stays the same, but the process's rank can change when the group recovers.
 
 use crate::Status;
 

@@ -1,4 +1,4 @@
-//! The launcher's ranks: how they are started, and whose fault it is when they fail.
+//! Starts the launcher's ranks, and works out which rank is at fault when they fail.
 
 use std::collections::BTreeSet;
 use std::io::IsTerminal;

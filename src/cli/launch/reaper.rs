@@ -1,8 +1,8 @@
 //! Makes sure that no rank outlives the launcher, however the launcher ends.
 //!
-//! The ranks, and whatever they start, run in a process group led by a small shell. The shell waits
-//! on a pipe that only the launcher holds, and kills the group when that closes, which it does even
-//! if the launcher gets KILL.
+//! The ranks, and whatever they start, run in a process group led by a small shell. The shell waits on a
+//! pipe that only the launcher holds, and kills the group when the pipe closes. The pipe closes even if
+//! the launcher gets KILL.
 #![allow(unsafe_code)]
 
 use std::io::{self, Read};

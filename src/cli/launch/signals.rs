@@ -1,4 +1,5 @@
-//! The signals that we get, and the words and codes for how a process ended.
+//! Receives the signals that stop the launcher, and describes how a process ended, as text and as an exit
+//! code.
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;

@@ -1,5 +1,5 @@
-//! Sees a group through failures: restarts ranks, ends those that are stuck, and knows when there
-//! is no more hope.
+//! Keeps a launched group going through failures. It restarts failed ranks, ends stuck ranks, and gives
+//! up when the group can no longer recover.
 
 use crate::{ErrorKind, Event, Status};
 use futures::{FutureExt, StreamExt};

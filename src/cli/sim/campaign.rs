@@ -1,4 +1,4 @@
-//! Runs many seeds on all cores, with a result that does not depend on how they were shared out.
+//! Runs many seeds on all cores. The result does not depend on which core ran which seed.
 
 use std::collections::BTreeMap;
 use std::ops::Range;

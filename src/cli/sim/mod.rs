@@ -1,4 +1,4 @@
-//! `allhands sim`
+//! `allhands sim`: runs groups over faulty links in virtual time, and checks the library's promises.
 
 mod campaign;
 

@@ -1,4 +1,5 @@
-//! What the ranks of a scenario have done and seen, kept where no fault can reach it.
+//! Records what the ranks of a scenario have done and seen. The record is outside the simulated
+//! processes, so it survives their crashes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;

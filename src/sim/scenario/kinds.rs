@@ -1,4 +1,5 @@
-//! Which kinds of step a seed draws. Together they make every collective that the library has.
+//! Chooses the kinds of step in a seed's scenario. Between them, the kinds cover every collective in the
+//! library.
 
 use fastrand::Rng;
 use strum::VariantArray;

@@ -1,4 +1,4 @@
-//! The mistakes that a scenario has its ranks make.
+//! *Misdeeds*: the mistakes that a scenario has its ranks make on purpose.
 
 use serde::Deserialize;
 
