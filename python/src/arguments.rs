@@ -1,4 +1,6 @@
-//! Reads the arguments that are not arrays. A fault is a plain text, so that it can fail the group.
+//! Reads the arguments that are not arrays.
+//!
+//! A bad argument is reported as text and not as an exception, so that the caller can fail the group with it.
 
 use std::ffi::OsString;
 

@@ -1,8 +1,8 @@
-//! Calls Python code from ours, on a thread that may outlive the interpreter.
+//! Calls Python code from Rust, on a thread that may outlive the interpreter.
 //!
-//! Before 3.14, Python ends a daemon thread that wants the GIL at exit by unwinding its stack, which
+//! Before 3.14, Python ends a daemon thread that asks for the GIL at exit by unwinding its stack. That
 //! aborts the process if it reaches a `catch_unwind`. So we stop the thread where it is, as later
-//! Pythons do.
+//! versions of Python do.
 #![allow(unsafe_code)]
 
 use pyo3::ffi::PyObject;

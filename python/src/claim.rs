@@ -1,4 +1,5 @@
-//! The memory that unfinished calls are using, so that none writes what another reads or writes.
+//! Tracks the memory that unfinished calls are using, so that no call writes to memory that another call
+//! reads or writes.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -24,7 +25,7 @@ impl Ranges {
     }
 }
 
-/// Those that are read, and those that are written.
+/// The ranges that calls read, and the ranges that calls write.
 static CLAIMED: Mutex<[Ranges; 2]> = Mutex::new([Ranges::new(), Ranges::new()]);
 
 /// Given up when dropped.
@@ -55,7 +56,7 @@ impl Drop for Claim {
     }
 }
 
-/// For a forked child, which has none of the calls that made them.
+/// Drops all claims in a forked child, which has none of the calls that made them.
 pub fn forget_all() {
     if let Some(mut claimed) = CLAIMED.try_lock() {
         claimed.iter_mut().for_each(|ranges| ranges.ends.clear());

@@ -1,4 +1,5 @@
-//! The array collectives: from their arguments to a call, and from its outcome to Python objects.
+//! Makes the collectives on arrays: turns their Python arguments into a call, and its outcome into Python
+//! objects.
 
 use allhands::binding::{self, Collective, Cut, Data, Kind, Operator, Outcome, Shape};
 use allhands::{Op, blocking};

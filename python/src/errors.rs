@@ -1,4 +1,4 @@
-//! The crate's errors as the exceptions of `_errors.py`.
+//! Turns the crate's errors into the exceptions that `_errors.py` defines.
 
 use allhands::binding::RECOVERABLE_KINDS;
 use allhands::{Error, ErrorKind};

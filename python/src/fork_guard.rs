@@ -1,4 +1,4 @@
-//! Values that depend on threads, and so work only in the process that made them.
+//! Keeps a forked child from using or dropping values that depend on its parent's threads.
 
 use std::sync::atomic::{AtomicU32, Ordering};
 

@@ -1,4 +1,4 @@
-//! What a Python communicator holds of its group. Its Python methods are in [`crate::methods`].
+//! The native state behind a Python communicator. Its Python methods are in [`crate::methods`].
 
 use std::sync::Arc;
 
@@ -17,7 +17,7 @@ use crate::reported_failure::ReportedFailure;
 #[pyclass(frozen, weakref, module = "allhands._native")]
 pub struct Handle {
     pub member: Arc<Member>,
-    /// Where its calls count as made, if not where they are.
+    /// The source line that errors show for its calls. With `None`, each call finds its own line.
     pub line: Option<&'static ForeignLine>,
 }
 
@@ -25,7 +25,7 @@ pub struct Handle {
 pub struct Member {
     pub comm: ForkGuard<Communicator>,
     pub is_federated: bool,
-    /// In the group that was joined, by whose numbers errors go.
+    /// The rank in the group that was joined. Errors name ranks by that numbering.
     world_rank: usize,
     /// Shared with sub-groups, which fail together.
     reported: Arc<ReportedFailure>,

@@ -1,4 +1,4 @@
-//! What the program knows of its group's failure, so that closing does not raise it a second time.
+//! Remembers which failure of its group the program has seen, so that `close` does not raise it again.
 
 use std::error::Error as _;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -11,7 +11,7 @@ use crate::errors::OrRaise;
 
 #[derive(Default)]
 pub struct ReportedFailure {
-    /// It has failed the group itself, though another rank's cause may have won.
+    /// Whether this rank has failed the group itself, even if the verdict names another rank's cause.
     is_culprit: AtomicBool,
     last_cause: Mutex<String>,
 }

@@ -1,4 +1,4 @@
-//! The quantile sketch, as `_sketch.py` uses it. That file gives arrays their types.
+//! The quantile sketch, as `_sketch.py` uses it. That file converts arrays to the types that are taken here.
 
 use std::sync::OnceLock;
 

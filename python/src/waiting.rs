@@ -1,4 +1,5 @@
-//! Three ways to wait without the GIL, all of which a signal handler's exception can end.
+//! Waits without the GIL for a call, a future or a thread. An exception from a signal handler, such as
+//! `KeyboardInterrupt`, ends any of these waits.
 //!
 //! Python runs its handlers only when asked to, so a waiting thread wakes now and then to ask.
 

@@ -1,4 +1,4 @@
-"""The types of what calls take as an array."""
+"""Type annotations for the arrays that calls accept."""
 
 from typing import Any, Protocol, TypeAlias, TypeVar
 

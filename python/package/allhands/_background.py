@@ -1,4 +1,4 @@
-"""What a call that goes on in the background gives its caller, to wait for it."""
+"""`Pending` and `Transfer`, with which a caller waits for a call that runs in the background."""
 
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar

@@ -1,4 +1,7 @@
-"""One exception class for each of the crate's error kinds, which finds it by its name."""
+"""The exceptions: one class for each of the Rust crate's error kinds.
+
+The extension looks these classes up by name, so each name must match its error kind.
+"""
 
 from collections.abc import Iterable
 

@@ -1,6 +1,7 @@
-"""Says goodbye for a program that ends without closing its groups.
+"""Leaves the groups that a program has not closed by the time it exits.
 
-Python need not destroy objects at exit, and the other ranks would take this one for dead.
+Python need not destroy objects at exit. This rank would then vanish without a goodbye, and the other
+ranks would take it for dead.
 """
 
 import atexit

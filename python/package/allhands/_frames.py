@@ -1,6 +1,7 @@
 """Turns arrays, and the frames of pandas, Polars and Arrow, into what the sketch reads.
 
-A frame can only exist if its library is loaded, so types are looked up in `sys.modules`.
+A frame can only exist if its library has been imported. So we look its types up in `sys.modules`, and
+never import the library ourselves.
 """
 
 import datetime

@@ -1,4 +1,4 @@
-"""Gives the crate's flat results their dtype and the shape of their rows."""
+"""Restores the dtype and the row shape of results, which the extension returns as flat arrays."""
 
 import time
 from collections.abc import Callable

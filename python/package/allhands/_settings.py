@@ -1,4 +1,4 @@
-"""Keyword settings in the JSON form that the crate reads and checks."""
+"""Turns keyword settings into JSON, which the Rust crate reads and checks."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""What a receive or a probe tells of its message."""
+"""`MessageStatus`, in which a receive or a probe reports a message's source, tag and length."""
 
 from dataclasses import dataclass
 

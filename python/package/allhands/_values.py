@@ -1,7 +1,7 @@
-"""Python objects as bytes.
+"""Encodes Python objects as bytes and decodes them, for calls such as `broadcast_value`.
 
-A fault on one rank fails the group, like any bad argument, since other ranks depend on the
-call. The exception is a point-to-point message that cannot be unpickled.
+If one rank cannot encode or decode a value, the group fails, as for any bad argument, since other ranks
+depend on the call. A point-to-point message that cannot be unpickled fails only its own receive.
 """
 
 import io

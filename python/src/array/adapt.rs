@@ -1,4 +1,5 @@
-//! Arrays that cannot be used where they lie, and objects that are not NumPy's.
+//! Adapts the arrays that a call cannot use directly. It copies an array whose layout does not suit, and
+//! makes a NumPy view of an object that is not a NumPy array.
 
 use numpy::{PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyTypeError;

@@ -1,8 +1,8 @@
-//! NumPy arrays and tensors as slices, and vectors as NumPy arrays, both without a copy.
+//! Views NumPy arrays and tensors as slices, and turns vectors into NumPy arrays, both without a copy.
 //!
-//! Our calls cannot share an array that one of them writes. As with NumPy's own functions that release
-//! the GIL, it is the caller's part to keep other code from writing to an array, reshaping it in place
-//! or freeing its memory by force, while a call has it.
+//! We check that no call uses an array while another call writes to it. We cannot check other code. As
+//! with NumPy's own functions that release the GIL, the caller must ensure that nothing writes to an
+//! array, reshapes it in place or frees its memory by force while a call is using it.
 #![allow(unsafe_code)]
 
 mod adapt;

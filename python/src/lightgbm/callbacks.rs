@@ -1,6 +1,8 @@
-//! The two collectives of which LightGBM makes all its others. Both work on one block of bytes a rank.
+//! The reduce-scatter and the all-gather that LightGBM calls, and from which it builds its other
+//! collectives. Both work on one block of bytes for each rank.
 //!
-//! They return nothing, so a failure leaves as an exception. LightGBM never sees a partial result.
+//! These callbacks return nothing, so they report a failure by throwing a C++ exception. LightGBM never
+//! sees a partial result.
 #![allow(unsafe_code)]
 
 use std::ffi::{CString, c_int};

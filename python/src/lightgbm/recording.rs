@@ -1,7 +1,8 @@
-//! Results of LightGBM's all-gathers that are kept, or given to it again.
+//! Records the results of LightGBM's all-gathers, or replays recorded results in place of an exchange.
 //!
-//! LightGBM finds bins and the first score from each rank's own rows, and then all-gathers them. To give it
-//! those of the pooled rows, the Python package supplies the results of those all-gathers.
+//! LightGBM finds its bins and its initial score from each rank's own rows, and then all-gathers them. We
+//! want the bins and the score of all ranks' rows together, so the Python package supplies the results of
+//! those all-gathers.
 
 use std::collections::VecDeque;
 

@@ -1,7 +1,7 @@
-"""The methods by which torch makes its calls, from Python and from C++.
+"""The methods that torch calls on a process group, from Python and from C++.
 
-torch fixes their names and arguments. Most take lists of one tensor and an object of options, or
-else a bare tensor followed by a root, an operator and a timeout.
+torch fixes their names and arguments. Most accept two forms: a list of one tensor with an options object,
+or a bare tensor followed by a root, an operator and a timeout.
 """
 
 import inspect
@@ -44,6 +44,8 @@ class Calls:
     ) -> Finished:
         # Tensor parallelism makes this call twice a layer, so every attribute that is read counts.
         # `dist.all_reduce` passes a list of one and no timeout, and needs no work if it blocks.
+        # Much of a small call's time is in PyTorch's own Python, so removing the checks of options
+        # and threads, here and in `sum_at_once`, would gain little.
         if (
             (caller := sys._getframe().f_back)
             and caller.f_code is _ALL_REDUCE

@@ -1,6 +1,6 @@
-"""Each of torch's collectives as blocking calls on a communicator.
+"""Implements each of torch's collectives with blocking calls on a communicator.
 
-Each takes the tensors that it writes and then those that it reads, all in host memory.
+Each function takes the tensors that it writes, and then the tensors that it reads. All are in host memory.
 """
 
 import sys

@@ -1,6 +1,6 @@
 """Keeps `torch.compile` out of our methods, which torch calls in the midst of compiled code.
 
-`torch.compiler.disable` would do too, but takes seconds to import and slows every call.
+`torch.compiler.disable` would also work, but it takes seconds to import and slows every call.
 """
 
 from types import FunctionType

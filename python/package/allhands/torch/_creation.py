@@ -1,4 +1,4 @@
-"""What torch calls to make a group."""
+"""The function that torch calls to create a default group or a sub-group."""
 
 import sys
 from dataclasses import replace

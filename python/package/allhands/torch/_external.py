@@ -1,7 +1,8 @@
-"""A default group whose coordinator is a process of its own, named by ALLHANDS_TORCH_COORDINATOR.
+"""Joins a default group whose coordinator is a separate process, named by ALLHANDS_TORCH_COORDINATOR.
 
-torch's `env://` needs a store on rank 0 and every rank to start together, so a restarted rank would
-wait in it for ever. In its place a rank joins that coordinator, and the group then makes a store.
+torch's `env://` rendezvous needs a store on rank 0, and needs all ranks to start together, so a restarted
+rank would wait in it for ever. We replace that rendezvous: a rank first joins the coordinator, and the
+group then makes a store.
 """
 
 import importlib

@@ -1,7 +1,8 @@
 """The process group that torch and its users hold.
 
-It takes calls itself, which spares each a trip through torch's dispatcher, and is all that PyTorch
-2.13 lets Python provide. It also has a `Backend`, for the parts of torch that go behind a group.
+The group handles calls itself, which spares each call a trip through torch's dispatcher. It is also the
+only way in which PyTorch 2.13 lets Python provide a backend. The group has a `Backend` too, for the parts
+of torch that ask a group for its backend and call that directly.
 """
 
 import secrets

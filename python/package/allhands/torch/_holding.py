@@ -1,7 +1,7 @@
-"""Keeps a `Work` whole for as long as C++ holds it.
+"""Keeps the Python object of a `Work` alive for as long as C++ holds the `Work`.
 
-A reference from C++ does not keep the Python half of an object alive. Once that half has gone, C++ calls
-the base class's `wait`, which never returns.
+A `Work` that is written in Python has a C++ half and a Python half. A reference from C++ does not keep
+the Python half alive. Once that half has gone, C++ calls the base class's `wait`, which never returns.
 """
 
 from functools import wraps

@@ -1,4 +1,7 @@
-"""The servers that a rank runs for the others, and keeps running once it has left."""
+"""Runs the coordinator and the store that a rank hosts for its group.
+
+Other ranks may still need them, so they keep running after this rank has left.
+"""
 
 import os
 import secrets

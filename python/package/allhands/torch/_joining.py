@@ -1,4 +1,4 @@
-"""Joining a coordinator on torch's terms."""
+"""Joins a coordinator, with torch's timeout as the default for joining and for calls."""
 
 from dataclasses import dataclass, replace
 from datetime import timedelta

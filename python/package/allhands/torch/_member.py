@@ -1,4 +1,4 @@
-"""This process's place in one of torch's groups, from its first call to leaving."""
+"""This process's membership of one of torch's groups: it makes the calls, and leaves at the end."""
 
 import copy
 import os

@@ -1,7 +1,8 @@
 """A group that leaves some devices to other backends, as in `cpu:allhands,cuda:nccl`.
 
-torch makes no other backend once one has given it a whole group. So we have it make a second
-group for the other devices, and pass their calls to that.
+Once a backend has given torch a whole process group, as ours does, torch creates no other backend for
+that group. So we have torch make a second group for the other devices, and pass their calls to that
+group.
 """
 
 from collections.abc import Callable

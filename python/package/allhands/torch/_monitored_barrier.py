@@ -1,4 +1,4 @@
-"""A barrier at which rank 0 keeps the time, and names the ranks that are late."""
+"""torch's `monitored_barrier`: rank 0 waits for the other ranks, and names any that are late."""
 
 import time
 from contextlib import suppress

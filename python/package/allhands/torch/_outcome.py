@@ -1,6 +1,7 @@
-"""How a queued call ends.
+"""The outcome of a queued call, which a caller can wait for or add callbacks to.
 
-`concurrent.futures.Future` does more, in Python that a training step runs with cold caches.
+`concurrent.futures.Future` would serve, but it runs more Python code. That is slow in a training step,
+which has just pushed that code out of the processor's caches.
 """
 
 import logging

@@ -1,7 +1,10 @@
-"""Runs a group's calls in the order made: async ones on a thread, others on the caller's.
+"""Runs a group's calls in the order in which they are made.
 
-A call made by a future's callback, as in DDP's hooks, runs at once and ahead of the queue. How much
-is queued by then differs from rank to rank, so this is the only order on which they agree.
+Async calls run on the group's own thread, and blocking calls on the caller's thread.
+
+A call that is made by a future's callback, as in DDP's hooks, runs at once and ahead of the queue. The
+ranks may have queued different numbers of calls by then, so this is the only position on which they all
+agree.
 """
 
 import threading

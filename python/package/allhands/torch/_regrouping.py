@@ -1,7 +1,7 @@
-"""Takes a rank from one default group to the next, short of telling torch.
+"""Moves a rank from one default group to the next. `_recovery.py` then installs that group in torch.
 
-The crate forms the next group, and replaces a coordinator that has died. Here the group gets a new
-store if that has died too.
+The Rust crate forms the next group, and replaces a coordinator that has died. This module gives the group
+a new store if the old store has died too.
 """
 
 from dataclasses import replace

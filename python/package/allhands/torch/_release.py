@@ -1,4 +1,4 @@
-"""The release of PyTorch that is installed. Importing this refuses one that is too old."""
+"""The installed release of PyTorch. Importing this module fails if that release is too old."""
 
 import torch
 

@@ -1,7 +1,7 @@
 """Tells a group's ranks, through torch's store, where its coordinator is.
 
-torch makes a sub-group on its members alone, so it cannot be a `split`. Each is a group of its own,
-with its coordinator in the process of its first rank.
+torch creates a sub-group only on that sub-group's members, so we cannot use `split`. Each sub-group is a
+separate allhands group, with its coordinator in the process of its first rank.
 
 A store outlives `destroy_process_group` and torchrun's restarts, so a fixed key might hold an
 address from an earlier group. Instead:

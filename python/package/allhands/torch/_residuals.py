@@ -1,7 +1,8 @@
-"""The rounding errors that this rank still owes to a model's gradients.
+"""Keeps the *residuals* of gradient compression: the rounding errors that this rank has yet to send.
 
-A residual is added to the next step's gradient, to make up for what rounding took from this one. That is
-right only if the optimizer used both gradients as they were, so there are three exceptions:
+A residual is added to the next step's gradient, to make up for what rounding took from this step's
+gradient. That is right only if the optimizer used both gradients as they were, so there are three
+exceptions:
 
 - A step with an infinity or a NaN is skipped by the loss scaler, so it leaves no residual.
 - A spike is usually clipped, but its rounding error is not. So a residual is dropped if it outweighs both

@@ -1,8 +1,9 @@
 """Keeps tensors in host memory from being resized while a call in the background is using them.
 
-Resizing would free the memory under the call. PyTorch has no switch that can be turned back, but two
-storages can swap their memory. So for the length of the call, the tensor's storage gets a pointer to the
-same address that it neither owns nor can resize, and a storage of ours owns the memory.
+Resizing would free the memory that the call is using. PyTorch can mark a storage as not resizable, but
+cannot undo that. Two storages can swap their memory, however. So during the call a storage of ours owns
+the memory, and the tensor's storage gets a pointer to the same address that it neither owns nor can
+resize.
 """
 
 import threading

@@ -1,4 +1,7 @@
-"""Fills in what PyTorch 2.13 does only for its own backends. Calls on other groups go on as before."""
+"""Patches the functions that PyTorch 2.13 supports only for its own backends, so that ours works too.
+
+Calls on other backends' groups are unchanged.
+"""
 
 from collections.abc import Callable
 from datetime import timedelta

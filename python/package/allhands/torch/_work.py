@@ -1,4 +1,4 @@
-"""What torch gets back from a call, to wait for it."""
+"""The `Work` objects that our calls return to torch, with which it waits for them."""
 
 import copy
 import sys
