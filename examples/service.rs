@@ -1,7 +1,7 @@
 //! Replicas of a web service that pool their request statistics, with no database between them.
 //!
-//! Any replica answers `/fleet` with the figures of all. They keep answering while a replica or the
-//! coordinator is down, and take it back when it returns.
+//! Any replica answers `/fleet` with the figures of all replicas. The replicas keep answering while
+//! another replica or the coordinator is down, and take it back when it returns.
 //!
 //! ```sh
 //! cargo build --release --bin allhands --example service
@@ -11,7 +11,8 @@
 //! curl localhost:8001/work/20 localhost:8002/work/5; sleep 1; curl localhost:8003/fleet
 //! ```
 //!
-//! In place of `allhands coordinator`, one replica can embed it: give that one `COORDINATE=3`.
+//! A replica can run the coordinator in place of `allhands coordinator`: start that replica with
+//! `COORDINATE=3`.
 
 use std::error::Error;
 use std::sync::Arc;

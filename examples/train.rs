@@ -1,13 +1,13 @@
 //! Data-parallel training of a small neural network on handwritten digits.
 //!
-//! Alone, it starts four ranks in memory:
+//! Run by itself, the program starts four ranks in one process:
 //!
 //! ```sh
 //! cargo run --release --example train
 //! ```
 //!
-//! Under a launcher, it is one rank of that group. It goes on when a rank is lost, and takes in any
-//! that is started in its place:
+//! Under a launcher, the program is one rank of the launcher's group. It goes on when a rank is lost, and
+//! admits any rank that is started as a replacement:
 //!
 //! ```sh
 //! cargo run --release -- run -n 4 --min-ranks 2 --restarts 3 -- target/release/examples/train

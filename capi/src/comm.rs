@@ -1,4 +1,4 @@
-//! The handle, and what every call on it has in common.
+//! The communicator handle of the C API, and the checks and error reporting that all calls on it share.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 

@@ -1,4 +1,5 @@
-//! Failures as a code, and the message and ranks of each thread's last one.
+//! Turns a failure into a result code. Each thread also keeps the message and the ranks of its last
+//! failure, for the caller to ask for.
 
 use std::cell::RefCell;
 use std::ffi::{CString, c_char, c_int};

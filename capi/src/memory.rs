@@ -1,4 +1,4 @@
-//! A caller's pointers as values and slices.
+//! Turns a caller's pointers into values and slices.
 
 use std::ffi::c_void;
 use std::iter::once;

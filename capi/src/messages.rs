@@ -1,4 +1,5 @@
-//! Sends, receives and probes. Nobody is bound to a message yet, so a bad argument leaves the group as it is.
+//! Sends, receives and probes. Unlike a collective, a message with a bad argument does not fail the
+//! group, because no other rank depends on that message yet.
 #![allow(clippy::too_many_arguments, reason = "they follow MPI")]
 
 use std::ffi::{c_int, c_void};

@@ -1,4 +1,5 @@
-//! What a C program's process lacks of that of a Rust or Python program.
+//! Sets up what the library needs in a C program's process: a log, protection from SIGPIPE, and a way to
+//! notice a fork. Rust and Python programs get these from elsewhere.
 
 use std::io::{IsTerminal, stderr};
 use std::ptr::null_mut;

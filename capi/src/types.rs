@@ -1,5 +1,8 @@
-//! Datatypes, operators and formats. They are plain integers, so that any value can be checked, and each
-//! has a range of its own, so that swapped arguments are found.
+//! The constants for datatypes, operators and compression formats.
+//!
+//! They are plain integers and not enums, so that any value a caller passes can be checked. Each type has
+//! its own range, such as 100 and up for datatypes and 200 and up for operators, so that swapped
+//! arguments are caught.
 
 use std::ffi::c_int;
 

@@ -5,8 +5,8 @@
 //! allhands run -n 4 -- target/release/examples/boosting --split vertical
 //! ```
 //!
-//! Every fifth row with a label is held out. A text label is learnt as classes and a numeric one
-//! by least squares, unless `--above` turns it into a yes or no.
+//! Every fifth row that has a label is held out. The model classifies a text label. It fits a numeric
+//! label by least squares, unless `--above` turns that label into a yes or no.
 
 mod data;
 mod objective;

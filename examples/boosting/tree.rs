@@ -1,7 +1,8 @@
 //! Grows one tree, a level at a time, from histograms of gradients.
 //!
-//! When rows are split, ranks sum their histograms and then all decide alike. When columns are,
-//! each offers its best fork, and the winner tells the others which way each row goes.
+//! When the table is split by rows, the ranks sum their histograms, and so all choose the same fork. When
+//! it is split by columns, each rank offers its best fork, and the rank with the winning fork tells the
+//! other ranks which way each row goes.
 
 use allhands::aggregate::{self, Split};
 use allhands::sketch::ColumnKind;
