@@ -172,6 +172,19 @@ def test_the_network_is_that_of_one_block_and_one_thread():
     on_threads(2, work)
 
 
+def test_a_worker_process_cannot_train_on_one_ranks_rows():
+    def work(comm):
+        with network(comm) as params:
+            return params
+
+    program = (
+        "import lightgbm, numpy\n"
+        "rows = lightgbm.Dataset(numpy.eye(40), numpy.arange(40))\n"
+        f"lightgbm.train({on_threads(2, work)[0]}, rows)"
+    )
+    assert "machines parameter" in run(sys.executable, "-c", program, status=1)
+
+
 def test_bins_that_were_found_before_the_block_are_not_used():
     def work(comm):
         early = data_set(TRAINING[comm.rank :: 2]).construct()

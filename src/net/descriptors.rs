@@ -24,7 +24,8 @@ pub(crate) fn make_room_for(ranks: usize) {
     if let Some(current) = below(to_recover) {
         tracing::warn!(
             "this process may open {current} files, but the coordinator of {ranks} ranks needs \
-             {to_join}, and {to_recover} for them to recover; raise the limit with `ulimit -n`"
+             {to_join}, and {to_recover} for them to recover. Ranks on this host need up to twice \
+             as many; raise the limit with `ulimit -n`"
         );
     }
 }

@@ -35,13 +35,17 @@ def network(comm: Communicator) -> Iterator[dict[str, Any]]:
         )
     # These import LightGBM, which most users of the package do not have.
     from . import _group, _hooks
+    from ._parameters import ONLY_IN_THE_BLOCK
     from ._private import basic
 
+    params: dict[str, Any] = {"num_machines": comm.world_size, "pre_partition": True}
+    if comm.world_size > 1:
+        params["machines"] = ONLY_IN_THE_BLOCK
     _hooks.install()
     _native.enter_lightgbm(comm._handle, basic._LIB._name)
     try:
         with _group.entered(comm) as group:
-            yield {"num_machines": comm.world_size, "pre_partition": True}
+            yield params
     except BaseException as exception:
         _native.exit_lightgbm()
         failure = None if isinstance(exception, Error) else describe_failure(exception)

@@ -13,7 +13,7 @@ from typing import Any
 from .._errors import UnsupportedError
 from . import _boosters, _datasets, _estimators, _metrics, _quantile_loss
 from ._group import Group, current
-from ._parameters import Settings, replace
+from ._parameters import ONLY_IN_THE_BLOCK, Settings, replace
 from ._private import Booster, basic, engine, estimators
 
 _Function = Callable[..., Any]
@@ -83,10 +83,9 @@ def _wrap_method(
 
 def _is_for_a_group(settings: Settings) -> bool:
     """Whether it has the parameters that `network` gives, and no sockets of its own."""
-    has_ours = settings.number("num_machines", 1) > 1 and settings.is_on(
-        "pre_partition"
-    )
-    return has_ours and not settings.get("machines")
+    if machines := settings.get("machines"):
+        return machines == ONLY_IN_THE_BLOCK
+    return settings.number("num_machines", 1) > 1 and settings.is_on("pre_partition")
 
 
 def _create_alone(
@@ -96,7 +95,7 @@ def _create_alone(
         raise UnsupportedError(
             "LightGBM has the parameters of a group, but this thread is not in the block of "
             "`allhands.lightgbm.network`, so it would train on this rank's rows alone. "
-            "If that is meant, leave out `num_machines`"
+            "If that is meant, leave out the parameters that the block gives"
         )
     original(booster, **given)
 

@@ -6,6 +6,10 @@ from operator import itemgetter
 from ._group import Group
 from ._private import Params, basic
 
+# The value of `machines` among the parameters that a block gives, which our wrappers remove. A worker
+# process has no wrappers, and LightGBM would silently train there on one rank's rows. With this value, it
+# fails to find any machine.
+ONLY_IN_THE_BLOCK = "train-only-inside-the-block-of-allhands.lightgbm.network"
 # These do not change the model, or are compared in another form.
 _MAY_DIFFER = {
     *("num_threads", "force_col_wise", "force_row_wise", "histogram_pool_size"),
@@ -79,6 +83,7 @@ def agree(group: Group, params: Params | None) -> Params:
     params = {
         name: sorted(it) if isinstance(it, set) else it
         for name, it in (params or {}).items()
+        if name != "machines" or it != ONLY_IN_THE_BLOCK
     }
     settings = Settings(params)
     group.refuse(find_unsupported(settings))
@@ -101,7 +106,7 @@ def find_unsupported(settings: Settings) -> str | None:
             "with `tree_learner` set to `serial`, each rank would train a model of its own "
             "rows. Leave the parameter out, or train outside the block"
         )
-    if settings.get("machines"):
+    if settings.get("machines") not in (None, "", ONLY_IN_THE_BLOCK):
         return (
             "`machines` would replace the group by LightGBM's own sockets. Leave it out"
         )
