@@ -40,7 +40,7 @@ def in_group(work, shares=UNEVEN):
     return on_threads(len(shares), rank)
 
 
-def assert_pooled(work, shares=UNEVEN, rows=ROWS):
+def assert_pooled(work, shares=UNEVEN, rows=ROWS, compares_shap=True):
     """Checks that every rank's booster is the one that `work` trains on all the rows."""
     expected, boosters = work(ALL, SETTINGS), in_group(work, shares)
     assert len({it.model_to_string() for it in boosters}) == 1
@@ -48,6 +48,12 @@ def assert_pooled(work, shares=UNEVEN, rows=ROWS):
     np.testing.assert_allclose(
         boosters[0].predict(rows), expected.predict(rows), 1e-5, 1e-5
     )
+    # SHAP values depend on the number of rows in each node.
+    if compares_shap:
+        ours, theirs = (
+            it.predict(rows, pred_contrib=True) for it in (boosters[0], expected)
+        )
+        np.testing.assert_allclose(ours, theirs, 1e-4, 1e-4)
     return boosters[0]
 
 

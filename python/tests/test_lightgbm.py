@@ -144,7 +144,7 @@ def stop(_):
 @pytest.mark.parametrize(
     ("callback", "text"),
     [
-        (stop, "barrier"),
+        (stop, "all_reduce"),
         (lightgbm.reset_parameter(feature_fraction=[0.5, 0.5]), "all_to_all"),
     ],
 )
@@ -207,7 +207,7 @@ def test_a_signal_handlers_exception_ends_a_wait_inside_lightgbm():
     def interrupt_once_waiting():
         text = "interrupted by KeyboardInterrupt"
         with raises(allhands.AbortedError, [0], text), network(other) as params:
-            train(TRAINING, params, 1)
+            train(TRAINING, params, 1, keep_training_booster=True)
             earlier_calls = calls_so_far.result(PATIENCE)
             while comm.stats().recent_calls == earlier_calls:
                 time.sleep(0.01)

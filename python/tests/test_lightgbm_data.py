@@ -118,7 +118,7 @@ def test_files_give_the_pooled_model(tmp_path, form, shares):
         held_out = [] if form == "binary" else [lightgbm.Dataset(path)]
         return lightgbm.train(params, lightgbm.Dataset(path), 4, held_out)
 
-    scores = assert_pooled(work, shares).best_score
+    scores = assert_pooled(work, shares, compares_shap=form != "binary").best_score
     assert scores["valid_0"] == pytest.approx(work(ALL, SETTINGS).best_score["valid_0"])
 
 
@@ -195,6 +195,17 @@ def test_ordered_categories_need_one_order():
         with pytest.raises(
             allhands.MismatchError, match="'grade' have no common order"
         ):
+            train(params, rows, TARGET)
+
+    in_group(work)
+
+
+def test_categories_cannot_be_text_on_one_rank_and_numbers_on_another():
+    def work(share, params):
+        rows = with_categories(ALL)
+        if share.start:
+            rows["grade"] = rows.grade.cat.rename_categories(range(6))
+        with pytest.raises(allhands.MismatchError, match="'grade' are text on some"):
             train(params, rows, TARGET)
 
     in_group(work)

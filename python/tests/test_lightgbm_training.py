@@ -50,10 +50,13 @@ def data_set(objective, share, **fields):
     )
 
 
-def trainer(objective, rounds=3, **settings):
+def trainer(objective, rounds=3, keeps_training=False, **settings):
     def work(share, params):
         params = params | objective_settings(objective) | settings
-        return lightgbm.train(params, data_set(objective, share), rounds)
+        rows = data_set(objective, share)
+        return lightgbm.train(
+            params, rows, rounds, keep_training_booster=keeps_training
+        )
 
     return work
 
@@ -239,7 +242,8 @@ def test_sampled_rows_give_nearly_the_pooled_model(objective, settings, shares):
     def rows_in_last_tree(booster):
         return booster.dump_model()["tree_info"][-1]["tree_structure"]["internal_count"]
 
-    work = trainer(objective, 12, **settings)
+    # A finished model counts all rows, and not only those that were sampled.
+    work = trainer(objective, 12, keeps_training=True, **settings)
     booster, expected = in_group(work, shares)[0], work(ALL, SETTINGS)
     assert rows_in_last_tree(booster) == pytest.approx(
         rows_in_last_tree(expected), abs=50

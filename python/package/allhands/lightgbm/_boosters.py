@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._errors import UnsupportedError
-from . import _datasets, _parameters, _quantile_loss
+from . import _datasets, _parameters, _quantile_loss, _row_counts
 from ._datasets import NEGLIGIBLE, is_placeholder
 from ._group import Group, digest_model, replaying
 from ._parameters import QUANTILE_OBJECTIVES, Settings
@@ -41,8 +41,7 @@ def create(
     # estimate of its rows. If that is too low, it reads 32-bit sums as 16-bit ones.
     if settings.is_on("use_quantized_grad"):
         changes["use_quantized_grad"] = False
-    if settings.objective in QUANTILE_OBJECTIVES:
-        _datasets.keep_table(dataset)
+    _datasets.keep_table(dataset)
     _prepare(group, settings, dataset.construct())
     given["params"] = _parameters.replace(params, changes | _bagging(settings, dataset))
     # A random forest finds its first score when it is made.
@@ -55,6 +54,7 @@ def create(
     )
     group.agree({name: digest_model(booster)})
     group.begin_training(booster)
+    _row_counts.begin(booster)
     if settings.objective in QUANTILE_OBJECTIVES:
         _quantile_loss.begin(group, booster, settings)
 
@@ -195,7 +195,8 @@ def free_dataset(
     group: Group | None, original: Callable[..., Any], booster: Booster
 ) -> Any:
     """Replaces `Booster.free_dataset`, which is the last thing that `lightgbm.train` does."""
-    if group is not None:
+    if group is not None and group.is_training(booster):
+        _row_counts.correct(group, booster)
         group.end_training(booster)
     _quantile_loss.end(booster)
     return original(booster)

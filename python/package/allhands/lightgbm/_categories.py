@@ -33,6 +33,13 @@ def pool(
 
 
 def _merge(name: str, is_ordered: bool, lists: tuple[list[Any], ...]) -> list[Any]:
+    # If one rank has read "7" and another 7, one category would become two.
+    if len({any(isinstance(it, str) for it in ours) for ours in lists if ours}) > 1:
+        raise MismatchError(
+            f"LightGBM in a group: the categories of the column {name!r} are text on some "
+            "ranks, but not on others. Give the column the same type on every rank",
+            range(len(lists)),
+        )
     union = list(dict.fromkeys(chain(*lists)))
     # A rank that has every category knows their order. Failing that, pandas would sort them.
     orders = [it for it in lists if len(it) == len(union)]

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
@@ -17,7 +18,8 @@ from ._private import Dataset, Params
 # row. Its weight adds nothing to any sum, but passes LightGBM's checks for a weight of zero.
 NEGLIGIBLE = 1e-30
 _PLACEHOLDERS: WeakSet[Dataset] = WeakSet()
-# LightGBM frees these, but the quantile objectives need them in every round.
+# LightGBM lets go of a data set's table. We need it to count the rows in each leaf, and the quantile
+# objectives need it in every round.
 _KEPT_TABLES: WeakKeyDictionary[Dataset, Any] = WeakKeyDictionary()
 
 _COLUMNS = "the number of columns"
@@ -35,7 +37,8 @@ def build(
     table = given["data"]
     if table is None:
         return original(dataset, **given)
-    if Settings(given["params"]).objective in QUANTILE_OBJECTIVES:
+    is_for_quantiles = Settings(given["params"]).objective in QUANTILE_OBJECTIVES
+    if given["reference"] is None or is_for_quantiles:
         keep_table(dataset)
     if given["reference"] is None:
         given["params"] = _parameters.agree(group, given["params"])
@@ -219,6 +222,15 @@ def kept_rows(dataset: Dataset) -> Any:
     return _tables.take(
         table, np.arange(dataset.num_data()), dataset.pandas_categorical
     )
+
+
+def kept_text_file(dataset: Dataset) -> str | None:
+    """The file that a built data set's rows are from, unless it is a binary one."""
+    whole = dataset if dataset.used_indices is None else dataset.reference
+    table = _KEPT_TABLES.get(whole)
+    if not isinstance(table, str | os.PathLike) or _text_files.has_bins(Path(table)):
+        return None
+    return os.fspath(table)
 
 
 def make_folds(group: Group, original: Callable[..., Any], **given: Any) -> Any:

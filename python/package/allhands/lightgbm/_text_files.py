@@ -25,8 +25,8 @@ _SPARSE = "LibSVM"
 def count_rows(group: Group, given: Params) -> int:
     """A binary file counts as one row, since it is not sampled and cannot be empty."""
     path, settings = Path(given["data"]), Settings(given["params"])
-    group.agree({"whether a data set's file is binary": _has_bins(path)})
-    if _has_bins(path):
+    group.agree({"whether a data set's file is binary": has_bins(path)})
+    if has_bins(path):
         return 1
     return sum(1 for _ in _lines(path, settings.is_on("header")))
 
@@ -36,7 +36,7 @@ def find_bins(
 ) -> tuple[Dataset, list[bytes]]:
     """Returns the data set of the pooled sample, and the all-gathers that gave it its bins."""
     path, settings = Path(given["data"]), Settings(given["params"])
-    if _has_bins(path):
+    if has_bins(path):
         return None, []
     if settings.get("parser_config_file"):
         group.refuse("`parser_config_file` cannot be used. Load the rows into an array")
@@ -68,7 +68,7 @@ def find_bins(
     return sample, bins
 
 
-def _has_bins(path: Path) -> bool:
+def has_bins(path: Path) -> bool:
     """LightGBM prefers a binary file beside the text file."""
     return _is_binary(path) or _is_binary(Path(f"{path}.bin"))
 
