@@ -136,7 +136,7 @@ async fn replace_when_silent(
         tokio::select! {
             biased;
             () = caught_up => {}
-            Ok(stream) = redialer.despite_refusals(dial) => if ledger.awaits(sent) {
+            outcome = redialer.despite_refusals(dial) => if let Ok(stream) = outcome && ledger.awaits(sent) {
                 return stream;
             }
         }

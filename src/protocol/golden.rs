@@ -1,7 +1,7 @@
 //! Tests that every kind of message and header is encoded as the bytes in `golden.txt`.
 //!
 //! An existing line of that file may change only with a new version of the wire format. A new message
-//! adds a line.
+//! adds a line, and a new collective lengthens the line `kinds`.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -99,6 +99,7 @@ fn enums() -> [String; 8] {
         GatherValue,
         ScatterValue,
     ];
+    assert_eq!(kinds, <Kind as strum::VariantArray>::VARIANTS, "a collective is missing here");
     let elements: [ElementType; 12] = strum::VariantArray::VARIANTS.try_into().unwrap();
     let ops = [Sum, Product, Min, Max, BitAnd, BitOr, BitXor];
     let algorithms =

@@ -99,6 +99,21 @@ fn the_group_may_form_while_a_rank_that_has_applied_is_cut_off() {
 }
 
 #[test]
+fn an_outage_of_any_length_may_end_before_the_group_forms() {
+    // After this outage, TCP would leave the old connection silent until 52 s.
+    let outage = Fault::partition([2]).after(SECOND).lasting(27 * SECOND);
+    assert_unnoticed(Sim::new(0, 3).fault(Fault::late_start(1, 30 * SECOND)), outage);
+}
+
+#[test]
+fn a_rank_that_never_gets_its_welcome_is_lost_though_its_heartbeats_arrive() {
+    let sim = Sim::new(0, 3).fault(Fault::late_start(1, 2 * SECOND));
+    let run = sim.fault(Fault::stall(COORDINATOR, 2).after(SECOND)).run(work).unwrap();
+    let error = run.outcomes[0].error().unwrap();
+    assert_eq!((error.kind(), error.ranks()), (ErrorKind::RankLost, &[2][..]));
+}
+
+#[test]
 fn an_outage_or_a_reset_may_come_at_any_step_of_joining() {
     for (cut, is_hosted) in cuts_from_the_coordinator() {
         for micros in (0..400).step_by(10) {

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use super::reference::{self, OPS};
 use super::{Forced, Planner, WORLD_SIZES, from_input, in_place, network, output, planners};
 use crate::call::{Buffers, Merge, Received};
-use crate::protocol::collective::Kind;
+use crate::protocol::collective::{Kind, Operator};
 use crate::protocol::signature::Signature;
 use crate::reduce::{ElementType, Op};
 
@@ -79,8 +79,7 @@ fn edges(size: usize) -> impl Iterator<Item = usize> {
 /// Runs `check` at every world size for every pair of type and operator, and then for every root at
 /// every length of note. The seed picks the rest. Returns the algorithms that were used.
 fn sweep(kind: Kind, check: impl Fn(&mut Case)) -> Vec<&'static str> {
-    use Kind::*;
-    let reduces = matches!(kind, AllReduce | Reduce | ReduceScatter | Scan | ExclusiveScan);
+    let reduces = kind.describe().operator != Operator::Unused;
     let pairs: Vec<(ElementType, Option<Op>)> = <ElementType as strum::VariantArray>::VARIANTS
         .iter()
         .flat_map(|&element| {

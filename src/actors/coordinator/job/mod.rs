@@ -194,7 +194,10 @@ impl Job {
         if self.members[rank].presence != Presence::Present {
             return;
         }
-        self.members[rank].silence = Duration::ZERO;
+        // A rank that still waits for its welcome cannot hear us, so it is of no use to the group.
+        if !matches!(message, ToCoordinator::Waiting) {
+            self.members[rank].silence = Duration::ZERO;
+        }
         match message {
             ToCoordinator::Heartbeat { probe, reports, stalls, last_call } => {
                 if self.wait_of(rank).is_some() || self.members[rank].last_call != last_call {
