@@ -114,6 +114,17 @@ fn a_rank_that_never_gets_its_welcome_is_lost_though_its_heartbeats_arrive() {
 }
 
 #[test]
+fn a_late_welcome_is_not_taken_for_a_lost_link_after_a_pause_of_the_coordinator() {
+    let pause = Fault::freeze(COORDINATOR).after(3 * SECOND).lasting(8 * SECOND);
+    for outage in [Fault::stall(COORDINATOR, 2), Fault::partition([2])] {
+        let sim = Sim::new(0, 3).fault(Fault::late_start(1, 2 * SECOND)).fault(pause.clone());
+        let run = sim.fault(outage.after(SECOND).lasting(14 * SECOND)).run(work).unwrap();
+        let error = run.outcomes[0].error().unwrap();
+        assert_eq!((error.kind(), error.ranks()), (ErrorKind::RankLost, &[2][..]), "{error}");
+    }
+}
+
+#[test]
 fn an_outage_or_a_reset_may_come_at_any_step_of_joining() {
     for (cut, is_hosted) in cuts_from_the_coordinator() {
         for micros in (0..400).step_by(10) {

@@ -38,7 +38,7 @@ impl Job {
         }
         let Some((id, since)) = self.vote else {
             self.note_overrun();
-            return self.settle_suspicions();
+            return self.settle_suspicions(now);
         };
         let group = &self.groups[&id];
         let is_decided =
@@ -48,15 +48,21 @@ impl Job {
         }
     }
 
-    fn settle_suspicions(&mut self) {
+    fn settle_suspicions(&mut self, now: Duration) {
         for (reporter, symptom, probe) in std::mem::take(&mut self.suspicions) {
             let group = self.groups.get(&symptom.group);
             let Some(suspect) = group.and_then(|group| group.members.get(&symptom.peer)) else {
                 continue;
             };
-            if suspect.has_left && symptom.call.is_none_or(|call| call >= suspect.report.finished) {
+            let member = &self.members[symptom.peer];
+            if member.welcome_delay >= member.application.liveness_timeout {
+                // Nobody can open a link to such a rank. We would have lost it by now, but for a pause.
+                return self.lose(symptom.peer, "its welcome did not reach it in time", now);
+            } else if suspect.has_left
+                && symptom.call.is_none_or(|call| call >= suspect.report.finished)
+            {
                 // The suspect has left, which explains the symptom, and the reporter will hear of that.
-            } else if suspect.has_left || self.members[symptom.peer].answered_probe >= probe {
+            } else if suspect.has_left || member.answered_probe >= probe {
                 return self.lose_link([reporter, symptom.peer], &symptom.reason);
             } else {
                 self.suspicions.push((reporter, symptom, probe));

@@ -29,7 +29,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::net::framing::is_orderly;
 use crate::protocol::control::{
     Application, Contacts, Departure, GroupId, Inspection, LastCall, Lineage, Report, Stall,
-    Symptom, ToCoordinator, ToRank, WORLD,
+    Symptom, ToCoordinator, ToRank, WORLD, heartbeat_period,
 };
 use crate::protocol::event::Event;
 use crate::succession::Observation;
@@ -86,6 +86,8 @@ struct Member {
     /// A rank in our process shares our log, so it is not sent the warnings that we log.
     shares_our_process: bool,
     silence: Duration,
+    /// How long the rank has waited for its welcome, by its own heartbeats. It is zero once the rank has it.
+    welcome_delay: Duration,
     answered_probe: u64,
     /// The calls that it has finished in the world.
     finished: u64,
@@ -126,6 +128,7 @@ impl Job {
             has_ended: false,
             groups: [WORLD].into(),
             silence: Duration::ZERO,
+            welcome_delay: Duration::ZERO,
             answered_probe: 0,
             finished: 0,
             last_call: None,
@@ -195,8 +198,11 @@ impl Job {
             return;
         }
         // A rank that still waits for its welcome cannot hear us, so it is of no use to the group.
-        if !matches!(message, ToCoordinator::Waiting) {
-            self.members[rank].silence = Duration::ZERO;
+        let (size, member) = (self.members.len(), &mut self.members[rank]);
+        if matches!(message, ToCoordinator::Waiting) {
+            member.welcome_delay += heartbeat_period(size, member.application.liveness_timeout);
+        } else {
+            (member.silence, member.welcome_delay) = Default::default();
         }
         match message {
             ToCoordinator::Heartbeat { probe, reports, stalls, last_call } => {
