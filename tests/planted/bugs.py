@@ -129,9 +129,7 @@ BUGS = [
     ),
     Bug(
         "a silent control connection is not replaced",
-        Patch(
-            "net/resumable.rs", "ledger.awaits(sent)", "false", after="(dial) => if "
-        ),
+        Patch("net/resumable.rs", "ledger.awaits(sent)", "false", after="outcome && "),
         Test("sim", "an_outage_that_ends_a_second_before_the_timeout_is_only_a_delay"),
     ),
     Bug(
