@@ -144,7 +144,7 @@ BUGS = [
     ),
     Bug(
         "a rank that waits for its welcome does not notice an outage",
-        Patch("net/join.rs", "conversation.send(ToCoordinator::Waiting);", ""),
+        Patch("net/join.rs", "conversation.send(ToCoordinator::Waiting)", "()"),
         Test("sim", "the_group_may_form_while_a_rank_that_has_applied_is_cut_off"),
     ),
     Bug(

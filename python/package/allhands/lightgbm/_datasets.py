@@ -205,8 +205,9 @@ def labels_and_weights(dataset: Dataset) -> tuple[Any, Any]:
 def keep_table(dataset: Dataset) -> None:
     if dataset.used_indices is not None:
         keep_table(dataset.reference)
-    elif dataset.data is not None:
-        _KEPT_TABLES[dataset] = dataset.data
+    elif (table := dataset.data) is not None:
+        # LightGBM 4.2 flattens the arrays of a list in place.
+        _KEPT_TABLES.setdefault(dataset, [*table] if isinstance(table, list) else table)
 
 
 def kept_rows(dataset: Dataset) -> Any:
