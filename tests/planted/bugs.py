@@ -131,6 +131,7 @@ BUGS = [
         "a silent control connection is not replaced",
         Patch("net/resumable.rs", "ledger.awaits(sent)", "false", after="outcome && "),
         Test("sim", "an_outage_that_ends_a_second_before_the_timeout_is_only_a_delay"),
+        Test("sim", "the_group_may_form_while_a_rank_that_has_applied_is_cut_off"),
     ),
     Bug(
         "a reset control connection is not resumed",
@@ -143,9 +144,16 @@ BUGS = [
         Test("sim", "the_connection_to_the_coordinator_may_be_reset_at_any_moment"),
     ),
     Bug(
-        "a rank that waits for its welcome does not notice an outage",
-        Patch("net/join.rs", "conversation.send(ToCoordinator::Waiting)", "()"),
-        Test("sim", "the_group_may_form_while_a_rank_that_has_applied_is_cut_off"),
+        "a rank that never gets its welcome counts as alive",
+        Patch(
+            "actors/coordinator/job/mod.rs",
+            "matches!(message, ToCoordinator::Waiting)",
+            "false",
+        ),
+        Test(
+            "sim",
+            "a_rank_that_never_gets_its_welcome_is_lost_though_its_heartbeats_arrive",
+        ),
     ),
     Bug(
         "a message that cannot be decoded fails the group",

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use allhands::sim::{COORDINATOR, Fault, Link, Network, Run, Sim};
 use allhands::{Communicator, ErrorKind, Op, Result};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 const SECOND: Duration = Duration::from_secs(1);
 /// A second less than the default liveness timeout.
@@ -108,9 +108,13 @@ fn an_outage_of_any_length_may_end_before_the_group_forms() {
 #[test]
 fn a_rank_that_never_gets_its_welcome_is_lost_though_its_heartbeats_arrive() {
     let sim = Sim::new(0, 3).fault(Fault::late_start(1, 2 * SECOND));
-    let run = sim.fault(Fault::stall(COORDINATOR, 2).after(SECOND)).run(work).unwrap();
-    let error = run.outcomes[0].error().unwrap();
+    let run = sim.fault(Fault::stall(COORDINATOR, 2).after(SECOND)).run(async |comm| {
+        let start = Instant::now();
+        Ok((comm.barrier().await.unwrap_err(), start.elapsed()))
+    });
+    let (error, elapsed) = run.unwrap().outcomes[0].value().cloned().unwrap();
     assert_eq!((error.kind(), error.ranks()), (ErrorKind::RankLost, &[2][..]));
+    assert!(elapsed <= LONGEST + SECOND, "{elapsed:?}");
 }
 
 #[test]
