@@ -6,9 +6,9 @@ from operator import itemgetter
 from ._group import Group
 from ._private import Params, basic
 
-# The value of `machines` among the parameters that a block gives, which our wrappers remove. A worker
-# process has no wrappers, and LightGBM would silently train there on one rank's rows. With this value, it
-# fails to find any machine.
+# `network` gives this as the parameter `machines`, and our wrappers remove it again inside the block. A
+# worker process has no wrappers, so LightGBM sees the value there, finds no machine in it, and fails.
+# Without the value, LightGBM would silently train in that process on one rank's rows.
 ONLY_IN_THE_BLOCK = "train-only-inside-the-block-of-allhands.lightgbm.network"
 # These do not change the model, or are compared in another form.
 _MAY_DIFFER = {

@@ -84,14 +84,15 @@ def scores(booster: Booster, dataset: Dataset) -> NDArray[np.float64]:
         known.values = np.zeros(dataset.num_data()) if first is None else first
         known.rounds = state.earlier_rounds
     if known.rounds < rounds:
-        known.values = known.values + _predict(
+        known.values = known.values + predict(
             booster, known.rows, known.rounds, raw_score=True
         )
         known.rounds = rounds
     return np.asarray(known.values)
 
 
-def _predict(booster: Booster, rows: Any, start: int, **kind: bool) -> Any:
+def predict(booster: Booster, rows: Any, start: int, **kind: bool) -> Any:
+    """The flat prediction of the booster's rounds from `start` on."""
     # LightGBM has one number of threads for the process, and each call sets it anew.
     threads = Settings(booster.params).only("num_threads")
     return booster.predict(rows, start, -1, **kind, **threads).ravel()
@@ -131,7 +132,7 @@ def update(group: Group, booster: Booster) -> bool:
             booster.set_leaf_output(0, 0, first_score)
         return True
     known = state.scores[dataset]
-    leaves = _predict(booster, known.rows, tree, pred_leaf=True)
+    leaves = predict(booster, known.rows, tree, pred_leaf=True)
     count = int(group.comm.all_reduce(np.array([leaves.max() + 1]), "max")[0])
     steps = quantiles(residuals, leaves, count) * settings.number("learning_rate", 0.1)
     for leaf, step in enumerate(steps):

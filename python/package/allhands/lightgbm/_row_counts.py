@@ -16,10 +16,11 @@ from . import _datasets
 from ._group import Group
 from ._parameters import Settings
 from ._private import Booster
+from ._quantile_loss import predict
 
 # The most leaf numbers that one prediction returns, which bounds its memory.
 _CHUNK = 1 << 22
-# The trees of `init_model`, whose counts are those of the rows that they were trained on.
+# How many of a booster's trees came from `init_model`. Those trees keep the counts that they have.
 _EARLIER_TREES: WeakKeyDictionary[Booster, int] = WeakKeyDictionary()
 
 
@@ -28,7 +29,10 @@ def begin(booster: Booster) -> None:
 
 
 def correct(group: Group, booster: Booster) -> None:
-    """A collective. It loads the model anew, so the booster cannot be trained further."""
+    """Replaces the booster's estimated counts with true ones. Every rank must call it.
+
+    It loads the model anew, so the booster cannot be trained further.
+    """
     # Without `tree_sizes`, LightGBM finds the trees in the text by itself.
     text = re.sub(r"(?m)^tree_sizes=.*\n", "", booster.model_to_string(-1), count=1)
     head, *trees = re.split(r"(?m)^(?=Tree=\d+$)", text)
@@ -48,19 +52,17 @@ def correct(group: Group, booster: Booster) -> None:
 
 def _leaves_of_rows(booster: Booster, trees: int) -> Iterator[NDArray[Any]]:
     """Each of this rank's training rows, as its leaf in each tree."""
-    dataset, settings = booster.train_set, Settings(booster.params)
+    dataset = booster.train_set
     if _datasets.is_placeholder(dataset):
         return
-    # LightGBM has one number of threads for the process, and each call sets it anew.
-    options = {"num_iteration": -1, "pred_leaf": True, **settings.only("num_threads")}
     if (rows := _datasets.kept_rows(dataset)) is not None:
         step = max(1, _CHUNK // trees)
         for start in range(0, rows.shape[0], step):
-            leaves = booster.predict(rows[start : start + step], **options)
+            leaves = predict(booster, rows[start : start + step], 0, pred_leaf=True)
             yield leaves.reshape(-1, trees)
     elif (path := _datasets.kept_text_file(dataset)) is not None:
         has_header = Settings(dataset.params).is_on("header")
-        leaves = booster.predict(path, data_has_header=has_header, **options)
+        leaves = predict(booster, path, 0, pred_leaf=True, data_has_header=has_header)
         leaves = leaves.reshape(-1, trees).astype(np.int64)
         yield leaves if dataset.used_indices is None else leaves[dataset.used_indices]
 
