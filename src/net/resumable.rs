@@ -171,11 +171,11 @@ pub(crate) struct Member {
     pub group_size: usize,
 }
 
-/// The coordinator's end, whose first connection has the [`Resumption::serial`] `latest`.
+/// The coordinator's end of a conversation. `latest` is the [`Resumption::serial`] of its first connection.
 /// Returns why the conversation ended, which is [`ErrorKind::UnexpectedEof`] for an orderly close.
 ///
-/// When a connection breaks, it waits for the next only if `member` answers. An applicant has no
-/// place to lose, and applies again.
+/// When a connection breaks, `member` says whether the rank has been welcomed. Only then does this wait
+/// for the rank's next connection. A rank that has not been welcomed has no place to lose, and applies again.
 pub(crate) async fn talk_to_rank(
     (mut latest, mut stream): (u64, Box<dyn Stream>),
     mut resumed: Resumed,

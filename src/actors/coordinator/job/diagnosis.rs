@@ -56,7 +56,8 @@ impl Job {
             };
             let member = &self.members[symptom.peer];
             if member.welcome_delay >= member.application.liveness_timeout {
-                // Nobody can open a link to such a rank. We would have lost it by now, but for a pause.
+                // A rank accepts no link until it has its welcome, so the link is not at fault. The rank's
+                // silence usually shows that first, but not if this coordinator was paused meanwhile.
                 return self.lose(symptom.peer, "its welcome did not reach it in time", now);
             } else if suspect.has_left
                 && symptom.call.is_none_or(|call| call >= suspect.report.finished)
