@@ -5,8 +5,6 @@ use std::ffi::OsString;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use futures::Stream;
-
 use crate::call::OwnFault;
 pub use crate::call::{ForeignLine, Intake};
 pub use crate::communicator::calls::Collective;
@@ -19,7 +17,7 @@ pub use crate::error::RECOVERABLE_KINDS;
 pub use crate::protocol::collective::{Cut, Data, Description, Flow, Kind, Operator, Shape};
 pub use crate::runtime::log::Log;
 pub use crate::runtime::{spawn_or_run, watching};
-use crate::{Communicator, Config, Coordinator, Error, Event, Result, blocking};
+use crate::{Communicator, Config, Coordinator, Error, Result, blocking};
 
 /// As [`Config::from_variables`], with the settings of a JSON object in place of their variables.
 pub fn config(variables: Vec<(OsString, OsString)>, overrides: &str) -> Result<Config> {
@@ -45,15 +43,13 @@ pub fn coordinator_address(comm: &Communicator) -> Option<&str> {
     comm.backend.place().coordinator.as_deref()
 }
 
-/// As [`Communicator::events`], without the lists of members, which a large group must look up.
-pub fn events(comm: &Communicator) -> impl Stream<Item = Event> + Send + Unpin + use<> {
-    comm.backend.events(false)
-}
-
-/// Shows a joined group to the coordinator of `parent` as its sub-group of `ranks`, for `status` and for
-/// finding deadlocks.
-pub fn link(comm: &Communicator, parent: &Communicator, ranks: &[usize]) {
-    crate::communicator::rank::link(&*comm.backend, &*parent.backend, ranks);
+/// Makes the sub-group of these `ranks`, numbered in that order, without waiting for them.
+///
+/// Only the sub-group's members call this, as PyTorch requires. Members that make several sub-groups from
+/// the same list must make them in the same order. A timeout, a mismatch or an abort in the sub-group fails
+/// only the sub-group. A failure of the group that was joined fails the sub-group too.
+pub fn sub_group(comm: &Communicator, ranks: &[usize]) -> Result<Communicator> {
+    Ok(Communicator::new(comm.backend.sub_group(ranks)?, comm.is_distributed()))
 }
 
 /// The program counts as awaiting a collective of this group for as long as it keeps this.
@@ -66,7 +62,7 @@ pub fn group_id(comm: &Communicator) -> Option<u64> {
     comm.backend.place().welcome.as_ref().map(|welcome| welcome.job)
 }
 
-/// Changes this rank's call timeout, also for the calls that are waiting.
+/// Changes this rank's call timeout in one group, also for the calls that are waiting.
 pub fn set_call_timeout(comm: &Communicator, timeout: Duration) -> Result<()> {
     Config::default().call_timeout(timeout).validate()?;
     comm.backend.set_call_timeout(timeout);

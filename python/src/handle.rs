@@ -3,9 +3,7 @@
 use std::sync::Arc;
 
 use allhands::binding::{self, ForeignLine};
-use allhands::{Communicator, Error, ErrorKind, Event, blocking};
-use futures::StreamExt;
-use futures::future::pending;
+use allhands::{Communicator, ErrorKind};
 use pyo3::prelude::*;
 
 use crate::call::Call;
@@ -26,8 +24,8 @@ pub struct Member {
     pub comm: ForkGuard<Communicator>,
     pub is_federated: bool,
     /// The rank in the group that was joined. Errors name ranks by that numbering.
-    world_rank: usize,
-    /// Shared with sub-groups, which fail together.
+    pub world_rank: usize,
+    /// Shared with the sub-groups, since a failure of this group fails them too.
     reported: Arc<ReportedFailure>,
 }
 
@@ -36,9 +34,9 @@ impl Handle {
         Self::new(comm.rank(), comm, is_federated, Arc::default())
     }
 
-    pub fn of_sub_group(&self, comm: &blocking::Communicator) -> Self {
+    pub fn of_sub_group(&self, comm: &Communicator) -> Self {
         let Member { is_federated, world_rank, ref reported, .. } = *self.member;
-        Self::new(world_rank, binding::asynchronous(comm).clone(), is_federated, reported.clone())
+        Self::new(world_rank, comm.clone(), is_federated, reported.clone())
     }
 
     fn new(
@@ -65,25 +63,6 @@ impl Handle {
 
     pub fn reported(&self) -> &ReportedFailure {
         &self.member.reported
-    }
-
-    /// Never ends if the group does not fail, or the program knows that it has.
-    pub fn unreported_failure(
-        &self,
-        py: Python<'_>,
-    ) -> PyResult<impl Future<Output = Error> + Send + use<>> {
-        let (mut events, reported) =
-            (binding::events(&self.comm(py)?), self.member.reported.clone());
-        Ok(async move {
-            while let Some(event) = events.next().await {
-                if let Event::Failed(error) = event
-                    && !reported.knows(&error)
-                {
-                    return error;
-                }
-            }
-            pending().await
-        })
     }
 
     pub fn call<'a>(&'a self, py: Python<'a>, name: &'a str) -> PyResult<Call<'a>> {

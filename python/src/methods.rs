@@ -2,12 +2,11 @@
 
 use std::panic::resume_unwind;
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use allhands::binding::{self, Collective, Kind};
-use allhands::{Communicator, Event, Op, Stats, blocking};
-use futures::future::{pending, select};
-use futures::{FutureExt, StreamExt, TryFutureExt};
+use allhands::{Communicator, Op, Stats, blocking};
+use futures::TryFutureExt;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use serde_bytes::ByteBuf;
@@ -26,19 +25,11 @@ type Object<'py> = Bound<'py, PyAny>;
 
 #[pymethods]
 impl Handle {
-    /// It gives up if the group of `parent` fails meanwhile.
     #[staticmethod]
-    #[pyo3(signature = (settings, parent = None))]
-    fn join(py: Python<'_>, settings: Settings, parent: Option<PyRef<'_, Self>>) -> PyResult<Self> {
+    fn join(py: Python<'_>, settings: Settings) -> PyResult<Self> {
         let config = settings.into_config(py)?;
         let is_federated = config.is_federated();
-        let failure = match parent {
-            Some(parent) => parent.unreported_failure(py)?.map(Err).boxed(),
-            None => pending().boxed(),
-        };
-        let first =
-            select(Communicator::join(config).boxed(), failure).map(|it| it.factor_first().0);
-        let comm = waiting::for_future(py, first)?.or_raise(py)?;
+        let comm = waiting::for_future(py, Communicator::join(config))?.or_raise(py)?;
         Ok(Self::of_world(comm, is_federated))
     }
 
@@ -62,6 +53,11 @@ impl Handle {
 
     fn group_id(&self, py: Python<'_>) -> PyResult<Option<u64>> {
         Ok(binding::group_id(&self.comm(py)?))
+    }
+
+    #[getter]
+    fn world_rank(&self) -> usize {
+        self.member.world_rank
     }
 
     #[getter]
@@ -244,11 +240,16 @@ impl Handle {
         let call = self.call(color.py(), "split")?;
         let color = call.accept(whole_number("color", color))?;
         let key = call.accept(whole_number("key", key))?;
-        Ok(self.of_sub_group(&call.run(|comm| comm.split(color, key))?))
+        Ok(self.of_sub_group(binding::asynchronous(&call.run(|comm| comm.split(color, key))?)))
     }
 
     fn duplicate(&self, py: Python<'_>) -> PyResult<Self> {
-        Ok(self.of_sub_group(&self.call(py, "duplicate")?.run(blocking::Communicator::duplicate)?))
+        let comm = self.call(py, "duplicate")?.run(blocking::Communicator::duplicate)?;
+        Ok(self.of_sub_group(binding::asynchronous(&comm)))
+    }
+
+    fn sub_group(&self, py: Python<'_>, ranks: Vec<usize>) -> PyResult<Self> {
+        Ok(self.of_sub_group(&binding::sub_group(&self.comm(py)?, &ranks).or_raise(py)?))
     }
 
     fn recover(&self, py: Python<'_>) -> PyResult<Self> {
@@ -256,29 +257,8 @@ impl Handle {
         Ok(Self::of_world(next, self.member.is_federated))
     }
 
-    fn link(&self, py: Python<'_>, parent: PyRef<'_, Self>, ranks: Vec<usize>) -> PyResult<()> {
-        binding::link(&self.comm(py)?, &parent.comm(py)?, &ranks);
-        Ok(())
-    }
-
-    /// The last circle of waits that this rank was found in.
-    fn deadlock(&self, py: Python<'_>) -> Option<String> {
-        let mut events = binding::events(&self.comm(py).ok()?);
-        let so_far = std::iter::from_fn(|| events.next().now_or_never()?);
-        so_far
-            .filter_map(|it| if let Event::Deadlock(text) = it { Some(text) } else { None })
-            .last()
-    }
-
     fn coordinator_address(&self, py: Python<'_>) -> PyResult<Option<String>> {
         Ok(binding::coordinator_address(&self.comm(py)?).map(str::to_owned))
-    }
-
-    /// Raises the group's error if it comes within `timeout`, and no call has raised it yet.
-    fn check(&self, py: Python<'_>, timeout: Duration) -> PyResult<()> {
-        let failure =
-            waiting::until(py, Some(Instant::now() + timeout), self.unreported_failure(py)?)?;
-        failure.map_or(Ok(()), Err).or_raise(py)
     }
 
     fn set_call_timeout(&self, py: Python<'_>, timeout: Duration) -> PyResult<()> {

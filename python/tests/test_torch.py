@@ -56,6 +56,10 @@ def test_a_default_group_can_be_made_again_at_once():
     assert allhands_run("again.py", ranks=3).count("made 20 groups") == 3
 
 
+def test_a_sub_groups_first_rank_may_exit_before_the_others(tmp_path):
+    assert "outlived" in allhands_run("outliving.py", tmp_path / "lock", ranks=3)
+
+
 def test_the_compression_hook_loses_nothing_for_good():
     assert allhands_run("compress.py").count("passed") == 2
 
@@ -171,9 +175,30 @@ def test_training_matches_gloo_to_rounding(tmp_path):
             2,
             0,
             [1, 2],
+            ["MismatchError", [1, 2], "rank 2 called all_reduce(5 x f32"],
+        ),
+        (
+            "mismatched_in_a_sub_group_of_gloo",
+            2,
+            0,
+            [1, 2],
             ["MismatchError", [1, 2], "1 is global rank 2"],
         ),
-        ("crossed_sub_groups", 2, 0, [1], ["TimeoutError", [2], "other in a circle"]),
+        (
+            "other_float8_in_a_sub_group",
+            2,
+            0,
+            [1, 2],
+            ["MismatchError", [1, 2], "e5m2 on rank 2"],
+        ),
+        (
+            "other_float8_message_in_a_sub_group",
+            2,
+            0,
+            [1],
+            ["MismatchError", [1, 2], "rank 2 sent torch.float8_e5m2"],
+        ),
+        ("crossed_sub_groups", 2, 0, [1], ["TimeoutError", [1, 2], "in a circle"]),
         ("averaged", 1, 0, [0, 1, 2], ["MismatchError", [1], "disagree"]),
         (
             "crashed_with_calls_queued",

@@ -189,7 +189,7 @@ pub(crate) type Reply = Box<dyn FnOnce(Result<Box<Buffers>>) + Send>;
 
 /// What a handle needs from whatever carries out its calls. Dropping it leaves the group, or
 /// aborts it during a panic.
-pub(crate) trait Backend: std::any::Any + Send + Sync {
+pub(crate) trait Backend: Send + Sync {
     fn place(&self) -> &Place;
 
     /// Queues a call behind those made before it.
@@ -216,6 +216,11 @@ pub(crate) trait Backend: std::any::Any + Send + Sync {
         site: Site,
     ) -> BoxFuture<'static, Result<Arc<dyn Backend>>>;
 
+    /// See [`binding::sub_group`](crate::binding::sub_group).
+    fn sub_group(&self, _ranks: &[usize]) -> Result<Arc<dyn Backend>> {
+        Err(Error::new(ErrorKind::Unsupported, "a federated group has no sub-groups"))
+    }
+
     /// Fails the group in this rank's name, and returns the error that its calls now get.
     fn fail(&self, fault: OwnFault) -> Error;
 
@@ -230,7 +235,7 @@ pub(crate) trait Backend: std::any::Any + Send + Sync {
 
     fn stats(&self) -> Stats;
 
-    /// Changes this rank's call timeout, in all its groups and in those that take over.
+    /// Changes this rank's call timeout, in this group and in the groups that take over from it.
     fn set_call_timeout(&self, _: Duration) {}
 
     /// Joins the group that takes over from this one.

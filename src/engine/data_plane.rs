@@ -34,7 +34,7 @@ const MIN_STEP_BYTES: usize = 2048;
 pub(crate) struct DataPlane {
     pub members: Members,
     /// A number that distinguishes this group from every other group of any job.
-    pub generation: u64,
+    generation: u64,
     /// Each task that awaits a collective holds a clone of `awaiters`, and each thread that is blocked in
     /// a collective holds a clone of `blocked`. So the reference counts show whether the program is
     /// waiting.
@@ -42,8 +42,6 @@ pub(crate) struct DataPlane {
     blocked: Arc<()>,
     /// The rank's count of calls when the latest wait for a collective began.
     wait_began: AtomicU64,
-    /// The activity of the rank's other groups, if this group has a coordinator that cannot see them.
-    pub outside_activity: AtomicU64,
     last_seen: Mutex<SeenMessages>,
     engine: Mutex<Engine>,
     history: SharedHistory,
@@ -168,7 +166,6 @@ impl DataPlane {
             awaiters: Arc::default(),
             blocked: Arc::default(),
             wait_began: AtomicU64::default(),
-            outside_activity: AtomicU64::default(),
             last_seen: Mutex::default(),
             history,
             meter,
@@ -198,7 +195,7 @@ impl DataPlane {
             attention,
             awaited: seen.awaited.clone(),
             has_messages: seen.has_messages,
-            activity: activity.wrapping_add(self.outside_activity.load(Ordering::Relaxed)),
+            activity,
             is_parked: self.is_parked(),
             ..self.history.report(&self.members)
         }
@@ -206,7 +203,7 @@ impl DataPlane {
 
     /// Changes whenever a call moves bytes or succeeds. Messages that arrive unasked do not change it,
     /// since they also arrive at a rank that is stuck.
-    pub fn activity(&self) -> u64 {
+    fn activity(&self) -> u64 {
         let [collectives, messages] =
             [TrafficClass::Collectives, TrafficClass::Messages].map(|it| self.meter.class(it));
         let counters =
@@ -220,10 +217,9 @@ impl DataPlane {
         self.awaiters.clone()
     }
 
-    pub fn last_call(&self, renumber: impl Fn(usize) -> usize) -> Option<LastCall> {
-        self.history
-            .last_call(renumber)
-            .map(|(count, text)| LastCall { serial: mix(self.generation, count), text })
+    pub fn last_call(&self) -> Option<LastCall> {
+        let (count, text) = self.history.last_call()?;
+        Some(LastCall { serial: mix(self.generation, count), text })
     }
 
     /// As [`Engine::inspect`], unless the engine is being driven or is about to be.

@@ -106,12 +106,10 @@ impl CallHistory {
     }
 
     /// How many calls there have been, and the last of them.
-    pub fn last_call(&self, renumber: impl Fn(usize) -> usize) -> Option<(u64, String)> {
+    pub fn last_call(&self) -> Option<(u64, String)> {
         let log = self.log.lock();
         let text = match log.last_message {
-            Some(((wait, site), started)) if started == log.started => {
-                format!("{} at {site}", MessageWait { peer: renumber(wait.peer), ..wait })
-            }
+            Some(((wait, site), started)) if started == log.started => format!("{wait} at {site}"),
             _ => log
                 .calls
                 .last()

@@ -14,6 +14,8 @@ use crate::protocol::signature::mix;
 #[derive(Clone, Default)]
 pub(crate) struct Members {
     pub group: GroupId,
+    /// Whether a timeout, a mismatch or an abort in this group leaves the rank's other groups usable.
+    pub fails_alone: bool,
     /// Our rank in the group.
     pub rank: usize,
     /// Each member's rank in the world.
@@ -28,7 +30,8 @@ pub(crate) struct Members {
 impl Members {
     pub fn of_world(welcome: &Welcome) -> Self {
         let Welcome { rank, size, hosts, contact, without_memory, .. } = welcome.clone();
-        Self { group: WORLD, rank, world_ranks: Runs::up_to(size), hosts, contact, without_memory }
+        let world_ranks = Runs::up_to(size);
+        Self { group: WORLD, fails_alone: false, rank, world_ranks, hosts, contact, without_memory }
     }
 
     /// A world of `size` ranks on one host.
@@ -71,16 +74,19 @@ impl Members {
         let mut chosen: Vec<usize> =
             (0..choices.len()).filter(|&member| choices[member][0] == color).collect();
         chosen.sort_by_key(|&member| choices[member][1]);
-        Self {
-            group: mix(mix(self.group, ordinal), color as u64),
-            rank: chosen
-                .iter()
-                .position(|&member| member == self.rank)
-                .expect("we have our own color"),
+        let group = mix(mix(self.group, ordinal), color as u64);
+        self.sub_group(group, &chosen).expect("we have our own color")
+    }
+
+    /// The sub-group of the `chosen` members in that order, if we are one of them.
+    pub fn sub_group(&self, group: GroupId, chosen: &[usize]) -> Option<Self> {
+        Some(Self {
+            group,
+            rank: chosen.iter().position(|&member| member == self.rank)?,
             world_ranks: chosen.iter().map(|&member| self.world_ranks.at(member)).collect(),
-            hosts: self.hosts.of_members(&chosen),
+            hosts: self.hosts.of_members(chosen),
             ..self.clone()
-        }
+        })
     }
 
     /// The group's error for a fault of this rank.

@@ -78,7 +78,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
     };
     let messages = [
         heartbeat(Kind::Barrier),
-        ToCoordinator::Open { group: 1, next: vec![1], is_linked: false },
+        ToCoordinator::Open { group: 1, next: vec![1], fails_alone: false },
+        ToCoordinator::Open { group: 2, next: vec![1], fails_alone: true },
         ToCoordinator::Watch { group: 1, peer: 2 },
         ToCoordinator::LookUp(Some(1)),
         ToCoordinator::Symptom(Symptom {
@@ -93,7 +94,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         ToCoordinator::Waiting,
         ToCoordinator::Accept(1),
         ToCoordinator::Leave { report: report(Kind::Barrier), wait: true },
-        ToCoordinator::Fail((&Error::blaming(ErrorKind::Aborted, [1], "x")).into()),
+        ToCoordinator::Fail(2, (&Error::blaming(ErrorKind::Aborted, [1], "x")).into()),
         ToCoordinator::Closing {
             group: WORLD,
             departure: Departure {

@@ -229,12 +229,12 @@ fn control() -> Vec<String> {
             stalls: vec![stall],
             last_call: Some(LastCall { serial: 2, text: "l".into() }),
         },
-        ToCoordinator::Open { group: 1, next: vec![2, 3], is_linked: true },
+        ToCoordinator::Open { group: 1, next: vec![2, 3], fails_alone: true },
         ToCoordinator::Symptom(Symptom { group: 1, peer: 2, call: Some(3), reason: "r".into() }),
-        ToCoordinator::Fail(cause.clone()),
+        ToCoordinator::Fail(2, cause.clone()),
         ToCoordinator::Leave { report, wait: true },
         ToCoordinator::Goodbye,
-        ToCoordinator::CallTimeout(seconds(1)),
+        ToCoordinator::CallTimeout(2, seconds(1)),
         ToCoordinator::Closing { group: 5, departure: departure.clone() },
         ToCoordinator::LinkLost(LostLink { ends: [1, 2], reason: "r".into() }),
         ToCoordinator::LookUp(Some(1)),
@@ -271,7 +271,7 @@ fn control() -> Vec<String> {
         ToRank::Probe(1),
         ToRank::Left { group: 5, departure: departure.clone() },
         ToRank::Closed { group: 2, error: Some(cause.clone()) },
-        ToRank::Failed(cause),
+        ToRank::Failed(cause.clone()),
         ToRank::Closing { group: 5, departure },
         ToRank::Contacts(contacts),
         ToRank::Propose(Proposal {
@@ -284,6 +284,7 @@ fn control() -> Vec<String> {
         ToRank::Redirect("a".into()),
         ToRank::Inspect(1),
         ToRank::Deadlock("d".into()),
+        ToRank::SubGroupFailed(2, cause),
     ];
     let up = up.into_iter().map(|it| message("to_coordinator", it));
     let monitored = message("monitored", super::control::Monitored { job: 1, rank: 2 });

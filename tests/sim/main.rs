@@ -6,6 +6,7 @@ mod faults;
 mod files;
 mod large_groups;
 mod outages;
+mod sub_groups;
 mod takeover;
 mod timing;
 mod waits;

@@ -18,7 +18,7 @@ from torch.nn.parallel import DistributedDataParallel
 fault, culprit, folder = sys.argv[1], int(sys.argv[2]), Path(sys.argv[3])
 # torchrun would otherwise race us to end the survivors.
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
-dist.init_process_group("allhands")
+dist.init_process_group("gloo" if fault.endswith("of_gloo") else "allhands")
 rank = dist.get_rank()
 is_culprit = rank == culprit
 
@@ -40,7 +40,7 @@ def killed_before_a_sub_group():
     dist.barrier()
     if is_culprit:
         os.kill(os.getpid(), signal.SIGKILL)
-    dist.new_group()
+    dist.barrier(dist.new_group())
 
 
 def killed_between_a_hooks_calls():
@@ -99,11 +99,29 @@ def mismatched():
 
 
 def mismatched_in_a_sub_group():
-    group = dist.new_group([1, 2])
+    group = dist.new_group([1, 2], backend="allhands")
     if rank != 0:
         dist.all_reduce(
             torch.ones(5 if is_culprit else 4), group=group, async_op=True
         ).wait()
+
+
+mismatched_in_a_sub_group_of_gloo = mismatched_in_a_sub_group
+
+
+def other_float8_in_a_sub_group():
+    group = dist.new_group([1, 2])
+    dtype = torch.float8_e5m2 if is_culprit else torch.float8_e4m3fn
+    if rank != 0:
+        dist.broadcast(torch.ones(4).to(dtype), 1, group)
+
+
+def other_float8_message_in_a_sub_group():
+    group = dist.new_group([1, 2])
+    if is_culprit:
+        dist.send(torch.ones(4).to(torch.float8_e5m2), 1, group)
+    elif rank == 1:
+        dist.recv(torch.ones(4).to(torch.float8_e4m3fn), culprit, group)
 
 
 def crossed_sub_groups():

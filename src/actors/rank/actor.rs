@@ -4,7 +4,6 @@
 //! busy caller delays a heartbeat or a peer that dials. It stops when the rank has left every group
 //! and its sends have drained. However it stops, every unfinished call gets an error.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
@@ -20,7 +19,6 @@ use futures::future::{OptionFuture, join_all};
 use super::deputy::{Standby, Started};
 use super::event_bus::EventBus;
 use super::links::{LinkTable, Reception};
-use super::reports::{self, Linked};
 use super::stall::{self, Finding, StallDetector};
 use super::state::{Output, State};
 use crate::config::Config;
@@ -36,7 +34,9 @@ use crate::net::join::Admission;
 use crate::net::outage::Redialer;
 use crate::net::resumable::Conversation;
 use crate::net::search::Loss;
-use crate::protocol::control::{GroupId, Report, Stall, ToCoordinator, ToRank, Welcome};
+use crate::protocol::control::{
+    GroupId, Inspection, Report, Stall, ToCoordinator, ToRank, Welcome,
+};
 use crate::protocol::handshake::{Answer, Hello, Purpose, Side};
 use crate::runtime::Task;
 use crate::transport::{Link, Stream};
@@ -50,7 +50,7 @@ pub(crate) const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 #[rtype(result = "()")]
 pub(crate) enum RankCommand {
     Open(Arc<DataPlane>, oneshot::Sender<Result<()>>),
-    Abort(Error, oneshot::Sender<Error>),
+    Abort(GroupId, Error, oneshot::Sender<Error>),
     Recover(Error, oneshot::Sender<Error>),
     Depart {
         wait: bool,
@@ -62,7 +62,6 @@ pub(crate) enum RankCommand {
         reply: oneshot::Sender<Survey>,
     },
     StandBy(Standby),
-    Link(Linked),
     /// Passes this on to the coordinator.
     Tell(Box<ToCoordinator>),
     Notice(Notice),
@@ -82,7 +81,7 @@ pub(crate) struct Observers {
     /// How many ranks wait for admission.
     pub newcomers: Arc<AtomicUsize>,
     pub loss: Arc<OnceLock<Loss>>,
-    /// The generation of the data plane that was called last. Unlike the other fields, the handles write it.
+    /// The id of the group that was called last. Unlike the other fields, the handles write it.
     pub latest: Arc<AtomicU64>,
 }
 
@@ -97,7 +96,6 @@ enum Signal {
 pub(crate) struct RankActor {
     state: State,
     links: LinkTable,
-    linked: BTreeMap<GroupId, Linked>,
     stalls: StallDetector,
     coordinator: mpsc::UnboundedSender<ToCoordinator>,
     dialer: Rc<Dialer>,
@@ -143,11 +141,10 @@ impl RankActor {
         let stalls = StallDetector::new(config.liveness_timeout, redialer.patience());
         let directory = Directory::new(welcome.contacts.clone(), coordinator.clone());
         let dialer = Rc::new(Dialer { env, redialer, config, welcome, directory, coordinator_ip });
-        let (linked, standby, takeover) = Default::default();
+        let (standby, takeover) = Default::default();
         let mut actor = Self {
             state,
             links,
-            linked,
             stalls,
             coordinator,
             dialer,
@@ -172,12 +169,7 @@ impl RankActor {
             match output {
                 Output::Tell(message) => self.tell(message),
                 Output::Heartbeat(probe) => self.send_heartbeat(probe),
-                Output::Inspection => {
-                    let is_alone = self.dialer.env.spawner.has_one_thread();
-                    let inspection =
-                        reports::inspect(&reports::views(planes, &self.linked), is_alone);
-                    self.tell(ToCoordinator::Inspection(inspection));
-                }
+                Output::Inspection => self.send_inspection(),
                 Output::HangUp { was_reset } => {
                     self.coordinator.close_channel();
                     self.dialer.directory.give_up();
@@ -202,9 +194,9 @@ impl RankActor {
                     plane.post(Input::Leave { wait: false });
                     ctx.spawn(wrap_future(async move { plane.attend().await }));
                 }
-                Output::CancelAfter(delay, error) => {
+                Output::CancelAfter { delay, only, error } => {
                     let sleep = wrap_future(self.dialer.env.clock.sleep(delay));
-                    ctx.spawn(sleep.map(move |(), rank: &mut Self, _| rank.cancel(error.as_ref())));
+                    ctx.spawn(sleep.map(move |(), rank: &mut Self, _| rank.cancel(only, error)));
                 }
                 Output::Departed(group, departure) => self.links.announce(group, departure),
                 Output::Stalled { waiter, stall } => self.judge(waiter, stall, ctx),
@@ -231,27 +223,28 @@ impl RankActor {
     }
 
     fn send_heartbeat(&mut self, probe: u64) {
-        let ended = self.linked.extract_if(.., |_, linked| linked.plane.strong_count() == 0);
-        for group in Vec::from_iter(ended.map(|(group, _)| group)) {
-            self.tell(ToCoordinator::Leave {
-                report: Report { group, ..Report::default() },
-                wait: false,
-            });
-        }
-        let views = reports::views(&self.links.planes, &self.linked);
+        let planes = || self.links.planes.values();
+        let latest = self.links.planes.get(&self.observers.latest.load(Ordering::Relaxed));
         self.tell(ToCoordinator::Heartbeat {
             probe,
-            reports: reports::report_all(&views),
-            stalls: stall::stalls(self.links.planes.values(), self.now()),
-            last_call: reports::last_call(&views, self.observers.latest.load(Ordering::Relaxed)),
+            reports: planes().map(|plane| plane.report()).collect(),
+            stalls: stall::stalls(planes(), self.now()),
+            last_call: latest.and_then(|plane| plane.last_call()),
         });
     }
 
-    fn link(&mut self, linked: Linked) {
-        let Some(plane) = linked.plane.upgrade() else { return };
-        let next = plane.members.next().into_iter().filter_map(|it| linked.ranks.get(it)).collect();
-        self.tell(ToCoordinator::Open { group: plane.generation, next, is_linked: true });
-        self.linked.insert(plane.generation, linked);
+    fn send_inspection(&self) {
+        let is_alone = self.dialer.env.spawner.has_one_thread();
+        let mut inspection = Inspection { is_alone, ..Inspection::default() };
+        for (&group, plane) in &self.links.planes {
+            if let Some((calls, exchanges)) = plane.inspect() {
+                inspection.calls += calls;
+                inspection.exchanges.insert(group, exchanges.into_iter().collect());
+            } else {
+                inspection.is_alone = false;
+            }
+        }
+        self.tell(ToCoordinator::Inspection(inspection));
     }
 
     fn tell(&self, message: ToCoordinator) {
@@ -259,11 +252,12 @@ impl RankActor {
         let _ = self.coordinator.unbounded_send(message);
     }
 
-    fn cancel(&self, error: Option<&Error>) {
-        for plane in self.links.planes.values() {
-            plane.post(Input::Cancel(
-                error.cloned().unwrap_or_else(|| Error::closed(plane.members.world_rank())),
-            ));
+    fn cancel(&self, only: Option<GroupId>, error: Option<Error>) {
+        let error = error.unwrap_or_else(|| Error::closed(self.dialer.welcome.rank));
+        for (_, plane) in
+            self.links.planes.iter().filter(|(id, _)| only.is_none_or(|it| it == **id))
+        {
+            plane.post(Input::Cancel(error.clone()));
         }
     }
 
@@ -281,15 +275,19 @@ impl RankActor {
                 self.state.tell(ToCoordinator::Closing { group, departure })
             }
             EngineEvent::Overran(departure) => self.state.overran(departure),
-            EngineEvent::Fail(error) => self.state.tell(ToCoordinator::Fail((&error).into())),
+            EngineEvent::Fail(error) => {
+                self.state.tell(ToCoordinator::Fail(group, (&error).into()))
+            }
             EngineEvent::LinkLost(link) => self.state.tell(ToCoordinator::LinkLost(link)),
             EngineEvent::Watch(peer) => self.state.tell(ToCoordinator::Watch { group, peer }),
             EngineEvent::Symptom(symptom) => self.state.suspect(symptom),
             EngineEvent::Left { links, message_bytes, wait, error } => {
                 let Some(plane) = self.links.forget(group) else { return };
                 self.stalls.forget(group);
+                // After a failure, no peer will take delivery.
+                let has_failed = self.state.has_failed(group);
                 self.state.left(Report { message_bytes, ..plane.report() }, wait, error);
-                self.drain(links, ctx);
+                self.drain(links, if has_failed { Duration::ZERO } else { DRAIN_TIMEOUT }, ctx);
             }
         }
     }
@@ -351,9 +349,8 @@ impl RankActor {
         ctx.spawn(wrap_future(attempt).map(settle));
     }
 
-    fn drain(&self, links: Vec<Box<dyn Link>>, ctx: &mut Context<Self>) {
+    fn drain(&self, links: Vec<Box<dyn Link>>, limit: Duration, ctx: &mut Context<Self>) {
         let env = self.dialer.env.clone();
-        let limit = if self.state.failure().is_some() { Duration::ZERO } else { DRAIN_TIMEOUT };
         let drained =
             async move { env.timeout(limit, join_all(links.into_iter().map(Link::close))).await };
         ctx.spawn(wrap_future(drained).map(|_, rank: &mut Self, ctx| {
@@ -376,7 +373,7 @@ impl Handler<RankCommand> for RankActor {
                 self.state.open(&plane.members, closer);
                 self.links.add(plane);
             }
-            RankCommand::Abort(error, aborter) => self.state.abort(&error, aborter),
+            RankCommand::Abort(group, error, aborter) => self.state.abort(group, &error, aborter),
             RankCommand::Recover(error, aborter) => self.state.recover(error, aborter),
             RankCommand::Depart { wait } => self.state.depart(wait),
             RankCommand::Survey { peer, mut witnesses, reply } => {
@@ -388,7 +385,6 @@ impl Handler<RankCommand> for RankActor {
                     let _ = reply.send(Survey { unreachable, identity });
                 }));
             }
-            RankCommand::Link(linked) => self.link(linked),
             RankCommand::StandBy(standby) => self.standby = Some(standby),
             RankCommand::Tell(message) => self.state.tell(*message),
             RankCommand::Notice(Notice::Event(group, event)) => self.hear_engine(group, event, ctx),
@@ -434,6 +430,6 @@ impl Drop for RankActor {
     fn drop(&mut self) {
         self.observers.events.learn(self.dialer.welcome.job, None);
         let stopped = Error::new(ErrorKind::CoordinatorLost, "this rank's actor has stopped");
-        self.cancel(Some(self.state.failure().unwrap_or(&stopped)));
+        self.cancel(None, Some(self.state.failure().cloned().unwrap_or(stopped)));
     }
 }

@@ -4,12 +4,10 @@ mod actor;
 mod deputy;
 mod event_bus;
 mod links;
-mod reports;
 mod stall;
 mod state;
 
 pub(crate) use actor::{DRAIN_TIMEOUT, Observers, RankActor, RankCommand, Survey};
 pub(crate) use deputy::{Hosted, Standby};
 pub(crate) use event_bus::EventBus;
-pub(crate) use reports::Linked;
 pub(crate) use state::ABANDON_TIMEOUT;

@@ -47,8 +47,13 @@ pub(super) enum Output {
     },
     /// Like `Close`, but the actor drives the engine, whose driver may share a thread with a waiting `drop`.
     Abandon(GroupId),
-    /// After the delay, end the unfinished calls with this error, or with `None` as calls of a closed rank.
-    CancelAfter(Duration, Option<Error>),
+    /// After the delay, end the unfinished calls of all groups, or `only` those of one group. Without an
+    /// `error`, they end as the calls of a closed rank do.
+    CancelAfter {
+        delay: Duration,
+        only: Option<GroupId>,
+        error: Option<Error>,
+    },
     Departed(GroupId, Departure),
     Stalled {
         waiter: usize,
@@ -83,8 +88,9 @@ pub(super) struct State {
     closers: BTreeMap<GroupId, Sender<Result<()>>>,
     /// The verdict.
     failure: Option<Error>,
-    /// The callers that wait to be told the verdict.
-    aborters: Vec<Sender<Error>>,
+    failed_sub_groups: BTreeSet<GroupId>,
+    /// The callers that wait to be told the verdict, each with the group that it has aborted.
+    aborters: Vec<(GroupId, Sender<Error>)>,
     /// The first departure that failed a call of ours.
     overrun: Option<Error>,
     /// The world group's `Leave`, which is sent last so that its `close` covers what happened in the
@@ -141,6 +147,10 @@ impl State {
         self.failure.as_ref()
     }
 
+    pub fn has_failed(&self, group: GroupId) -> bool {
+        self.failure.is_some() || self.failed_sub_groups.contains(&group)
+    }
+
     /// Whether this rank has lost its coordinator and is not leaving.
     pub fn needs_coordinator(&self) -> bool {
         !self.is_connected && self.stage == Stage::Member
@@ -186,6 +196,7 @@ impl State {
                 self.closed(group, error.map_or(Ok(()), |cause| Err(cause.into())))
             }
             ToRank::Failed(cause) => self.fail(cause.into()),
+            ToRank::SubGroupFailed(group, cause) => self.fail_sub_group(group, &cause.into()),
             ToRank::Heartbeat { newcomers } => {
                 if std::mem::replace(&mut self.newcomers, newcomers) != newcomers {
                     self.outputs.push(Output::Newcomers(newcomers));
@@ -229,10 +240,10 @@ impl State {
 
     /// The rank has entered a group. `closer` gets the outcome of closing it.
     pub fn open(&mut self, members: &Members, closer: Sender<Result<()>>) {
-        let group = members.group;
+        let Members { group, fails_alone, .. } = *members;
         self.groups.insert(group);
         if group != WORLD {
-            self.tell(ToCoordinator::Open { group, next: members.next(), is_linked: false });
+            self.tell(ToCoordinator::Open { group, next: members.next(), fails_alone });
         }
         self.closers.insert(group, closer);
         if let Some(error) = self.failure.clone() {
@@ -245,18 +256,18 @@ impl State {
     }
 
     /// Asks for a verdict, unless there is one, and tells it to `aborter`.
-    pub fn abort(&mut self, error: &Error, aborter: Sender<Error>) {
+    pub fn abort(&mut self, group: GroupId, error: &Error, aborter: Sender<Error>) {
         if let Some(verdict) = &self.failure {
             return self.outputs.push(Output::Verdict(aborter, verdict.clone()));
         }
-        self.aborters.push(aborter);
+        self.aborters.push((group, aborter));
         self.send_heartbeat();
-        self.tell(ToCoordinator::Fail(error.into()));
+        self.tell(ToCoordinator::Fail(group, error.into()));
     }
 
     /// As [`abort`](Self::abort), unless a departure has failed our calls, which is then the cause.
     pub fn recover(&mut self, error: Error, aborter: Sender<Error>) {
-        self.abort(&self.overrun.clone().unwrap_or(error), aborter);
+        self.abort(WORLD, &self.overrun.clone().unwrap_or(error), aborter);
     }
 
     pub fn overran(&mut self, departure: Error) {
@@ -286,7 +297,8 @@ impl State {
             false => Output::Abandon(group),
         }));
         if !wait {
-            self.outputs.push(Output::CancelAfter(ABANDON_TIMEOUT, None));
+            let delay = ABANDON_TIMEOUT;
+            self.outputs.push(Output::CancelAfter { delay, only: None, error: None });
         }
     }
 
@@ -333,25 +345,38 @@ impl State {
             let (rank, contact) = &self.own;
             let text = format!("rank {rank} ({contact}) cannot accept a link: {why}");
             let error = Error::blaming(ErrorKind::LinkLost, [*rank], text);
-            self.tell(ToCoordinator::Fail((&error).into()));
+            self.tell(ToCoordinator::Fail(WORLD, (&error).into()));
         }
     }
 
     fn fail(&mut self, error: Error) {
-        if self.failure.is_some() {
-            return;
+        if self.failure.is_none() {
+            debug!(%error, "the group has failed");
+            self.publish(Event::Failed(error.clone()));
+            self.end_calls(None, &error);
+            self.failure = Some(error);
         }
-        debug!(%error, "the group has failed");
-        self.publish(Event::Failed(error.clone()));
-        let posts = self.groups.iter().map(|&id| Output::Post(id, Input::Failed(error.clone())));
-        self.outputs.extend(posts);
-        self.outputs.push(Output::CancelAfter(GRACE, Some(error.clone())));
+    }
+
+    fn fail_sub_group(&mut self, group: GroupId, error: &Error) {
+        self.failed_sub_groups.insert(group);
+        self.end_calls(Some(group), error);
+    }
+
+    /// Passes a verdict on to the callers in all groups, or `only` to the callers in one group.
+    fn end_calls(&mut self, only: Option<GroupId>, error: &Error) {
+        let is_meant = |group: GroupId| only.is_none_or(|it| it == group);
+        for &group in self.groups.iter().filter(|&&group| is_meant(group)) {
+            self.outputs.push(Output::Post(group, Input::Failed(error.clone())));
+        }
+        self.outputs.push(Output::CancelAfter { delay: GRACE, only, error: Some(error.clone()) });
         // Last, so that the engines have heard before any caller does.
-        self.outputs.extend(self.aborters.drain(..).map(|it| Output::Verdict(it, error.clone())));
-        for (_, closer) in std::mem::take(&mut self.closers) {
+        for (_, aborter) in self.aborters.extract_if(.., |(group, _)| is_meant(*group)) {
+            self.outputs.push(Output::Verdict(aborter, error.clone()));
+        }
+        for (_, closer) in self.closers.extract_if(.., |&group, _| is_meant(group)) {
             self.outputs.push(Output::Closed(closer, Err(error.clone())));
         }
-        self.failure = Some(error);
     }
 }
 
@@ -377,7 +402,7 @@ mod tests {
     fn words(state: &mut State) -> Vec<String> {
         let word = |output| match output {
             Output::Tell(ToCoordinator::Leave { wait, .. }) => format!("leave, wait {wait}"),
-            Output::Tell(ToCoordinator::Fail(cause)) => format!("fail: {}", Error::from(cause)),
+            Output::Tell(ToCoordinator::Fail(_, cause)) => format!("fail: {}", Error::from(cause)),
             Output::Tell(message) => format!("{message:?}"),
             Output::Verdict(_, error) => format!("verdict: {error}"),
             Output::Closed(_, outcome) => format!("closed: {:?}", outcome.map_err(|it| it.kind())),
@@ -408,12 +433,12 @@ mod tests {
     #[test]
     fn an_abort_is_answered_with_the_verdict_even_if_that_is_another_cause() {
         let mut state = member(None);
-        state.abort(&Error::new(ErrorKind::Aborted, "ours"), channel().0);
+        state.abort(WORLD, &Error::new(ErrorKind::Aborted, "ours"), channel().0);
         assert_eq!(words(&mut state), ["fail: ours"]);
         state.hear(ToRank::Failed((&Error::new(ErrorKind::RankLost, "theirs")).into()), SECOND);
         assert_eq!(words(&mut state), ["refuse calls", "verdict: theirs", "closed: Err(RankLost)"]);
         state.lose_coordinator("the connection closed", false);
-        state.abort(&Error::new(ErrorKind::Aborted, "again"), channel().0);
+        state.abort(WORLD, &Error::new(ErrorKind::Aborted, "again"), channel().0);
         assert_eq!(words(&mut state), ["verdict: theirs"]);
     }
 

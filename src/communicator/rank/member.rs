@@ -1,6 +1,6 @@
 //! The back end that the handles of one group call.
 
-use std::any::Any;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use super::params::{JoinParams, Placement};
 use super::regroup::regroup;
 use super::session::Session;
-use crate::actors::rank::{Linked, RankCommand};
+use crate::actors::rank::RankCommand;
 use crate::call::{
     Backend, Buffer, Buffers, Call, Occasion, OwnFault, Place, Reply, Request, Site, Stats,
     Withdrawal,
@@ -25,7 +25,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::collective::Kind;
 use crate::protocol::control::{ToCoordinator, WORLD, Welcome};
 use crate::protocol::event::Event;
-use crate::protocol::signature::Signature;
+use crate::protocol::signature::{Signature, mix};
 use crate::reduce::ElementType;
 use crate::runtime::present_panic;
 
@@ -35,6 +35,8 @@ struct Seat {
     closed: Shared<oneshot::Receiver<Result<()>>>,
     /// How many splits have finished. Calls finish in order, so all members count alike.
     splits: Arc<Mutex<u64>>,
+    /// How many sub-groups have been made from each list of members, by the list's hash.
+    sub_groups: Mutex<BTreeMap<u64, u64>>,
 }
 
 impl Seat {
@@ -42,7 +44,12 @@ impl Seat {
         let plane = Arc::new(DataPlane::new(members, owner));
         let (closer, closed) = oneshot::channel();
         let _ = actor.unbounded_send(RankCommand::Open(plane.clone(), closer));
-        Self { plane, closed: closed.shared(), splits: Arc::default() }
+        Self {
+            plane,
+            closed: closed.shared(),
+            splits: Arc::default(),
+            sub_groups: Mutex::default(),
+        }
     }
 }
 
@@ -68,8 +75,7 @@ impl JoinParams {
 impl Member {
     #[inline]
     fn note_call(&self) {
-        let latest = self.session.parents_latest.get().unwrap_or(&self.session.observers.latest);
-        latest.store(self.seat.plane.generation, Relaxed);
+        self.session.observers.latest.store(self.seat.plane.members.group, Relaxed);
     }
 
     fn of_world(session: Arc<Session>) -> Arc<dyn Backend> {
@@ -89,16 +95,6 @@ impl Member {
         };
         Arc::new(Self { seat, session, place })
     }
-}
-
-/// Has the coordinator of `parent` watch `group`, as if it were the sub-group of `parent` with these `ranks`.
-pub(crate) fn link(group: &dyn Backend, parent: &dyn Backend, ranks: &[usize]) {
-    let members = [group, parent].map(|backend| (backend as &dyn Any).downcast_ref::<Member>());
-    let [Some(Member { seat, session, .. }), Some(parent)] = members else { return };
-    session.listing.lock().take();
-    session.parents_latest.get_or_init(|| parent.session.observers.latest.clone());
-    let (plane, ranks) = (Arc::downgrade(&seat.plane), ranks.iter().copied().collect());
-    parent.session.send(RankCommand::Link(Linked { plane, ranks }));
 }
 
 impl Backend for Member {
@@ -157,9 +153,32 @@ impl Backend for Member {
         Box::pin(async move { Ok(Self::seated(seat.await.map_err(Error::unanswered)??, session)) })
     }
 
+    fn sub_group(&self, ranks: &[usize]) -> Result<Arc<dyn Backend>> {
+        let (Seat { plane, sub_groups, .. }, Place { rank, size, .. }) = (&self.seat, &self.place);
+        let distinct = BTreeSet::from_iter(ranks.iter().filter(|&it| it < size));
+        if distinct.len() < ranks.len() || !distinct.contains(rank) {
+            let text = format!(
+                "a sub-group needs distinct ranks below {size} that include rank {rank}, not {ranks:?}"
+            );
+            return Err(Error::blaming(
+                ErrorKind::InvalidInput,
+                [plane.members.world_rank()],
+                text,
+            ));
+        }
+        let list = ranks.iter().fold(mix(plane.members.group, 0), |hash, &it| mix(hash, it as u64));
+        let ordinal = *sub_groups.lock().entry(list).and_modify(|count| *count += 1).or_default();
+        let mut members =
+            plane.members.sub_group(mix(list, ordinal), ranks).expect("we are listed");
+        members.fails_alone = true;
+        let seat = Seat::new(members, plane.owner.clone(), &self.session.threads.actor);
+        Ok(Self::seated(seat, self.session.clone()))
+    }
+
     fn fail(&self, fault: OwnFault) -> Error {
-        let error = self.seat.plane.members.blame_self(fault);
-        let error = self.session.abort(error.clone()).unwrap_or(error);
+        let members = &self.seat.plane.members;
+        let error = members.blame_self(fault);
+        let error = self.session.abort(members.group, error.clone()).unwrap_or(error);
         self.seat.plane.post(Input::Failed(error.clone()));
         error
     }
@@ -195,10 +214,11 @@ impl Backend for Member {
     }
 
     fn set_call_timeout(&self, timeout: Duration) {
-        if let Some(params) = &mut *self.session.params.lock() {
+        let group = self.seat.plane.members.group;
+        if let Some(params) = self.session.params.lock().as_mut().filter(|_| group == WORLD) {
             params.config.call_timeout = timeout;
         }
-        self.session.send(RankCommand::Tell(Box::new(ToCoordinator::CallTimeout(timeout))));
+        self.session.send(RankCommand::Tell(Box::new(ToCoordinator::CallTimeout(group, timeout))));
     }
 
     fn regroup(&self, occasion: Occasion) -> BoxFuture<'static, Result<Arc<dyn Backend>>> {

@@ -8,5 +8,4 @@ mod session;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use member::link;
 pub(crate) use params::{JoinParams, Placement};

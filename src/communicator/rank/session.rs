@@ -5,8 +5,7 @@ use std::fs::File;
 use std::net::IpAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
-use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::channel::{mpsc, oneshot};
@@ -24,7 +23,7 @@ use crate::net::join::apply;
 use crate::net::listing::list;
 use crate::net::monitor;
 use crate::net::search::Earlier;
-use crate::protocol::control::{Steering, Welcome};
+use crate::protocol::control::{GroupId, Steering, Welcome};
 use crate::runtime::{Spawner, Thread, block_until, wind_down};
 use crate::succession::Voter;
 use crate::transport::WaitStrategy;
@@ -41,10 +40,8 @@ pub(super) struct Session {
     /// The coordinator's address as we dialled it. `coordinator_ip` is the IP address that we reached.
     pub address: String,
     pub coordinator_ip: Option<IpAddr>,
-    /// Lets `allhands status` find the job, unless it is linked to another.
+    /// Lets `allhands status` find the job.
     pub listing: Mutex<Option<File>>,
-    /// If this group is linked to a parent group, the parent's [`latest`](Observers::latest).
-    pub parents_latest: OnceLock<Arc<AtomicU64>>,
     /// Taken by whatever ends the session: `close`, `recover` or `admit`.
     pub params: Mutex<Option<JoinParams>>,
     pub voter: Arc<Mutex<Voter>>,
@@ -141,7 +138,6 @@ impl Session {
             address,
             coordinator_ip,
             listing,
-            parents_latest: OnceLock::new(),
             params,
             voter: Arc::new(Mutex::new(voter)),
             monitor,
@@ -154,10 +150,10 @@ impl Session {
         let _ = self.threads.actor.unbounded_send(command);
     }
 
-    /// Fails the group, and returns the verdict if this thread may wait for it and it comes in time.
-    pub fn abort(&self, error: Error) -> Option<Error> {
+    /// Fails a group, and returns the verdict if this thread may wait for it and it comes in time.
+    pub fn abort(&self, group: GroupId, error: Error) -> Option<Error> {
         let (aborter, verdict) = oneshot::channel();
-        self.send(RankCommand::Abort(error, aborter));
+        self.send(RankCommand::Abort(group, error, aborter));
         let verdict = verdict.shared();
         if self.threads.spawner.may_block() {
             let verdict = verdict.clone();

@@ -8,11 +8,11 @@ use super::GroupId;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Inspection {
-    /// Its program has only one thread.
+    /// Whether the rank's program has only one thread.
     pub is_alone: bool,
-    /// Its unfinished calls, in all groups.
+    /// How many unfinished calls the rank has, in all groups.
     pub calls: usize,
-    /// By group and peer. A group whose engine was at work is missing.
+    /// The exchanges by group and peer. A group is missing if its engine was running at the time.
     pub exchanges: BTreeMap<GroupId, BTreeMap<usize, Exchange>>,
 }
 

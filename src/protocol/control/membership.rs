@@ -27,9 +27,9 @@ pub(crate) struct Application {
     pub call_timeout: Duration,
     pub recovery_timeout: Duration,
     pub min_ranks: Option<usize>,
-    /// It listens on loopback only because that is how it reached the coordinator.
+    /// Whether the rank listens on loopback only because it has reached the coordinator on loopback.
     pub may_listen_widely: bool,
-    /// The group that it comes from, unless it is new.
+    /// The group that the rank comes from, or `None` for a new rank.
     pub past: Option<Past>,
 }
 
@@ -82,14 +82,14 @@ pub(crate) struct Welcome {
     pub hosts: Hosts,
     /// The ranks that cannot be reached through memory.
     pub without_memory: Runs,
-    /// Whether it can have a core to itself.
+    /// Whether the rank can have a core to itself.
     pub has_own_core: bool,
     /// The origins of the ranks that come from an earlier group. Those ranks are numbered first.
     pub origins: Origins,
     /// The rank in whose process the coordinator runs, if it is part of one.
     pub host: Option<usize>,
     pub founding: Founding,
-    /// As in the coordinator's [proposals](super::Proposal).
+    /// The number that names the coordinator in its [proposals](super::Proposal).
     pub coordinator: u64,
     /// Where to open a [monitor connection](crate::net::monitor), if the rank is on the coordinator's host.
     pub monitor: Option<String>,
@@ -144,14 +144,14 @@ pub(crate) struct Contact {
     /// Equal for ranks that can share memory. Host names alone are not unique.
     pub host_id: u64,
     pub process: u32,
-    /// Where ranks on any host reach it. An unspecified IP address stands for the coordinator's.
+    /// Where ranks on any host reach this rank. An unspecified IP address stands for the coordinator's.
     pub address: String,
-    /// Where ranks on its own host reach it through memory, if they can.
+    /// Where ranks on the same host reach this rank through memory, if they can.
     pub nearby_address: Option<String>,
 }
 
 impl Contact {
-    /// Its host and process, which stay the same from group to group.
+    /// The rank's host and process, which stay the same from group to group.
     pub fn identity(&self) -> (u64, u32) {
         (self.host_id, self.process)
     }

@@ -36,7 +36,7 @@ pub(crate) const MAX_MESSAGE_BYTES: usize = 64 << 20;
 /// The longest first message of a connection, whose sender may be anyone.
 pub(crate) const MAX_FIRST_MESSAGE_BYTES: usize = 4096;
 
-/// Names a group within a job. Members derive a sub-group's from the call that made it.
+/// Names a group within a job. Each member computes a sub-group's id for itself, and all get the same id.
 pub(crate) type GroupId = u64;
 pub(crate) const WORLD: GroupId = 0;
 
@@ -68,13 +68,13 @@ pub(crate) enum ToCoordinator {
     Open {
         group: GroupId,
         next: Vec<usize>,
-        /// It has a coordinator of its own.
-        is_linked: bool,
+        /// Whether a timeout, a mismatch or an abort in this sub-group leaves the job's other groups usable.
+        fails_alone: bool,
     },
     /// Something is wrong, but only the coordinator can tell whose fault it is.
     Symptom(Symptom),
-    /// This is our own fault, or we know whose.
-    Fail(Cause),
+    /// A group has failed, and we know the cause. Usually the fault is our own.
+    Fail(GroupId, Cause),
     /// Our last report for a group. With `wait`, answer [`ToRank::Closed`] once all have left it.
     Leave {
         report: Report,
@@ -82,15 +82,15 @@ pub(crate) enum ToCoordinator {
     },
     /// We have left every group. The coordinator acknowledges by closing the connection.
     Goodbye,
-    /// Replaces the one in our application.
-    CallTimeout(Duration),
+    /// Our call timeout in one group, in place of the call timeout in our application.
+    CallTimeout(GroupId, Duration),
     /// We have closed this group, and stay in it only for sends and receives that are not matched.
     Closing {
         group: GroupId,
         departure: Departure,
     },
     LinkLost(LostLink),
-    /// Asks for one rank's contact, or for everyone's.
+    /// Asks for one rank's contact, or with `None` for every rank's contact.
     LookUp(Option<usize>),
     /// Tell us when `peer` leaves this large group. It may be [`MessageWait::ANY_RANK`].
     Watch {
@@ -101,9 +101,9 @@ pub(crate) enum ToCoordinator {
     Waiting,
     /// Answers the [`Proposal`] with this serial number.
     Accept(u64),
-    /// From a deputy's coordinator, in place of joining.
+    /// A deputy's coordinator sends this in place of joining, to say where the group now is.
     Moved(Move),
-    /// From the same: its last group has ended.
+    /// A deputy's coordinator sends this when its last group has ended.
     Ended {
         address: String,
         error: Option<Cause>,
@@ -126,7 +126,7 @@ pub(crate) enum ToRank {
     ListenOn(IpAddr),
     Welcome(Box<Welcome>),
     Status(WireStatus),
-    /// For the log.
+    /// A text for the rank's log.
     Warning(String),
     /// A rank is waiting for bytes. If they were sent long ago, their link is lost.
     Awaited {
@@ -135,12 +135,14 @@ pub(crate) enum ToRank {
     },
     /// Asks for a heartbeat now.
     Probe(u64),
-    /// Goes to the members that watch the leaver, or to all if it has finished the fewest calls.
+    /// A member has left. This goes to the members that watch it, or to all members if it has finished
+    /// the fewest calls.
     Left {
         group: GroupId,
         departure: Departure,
     },
-    /// Our wait for the others to leave the group is over; with an error if they had not made the same number of calls.
+    /// The rank's wait for the other members to leave is over. There is an error if the members had not
+    /// made the same number of calls.
     Closed {
         group: GroupId,
         error: Option<Cause>,
@@ -157,8 +159,10 @@ pub(crate) enum ToRank {
     Propose(Proposal),
     /// The group's coordinator is now at this address.
     Redirect(String),
-    /// Asks for an [`Inspection`], and then as [`Self::Probe`].
+    /// Asks for an [`Inspection`], followed by a heartbeat that repeats this number.
     Inspect(u64),
-    /// We are in this circle of waits.
+    /// Describes a circle of waits that the rank is in.
     Deadlock(String),
+    /// The verdict on a sub-group that fails alone.
+    SubGroupFailed(GroupId, Cause),
 }

@@ -19,28 +19,28 @@ pub(crate) struct Report {
     pub group: GroupId,
     pub started: u64,
     pub finished: u64,
-    /// It tried a call that a member who has left never made.
+    /// Whether the rank has tried a call that a departed member never made.
     pub overran: bool,
-    /// Its latest calls, ending with number `started - 1`: all that it does not know the other
-    /// members to have made alike. Each has an index into `sites`.
+    /// The rank's latest calls, ending with number `started - 1`. These are all the calls on which the
+    /// rank does not yet know that the members agree. Each call has an index into `sites`.
     pub unconfirmed: Vec<(Signature, u32)>,
     /// Source lines, as `file:line`.
     pub sites: Vec<String>,
-    /// Whom its oldest unfinished collective cannot do without.
+    /// The ranks without which the oldest unfinished collective cannot finish.
     pub need: Need,
     /// How the program waits for its collectives.
     pub attention: Attention,
     /// The sends and receives that the program waits for. Those that it has only posted are left out.
     pub awaited: Vec<AwaitedMessage>,
-    /// It has unfinished sends or receives, awaited or not.
+    /// Whether the rank has unfinished sends or receives, awaited or not.
     pub has_messages: bool,
-    /// Changes while its collectives move bytes.
+    /// A number that changes whenever the rank's collectives move bytes.
     pub progress: u64,
-    /// Changes whenever any of its calls moves bytes or succeeds.
+    /// A number that changes whenever any call moves bytes or succeeds.
     pub activity: u64,
-    /// Its engine has done all that it can, and sleeps on its links.
+    /// Whether the engine has done all that it can, and sleeps until a link is ready.
     pub is_parked: bool,
-    /// Only in its last report.
+    /// This is empty except in the report with which the rank leaves.
     pub message_bytes: MessageBytes,
 }
 
@@ -71,9 +71,9 @@ pub(crate) enum Attention {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct AwaitedMessage {
     pub wait: MessageWait,
-    /// Its source line.
+    /// The source line of the call.
     pub site: String,
-    /// The sender and tag of a message that it would take but for the tag.
+    /// The sender and tag of a message that has arrived, and would match this receive except for its tag.
     pub unreceived: Option<(usize, u64)>,
     pub attention: Attention,
 }
@@ -81,25 +81,16 @@ pub(crate) struct AwaitedMessage {
 /// The call that a rank made last, in any group.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct LastCall {
-    /// Tells it from a like one.
+    /// Tells this call from an earlier call with the same text.
     pub serial: u64,
     pub text: String,
 }
 
-/// The point-to-point bytes that a leaver has sent to each peer. A peer that has had fewer when the
-/// link ends has lost some, and must not blame the leaver.
+/// The point-to-point bytes that a leaving rank has sent to each peer. If a peer has received fewer bytes
+/// when the link ends, the link has lost the rest, and the leaving rank is not to blame.
 pub(crate) type MessageBytes = Vec<(usize, u64)>;
 
 impl Report {
-    pub fn renumbered(mut self, renumber: impl Fn(usize) -> usize) -> Self {
-        let needed = if let Need::Rank(rank) = &mut self.need { Some(rank) } else { None };
-        let awaited = self.awaited.iter_mut();
-        let peers = awaited
-            .flat_map(|it| [Some(&mut it.wait.peer), it.unreceived.as_mut().map(|it| &mut it.0)]);
-        peers.chain([needed]).flatten().for_each(|rank| *rank = renumber(*rank));
-        self
-    }
-
     /// The unconfirmed calls, with their numbers and source lines.
     pub fn calls(&self) -> impl Iterator<Item = (u64, Signature, &str)> {
         let numbers = (0..self.started).rev();
@@ -127,7 +118,7 @@ pub(crate) struct MessageWait {
 impl MessageWait {
     /// The peer of a receive from any rank, until a message has matched it.
     pub const ANY_RANK: usize = usize::MAX;
-    /// The same for a receive with any tag. It is only shown, so programs may use this tag too.
+    /// The tag of a receive with any tag. It only serves for display, so programs may use this tag too.
     pub const ANY_TAG: u64 = u64::MAX;
 }
 
@@ -169,18 +160,18 @@ pub(crate) struct Stall {
     pub group: GroupId,
     pub class: TrafficClass,
     pub sender: usize,
-    /// All that it has had on this link.
+    /// How many bytes the rank has received on this link.
     pub received: u64,
-    /// By its own clock.
+    /// The time of the report, by the waiting rank's clock.
     pub at: Duration,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Departure {
     pub rank: usize,
-    /// Its host and process.
+    /// The rank's host and process.
     pub who: String,
-    /// The calls that it finished. The others can finish as many, and no more.
+    /// How many collectives the rank has finished. The other members can finish as many, and no more.
     pub finished: u64,
     pub message_bytes: MessageBytes,
 }

@@ -24,18 +24,18 @@ pub(crate) fn takeover_delay(liveness_timeout: Duration) -> Duration {
     liveness_timeout / 2
 }
 
-/// A rank's place in the group that it comes from. It is all that a new coordinator knows.
+/// A rank's place in the group that it comes from. A new coordinator knows nothing else of that group.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Past {
     pub job: u64,
     pub lineage: Lineage,
     pub size: usize,
     pub origin: Origin,
-    /// It wants the waiting newcomers in the next group.
+    /// Whether the rank wants the waiting newcomers in the next group.
     pub admits: bool,
-    /// The ranks that it has tried to reach, and could not.
+    /// The ranks that this rank has tried to reach, and could not.
     pub unreachable: Vec<usize>,
-    /// The rank in whose process that group's coordinator ran. No other coordinator waits for it.
+    /// The rank in whose process that group's coordinator ran. A new coordinator does not wait for that rank.
     pub host: Option<usize>,
     /// The epoch of the latest group that may have formed with this rank's vote.
     pub voted_epoch: u64,
@@ -48,7 +48,7 @@ pub(crate) struct Proposal {
     pub coordinator: u64,
     pub serial: u64,
     pub epoch: u64,
-    /// By their rank in the earlier group, ascending.
+    /// The survivors' ranks in the earlier group, in ascending order.
     pub survivors: Runs,
     pub newcomers: usize,
 }
@@ -97,12 +97,12 @@ impl Origins {
     }
 }
 
-/// Which group, in a line of groups that each took over from the last.
+/// A group's place in a sequence of groups, of which each has taken over from the group before it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Lineage {
     /// The job of the first group.
     pub root: u64,
-    /// It rises from each group to the next, and may skip numbers.
+    /// A number that rises from each group to the next, not always by 1.
     pub epoch: u64,
 }
 
@@ -112,7 +112,7 @@ pub(crate) struct Move {
     pub address: String,
     /// The size of the job's first group, which distinguishes this job from another job at that address.
     pub world_size: usize,
-    /// The group that it has formed last, if any.
+    /// The latest group that the deputy's coordinator has formed, if any.
     pub formed: Option<Lineage>,
     /// How long this holds unless it is repeated.
     pub lasts: Duration,

@@ -218,11 +218,11 @@ def _cut(comm: Communicator, tensor: torch.Tensor, rows: list[int]) -> Tensors:
 
 def _check_alike(comm: Communicator, what: str, ours: object) -> None:
     """For what the ranks must agree on, but is no part of a call."""
-    everyones = comm.all_gather_value(ours)
-    for rank, theirs in enumerate(everyones):
-        if theirs != everyones[0]:
-            problem = f"{what} are {everyones[0]} on rank 0 but {theirs} on rank {rank}"
-            raise MismatchError(problem, [0, rank])
+    (first, firsts), *others = comm.all_gather_value((comm._handle.world_rank, ours))
+    for rank, theirs in others:
+        if theirs != firsts:
+            problem = f"{what} are {firsts} on rank {first} but {theirs} on rank {rank}"
+            raise MismatchError(problem, sorted([first, rank]))
 
 
 def _check_even(comm: Communicator, length: int) -> None:

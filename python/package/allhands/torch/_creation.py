@@ -1,8 +1,6 @@
 """The function that torch calls to create a default group or a sub-group."""
 
 import sys
-from dataclasses import replace
-from datetime import timedelta
 from typing import Any
 
 import torch
@@ -17,9 +15,6 @@ from ._member import Member, renumbered
 from ._mixed_group import MixedGroup, free_kind
 from ._records import Records
 from ._rendezvous import Rendezvous
-
-# A store closes as its rank dies, and the default group's error comes a moment later.
-_VERDICT_TIMEOUT = timedelta(seconds=2)
 
 
 def create(options: Any, backend_options: object) -> Group:
@@ -63,26 +58,15 @@ def _default_groups_device() -> torch.device | None:
 
 
 def _join_sub_group(options: Any) -> Joined:
-    world = dist.group.WORLD
-    parent = (
-        world.member.joined.handle
-        if isinstance(world, Group) and world.request
-        else None
-    )
-    rendezvous = Rendezvous(
-        options.store, options.group_size, options.timeout, parent=parent
-    )
+    world, ranks = dist.group.WORLD, options.global_ranks_in_group
+    if isinstance(world, Group) and world.request:
+        return _joining.sub_group(world.member.joined.handle, ranks, options.timeout)
+    # The default group is another backend's, or may be reconfigured. So this group needs its own coordinator.
+    rendezvous = Rendezvous(options.store, options.group_size, options.timeout)
     try:
-        joined = rendezvous.join(options.group_rank)
-        if parent:
-            joined.handle.link(parent, options.global_ranks_in_group)
-        return replace(joined, parent=parent)
-    except (Error, dist.DistError) as error:
-        if parent:
-            parent.check(timedelta(0) if isinstance(error, Error) else _VERDICT_TIMEOUT)
-        if isinstance(error, Error):
-            raise renumbered(error, options.global_ranks_in_group) from None
-        raise
+        return rendezvous.join(options.group_rank)
+    except Error as error:
+        raise renumbered(error, ranks) from None
 
 
 def _join_default_group(rendezvous: Rendezvous, rank: int, records: Records) -> Joined:

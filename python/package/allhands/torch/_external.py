@@ -47,7 +47,7 @@ def _join(address: str, url: str, timeout: timedelta) -> tuple[dist.Store, int, 
         for key in ("rank", "world_size")
         if (number := given.get(key) or os.environ.get(key.upper()))
     }
-    handle = _joining.join(timeout, None, coordinator=address, **place)
+    handle = _joining.join(timeout, coordinator=address, **place)
     joined, store = _regrouping.settled(Joined(handle, timeout), None)
     assert store
     _joining.handed_over.append(joined)

@@ -1,4 +1,4 @@
-"""Joins a coordinator, with torch's timeout as the default for joining and for calls."""
+"""Joins a group or a sub-group, with torch's timeout as the default for joining and for calls."""
 
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -40,11 +40,11 @@ class Joined:
     handle: _native.Handle
     timeout: timedelta
     invitation: Invitation | None = None
-    """If the group has met through a store, and that store lives. Otherwise it makes its own."""
+    """It is set if the group has met through a store that is still alive. Otherwise the group makes a store."""
     coordinator: _native.Coordinator | None = None
-    """The group's first, if it runs in this process."""
+    """The group's first coordinator, if that runs in this process."""
     parent: _native.Handle | None = None
-    """For a sub-group, the default group, whose coordinator sees the waits in all of them."""
+    """The default group, if this is a sub-group that shares the default group's coordinator."""
 
     @property
     def coordinator_host(self) -> str:
@@ -52,9 +52,9 @@ class Joined:
 
     @property
     def first_group_number(self) -> int:
-        """For a default group that has taken over. torch names groups by counting from it.
+        """The number from which torch counts the names of groups, after a recovery or an admission.
 
-        Meshes and compiled graphs find a group by its name, so no old one may be used again.
+        Meshes and compiled graphs find a group by its name, so no old name may be used again.
         """
         return (self.handle.group_id() or 0) % 10**12
 
@@ -67,12 +67,17 @@ def clamped(timeout: timedelta) -> timedelta:
     return min(max(timeout, _SHORTEST), _LONGEST)
 
 
-def join(
-    timeout: timedelta, parent: _native.Handle | None, **place: _settings.Setting
-) -> _native.Handle:
+def join(timeout: timedelta, **place: _settings.Setting) -> _native.Handle:
     defaults = dict.fromkeys(
         ["ALLHANDS_JOIN_TIMEOUT", "ALLHANDS_CALL_TIMEOUT"],
         str(clamped(timeout).total_seconds()),
     )
     chosen = {key: it for key, it in _native.ambient_variables().items() if it}
-    return _native.Handle.join(_settings.layers(defaults | chosen, place), parent)
+    return _native.Handle.join(_settings.layers(defaults | chosen, place))
+
+
+def sub_group(parent: _native.Handle, ranks: list[int], timeout: timedelta) -> Joined:
+    joined = Joined(parent.sub_group(ranks), clamped(timeout), parent=parent)
+    if not _native.ambient_variables().get("ALLHANDS_CALL_TIMEOUT"):
+        joined.handle.set_call_timeout(joined.timeout)
+    return joined

@@ -14,7 +14,7 @@ from torch._C import _increment_version
 
 from .. import _exit, _native
 from .._communicator import Communicator
-from .._errors import Error, InvalidInputError, TimeoutError, describe, describe_failure
+from .._errors import Error, InvalidInputError, describe, describe_failure
 from . import _hosting, _profiling, _staging
 from ._collectives import Collective
 from ._joining import Joined, clamped
@@ -138,6 +138,8 @@ class Member:
         if self._queue.is_busy and (failure := describe_failure(sys.exception())):
             self.abort(failure)
         self._queue.close()
+        # The sub-groups would keep this rank in the job, and the coordinator would wait for it.
+        self.leave_sub_groups()
         for transfer in list(self._transfers):
             transfer.leave()
         self._handle.leave()
@@ -145,12 +147,12 @@ class Member:
         if coordinator := self.joined.coordinator:
             _hosting.linger(coordinator)
 
+    def leave_sub_groups(self) -> None:
+        for member in [it for it in _members if it.joined.parent is self._handle]:
+            member.leave()
+
     def explained(self, error: Error) -> Error:
-        error, parent = renumbered(error, self.global_ranks), self.joined.parent
-        circle = parent and isinstance(error, TimeoutError) and parent.deadlock()
-        if circle:
-            return TimeoutError(f"{error}; by global rank, {circle}", error.ranks)
-        return error
+        return error if self.joined.parent else renumbered(error, self.global_ranks)
 
     def _prepare(
         self, outputs: Tensors, inputs: Tensors
@@ -212,7 +214,10 @@ class Member:
                     return None
                 end_guard()
                 if written:
-                    payload.deliver(sender, self.rank)
+                    ranks = (
+                        self.global_ranks if self.joined.parent else range(self.size)
+                    )
+                    payload.deliver(ranks[sender], ranks[self.rank])
             except Error as error:
                 end_guard()
                 raise self.explained(error) from None
@@ -255,7 +260,7 @@ class Member:
 
 
 def renumbered(error: Error, global_ranks: list[int]) -> Error:
-    """With torch's global ranks, which in a sub-group differ from those in its text."""
+    """Gives an error torch's global ranks. A sub-group with its own coordinator numbers its ranks from 0."""
     pairs = [(rank, global_ranks[rank]) for rank in error.ranks]
     if all(ours == theirs for ours, theirs in pairs):
         return error

@@ -38,8 +38,9 @@ class MixedGroup(Group):
         options: object,
         device_id: torch.device | None,
     ) -> None:
-        # No earlier group has left keys under this name.
-        name = c10d.GroupName(f"allhands-{self.member.joined.handle.group_id()}")
+        # The store may hold keys from an earlier default group and its sub-groups, but not under this name.
+        joined = self.member.joined
+        name = c10d.GroupName(f"allhands-{(joined.parent or joined.handle).group_id()}")
         others, _ = c10d._new_process_group_helper(
             self.size(),
             self.rank(),

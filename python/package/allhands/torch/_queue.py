@@ -4,7 +4,8 @@ Async calls run on the group's own thread, and blocking calls on the caller's th
 
 A call that is made by a future's callback, as in DDP's hooks, runs at once and ahead of the queue. The
 ranks may have queued different numbers of calls by then, so this is the only position on which they all
-agree.
+agree. That is why async calls wait here, and not in the engine's own queue. The engine starts a call
+before the call ahead of it has ended, so nothing could be put between the two.
 """
 
 import threading
@@ -22,7 +23,7 @@ class CallQueue:
         self._runner: int | None = None
         self._last: Outcome | None = None
         self._bell: SimpleQueue[bool] = SimpleQueue()
-        # Python would wait for any other kind before it runs the exit hook that ends this one.
+        # An exit hook ends this thread, and Python runs that hook only after its non-daemon threads have ended.
         self._thread = threading.Thread(
             target=self._serve, name="allhands", daemon=True
         )

@@ -31,12 +31,12 @@ def recover() -> None:
             f"{_external.VARIABLE} is set, but the group has not joined that coordinator: import "
             "allhands.torch before init_process_group, and give it no init_method or store"
         )
-    # Ranks that wait for us in another group must come too.
+    # Recovering fails our own groups. Ranks that wait for us in another backend's group must come too.
     for other in list(c10d._world.pg_map):
-        if other is not group:
+        if isinstance(other, MixedGroup):
+            other.others.abort()
+        elif not isinstance(other, Group):
             other.abort()
-    if isinstance(group, MixedGroup):
-        group.others.abort()
     _replace(
         group, request, _regrouping.recovered(group.member.joined, request.records)
     )
@@ -53,6 +53,7 @@ def admit() -> bool:
 
     def admit(comm: Communicator, *_: Tensors) -> None:
         if comm.newcomers():
+            group.member.leave_sub_groups()
             successors.append(_regrouping.admitted(joined))
 
     if joined.invitation and group.rank() == 0:

@@ -1,8 +1,5 @@
 """Tells a group's ranks, through torch's store, where its coordinator is.
 
-torch creates a sub-group only on that sub-group's members, so we cannot use `split`. Each sub-group is a
-separate allhands group, with its coordinator in the process of its first rank.
-
 A store outlives `destroy_process_group` and torchrun's restarts, so a fixed key might hold an
 address from an earlier group. Instead:
 
@@ -37,10 +34,7 @@ class _AlreadyRunning(Exception):
 
 
 class Rendezvous:
-    """With the `records` of a default group, a rank may turn out to be a newcomer to it.
-
-    A sub-group stops waiting for its ranks if its `parent`, the default group, fails.
-    """
+    """With the `records` of a default group, a rank may turn out to be a newcomer to it."""
 
     def __init__(
         self,
@@ -48,11 +42,10 @@ class Rendezvous:
         size: int,
         timeout: timedelta,
         records: Records | None = None,
-        parent: _native.Handle | None = None,
     ) -> None:
         self._store = dist.PrefixStore("allhands", store)
         self._store_host = _addresses.host_of(store)
-        self._size, self._records, self._parent = size, records, parent
+        self._size, self._records = size, records
         self._timeout = _joining.clamped(timeout)
         self._deadline = time.monotonic() + self._timeout.total_seconds()
 
@@ -63,7 +56,6 @@ class Rendezvous:
             coordinator, invitation = None, running.invitation
         handle = _joining.join(
             self._timeout,
-            self._parent,
             coordinator=invitation.address(self._store_host, coordinator is not None),
             token=invitation.token,
             world_size=self._size,
@@ -95,7 +87,7 @@ class Rendezvous:
         self._store.set(f"{name}/machines/{rank}", _addresses.machine())
         key = f"{name}/notes/{rank}"
         note = json.loads(self._await(key, lambda: self._absent(name) or [0]))
-        # Not every store can forget.
+        # Not every store can delete keys.
         with suppress(RuntimeError):
             self._store.delete_key(key)
         if "error" in note:
@@ -122,7 +114,7 @@ class Rendezvous:
         return [r for r in ranks if not self._store.check([f"{name}/machines/{r}"])]
 
     def _await(self, key: str, absent: Callable[[], list[int]]) -> str:
-        # The store's own wait is deaf to Ctrl-C.
+        # The store's own wait ignores Ctrl-C.
         for _ in self._attempts(absent):
             if self._store.check([key]):
                 break
@@ -135,8 +127,6 @@ class Rendezvous:
         while time.monotonic() < self._deadline:
             if self._records and (invitation := self._records.find_running()):
                 raise _AlreadyRunning(invitation)
-            if self._parent:
-                self._parent.check(timedelta(0))
             time.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
             yield

@@ -15,14 +15,17 @@ impl Job {
         rank: usize,
         id: GroupId,
         mut next: Vec<usize>,
-        is_linked: bool,
+        fails_alone: bool,
         now: Duration,
     ) {
+        if self.failed_sub_groups.contains_key(&id) {
+            return self.tell_sub_group_verdict(id, rank);
+        }
         next.truncate(SMALL_GROUP);
         next.retain(|&member| member < self.members.len());
         let group = self.groups.entry(id).or_insert_with(|| {
             self.sub_groups += 1;
-            Progress { number: self.sub_groups, is_linked, ..Progress::default() }
+            Progress { number: self.sub_groups, fails_alone, ..Progress::default() }
         });
         for &member in next.iter().chain([&rank]) {
             if !group.members.entry(member).or_default().has_left {
@@ -156,8 +159,9 @@ impl Job {
     }
 
     fn answer_closers(&mut self, id: GroupId) {
-        let error = self.groups[&id].overrun().map(Departure::error);
-        for rank in self.groups.get_mut(&id).map(Progress::take_closers).unwrap_or_default() {
+        let Some(group) = self.groups.get_mut(&id) else { return };
+        let error = group.overrun().map(Departure::error);
+        for rank in group.take_closers() {
             self.send(rank, ToRank::Closed { group: id, error: error.as_ref().map(Into::into) });
         }
     }
@@ -176,11 +180,11 @@ impl Job {
     /// calls, so it needs no verdict. But whoever started the job should hear that it was the first thing
     /// to go wrong.
     pub(super) fn note_overrun(&mut self) {
+        let mut groups = self.groups.values().filter(|group| !group.fails_alone);
         if self.failure.is_none()
-            && let Some(error) =
-                self.groups.values().find_map(Progress::overrun).map(Departure::error)
+            && let Some(departure) = groups.find_map(Progress::overrun)
         {
-            self.note_failure(error);
+            self.note_failure(departure.error());
         }
     }
 }

@@ -80,12 +80,11 @@ impl Job {
     }
 
     pub(super) fn conclude_vote(&mut self) {
-        let group = self.vote.take().map(|(id, _)| &self.groups[&id]);
-        if let Some(error) =
-            group.and_then(|group| Some(mismatch::explain(group, mismatch::find(group)?)))
-        {
-            self.give_verdict(error);
-        }
+        let Some((id, _)) = self.vote.take() else { return };
+        let group = &self.groups[&id];
+        let Some(number) = mismatch::find(group) else { return };
+        let error = mismatch::explain(group, number);
+        if group.fails_alone { self.fail_sub_group(id, error) } else { self.give_verdict(error) }
     }
 
     pub(super) fn probe_group(&mut self, id: GroupId) {

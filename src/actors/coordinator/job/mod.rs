@@ -1,6 +1,4 @@
 //! Watches a *job*: a group and its sub-groups, from when the group forms until its last rank has left.
-//!
-//! A job gets at most one *verdict*: the first cause of failure, which goes to every rank.
 
 mod blame;
 mod circle;
@@ -12,6 +10,7 @@ mod progress;
 mod stalls;
 mod status;
 mod stragglers;
+mod verdicts;
 mod waits;
 mod welcome;
 
@@ -21,7 +20,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use humantime::format_duration;
-use tracing::info;
 
 use super::output::{ConnectionId, Output, PROMPT_SIZE};
 use super::terms::Terms;
@@ -50,6 +48,8 @@ pub(super) struct Job {
     contacts: Contacts,
     present: usize,
     groups: BTreeMap<GroupId, Progress>,
+    /// The verdicts on the sub-groups that have failed alone. Such a sub-group is no longer in `groups`.
+    failed_sub_groups: BTreeMap<GroupId, Error>,
     /// Symptoms, each with its reporter and the probe that the suspect must answer.
     suspicions: Vec<(usize, Symptom, u64)>,
     /// A mismatch whose verdict is waiting for votes: its group, and when it was found.
@@ -215,8 +215,8 @@ impl Job {
                 reports.into_iter().for_each(|report| self.record(rank, report, now));
                 stalls.into_iter().for_each(|stall| self.pass_on(rank, stall));
             }
-            ToCoordinator::Open { group, next, is_linked } => {
-                self.open(rank, group, next, is_linked, now)
+            ToCoordinator::Open { group, next, fails_alone } => {
+                self.open(rank, group, next, fails_alone, now)
             }
             ToCoordinator::Inspection(inspection) => self.members[rank].inspection = inspection,
             ToCoordinator::Watch { group, peer } => self.watch(rank, group, peer),
@@ -227,7 +227,10 @@ impl Job {
             }
             ToCoordinator::LinkLost(link) => self.lose_link(link.ends, &link.reason),
             ToCoordinator::Symptom(symptom) => self.suspect(rank, symptom),
-            ToCoordinator::Fail(cause) => self.fail(cause.into()),
+            ToCoordinator::Fail(group, _) if self.failed_sub_groups.contains_key(&group) => {
+                self.tell_sub_group_verdict(group, rank)
+            }
+            ToCoordinator::Fail(group, cause) => self.fail_in(group, cause.into()),
             ToCoordinator::Leave { report, wait } => {
                 let id = report.group;
                 self.record(rank, report, now);
@@ -241,8 +244,9 @@ impl Job {
                 self.observations.push((rank, Observation::Ended));
                 self.dismiss(rank, Presence::Left, now)
             }
-            ToCoordinator::CallTimeout(timeout) => {
-                self.members[rank].application.call_timeout = timeout;
+            ToCoordinator::CallTimeout(group, timeout) => {
+                let member = self.groups.get_mut(&group).and_then(|it| it.members.get_mut(&rank));
+                member.into_iter().for_each(|it| it.call_timeout = Some(timeout));
             }
             // The rank may have sent some of these messages just as the group formed.
             ToCoordinator::GiveUp
@@ -363,30 +367,6 @@ impl Job {
         self.release_closers();
         self.check_circles(now);
         self.check_waits(now);
-    }
-
-    /// Gives the verdict, unless a mismatch that is still being looked into came first.
-    fn fail(&mut self, error: Error) {
-        self.conclude_vote();
-        self.note_overrun();
-        self.give_verdict(error);
-    }
-
-    fn give_verdict(&mut self, error: Error) {
-        if !std::mem::replace(&mut self.has_verdict, true) {
-            info!("the group has failed: {error}");
-            self.suspicions.clear();
-            (0..self.members.len())
-                .for_each(|rank| self.send(rank, ToRank::Failed((&error).into())));
-            self.note_failure(error);
-        }
-    }
-
-    fn note_failure(&mut self, error: Error) {
-        if self.failure.is_none() && !self.is_superseded {
-            self.outputs.push(Output::Event(Event::Failed(error.clone())));
-        }
-        self.failure.get_or_insert(error);
     }
 
     fn send(&mut self, rank: usize, message: ToRank) {

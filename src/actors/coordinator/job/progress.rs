@@ -9,9 +9,9 @@ use crate::protocol::control::{Departure, MAX_AWAITED, MessageWait, Report, SMAL
 pub(super) struct Progress {
     /// The number by which error messages name a sub-group, counting from 1.
     pub number: usize,
-    /// Whether the group has its own coordinator, as PyTorch's sub-groups do. We then only watch its waits.
-    pub is_linked: bool,
-    /// By rank in the world.
+    /// Whether a timeout, a mismatch or an abort in this group leaves the job's other groups usable.
+    pub fails_alone: bool,
+    /// The members, by their rank in the world.
     pub members: BTreeMap<usize, Standing>,
     pub left: usize,
     /// Pairs of a peer and a member that wants to hear when that peer leaves.
@@ -28,6 +28,8 @@ pub(super) struct Standing {
     /// Whether the member has told us that it is in the group. Only then can it take news of the group.
     pub has_opened: bool,
     pub has_left: bool,
+    /// The member's call timeout in this group, if that is not the call timeout of its application.
+    pub call_timeout: Option<Duration>,
     /// Set once the member has left, or has said that it will make no more calls.
     pub departure: Option<Departure>,
     /// Whether the member has left by `close`, and waits to hear that all members have left.
@@ -80,7 +82,7 @@ impl Progress {
         member.awaited_since = report.awaited.iter().map(|it| since(it.wait)).collect();
         member.was_parked = member.report.is_parked;
         let is_active = member.report.activity != report.activity;
-        self.has_new_calls |= member.report.started != report.started && !self.is_linked;
+        self.has_new_calls |= member.report.started != report.started;
         member.report = report;
         is_active
     }
@@ -106,9 +108,7 @@ impl Progress {
     /// departures would cost n² messages.
     pub fn note_departure(&mut self, departure: Departure) -> Vec<usize> {
         let rank = departure.rank;
-        let Some(member) = self.members.get_mut(&rank).filter(|_| !self.is_linked) else {
-            return Vec::new();
-        };
+        let Some(member) = self.members.get_mut(&rank) else { return Vec::new() };
         member.departure = Some(departure.clone());
         let lowers_limit =
             self.limit.as_ref().is_none_or(|limit| departure.finished < limit.finished);

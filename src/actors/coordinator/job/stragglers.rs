@@ -1,10 +1,11 @@
-//! Reports which ranks keep other ranks waiting. It warns at first, and fails the job at the call timeout.
+//! Reports which ranks keep other ranks waiting. It warns at first, and gives a verdict at the call timeout.
 
 use std::time::Duration;
 
 use tracing::warn;
 
 use super::blame::Blame;
+use super::progress::Standing;
 use super::stalls::Stalls;
 use super::waits::Wait;
 use super::{Job, Member, Presence};
@@ -38,9 +39,10 @@ impl Job {
             return;
         }
         let (culprits, text) = self.explain(&wait, self.blame(&wait, &stalls, now), waited, probe);
+        let group = wait.standing.report.group;
         self.roll_call = None;
         if waited >= timeout {
-            return self.fail(Error::blaming(ErrorKind::Timeout, culprits, text));
+            return self.fail_in(group, Error::blaming(ErrorKind::Timeout, culprits, text));
         }
         let waiters = (0..self.members.len()).filter(|&rank| self.wait_of(rank).is_some());
         self.warn(waiters.collect(), text, now);
@@ -53,15 +55,14 @@ impl Job {
             let collectives = self.waits_of(rank).filter(|wait| wait.message.is_none());
             collectives.chain(self.wait_of(rank).filter(|wait| wait.message.is_some()))
         };
-        // A linked group's waits are timed by its own coordinator.
-        (0..self.members.len()).flat_map(of_rank).filter(|wait| !wait.group.is_linked)
+        (0..self.members.len()).flat_map(of_rank)
     }
 
     /// The wait that will time out first, if it has been stalled for long enough to warn of it.
     fn due_wait(&self, now: Duration) -> Option<(Wait<'_>, Stalls)> {
         let is_due = |wait: &Wait<'_>, since: Duration| {
             now.saturating_sub(since) >= self.timeout_of(wait)
-                || self.is_warning_due(since, self.call_timeout(wait.rank), now)
+                || self.is_warning_due(since, self.call_timeout(wait.rank, wait.standing), now)
         };
         // No wait can have stalled before this time. Checking that first usually spares us computing the
         // stalls.
@@ -73,8 +74,8 @@ impl Job {
         Some((due.min_by_key(|wait| (deadline(wait), !wait.holds_up()))?, stalls))
     }
 
-    fn call_timeout(&self, rank: usize) -> Duration {
-        self.members[rank].application.call_timeout
+    fn call_timeout(&self, rank: usize, standing: &Standing) -> Duration {
+        standing.call_timeout.unwrap_or(self.members[rank].application.call_timeout)
     }
 
     /// A posted call that only `close` waits for has no timeout, like `close` itself. In a sub-group it
@@ -82,7 +83,7 @@ impl Job {
     fn timeout_of(&self, wait: &Wait<'_>) -> Duration {
         match wait.attention {
             Attention::Closing if wait.standing.report.group == WORLD => Duration::MAX,
-            _ => self.call_timeout(wait.rank),
+            _ => self.call_timeout(wait.rank, wait.standing),
         }
     }
 
@@ -114,7 +115,7 @@ impl Job {
         });
         let first = closers.min_by_key(|closer| closer.0).filter(|_| !self.has_verdict);
         let Some((since, rank, group)) = first else { return };
-        if self.is_warning_due(since, self.call_timeout(rank), now) {
+        if self.is_warning_due(since, self.call_timeout(rank, &group.members[&rank]), now) {
             let text = self.describe("close", now - since, &group.ranks_that(|it| !it.has_left));
             self.warn(group.ranks_that(|member| member.is_closing), text, now);
         }
