@@ -4,45 +4,25 @@
 //! with its own. It sends them to the member d places behind, and receives as many from the member d
 //! places ahead. That is ceil(log n) rounds at any n, and B(n - 1)/n bytes sent by each rank.
 
-use super::Algorithm;
 use super::parts::Parts;
-use super::step::{Round, Span};
+use super::sequence::{Boxed, rounds};
 use super::team::Team;
 
-pub(super) struct Bruck {
-    team: Team,
-    parts: Parts,
-    distance: usize,
-}
-
-impl Bruck {
-    /// Our part must be in place.
-    pub fn new(team: Team, parts: Parts) -> Self {
-        Self { team, parts, distance: 1 }
-    }
-
-    /// `count` parts from `first`: one span, or two where they wrap around the end.
-    fn spans(&self, first: usize, count: usize) -> impl Iterator<Item = Span> {
-        let (end, size) = (first + count, self.team.size);
-        let wrapped = (end > size).then(|| self.parts.run(0..end - size));
-        [self.parts.run(first..end.min(size))].into_iter().chain(wrapped)
-    }
-}
-
-impl Algorithm for Bruck {
-    fn advance(&mut self, round: &mut Round<'_>) -> bool {
-        let Self { ref team, distance, .. } = *self;
-        if distance >= team.size {
-            return false;
-        }
+/// Our part must be in place.
+pub(super) fn bruck(team: Team, parts: Parts) -> Boxed {
+    rounds(team.doubling_distances(), move |round, distance| {
         let count = distance.min(team.size - distance);
-        for span in self.spans(team.me, count) {
+        // The `count` parts from `first` are one span, or two spans if they wrap around the end.
+        let spans = |first: usize| {
+            let end = first + count;
+            let wrapped = (end > team.size).then(|| parts.run(0..end - team.size));
+            [parts.run(first..end.min(team.size))].into_iter().chain(wrapped)
+        };
+        for span in spans(team.me) {
             round.send(team.rank(team.behind(distance)), span);
         }
-        for span in self.spans(team.ahead(distance), count) {
+        for span in spans(team.ahead(distance)) {
             round.receive(team.rank(team.ahead(distance)), span);
         }
-        self.distance *= 2;
-        true
-    }
+    })
 }

@@ -1,26 +1,26 @@
 //! The planner, which picks the algorithm for a call. It uses only facts that are the same on every rank,
 //! so all ranks pick the same algorithm.
 
-use super::bruck::Bruck;
-use super::combine::{self, Combine, Owners};
-use super::compressed::Compressed;
+use super::bruck::bruck;
+use super::combine::{self, Owners, combine};
+use super::compressed::compressed;
 use super::direct::{self, direct};
-use super::halving_doubling::HalvingDoubling;
+use super::halving_doubling::halving_doubling;
 use super::layout::Tuning;
-use super::pairwise::Pairwise;
+use super::pairwise::pairwise;
 use super::parts::Parts;
-use super::recursive_doubling::RecursiveDoubling;
-use super::ring::{Laps, Ring};
-use super::ring_reduce_scatter::RingReduceScatter;
+use super::recursive_doubling::recursive_doubling;
+use super::ring::{Laps, ring};
+use super::ring_reduce_scatter::ring_reduce_scatter;
 use super::scan::scan;
 use super::scatter_gather::scatter_gather;
 use super::sequence::{Boxed, after, once, sequence};
 use super::star;
 use super::step::{Area, Round, Span};
 use super::team::Team;
-use super::tree_broadcast::TreeBroadcast;
-use super::tree_merge::TreeMerge;
-use super::tree_reduce::{Others, TreeReduce};
+use super::tree_broadcast::tree_broadcast;
+use super::tree_merge::tree_merge;
+use super::tree_reduce::{Others, tree_reduce};
 use super::two_level::{Levels, two_level};
 use crate::call::{Buffers, crossed};
 use crate::compress::Compression;
@@ -117,12 +117,12 @@ impl Planner {
             Kind::Reduce => {
                 let (team, block) = (team.rooted_at(root), rules.tuning.pace.block);
                 let Some(how) = self.rounds_once_on_host(signature) else {
-                    let tree = TreeReduce::new(team, output, block, Others::Preserved);
-                    return Plan::new("tree", Box::new(tree));
+                    let tree = tree_reduce(team, output, block, Others::Preserved);
+                    return Plan::new("tree", tree);
                 };
                 let owners =
                     Owners::First { count: 1, parts: Parts::even(output, 1, unit), result: None };
-                Plan::new("combine", Box::new(Combine::new(team, owners, how, block)))
+                Plan::new("combine", combine(team, owners, how, block))
             }
             Kind::ReduceScatter => match self.rounds_once_on_host(signature) {
                 Some(how) => rules.combining_reduce_scatter(team, input, how),
@@ -133,7 +133,7 @@ impl Planner {
                 rules.all_gather(input, Parts::even(whole, team.size, unit), team)
             }
             Kind::AllGatherV | Kind::AllGatherValue => {
-                let sizes = Box::new(Bruck::new(team.clone(), size_parts(0, team.size)));
+                let sizes = bruck(team.clone(), size_parts(0, team.size));
                 Plan::with_sizes(
                     "sizes_then_parts",
                     vec![input.len as u64; team.size],
@@ -183,12 +183,12 @@ impl Planner {
             ),
             Kind::AllToAllV => {
                 let n = team.size;
-                let sizes = Pairwise::new(team.clone(), size_parts(0, n), size_parts(n, n));
+                let sizes = pairwise(team.clone(), size_parts(0, n), size_parts(n, n));
                 Plan::with_sizes(
                     "pairwise",
                     // The peers overwrite the second half, except for the entry of our own part.
                     buffers.part_bytes.repeat(2),
-                    after(Box::new(sizes), move |round| {
+                    after(sizes, move |round| {
                         let outgoing = Parts::listed(Area::Input, &round.sizes[..n]);
                         let incoming = Parts::listed(Area::Output, &round.sizes[n..]);
                         Some(all_to_all(round, team, outgoing, incoming))
@@ -200,7 +200,7 @@ impl Planner {
                 Plan::with_sizes("size_then_value", sizes, rules.broadcast_value(team, root))
             }
             Kind::AllReduceValue => {
-                let merge = Box::new(TreeMerge::new(team.clone()));
+                let merge = tree_merge(team.clone());
                 let algorithm = sequence([merge, rules.broadcast_value(team, 0)]);
                 Plan::with_sizes("tree_merge", vec![output.len as u64, 0], algorithm)
             }
@@ -215,7 +215,7 @@ impl Planner {
     /// A barrier. It receives its empty frames into the sizes and not the output, because a call that
     /// begins with a barrier may have a read-only output, as a broadcast's root does.
     fn barrier(&self) -> Boxed {
-        Box::new(RecursiveDoubling::new(self.team.clone(), Span::sizes(0, 0)))
+        recursive_doubling(self.team.clone(), Span::sizes(0, 0))
     }
 
     /// The type and operator of a sum of 16-bit floats, if the ranks of a host are to add it up in `f32`.
@@ -225,7 +225,7 @@ impl Planner {
             .then_some((signature.element, op))
     }
 
-    /// As `rounds_once`, but only if the whole group is on one host and its size suits `Combine`.
+    /// As `rounds_once`, but only if the whole group is on one host and its size suits `combine`.
     fn rounds_once_on_host(&self, signature: &Signature) -> Option<(ElementType, Op)> {
         let suits = self.host_count == 1 && combine::SUITED.contains(&self.team.size);
         self.rounds_once(signature).filter(|_| suits)
@@ -252,7 +252,7 @@ impl Planner {
         } else {
             return None;
         };
-        Some(Plan::new("combine", Box::new(Combine::new(team, owners, how, pace.block))))
+        Some(Plan::new("combine", combine(team, owners, how, pace.block)))
     }
 
     fn all_reduce(&self, signature: &Signature, span: Span) -> Plan {
@@ -271,8 +271,7 @@ impl Planner {
 
     fn compressed(&self, span: Span, compression: Compression) -> Plan {
         let pace = self.rules.tuning.pace;
-        let across =
-            move |team, part| Box::new(Compressed::new(team, part, compression, pace)) as Boxed;
+        let across = move |team, part| compressed(team, part, compression, pace);
         let Some((_, levels)) = &self.levels else {
             return Plan::new("compressed", across(self.team.clone(), span));
         };
@@ -319,18 +318,14 @@ impl Rules {
         match choice {
             Forced::Ring => {
                 let parts = Parts::even(span, team.size, unit);
-                Plan::new("ring", Box::new(Ring::new(team, parts, pace, Laps::Both)))
+                Plan::new("ring", ring(team, parts, pace, Laps::Both))
             }
             Forced::HalvingDoubling => {
                 let windows = span.windows(team.size * pace.stripe());
-                Plan::new(
-                    "halving_doubling",
-                    sequence(windows.map(move |window| {
-                        Box::new(HalvingDoubling::new(team.clone(), window, unit)) as Boxed
-                    })),
-                )
+                let each = move |window| halving_doubling(team.clone(), window, unit);
+                Plan::new("halving_doubling", sequence(windows.map(each)))
             }
-            _ => Plan::new("recursive_doubling", Box::new(RecursiveDoubling::new(team, span))),
+            _ => Plan::new("recursive_doubling", recursive_doubling(team, span)),
         }
     }
 
@@ -340,7 +335,7 @@ impl Rules {
         let owners = Owners::First { count: team.size, parts, result: Some(result) };
         let algorithm = once(move |round| {
             round.resize(Area::Output, result.len);
-            Some(Box::new(Combine::new(team, owners, how, self.tuning.pace.block)))
+            Some(combine(team, owners, how, self.tuning.pace.block))
         });
         Plan::new("combine", algorithm)
     }
@@ -348,10 +343,7 @@ impl Rules {
     fn reduce_scatter(self, team: Team, input: Span, unit: usize) -> Plan {
         let parts = Parts::even(input, team.size, unit);
         if team.size > 1 && !self.reproducible {
-            return Plan::new(
-                "ring",
-                Box::new(RingReduceScatter::new(team, parts, self.tuning.pace)),
-            );
+            return Plan::new("ring", ring_reduce_scatter(team, parts, self.tuning.pace));
         }
         // A ring's order of addition depends on whose part an element is in, and so on the length.
         // Instead, all-reduce a copy of each window and keep our share of it.
@@ -395,15 +387,15 @@ impl Rules {
             Plan::new("scatter_gather", scatter_gather(team, span, pace))
         } else {
             let only_writes = self.tuning.all_pairs_max > 0 && team.children().next().is_none();
-            let tree = TreeBroadcast::new(team, span, pace.block);
-            Plan { only_writes, ..Plan::new("tree", Box::new(tree)) }
+            let tree = tree_broadcast(team, span, pace.block);
+            Plan { only_writes, ..Plan::new("tree", tree) }
         }
     }
 
     /// Broadcasts the root's first size.
     fn share_size(self, team: &Team, root: usize) -> Boxed {
         let team = team.clone().rooted_at(root);
-        Box::new(TreeBroadcast::new(team, Span::sizes(0, 1), self.tuning.pace.block))
+        tree_broadcast(team, Span::sizes(0, 1), self.tuning.pace.block)
     }
 
     fn broadcast_value(self, team: Team, root: usize) -> Boxed {
@@ -438,10 +430,10 @@ impl Rules {
             once(move |round| {
                 round.resize(Area::Output, parts.whole().len);
                 if rings {
-                    return Some(Box::new(Ring::new(team, parts, pace, Laps::GatherFrom(input))));
+                    return Some(ring(team, parts, pace, Laps::GatherFrom(input)));
                 }
                 round.copy(input, parts.part(team.me));
-                Some(Box::new(Bruck::new(team, parts)))
+                Some(bruck(team, parts))
             }),
         )
     }
@@ -455,5 +447,5 @@ fn size_parts(first: usize, count: usize) -> Parts {
 fn all_to_all(round: &mut Round<'_>, team: Team, outgoing: Parts, incoming: Parts) -> Boxed {
     round.resize(Area::Output, incoming.whole().len);
     round.copy(outgoing.part(team.me), incoming.part(team.me));
-    Box::new(Pairwise::new(team, outgoing, incoming))
+    pairwise(team, outgoing, incoming)
 }

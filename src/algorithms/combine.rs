@@ -7,10 +7,10 @@
 
 use std::ops::RangeInclusive;
 
-use super::Algorithm;
 use super::direct::{MAX_ROW, share};
 use super::parts::Parts;
-use super::step::{Area, Local, Round, Span};
+use super::sequence::{Boxed, rounds};
+use super::step::{Area, Local, Span};
 use super::team::Team;
 use crate::reduce::{ElementType, Op};
 
@@ -27,41 +27,28 @@ pub(super) enum Owners {
     Sharing(Parts),
 }
 
-pub(super) struct Combine {
-    team: Team,
-    owners: Owners,
-    how: (ElementType, Op),
-    block: usize,
-    /// The offset of the next block in each part. It is `None` only at the end, as empty parts are sent too.
-    offset: Option<usize>,
-}
-
-impl Combine {
-    pub fn new(team: Team, owners: Owners, how: (ElementType, Op), block: usize) -> Self {
-        Self { team, owners, how, block, offset: Some(0) }
-    }
-
+impl Owners {
     fn part_of(&self, member: usize) -> Option<Span> {
-        match &self.owners {
-            Owners::All(whole) => Some(*whole),
-            Owners::First { count, parts, .. } => (member < *count).then(|| parts.part(member)),
-            Owners::Sharing(parts) => Some(parts.part(member)),
+        match self {
+            Self::All(whole) => Some(*whole),
+            Self::First { count, parts, .. } => (member < *count).then(|| parts.part(member)),
+            Self::Sharing(parts) => Some(parts.part(member)),
         }
     }
 }
 
-impl Algorithm for Combine {
-    fn advance(&mut self, round: &mut Round<'_>) -> bool {
-        let Self { ref team, how: (element, op), block, offset: Some(offset), .. } = *self else {
-            return false;
-        };
-        let block_of = |member| self.part_of(member).map(|part| part.window(offset, block));
+pub(super) fn combine(team: Team, owners: Owners, how: (ElementType, Op), block: usize) -> Boxed {
+    let (element, op) = how;
+    let longest = owners.part_of(0).map_or(0, |part| part.len);
+    // There is at least one round, because empty parts are sent too.
+    rounds((0..longest.max(1)).step_by(block), move |round, offset| {
+        let block_of = |member| owners.part_of(member).map(|part| part.window(offset, block));
         let ours = block_of(team.me);
         if let Some(ours) = ours.filter(|_| offset == 0) {
             round.resize(Area::Scratch, team.size * ours.len);
         }
-        if let Owners::All(whole) = self.owners {
-            round.multicast(team, whole.window(offset, block));
+        if let Owners::All(whole) = &owners {
+            round.multicast(&team, whole.window(offset, block));
         } else {
             for owner in team.all_ahead() {
                 block_of(owner).into_iter().for_each(|theirs| round.send(team.rank(owner), theirs));
@@ -73,17 +60,14 @@ impl Algorithm for Combine {
             round.copy(ours, operand(team.me));
             team.all_behind().for_each(|member| round.receive(team.rank(member), operand(member)));
             round.perform(Local::Combine { operands, len: ours.len, element, op });
-            let result = match self.owners {
+            let result = match &owners {
                 Owners::First { result: Some(result), .. } => result.window(offset, block),
                 _ => ours,
             };
             round.copy(operand(0), result);
         }
-        if let Owners::Sharing(parts) = &self.owners {
-            share(round, team, |member| parts.part(member).window(offset, block));
+        if let Owners::Sharing(parts) = &owners {
+            share(round, &team, |member| parts.part(member).window(offset, block));
         }
-        let longest = self.part_of(0).map_or(0, |part| part.len);
-        self.offset = Some(offset + block).filter(|&next| next < longest);
-        true
-    }
+    })
 }

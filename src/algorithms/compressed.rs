@@ -10,8 +10,8 @@
 //! The three stages in one round belong to three different windows, so that coding and the link's latency
 //! overlap with sending. A member sends 2(n - 1)/n of the encoded buffer, over n - 1 links.
 
-use super::Algorithm;
 use super::layout::Pace;
+use super::sequence::{Boxed, rounds};
 use super::step::{Area, Local, Round, Span};
 use super::team::Team;
 use crate::compress::{ALIGNMENT, Compression};
@@ -28,27 +28,40 @@ enum Slot {
     Sum,
 }
 
-pub(super) struct Compressed {
+struct Compressed {
     team: Team,
     span: Span,
     compression: Compression,
     /// The bytes of a share before encoding. The shares of the last window may be shorter.
     share_bytes: usize,
-    windows: usize,
     /// The rounds from one stage of a window to the next.
     lag: usize,
-    round: usize,
+}
+
+pub(super) fn compressed(team: Team, span: Span, compression: Compression, pace: Pace) -> Boxed {
+    let longest = (4 * pace.block / team.size).max(MIN_SHARE_BYTES);
+    let share_bytes = even_share(span.len, team.size).min(even_share(longest, 1));
+    let windows = span.len.div_ceil(share_bytes * team.size).max(1);
+    let lag = pace.lanes.min(windows);
+    let stages = Compressed { team, span, compression, share_bytes, lag };
+    rounds(0..windows + 2 * lag, move |round, number| {
+        if number == 0 {
+            round.resize(Area::Scratch, stages.slots_bytes(lag));
+        }
+        let window_in = |stage: usize| number.checked_sub(stage * lag).filter(|&it| it < windows);
+        if let Some(window) = window_in(2) {
+            stages.decode(round, window);
+        }
+        if let Some(window) = window_in(1) {
+            stages.sum(round, window);
+        }
+        if let Some(window) = window_in(0) {
+            stages.scatter(round, window);
+        }
+    })
 }
 
 impl Compressed {
-    pub fn new(team: Team, span: Span, compression: Compression, pace: Pace) -> Self {
-        let longest = (4 * pace.block / team.size).max(MIN_SHARE_BYTES);
-        let share_bytes = even_share(span.len, team.size).min(even_share(longest, 1));
-        let windows = span.len.div_ceil(share_bytes * team.size).max(1);
-        let lag = pace.lanes.min(windows);
-        Self { team, span, compression, share_bytes, windows, lag, round: 0 }
-    }
-
     fn share(&self, window: usize, owner: usize) -> Span {
         let len = self.share_bytes * self.team.size;
         let window = self.span.window(window * len, len);
@@ -117,21 +130,4 @@ impl Compressed {
 /// The bytes of each of `count` shares of whole blocks that together cover `bytes`.
 fn even_share(bytes: usize, count: usize) -> usize {
     bytes.div_ceil(count).max(1).next_multiple_of(ALIGNMENT * VALUE_BYTES)
-}
-
-impl Algorithm for Compressed {
-    fn advance(&mut self, round: &mut Round<'_>) -> bool {
-        if self.round == self.windows + 2 * self.lag {
-            return false;
-        }
-        if self.round == 0 {
-            round.resize(Area::Scratch, self.slots_bytes(self.lag));
-        }
-        for (place, stage) in [Self::scatter, Self::sum, Self::decode].iter().enumerate().rev() {
-            let window = self.round.checked_sub(place * self.lag);
-            window.filter(|&it| it < self.windows).inspect(|&window| stage(self, round, window));
-        }
-        self.round += 1;
-        true
-    }
 }

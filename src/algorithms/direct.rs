@@ -9,7 +9,7 @@
 //! columns. That sends the same number of bytes, in 4 rounds and over about 2√n links.
 
 use super::parts::Parts;
-use super::sequence::{Boxed, once, sequence};
+use super::sequence::{Boxed, once, rounds};
 use super::step::{Round, Span};
 use super::team::Team;
 
@@ -58,19 +58,16 @@ pub(super) fn share(round: &mut Round<'_>, team: &Team, part_of: impl Fn(usize) 
 
 /// All-gather in one hop, a block at a time. It never reads the output.
 pub(super) fn all_gather(team: Team, input: Span, parts: Parts, block: usize) -> Boxed {
-    sequence((0..parts.longest().max(1)).step_by(block).map(move |offset| {
-        let (team, parts, ours) = (team.clone(), parts.clone(), input.window(offset, block));
-        once(move |round| {
-            let block_of = |member| parts.part(member).window(offset, block);
-            // A rank that ran ahead would find no free slot in its shared segment, and write the block
-            // once for each peer.
-            if offset > 0 {
-                round.wait();
-            }
-            round.multicast(&team, ours);
-            round.copy(ours, block_of(team.me));
-            team.all_behind().for_each(|member| round.receive(team.rank(member), block_of(member)));
-            None
-        })
-    }))
+    rounds((0..parts.longest().max(1)).step_by(block), move |round, offset| {
+        let block_of = |member| parts.part(member).window(offset, block);
+        let ours = input.window(offset, block);
+        // A rank that ran ahead would find no free slot in its shared segment, and write the block
+        // once for each peer.
+        if offset > 0 {
+            round.wait();
+        }
+        round.multicast(&team, ours);
+        round.copy(ours, block_of(team.me));
+        team.all_behind().for_each(|member| round.receive(team.rank(member), block_of(member)));
+    })
 }

@@ -11,14 +11,14 @@ use super::team::Team;
 pub(super) struct Fold {
     team: Team,
     pairs: usize,
-    /// The size of the core, a power of two.
-    pub core_size: usize,
+    /// The core has 2 to the power of `levels` members.
+    pub levels: u32,
 }
 
 impl Fold {
     pub fn new(team: Team) -> Self {
-        let core_size = 1 << team.size.ilog2();
-        Self { pairs: team.size - core_size, core_size, team }
+        let levels = team.size.ilog2();
+        Self { pairs: team.size - (1 << levels), levels, team }
     }
 
     /// Our place in the core, unless we sit out.

@@ -8,76 +8,33 @@
 //! Every element is added in the same order as by recursive doubling, so the two give the same
 //! bits.
 
-use super::Algorithm;
 use super::fold::Fold;
+use super::sequence::{Boxed, once};
 use super::step::{Round, Span};
 use super::team::Team;
 
-pub(super) struct HalvingDoubling {
-    fold: Fold,
-    span: Span,
-    unit: usize,
-    state: State,
+/// `unit` is the size of an element, which must not be cut in two.
+pub(super) fn halving_doubling(team: Team, span: Span, unit: usize) -> Boxed {
+    once(move |round| {
+        let fold = Fold::new(team);
+        fold.fold_in(round, span);
+        halve_and_double(round, &fold, 0, span, unit);
+        fold.fold_out(round, span);
+        None
+    })
 }
 
-enum State {
-    FoldIn,
-    Halve { place: usize, level: u32 },
-    Double { place: usize, level: u32 },
-    FoldOut,
-    Done,
-}
-
-impl HalvingDoubling {
-    /// `unit` is the size of an element, which must not be cut in two.
-    pub fn new(team: Team, span: Span, unit: usize) -> Self {
-        Self { fold: Fold::new(team), span, unit, state: State::FoldIn }
-    }
-
-    /// The partner at `level`, the half that we keep there and the half that it keeps.
-    fn split(&self, place: usize, level: u32) -> (usize, Span, Span) {
-        let (mut ours, mut theirs) = (self.span, self.span);
-        for bit in 0..=level {
-            let half = ours.len / self.unit / 2 * self.unit;
-            let (low, high) = (ours.window(0, half), ours.from(half));
-            (ours, theirs) = if place >> bit & 1 == 0 { (low, high) } else { (high, low) };
-        }
-        (self.fold.rank_at(place ^ (1 << level)), ours, theirs)
-    }
-}
-
-impl Algorithm for HalvingDoubling {
-    fn advance(&mut self, round: &mut Round<'_>) -> bool {
-        let levels = self.fold.core_size.ilog2();
-        self.state = match self.state {
-            State::FoldIn => {
-                self.fold.fold_in(round, self.span);
-                match self.fold.place() {
-                    Some(place) if levels > 0 => State::Halve { place, level: 0 },
-                    _ => State::FoldOut,
-                }
-            }
-            State::Halve { place, level } => {
-                let (partner, ours, theirs) = self.split(place, level);
-                round.send(partner, theirs);
-                round.reduce(partner, ours);
-                match level + 1 {
-                    next if next < levels => State::Halve { place, level: next },
-                    _ => State::Double { place, level },
-                }
-            }
-            State::Double { place, level } => {
-                let (partner, ours, theirs) = self.split(place, level);
-                round.send(partner, ours);
-                round.receive(partner, theirs);
-                level.checked_sub(1).map_or(State::FoldOut, |level| State::Double { place, level })
-            }
-            State::FoldOut => {
-                self.fold.fold_out(round, self.span);
-                State::Done
-            }
-            State::Done => return false,
-        };
-        true
-    }
+/// Gives half of `span` to our partner at `level`, and has the later levels finish the half that we
+/// keep. The partners then swap their finished halves. A member outside the core does nothing.
+fn halve_and_double(round: &mut Round<'_>, fold: &Fold, level: u32, span: Span, unit: usize) {
+    let Some(place) = fold.place().filter(|_| level < fold.levels) else { return };
+    let partner = fold.rank_at(place ^ (1 << level));
+    let half = span.len / unit / 2 * unit;
+    let (low, high) = (span.window(0, half), span.from(half));
+    let (ours, theirs) = if place >> level & 1 == 0 { (low, high) } else { (high, low) };
+    round.send(partner, theirs);
+    round.reduce(partner, ours);
+    halve_and_double(round, fold, level + 1, ours, unit);
+    round.send(partner, ours);
+    round.receive(partner, theirs);
 }

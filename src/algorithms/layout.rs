@@ -1,6 +1,8 @@
 //! Block sizes, and the sizes at which the planner changes algorithm, for shared memory, loopback and a
 //! network. Every rank derives them from the same list of hosts, so all ranks make the same choices.
 
+use std::ops::Range;
+
 use super::step::Span;
 
 const KIB: usize = 1024;
@@ -26,6 +28,17 @@ impl Pace {
     /// The bytes in flight on one link.
     pub fn stripe(self) -> usize {
         self.block * self.lanes
+    }
+
+    /// Goes through all the `steps` for each stripe of parts of at most `longest` bytes. Each item is
+    /// the start of a stripe and a step. Empty parts have one stripe, so that their frames are sent.
+    pub fn steps_by_stripe(
+        self,
+        longest: usize,
+        steps: Range<usize>,
+    ) -> impl Iterator<Item = (usize, usize)> {
+        let stripes = (0..longest.max(1)).step_by(self.stripe());
+        stripes.flat_map(move |stripe| steps.clone().map(move |step| (stripe, step)))
     }
 
     /// Where the blocks of the stripe at `start` begin, in parts of at most `longest` bytes.

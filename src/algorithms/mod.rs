@@ -1,8 +1,9 @@
-//! The collectives, each as a state machine that asks for transfers and is told when they are
-//! done. Machines see only ranks and ranges: no link, no clock, no runtime.
+//! The algorithms of the collectives, and the state machine that runs them. The machine asks for
+//! transfers and is told when they are done. This module sees only ranks and ranges of bytes, and uses
+//! no link, clock or runtime.
 //!
 //! An [`Algorithm`] lists its steps a round at a time, in program order. The [`Machine`] around it
-//! starts each step as soon as no earlier one still uses the same bytes, so transfers overlap
+//! starts each step as soon as no earlier step still uses the same bytes, so transfers overlap
 //! without any algorithm having to track them.
 //!
 //! In the cost notes at the top of each file, n is the number of ranks and B the buffer's bytes.
@@ -52,7 +53,6 @@ use step::Round;
 /// the transfers between them in the same order, and a rank lists a send and a receive that must
 /// run together next to each other, or else with nothing between them that waits.
 pub(crate) trait Algorithm: Send {
-    /// Moves to the next state and lists its steps. Returns false, and lists nothing, once there
-    /// are no more states.
+    /// Lists the steps of the next round. Returns false, and lists nothing, once there are no more rounds.
     fn advance(&mut self, round: &mut Round<'_>) -> bool;
 }

@@ -7,10 +7,10 @@
 //! Both laps are run on one *stripe* of every part before the next stripe is touched, so the second
 //! lap finds its bytes in the cache.
 
-use super::Algorithm;
 use super::layout::Pace;
 use super::parts::Parts;
-use super::step::{Round, Span};
+use super::sequence::{Boxed, rounds};
+use super::step::Span;
 use super::team::Team;
 
 /// Which laps to run.
@@ -26,105 +26,40 @@ pub(super) enum Laps {
     GatherFromRoot,
 }
 
-pub(super) struct Ring {
-    team: Team,
-    parts: Parts,
-    longest: usize,
-    pace: Pace,
-    laps: Laps,
-    /// Where the present stripe starts within each part.
-    stripe: usize,
-    state: State,
-}
-
-#[derive(Clone, Copy)]
-enum State {
-    Reduce { step: usize },
-    Gather { step: usize },
-    Done,
-}
-
-impl Ring {
-    /// The team must have at least two members.
-    pub fn new(team: Team, parts: Parts, pace: Pace, laps: Laps) -> Self {
-        let longest = parts.longest();
-        Self { team, parts, longest, pace, laps, stripe: 0, state: Self::first_state(laps) }
-    }
-
-    fn first_state(laps: Laps) -> State {
-        match laps {
-            Laps::Both | Laps::Reduce => State::Reduce { step: 0 },
-            _ => State::Gather { step: 0 },
-        }
-    }
-
-    fn next_stripe(&mut self) -> State {
-        self.stripe += self.pace.stripe();
-        if self.stripe < self.longest { Self::first_state(self.laps) } else { State::Done }
-    }
-
-    fn neighbours(&self) -> (usize, usize) {
-        (self.team.rank(self.team.behind(1)), self.team.rank(self.team.ahead(1)))
-    }
-
-    fn reduce(&self, round: &mut Round<'_>, step: usize) {
-        let (left, right) = self.neighbours();
-        let outgoing = self.parts.part(self.team.behind(step + 1));
-        let incoming = self.parts.part(self.team.behind(step + 2));
-        for offset in self.pace.offsets(self.stripe, self.longest) {
-            if let Some(block) = self.pace.block_of(outgoing, offset) {
-                round.send(right, block);
-            }
-            if let Some(block) = self.pace.block_of(incoming, offset) {
-                round.reduce(left, block);
-            }
-        }
-    }
-
-    fn gather(&self, round: &mut Round<'_>, step: usize) {
-        let (left, right) = self.neighbours();
-        let outgoing = self.parts.part(self.team.behind(step));
-        let incoming = self.parts.part(self.team.behind(step + 1));
-        let source = match self.laps {
-            Laps::GatherFrom(source) if step == 0 => source,
+/// The team must have at least two members.
+pub(super) fn ring(team: Team, parts: Parts, pace: Pace, laps: Laps) -> Boxed {
+    let (left, right) = (team.rank(team.behind(1)), team.rank(team.ahead(1)));
+    let (lap, longest) = (team.size - 1, parts.longest());
+    // The steps are numbered through both laps.
+    let steps = match laps {
+        Laps::Both => 0..2 * lap,
+        Laps::Reduce => 0..lap,
+        Laps::Gather | Laps::GatherFrom(_) | Laps::GatherFromRoot => lap..2 * lap,
+    };
+    rounds(pace.steps_by_stripe(longest, steps), move |round, (stripe, step)| {
+        let reduces = step < lap;
+        // The first lap starts with our left neighbour's part, and the second lap with our own part.
+        let distance = if reduces { step + 1 } else { step - lap };
+        let outgoing = parts.part(team.behind(distance));
+        let incoming = parts.part(team.behind(distance + 1));
+        let source = match laps {
+            Laps::GatherFrom(source) if distance == 0 => source,
             _ => outgoing,
         };
-        let needs = |member| member != 0 || self.laps != Laps::GatherFromRoot;
-        for offset in self.pace.offsets(self.stripe, self.longest) {
-            let sent = self.pace.block_of(source, offset).filter(|_| needs(self.team.ahead(1)));
+        let needs = |member| member != 0 || laps != Laps::GatherFromRoot;
+        for offset in pace.offsets(stripe, longest) {
+            let sent = pace.block_of(source, offset).filter(|_| needs(team.ahead(1)));
             if let Some(block) = sent {
                 round.send(right, block);
             }
-            if let Some(block) =
-                self.pace.block_of(incoming, offset).filter(|_| needs(self.team.me))
-            {
-                round.receive(left, block);
+            match pace.block_of(incoming, offset).filter(|_| needs(team.me)) {
+                Some(block) if reduces => round.reduce(left, block),
+                Some(block) => round.receive(left, block),
+                None => {}
             }
             if let Some(block) = sent.filter(|_| source != outgoing) {
                 round.copy(block, outgoing.window(offset, block.len));
             }
         }
-    }
-}
-
-impl Algorithm for Ring {
-    fn advance(&mut self, round: &mut Round<'_>) -> bool {
-        let last_step = self.team.size - 2;
-        self.state = match self.state {
-            State::Reduce { step } => {
-                self.reduce(round, step);
-                match self.laps {
-                    _ if step < last_step => State::Reduce { step: step + 1 },
-                    Laps::Both => State::Gather { step: 0 },
-                    _ => self.next_stripe(),
-                }
-            }
-            State::Gather { step } => {
-                self.gather(round, step);
-                if step < last_step { State::Gather { step: step + 1 } } else { self.next_stripe() }
-            }
-            State::Done => return false,
-        };
-        true
-    }
+    })
 }

@@ -6,7 +6,7 @@
 
 use super::layout::Pace;
 use super::parts::Parts;
-use super::ring::{Laps, Ring};
+use super::ring::{Laps, ring};
 use super::sequence::{Boxed, once, sequence};
 use super::step::Span;
 use super::team::Team;
@@ -24,7 +24,7 @@ pub(super) fn scatter_gather(team: Team, span: Span, pace: Pace) -> Boxed {
             for child in team.children().rev() {
                 round.send(team.rank(child), share_of(child));
             }
-            Some(Box::new(Ring::new(team, parts, pace, Laps::GatherFromRoot)))
+            Some(ring(team, parts, pace, Laps::GatherFromRoot))
         })
     }))
 }

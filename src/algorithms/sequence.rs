@@ -1,4 +1,4 @@
-//! Ways to make one algorithm of several.
+//! Ways to build an algorithm, from rounds of steps or from other algorithms.
 
 use super::Algorithm;
 use super::step::{Round, Step};
@@ -16,6 +16,15 @@ pub(super) fn sequence(
 /// A single round, followed by the algorithm that it returns, if any.
 pub(super) fn once(list: impl FnOnce(&mut Round<'_>) -> Option<Boxed> + Send + 'static) -> Boxed {
     Box::new(Once { list: Some(list), then: None })
+}
+
+/// One round for each of the `items`. `list` lists the steps of a round only when its turn comes, so a
+/// long call never holds all its steps at once.
+pub(super) fn rounds<T>(
+    items: impl Iterator<Item = T> + Send + 'static,
+    list: impl Fn(&mut Round<'_>, T) + Send + 'static,
+) -> Boxed {
+    Box::new(Rounds { items, list })
 }
 
 /// Steps that have been listed already.
@@ -52,6 +61,19 @@ impl<I: Iterator<Item = Boxed> + Send> Algorithm for Sequence<I> {
                 return false;
             }
         }
+        true
+    }
+}
+
+struct Rounds<I, F> {
+    items: I,
+    list: F,
+}
+
+impl<I: Iterator + Send, F: Fn(&mut Round<'_>, I::Item) + Send> Algorithm for Rounds<I, F> {
+    fn advance(&mut self, round: &mut Round<'_>) -> bool {
+        let Some(item) = self.items.next() else { return false };
+        (self.list)(round, item);
         true
     }
 }

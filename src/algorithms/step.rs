@@ -150,7 +150,7 @@ pub(crate) enum Step {
     Wait,
 }
 
-/// Collects the steps of an algorithm's next state.
+/// Collects the steps of an algorithm's next round.
 pub(crate) struct Round<'a> {
     pub(super) steps: &'a mut VecDeque<Step>,
     /// Up to date only if the previous round ended with [`wait`](Self::wait).

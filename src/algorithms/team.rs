@@ -60,6 +60,11 @@ impl Team {
         (1..self.size).map(|distance| self.behind(distance))
     }
 
+    /// The distances 1, 2, 4... that are less than the team's size.
+    pub fn doubling_distances(&self) -> impl Iterator<Item = usize> + use<> {
+        (0..self.size.next_power_of_two().ilog2()).map(|bit| 1 << bit)
+    }
+
     /// Our row and our column, when the members fill rows of `row_size`.
     pub fn in_grid(self, row_size: usize) -> (Self, Self) {
         let (me, place) = (self.rank(self.me), self.me % row_size);

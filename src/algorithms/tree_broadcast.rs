@@ -5,35 +5,18 @@
 //! other down the tree. The first arrives everywhere after log n rounds, and the root sends
 //! B log n bytes.
 
-use super::Algorithm;
-use super::step::{Round, Span};
+use super::sequence::{Boxed, rounds};
+use super::step::Span;
 use super::team::Team;
 
-pub(super) struct TreeBroadcast {
-    team: Team,
-    block: usize,
-    /// What is still to pass on. It is `None` only at the end, as an empty buffer is sent too.
-    rest: Option<Span>,
-}
-
-impl TreeBroadcast {
-    /// Member 0 is the root.
-    pub fn new(team: Team, span: Span, block: usize) -> Self {
-        Self { team, block, rest: Some(span) }
-    }
-}
-
-impl Algorithm for TreeBroadcast {
-    fn advance(&mut self, round: &mut Round<'_>) -> bool {
-        let Some(rest) = self.rest else { return false };
-        let block = rest.window(0, self.block);
-        if let Some(parent) = self.team.parent() {
-            round.receive(self.team.rank(parent), block);
+/// Member 0 is the root.
+pub(super) fn tree_broadcast(team: Team, span: Span, block: usize) -> Boxed {
+    rounds(span.windows(block), move |round, block| {
+        if let Some(parent) = team.parent() {
+            round.receive(team.rank(parent), block);
         }
-        for child in self.team.children().rev() {
-            round.send(self.team.rank(child), block);
+        for child in team.children().rev() {
+            round.send(team.rank(child), block);
         }
-        self.rest = Some(rest.from(block.len)).filter(|rest| rest.len > 0);
-        true
-    }
+    })
 }

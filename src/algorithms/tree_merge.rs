@@ -4,61 +4,39 @@
 //! merge joins two adjacent runs of ranks, with the lower run on the left. Each value is sent as its
 //! length, then its bytes. A rank holds two values at most and merges at most log n times.
 
-use super::Algorithm;
-use super::step::{Area, Local, Round, Span};
+use super::sequence::{Boxed, once, sequence};
+use super::step::{Area, Local, Span};
 use super::team::Team;
 
 /// Indices into the sizes.
 const OUR_LEN: usize = 0;
 const CHILD_LEN: usize = 1;
 
-pub(super) struct TreeMerge {
-    team: Team,
-    merged_children: usize,
-    state: State,
+/// Our value is in the output, and its length is the first of two sizes.
+pub(super) fn tree_merge(team: Team) -> Boxed {
+    let parent = team.parent().map(|parent| team.rank(parent));
+    let merges = team.children().map(move |child| merge_from(team.rank(child)));
+    let send = once(move |round| {
+        if let Some(parent) = parent {
+            round.send(parent, Span::sizes(OUR_LEN, 1));
+            round.send(parent, Span::of(Area::Output, round.sizes[OUR_LEN] as usize));
+        }
+        None
+    });
+    sequence(merges.chain([send]))
 }
 
-enum State {
-    NextChild,
-    Merge { child: usize },
-    Done,
-}
-
-impl TreeMerge {
-    /// Our value is the output, and its length the first of two sizes.
-    pub fn new(team: Team) -> Self {
-        Self { team, merged_children: 0, state: State::NextChild }
-    }
-}
-
-impl Algorithm for TreeMerge {
-    fn advance(&mut self, round: &mut Round<'_>) -> bool {
-        self.state = match self.state {
-            State::NextChild => match self.team.children().nth(self.merged_children) {
-                Some(child) => {
-                    let child = self.team.rank(child);
-                    round.receive(child, Span::sizes(CHILD_LEN, 1));
-                    round.wait();
-                    State::Merge { child }
-                }
-                None => {
-                    if let Some(parent) = self.team.parent().map(|member| self.team.rank(member)) {
-                        round.send(parent, Span::sizes(OUR_LEN, 1));
-                        round.send(parent, Span::of(Area::Output, round.sizes[OUR_LEN] as usize));
-                    }
-                    State::Done
-                }
-            },
-            State::Merge { child } => {
-                let len = round.sizes[CHILD_LEN] as usize;
-                round.resize(Area::Scratch, len);
-                round.receive(child, Span::of(Area::Scratch, len));
-                round.perform(Local::Merge);
-                self.merged_children += 1;
-                State::NextChild
-            }
-            State::Done => return false,
-        };
-        true
-    }
+/// Receives the value of the rank `child`, and merges it into our value.
+fn merge_from(child: usize) -> Boxed {
+    once(move |round| {
+        round.receive(child, Span::sizes(CHILD_LEN, 1));
+        round.wait();
+        Some(once(move |round| {
+            let len = round.sizes[CHILD_LEN] as usize;
+            round.resize(Area::Scratch, len);
+            round.receive(child, Span::of(Area::Scratch, len));
+            round.perform(Local::Merge);
+            None
+        }))
+    })
 }

@@ -4,8 +4,8 @@
 //! first, and sends the result to its parent. The first block arrives after log n rounds; every
 //! rank but the root sends B bytes.
 
-use super::Algorithm;
-use super::step::{Area, Round, Span};
+use super::sequence::{Boxed, rounds};
+use super::step::{Area, Span};
 use super::team::Team;
 
 /// What becomes of the buffers of members other than the root.
@@ -15,61 +15,24 @@ pub(super) enum Others {
     Overwritten,
 }
 
-pub(super) struct TreeReduce {
-    team: Team,
-    span: Span,
-    block: usize,
-    uses_scratch: bool,
-    state: State,
-}
-
-enum State {
-    Prepare,
-    Reduce { offset: usize },
-    Done,
-}
-
-impl TreeReduce {
-    /// Member 0 is the root.
-    pub fn new(team: Team, span: Span, block: usize, others: Others) -> Self {
-        let is_inner = team.parent().is_some() && team.children().next().is_some();
-        let uses_scratch = is_inner && others == Others::Preserved;
-        Self { team, span, block, uses_scratch, state: State::Prepare }
-    }
-
-    fn reduce(&self, round: &mut Round<'_>, block: Span) {
+/// Member 0 is the root.
+pub(super) fn tree_reduce(team: Team, span: Span, block: usize, others: Others) -> Boxed {
+    let is_inner = team.parent().is_some() && team.children().next().is_some();
+    let uses_scratch = is_inner && others == Others::Preserved;
+    rounds(span.windows(block), move |round, block| {
         let mut sum = block;
-        if self.uses_scratch {
+        if uses_scratch {
+            if block.start == span.start {
+                round.resize(Area::Scratch, block.len);
+            }
             sum = Span::of(Area::Scratch, block.len);
             round.copy(block, sum);
         }
-        for child in self.team.children() {
-            round.reduce(self.team.rank(child), sum);
+        for child in team.children() {
+            round.reduce(team.rank(child), sum);
         }
-        if let Some(parent) = self.team.parent() {
-            round.send(self.team.rank(parent), sum);
+        if let Some(parent) = team.parent() {
+            round.send(team.rank(parent), sum);
         }
-    }
-}
-
-impl Algorithm for TreeReduce {
-    fn advance(&mut self, round: &mut Round<'_>) -> bool {
-        self.state = match self.state {
-            State::Prepare => {
-                if self.uses_scratch {
-                    round.resize(Area::Scratch, self.block.min(self.span.len));
-                }
-                State::Reduce { offset: 0 }
-            }
-            State::Reduce { offset } => {
-                self.reduce(round, self.span.window(offset, self.block));
-                match offset + self.block {
-                    offset if offset < self.span.len => State::Reduce { offset },
-                    _ => State::Done,
-                }
-            }
-            State::Done => return false,
-        };
-        true
-    }
+    })
 }

@@ -10,15 +10,15 @@
 //!
 //! Only step 3 leaves the host, and it sends as many bytes as if each host had a single rank.
 
-use super::combine::{self, Combine, Owners};
+use super::combine::{self, Owners, combine};
 use super::layout::Pace;
 use super::parts::Parts;
-use super::ring::{Laps, Ring};
+use super::ring::{Laps, ring};
 use super::sequence::{Boxed, sequence};
 use super::step::Span;
 use super::team::Team;
-use super::tree_broadcast::TreeBroadcast;
-use super::tree_reduce::{Others, TreeReduce};
+use super::tree_broadcast::tree_broadcast;
+use super::tree_reduce::{Others, tree_reduce};
 use crate::protocol::control::Hosts;
 use crate::reduce::{ElementType, Op};
 
@@ -78,24 +78,22 @@ pub(super) fn two_level(
     sequence(windows.flat_map(move |window| {
         let crew = || levels.crew.clone();
         let parts = Parts::even(window, levels.carriers, unit);
-        let mut stages: Vec<Boxed> = vec![match rounds_once {
+        let mut stages = vec![match rounds_once {
             Some(how) => {
                 let owners =
                     Owners::First { count: levels.carriers, parts: parts.clone(), result: None };
-                Box::new(Combine::new(levels.host.clone(), owners, how, pace.block))
+                combine(levels.host.clone(), owners, how, pace.block)
             }
-            None => Box::new(TreeReduce::new(crew(), window, pace.block, Others::Overwritten)),
+            None => tree_reduce(crew(), window, pace.block, Others::Overwritten),
         }];
         if let Some(Carrier { on_host, across_hosts }) = &levels.carrier {
-            let lap = |laps| -> Option<Boxed> {
-                let ring = || Ring::new(on_host.clone(), parts.clone(), pace, laps);
-                (on_host.size > 1).then(|| Box::new(ring()) as Boxed)
-            };
+            let lap =
+                |laps| (on_host.size > 1).then(|| ring(on_host.clone(), parts.clone(), pace, laps));
             stages.extend(lap(Laps::Reduce).filter(|_| rounds_once.is_none()));
             stages.push(across(across_hosts.clone(), parts.part(on_host.me)));
             stages.extend(lap(Laps::Gather));
         }
-        stages.push(Box::new(TreeBroadcast::new(crew(), window, pace.block)));
+        stages.push(tree_broadcast(crew(), window, pace.block));
         stages
     }))
 }
