@@ -208,12 +208,8 @@ impl Collectives {
                             Ok(moved) if moved > 4096 => return issued + moved,
                             Ok(_) => {}
                             Err(fault) => {
-                                let (kind, number, site) = (
-                                    call.payload.stamp.signature.kind,
-                                    call.payload.stamp.call,
-                                    call.site,
-                                );
-                                self.halt(kind, number, site, fault, out);
+                                let (stamp, site) = (call.payload.stamp, call.site);
+                                self.halt(stamp.signature.kind, stamp.call, site, fault, out);
                             }
                         }
                     }
@@ -355,14 +351,8 @@ impl Collectives {
                 format!(" while {verb} rank {}", self.members.world_ranks.at(transfer.peer))
             });
             debug!(parent: &call.span, %error, "failed");
-            self.fail(
-                call.payload.stamp.signature.kind,
-                call.payload.stamp.call,
-                step,
-                error,
-                call.waiter,
-                out,
-            );
+            let stamp = &call.payload.stamp;
+            self.fail(stamp.signature.kind, stamp.call, step, error, call.waiter, out);
         }
     }
 

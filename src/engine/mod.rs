@@ -211,14 +211,10 @@ impl Engine {
         } else if !self.has_announced_closing && self.messages.has_sent_all() {
             self.has_announced_closing = true;
             let (rank, finished) = (self.members.world_rank(), self.collectives.finished());
-            let (who, message_bytes) =
-                (self.members.contact.to_string(), self.messages.bytes_sent());
-            self.outbox.emit(EngineEvent::Closing(Departure {
-                rank,
-                who,
-                finished,
-                message_bytes,
-            }));
+            let who = self.members.contact.to_string();
+            let message_bytes = self.messages.bytes_sent();
+            let departure = Departure { rank, who, finished, message_bytes };
+            self.outbox.emit(EngineEvent::Closing(departure));
         }
     }
 
@@ -239,12 +235,8 @@ impl Engine {
     }
 
     pub fn link_counts(&self) -> Vec<LinkCounts> {
-        self.collectives
-            .transfers
-            .wires()
-            .chain(self.messages.wires())
-            .map(|wire| wire.counts)
-            .collect()
+        let wires = self.collectives.transfers.wires().chain(self.messages.wires());
+        wires.map(|wire| wire.counts).collect()
     }
 
     /// The sends and receives that the program waits for, and whether any at all are unfinished.
@@ -284,10 +276,8 @@ impl Engine {
         let refusal = self.failure.clone();
         if self.membership != Membership::Member && refusal.is_none() {
             let error = self.collectives.error().cloned();
-            return self.outbox.finish(
-                waiter,
-                Err(error.unwrap_or_else(|| Error::closed(self.members.world_rank()))),
-            );
+            let error = error.unwrap_or_else(|| Error::closed(self.members.world_rank()));
+            return self.outbox.finish(waiter, Err(error));
         }
         match call.request {
             Request::Send(_) | Request::Receive(_) | Request::ReceiveAny(_) => {

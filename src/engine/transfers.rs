@@ -224,9 +224,8 @@ impl Transfers {
         self.indices.clear();
         self.busy.clear();
         self.multicasts = Multicasts::default();
-        std::mem::take(&mut self.peers)
-            .into_iter()
-            .filter_map(|peer| peer.wire.map(Wire::into_link))
+        let peers = std::mem::take(&mut self.peers);
+        peers.into_iter().filter_map(|peer| peer.wire.map(Wire::into_link))
     }
 
     pub fn arm(&mut self, cx: &mut Context<'_>, calls: &VecDeque<Running>) -> Poll<()> {

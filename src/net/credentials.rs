@@ -84,16 +84,14 @@ impl Credentials {
         if let Some(tls) = self.tls.as_ref().filter(|_| ours.uses_tls) {
             stream = tls.secure(stream, dialled).await?;
         }
-        let side = if dialled.is_some() { Side::Dialler } else { Side::Listener };
-        let (dialler, listener) =
-            if side == Side::Dialler { (ours, theirs) } else { (theirs, ours) };
-        let challenge = Challenge { token: &self.token, dialler, listener };
-        let is_proven = if side == Side::Dialler {
-            write_bytes(&mut stream, &challenge.prove(side)).await?;
+        let is_proven = if dialled.is_some() {
+            let challenge = Challenge { token: &self.token, dialler: ours, listener: theirs };
+            write_bytes(&mut stream, &challenge.prove(Side::Dialler)).await?;
             challenge.verify(Side::Listener, &read_array(&mut stream).await?)
         } else {
+            let challenge = Challenge { token: &self.token, dialler: theirs, listener: ours };
             let is_proven = challenge.verify(Side::Dialler, &read_array(&mut stream).await?);
-            let answer: Proof = if is_proven { challenge.prove(side) } else { REFUSAL };
+            let answer: Proof = if is_proven { challenge.prove(Side::Listener) } else { REFUSAL };
             write_bytes(&mut stream, &answer).await?;
             is_proven
         };

@@ -135,13 +135,12 @@ impl Dialer {
     /// no harm.
     pub async fn grow(&self, id: LinkId, Growable { growth, count, arriving }: Growable) {
         let Growth { mut losses, additions } = growth;
-        let add = async |stream: io::Result<Box<dyn Stream>>, side| match async {
-            stream?.into_link(side).await
-        }
-        .await
-        {
-            Ok(link) => drop(additions.unbounded_send(link)),
-            Err(error) => debug!(%error, peer = id.peer, "cannot add a connection to a link"),
+        let add = async |stream: io::Result<Box<dyn Stream>>, side| {
+            let link = async { stream?.into_link(side).await };
+            match link.await {
+                Ok(link) => drop(additions.unbounded_send(link)),
+                Err(error) => debug!(%error, peer = id.peer, "cannot add a connection to a link"),
+            }
         };
         let accept = arriving.take(MAX_DEFAULT_STREAMS).for_each(async |mut stream| {
             let answered = write_message(&mut stream, &Answer::Accepted).await;

@@ -2,7 +2,6 @@
 //! may enter the group that forms.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use super::is_majority;
 use crate::protocol::control::Proposal;
@@ -18,11 +17,17 @@ pub(crate) enum Vote {
     DetachFirst,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
 pub(crate) enum Refusal {
+    #[strum(to_string = "the call was dropped")]
     Abandoned,
+    #[strum(to_string = "this rank was dropped, as an earlier call was given up after it had \
+                         entered the next group")]
     HasMovedOn,
+    #[strum(to_string = "the coordinator there is not that of this rank's launcher")]
     NotTheSoleCoordinator,
+    #[strum(to_string = "this rank was dropped, as another group may have formed with it just as \
+                         its coordinator was lost")]
     EarlierGroup,
 }
 
@@ -105,19 +110,4 @@ impl Voter {
 fn takes_over_from(later: &Proposal, earlier: &Proposal) -> bool {
     let common = earlier.survivors.iter().filter(|&rank| later.survivors.contains(rank));
     is_majority(common.count(), earlier.survivors.len().saturating_add(earlier.newcomers))
-}
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Abandoned => "the call was dropped",
-            Self::HasMovedOn => {
-                "this rank was dropped, as an earlier call was given up after it had entered the next group"
-            }
-            Self::NotTheSoleCoordinator => "the coordinator there is not that of this rank's launcher",
-            Self::EarlierGroup => {
-                "this rank was dropped, as another group may have formed with it just as its coordinator was lost"
-            }
-        })
-    }
 }

@@ -311,9 +311,9 @@ impl Handler<CoordinatorCommand> for CoordinatorActor {
     type Result = ();
 
     fn handle(&mut self, command: CoordinatorCommand, ctx: &mut Context<Self>) {
+        let now = self.now();
         match command {
             CoordinatorCommand::Exited { rank, how, done } => {
-                let now = self.now();
                 self.registry.exited(rank, &how, now);
                 self.flush(ctx);
                 let _ = done.send(());
@@ -321,10 +321,7 @@ impl Handler<CoordinatorCommand> for CoordinatorActor {
             CoordinatorCommand::Observed(rank, observation) => {
                 self.registry.observe(rank, observation)
             }
-            CoordinatorCommand::ExcuseWaits => {
-                let now = self.now();
-                self.registry.excuse_waits(now);
-            }
+            CoordinatorCommand::ExcuseWaits => self.registry.excuse_waits(now),
             CoordinatorCommand::Subscribe(subscriber) => {
                 self.observers.subscribers.push(subscriber)
             }

@@ -115,14 +115,8 @@ impl Coordinator {
         config: Config,
         takeover: Takeover,
     ) -> Result<Self> {
-        Self::serve(
-            env,
-            listen,
-            Config { may_host: true, ..config },
-            takeover.founding,
-            Some(takeover),
-        )
-        .await
+        let config = Config { may_host: true, ..config };
+        Self::serve(env, listen, config, takeover.founding, Some(takeover)).await
     }
 
     async fn serve(

@@ -138,13 +138,14 @@ impl Messages {
             exhausted.extend((has_wildcards && exchange.is_exhausted()).then_some(peer));
             reads_all || exchange.unfinished() > 0 || exchange.works_in_background()
         });
-        stashed.into_iter().for_each(|(peer, tag)| self.offer_to_wildcards(peer, tag, out));
+        for (peer, tag) in stashed {
+            self.offer_to_wildcards(peer, tag, out);
+        }
         if wildcards > 0 {
-            exhausted
-                .into_iter()
-                .map(Some)
-                .chain([None])
-                .for_each(|it| self.fail_unmatchable(it, out));
+            for peer in exhausted {
+                self.fail_unmatchable(Some(peer), out);
+            }
+            self.fail_unmatchable(None, out);
         }
         moved + wildcards - self.wildcards.len()
     }
