@@ -54,7 +54,8 @@ impl Plan {
 pub(crate) struct Planner {
     rules: Rules,
     team: Team,
-    /// For small buffers and for large ones, if any all-reduce takes two levels.
+    /// The levels for small buffers and the levels for large buffers, if any all-reduce takes two
+    /// levels.
     levels: Option<(Levels, Levels)>,
     /// Whether uncompressed all-reduces take two levels.
     two_levels: bool,

@@ -17,7 +17,7 @@ use crate::reduce::{ElementType, Op};
 /// The sizes of team that can combine in this way, and would otherwise round more than once.
 pub(super) const SUITED: RangeInclusive<usize> = 3..=MAX_ROW;
 
-/// Who combines what.
+/// Which members are owners, and which bytes each of them combines.
 pub(super) enum Owners {
     /// Every member owns the whole of this span.
     All(Span),

@@ -20,7 +20,7 @@ const VALUE_BYTES: usize = size_of::<f32>();
 /// In a large team, shorter shares would be mostly header.
 const MIN_SHARE_BYTES: usize = 4096;
 
-/// What a place in the scratch area holds, for one member and one window.
+/// What a slot in the scratch area holds, for one member and one window.
 #[derive(Clone, Copy)]
 enum Slot {
     Outgoing,

@@ -22,7 +22,8 @@ pub(super) const MAX_ON_HOST: usize = 4;
 /// The longest row. All of a hop's sends, and one receive, must be able to be in flight at once.
 pub(super) const MAX_ROW: usize = 64;
 
-/// The members in a row of the grid that is nearest to a square, unless those are too many.
+/// The length of a row in the grid that is nearest to a square, or `None` if the team or that row would
+/// be too large.
 pub(super) fn row_size(members: usize) -> Option<usize> {
     match members {
         _ if members <= MAX_WITHOUT_GRID => Some(members),

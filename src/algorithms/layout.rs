@@ -61,20 +61,22 @@ pub(crate) struct Tuning {
     pub(super) all_reduce_pace: Pace,
     /// The largest buffer for recursive doubling.
     pub(super) doubling_max: usize,
-    /// The same for two ranks, where it sends no more than a ring and waits for the peer only once.
+    /// The largest buffer for recursive doubling on two ranks, where it sends no more than a ring and
+    /// waits for the peer only once.
     pub(super) pair_doubling_max: usize,
-    /// The largest part of each rank for an all-reduce in two hops.
+    /// The largest part per rank for an all-reduce in two hops.
     pub(super) direct_part_max: usize,
     /// The most ranks that each send to all the others, in an all-gather or a small all-reduce.
     pub(super) all_pairs_max: usize,
-    /// The most that such a rank sends in an all-reduce of one hop.
+    /// The most bytes that such a rank sends in an all-reduce of one hop.
     pub(super) one_hop_max: usize,
-    /// The lower limit that applies where recursive doubling would do and would leave no rank idle.
-    /// Recursive doubling adds up log n buffers in place of n - 1.
+    /// Takes the place of `one_hop_max` where recursive doubling suits the buffer and would leave no
+    /// rank idle. This limit is lower, because recursive doubling adds up only log n buffers, where one
+    /// hop adds up n - 1.
     pub(super) one_hop_max_over_doubling: usize,
-    /// The smallest part of each rank at which a ring's many rounds pay.
+    /// The smallest part per rank at which a ring is faster despite its many rounds.
     pub(super) ring_part_min: usize,
-    /// The smallest part of each rank at which a broadcast scatters.
+    /// The smallest part per rank at which a broadcast scatters.
     pub(super) scatter_part_min: usize,
 }
 

@@ -19,18 +19,19 @@ pub(crate) struct StepDone(pub Ticket);
 
 /// What a machine asks for.
 pub(crate) enum Action {
-    /// Start this, behind earlier transfers in the same direction with the same peer, and answer
-    /// with [`StepDone`].
+    /// Start this transfer, behind earlier transfers in the same direction with the same peer, and
+    /// answer with [`StepDone`].
     Start(Ticket, Transfer),
-    /// Do this before polling again.
+    /// Do this local step before polling again.
     Perform(Local),
 }
 
 /// One call's state machine. After [`start`](Self::start) and after each
 /// [`handle`](Self::handle), call [`poll_step`](Self::poll_step) until it gives `None`.
 ///
-/// Steps start in program order, and each waits while an earlier transfer reads what it writes or
-/// writes what it uses. So the result never depends on the order in which transfers finish.
+/// Steps start in program order, and a step waits while an earlier transfer reads bytes that the step
+/// writes, or writes bytes that the step uses. So the result never depends on the order in which
+/// transfers finish.
 #[derive(Default)]
 pub(crate) struct Machine {
     algorithm: Option<Box<dyn Algorithm>>,

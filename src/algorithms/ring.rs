@@ -1,7 +1,7 @@
 //! All-reduce and all-gather for large buffers.
 //!
-//! The buffer has one *part* for each member, and members pass parts to their right. In the first
-//! lap each reduces what it receives, and ends with its own part of the result. In the second lap
+//! The buffer has one *part* for each member, and members pass parts to their right. In the first lap
+//! each member reduces what it receives, and ends with its own part of the result. In the second lap
 //! the finished parts go round. A lap is n - 1 rounds, and B(n - 1)/n bytes sent by each rank.
 //!
 //! Both laps are run on one *stripe* of every part before the next stripe is touched, so the second

@@ -1,4 +1,4 @@
-//! Remembers the steps of recent short calls, since programs make the same few again and again.
+//! Remembers the steps of recent short calls, since programs make the same few calls again and again.
 
 use super::choice::{Plan, Planner};
 use super::step::{Round, Step};
@@ -22,9 +22,9 @@ pub(crate) struct Schedule {
 
 #[derive(Default)]
 pub(crate) struct Schedules {
-    /// `None` stands for too many steps.
+    /// A schedule of `None` marks a call that has too many steps.
     known: Vec<(Key, Option<Schedule>)>,
-    /// The next to be replaced.
+    /// The index of the entry that is replaced next.
     oldest: usize,
 }
 

@@ -76,9 +76,9 @@ impl Span {
 pub(crate) enum Landing {
     Copy,
     Reduce,
-    /// Reduced into the very span that the previous step sends to the same peer, each byte only
-    /// after it has been sent. Whichever side has sent less can always go on, so the exchange
-    /// needs neither a copy nor any room in the link.
+    /// The bytes are reduced into the very span that the previous step sends to the same peer. Each
+    /// byte of the span is changed only after it has been sent. Whichever side has sent less can always
+    /// go on, so the exchange needs neither a copy nor any room in the link.
     ReduceBehindSend,
 }
 
@@ -108,7 +108,7 @@ pub(crate) struct Transfer {
 /// Work that involves no peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Local {
-    /// Between two different areas.
+    /// Copies bytes between two different areas.
     Copy {
         from: Span,
         to: Span,
@@ -117,13 +117,15 @@ pub(crate) enum Local {
         area: Area,
         len: usize,
     },
-    /// From the output to the scratch area, with the residual at the same place in the input.
+    /// Compresses values from the output into the scratch area. Their residual is at the same place in
+    /// the input.
     Encode {
         from: Span,
         to: Span,
         compression: Compression,
     },
-    /// From the scratch area to the output, or with `adds` onto it.
+    /// Decompresses values from the scratch area into the output. With `adds`, it adds them to the
+    /// output.
     Decode {
         from: Span,
         to: Span,
@@ -137,7 +139,7 @@ pub(crate) enum Local {
         element: ElementType,
         op: Op,
     },
-    /// Merges the value in the scratch area into that in the output, and notes the new length in
+    /// Merges the value in the scratch area into the value in the output, and notes the new length in
     /// the first size.
     Merge,
 }
@@ -146,14 +148,15 @@ pub(crate) enum Local {
 pub(crate) enum Step {
     Transfer(Transfer),
     Local(Local),
-    /// Holds back later steps until all earlier ones are done.
+    /// Holds back later steps until all earlier steps are done.
     Wait,
 }
 
 /// Collects the steps of an algorithm's next round.
 pub(crate) struct Round<'a> {
     pub(super) steps: &'a mut VecDeque<Step>,
-    /// Up to date only if the previous round ended with [`wait`](Self::wait).
+    /// The workspace's sizes. They are up to date only if the previous round ended with
+    /// [`wait`](Self::wait).
     pub(super) sizes: &'a [u64],
 }
 
@@ -162,7 +165,8 @@ impl Round<'_> {
         self.transfer(to, span, Direction::Send);
     }
 
-    /// Sends `span` to all the team's other members. Those on this host can read one copy of it.
+    /// Sends `span` to all the team's other members. The members on this host can all read one copy of
+    /// it.
     pub(super) fn multicast(&mut self, team: &Team, span: Span) {
         let mut fanout = if team.size > 2 { Fanout::First } else { Fanout::Single };
         for member in team.all_ahead() {

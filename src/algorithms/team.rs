@@ -87,7 +87,8 @@ impl Team {
         (0..reach.next_power_of_two().ilog2()).map(move |bit| me + (1 << bit))
     }
 
-    /// The members below `member` in that tree, itself included, are `member..end`.
+    /// The end of a member's subtree. The subtree is the members `member..end`, so it includes `member`
+    /// itself.
     pub fn subtree_end(&self, member: usize) -> usize {
         match member {
             0 => self.size,

@@ -1,9 +1,9 @@
 //! Broadcast down a binomial tree.
 //!
-//! Members are numbered from the root. Each receives a block from its parent and sends it to its
-//! children, farthest first, since that child has the most members below it. Blocks follow each
-//! other down the tree. The first arrives everywhere after log n rounds, and the root sends
-//! B log n bytes.
+//! Members are numbered from the root. Each member receives a block from its parent and sends it to its
+//! children, farthest first, since that child has the most members below it. Blocks follow each other
+//! down the tree. The first block arrives everywhere after log n rounds, and the root sends B log n
+//! bytes.
 
 use super::sequence::{Boxed, rounds};
 use super::step::Span;

@@ -1,7 +1,7 @@
 //! Reduce up a binomial tree.
 //!
-//! Members are numbered from the root. Block by block, each reduces what its children send, nearest
-//! first, and sends the result to its parent. The first block arrives after log n rounds; every
+//! Members are numbered from the root. Block by block, each member reduces what its children send,
+//! nearest first, and sends the result to its parent. The first block arrives after log n rounds; every
 //! rank but the root sends B bytes.
 
 use super::sequence::{Boxed, rounds};

@@ -5,7 +5,7 @@
 //!
 //! 1. the host's other ranks reduce into the carriers;
 //! 2. the carriers reduce-scatter, so that each holds 1/k of the host's sum;
-//! 3. each all-reduces its part with its counterparts on the other hosts;
+//! 3. each carrier all-reduces its part with its counterparts on the other hosts;
 //! 4. the carriers all-gather, and broadcast to the other ranks.
 //!
 //! Only step 3 leaves the host, and it sends as many bytes as if each host had a single rank.
@@ -22,7 +22,7 @@ use super::tree_reduce::{Others, tree_reduce};
 use crate::protocol::control::Hosts;
 use crate::reduce::{ElementType, Op};
 
-/// This rank's teams for some number of carriers a host.
+/// This rank's teams, for a given number of carriers on each host.
 #[derive(Clone)]
 pub(super) struct Levels {
     host: Team,

@@ -11,12 +11,13 @@ use crate::reduce;
 pub(crate) struct Workspace {
     pub buffers: Box<Buffers>,
     pub scratch: Option<Box<Buffer>>,
-    /// The byte counts that the ranks exchange before their parts, where those may differ. In a gather
-    /// or an all-to-all, the last entries end up as the bytes that came from each rank.
+    /// The byte counts that the ranks exchange before their parts, if the parts may differ in length.
+    /// In a gather or an all-to-all, the last entries end up as the bytes that came from each rank.
     pub sizes: Vec<u64>,
     /// The length that the algorithm has given the result. The caller's own output may be longer.
     result_bytes: usize,
-    /// The output is too large for the caches, and the call does not read it again.
+    /// Whether to write the output past the caches. We do so if it is too large for them, and the call
+    /// does not read it again.
     pub bypasses_cache: bool,
 }
 

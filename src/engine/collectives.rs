@@ -27,7 +27,7 @@ use crate::protocol::signature::Signature;
 use crate::reduce;
 
 const MAX_RUNNING: usize = 64;
-/// After this many rooted calls in a row, the next begins with a barrier. A root could otherwise
+/// After this many rooted calls in a row, the next call begins with a barrier. A root could otherwise
 /// run ahead without end, and its history of unconfirmed calls would grow with it.
 const MAX_UNSYNCHRONISED: u32 = 1024;
 
@@ -51,7 +51,7 @@ pub(super) struct Collectives {
     unsynchronised: u32,
     /// The number of the first call that a departed member never finished, and its error.
     limit: Option<(u64, Error)>,
-    /// The cause with which a call first failed. All later calls get the same.
+    /// The cause with which a call first failed. All later calls get the same cause.
     error: Option<Error>,
     /// We have reported a fault of our own, and start nothing more.
     is_halted: bool,
@@ -279,8 +279,8 @@ impl Collectives {
         span
     }
 
-    /// Numbers and records a call. That must come before its first frame, or a peer could report a
-    /// mismatch of which the coordinator finds no trace here.
+    /// Numbers and records a call. This must come before the call's first frame, or a peer could report
+    /// a mismatch of which the coordinator finds no trace here.
     #[inline(always)]
     fn stamp(&mut self, signature: Signature, synchronises: bool, site: Site) -> Stamp {
         self.unsynchronised = if synchronises { 0 } else { self.unsynchronised + 1 };

@@ -57,12 +57,13 @@ pub(crate) enum Input {
     Withdraw(Withdrawal),
     /// Look for messages that no call is reading.
     ReadAhead,
-    /// The group has failed. New calls are refused, but those made already may yet finish.
+    /// The group has failed. New calls are refused, but the calls made already may yet finish.
     Failed(Error),
     /// Every unfinished call ends at once, with the group's error if there is any, and otherwise with
     /// this error.
     Cancel(Error),
-    /// Take no more calls, and leave once the present ones are done. `wait` is for `close`.
+    /// Take no more calls, and leave once the present calls are done. `close` sets `wait`, so that
+    /// unmatched receives are waited for and not withdrawn.
     Leave {
         wait: bool,
     },

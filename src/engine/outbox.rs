@@ -22,13 +22,14 @@ pub(crate) enum EngineEvent {
         peer: usize,
     },
     Symptom(Symptom),
-    /// The group must fail. The calls concerned wait for the verdict, so that every rank gives the
-    /// same cause.
+    /// The group must fail. The affected calls wait for the verdict, so that every rank gives the same
+    /// cause.
     Fail(Error),
     /// Like `Fail`, for a link that is certainly lost, so that the coordinator need not probe its ends.
     LinkLost(LostLink),
     /// Ask to be told when this member of a large group leaves, because a send or receive is waiting on
-    /// it. For a receive from any rank, it stands for every member.
+    /// it. For a receive from any rank, the number is `MessageWait::ANY_RANK`, which stands for every
+    /// member.
     Watch(usize),
     /// A call has failed with this error, because a member left without making that call.
     Overran(Error),

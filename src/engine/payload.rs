@@ -46,7 +46,8 @@ impl Payload {
         }
     }
 
-    /// Receives more of the frame for `span`, up to `end` within it. Returns as `send` does.
+    /// Receives more of the frame for `span`, up to `end` within it. Returns the bytes moved, and
+    /// whether the frame is done.
     #[inline]
     pub fn receive(
         &mut self,

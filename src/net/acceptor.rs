@@ -26,7 +26,8 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_PENDING: usize = 128;
 /// When there is no room for more handshakes, a connection that has sent no greeting is dropped after this.
 const MUTE_ALLOWANCE: Duration = Duration::from_millis(100);
-/// The same limit for a connection that has sent its greeting. A rank that was only slow dials again.
+/// When there is no room for more handshakes, a connection that has sent its greeting is dropped after
+/// this. A rank that was only slow dials again.
 const CROWDED_ALLOWANCE: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_millis(5);
 /// How long a shortage of descriptors must last to be reported.
@@ -37,7 +38,8 @@ const WARNING_PERIOD: Duration = Duration::from_secs(10);
 pub(crate) enum Accepted<T> {
     /// A connection that has proved itself.
     Admitted(T),
-    /// No connection can be accepted, for this reason. It repeats while that lasts.
+    /// No connection can be accepted, for this reason. This message repeats for as long as the reason
+    /// lasts.
     NoRoom(String),
 }
 
@@ -48,8 +50,8 @@ impl<T> actix::Message for Accepted<T> {
 /// A connection of our own protocol, and its first message.
 pub(crate) type Visit<First> = (Box<dyn Stream>, First);
 
-/// The accepting task and its connections. They come as a stream and not through a mailbox, since
-/// connections cannot cross threads.
+/// The accepting task and its connections. The connections come as a stream and not through a mailbox,
+/// since connections cannot cross threads.
 type Accepting<T> = (Task, UnboundedReceiver<Accepted<T>>);
 
 pub(crate) fn accept<First: DeserializeOwned + 'static>(
@@ -71,7 +73,7 @@ pub(crate) fn accept<First: DeserializeOwned + 'static>(
         };
         match handshake.await {
             Ok(visit) => return Some(visit),
-            // It speaks our protocol, so it may be a rank that someone is waiting for.
+            // The other end speaks our protocol, so it may be a rank that someone is waiting for.
             Err(error) if has_greeted.get() && is_refusal(&error) => {
                 log.warn(
                     &own_env,
@@ -85,7 +87,8 @@ pub(crate) fn accept<First: DeserializeOwned + 'static>(
     accept_with(move |cx| listener.poll_accept(cx), admit, env)
 }
 
-/// `admit` makes a handshake, and sets its flag once the other end has shown a sign of life.
+/// Accepts connections of any protocol. `admit` makes the handshake, and sets the flag that it is given
+/// once the other end has shown a sign of life.
 pub(crate) fn accept_with<S: 'static, T: 'static>(
     mut poll_accept: impl FnMut(&mut Context<'_>) -> Poll<io::Result<S>> + 'static,
     admit: impl AsyncFn(S, Rc<Cell<bool>>) -> Option<T> + 'static,
@@ -131,7 +134,8 @@ pub(crate) fn accept_with<S: 'static, T: 'static>(
 
 struct Handshakes {
     env: Environment,
-    /// In the order they came, each with the time that it began and whether it has been greeted.
+    /// The handshakes under way, oldest first. Each has the time at which it began, and a flag that
+    /// says whether the other end has sent its greeting.
     open: Rc<RefCell<BTreeMap<u64, Handshake>>>,
 }
 

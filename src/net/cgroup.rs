@@ -5,8 +5,8 @@ use std::path::Path;
 /// How many cores the process may keep busy, if there is a limit. `membership` is the text of
 /// `/proc/self/cgroup`, and `root` is where the hierarchies are mounted.
 ///
-/// The standard library gives only the lesser of this and the thread's affinity. Widening the
-/// affinity to ask it would take a system call that some sandboxes kill for.
+/// The standard library gives only the lesser of this limit and the thread's affinity. We could widen
+/// the affinity before we ask, but some sandboxes kill a process that makes that system call.
 pub(super) fn quota(membership: &str, root: &Path) -> Option<u32> {
     let quota_in_hierarchy = |line: &str| {
         let (controllers, path) = line.split_once(':')?.1.split_once(':')?;

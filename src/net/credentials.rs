@@ -15,7 +15,8 @@ use crate::transport::{Listener, Network, Stream, tls::Tls};
 pub(crate) struct Credentials {
     token: Token,
     tls: Option<Tls>,
-    /// Strangers are kept out, or the user has said that they need not be.
+    /// Whether we may listen where other hosts can reach us. That needs a token or TLS to keep
+    /// strangers out, or else the user's `insecure` setting.
     pub may_be_exposed: bool,
 }
 
@@ -102,7 +103,7 @@ impl Credentials {
     }
 }
 
-/// Whether the other end answered but failed the handshake, so that trying again is of no use.
+/// Whether the other end answered but failed the handshake, so that it is useless to try again.
 pub(crate) fn is_refusal(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::InvalidData | io::ErrorKind::PermissionDenied)
 }

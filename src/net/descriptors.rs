@@ -2,10 +2,10 @@
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// For the process's other files, and for handshakes.
+/// The descriptors that we leave for the process's other files, and for handshakes.
 const MARGIN: u64 = 32;
 
-/// Raises the limit as far as is allowed, and returns it as it was.
+/// Raises the limit as far as is allowed, and returns the old limit.
 pub(crate) fn allow_many_files() -> Rlimit {
     let limit = getrlimit(Resource::Nofile);
     // If this is refused, the old limit may still be enough.
@@ -13,7 +13,8 @@ pub(crate) fn allow_many_files() -> Rlimit {
     limit
 }
 
-/// Raises the soft limit if it is too low for a coordinator of `ranks`, and warns if the hard one is.
+/// Raises the soft limit if it is too low for a coordinator of `ranks`, and warns if the hard limit is
+/// too low as well.
 pub(crate) fn make_room_for(ranks: usize) {
     // While a group recovers, each rank has two connections. A rank on this host also has a monitor connection.
     let (to_join, to_recover) = (ranks as u64 + MARGIN, 2 * ranks as u64 + MARGIN);

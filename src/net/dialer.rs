@@ -29,7 +29,7 @@ const MAX_DEFAULT_STREAMS: usize = 16;
 /// Caps the default number of connections, so that links to every rank take at most this many descriptors.
 const DEFAULT_STREAM_BUDGET: usize = 256;
 
-/// The peer is in the world's numbering.
+/// Names one of this rank's links. The peer is in the world's numbering.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct LinkId {
     pub group: GroupId,
@@ -48,7 +48,7 @@ pub(crate) type Arriving = UnboundedReceiver<Box<dyn Stream>>;
 
 pub(crate) type Opened = (Box<dyn Link>, Option<Growable>);
 
-/// What it takes to [grow](Dialer::grow) a link that began with `count` connections.
+/// What we need in order to [grow](Dialer::grow) a link that began with `count` connections.
 pub(crate) struct Growable {
     growth: Growth,
     count: usize,
@@ -95,7 +95,7 @@ impl Dialer {
         })
     }
 
-    /// Those of `peers` that do not answer.
+    /// Dials the `peers`, and returns the peers that do not answer.
     pub async fn unreachable(&self, peers: Vec<usize>) -> Vec<usize> {
         // The other survivors are waiting, and their time is running.
         let limit = self.redialer.limit().min(self.config.recovery_timeout / 2);
@@ -111,7 +111,8 @@ impl Dialer {
         join_all(peers.into_iter().map(if_lost)).await.into_iter().flatten().collect()
     }
 
-    /// Makes a link of the connections whose [`Hello`]s we accept. `role` is that of the first.
+    /// Makes a link of the connections whose [`Hello`]s we accept. `role` is the role of the first
+    /// connection.
     pub async fn accept(
         &self,
         peer: usize,
@@ -146,7 +147,8 @@ impl Dialer {
             let answered = write_message(&mut stream, &Answer::Accepted).await;
             add(answered.map(|()| stream), Side::Listener).await;
         });
-        // We dial only half of what is allowed. Loss is seldom one way, so the peer may add as many.
+        // We dial only half of what is allowed. Packets are seldom lost in only one direction, so the
+        // peer may dial the other half.
         let wanted =
             self.config.streams.map_or(self.most_streams().saturating_sub(count) / 2, |_| 0);
         let dial = async {
@@ -186,7 +188,8 @@ impl Dialer {
     /// Dials `peer`, and says whether the dial was delayed by an outage that has just ended.
     pub async fn sees_outage_end(&self, peer: usize) -> bool {
         let Some(contact) = self.directory.contact(peer).await else { return false };
-        // Boxed, since every link that opens would otherwise keep room for it.
+        // This future is boxed, since the task of every link that opens would otherwise keep room for
+        // it.
         Box::pin(self.redialer.sees_outage_end(&self.address_of(&contact))).await
     }
 
@@ -235,7 +238,8 @@ impl Dialer {
         Ok((if self.config.checksum { with_checksums(link) } else { link }, growable))
     }
 
-    /// Sends a [`Hello`], and gives the connection back if that is accepted.
+    /// Sends a [`Hello`], and gives the connection back if the peer accepts it. Returns `None` if our
+    /// dial has crossed with the peer's dial.
     async fn introduce(
         &self,
         mut stream: Box<dyn Stream>,

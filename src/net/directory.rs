@@ -9,7 +9,7 @@ use futures::channel::oneshot;
 use crate::protocol::control::{Contact, Contacts, ToCoordinator};
 
 pub(crate) struct Directory {
-    /// From the welcome.
+    /// The contacts that came with the welcome.
     given: Contacts,
     fetched: RefCell<BTreeMap<usize, Contact>>,
     waiting: RefCell<BTreeMap<usize, Vec<oneshot::Sender<Contact>>>>,
@@ -21,7 +21,7 @@ impl Directory {
         Self { given, fetched: RefCell::default(), waiting: RefCell::default(), coordinator }
     }
 
-    /// `None` once the coordinator is lost.
+    /// The contact of `rank`, or `None` if we would have to ask the coordinator and it is lost.
     pub async fn contact(&self, rank: usize) -> Option<Contact> {
         if let Some(known) = self.given.get(&rank).or(self.fetched.borrow().get(&rank)) {
             return Some(known.clone());
@@ -40,7 +40,7 @@ impl Directory {
         }
     }
 
-    /// No answer will come.
+    /// Ends every wait for a contact, because the coordinator will not answer.
     pub fn give_up(&self) {
         self.waiting.take();
     }

@@ -81,7 +81,7 @@ impl Environment {
         }
     }
 
-    /// Runs `task` beside the calling one until it ends or the returned value is dropped.
+    /// Runs `task` beside the calling task, until it ends or the returned value is dropped.
     pub fn spawn(&self, task: impl Future<Output = ()> + 'static) -> Task {
         Task::spawn(&*self.spawner, task)
     }

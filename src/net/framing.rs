@@ -11,7 +11,8 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use crate::protocol::control::{MAX_FIRST_MESSAGE_BYTES, MAX_MESSAGE_BYTES};
 use crate::protocol::envelope::{self, Prefix};
 
-/// The messages that arrive. Unlike a single read, a wait for the next can be cancelled without loss.
+/// The messages that arrive. Unlike a single read, a wait for the next message can be cancelled without
+/// loss.
 pub(super) fn messages<'a, T: DeserializeOwned + 'a>(
     reader: impl AsyncRead + Unpin + 'a,
 ) -> LocalBoxStream<'a, io::Result<T>> {
@@ -52,7 +53,7 @@ async fn read_up_to<T: DeserializeOwned, const LIMIT: usize>(
 ) -> io::Result<T> {
     let prefix: Prefix = bytemuck::cast(read_array::<{ size_of::<Prefix>() }>(stream).await?);
     let len = envelope::body_len(prefix, LIMIT).map_err(invalid)?;
-    // Memory grows with what arrives, not with what is claimed.
+    // The buffer grows with the bytes that arrive, so a false length in the prefix costs no memory.
     let mut body = Vec::with_capacity(len.min(4096));
     if stream.take(len as u64).read_to_end(&mut body).await? < len {
         return Err(closed());

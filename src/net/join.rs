@@ -28,7 +28,7 @@ use crate::protocol::control::{
 use crate::succession::{Refusal, Vote};
 use crate::transport::Listener;
 
-/// How long to wait, after giving up, to be told who is missing.
+/// How long a rank that has given up waits for the coordinator to say which ranks are missing.
 const GIVE_UP_TIMEOUT: Duration = Duration::from_secs(2);
 pub(super) const MAX_REDIRECTS: usize = 4;
 
@@ -89,10 +89,11 @@ pub(crate) async fn apply(
 struct Applicant<'a> {
     search: Search<'a>,
     deadline: Cell<Duration>,
-    /// The coordinators that we have applied to, each by its deputy. `None` is the coordinator at our
-    /// address.
+    /// The coordinators that we have applied to, each named by the deputy that started it. `None` is
+    /// the coordinator at our address.
     applied_to: RefCell<BTreeSet<Option<usize>>>,
-    /// We have accepted a proposal on the present connection, and so stay with its coordinator.
+    /// Whether we have accepted a proposal on the present connection. If so, we stay with its
+    /// coordinator.
     has_accepted: Cell<bool>,
 }
 
@@ -110,8 +111,8 @@ impl Applicant<'_> {
         self.past().map(|past| past.size).or(self.search.config.world_size).unwrap_or(1)
     }
 
-    /// Applies to the first coordinator that answers. It changes to another coordinator if that comes
-    /// earlier in the order of preference.
+    /// Applies to the first coordinator that answers. It changes to another coordinator if that
+    /// coordinator comes earlier in the order of preference.
     async fn attempt(&self) -> Result<Admission, DialError> {
         let search = &self.search;
         let found = search.env.timeout(self.time_left(), search.find()).await;
@@ -153,8 +154,8 @@ impl Applicant<'_> {
             let mut conversation = Conversation::start(stream, address.clone(), redialer);
             conversation.send(ToCoordinator::Join(Box::new(self.application(&listening))));
             if self.past().is_some() && self.applied_to.borrow_mut().insert(deputy) {
-                // From here on the coordinator times the recovery. Our deadline must outlast its timeout,
-                // and leave time to replace it.
+                // From here on the coordinator times the recovery. Our deadline must outlast the
+                // coordinator's timeout, and leave time to replace the coordinator if it is lost.
                 let margin = config.liveness_timeout + takeover_delay(config.liveness_timeout);
                 self.deadline.set(env.clock.now() + config.recovery_timeout + margin);
             }

@@ -2,7 +2,7 @@
 //!
 //! Each end keeps the messages that the other end has not acknowledged, and sends them again on a new
 //! connection. Acknowledgements travel with ordinary messages, and heartbeats ensure that there are
-//! enough of those.
+//! enough such messages.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -70,7 +70,8 @@ impl<Out: Serialize> Ledger<Out> {
         let write_error = Cell::new(None);
         let write = async {
             write_error.set(self.write(writer).await.err());
-            // A failed write is not the end, since the other side's last words may be unread.
+            // A failed write is not the end, since we may not yet have read the other end's last
+            // messages.
             pending().await
         };
         let ending = tokio::select! {

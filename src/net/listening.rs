@@ -85,7 +85,8 @@ fn address_to_advertise(listening: &str, local: Option<IpAddr>, config: &Config)
     }
 }
 
-/// Where to dial `address`. An unspecified IP address, such as `0.0.0.0`, stands for the coordinator's.
+/// Where to dial `address`. An unspecified IP address, such as `0.0.0.0`, stands for the coordinator's
+/// IP address.
 pub(crate) fn resolve(address: &str, coordinator_ip: Option<IpAddr>) -> String {
     match (address.parse::<SocketAddr>(), coordinator_ip) {
         (Ok(socket), Some(ip)) if socket.ip().is_unspecified() => {
@@ -95,7 +96,7 @@ pub(crate) fn resolve(address: &str, coordinator_ip: Option<IpAddr>) -> String {
     }
 }
 
-/// Listens on the first free port of those that the settings allow.
+/// Listens on the first free port in the range that the settings allow.
 pub(crate) async fn listen(
     host: &str,
     config: &Config,

@@ -22,7 +22,8 @@ struct Entry {
     tls_check_hosts: bool,
 }
 
-/// The job is listed until the file is dropped. Without the listing it still runs, so no error matters.
+/// Lists the job until the returned file is dropped. A job also runs without a listing, so errors are
+/// ignored.
 pub(crate) fn list(coordinator: &str, config: &Config) -> Option<File> {
     let entry = Entry {
         coordinator: coordinator.to_owned(),
@@ -46,7 +47,7 @@ fn create() -> Option<File> {
     None
 }
 
-/// As `/proc` numbers processes.
+/// This process's id, as `/proc` gives it.
 fn own_id() -> Option<PathBuf> {
     fs::read_link("/proc/self").ok()
 }
@@ -63,7 +64,7 @@ pub(crate) fn listed_jobs() -> Vec<Config> {
     let own_network = network("/proc/self".as_ref());
     let mut entries = BTreeSet::new();
     for process in children("/proc".as_ref()) {
-        // In another network namespace, its addresses would mean something else.
+        // The addresses of a process in another network namespace would mean something else here.
         if !process.metadata().is_ok_and(|it| it.uid() == user)
             || network(&process.path()) != own_network
         {

@@ -48,7 +48,7 @@ impl Redialer {
         heartbeat_period(self.size, self.liveness_timeout)
     }
 
-    /// The time between attempts to connect. Like that between heartbeats, it grows with the group.
+    /// The time between attempts to connect. Like the time between heartbeats, it grows with the group.
     pub fn pace(&self) -> Duration {
         self.period() * 4 / 5
     }

@@ -10,9 +10,10 @@ use crate::runtime::Backoff;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Reach {
     Answered,
-    /// It is on our own host, and nothing listens there.
+    /// The rank is on our own host, and nothing listens there.
     Ended,
-    /// It may be frozen, cut off or dead. A refusal from another host may be a firewall's.
+    /// The rank may be frozen, cut off or dead. A refusal from another host counts as this, because it
+    /// may come from a firewall.
     Unreachable,
 }
 

@@ -1,8 +1,9 @@
 //! A rank's conversation with its coordinator, which outlives an outage or a broken connection.
 //!
-//! The rank dials again when its connection breaks, or when its messages go unacknowledged. Neither
-//! end keeps the liveness timeout here: each goes on until its owner closes the outgoing channel. To
-//! report a death sooner than that, both give up when nothing listens at the other end any more.
+//! The rank dials again when its connection breaks, or when its messages go unacknowledged. This module
+//! does not enforce the liveness timeout: each end goes on until its owner closes the outgoing channel.
+//! To report a death sooner than that, an end also gives up when nothing listens at the other end any
+//! more.
 
 use std::cell::{Cell, RefCell};
 use std::future::pending;
@@ -26,7 +27,8 @@ use crate::runtime::Task;
 use crate::transport::{Route, Stream};
 
 /// How long resuming may take after an orderly close. A proxy may have closed the connection, but
-/// usually a process has died, and that must be reported within a second even if its host is gone too.
+/// usually a process has died, and a death must be reported within a second even if its host is gone
+/// too.
 const CLOSE_ALLOWANCE: Duration = Duration::from_millis(700);
 /// How long the coordinator tries the listener of a rank whose connection has broken.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -101,7 +103,8 @@ async fn talk_to_coordinator(
             ending = carry => Err(ending),
             stream = replace_when_silent(&ledger, &redialer, &dial) => Ok(stream),
         };
-        // If we closed a silent connection, the coordinator might see that before it sees the new one.
+        // Keep a silent connection open. If we closed it, the coordinator might see the close before it
+        // sees the new connection.
         _replaced = outcome.is_ok().then_some((incoming, writer));
         stream = match outcome {
             Ok(stream) => stream,
@@ -118,7 +121,8 @@ async fn talk_to_coordinator(
     }
 }
 
-/// Gives a new connection if one opens while the present one is behind with its acknowledgements.
+/// Gives a new connection if one opens while messages on the present connection are overdue for
+/// acknowledgement.
 async fn replace_when_silent(
     ledger: &Ledger<ToCoordinator>,
     redialer: &impl Fn() -> Redialer,
@@ -213,13 +217,14 @@ pub(crate) async fn talk_to_rank(
                     tokio::select! {
                         biased;
                         stream = next_stream() => stream,
-                        // Boxed, since every connection would otherwise keep room for it.
+                        // This future is boxed, since the task of every connection would otherwise keep
+                        // room for it.
                         () = Box::pin(await_refusal(&redialer, &listener, &is_alive)) => None,
                     }
                 };
                 match resume(&ledger, &error, &env, next).await {
                     Some(stream) => stream,
-                    // It was not the rank that closed the connection, but something on the way to it.
+                    // The rank is alive, so something between us and the rank closed the connection.
                     None if is_alive.get() => return io::Error::other(error),
                     None => return error,
                 }

@@ -32,7 +32,7 @@ use crate::transport::Stream;
 pub(super) const LONGEST_RETRY: Duration = Duration::from_millis(250);
 /// The least time that an attempt to connect gets. Each new attempt looks the address up again.
 const MIN_DIAL_TIMEOUT: Duration = Duration::from_secs(10);
-/// The head start that a deputy gets over the next, unless it fails sooner.
+/// How long we wait for one deputy before we also ask the next deputy, unless the first fails sooner.
 const STAGGER: Duration = Duration::from_millis(250);
 const FIRST_WARNING: Duration = Duration::from_secs(3);
 const WARNING_PERIOD: Duration = Duration::from_secs(60);
@@ -45,7 +45,7 @@ pub(crate) struct Earlier {
     pub loss: Arc<OnceLock<Loss>>,
     pub voter: Arc<Mutex<Voter>>,
     pub attempt: Attempt,
-    /// Tells that group's coordinator that this rank detaches.
+    /// Tells the earlier group's coordinator that this rank detaches.
     pub detach: Box<dyn Fn() -> BoxFuture<'static, Result<()>> + Send>,
 }
 
@@ -72,7 +72,7 @@ pub(super) struct Search<'a> {
     pub credentials: Credentials,
     /// Why the last attempt to reach a coordinator failed.
     pub last_error: RefCell<Option<io::Error>>,
-    /// Nothing listened at the known address.
+    /// Whether the last attempt found nothing listening at the known address.
     pub was_refused: Cell<bool>,
 }
 
@@ -86,7 +86,8 @@ impl Search<'_> {
         }
     }
 
-    /// As [`connect`](Self::connect) with every deputy. Meanwhile it says that it is still trying.
+    /// Does what [`connect`](Self::connect) does, with every deputy. Meanwhile it warns the user now
+    /// and then that it is still trying.
     pub async fn find(&self) -> Result<Connection> {
         let complain = async {
             for pause in [FIRST_WARNING].into_iter().chain(std::iter::repeat(WARNING_PERIOD)) {
@@ -144,7 +145,8 @@ impl Search<'_> {
         let patience = if loss.was_reset && !shares_host {
             timeout
         } else if welcome.host.is_some() && self.was_refused.get() {
-            // It seems to have died with its rank, and so will not be back soon.
+            // The coordinator seems to have died with the rank that hosted it, and so will not be back
+            // soon.
             Duration::ZERO
         } else {
             takeover_delay(timeout)

@@ -22,8 +22,8 @@ impl Status {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::Config`] if `config` names no coordinator, and [`ErrorKind::CoordinatorLost`]
-    /// if that refuses, or does not answer within the liveness timeout.
+    /// [`ErrorKind::Config`] if `config` names no coordinator, and [`ErrorKind::CoordinatorLost`] if
+    /// the coordinator refuses, or does not answer within the liveness timeout.
     pub async fn fetch(config: Config) -> Result<Self> {
         config.validate()?;
         let unnamed =

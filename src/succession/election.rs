@@ -6,15 +6,17 @@ use std::collections::BTreeSet;
 use super::is_majority;
 use crate::protocol::control::Proposal;
 
-/// What a coordinator is to the group whose successor it chooses.
+/// How a coordinator is related to the group whose successor it chooses. That decides what a quorum is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Role {
-    /// It formed the group, whose ranks accept no other coordinator. Any applicants are a quorum.
+    /// The coordinator formed the group, whose ranks accept no other coordinator. Any applicants are a
+    /// quorum.
     Sole,
-    /// It formed the group. The applicants are a quorum unless the other ranks could form a quorum at a
-    /// replacement. So when a group splits into halves, the incumbent's half goes on.
+    /// The coordinator formed the group. The applicants are a quorum unless the other ranks could form
+    /// a quorum at a replacement. So when a group splits into halves, the incumbent's half goes on.
     Incumbent,
-    /// A deputy started it, or it was restarted. A quorum is a majority of the group.
+    /// A deputy started the coordinator, or the coordinator was restarted. A quorum is a majority of
+    /// the group.
     Replacement,
 }
 
@@ -22,12 +24,13 @@ pub(crate) enum Role {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Observation {
     /// The rank is silent, or its connections are closed, reset or refused. A firewall or a dead tunnel
-    /// does all of that to a rank that lives.
+    /// can cause all of that while the rank is alive.
     Unreachable,
     /// The rank is about to accept another coordinator's proposal.
     Detached,
-    /// The rank has left, or its process has ended. This must come by a connection on which the rank
-    /// would have said first that it had detached.
+    /// The rank has left, or its process has ended. The coordinator must learn this from the connection
+    /// on which the rank would announce that it detaches, so that such an announcement always arrives
+    /// first.
     Ended,
 }
 

@@ -10,9 +10,9 @@
 //! 3. If all accept, the group forms, and each of its ranks *enters* it when its welcome arrives.
 //!
 //! A rank that has accepted a proposal and then loses the coordinator cannot know whether that group
-//! formed, so it assumes that it did. From then on it accepts another coordinator's proposal only if that
-//! proposal contains a majority of the earlier proposal's ranks. This is the dynamic voting of Lotem,
-//! Keidar and Dolev (1997).
+//! formed, so the rank assumes that the group did form. From then on it accepts another coordinator's
+//! proposal only if that proposal contains a majority of the earlier proposal's ranks. This is the
+//! dynamic voting of Lotem, Keidar and Dolev (1997).
 //!
 //! `tests/` explores every order of events in small groups with a model checker.
 

@@ -38,8 +38,8 @@ pub(crate) struct Voter {
     incumbent: u64,
     is_sole: bool,
     epoch: u64,
-    /// By coordinator, the last proposal that we accepted. A coordinator proposes again only if it has
-    /// not formed the group of its earlier proposal.
+    /// The last proposal that we accepted from each coordinator. A coordinator proposes again only if
+    /// it has not formed the group of its earlier proposal.
     accepted: BTreeMap<u64, Proposal>,
     attempt: Attempt,
     is_detached: bool,
@@ -47,7 +47,7 @@ pub(crate) struct Voter {
 }
 
 impl Voter {
-    /// For the group of this `epoch`, which the `incumbent` formed.
+    /// Makes the voter of a rank in the group of this `epoch`, which the `incumbent` formed.
     pub fn new(incumbent: u64, is_sole: bool, epoch: u64) -> Self {
         let (accepted, is_detached, has_moved_on) = Default::default();
         Self { incumbent, is_sole, epoch, accepted, attempt: Attempt(0), is_detached, has_moved_on }
@@ -63,7 +63,7 @@ impl Voter {
         self.check(self.attempt).map(|()| self.attempt)
     }
 
-    /// Ends the present attempt. What it has accepted still binds the rank.
+    /// Ends the present attempt. The proposals that the rank has accepted still bind it.
     pub fn abandon(&mut self) {
         self.attempt.0 += 1;
     }
@@ -85,13 +85,14 @@ impl Voter {
         Ok(Vote::Accept)
     }
 
-    /// The incumbent will hear that this rank has detached before it can hear that the rank has ended.
+    /// Notes that this rank has detached. The caller must have ensured that the incumbent will hear of
+    /// that before it can hear that the rank has ended.
     pub fn detach(&mut self) {
         self.is_detached = true;
     }
 
-    /// A welcome has arrived. If the rank may not enter, it must close that connection without a word:
-    /// a goodbye would tell the new group's coordinator that this rank votes no more.
+    /// A welcome has arrived. If the rank may not enter, it must close that connection without sending
+    /// anything, because a goodbye would tell the new group's coordinator that this rank votes no more.
     pub fn enter(&mut self, attempt: Attempt) -> Result<(), Refusal> {
         self.check(attempt).map(|()| self.has_moved_on = true)
     }

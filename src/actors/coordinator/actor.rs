@@ -38,7 +38,8 @@ pub(super) struct Observers {
     pub failure: Arc<Mutex<Option<Error>>>,
     pub finish: Option<oneshot::Sender<Result<()>>>,
     pub subscribers: Vec<mpsc::UnboundedSender<Event>>,
-    /// For a deputy's coordinator: what it announces, and through whom.
+    /// If a deputy started this coordinator, the move that it announces and the channel to its
+    /// announcer.
     pub announcer: Option<(Move, mpsc::UnboundedSender<News>)>,
 }
 
@@ -113,7 +114,7 @@ pub(super) struct CoordinatorActor {
     registry: Registry,
     observers: Observers,
     connections: BTreeMap<ConnectionId, Connection>,
-    /// By [`Resumption::conversation`].
+    /// The connection of each conversation, by [`Resumption::conversation`].
     conversations: BTreeMap<u64, ConnectionId>,
     next_connection: ConnectionId,
     /// The acceptor and the ticker, until we are told to stop.

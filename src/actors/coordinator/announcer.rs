@@ -37,7 +37,7 @@ pub(super) struct Announcer {
 
 impl Announcer {
     pub async fn run(self, mut news: UnboundedReceiver<News>) {
-        // A recovery that failed may be tried again, so an end need not be the last news.
+        // A recovery that failed may be tried again, so more news may follow the news of an end.
         while let Some(next) = news.next().await {
             if let News::Moved(first) = next {
                 self.announce(first, &mut news).await;

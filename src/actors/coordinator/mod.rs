@@ -37,9 +37,9 @@ use crate::transport::Listener;
 /// A coordinator running on a thread of this process, for launchers and other programs that start
 /// ranks themselves.
 ///
-/// Ranks name its [`address`](Self::address) in [`Config::coordinator`]. It forms a group once
-/// enough of them have arrived, and may form another when that has ended. Dropping it stops it, and
-/// a group that is still running fails with [`ErrorKind::CoordinatorLost`]. If that group recovers, one
+/// Ranks name its [`address`](Self::address) in [`Config::coordinator`]. It forms a group once enough
+/// ranks have arrived, and may form another group when the first has ended. Dropping it stops it, and a
+/// group that is still running fails with [`ErrorKind::CoordinatorLost`]. If that group recovers, one
 /// of its ranks takes over.
 ///
 /// ```
@@ -70,12 +70,12 @@ pub(crate) struct Takeover {
     pub founding: Founding,
     /// Where restarted ranks look for the coordinator.
     pub first_address: String,
-    /// Where the others dial the deputy.
+    /// Where the other ranks dial the deputy.
     pub rank_address: String,
 }
 
 impl Coordinator {
-    /// Listens on `listen`, a `host:port` whose port may be 0. Of `config` it uses the world size,
+    /// Listens on `listen`, a `host:port` whose port may be 0. From `config` it uses the world size,
     /// which must be set, `min_ranks`, the recovery timeout, and the settings that keep strangers out.
     ///
     /// # Errors
@@ -221,8 +221,8 @@ impl Coordinator {
         events
     }
 
-    /// Waits until the first group, and any that took over from it, has ended or failed to form.
-    /// Returns the last one's error, if any.
+    /// Waits until the first group, and any group that took over from it, has ended or failed to form.
+    /// Returns the last group's error, if any.
     pub async fn finished(&self) -> Result<()> {
         self.finished.clone().await.map_err(Error::unanswered)?
     }
@@ -250,7 +250,8 @@ impl Coordinator {
         move || drop(actor.unbounded_send(CoordinatorCommand::ExcuseWaits))
     }
 
-    /// If the actor has stopped, the command is dropped, and any sender in it.
+    /// If the actor has stopped, the command is dropped together with any sender in it, so no caller
+    /// waits for a reply.
     fn send(&self, command: CoordinatorCommand) {
         let _ = self.actor.unbounded_send(command);
     }

@@ -19,15 +19,15 @@ pub(crate) struct Terms {
     pub wildcard: Option<IpAddr>,
     /// Our host and process.
     pub process: (u64, u32),
-    /// We are part of a rank.
+    /// Whether this coordinator runs inside a rank.
     pub is_hosted: bool,
-    /// If a deputy has started us.
+    /// The group that we take over, if a deputy has started us.
     pub predecessor: Option<Predecessor>,
 }
 
 /// A group that has lost its coordinator.
 pub(crate) struct Predecessor {
     pub job: u64,
-    /// By rank.
+    /// Where each of its ranks listens.
     pub listeners: BTreeMap<usize, Target>,
 }

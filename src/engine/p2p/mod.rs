@@ -39,7 +39,7 @@ pub(super) struct Messages {
     last_source: usize,
     /// The peers whose departure we have asked to hear of.
     watched: BTreeSet<usize>,
-    /// No call will follow.
+    /// Whether this rank is closing, so that no further call will come.
     pub is_closing: bool,
     /// The rank's count of calls when the latest blocking call was made.
     pub calls_made: u64,
@@ -173,7 +173,7 @@ impl Messages {
         }
     }
 
-    /// Gives a wildcard a stashed message of this pattern, and says whether there was one.
+    /// Gives a wildcard a stashed message of this pattern, and says whether there was such a message.
     fn match_wildcard(&mut self, serial: u64, (source, tag): Pattern, out: &mut Outbox) -> bool {
         let held = |(&peer, exchange): (&usize, &Exchange)| Some((peer, exchange.stash.peek(tag)?));
         let found = match source {

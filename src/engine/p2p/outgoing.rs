@@ -10,7 +10,8 @@ use crate::protocol::frame::Note;
 
 enum Payload {
     None,
-    /// In the buffer of the send with this serial number, which ends once it has gone.
+    /// The payload is in the buffer of the send with this serial number. That send ends once the
+    /// payload has gone.
     OfCall(u64),
     Copied(Vec<u8>),
 }
@@ -18,7 +19,7 @@ enum Payload {
 #[derive(Default)]
 pub(super) struct Outgoing {
     frames: VecDeque<(Note, Payload)>,
-    /// How many of them are copies, whose sends have returned.
+    /// How many of the frames hold a copy of their payload. The sends of those frames have returned.
     copies: usize,
 }
 

@@ -32,14 +32,14 @@ const MAX_EAGER_BYTES: usize = 64 * 1024;
 /// `send` promises room for 4 MiB. This is over twice that, since the sender hears late what has been
 /// cleared.
 const STASH_BYTES: u64 = 9 << 20;
-/// How much a receiver clears before it says so.
+/// How many bytes a receiver clears from its stash before it tells the sender.
 const REPORTED_BYTES: u64 = 512 << 10;
 
 /// The peer will make no more calls.
 pub(crate) struct Parting {
     /// The error for the calls that the peer can no longer match.
     pub error: Error,
-    /// The bytes that it had sent us.
+    /// The bytes that the peer has sent us.
     pub sent: u64,
     /// If false, the peer is still closing, and may have receives that we can match.
     pub has_left: bool,
@@ -63,12 +63,14 @@ pub(super) struct Exchange {
     cannot_receive: bool,
     /// What went wrong with the link. It is reported once something depends on the link.
     trouble: Option<String>,
-    /// A receive has failed the group. It waits for the verdict on that, even if the peer has left since.
+    /// A receive has failed the group. The receive waits for the verdict on that failure, even if the
+    /// peer has left since.
     awaits_verdict: bool,
     pub parting: Option<Parting>,
     /// Every unfinished call, by serial number. The other fields refer to calls by that number.
     calls: BTreeMap<u64, Pending>,
-    /// Saves a search of the calls at every step once the peer has left.
+    /// Whether `calls` may hold a send. Once the peer has left, this saves a search of the calls at
+    /// every step.
     may_have_sends: bool,
     outgoing: Outgoing,
     unmatched: ByTag<()>,
@@ -78,7 +80,7 @@ pub(super) struct Exchange {
     /// The receive that accepted each of the peer's offers, and the message's length.
     accepted: BTreeMap<u64, (u64, usize)>,
     incoming: Option<Incoming>,
-    /// While we read ahead: the bytes that had come at the last heartbeat.
+    /// While we read ahead, this is the count of bytes that had arrived by the last heartbeat.
     read_ahead_from: Option<u64>,
     /// Running totals of the cost of eager messages.
     sent: u64,
@@ -88,7 +90,7 @@ pub(super) struct Exchange {
     reported: u64,
 }
 
-/// What an eager message counts for in the stash. Empty ones take room too.
+/// What an eager message counts for in the stash. An empty message takes room too.
 fn cost(label: Label) -> u64 {
     label.bytes.max(8) as u64
 }
@@ -133,7 +135,8 @@ impl Exchange {
         }
     }
 
-    /// Moves what can be moved. `has_wildcards` says that a wildcard may match its messages.
+    /// Sends and receives what the link allows. `has_wildcards` says that a wildcard may match this
+    /// peer's messages.
     pub fn step(&mut self, has_wildcards: bool, out: &mut Outbox) -> usize {
         let mut moved = 0;
         let has_left = self.parting.as_ref().is_some_and(|parting| parting.has_left);
@@ -164,7 +167,8 @@ impl Exchange {
         })
     }
 
-    /// Fails the calls that the peer will never match. What it sent before is still due.
+    /// Fails the calls that the peer will never match. The messages that the peer has already sent can
+    /// still be received.
     fn settle_parting(&mut self, is_needed: bool, out: &mut Outbox) {
         let is_drained = self.is_drained();
         let Some(Parting { error, sent, has_left }) = &self.parting else { return };
@@ -312,7 +316,7 @@ impl Exchange {
         }
     }
 
-    /// For a rank that will post no more receives.
+    /// Empties the stash and declines the offers in it, because this rank will post no more receives.
     pub fn decline_offers(&mut self) {
         for arrival in self.stash.drain() {
             if let Body::Offered(id) = arrival.body {
@@ -353,7 +357,7 @@ impl Exchange {
         self.read_ahead_from = Some(self.bytes_received());
     }
 
-    /// Whether it must be driven even when no call is waiting.
+    /// Whether this exchange must be driven even when no call is waiting.
     pub fn works_in_background(&self) -> bool {
         let is_reading = self.read_ahead_from.is_some_and(|from| self.bytes_received() > from);
         self.outgoing.has_copies() || is_reading && !self.cannot_receive

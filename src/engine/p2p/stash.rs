@@ -19,7 +19,7 @@ pub(super) enum Body {
 #[derive(Default)]
 pub(super) struct Stash {
     by_tag: ByTag<Arrival>,
-    /// Their tags, in the order of arrival.
+    /// The tag of each stashed message, in the order of arrival.
     tags: BTreeMap<u64, u64>,
     arrivals: u64,
 }
@@ -31,7 +31,7 @@ impl Stash {
         self.by_tag.0.insert((arrival.label.tag, self.arrivals), arrival);
     }
 
-    /// The label of the oldest message with this tag, or with any.
+    /// The label of the oldest message with this tag. With `None`, any tag matches.
     pub fn peek(&self, tag: Option<u64>) -> Option<Label> {
         let tag = tag.or_else(|| self.tags.values().next().copied())?;
         Some(self.by_tag.0[&(tag, self.by_tag.first(tag)?)].label)

@@ -10,7 +10,8 @@ use crate::engine::outbox::Waiter;
 use crate::protocol::control::{Attention, AwaitedMessage, MAX_AWAITED, MessageWait};
 
 impl Messages {
-    /// At most one call for each peer: the oldest of those that the program attends to most.
+    /// Picks at most one call for each peer. That is the call with the highest [`Attention`], and among
+    /// equals the oldest call.
     pub fn awaited(&self, callers: &Callers) -> Vec<AwaitedMessage> {
         let calls = self.wildcards.calls().chain(self.busy().flat_map(|it| it.calls()));
         let attended = calls.map(|call| (self.attention(call, callers), call));
@@ -43,7 +44,8 @@ impl Messages {
         }
     }
 
-    /// The sender and tag of a message that a receive would take but for its tag.
+    /// The sender and tag of a stashed message that this receive would take if their tags were the
+    /// same.
     fn unreceived(&self, wait: MessageWait) -> Option<(usize, u64)> {
         let senders = self.members.member(wait.peer).map_or(0..=usize::MAX, |peer| peer..=peer);
         self.exchanges.range(senders).take_while(|_| !wait.is_send).find_map(|(&peer, exchange)| {

@@ -34,9 +34,10 @@ impl Knowledge<'_> {
         }
     }
 
-    /// Whether everyone who can be expected has applied.
+    /// Whether every rank that can still be expected has applied.
     pub fn is_complete(self, recovery: &Recovery, now: Duration) -> bool {
-        // If no applicant has kept its connection, the fault was ours, and the lost ranks may come too.
+        // If no applicant has kept its old connection, the fault was on the coordinator's side. The
+        // ranks that we have lost may then be alive, and may apply too.
         let is_anchored = recovery.is_anchored();
         recovery.missing().all(|rank| match self {
             _ if now < recovery.healing_until && self.is_out_of_reach(rank) => false,

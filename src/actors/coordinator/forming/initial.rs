@@ -16,7 +16,8 @@ pub(in crate::actors::coordinator) struct Joiners {
     founders: BTreeMap<ConnectionId, Application>,
     /// Each rank number that a founder has asked for, with that founder's connection.
     claims: BTreeMap<usize, ConnectionId>,
-    /// Ranks that have not been checked against the founders, as when they came while a group was running.
+    /// Ranks that have not been checked against the founders yet, for example because they came while a
+    /// group was running.
     newcomers: BTreeMap<ConnectionId, Application>,
     /// The first rank known never to come, and why.
     ruled_out: Option<(usize, String)>,

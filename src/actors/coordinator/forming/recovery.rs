@@ -1,4 +1,5 @@
-//! Keeps the *applicants* of a recovery: the ranks of an earlier group that have asked to form the next.
+//! Keeps the *applicants* of a recovery: the ranks of an earlier group that have asked to form the next
+//! group.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -15,7 +16,7 @@ pub(in crate::actors::coordinator) struct Recovery {
     /// Until this time we wait for unreachable ranks. It is set when such a rank comes back, because an
     /// outage has then ended and the other ranks may follow.
     pub healing_until: Duration,
-    /// By their rank in the earlier group.
+    /// The applicants, by their rank in the earlier group.
     applicants: BTreeMap<usize, Applicant>,
     ranks: BTreeMap<ConnectionId, usize>,
 }
@@ -34,7 +35,8 @@ impl Recovery {
         Self { past, deadline, healing_until, applicants, ranks }
     }
 
-    /// Returns the connection by which this rank had applied before, if it has.
+    /// Adds an applicant. If this rank has applied before, returns the connection of its earlier
+    /// application.
     pub fn add(
         &mut self,
         rank: usize,
@@ -135,7 +137,7 @@ impl Recovery {
         }
     }
 
-    /// In the order of their earlier ranks.
+    /// The applicants, in the order of their earlier ranks.
     pub fn into_ranks(self) -> Vec<(ConnectionId, Application)> {
         self.applicants.into_values().map(|a| (a.connection, a.application)).collect()
     }

@@ -10,10 +10,11 @@ use crate::config::MAX_WORLD_SIZE;
 use crate::error::{Error, ErrorKind};
 use crate::protocol::control::{Application, ToRank};
 
-/// How long we wait for the next of the ranks that we had no room for.
+/// After we have run out of descriptors, how long we wait for each further rank to dial so that we can
+/// refuse it.
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Why a group could not form, for its ranks that are still dialling.
+/// Why a group could not form. We keep it in order to tell the group's ranks that are still dialling.
 pub(super) struct Refusal {
     error: Error,
     untold: usize,
@@ -76,7 +77,7 @@ impl Registry {
         self.refuse_because(id, why.to_owned());
     }
 
-    /// We cannot take another connection, so a group that is forming never will.
+    /// We cannot take another connection, so a group that is forming can never be completed.
     pub fn run_out_of_descriptors(&mut self, why: &str, now: Duration) {
         let text = format!("the coordinator cannot take another rank: {why}");
         // A recovery goes on without the ranks that cannot reach us.

@@ -36,9 +36,9 @@ pub(crate) struct Registry {
     jobs: BTreeMap<u64, Job>,
     /// The job and rank of each admitted connection.
     seats: BTreeMap<ConnectionId, (u64, usize)>,
-    /// By the root of their lineage.
+    /// The recoveries under way, by the root of their lineage.
     recoveries: BTreeMap<u64, Recovery>,
-    /// By the root of their lineage too.
+    /// The latest group of each lineage, by the lineage's root.
     latest: BTreeMap<u64, Latest>,
     /// What our probes have found of the predecessor's ranks, if a deputy started this coordinator.
     absentees: Absentees,
@@ -67,7 +67,7 @@ impl Registry {
         }
     }
 
-    /// Draws the consequences of the inputs so far, and returns what is to be done.
+    /// Makes the decisions that follow from the inputs so far, and returns what the actor must do.
     pub fn poll(&mut self, now: Duration) -> Vec<Output> {
         self.collect(now);
         self.review_recoveries(now);
