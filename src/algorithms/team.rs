@@ -60,6 +60,11 @@ impl Team {
         (1..self.size).map(|distance| self.behind(distance))
     }
 
+    /// The distances 1, 2, 4... that are less than the team's size.
+    pub fn doubling_distances(&self) -> impl Iterator<Item = usize> + use<> {
+        (0..self.size.next_power_of_two().ilog2()).map(|bit| 1 << bit)
+    }
+
     /// Our row and our column, when the members fill rows of `row_size`.
     pub fn in_grid(self, row_size: usize) -> (Self, Self) {
         let (me, place) = (self.rank(self.me), self.me % row_size);
@@ -82,7 +87,8 @@ impl Team {
         (0..reach.next_power_of_two().ilog2()).map(move |bit| me + (1 << bit))
     }
 
-    /// The members below `member` in that tree, itself included, are `member..end`.
+    /// The end of a member's subtree. The subtree is the members `member..end`, so it includes `member`
+    /// itself.
     pub fn subtree_end(&self, member: usize) -> usize {
         match member {
             0 => self.size,

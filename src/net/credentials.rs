@@ -15,7 +15,8 @@ use crate::transport::{Listener, Network, Stream, tls::Tls};
 pub(crate) struct Credentials {
     token: Token,
     tls: Option<Tls>,
-    /// Strangers are kept out, or the user has said that they need not be.
+    /// Whether we may listen where other hosts can reach us. That needs a token or TLS to keep
+    /// strangers out, or else the user's `insecure` setting.
     pub may_be_exposed: bool,
 }
 
@@ -84,16 +85,14 @@ impl Credentials {
         if let Some(tls) = self.tls.as_ref().filter(|_| ours.uses_tls) {
             stream = tls.secure(stream, dialled).await?;
         }
-        let side = if dialled.is_some() { Side::Dialler } else { Side::Listener };
-        let (dialler, listener) =
-            if side == Side::Dialler { (ours, theirs) } else { (theirs, ours) };
-        let challenge = Challenge { token: &self.token, dialler, listener };
-        let is_proven = if side == Side::Dialler {
-            write_bytes(&mut stream, &challenge.prove(side)).await?;
+        let is_proven = if dialled.is_some() {
+            let challenge = Challenge { token: &self.token, dialler: ours, listener: theirs };
+            write_bytes(&mut stream, &challenge.prove(Side::Dialler)).await?;
             challenge.verify(Side::Listener, &read_array(&mut stream).await?)
         } else {
+            let challenge = Challenge { token: &self.token, dialler: theirs, listener: ours };
             let is_proven = challenge.verify(Side::Dialler, &read_array(&mut stream).await?);
-            let answer: Proof = if is_proven { challenge.prove(side) } else { REFUSAL };
+            let answer: Proof = if is_proven { challenge.prove(Side::Listener) } else { REFUSAL };
             write_bytes(&mut stream, &answer).await?;
             is_proven
         };
@@ -104,7 +103,7 @@ impl Credentials {
     }
 }
 
-/// Whether the other end answered but failed the handshake, so that trying again is of no use.
+/// Whether the other end answered but failed the handshake, so that it is useless to try again.
 pub(crate) fn is_refusal(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::InvalidData | io::ErrorKind::PermissionDenied)
 }

@@ -38,7 +38,8 @@ pub(super) struct Observers {
     pub failure: Arc<Mutex<Option<Error>>>,
     pub finish: Option<oneshot::Sender<Result<()>>>,
     pub subscribers: Vec<mpsc::UnboundedSender<Event>>,
-    /// For a deputy's coordinator: what it announces, and through whom.
+    /// If a deputy started this coordinator, the move that it announces and the channel to its
+    /// announcer.
     pub announcer: Option<(Move, mpsc::UnboundedSender<News>)>,
 }
 
@@ -113,7 +114,7 @@ pub(super) struct CoordinatorActor {
     registry: Registry,
     observers: Observers,
     connections: BTreeMap<ConnectionId, Connection>,
-    /// By [`Resumption::conversation`].
+    /// The connection of each conversation, by [`Resumption::conversation`].
     conversations: BTreeMap<u64, ConnectionId>,
     next_connection: ConnectionId,
     /// The acceptor and the ticker, until we are told to stop.
@@ -311,9 +312,9 @@ impl Handler<CoordinatorCommand> for CoordinatorActor {
     type Result = ();
 
     fn handle(&mut self, command: CoordinatorCommand, ctx: &mut Context<Self>) {
+        let now = self.now();
         match command {
             CoordinatorCommand::Exited { rank, how, done } => {
-                let now = self.now();
                 self.registry.exited(rank, &how, now);
                 self.flush(ctx);
                 let _ = done.send(());
@@ -321,10 +322,7 @@ impl Handler<CoordinatorCommand> for CoordinatorActor {
             CoordinatorCommand::Observed(rank, observation) => {
                 self.registry.observe(rank, observation)
             }
-            CoordinatorCommand::ExcuseWaits => {
-                let now = self.now();
-                self.registry.excuse_waits(now);
-            }
+            CoordinatorCommand::ExcuseWaits => self.registry.excuse_waits(now),
             CoordinatorCommand::Subscribe(subscriber) => {
                 self.observers.subscribers.push(subscriber)
             }

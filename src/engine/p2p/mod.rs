@@ -39,7 +39,7 @@ pub(super) struct Messages {
     last_source: usize,
     /// The peers whose departure we have asked to hear of.
     watched: BTreeSet<usize>,
-    /// No call will follow.
+    /// Whether this rank is closing, so that no further call will come.
     pub is_closing: bool,
     /// The rank's count of calls when the latest blocking call was made.
     pub calls_made: u64,
@@ -138,13 +138,14 @@ impl Messages {
             exhausted.extend((has_wildcards && exchange.is_exhausted()).then_some(peer));
             reads_all || exchange.unfinished() > 0 || exchange.works_in_background()
         });
-        stashed.into_iter().for_each(|(peer, tag)| self.offer_to_wildcards(peer, tag, out));
+        for (peer, tag) in stashed {
+            self.offer_to_wildcards(peer, tag, out);
+        }
         if wildcards > 0 {
-            exhausted
-                .into_iter()
-                .map(Some)
-                .chain([None])
-                .for_each(|it| self.fail_unmatchable(it, out));
+            for peer in exhausted {
+                self.fail_unmatchable(Some(peer), out);
+            }
+            self.fail_unmatchable(None, out);
         }
         moved + wildcards - self.wildcards.len()
     }
@@ -172,7 +173,7 @@ impl Messages {
         }
     }
 
-    /// Gives a wildcard a stashed message of this pattern, and says whether there was one.
+    /// Gives a wildcard a stashed message of this pattern, and says whether there was such a message.
     fn match_wildcard(&mut self, serial: u64, (source, tag): Pattern, out: &mut Outbox) -> bool {
         let held = |(&peer, exchange): (&usize, &Exchange)| Some((peer, exchange.stash.peek(tag)?));
         let found = match source {
