@@ -229,10 +229,9 @@ pub(super) fn arrange<'a>(
         })?;
     }
     let given: Vec<&str> = arrays.iter().filter_map(|array| array.name).collect();
-    match names {
-        _ if given.is_empty() => Ok(arrays.to_vec()),
-        _ if given.len() < arrays.len() => Err("names for only some of the columns".to_owned()),
-        Some(names) => Ok(names::find(names, &given)?.iter().map(|&at| arrays[at]).collect()),
-        None => Ok(arrays.to_vec()),
+    if !given.is_empty() && given.len() < arrays.len() {
+        return Err("names for only some of the columns".to_owned());
     }
+    let Some(names) = names.filter(|_| !given.is_empty()) else { return Ok(arrays.to_vec()) };
+    Ok(names::find(names, &given)?.iter().map(|&at| arrays[at]).collect())
 }

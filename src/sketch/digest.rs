@@ -1,7 +1,6 @@
 //! The kinds of column, and what is kept of each kind.
 
 use std::collections::BTreeSet;
-use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
@@ -26,12 +25,16 @@ pub enum ColumnKind {
 }
 
 /// A column's kind, with categories that came as codes told apart from those that came as text.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub(super) enum Content {
+    #[strum(to_string = "numeric values")]
     Numbers,
     Times,
     Durations,
+    #[strum(to_string = "categorical codes")]
     Codes,
+    #[strum(to_string = "text")]
     Labels,
 }
 
@@ -54,18 +57,6 @@ impl From<ColumnKind> for Content {
             ColumnKind::Time => Self::Times,
             ColumnKind::Duration => Self::Durations,
         }
-    }
-}
-
-impl fmt::Display for Content {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(match self {
-            Self::Numbers => "numeric values",
-            Self::Times => "times",
-            Self::Durations => "durations",
-            Self::Codes => "categorical codes",
-            Self::Labels => "text",
-        })
     }
 }
 

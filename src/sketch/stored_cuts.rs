@@ -17,8 +17,8 @@ const FIELDS: [&str; 6] = ["format", "kinds", "pointers", "values", "min_values"
 
 impl Serialize for Cuts {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let is_old = |kind| matches!(kind, &ColumnKind::Numeric | &ColumnKind::Categorical);
-        let is_plain = self.kinds().iter().all(is_old)
+        let is_in_format_1 = |kind| matches!(kind, &ColumnKind::Numeric | &ColumnKind::Categorical);
+        let is_plain = self.kinds().iter().all(is_in_format_1)
             && self.details.iter().all(|details| *details == Details::default());
         let [format, kinds, pointers, values, min_values, details] = FIELDS;
         let mut fields = serializer.serialize_struct("Cuts", if is_plain { 5 } else { 6 })?;

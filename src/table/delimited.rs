@@ -44,28 +44,19 @@ pub(super) struct Delimited {
 
 impl Delimited {
     pub fn new(lines: Lines, delimiter: Delimiter) -> Self {
-        let (delimiter, is_padded) = match delimiter {
+        let (byte, is_padded) = match delimiter {
             Delimiter::Byte(byte) => (byte, false),
             Delimiter::Padding => (b' ', true),
         };
         let parser = ReaderBuilder::new()
-            .delimiter(delimiter)
+            .delimiter(byte)
             .terminator(Terminator::Any(b'\n'))
             .has_headers(false)
             .flexible(true)
             // An empty first line keeps it from looking for a byte-order mark of its own.
             .from_reader(VecDeque::from([b'\n']));
         let (line, row, cells) = Default::default();
-        Self {
-            lines,
-            delimiter: delimiter.into(),
-            is_padded,
-            line,
-            row,
-            first_line: 0,
-            parser,
-            cells,
-        }
+        Self { lines, delimiter: byte.into(), is_padded, line, row, first_line: 0, parser, cells }
     }
 
     /// Moves to the next row that is not blank, and returns the line on which it starts.

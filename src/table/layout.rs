@@ -1,6 +1,7 @@
 //! Works out from a file's first rows how it is written and where its data starts.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -40,6 +41,9 @@ struct SampleRow {
     cells: Vec<String>,
 }
 
+/// A delimiter, and the first rows of the file as that delimiter splits them.
+type Sample = (Delimiter, Vec<SampleRow>);
+
 impl SampleRow {
     fn filled(&self) -> usize {
         self.cells.iter().filter(|cell| !cell.is_empty()).count()
@@ -75,9 +79,7 @@ impl Layout {
         }
         if options.delimiter.is_none() && is_spaced(&rows) {
             let fix = "pass --delimiter ' ', or --delimiter , to take each line as one cell";
-            return Err(
-                layout.fault(&rows[0], &format!("cells seem to be parted by spaces; {fix}"))
-            );
+            return Err(layout.at(&rows[0], format!("cells seem to be parted by spaces; {fix}")));
         }
         let rows = &rows[layout.pass_titles(&rows, options)..];
         let first = &rows[0];
@@ -102,8 +104,7 @@ impl Layout {
         if titles == 0 || (options.header.is_none() && rows[titles].first_number().is_some()) {
             return 0;
         }
-        self.notes
-            .push(self.fault(&rows[titles], "this is the header; lines above it are skipped"));
+        self.notes.push(self.at(&rows[titles], "this is the header; lines above it are skipped"));
         titles
     }
 
@@ -114,9 +115,7 @@ impl Layout {
         options: &Options,
     ) -> Result<Vec<String>, Problem> {
         if first.cells.len() > MAX_COLUMNS {
-            return Err(
-                self.fault(first, &format!("this is over the limit of {MAX_COLUMNS} columns"))
-            );
+            return Err(self.at(first, format!("this is over the limit of {MAX_COLUMNS} columns")));
         }
         let is_name =
             |cell: &&String| !cell::is_missing(cell, &options.missing) && cell::is_word(cell);
@@ -126,15 +125,13 @@ impl Layout {
             (None, None, _) => self.are_words_a_header(first, below, options),
             (None, Some(_), None) => {
                 let note = "this row is all numbers, so it is data (if not, pass --header yes)";
-                self.notes.push(self.fault(first, note));
+                self.notes.push(self.at(first, note));
                 false
             }
             (None, Some(number), Some(word)) => {
                 let (number, word) = (quoted(number), quoted(word));
                 let doubt = format!("with both {word} and {number}, this may be a header or data");
-                return Err(
-                    self.fault(first, &format!("{doubt}; pass --header yes or --header no"))
-                );
+                return Err(self.at(first, format!("{doubt}; pass --header yes or --header no")));
             }
         };
         let numbered = |index: usize| format!("column {}", index + 1);
@@ -178,18 +175,18 @@ impl Layout {
             return true;
         }
         let is_data = words().all(|(slot, word)| under(slot).any(|cell| cell == word));
-        let note = match is_data {
-            true => {
-                "each word here recurs in its column, so this is data (if not, pass --header yes)"
-            }
-            false => "this row of words is taken as the header (if it is data, pass --header no)",
+        let note = if is_data {
+            "each word here recurs in its column, so this is data (if not, pass --header yes)"
+        } else {
+            "this row of words is taken as the header (if it is data, pass --header no)"
         };
-        self.notes.push(self.fault(first, note));
+        self.notes.push(self.at(first, note));
         !is_data
     }
 
-    fn fault(&self, row: &SampleRow, cause: &str) -> Problem {
-        format!("{}, line {}: {cause}", self.name, row.first_line)
+    /// Puts the file's name and the row's line before the text of an error or a note.
+    fn at(&self, row: &SampleRow, text: impl Display) -> String {
+        format!("{}, line {}: {text}", self.name, row.first_line)
     }
 }
 
@@ -236,9 +233,7 @@ fn sample(lines: Lines, delimiter: Delimiter) -> Result<Vec<SampleRow>, Problem>
 }
 
 /// The delimiter that gives the most rows the same number of cells, or a comma for one column.
-fn guess_delimiter(
-    open: impl Fn() -> Result<Lines, Problem>,
-) -> Result<(Delimiter, Vec<SampleRow>), Problem> {
+fn guess_delimiter(open: impl Fn() -> Result<Lines, Problem>) -> Result<Sample, Problem> {
     let (mut best, mut best_count) = (Delimiter::Byte(b','), 0);
     for delimiter in DELIMITERS.map(Delimiter::Byte) {
         let (width, count) = usual_width(&sample(open()?, delimiter).unwrap_or_default());
@@ -251,9 +246,7 @@ fn guess_delimiter(
 
 /// Two spaces in a row may be padding, or may have an empty cell between them. They are padding
 /// unless the other reading gives more rows the same number of cells.
-fn guess_spacing(
-    open: impl Fn() -> Result<Lines, Problem>,
-) -> Result<(Delimiter, Vec<SampleRow>), Problem> {
+fn guess_spacing(open: impl Fn() -> Result<Lines, Problem>) -> Result<Sample, Problem> {
     let single = sample(open()?, Delimiter::Byte(b' '))?;
     let padded = sample(open()?, Delimiter::Padding)?;
     let is_same = single.iter().map(|row| &row.cells).eq(padded.iter().map(|row| &row.cells));

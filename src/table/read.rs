@@ -99,19 +99,19 @@ pub(super) fn read(table: &Table, mut each: impl FnMut(&Row)) -> Result<(), Prob
 }
 
 fn converters_by_slot(table: &Table) -> Vec<Option<Converter<'_>>> {
-    let features = table.slots.iter().zip(&table.columns).zip(0..);
-    let features =
-        features.map(|((&slot, column), at)| (slot, Converter::new(Target::Column(at), column)));
-    let label =
-        table.label.iter().map(|(slot, label)| (*slot, Converter::new(Target::Label, label)));
-    let weight = table.weight_slot.zip(table.options.weight.as_deref());
-    let weight =
-        weight.map(|(slot, name)| (slot, Converter { target: Target::Weight, name, codes: None }));
-
     let mut converters = Vec::new();
-    for (slot, converter) in features.chain(label).chain(weight) {
+    let mut set = |slot: usize, converter| {
         converters.resize_with(converters.len().max(slot + 1), || None);
         converters[slot] = Some(converter);
+    };
+    for ((&slot, column), index) in table.slots.iter().zip(&table.columns).zip(0..) {
+        set(slot, Converter::new(Target::Column(index), column));
+    }
+    if let Some((slot, label)) = &table.label {
+        set(*slot, Converter::new(Target::Label, label));
+    }
+    if let (Some(slot), Some(name)) = (table.weight_slot, &table.options.weight) {
+        set(slot, Converter { target: Target::Weight, name, codes: None });
     }
     converters
 }

@@ -107,9 +107,8 @@ impl Judge<'_> {
                 let (earlier, later) = (point.min(comma), point.max(comma));
                 let earlier = format!("{} in {}", quoted(&earlier.cell), self.place(earlier));
                 let fix = "correct one, or pass --categorical for a column that is text";
-                return Err(
-                    self.at(later, &format!("has another decimal mark than {earlier}; {fix}"))
-                );
+                let problem = format!("has another decimal mark than {earlier}; {fix}");
+                return Err(self.at(later, &problem));
             }
             (None, Some(_), None) => Mark::Point,
             (None, None, Some(_)) => Mark::Comma,
@@ -131,8 +130,7 @@ impl Judge<'_> {
     }
 
     fn has_semicolons(&self) -> bool {
-        let mut layouts = self.layouts.iter().flatten();
-        layouts.any(|layout| {
+        self.layouts.iter().flatten().any(|layout| {
             matches!(layout.format, Format::Delimited { delimiter: Delimiter::Byte(b';'), .. })
         })
     }
