@@ -113,18 +113,12 @@ impl Sketch {
             Rows::Dense(rows) => push(Batch::dense(rows.as_slice()?, rows.shape()[1])),
             Rows::DenseF64(rows) => push(Batch::dense_f64(rows.as_slice()?, rows.shape()[1])),
             Rows::Sparse(pointers, columns, values) => {
-                push(Batch::sparse_rows(
-                    pointers.as_slice()?,
-                    columns.as_slice()?,
-                    values.as_slice()?,
-                ));
+                let (pointers, columns) = (pointers.as_slice()?, columns.as_slice()?);
+                push(Batch::sparse_rows(pointers, columns, values.as_slice()?));
             }
             Rows::SparseF64(pointers, columns, values) => {
-                push(Batch::sparse_rows_f64(
-                    pointers.as_slice()?,
-                    columns.as_slice()?,
-                    values.as_slice()?,
-                ));
+                let (pointers, columns) = (pointers.as_slice()?, columns.as_slice()?);
+                push(Batch::sparse_rows_f64(pointers, columns, values.as_slice()?));
             }
             Rows::Frame(frame) => frame.with_arrays(|arrays| push(Batch::columns(arrays)))?,
         }

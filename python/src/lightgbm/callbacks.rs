@@ -162,11 +162,8 @@ fn check_lens(
     let Some((rank, (sent, expected))) = lens.enumerate().find(|(_, (a, b))| a != b) else {
         return Ok(());
     };
-    let advice = "the ranks' columns, bins or parameters differ";
-    Err(refuse(
-        comm,
-        &format!("rank {rank} sent {sent} bytes where LightGBM expected {expected}; {advice}"),
-    ))
+    let problem = format!("rank {rank} sent {sent} bytes where LightGBM expected {expected}");
+    Err(refuse(comm, &format!("{problem}; the ranks' columns, bins or parameters differ")))
 }
 
 fn refuse(comm: &blocking::Communicator, reason: &str) -> Error {

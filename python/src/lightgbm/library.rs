@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 
 /// Combines `len` bytes of the first buffer into the second, in items of `item_size`.
 pub type Reducer = unsafe extern "C" fn(*const u8, *mut u8, item_size: c_int, len: i32);
-/// The arguments of both are named in `callbacks`.
+/// The arguments of this callback and of [`AllGather`] are named in the module `callbacks`.
 pub type ReduceScatter = unsafe extern "C-unwind" fn(
     *const u8,
     i32,
@@ -33,8 +33,10 @@ const THROW_NAMES: [&CStr; 2] =
 static LIBRARY: OnceLock<Library> = OnceLock::new();
 
 pub struct Library {
-    init: Init,
-    free: Free,
+    /// Gives LightGBM the network of this thread. It fails only if it cannot allocate a megabyte, and
+    /// then LightGBM refuses to train in parallel.
+    pub init: Init,
+    pub free: Free,
     throw: Throw,
 }
 
@@ -70,21 +72,6 @@ impl Library {
 
     pub fn opened() -> Option<&'static Self> {
         LIBRARY.get()
-    }
-
-    /// It fails only for want of a megabyte, and then LightGBM refuses to train in parallel.
-    pub fn init(
-        &self,
-        size: usize,
-        rank: usize,
-        reduce_scatter: ReduceScatter,
-        all_gather: AllGather,
-    ) {
-        (self.init)(size as c_int, rank as c_int, reduce_scatter, all_gather);
-    }
-
-    pub fn free(&self) {
-        (self.free)();
     }
 
     /// Throws a C++ exception, as LightGBM's own sockets do when they fail. Its C interface catches that,

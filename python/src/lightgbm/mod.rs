@@ -5,7 +5,7 @@ mod library;
 mod network;
 mod recording;
 
-use std::ffi::CString;
+use std::ffi::{CString, OsString, c_int};
 
 use allhands::ErrorKind;
 use pyo3::prelude::*;
@@ -18,7 +18,7 @@ use crate::handle::Handle;
 
 /// Makes the group the network of this thread in the copy of LightGBM that was loaded from `path`.
 #[pyfunction]
-pub fn enter_lightgbm(handle: Bound<'_, Handle>, path: std::ffi::OsString) -> PyResult<()> {
+pub fn enter_lightgbm(handle: Bound<'_, Handle>, path: OsString) -> PyResult<()> {
     let py = handle.py();
     let comm = handle.get().comm(py)?;
     let library = CString::new(path.into_encoded_bytes())
@@ -26,14 +26,17 @@ pub fn enter_lightgbm(handle: Bound<'_, Handle>, path: std::ffi::OsString) -> Py
         .and_then(|path| Library::open(&path))
         .map_err(|reason| exception(py, ErrorKind::Unsupported, &reason, &[]))?;
     network::begin(handle.unbind(), caller::line(py)).or_raise(py)?;
-    library.init(comm.world_size(), comm.rank(), callbacks::reduce_scatter, callbacks::all_gather);
+    let (size, rank) = (comm.world_size() as c_int, comm.rank() as c_int);
+    (library.init)(size, rank, callbacks::reduce_scatter, callbacks::all_gather);
     Ok(())
 }
 
 /// Undoes that, and raises the error that LightGBM has run into, if any.
 #[pyfunction]
 pub fn exit_lightgbm(py: Python<'_>) -> PyResult<()> {
-    Library::opened().inspect(|library| library.free());
+    if let Some(library) = Library::opened() {
+        (library.free)();
+    }
     network::end(py)
 }
 
