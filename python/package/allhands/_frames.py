@@ -25,6 +25,8 @@ Frame: TypeAlias = list[tuple[str | None, Column]]
 
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _DENSE: Any = ["C_CONTIGUOUS", "ALIGNED", "ENSUREARRAY"]
+# What pandas' `infer_dtype` calls a column of Python objects that are all numbers.
+_NUMBERS = {"empty", "boolean", "integer", "floating", "mixed-integer-float", "decimal"}
 
 
 class ArrowStream(Protocol):
@@ -172,9 +174,8 @@ def _from_pandas(name: str, series: Any) -> Any:
     if isinstance(dtype, pandas.PeriodDtype):
         return series.dt.to_timestamp().to_numpy()
     if dtype.kind in "mM":
-        return (
-            series.dt.tz_convert(None) if hasattr(dtype, "tz") else series
-        ).to_numpy()
+        without_zone = series.dt.tz_convert(None) if hasattr(dtype, "tz") else series
+        return without_zone.to_numpy()
     if dtype.kind in "biuf":
         is_narrow = dtype.type is np.float32
         return series.to_numpy(np.float32 if is_narrow else np.float64, na_value=np.nan)
@@ -188,14 +189,7 @@ def _from_pandas(name: str, series: Any) -> Any:
         return _from_pandas(name, pandas.to_datetime(series, utc=True))
     if found == "timedelta":
         return pandas.to_timedelta(series).to_numpy()
-    if found in (
-        "empty",
-        "boolean",
-        "integer",
-        "floating",
-        "mixed-integer-float",
-        "decimal",
-    ):
+    if found in _NUMBERS:
         return series.astype(object).mask(series.isna(), np.nan).to_numpy(np.float64)
     raise _refusal(name, f"{found} values of dtype {dtype}")
 

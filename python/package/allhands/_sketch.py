@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 from . import _frames, _native
 from ._communicator import Communicator
 from ._errors import InvalidInputError
+from ._frames import Floats
 
 Split: TypeAlias = Literal["rows", "columns", "vertical"]
-Floats: TypeAlias = NDArray[np.floating[Any]]
 Rows: TypeAlias = ArrayLike | _frames.ArrowStream
 
 
@@ -273,9 +273,7 @@ class Sketch:
         the `fault`, which `cuts` raises on every rank.
         """
         self._sketch.push(
-            self._compressed(rows)
-            if isinstance(rows, _Sparse)
-            else _frames.table(rows),
+            self._to_csr(rows) if isinstance(rows, _Sparse) else _frames.table(rows),
             None if weights is None else _frames.weights("weights", weights),
             None if hessians is None else _frames.weights("hessians", hessians),
         )
@@ -310,15 +308,14 @@ class Sketch:
     def __setstate__(self, state: tuple[bytes, int]) -> None:
         self._sketch, self._columns = _native.Sketch.from_bytes(state[0]), state[1]
 
-    def _compressed(
+    def _to_csr(
         self, rows: _Sparse
     ) -> tuple[NDArray[np.uintp], NDArray[np.uint32], Floats]:
         matrix = rows.tocsr()
         if matrix.shape[1:] != (self._columns,):
-            problem = (
-                f"has shape {matrix.shape}, but the sketch {self._columns} columns"
+            raise InvalidInputError(
+                f"the matrix has shape {matrix.shape}, but the sketch {self._columns} columns"
             )
-            raise InvalidInputError(f"the matrix {problem}")
         # To SciPy, entries in the same place are one value: their sum.
         if not matrix.has_canonical_format:
             matrix = matrix.copy()

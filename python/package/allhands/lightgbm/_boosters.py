@@ -141,9 +141,8 @@ def update(
     if dataset is not booster.train_set:
         _prepare(group, Settings(booster.params), dataset.construct())
     if fobj is not None:
-        return original(
-            booster, train_set, _no_gradients if is_placeholder(dataset) else fobj
-        )
+        objective = _no_gradients if is_placeholder(dataset) else fobj
+        return original(booster, train_set, objective)
     if booster.num_trees():
         return original(booster, train_set)
 

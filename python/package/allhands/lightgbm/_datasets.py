@@ -117,18 +117,16 @@ def _build_from_file(
 def _describe(given: Params, rows: int, columns: int) -> dict[str, Any]:
     """What must be the same on all ranks that have rows."""
     table, names, scores = given["data"], given["feature_name"], given["init_score"]
-    layout = {
+    layout: dict[str, Any] = {
         _COLUMNS: columns,
         _GROUPS: given["group"] is not None,
         _SCORES: 0 if scores is None else int(np.prod(np.shape(scores))) // rows,
+        _NAMES: _tables.column_names(table),
     }
     if given["reference"] is not None:
-        return layout | {_NAMES: _tables.column_names(table)}
-    names = (
-        _tables.column_names(table)
-        if isinstance(names, str) or names is None
-        else list(map(str, names))
-    )
+        return layout
+    is_automatic = isinstance(names, str) or names is None
+    names = layout[_NAMES] if is_automatic else list(map(str, names))
     kinds = _categories.describe(table) if _tables.is_pandas(table) else None
     categorical = given["categorical_feature"]
     if categorical == "auto" and kinds:
@@ -141,7 +139,6 @@ def _describe(given: Params, rows: int, columns: int) -> dict[str, Any]:
         indices.add(it if isinstance(it, int) else places[it])
     in_params = Settings(given["params"]).get("categorical_feature")
     return layout | {
-        _NAMES: _tables.column_names(table),
         "`feature_name`": names,
         _KINDS: kinds,
         _CATEGORICAL: sorted(indices),
@@ -164,10 +161,8 @@ def _find_bins(
         dataset.pandas_categorical = _categories.pool(
             group, table, layout[_KINDS], earlier
         )
-    if layout[_CATEGORICAL]:
-        params = _parameters.replace(
-            params, {"categorical_feature": layout[_CATEGORICAL]}
-        )
+    if categorical := layout[_CATEGORICAL]:
+        params = _parameters.replace(params, {"categorical_feature": categorical})
     chosen, size = _bins.choose_sample(comm.rank, counts, params)
     if table is None:
         table = np.empty((1, layout[_COLUMNS]))
@@ -220,9 +215,8 @@ def kept_rows(dataset: Dataset) -> Any:
     table = _KEPT_TABLES.get(dataset)
     if table is None or isinstance(table, str | os.PathLike):
         return None
-    return _tables.take(
-        table, np.arange(dataset.num_data()), dataset.pandas_categorical
-    )
+    all_rows = np.arange(dataset.num_data())
+    return _tables.take(table, all_rows, dataset.pandas_categorical)
 
 
 def kept_text_file(dataset: Dataset) -> str | None:

@@ -14,9 +14,9 @@ from ._private import estimators
 def _count_classes(group: Group, labels: Any) -> dict[Any, int]:
     classes, counts = np.unique(np.asarray(labels), return_counts=True)
     ours = dict(zip(classes.tolist(), counts.tolist(), strict=True))
-    pooled: Counter[Any] = sum(
-        map(Counter, group.comm.all_gather_value(ours)), Counter()
-    )
+    pooled: Counter[Any] = Counter()
+    for theirs in group.comm.all_gather_value(ours):
+        pooled.update(theirs)
     return dict(sorted(pooled.items()))
 
 
@@ -24,10 +24,8 @@ def label_encoder(group: Group, original: Callable[[], Any]) -> Any:
     """Replaces `LabelEncoder`. The model keeps the plain encoder that `fit` returns."""
 
     def fit(labels: Any) -> Any:
-        classes, ours = (
-            np.array(list(_count_classes(group, labels))),
-            np.asarray(labels),
-        )
+        classes = np.array(list(_count_classes(group, labels)))
+        ours = np.asarray(labels)
         # This keeps the type of the labels, which predictions will have.
         if ours.size and ours.dtype.kind != "U":
             narrow = classes.astype(ours.dtype)

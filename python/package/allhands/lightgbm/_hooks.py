@@ -34,14 +34,14 @@ def _install_once() -> None:
     _wrap_method(booster, "reset_parameter", _boosters.reset_parameter)
     _wrap_method(booster, "refit", _boosters.refit, _refit_alone)
     # With a quantile objective, a booster needs our scores after the block too.
-    _wrap_method(booster, "add_valid", _boosters.add_valid, _boosters.add_valid)
-    _wrap_method(booster, "_Booster__inner_eval", _metrics.evaluate, _metrics.evaluate)
-    _wrap_method(
-        booster, "rollback_one_iter", _quantile_loss.roll_back, _quantile_loss.roll_back
-    )
-    _wrap_method(
-        booster, "free_dataset", _boosters.free_dataset, _boosters.free_dataset
-    )
+    always: dict[str, _Function] = {
+        "add_valid": _boosters.add_valid,
+        "_Booster__inner_eval": _metrics.evaluate,
+        "rollback_one_iter": _quantile_loss.roll_back,
+        "free_dataset": _boosters.free_dataset,
+    }
+    for name, method in always.items():
+        _wrap_method(booster, name, in_group=method, alone=method)
     _wrap_function(engine, "_make_n_folds", _datasets.make_folds)
     if estimators.SKLEARN_INSTALLED:
         for name, replacement in _estimators.REPLACEMENTS.items():

@@ -103,9 +103,8 @@ class _Evaluation:
         pooled = dict(values)
         if not is_copy:
             for name in values.keys() - others:
-                pooled[name] = _mean(
-                    name, [(it[0][name], it[1][name]) for it in reports]
-                )
+                by_rank = [(it[0][name], it[1][name]) for it in reports]
+                pooled[name] = _mean(name, by_rank)
         if not others and not functions:
             return pooled, []
         rows = self.local if is_copy else self._gather(comm)
@@ -115,18 +114,16 @@ class _Evaluation:
         if functions and not is_copy:
             dataset = _apart(lambda: _labels_only(rows, self.settings).construct())
         # Every rank calls the functions, which may make collectives, but they may also be random.
-        return comm.broadcast_value(
-            (pooled, _call(functions, rows.predictions, dataset))
-        )
+        custom = _call(functions, rows.predictions, dataset)
+        return comm.broadcast_value((pooled, custom))
 
     def _weight_in_mean(self, name: str) -> float | None:
         metric, starts = name.partition("@")[0], self._query_starts
         if metric in _ROW_MEANS:
             return float(self._weights.sum())
         if metric in _QUERY_MEANS:
-            return float(
-                (np.add.reduceat(self._weights, starts[:-1]) / np.diff(starts)).sum()
-            )
+            by_query = np.add.reduceat(self._weights, starts[:-1]) / np.diff(starts)
+            return float(by_query.sum())
         if metric == "cross_entropy_lambda":
             return float(np.count_nonzero(self._weights))
         return None
@@ -161,10 +158,8 @@ def _call(functions: list[Any], predictions: Any, dataset: Dataset) -> list[Any]
 
 
 def _labels_only(rows: _Rows, settings: Settings) -> Dataset:
-    params = settings.only("num_threads") | {
-        "verbosity": -1,
-        "bin_construct_sample_cnt": 1,
-    }
+    params = settings.only("num_threads")
+    params |= {"verbosity": -1, "bin_construct_sample_cnt": 1}
     nothing = np.zeros((len(rows.labels), 1), np.float32)
     return basic.Dataset(
         nothing, rows.labels, weight=rows.weights, group=rows.query_sizes, params=params
@@ -178,9 +173,8 @@ def _measure(rows: _Rows, names: list[str], settings: Settings) -> dict[str, flo
         dataset = _labels_only(rows, settings).set_init_score(scores.ravel("F"))
         params = settings.only(*_METRIC_PARAMETERS) | {"metric": metrics}
         params |= {"objective": "none", "force_col_wise": True, "verbosity": -1}
-        return {
-            it[1]: float(it[2]) for it in basic.Booster(params, dataset).eval_train()
-        }
+        results = basic.Booster(params, dataset).eval_train()
+        return {it[1]: float(it[2]) for it in results}
 
     if not rows.weights.any():
         return dict.fromkeys(names, np.nan)

@@ -84,10 +84,8 @@ def scores(booster: Booster, dataset: Dataset) -> NDArray[np.float64]:
         known.values = np.zeros(dataset.num_data()) if first is None else first
         known.rounds = state.earlier_rounds
     if known.rounds < rounds:
-        known.values = known.values + predict(
-            booster, known.rows, known.rounds, raw_score=True
-        )
-        known.rounds = rounds
+        added = predict(booster, known.rows, known.rounds, raw_score=True)
+        known.values, known.rounds = known.values + added, rounds
     return np.asarray(known.values)
 
 
@@ -100,11 +98,8 @@ def predict(booster: Booster, rows: Any, start: int, **kind: bool) -> Any:
 
 def update(group: Group, booster: Booster) -> bool:
     """Adds a tree, and returns whether LightGBM has found no split."""
-    state, settings, dataset = (
-        _STATES[booster],
-        Settings(booster.params),
-        booster.train_set,
-    )
+    state, dataset = _STATES[booster], booster.train_set
+    settings = Settings(booster.params)
     labels, weights = _datasets.labels_and_weights(dataset)
     hessians, fraction = weights, 0.5
     if state.objective == "quantile":
@@ -117,9 +112,8 @@ def update(group: Group, booster: Booster) -> bool:
 
     tree, first_score = booster.current_iteration(), 0.0
     if is_first := not tree and dataset.get_field("init_score") is None:
-        first_score = float(
-            np.float32(quantiles(labels, np.zeros(len(labels), int), 1)[0])
-        )
+        one_leaf = np.zeros(len(labels), int)
+        first_score = float(np.float32(quantiles(labels, one_leaf, 1)[0]))
     bias = first_score if settings.is_on("boost_from_average", True) else 0.0
     before = scores(booster, dataset) + bias
     residuals = labels - before

@@ -23,14 +23,10 @@ def column_names(table: Any) -> list[str] | None:
     return None if names is None else list(map(str, names))
 
 
-def _parts(table: Any) -> list[Any]:
-    return table if isinstance(table, list) else [table]
-
-
 def shape(table: Any) -> tuple[int, int]:
     """The number of columns means nothing if there are no rows."""
     rows = columns = 0
-    for part in _parts(table):
+    for part in table if isinstance(table, list) else [table]:
         if isinstance(part, basic.Sequence):
             size = (len(part), len(part[0])) if len(part) else (0,)
         else:

@@ -25,10 +25,9 @@ _SPARSE = "LibSVM"
 def count_rows(group: Group, given: Params) -> int:
     """A binary file counts as one row, since it is not sampled and cannot be empty."""
     path, settings = Path(given["data"]), Settings(given["params"])
-    group.agree({"whether a data set's file is binary": has_bins(path)})
-    if has_bins(path):
-        return 1
-    return sum(1 for _ in _lines(path, settings.is_on("header")))
+    is_binary = has_bins(path)
+    group.agree({"whether a data set's file is binary": is_binary})
+    return 1 if is_binary else sum(1 for _ in _lines(path, settings.is_on("header")))
 
 
 def find_bins(
