@@ -1,6 +1,8 @@
-//! Decides which ranks to blame when ranks disagree: the ranks outside the largest camp, or all on a tie.
+//! Decides which ranks to blame when ranks disagree. The ranks that hold the same value form a *camp*.
+//! The ranks outside the largest camp are blamed, or all ranks if there is a tie.
 
-/// The ranks that hold each value, the largest camp first and equal ones by their first rank.
+/// Each value with the ranks that hold it. The largest camp comes first, and camps of equal size are
+/// ordered by their lowest rank.
 pub(crate) struct Vote<T>(pub Vec<(T, Vec<usize>)>);
 
 impl<T: PartialEq> Vote<T> {
@@ -17,7 +19,7 @@ impl<T: PartialEq> Vote<T> {
         Self(camps)
     }
 
-    /// Those outside the largest camp, or everyone if two camps are the largest.
+    /// The ranks outside the largest camp, or all ranks if several camps tie for the largest.
     pub fn culprits(&self) -> impl Iterator<Item = usize> {
         let is_tied =
             matches!(&self.0[..], [(_, first), (_, second), ..] if first.len() == second.len());

@@ -68,7 +68,7 @@ impl Frame<'_> {
 pub struct Sketch(Mutex<sketch::Sketch>);
 
 impl Sketch {
-    /// The caller must not hold the GIL, as another thread may be at work for long.
+    /// The caller must not hold the GIL, since another thread may hold the sketch's lock for a long time.
     fn with<T>(&self, work: impl FnOnce(&mut sketch::Sketch) -> T) -> T {
         // A forked child inherits rayon's pool without its threads, and would wait for them.
         static POOL_OWNER: OnceLock<u32> = OnceLock::new();
@@ -138,7 +138,7 @@ impl Sketch {
         quantiles.map(Quantiles)
     }
 
-    /// Alone, every split is the same, but a wrong one is still refused.
+    /// Without a group, every split gives the same result. An invalid split is still refused.
     fn local_quantiles(&self, py: Python<'_>, split: &Bound<'_, PyAny>) -> PyResult<Quantiles> {
         arguments::split(split).or_raise(py)?;
         py.detach(|| self.with(|sketch| sketch.local_quantiles())).map(Quantiles).or_raise(py)

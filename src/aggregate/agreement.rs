@@ -5,7 +5,8 @@ use crate::error::{name_ranks, printable};
 use crate::vote::Vote;
 use crate::{Error, ErrorKind, Result};
 
-/// Every rank's value, or an error that blames all that had a fault and quotes the first.
+/// Returns every rank's value. If any ranks had a fault, the error blames all of them and quotes the
+/// fault of the lowest rank.
 pub(crate) fn gather_outcomes<T>(outcomes: Vec<Result<T, String>>) -> Result<Vec<T>> {
     let faulty: Vec<usize> = (0..outcomes.len()).filter(|&rank| outcomes[rank].is_err()).collect();
     outcomes.into_iter().collect::<Result<_, String>>().map_err(|cause| {
@@ -14,8 +15,8 @@ pub(crate) fn gather_outcomes<T>(outcomes: Vec<Result<T, String>>) -> Result<Vec
     })
 }
 
-/// Fails unless all ranks' `values` are equal, blaming those that a [`Vote`] does.
-/// `describe(odd, usual)` says what the rank `odd` has that the rank `usual` has not.
+/// Fails unless all ranks' `values` are equal. A [`Vote`] chooses the ranks to blame.
+/// `describe(odd, usual)` says how the value of rank `odd` differs from the value of rank `usual`.
 pub(crate) fn check_equal<T: PartialEq>(
     values: &[T],
     describe: impl FnOnce(usize, usize) -> String,

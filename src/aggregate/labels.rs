@@ -64,7 +64,8 @@ where
     }
 }
 
-/// Whatever `work` left half done is the caller's to judge, who learns of the panic as an error.
+/// Runs `work`, and turns its error or panic into text. A panic may leave the caller's data half changed.
+/// Catching it is still acceptable, because the caller gets an error and can decide what to do with the data.
 fn attempt<T, E: Display>(work: impl FnOnce() -> Result<T, E>) -> Result<T, String> {
     catch_unwind(AssertUnwindSafe(|| work().map_err(|cause| format!("failed: {cause}"))))
         .unwrap_or_else(|panic| Err(format!("panicked: {}", panic_text(&*panic))))

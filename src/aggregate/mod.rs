@@ -41,13 +41,13 @@ pub enum Split {
     Vertical,
 }
 
-/// The largest of a value over all rows, given the largest over this rank's.
+/// Takes the maximum over this rank's rows, and returns the maximum over all rows.
 pub async fn max<T: Element>(comm: &Communicator, split: Split, value: T) -> Result<T> {
     let [largest] = over_rows(comm, split, [value], Op::Max).await?;
     Ok(largest)
 }
 
-/// Sums over all rows, given sums over this rank's.
+/// Takes sums over this rank's rows, and returns the sums over all rows.
 pub async fn sum<T: Element, B>(comm: &Communicator, split: Split, sums: B) -> Result<B>
 where
     B: AsMut<[T]> + Send + 'static,

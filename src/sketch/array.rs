@@ -31,7 +31,7 @@ pub struct Array<'a> {
     pub(super) content: Content,
     values: Values<'a>,
     mask: Mask<'a>,
-    /// What each value is divided by, to make seconds of it.
+    /// Each value is divided by this number to give seconds.
     ticks_per_second: u64,
 }
 
@@ -85,7 +85,7 @@ impl<'a> Array<'a> {
 
     /// A column of categories: row `r` holds `labels[indices[r]]`, and a negative index is missing.
     ///
-    /// Each batch and each rank may have labels of its own. The cuts list those that occur.
+    /// Each batch and each rank may have labels of its own. The cuts list the labels that some row holds.
     pub fn text(indices: &'a [i32], labels: &'a [&'a str]) -> Self {
         Self::new(Content::Labels, Values::Text { indices, labels })
     }
@@ -165,7 +165,7 @@ impl<'a> Array<'a> {
         }
     }
 
-    /// Whole seconds and their fraction are converted apart, since an `f64` cannot hold a count of
+    /// Whole seconds and their fraction are converted separately, since an `f64` cannot hold a count of
     /// nanoseconds, and rounding that count would make the result depend on the unit.
     fn scale(&self, ticks: i64) -> f64 {
         if self.ticks_per_second == 1 {

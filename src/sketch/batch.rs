@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use super::Array;
 
-/// Values in a tile of dense rows: few enough to stay in cache while it is read column by column.
+/// The number of values in a tile of dense rows. A tile of this size stays in cache while it is read
+/// column by column.
 const TILE_VALUES: usize = 8192;
 
 /// Some rows of a table, borrowed, to [push](super::Sketch::push) into a sketch.
@@ -71,7 +72,7 @@ impl<'a> Batch<'a> {
     /// Compressed sparse columns (CSC) of `row_count` rows: column `c` owns
     /// `pointers[c]..pointers[c + 1]` of `rows` and `values`.
     ///
-    /// Values that ascend within their column need no sorting. Any other order is only slower.
+    /// Values that ascend within their column need no sorting. Any other order works too, but is slower.
     pub fn sorted_columns(
         pointers: &'a [usize],
         rows: &'a [u32],
@@ -125,7 +126,7 @@ impl<'a> Batch<'a> {
         }
     }
 
-    /// These weights for other arrays.
+    /// A batch of `arrays` that has this batch's weights.
     pub(super) fn with_arrays(self, arrays: &'a [Array<'a>]) -> Self {
         Self { layout: Layout::Columns(arrays), ..self }
     }
@@ -178,9 +179,10 @@ impl<'a> Batch<'a> {
         }
     }
 
-    /// What each row counts with, or `None` if all count 1. Messages number rows from `first_row`.
+    /// The product of each row's weight, group weight and hessian, or `None` if none of these was given.
+    /// Error messages number the rows from `first_row`.
     ///
-    /// No product of three finite `f32` overflows an `f64` or vanishes in it.
+    /// A product of three finite `f32` values can neither overflow nor underflow an `f64`.
     pub(super) fn row_weights(&self, first_row: u64) -> Result<Option<Vec<f64>>, String> {
         let rows = self.rows();
         let by_group = self.groups.map(|groups| spread_over_rows(groups, rows)).transpose()?;
@@ -208,8 +210,8 @@ impl<'a> Batch<'a> {
         Ok(products)
     }
 
-    /// Calls `each(row, column, value)` for what is stored in the columns of `share`. A column's
-    /// values come in the order stored, whatever the share.
+    /// Calls `each(row, column, value)` for every value stored in the columns of `share`. A column's
+    /// values always come in the order in which they are stored.
     #[inline]
     pub(super) fn visit(&self, share: Range<usize>, each: impl FnMut(usize, usize, f64)) {
         match self.values {

@@ -5,21 +5,21 @@ use serde::{Deserialize, Serialize};
 use super::digest::{CATEGORY_LIMIT, Content, Digest};
 use super::summary::{Summary, Tolerance};
 
-/// How finely a sketch summarises, and how it spends the error that it may make.
+/// How finely a sketch summarises, and how it divides the error that it may make.
 ///
-/// A cut is off by half a gap, so gaps of 1/8 of a bin keep it within 1/16. A rank uses half of
-/// that on its own rows and leaves half for the merges between ranks.
+/// A cut is off by at most half a gap, so gaps of 1/8 of a bin keep the cut within 1/16 of a bin. A rank
+/// uses half of that allowance on its own rows, and leaves half for the merges between ranks.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Precision {
     bins: usize,
 }
 
 impl Precision {
-    /// A bin's weight over a rank's widest gap.
+    /// A bin's weight divided by the widest gap in a rank's own summary.
     const GAPS_PER_BIN: usize = 16;
 
     pub fn for_bins(bins: usize) -> Self {
-        // Few bins would otherwise give quantiles too coarse to be of use, and save next to nothing.
+        // A summary for fewer bins would give quantiles too coarse to use, and would save little memory.
         Self { bins: bins.max(64) }
     }
 
@@ -31,8 +31,8 @@ impl Precision {
         Tolerance { share: 1.0 / Self::GAPS_PER_BIN as f64, bins: self.bins }
     }
 
-    /// For a summary of `ranks` out of `world_size`. Each level of the tree gets an equal part of
-    /// the allowance, since a merge can only shed entries by widening gaps.
+    /// The tolerance for a summary that covers `ranks` of the `world_size` ranks. Each level of the tree
+    /// of merges gets an equal part of the allowance, since a merge can drop entries only by widening gaps.
     pub fn merged(self, ranks: usize, world_size: usize) -> Tolerance {
         let climbed = (ranks as f64).log2() / (world_size.max(2) as f64).log2();
         Tolerance { share: self.local().share * (1.0 + climbed), ..self.local() }
@@ -44,7 +44,8 @@ impl Precision {
         (GAPS_PER_MERGE / self.gaps()).max(1)
     }
 
-    /// Values to collect before a sort: enough to make the merge that follows cheap beside it.
+    /// The number of values to collect before a sort. With this many, the merge that follows costs little
+    /// compared with the sort.
     fn pending_limit(self) -> usize {
         8 * self.gaps()
     }
@@ -102,7 +103,7 @@ impl<T: Copy + PartialOrd + Into<f64> + radsort::Key> Pending<T> {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Column {
     digest: Digest,
-    /// The values that an `f32` holds exactly. They sort twice as fast as the others.
+    /// The values that an `f32` holds exactly. They sort twice as fast as `f64` values.
     narrow: Pending<f32>,
     wide: Pending<f64>,
     /// The number of values in `narrow` and `wide` together.
@@ -133,7 +134,7 @@ impl Column {
             && self.pending == self.narrow.len() + self.wide.len()
     }
 
-    /// Lets a column that has no values yet turn out to hold times, durations or text.
+    /// Changes a column that has no values yet into a column of times, durations or text.
     pub fn adopt(&mut self, content: Content) {
         let may_become = matches!(
             (self.content(), content),
@@ -207,7 +208,7 @@ impl Column {
         *pending = 0;
     }
 
-    /// The digest of every value so far. Asking does not change later answers.
+    /// The digest of every value so far. It flushes a copy, so that the call does not affect later digests.
     pub fn digest(&self, precision: Precision) -> Digest {
         let mut copy = self.clone();
         copy.flush(precision);

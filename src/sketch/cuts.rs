@@ -10,7 +10,7 @@ use crate::{Error, ErrorKind};
 ///
 /// Column `c` owns `values_f64()[pointers()[c]..pointers()[c + 1]]`: at least one cut, all finite
 /// and strictly ascending. A numeric column's cuts are the exclusive upper bounds of its bins. A
-/// categorical column's are its codes, from 0 to the largest seen.
+/// categorical column's cuts are its codes, from 0 to the largest seen.
 ///
 /// The methods for `f32` give the same cuts unless a column [is wide](Self::is_wide). Then they
 /// round each cut to the nearest `f32`, so that neighbours may be equal.
@@ -62,12 +62,12 @@ impl Cuts {
         &self.kinds
     }
 
-    /// Where each column's cuts start in [`Self::values`], and where the last one's end.
+    /// Where each column's cuts start in [`Self::values`], and where the last column's cuts end.
     pub fn pointers(&self) -> &[usize] {
         &self.pointers
     }
 
-    /// The cuts of all columns, one column after another. There is one for each bin.
+    /// The cuts of all columns, one column after another. There is one cut for each bin.
     pub fn values(&self) -> &[f32] {
         &self.values
     }
@@ -171,14 +171,15 @@ impl Cuts {
         arrays.iter().enumerate().map(bin).collect()
     }
 
-    /// The error is what the column holds, if the array holds something else.
+    /// Fails if the array's content does not fit the column. The error is the content of the column.
     fn bin_array(&self, column: usize, array: &Array<'_>) -> Result<Vec<Option<u32>>, Content> {
         let known = self.categories(column);
         let ours = if known.is_some() { Content::Labels } else { self.kinds[column].into() };
         let known = known.unwrap_or_default();
         let fits = match (array.content, ours) {
             (Content::Numbers, Content::Codes) => true,
-            // Beside a category such as "10115", a number may be meant as the category itself.
+            // Numbers are taken as codes, unless a category looks like a number. With the category "10115",
+            // the number 10115 could mean either that category or a code.
             (Content::Numbers, Content::Labels) => {
                 known.iter().all(|it| it.parse::<f64>().is_err())
             }

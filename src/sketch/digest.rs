@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::summary::{Summary, Tolerance};
 
-/// From here on an `f32` cannot tell all whole numbers apart.
+/// Codes must be below this limit, since an `f32` cannot hold every whole number above it.
 pub(super) const CATEGORY_LIMIT: u32 = 1 << 24;
 
 /// What the values of a column mean.
@@ -24,7 +24,7 @@ pub enum ColumnKind {
     Duration,
 }
 
-/// A column's kind, with categories that came as codes told apart from those that came as text.
+/// A column's kind. Unlike [`ColumnKind`], it says whether categories came as codes or as text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[strum(serialize_all = "lowercase")]
 pub(super) enum Content {
@@ -60,9 +60,9 @@ impl From<ColumnKind> for Content {
     }
 }
 
-/// All that cuts depend on in one column.
+/// Everything about one column that its cuts depend on.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-// A tag of its own is quicker to test for each value than one that is hidden in a field.
+// The variant is tested for each value. A separate tag is quicker to test than a tag packed into a field.
 #[repr(u8)]
 pub(super) enum Digest {
     Numbers {
@@ -119,7 +119,7 @@ impl Digest {
         }
     }
 
-    /// Takes in a digest of the same content.
+    /// Merges `other` into this digest. Both must have the same content.
     pub fn absorb(&mut self, other: &Self, tolerance: Tolerance) {
         match (self, other) {
             (

@@ -29,7 +29,7 @@ impl Shape {
         found.map_or(Content::Numbers, |index| self.contents[index].1)
     }
 
-    /// For each of the `wanted` names, the number of the column that has it.
+    /// For each of the `wanted` names, the index of the column with that name.
     fn order(&self, wanted: Option<&[String]>) -> Result<Vec<usize>, String> {
         match (wanted, &self.names) {
             (Some(wanted), Some(given)) => names::find(wanted, given),
@@ -38,7 +38,7 @@ impl Shape {
     }
 }
 
-/// Some columns' digests, over a run of ranks.
+/// The digests of some columns, merged over `ranks` neighbouring ranks.
 #[derive(Serialize, Deserialize)]
 struct Merged {
     ranks: usize,
@@ -48,8 +48,8 @@ struct Merged {
 impl Sketch {
     /// The bin boundaries. All ranks must call it, with the same split and number of bins.
     ///
-    /// If rows are split, every rank gets the same cuts, of the whole table. Otherwise each gets
-    /// those of its own columns, and [`Cuts::gather`] joins them. The sketch can take more rows
+    /// If rows are split, every rank gets the same cuts, of the whole table. Otherwise each rank gets
+    /// the cuts of its own columns, and [`Cuts::gather`] joins them. The sketch can take more rows
     /// afterwards.
     ///
     /// Columns with names are matched by name, and come in the order of the lowest rank that has
@@ -116,7 +116,8 @@ impl Sketch {
         }
         let named = || shapes.iter().filter_map(|shape| shape.names.as_deref());
         let names = named().next();
-        // Rows without names have no known order if the ranks with names differ in theirs.
+        // Columns without names are taken to be in the order of the ranks that have names. If those ranks
+        // differ in their order, the order of this rank's columns is unknown.
         if ours.names.is_none() && self.rows > 0 && named().any(|other| Some(other) != names) {
             return None;
         }

@@ -59,7 +59,7 @@ use crate::{Error, ErrorKind};
 
 const BIN_RANGE: std::ops::RangeInclusive<usize> = 2..=65_536;
 
-/// A smaller batch is not worth waking threads for.
+/// Work on fewer values than this stays on one thread, since waking other threads would cost more.
 const MIN_PARALLEL_VALUES: usize = 16_384;
 
 /// One rank's running summary of its part of a table.
@@ -80,7 +80,8 @@ pub struct Sketch {
     fault: Option<String>,
 }
 
-/// A value that its column cannot hold. The first in the table sorts first.
+/// A value that its column cannot hold. These sort by row and then by column, so the minimum is the
+/// first such value in the table.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Refused {
     row: usize,
@@ -89,7 +90,8 @@ struct Refused {
 }
 
 impl Sketch {
-    /// An empty sketch of these columns, for 2 to 65,536 `bins` a numeric column.
+    /// An empty sketch of these columns. `bins` is the number of bins for each numeric column, from 2 to
+    /// 65,536.
     pub fn new(kinds: impl IntoIterator<Item = ColumnKind>, bins: usize) -> Self {
         let (fewest, most) = BIN_RANGE.into_inner();
         let fault = (!BIN_RANGE.contains(&bins))
@@ -98,10 +100,10 @@ impl Sketch {
         Self { columns, names: None, bins, threads: None, rows: 0, fault }
     }
 
-    /// Names the columns. Otherwise the first batch that has names does so.
+    /// Names the columns. Without this call, the first batch that has names gives the columns its names.
     ///
-    /// Batches with names are matched with the columns by name, and so are the columns of ranks
-    /// that split rows.
+    /// A batch that has names is matched with the columns by name. If ranks split the rows, their
+    /// columns are matched by name too.
     #[must_use]
     pub fn names(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         let names: Vec<String> = names.into_iter().map(Into::into).collect();
@@ -114,8 +116,8 @@ impl Sketch {
         self
     }
 
-    /// Uses at most this many threads of the current rayon pool, where the default is all of
-    /// them. With 1, all work stays on the caller's thread.
+    /// Uses at most this many threads of the current rayon pool. The default is to use all of the
+    /// pool's threads. With 1, all work stays on the caller's thread.
     #[must_use]
     pub fn threads(self, threads: usize) -> Self {
         Self { threads: Some(threads.max(1)), ..self }
@@ -128,17 +130,17 @@ impl Sketch {
         }
     }
 
-    /// What was wrong with the input, if anything, so that a rank can stop reading early. It must
-    /// still call [`cuts`](Self::cuts) with the others.
+    /// What was wrong with the input, if anything, so that a rank can stop reading early. That rank must
+    /// still call [`cuts`](Self::cuts) together with the other ranks.
     pub fn fault(&self) -> Option<&str> {
         self.fault.as_deref()
     }
 
-    /// The distributions of this sketch's rows alone, for which it needs no group.
+    /// The distributions of this sketch's rows alone. This call needs no group.
     ///
     /// # Errors
     ///
-    /// `InvalidInput` if it has a [`fault`](Self::fault).
+    /// `InvalidInput` if the sketch has a [`fault`](Self::fault).
     pub fn local_quantiles(&self) -> crate::Result<Quantiles> {
         match &self.fault {
             Some(fault) => Err(Error::new(ErrorKind::InvalidInput, fault).context("cannot sketch")),
@@ -190,12 +192,12 @@ impl Sketch {
         Ok(())
     }
 
-    /// Takes the names, the kinds and the text of arrays that are in the order of the columns.
+    /// Records the arrays' names, kinds and text. The arrays must be in the order of the sketch's columns.
     fn push_all_but_numbers(&mut self, arrays: &[Array<'_>]) -> Result<(), String> {
         if self.names.is_none() {
             self.names = arrays.iter().map(|array| array.name.map(str::to_owned)).collect();
         }
-        // An array without values says nothing, since a frame gives such a column any type.
+        // An array without values is skipped, since a data frame gives an empty column an arbitrary type.
         for (index, array) in arrays.iter().enumerate().filter(|(_, array)| array.has_values()) {
             let column = &mut self.columns[index];
             column.adopt(array.content);
@@ -213,7 +215,8 @@ impl Sketch {
         Ok(())
     }
 
-    /// The digests of some of the columns, which sorts what they still have pending.
+    /// The digests of the given columns. Making a digest sorts the column's pending values, so the work
+    /// may be spread over threads.
     fn digests(&self, columns: &[Column]) -> Vec<Digest> {
         let digest = |column: &Column| column.digest(Precision::for_bins(self.bins));
         match self.thread_count(columns.iter().map(Column::pending).sum()) {
@@ -248,7 +251,8 @@ impl Sketch {
     }
 }
 
-/// Pushes into `columns`, which are the batch's from `first` on.
+/// Pushes the batch's values into `columns`, where `columns[0]` takes the batch's column `first`.
+/// Returns the first value that a column refused, if any.
 fn fill(
     columns: &mut [Column],
     first: usize,

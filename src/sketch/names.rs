@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-/// For each of the `wanted` names, its place among those `given`. Both must hold the same names.
+/// For each of the `wanted` names, its index in `given`. Both lists must hold the same names.
 /// A name may be repeated only if the order is the same too.
 ///
 /// An error completes a sentence such as "a batch has ...".
@@ -25,7 +25,7 @@ pub(super) fn find(wanted: &[String], given: &[impl AsRef<str>]) -> Result<Vec<u
     }
 }
 
-/// A column as a message calls it.
+/// How a message refers to a column: by its name if it has a name, and otherwise by its index.
 pub(super) fn mention(names: Option<&[String]>, column: usize) -> String {
     match names {
         Some(names) => format!("column {:?}", names[column]),

@@ -5,7 +5,7 @@ use super::digest::Digest;
 use super::summary::Summary;
 use super::{ColumnKind, Cuts};
 
-/// What keeps the outer bounds away from the data, as in XGBoost.
+/// The least distance between a column's outer bounds and its values, as in XGBoost.
 const MARGIN: f32 = 1e-5;
 
 /// Smaller steps would be lost in the rounding of a column's total weight.
@@ -14,8 +14,8 @@ const MOST_STEPS: u64 = 1 << 48;
 /// The distribution of each column, from [`Sketch::quantiles`](super::Sketch::quantiles).
 ///
 /// Answers are off by at most 1/16 of a bin's weight, and by at most 1/16 of the weight between
-/// the answer and the nearer end of the column. Those about a column are `None` if there is no such
-/// column, or if it is categorical.
+/// the answer and the nearer end of the column. A quantile or a weight is `None` if there is no such
+/// column, or if the column is categorical.
 #[derive(Clone, Debug)]
 pub struct Quantiles {
     pub(super) digests: Vec<Digest>,
@@ -62,7 +62,8 @@ impl Quantiles {
     }
 
     /// As [`weight_below`](Self::weight_below), for a 64-bit value. Unless the column
-    /// [is wide](Cuts::is_wide), the value is first rounded to `f32`, as the column's may have been.
+    /// [is wide](Cuts::is_wide), the value is first rounded to `f32`, as the column's own values may
+    /// have been.
     pub fn weight_below_f64(&self, column: usize, value: f64) -> Option<f64> {
         let (summary, is_wide) = self.summary(column)?;
         Some(summary.weight_below(if is_wide { value } else { (value as f32).into() }))

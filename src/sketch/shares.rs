@@ -8,7 +8,7 @@ pub(crate) fn share_columns(entries: &[u64], parts: usize) -> Vec<Range<usize>> 
     let mut left: u64 = entries.iter().sum();
     let mut end = 0;
     let mut next_share = |parts_left: usize| {
-        // Aiming anew each time keeps one huge column from starving the parts after it.
+        // The goal is recomputed for each part, so that one huge column does not leave later parts empty.
         let goal = left.div_ceil(parts_left as u64);
         let (start, mut taken) = (end, 0);
         while end < entries.len()

@@ -14,11 +14,11 @@ use super::{BIN_RANGE, Quantiles, Sketch};
 use crate::error::printable;
 use crate::{Error, ErrorKind, Result};
 
-/// It must rise with any change to the serde form of a column, a digest or a summary.
+/// This version must rise with any change to the serde form of a column, a digest or a summary.
 const FORMAT: u32 = 2;
 
 impl Sketch {
-    /// The stored form, which has a version. A sketch read from it goes on as this one would.
+    /// The stored form, which has a version. A sketch that is read from these bytes behaves like this sketch.
     pub fn to_bytes(&self) -> Vec<u8> {
         let Self { columns, names, bins, threads, rows, fault } = self;
         encode("sketch", (columns, names, bins, threads, rows, fault))
@@ -28,7 +28,7 @@ impl Sketch {
     ///
     /// # Errors
     ///
-    /// `InvalidInput` if the bytes are no sketch, are damaged, or have a later format.
+    /// `InvalidInput` if the bytes are not a sketch, are damaged, or have a later format.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         decode("sketch", bytes, |format, body| {
             let (columns, names, bins, threads, rows, fault) = if format == 1 {
@@ -40,7 +40,8 @@ impl Sketch {
                 parse(body)?
             };
             let sketch = Self { columns, names, bins, threads, rows, fault };
-            // One with a fault may hold the very thing that was wrong, and is never used again.
+            // A sketch with a fault is not checked. It may hold the invalid input that caused the fault,
+            // and its columns are never used again.
             let is_valid = sketch.fault.is_some()
                 || fits(bins, sketch.names.as_deref(), sketch.columns.len())
                     && sketch.columns.iter().all(Column::is_valid);
@@ -59,7 +60,7 @@ impl Quantiles {
     ///
     /// # Errors
     ///
-    /// `InvalidInput` if the bytes are no quantiles, are damaged, or have a later format.
+    /// `InvalidInput` if the bytes are not quantiles, are damaged, or have a later format.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         decode("quantiles", bytes, |format, body| {
             let (digests, names, bins, fills_bins): (Vec<Digest>, Option<Vec<_>>, _, _) =
@@ -132,7 +133,8 @@ fn encode(what: &str, fields: impl Serialize) -> Vec<u8> {
     [&label(what)[..], &format, &checksum, &body].concat()
 }
 
-/// `build` takes the format and the MessagePack, and returns `None` for what no release has written.
+/// Checks the label, the version and the checksum, and then calls `build` with the version and the
+/// MessagePack. `build` returns `None` for contents that no release could have written.
 fn decode<T>(what: &str, bytes: &[u8], build: impl FnOnce(u32, &[u8]) -> Option<T>) -> Result<T> {
     let refuse =
         |why: &str| Error::new(ErrorKind::InvalidInput, format!("cannot read the {what}: {why}"));

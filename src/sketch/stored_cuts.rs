@@ -57,7 +57,8 @@ impl<'de> Visitor<'de> for CutsVisitor {
         cuts.with_printed_columns().and_then(Unchecked::check).map_err(de::Error::custom)
     }
 
-    /// A binary format may know fields only by their place, so the format says what comes next.
+    /// A binary encoding such as bincode identifies fields only by their position. So the field `format`
+    /// is read first, and decides which fields follow.
     fn visit_seq<A: SeqAccess<'de>>(self, mut fields: A) -> Result<Cuts, A::Error> {
         let mut cuts = Unchecked { format: next(&mut fields)?, ..Unchecked::default() };
         check_format(cuts.format).map_err(de::Error::custom)?;
@@ -78,7 +79,8 @@ fn next<'de, T: Deserialize<'de>, A: SeqAccess<'de>>(fields: &mut A) -> Result<T
     fields.next_element()?.ok_or_else(|| de::Error::custom("the cuts have too few fields"))
 }
 
-/// Fields have defaults so that another version is refused by its number, not for its shape.
+/// The fields have defaults, so that the error for an unknown format names the format's number and not
+/// a missing field.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Unchecked {
@@ -104,7 +106,7 @@ struct PrintedColumn {
     categories: Option<Vec<String>>,
 }
 
-/// Any value, since stored cuts may have a `columns` of the user's own beside them.
+/// The field `columns`. It accepts any value, since users may store a field of that name beside the cuts.
 #[derive(Deserialize)]
 #[serde(untagged)]
 enum Printed {
@@ -197,7 +199,7 @@ fn check_column(kind: ColumnKind, details: &Details, min: f64, cuts: &[f64]) -> 
     }
 }
 
-/// The `f32` whose digits were read as this `f64`. A cast would round the digits a second time,
+/// Recovers an `f32` that was written in decimal and read as `value`. A cast would round a second time,
 /// which gives the wrong neighbour for a number such as 7.038531e-26.
 fn written_f32(value: f64) -> f64 {
     let cast = f64::from(value as f32);

@@ -28,13 +28,15 @@ pub(super) struct Tolerance {
 }
 
 impl Tolerance {
-    /// Thinning so few values would gain little, and left whole they give exact answers.
+    /// Whether a summary of this many values is left whole. Thinning a few values would save little, and
+    /// keeping them all gives exact answers.
     fn spares(self, values: usize) -> bool {
         values as f64 * self.share <= self.bins as f64
     }
 
-    /// The residual of distinct values with these `weights`, or slightly less. The caller knows
-    /// that the heaviest weigh `at_most` together, which is often close enough to save a search.
+    /// The residual of distinct values with these `weights`, or slightly less. `at_most` is an upper bound
+    /// on the weight of the `bins` heaviest values together. If that bound is a small part of the total,
+    /// using it saves a search for those values.
     fn residual(self, total: f64, at_most: f64, weights: impl Iterator<Item = f64>) -> f64 {
         if at_most <= total / 8.0 {
             return total - at_most;
@@ -61,7 +63,7 @@ impl Entry {
         self.least_below + self.weight
     }
 
-    /// This entry in a union with other values, of which `least` to `most` lies below it.
+    /// This entry after a merge with other values, which add a weight of `least` to `most` below it.
     fn above(self, least: f64, most: f64) -> Self {
         Self { least_below: self.least_below + least, most_below: self.most_below + most, ..self }
     }
@@ -86,8 +88,8 @@ impl Summary {
         self.merge_entries(|_, _| theirs.next(), other.size(tolerance), tolerance)
     }
 
-    /// This summary with more values: `sorted` ascends, and `split` gives an item's value and its
-    /// weight, which is positive.
+    /// Returns this summary with the items of `sorted` added. The items must ascend by value. `split` gives
+    /// an item's value and its weight, which must be positive.
     pub fn merge_sorted<T>(
         &self,
         sorted: &[T],
@@ -125,6 +127,8 @@ impl Summary {
         self.merge_entries(next, size, tolerance)
     }
 
+    /// Merges this summary with the entries of another side, whose size is `size`.
+    ///
     /// `theirs(value, weight)` gives the other side's next entry. To save time, it may skip ahead
     /// to any entry that is less than `value` and has at most `weight` below it, since thinning
     /// would drop the entries in between.
@@ -173,7 +177,8 @@ impl Summary {
         self.entries.last().map_or(0.0, Entry::least_through)
     }
 
-    /// Whether it has what the other methods rely on, which a stored one may not.
+    /// Whether the summary meets the assumptions of the other methods. A summary that was read from
+    /// stored bytes may not.
     pub fn is_valid(&self) -> bool {
         let is_valid = |&Entry { value, weight, least_below, most_below }: &Entry| {
             let weights = [weight, least_below, most_below];
@@ -243,16 +248,16 @@ fn smaller(a: f64, b: f64) -> f64 {
     if a < b { a } else { b }
 }
 
-/// Builds a summary from ascending entries, keeping only those that it cannot do without.
+/// Builds a summary from ascending entries. It keeps only the entries that the tolerance requires.
 struct Thinner {
     kept: Vec<Entry>,
-    /// The latest entry, whose fate depends on the next one.
+    /// The latest entry. Whether it is kept depends on the next entry.
     candidate: Option<Entry>,
     /// The most weight that may lie below the next entry to be kept.
     reach: f64,
     total_weight: f64,
     share: f64,
-    /// The share of the weight that lies in a gap and above it.
+    /// The widest gap near the upper end, as a share of the weight in the gap and above it together.
     upper_share: f64,
     /// The gap allowed far from both ends, or `None` if every entry is to be kept.
     widest_gap: Option<f64>,

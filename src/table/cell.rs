@@ -25,7 +25,7 @@ pub(super) enum Spelling {
     Plain,
     /// A number under one mark only: `1.5`, `1,234.5`.
     Only(Mark),
-    /// A number under either mark, but not the same: `1.234`. This is the mark that it shows.
+    /// A different number under each mark: `1.234`. The field is the mark that the cell contains.
     Ambiguous(Mark),
     /// A number with something attached: `$5`, `12 kg`, `(3)`.
     Decorated,
@@ -88,7 +88,7 @@ pub(super) fn number(cell: &str, mark: Mark) -> Option<f64> {
     parse(&plain)
 }
 
-/// The text with the ASCII twins of the characters that word processors put in numbers.
+/// Replaces the characters that word processors put in numbers with their ASCII equivalents.
 fn ascii_forms(cell: &str) -> Cow<'_, str> {
     let twin = |c| match c {
         '−' | '–' => '-',
@@ -123,12 +123,14 @@ fn is_decorated(cell: &str) -> bool {
         && [Mark::Point, Mark::Comma].iter().any(|&mark| number(bare, mark).is_some())
 }
 
-/// One spelling for text that looks the same, since macOS stores accents as separate characters.
+/// The cell in Unicode's composed form, so that texts which look the same are equal. This matters because
+/// macOS stores accents as separate characters.
 pub(super) fn composed(cell: &str) -> Cow<'_, str> {
     if cell.is_ascii() || is_nfc(cell) { cell.into() } else { cell.nfc().collect() }
 }
 
-/// What is left of a word when case, width, underscores and a final period do not count.
+/// The form in which words are compared loosely. It ignores case, character width and a final period, and
+/// takes an underscore as a space.
 pub(super) fn folded(text: &str) -> String {
     let letters = text.trim_end_matches('.').nfkc().flat_map(char::to_lowercase);
     letters.map(|c| if c == '_' { ' ' } else { c }).collect()

@@ -53,7 +53,7 @@ impl Delimited {
             .terminator(Terminator::Any(b'\n'))
             .has_headers(false)
             .flexible(true)
-            // An empty first line keeps it from looking for a byte-order mark of its own.
+            // An empty first line keeps the parser from looking for a byte-order mark in the first row.
             .from_reader(VecDeque::from([b'\n']));
         let (line, row, cells) = Default::default();
         Self { lines, delimiter: byte.into(), is_padded, line, row, first_line: 0, parser, cells }

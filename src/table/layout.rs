@@ -88,7 +88,7 @@ impl Layout {
         Ok(layout)
     }
 
-    /// The index of the table's first row.
+    /// Skips any titles above the table, and returns the index of the table's first row.
     fn pass_titles(&mut self, rows: &[SampleRow], options: &Options) -> usize {
         if options.skip_lines.is_some() || options.header == Some(false) {
             return 0;
@@ -100,7 +100,7 @@ impl Layout {
         let is_title = |row: &&SampleRow| 2 * row.filled() <= full || row.cells[0].starts_with('#');
         let titles = set_apart + rows[set_apart..partial].iter().take_while(is_title).count();
 
-        // Without a header below them, those were short rows of data, or a header too short.
+        // Titles must have a header below them. Otherwise they are short rows of data, or a short header.
         if titles == 0 || (options.header.is_none() && rows[titles].first_number().is_some()) {
             return 0;
         }
@@ -140,7 +140,8 @@ impl Layout {
             return Ok((0..first.cells.len()).map(numbered).collect());
         }
         self.lines_above = first.last_line;
-        // A delimiter at the end of each line does not make a column, but values under it do.
+        // Empty cells at the end of the header count as columns only if some row has a value under them.
+        // Otherwise they come from a delimiter at the end of each line.
         let end = |row: &SampleRow| {
             let mut cells = row.cells.iter().take(first.cells.len());
             cells.rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1)
@@ -153,7 +154,7 @@ impl Layout {
         Ok(first.cells[..width].iter().enumerate().map(name).collect())
     }
 
-    /// Decides on a first row without numbers. It is surely a header only if one of its words
+    /// Decides whether a first row without numbers is a header. That is certain only if one of its words
     /// stands above numbers, so every other decision gets a note.
     fn are_words_a_header(
         &mut self,
@@ -202,7 +203,7 @@ pub(super) fn open_below(
     Ok(lines)
 }
 
-/// Comments and rows with only a label leave the question open.
+/// Decides by the first line that has more than a label or a comment. A line with less fits either format.
 fn is_libsvm(mut lines: Lines) -> Result<bool, Problem> {
     let mut line = String::new();
     while lines.fingerprint().bytes < SAMPLE_BYTES as u64 && lines.read(&mut line)? {
@@ -214,8 +215,8 @@ fn is_libsvm(mut lines: Lines) -> Result<bool, Problem> {
     Ok(false)
 }
 
-/// The first rows. A fault after the first is left for the full reading to report, since it may
-/// come from a wrong guess at the delimiter.
+/// Reads the file's first rows. A fault after the first row only ends the sample, since it may come from
+/// a wrong guess at the delimiter. If the fault is real, the full reading reports it.
 fn sample(lines: Lines, delimiter: Delimiter) -> Result<Vec<SampleRow>, Problem> {
     let mut input = Delimited::new(lines, delimiter);
     let (mut rows, mut bytes) = (Vec::new(), 0);
@@ -256,15 +257,15 @@ fn guess_spacing(open: impl Fn() -> Result<Lines, Problem>) -> Result<Sample, Pr
     })
 }
 
-/// The most common number of cells, the largest if several tie, and the rows that have it.
+/// The most common number of cells, and how many rows have that number. A tie goes to the wider rows.
 fn usual_width(rows: &[SampleRow]) -> (usize, usize) {
     let mut counts = BTreeMap::new();
     rows.iter().for_each(|row| *counts.entry(row.cells.len()).or_insert(0) += 1);
     counts.into_iter().max_by_key(|&(_, count)| count).unwrap_or_default()
 }
 
-/// Whether what was read as one column of text is mostly lines with several numbers, or with a
-/// number that is set apart by padding.
+/// Whether the cells seem to be parted by spaces. They do if at least half of the rows are a single cell
+/// of text that holds several numbers, or holds a number and padding.
 fn is_spaced(rows: &[SampleRow]) -> bool {
     let holds_numbers = |row: &&SampleRow| match &row.cells[..] {
         [only] if cell::is_word(only) => {

@@ -15,8 +15,8 @@ pub(super) fn content(line: &str) -> &str {
     line.split('#').next().unwrap_or(line).trim()
 }
 
-/// Whether the line has a label and then an entry. What they hold is left for the reading to judge,
-/// so that a bad first row is refused by name and not taken for a header.
+/// Whether the line has a label and then an entry. Their values are checked later, when the row is read.
+/// So a bad first row gives an error that names it, and is not taken for a header.
 pub(super) fn is_row(line: &str) -> bool {
     let mut words = content(line).split_ascii_whitespace();
     let is_label = |word: &str| {

@@ -35,7 +35,8 @@ pub(super) struct Fingerprint {
     pub checksum: u32,
 }
 
-/// Shared, because the file ends up below decoders that do not give it back.
+/// The count and checksum of the bytes read so far. They are shared, because the decoders that wrap the
+/// file give no access to it.
 type ReadSoFar = Arc<Mutex<(u64, Crc)>>;
 
 struct Tallied(File, ReadSoFar);
@@ -52,11 +53,11 @@ impl Read for Tallied {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Decoding {
-    /// Only ASCII so far.
+    /// The encoding is still unknown, since the file has had only ASCII so far.
     Open,
     Utf8,
     Windows1252,
-    /// Already turned into UTF-8 from this.
+    /// A decoder has already turned the input from this encoding into UTF-8.
     From(&'static Encoding),
 }
 
@@ -71,7 +72,7 @@ pub(super) struct Lines {
 }
 
 impl Lines {
-    /// A byte-order mark outranks `encoding`.
+    /// If the file has a byte-order mark, the mark decides the encoding, whatever `encoding` says.
     pub fn open(path: &Path, encoding: Option<&'static Encoding>) -> Result<Self, Problem> {
         let name = file_name(path);
         let fail = |cause: io::Error| format!("{name}: {cause}");

@@ -46,7 +46,7 @@ const MAX_LINE_BYTES: usize = 64 << 20;
 const MAX_COLUMNS: usize = 2_000_000;
 const MAX_CATEGORIES: usize = 1_000_000;
 
-/// Files that a group has surveyed, and the part of them that falls to this rank.
+/// Files that a group has surveyed, and this rank's share of their rows or columns.
 #[derive(Debug)]
 pub struct Table {
     files: Vec<(PathBuf, layout::Layout)>,
@@ -124,8 +124,8 @@ pub struct Column {
 }
 
 impl Column {
-    /// The name in the header. Without one it is `column 1` and so on; in LIBSVM, `label` or the
-    /// index.
+    /// The name in the header. Without a header, the names are `column 1` and so on. In LIBSVM, the
+    /// name is `label` or the index.
     pub fn name(&self) -> &str {
         &self.name
     }

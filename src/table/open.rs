@@ -67,7 +67,7 @@ pub(super) fn open(
         if outlines.iter().all(|(mixed, _)| *mixed == 0) {
             break (verdict, passes, rows);
         }
-        // Once more, now keeping the categories that look like numbers.
+        // Survey the files again, and this time keep the categories that look like numbers.
         selection.categorical.extend(verdict.mixed);
     };
 
@@ -102,14 +102,14 @@ pub(super) fn open(
     })
 }
 
-/// Every rank's value, or the same error on all.
+/// Gathers every rank's value. If any rank has a problem, all ranks get the same error.
 pub(super) fn exchange<T>(comm: &Communicator, outcome: Result<T, Problem>) -> Result<Vec<T>>
 where
     T: Serialize + DeserializeOwned + Send + 'static,
 {
     let outcomes = comm.all_gather_value(outcome)?;
     match outcomes[0].as_ref().err() {
-        // What all ranks see alike is the file's fault, and no rank's.
+        // If all ranks have the same problem, its cause is in the file, so the error blames no rank.
         Some(fault) if outcomes.iter().all(|other| other.as_ref().err() == Some(fault)) => {
             Err(Error::new(ErrorKind::InvalidInput, fault))
         }
@@ -159,7 +159,7 @@ fn check_same_files<T: PartialEq>(
     })
 }
 
-/// The rows of the whole table, once the ranks' passes are known to fit together.
+/// Checks that the ranks' passes fit together, and returns the number of rows in the whole table.
 fn count_rows(
     layouts: &[Vec<Layout>],
     passes: &[Pass],

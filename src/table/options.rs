@@ -109,7 +109,7 @@ impl Options {
         self.encoding.as_ref().map(find).transpose()
     }
 
-    /// Equal on ranks whose options are equal.
+    /// The options as text, without the progress, so that ranks can compare them.
     pub(super) fn signature(&self) -> String {
         format!("{:?}", Self { progress: Progress::default(), ..self.clone() })
     }

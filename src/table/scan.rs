@@ -40,7 +40,7 @@ enum Source {
 
 /// A row that has been found but not yet split.
 pub(super) struct RawRow<'a> {
-    /// Among the rows of all files.
+    /// The row's place among the rows of all files.
     pub index: u64,
     pub file: usize,
     pub line: u64,
@@ -48,7 +48,8 @@ pub(super) struct RawRow<'a> {
 }
 
 impl RawRow<'_> {
-    /// Gives `each` every cell and its *slot*: its column in the file, before any is left out.
+    /// Gives `each` every cell and its *slot*, which is the index of its column among all of the file's
+    /// columns, including those that the options leave out.
     pub fn cells(
         &mut self,
         mut each: impl FnMut(usize, &str) -> Result<(), String>,
@@ -76,7 +77,7 @@ impl RawRow<'_> {
     }
 }
 
-/// Calls `each` for the rows of `share`, and adds the file and line to its complaint.
+/// Calls `each` for the rows of `share`. If `each` fails, the file and line are added to its error.
 pub(super) fn scan(
     files: &[(PathBuf, Layout)],
     options: &Options,
@@ -106,7 +107,7 @@ pub(super) fn scan(
             }
         }
         let lines = source.lines();
-        // A word that an earlier row also starts with is only a category.
+        // If an earlier row also starts with a word such as "Total", that word is only a category.
         if totals == Some(last_line) && !options.keep_totals {
             let cause = "this looks like a row of totals; delete it, or pass --keep-totals";
             return Err(lines.fault(last_line, cause));

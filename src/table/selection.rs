@@ -20,7 +20,7 @@ pub(super) enum Role {
 /// The options' names, resolved to slots.
 #[derive(Debug)]
 pub(super) struct Selection {
-    /// `None` for LIBSVM, whose columns are named by index and show only as it is read.
+    /// `None` for LIBSVM, whose columns are named by index and become known only as the file is read.
     header: Option<Vec<String>>,
     pub weight: Option<usize>,
     pub label: Option<usize>,
@@ -31,7 +31,7 @@ pub(super) struct Selection {
 
 impl Selection {
     /// With `partial`, other ranks have other columns, so a name need not be in this file. The
-    /// names that are not come back too.
+    /// second value returned lists the names that this file lacks.
     pub fn new(
         layout: &Layout,
         options: &Options,
@@ -111,7 +111,7 @@ impl Selection {
     }
 }
 
-/// The slots called `name`: exactly so if there are any, or else loosely.
+/// The slots whose name is exactly `name`. If there are none, it gives the slots that match loosely.
 fn find(header: Option<&[String]>, name: &str) -> Vec<usize> {
     let Some(names) = header else {
         let index = name.parse::<usize>().ok().filter(|&index| index < MAX_COLUMNS);

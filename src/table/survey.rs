@@ -16,22 +16,22 @@ use crate::error::printable;
 /// A cell kept as evidence for a message. The earliest sorts first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct Sighting {
-    /// The rank whose own files it is in, or 0 if files are shared.
+    /// The rank whose own files hold the cell, or 0 if the ranks share their files.
     pub owner: usize,
     pub file: usize,
     pub line: u64,
-    /// Already safe to print.
+    /// The cell's text, already made safe to print.
     pub cell: String,
 }
 
 /// What has been seen in one slot.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Tally {
-    /// Cells that are not missing.
+    /// The number of cells that are not missing.
     pub filled: u64,
-    /// Cells that are not numbers, decorated or otherwise.
+    /// The number of cells that are neither bare nor decorated numbers.
     pub words: u64,
-    /// Distinct cells that are not bare numbers; all distinct cells in a categorical slot.
+    /// The distinct cells that are not bare numbers. In a categorical slot, this has all distinct cells.
     pub categories: HashSet<String>,
     firsts: Vec<(Spelling, Sighting)>,
 }

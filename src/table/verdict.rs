@@ -13,12 +13,12 @@ use super::selection::{Role, Selection};
 use super::survey::{Sighting, Survey, Tally, check_category_limit};
 use super::{Column, Options};
 
-/// With fewer distinct words than this beside its numbers, a column may well be numeric, and the
-/// words its ways of saying "unknown".
+/// A column of both numbers and words is taken as text only if it has at least this many distinct words.
+/// With fewer, the column may well be numeric, and its words may be ways of saying "unknown".
 const FEWEST_WORDS_OF_MIXED_TEXT: usize = 10;
 
-/// Each rank's files, for messages about cells that other ranks read.
 pub(super) struct Judge<'a> {
+    /// Each rank's files, for messages about cells that other ranks read.
     pub layouts: &'a [Vec<Layout>],
     pub selection: &'a Selection,
     pub options: &'a Options,
@@ -29,7 +29,8 @@ pub(super) struct Verdict {
     pub mark: Mark,
     /// The columns in use, each with its slot.
     pub columns: Vec<(usize, Column)>,
-    /// Slots of text in which some cells look like numbers. The survey did not keep those.
+    /// The slots of text in which some cells look like numbers. The survey did not keep those cells as
+    /// categories.
     pub mixed: Vec<usize>,
     pub notes: Vec<String>,
 }
@@ -94,7 +95,8 @@ impl Judge<'_> {
         })
     }
 
-    /// One mark holds for the whole table, so one clear number settles all the unclear ones.
+    /// The whole table has one decimal mark. So a single number that shows the mark, such as `1.5`, decides
+    /// how to read every ambiguous number, such as `1.234`.
     fn decimal_mark(&self, numeric: &[&Tally], notes: &mut Vec<String>) -> Result<Mark, Problem> {
         let first = |wanted| numeric.iter().filter_map(|t| t.first(|s| s == wanted)).min();
         let [point, comma] = [Mark::Point, Mark::Comma].map(|mark| first(Spelling::Only(mark)));
@@ -113,7 +115,8 @@ impl Judge<'_> {
             (None, Some(_), None) => Mark::Point,
             (None, None, Some(_)) => Mark::Comma,
             (None, None, None) => {
-                // Semicolons are how a table is saved where points group thousands.
+                // `1.234` is in doubt only in a table with semicolons, since countries that group thousands
+                // with points save their tables with semicolons.
                 let points =
                     first(Spelling::Ambiguous(Mark::Point)).filter(|_| self.has_semicolons());
                 if let Some(unclear) = first(Spelling::Ambiguous(Mark::Comma)).or(points) {
@@ -144,7 +147,8 @@ impl Judge<'_> {
     }
 }
 
-/// Two categories that are likely one, typed twice. Only the user can tell, so both are kept.
+/// Notes two categories that are probably two spellings of the same category. Only the user can tell, so
+/// both are kept.
 fn note_near_twins(name: &str, categories: &[String]) -> Option<String> {
     let mut seen = HashMap::new();
     categories.iter().find_map(|category| {

@@ -53,7 +53,8 @@ def table(given: Any) -> Floats | Frame:
     elif isinstance(given, np.ndarray) and given.dtype.names and given.ndim == 1:
         labelled = [(name, given[name]) for name in given.dtype.names]
     elif hasattr(given, "__arrow_c_stream__") and not hasattr(given, "dtype"):
-        # Another library's frame. NumPy would drop its names. What has a dtype is one column.
+        # This is another library's frame, since only a single column has a dtype. It is converted
+        # through Arrow, because NumPy would drop its names.
         return table(importlib.import_module("pyarrow").table(given))
     else:
         return floats("rows", given, axes=2)
@@ -74,7 +75,7 @@ def weights(name: str, given: Any) -> NDArray[np.float32]:
 
 
 def floats(name: str, given: Any, axes: int) -> Floats:
-    """A dense array of float32 if that is given, and otherwise of float64."""
+    """Converts to a dense array. Values of float32 stay float32, and all others become float64."""
     array = np.asanyarray(given)
     if not np.can_cast(array.dtype, np.float32, "same_kind") or array.ndim != axes:
         raise InvalidInputError(
@@ -88,7 +89,7 @@ def floats(name: str, given: Any, axes: int) -> Floats:
 
 
 def as_number(value: Any, kind: str) -> float:
-    """A number as it is, and a time or a duration in seconds, for a column of this kind."""
+    """Converts a value for comparison with a column of this kind. Times and durations become seconds."""
     if hasattr(value, "asm8"):  # A time or a duration of pandas.
         value = value.asm8
     elif isinstance(value, datetime.datetime) and value.tzinfo:
@@ -110,7 +111,8 @@ def as_number(value: Any, kind: str) -> float:
 
 
 def from_seconds(seconds: Floats, is_duration: bool) -> NDArray[Any]:
-    """Times or durations to the microsecond, which is as fine as float64 holds today's times."""
+    """Converts seconds to times or durations. The unit is the microsecond, since float64 holds
+    today's times no more precisely than that."""
     part, whole = np.modf(seconds)
     durations = whole.astype("m8[s]") + np.round(part * 1e6).astype("m8[us]")
     return np.asarray(durations if is_duration else np.datetime64(0, "us") + durations)
@@ -143,7 +145,7 @@ def _times(values: NDArray[Any]) -> Times:
 
 
 def _from_library(name: str, given: Any) -> Any:
-    """Text, or else a NumPy array in which NaN and NaT stand for the nulls."""
+    """Converts a column to `Text`, or else to a NumPy array in which NaN and NaT stand for the nulls."""
     pandas = sys.modules.get("pandas")
     if pandas and isinstance(
         given, pandas.Series | pandas.api.extensions.ExtensionArray
@@ -180,7 +182,7 @@ def _from_pandas(name: str, series: Any) -> Any:
         is_narrow = dtype.type is np.float32
         return series.to_numpy(np.float32 if is_narrow else np.float64, na_value=np.nan)
 
-    # What is left holds Python objects, so only the values show the type.
+    # Any other series holds Python objects, so its type must be inferred from its values.
     found = pandas.api.types.infer_dtype(series.dropna())
     if found == "string":
         codes, labels = pandas.factorize(series)
@@ -228,7 +230,7 @@ def _from_arrow(name: str, array: Any) -> Any:
     if types.is_time(dtype):
         array = array.cast(arrow.time64("ns")).view(arrow.duration("ns"))
     elif types.is_decimal(dtype):
-        # Going by the digits gives the nearest float, which a direct cast may miss.
+        # Converting through a string gives the nearest float, which a direct cast may miss.
         array = array.cast(arrow.string()).cast(arrow.float64())
     elif types.is_integer(dtype) or types.is_boolean(dtype) or types.is_null(dtype):
         array = array.cast(arrow.float64(), safe=False)

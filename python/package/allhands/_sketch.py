@@ -45,9 +45,9 @@ class _Names:
 
 
 class Cuts:
-    """The bin boundaries of a table. `cuts[c]` is column c's, strictly ascending.
+    """The bin boundaries of a table. `cuts[c]` holds the cuts of column c, strictly ascending.
 
-    A numeric column's are the exclusive upper bounds of its bins. A categorical column's
+    A numeric column's cuts are the exclusive upper bounds of its bins. A categorical column's cuts
     are its codes, from 0 to the largest seen. Times are in seconds since 1970 in UTC. If the
     columns have names, `c` may be a name.
 
@@ -71,7 +71,7 @@ class Cuts:
 
     @property
     def pointers(self) -> NDArray[np.int64]:
-        """Where each column's cuts start in `values`, and where the last one's end."""
+        """Where each column's cuts start in `values`, and where the last column's cuts end."""
         return self._pointers
 
     @property
@@ -137,7 +137,7 @@ class Cuts:
         return f"<allhands.Cuts: {len(self)} columns, {len(self._values)} bins>"
 
 
-# Stored pickles have this name, which will not change.
+# Pickles store the module of this function, so it gets the public module's name, which will not change.
 Cuts.from_json.__module__ = "allhands"
 
 
@@ -222,9 +222,10 @@ class Sketch:
     pushed gives the names. `bins` is from 2 to 65,536.
 
     The columns listed as `categorical` hold whole numbers from 0 to 2**24 - 1, and each of
-    those gets a bin. A frame's columns of text are categorical without being listed.
+    these numbers gets a bin. A frame's columns of text are categorical without being listed.
 
-    By default it uses a thread for each core. It can be pickled, and then goes on where it was.
+    By default a sketch uses a thread for each core. It can be pickled, and can take more rows
+    after it is unpickled.
     """
 
     __module__ = "allhands"
@@ -286,8 +287,8 @@ class Sketch:
     def cuts(self, comm: Communicator | None = None, split: Split = "rows") -> Cuts:
         """The bin boundaries. It is a collective, after which the sketch can take more rows.
 
-        If rows are split, every rank gets the same cuts, of the whole table. Otherwise each
-        gets those of its own columns. Without `comm`, they are those of this sketch alone.
+        If rows are split, every rank gets the same cuts, of the whole table. Otherwise each rank
+        gets the cuts of its own columns. Without `comm`, the cuts come from this sketch alone.
 
         Columns with names are matched by name, and come in the order of the lowest rank that
         has names.

@@ -77,7 +77,7 @@ pub unsafe extern "C-unwind" fn all_gather(
             // SAFETY: the output has that many bytes, which nothing else uses during the call.
             len => unsafe { slice::from_raw_parts_mut(output, len as usize) },
         };
-        // The input must not be read then, since LightGBM takes its length from an earlier result.
+        // A replay must not read the input, since LightGBM takes the input's length from an earlier result.
         if let Some(result) = recording.replay() {
             if result.len() != output_len as usize {
                 return Err(refuse(comm, "this LightGBM makes an exchange that we do not know"));
@@ -130,9 +130,9 @@ unsafe fn block_lens(
     Ok(lens.iter().map(|&len| len as usize).collect())
 }
 
-/// Sends block r to rank r, and gives the blocks that came, in rank order.
+/// Sends block r to rank r, and returns the blocks that this rank received, in rank order.
 ///
-/// They travel in slots of one size, each with its length at the end. That saves the round in which
+/// The blocks travel in equal slots, each with its length at the end. That saves the round in which
 /// `all_to_all_v` exchanges lengths, and the longest block sets the time anyway.
 fn exchange_blocks<'a>(
     comm: &blocking::Communicator,
@@ -154,7 +154,7 @@ fn exchange_blocks<'a>(
     Ok(slots.map(move |slot| &cast_slice(slot)[..len]))
 }
 
-/// Takes the bytes that each rank has sent, and those expected of it.
+/// Fails unless every rank sent as many bytes as expected. `lens` has `(sent, expected)` for each rank.
 fn check_lens(
     comm: &blocking::Communicator,
     lens: impl Iterator<Item = (usize, usize)>,

@@ -41,7 +41,7 @@ pub struct Library {
 }
 
 impl Library {
-    /// A process has one copy of the package, so only the first path counts.
+    /// A process has one copy of LightGBM's package, so later calls ignore `path` and return that library.
     pub fn open(path: &CStr) -> Result<&'static Self, String> {
         if let Some(library) = Self::opened() {
             return Ok(library);

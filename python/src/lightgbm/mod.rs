@@ -31,7 +31,7 @@ pub fn enter_lightgbm(handle: Bound<'_, Handle>, path: OsString) -> PyResult<()>
     Ok(())
 }
 
-/// Undoes that, and raises the error that LightGBM has run into, if any.
+/// Undoes [`enter_lightgbm`], and raises the error that LightGBM has run into, if any.
 #[pyfunction]
 pub fn exit_lightgbm(py: Python<'_>) -> PyResult<()> {
     if let Some(library) = Library::opened() {

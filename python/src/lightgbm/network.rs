@@ -18,7 +18,7 @@ thread_local! {
 
 struct Network {
     handle: Py<Handle>,
-    /// Where the block began.
+    /// The line of Python at which the `network` block began.
     line: &'static ForeignLine,
     memory: Memory,
     /// The group's error, or the interrupt that ended a wait.
@@ -28,7 +28,7 @@ struct Network {
 /// What the callbacks keep from call to call.
 #[derive(Default)]
 pub struct Memory {
-    /// Words, so that LightGBM's numbers are aligned.
+    /// This buffer holds words and not bytes, so that LightGBM's numbers are aligned in it.
     pub scratch: Vec<u64>,
     pub recording: Recording,
 }
@@ -57,7 +57,8 @@ pub fn swap_recording(recording: Recording) -> Result<Recording, String> {
     Ok(earlier)
 }
 
-/// Makes calls for LightGBM, which has let go of the GIL. The `Err` is the text that it must stop with.
+/// Runs `calls` on this thread's network for LightGBM, which has released the GIL. An `Err` holds the text
+/// of the exception with which LightGBM must stop.
 pub fn call(
     calls: impl FnOnce(&blocking::Communicator, &mut Memory) -> allhands::Result<()>,
 ) -> Result<(), String> {

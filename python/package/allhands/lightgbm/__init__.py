@@ -1,4 +1,4 @@
-"""Trains stock LightGBM over an allhands group, to the model of all the ranks' rows.
+"""Trains stock LightGBM over an allhands group. The result is the model of all the ranks' rows.
 
 with allhands.join() as comm, allhands.lightgbm.network(comm) as params:
     rows = lightgbm.Dataset(my_features, my_labels)
@@ -33,7 +33,7 @@ def network(comm: Communicator) -> Iterator[dict[str, Any]]:
             "LightGBM cannot train in federated mode, since the hub and the other parties "
             "would see this party's values and labels"
         )
-    # These import LightGBM, which most users of the package do not have.
+    # These modules import LightGBM, which most users of the package do not have.
     from . import _group, _hooks
     from ._parameters import ONLY_IN_THE_BLOCK
     from ._private import basic
@@ -53,6 +53,6 @@ def network(comm: Communicator) -> Iterator[dict[str, Any]]:
             comm.abort(failure)
         raise
     _native.exit_lightgbm()
-    # A rank that has stopped early must not take its model for the group's.
+    # A rank that has stopped training early must not mistake its own model for the group's model.
     comm.barrier()
     group.compare_models()

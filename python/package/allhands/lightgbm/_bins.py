@@ -3,7 +3,7 @@
 LightGBM gives each rank a block of the columns, has it find their bins from a sample of its own
 rows, and all-gathers the bins. Here each rank gets the pooled sample of its block instead, and
 the all-gathers are recorded. The real data set is then built while they are replayed. Unlike a
-data set with a `reference`, it can still bundle its sparse columns.
+data set with a `reference`, a data set that is built in this way can still bundle its sparse columns.
 """
 
 import ctypes
@@ -42,10 +42,13 @@ def record_bins(
     total_rows: int,
     params: Params,
 ) -> list[bytes]:
-    """Takes the values of each column in this rank's part of the sample."""
+    """Has LightGBM find the bins of the pooled sample, and returns the all-gathers that it recorded.
+
+    `columns` has the values of each column in this rank's part of the sample.
+    """
     values = _exchange_columns(comm, columns)
     lengths = np.array(list(map(len, values)), np.int32)
-    # Only bundling would read which row a value is from.
+    # The row indices below are made up. Only bundling would read them, so it is turned off.
     params = _parameters.replace(params, {"enable_bundle": False})
     rows = np.arange(sample_size, dtype=np.int32)
     pointers = ctypes.c_void_p * len(values)

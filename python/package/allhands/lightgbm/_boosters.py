@@ -1,4 +1,4 @@
-"""Makes and updates a `Booster` whose trees are those of the pooled rows."""
+"""Makes and updates a `Booster` so that it grows the trees of the pooled rows."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,8 +13,8 @@ from ._parameters import QUANTILE_OBJECTIVES, Settings
 from ._private import Booster, Dataset, Params
 
 _LOG_LINK = ("poisson", "gamma", "tweedie")
-# Turns the mean label into the first score. LightGBM takes the mean of each rank's own score for
-# these objectives, and pools the labels itself for the others.
+# For each objective, the function that turns the mean label into the first score. For these objectives,
+# LightGBM would average the ranks' own first scores. For the other objectives, it pools the labels itself.
 _FIRST_SCORES: dict[str, Callable[[float], float]] = {
     **dict.fromkeys(["regression", "huber", "fair"], float),
     **dict.fromkeys(_LOG_LINK, np.log),
@@ -78,7 +78,7 @@ def _prepare(group: Group, settings: Settings, dataset: Dataset) -> None:
 
 
 def _bagging(settings: Settings, dataset: Dataset) -> Params:
-    """The changes with which this rank samples its rows as one process would."""
+    """The changes to the parameters that make this rank sample its rows as a single process would."""
     if not settings.number("bagging_freq", 0):
         return {}
     changes, rows = {}, dataset.num_data()
@@ -103,7 +103,7 @@ def _bagging(settings: Settings, dataset: Dataset) -> Params:
 
 
 def _first_score(group: Group, settings: Settings, dataset: Dataset) -> float | None:
-    """The score that boosting starts from, unless LightGBM needs no help with it."""
+    """The score that boosting starts from, or `None` if LightGBM finds the right score by itself."""
     link = _FIRST_SCORES.get(settings.objective)
     if link is None or dataset.get_field("init_score") is not None:
         return None

@@ -19,7 +19,7 @@ def pool(
 ) -> list[list[Any]]:
     """The categories of each column of `kinds`. A rank without rows passes no frame.
 
-    `earlier` has those of the model that is being trained further, whose codes must stay.
+    `earlier` has the categories of the model that is being trained further. They keep their codes.
     """
     dtypes = [] if frame is None else frame.dtypes
     ours = [it.categories.tolist() for it in dtypes if it.name == "category"]
@@ -41,7 +41,7 @@ def _merge(name: str, is_ordered: bool, lists: tuple[list[Any], ...]) -> list[An
             range(len(lists)),
         )
     union = list(dict.fromkeys(chain(*lists)))
-    # A rank that has every category knows their order. Failing that, pandas would sort them.
+    # First try the order of each rank that has every category. Then try the sorted order, as pandas would.
     orders = [it for it in lists if len(it) == len(union)]
     with suppress(TypeError):
         orders.append(sorted(union))

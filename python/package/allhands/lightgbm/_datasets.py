@@ -1,4 +1,4 @@
-"""Builds a rank's `Dataset` as its part of the pooled one."""
+"""Builds a rank's `Dataset` as one part of the data set of all ranks' rows."""
 
 import os
 from collections.abc import Callable
@@ -14,8 +14,8 @@ from ._group import Group, replaying
 from ._parameters import QUANTILE_OBJECTIVES, Settings
 from ._private import Dataset, Params
 
-# LightGBM cannot build a data set without rows, so a rank that has none gets one placeholder
-# row. Its weight adds nothing to any sum, but passes LightGBM's checks for a weight of zero.
+# LightGBM cannot build a data set without rows, so a rank that has no rows gets one placeholder row.
+# That row has this weight, which adds nothing to any sum but passes LightGBM's checks against zero.
 NEGLIGIBLE = 1e-30
 _PLACEHOLDERS: WeakSet[Dataset] = WeakSet()
 # LightGBM lets go of a data set's table. We need it to count the rows in each leaf, and the quantile
@@ -49,7 +49,7 @@ def build(
     make = _build_from_file if is_file else _build_from_memory
     counts = make(group, original, dataset, given)
     if 0 in counts:
-        # Whatever the objective is, it accepts a label that some real row has.
+        # The placeholder gets the lowest label of any real row, since the objective must accept that label.
         rows = counts[group.comm.rank]
         lowest = np.array([dataset.get_label().min() if rows else np.inf], np.float32)
         group.comm.all_reduce(lowest, "min")
@@ -115,7 +115,7 @@ def _build_from_file(
 
 
 def _describe(given: Params, rows: int, columns: int) -> dict[str, Any]:
-    """What must be the same on all ranks that have rows."""
+    """The facts about a data set that must be the same on all ranks that have rows."""
     table, names, scores = given["data"], given["feature_name"], given["init_score"]
     layout: dict[str, Any] = {
         _COLUMNS: columns,
@@ -153,7 +153,7 @@ def _find_bins(
     layout: dict[str, Any],
     counts: list[int],
 ) -> list[bytes]:
-    """Also sets the data set's categories, by whose codes the bins go."""
+    """Finds the bins of the pooled rows. It also sets the data set's categories, whose codes the bins use."""
     comm, params = group.comm, given["params"]
     table = given["data"] if counts[comm.rank] else None
     if layout[_KINDS] is not None:
@@ -191,7 +191,7 @@ def is_placeholder(dataset: Dataset) -> bool:
 
 
 def labels_and_weights(dataset: Dataset) -> tuple[Any, Any]:
-    """As LightGBM holds them, but with a weight for every row, and zero for a placeholder."""
+    """The data set's labels and weights. A row without a weight gets 1, and a placeholder gets 0."""
     labels, weights = dataset.get_field("label"), dataset.get_field("weight")
     weights = np.ones(len(labels)) if weights is None else weights.astype(float)
     return labels.astype(float), weights * (not is_placeholder(dataset))
@@ -220,7 +220,7 @@ def kept_rows(dataset: Dataset) -> Any:
 
 
 def kept_text_file(dataset: Dataset) -> str | None:
-    """The file that a built data set's rows are from, unless it is a binary one."""
+    """The text file that a built data set's rows came from, or `None` if they came from elsewhere."""
     whole = dataset if dataset.used_indices is None else dataset.reference
     table = _KEPT_TABLES.get(whole)
     if not isinstance(table, str | os.PathLike) or _text_files.has_bins(Path(table)):
@@ -229,7 +229,7 @@ def kept_text_file(dataset: Dataset) -> str | None:
 
 
 def make_folds(group: Group, original: Callable[..., Any], **given: Any) -> Any:
-    """Replaces the part of `lightgbm.cv` that splits a rank's rows, which needs some rows."""
+    """Replaces the part of `lightgbm.cv` that splits rows into folds, which fails on a rank without rows."""
     is_empty, folds = is_placeholder(given["full_data"].construct()), given["folds"]
     if is_empty and not hasattr(folds, "__iter__"):
         count = given["nfold"] if folds is None else folds.get_n_splits()

@@ -67,11 +67,11 @@ def check_weights(
     return original(weights, *arguments, **options) if np.size(weights) else None
 
 
-# Older releases of LightGBM have only the second.
+# Older releases of LightGBM have only `_LGBMCheckXY`.
 _ROW_CHECK = (
     "_LGBMValidateData" if hasattr(estimators, "_LGBMValidateData") else "_LGBMCheckXY"
 )
-# By the names under which `lightgbm.sklearn` has imported scikit-learn's functions.
+# The keys are the names under which `lightgbm.sklearn` has imported scikit-learn's functions.
 REPLACEMENTS: dict[str, Callable[..., Any]] = {
     "_LGBMLabelEncoder": label_encoder,
     "_LGBMComputeSampleWeight": class_weights,

@@ -40,7 +40,7 @@ class Group:
     def agree(self, facts: Mapping[str, Any] | None) -> dict[str, Any]:
         """Returns the facts that the ranks have in common, or raises a `MismatchError`.
 
-        A rank that passes `None` has no say. If none has one, the result is empty.
+        A rank that passes `None` is left out of the comparison. If all ranks do, the result is empty.
         """
         gathered = enumerate(self.comm.all_gather_value(facts))
         given = {rank: it for rank, it in gathered if it is not None}
@@ -94,7 +94,7 @@ def _require_same(name: str, by_rank: Mapping[int, Any]) -> None:
 
 
 def digest_model(booster: Booster) -> str:
-    """Covers all that a prediction depends on."""
+    """A hash of everything in the model that a prediction depends on."""
     trees = booster.model_to_string().partition("\nend of trees")[0]
     # LightGBM describes a tree of one leaf by the number of this rank's rows.
     trees = re.sub(r"(?m)^(tree_sizes=.*|leaf_count=\d+)$", "", trees)
@@ -103,7 +103,8 @@ def digest_model(booster: Booster) -> str:
 
 
 def current() -> Group | None:
-    """`None` outside a block, and in a group of one rank, where LightGBM needs no help."""
+    """This thread's group. It is `None` outside a block, and also in a group of one rank, where
+    LightGBM needs no help."""
     return getattr(_thread, "group", None)
 
 
@@ -119,7 +120,7 @@ def entered(comm: Communicator) -> Iterator[Group]:
 
 @contextmanager
 def recording() -> Iterator[list[bytes]]:
-    """When it ends, the list holds the results of the all-gathers that LightGBM has made."""
+    """Records LightGBM's all-gathers. The list holds their results once the `with` statement has ended."""
     results: list[bytes] = []
     _native.swap_lightgbm_recording([], True)
     try:

@@ -33,7 +33,8 @@ def _install_once() -> None:
     _wrap_method(booster, "update", _boosters.update)
     _wrap_method(booster, "reset_parameter", _boosters.reset_parameter)
     _wrap_method(booster, "refit", _boosters.refit, _refit_alone)
-    # With a quantile objective, a booster needs our scores after the block too.
+    # These methods are replaced outside a block too, since a booster with a quantile objective still
+    # needs our scores there.
     always: dict[str, _Function] = {
         "add_valid": _boosters.add_valid,
         "_Booster__inner_eval": _metrics.evaluate,
@@ -62,7 +63,10 @@ def _wrap_function(module: Any, name: str, in_group: _Function) -> None:
 def _wrap_method(
     kind: type, name: str, in_group: _Function, alone: _Function | None = None
 ) -> None:
-    """The replacements get the group, the original method, the object, and all arguments by name."""
+    """Replaces a method with `in_group` inside a block, and with `alone`, if given, outside a block.
+
+    A replacement gets the group, the original method, the object, and all arguments by name.
+    """
     original = getattr(kind, name)
     signature = inspect.signature(original)
 
@@ -82,7 +86,7 @@ def _wrap_method(
 
 
 def _is_for_a_group(settings: Settings) -> bool:
-    """Whether it has the parameters that `network` gives, and no sockets of its own."""
+    """Whether these are the parameters that `network` gives, with no `machines` for LightGBM's sockets."""
     if machines := settings.get("machines"):
         return machines == ONLY_IN_THE_BLOCK
     return settings.number("num_machines", 1) > 1 and settings.is_on("pre_partition")

@@ -16,8 +16,8 @@ from ._private import Booster, Dataset, basic
 
 _Result = TypeVar("_Result")
 
-# Each of these is a weighted mean over the rows, or over the queries, or the root of one. All
-# other metrics, such as AUC, are computed from the predictions of all ranks.
+# Each of these metrics is a weighted mean over the rows or the queries, or the square root of such a
+# mean. All other metrics, such as AUC, are computed from the predictions of all ranks.
 _ROW_MEANS = {
     *("l1", "l2", "rmse", "quantile", "huber", "fair", "poisson", "mape", "gamma"),
     *("tweedie", "binary_logloss", "binary_error", "multi_logloss", "multi_error"),
@@ -113,7 +113,8 @@ class _Evaluation:
         dataset = self.dataset
         if functions and not is_copy:
             dataset = _apart(lambda: _labels_only(rows, self.settings).construct())
-        # Every rank calls the functions, which may make collectives, but they may also be random.
+        # Every rank calls the functions, since they may make collectives. They may also be random, so
+        # every rank takes rank 0's results.
         custom = _call(functions, rows.predictions, dataset)
         return comm.broadcast_value((pooled, custom))
 
@@ -182,7 +183,8 @@ def _measure(rows: _Rows, names: list[str], settings: Settings) -> dict[str, flo
         return {"auc": _auc(rows)}
     scores = rows.predictions
     if "auc_mu" in names and settings.objective not in ("none", "custom", "null", "na"):
-        # This metric compares raw scores. It is the only one of several classes to come here.
+        # `auc_mu` compares raw scores, so the probabilities are converted back. No other metric is
+        # affected, since the other multiclass metrics are means and do not come here.
         scores = np.log(np.maximum(scores, 1e-300))
         if settings.objective not in ("multiclass", "softmax"):
             scores -= np.log(np.maximum(1 - rows.predictions, 1e-300))
@@ -201,6 +203,6 @@ def _auc(rows: _Rows) -> float:
 
 
 def _apart(function: Callable[[], _Result]) -> _Result:
-    """Runs it on another thread, where LightGBM has no network and a log level of its own."""
+    """Runs the function on another thread, where LightGBM has no network and a separate log level."""
     with ThreadPoolExecutor(1) as pool:
         return pool.submit(function).result()

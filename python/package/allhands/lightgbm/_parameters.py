@@ -1,4 +1,5 @@
-"""LightGBM's parameters: their aliases, which must agree, and which a group cannot honour."""
+"""Resolves the aliases of LightGBM's parameters, checks that the ranks agree on the parameters, and
+refuses the parameters that a group cannot honour."""
 
 from functools import cache
 from operator import itemgetter
@@ -10,7 +11,7 @@ from ._private import Params, basic
 # worker process has no wrappers, so LightGBM sees the value there, finds no machine in it, and fails.
 # Without the value, LightGBM would silently train in that process on one rank's rows.
 ONLY_IN_THE_BLOCK = "train-only-inside-the-block-of-allhands.lightgbm.network"
-# These do not change the model, or are compared in another form.
+# These parameters do not change the model, or are compared in another form.
 _MAY_DIFFER = {
     *("num_threads", "force_col_wise", "force_row_wise", "histogram_pool_size"),
     *("device_type", "gpu_platform_id", "gpu_device_id", "gpu_device_id_list"),
@@ -32,7 +33,7 @@ QUANTILE_OBJECTIVES = {"regression_l1", "quantile", "mape"}
 
 @cache
 def _aliases() -> dict[str, tuple[str, int]]:
-    """Gives for each name the main name, and its place in LightGBM's order of preference."""
+    """Maps each alias to its main name and to its place in LightGBM's order of preference."""
     names = basic._ConfigAliases._get_all_param_aliases()
     return {it: (main, at) for main in names for at, it in enumerate(names[main])}
 
@@ -87,7 +88,7 @@ def agree(group: Group, params: Params | None) -> Params:
     }
     settings = Settings(params)
     group.refuse(find_unsupported(settings))
-    # Any seed is as good as another, but the ranks must sample the same features.
+    # The ranks must sample the same features. Any seed will do, so all ranks take rank 0's seeds.
     ours = {name: it for name, it in settings.items() if name.endswith("seed")}
     seeds = group.comm.broadcast_value(ours)
     compared = settings.keys() - _MAY_DIFFER - ours.keys()

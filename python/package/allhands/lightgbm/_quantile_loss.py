@@ -1,9 +1,9 @@
 """Boosting for the objectives `regression_l1`, `quantile` and `mape`.
 
-These set each leaf to a quantile of its rows' residuals. LightGBM takes the plain mean of the
-ranks' own quantiles, which is far off if the ranks' rows differ. So it only grows each tree here,
-from our gradients, and we set the leaves. LightGBM's running scores cannot be corrected after
-that, so we keep our own.
+These objectives set each leaf to a quantile of its rows' residuals. LightGBM takes the plain mean of
+the ranks' own quantiles, which is far off if the ranks' rows differ. So here LightGBM only grows each
+tree, from our gradients, and we set the leaves. LightGBM's running scores cannot be corrected after
+that, so we keep our own scores.
 """
 
 from collections.abc import Callable
@@ -140,7 +140,8 @@ def _grow_tree(booster: Booster, objective: str, gradients: Any, hessians: Any) 
         text = basic._c_str(f"objective={name}")
         basic._safe_call(basic._LIB.LGBM_BoosterResetParameter(booster._handle, text))
 
-    # LightGBM takes gradients only while it has no objective, but the model must name its own.
+    # LightGBM takes gradients only while it has no objective. The objective is set again afterwards,
+    # since the model must name it.
     set_objective("none")
     try:
         return bool(booster._Booster__boost(grad=gradients, hess=hessians))

@@ -23,7 +23,7 @@ def pooled_quantiles(
 ) -> NDArray[np.float64]:
     """For each of `count` leaves, the value below which `fraction` of its weight lies.
 
-    If no row has a weight but 0 or 1, it interpolates between two values, as LightGBM does.
+    If every weight is 0 or 1, the result is interpolated between two values, as in LightGBM.
     """
     totals = np.bincount(leaves, weights, count)
     has_weights = ((weights != 0) & (weights != 1)).any()

@@ -2,7 +2,7 @@
 
 Only LightGBM knows how its parameters pick the label, the weight and the features from a line. So
 every rank writes the pooled sample to a temporary file in the same format, and the bins that
-LightGBM finds for that file are replayed for the real one, as in `_bins`.
+LightGBM finds for that file are replayed for the real file, as in `_bins`.
 """
 
 import re
@@ -54,7 +54,8 @@ def find_bins(
     for theirs in group.comm.all_gather_value(_split(ours, separator)):
         for column, cells in theirs.items():
             columns[column] += cells
-    # LightGBM drops a column that cannot fill a leaf, and takes the sample for all the rows.
+    # LightGBM drops a column that has too few rows to fill a leaf. It takes the sample for the whole
+    # table, so the least size of a leaf is scaled down to the sample.
     leaf = int(settings.number("min_data_in_leaf", 20)) * size // sum(counts)
     params = _parameters.replace(given["params"], {"min_data_in_leaf": leaf})
     with TemporaryDirectory() as folder, recording() as bins:
@@ -68,7 +69,7 @@ def find_bins(
 
 
 def has_bins(path: Path) -> bool:
-    """LightGBM prefers a binary file beside the text file."""
+    """Whether LightGBM will load a binary file. It prefers `<path>.bin` to a text file at `path`."""
     return _is_binary(path) or _is_binary(Path(f"{path}.bin"))
 
 
