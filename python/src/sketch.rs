@@ -68,7 +68,7 @@ impl Frame<'_> {
 pub struct Sketch(Mutex<sketch::Sketch>);
 
 impl Sketch {
-    /// The caller must not hold the GIL, as another thread may be at work for long.
+    /// The caller must not hold the GIL, since another thread may hold the sketch's lock for a long time.
     fn with<T>(&self, work: impl FnOnce(&mut sketch::Sketch) -> T) -> T {
         // A forked child inherits rayon's pool without its threads, and would wait for them.
         static POOL_OWNER: OnceLock<u32> = OnceLock::new();
@@ -113,18 +113,12 @@ impl Sketch {
             Rows::Dense(rows) => push(Batch::dense(rows.as_slice()?, rows.shape()[1])),
             Rows::DenseF64(rows) => push(Batch::dense_f64(rows.as_slice()?, rows.shape()[1])),
             Rows::Sparse(pointers, columns, values) => {
-                push(Batch::sparse_rows(
-                    pointers.as_slice()?,
-                    columns.as_slice()?,
-                    values.as_slice()?,
-                ));
+                let (pointers, columns) = (pointers.as_slice()?, columns.as_slice()?);
+                push(Batch::sparse_rows(pointers, columns, values.as_slice()?));
             }
             Rows::SparseF64(pointers, columns, values) => {
-                push(Batch::sparse_rows_f64(
-                    pointers.as_slice()?,
-                    columns.as_slice()?,
-                    values.as_slice()?,
-                ));
+                let (pointers, columns) = (pointers.as_slice()?, columns.as_slice()?);
+                push(Batch::sparse_rows_f64(pointers, columns, values.as_slice()?));
             }
             Rows::Frame(frame) => frame.with_arrays(|arrays| push(Batch::columns(arrays)))?,
         }
@@ -144,7 +138,7 @@ impl Sketch {
         quantiles.map(Quantiles)
     }
 
-    /// Alone, every split is the same, but a wrong one is still refused.
+    /// Without a group, every split gives the same result. An invalid split is still refused.
     fn local_quantiles(&self, py: Python<'_>, split: &Bound<'_, PyAny>) -> PyResult<Quantiles> {
         arguments::split(split).or_raise(py)?;
         py.detach(|| self.with(|sketch| sketch.local_quantiles())).map(Quantiles).or_raise(py)

@@ -1,13 +1,12 @@
 //! The kinds of column, and what is kept of each kind.
 
 use std::collections::BTreeSet;
-use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
 use super::summary::{Summary, Tolerance};
 
-/// From here on an `f32` cannot tell all whole numbers apart.
+/// Codes must be below this limit, since an `f32` cannot hold every whole number above it.
 pub(super) const CATEGORY_LIMIT: u32 = 1 << 24;
 
 /// What the values of a column mean.
@@ -25,13 +24,17 @@ pub enum ColumnKind {
     Duration,
 }
 
-/// A column's kind, with categories that came as codes told apart from those that came as text.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// A column's kind. Unlike [`ColumnKind`], it says whether categories came as codes or as text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub(super) enum Content {
+    #[strum(to_string = "numeric values")]
     Numbers,
     Times,
     Durations,
+    #[strum(to_string = "categorical codes")]
     Codes,
+    #[strum(to_string = "text")]
     Labels,
 }
 
@@ -57,21 +60,9 @@ impl From<ColumnKind> for Content {
     }
 }
 
-impl fmt::Display for Content {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(match self {
-            Self::Numbers => "numeric values",
-            Self::Times => "times",
-            Self::Durations => "durations",
-            Self::Codes => "categorical codes",
-            Self::Labels => "text",
-        })
-    }
-}
-
-/// All that cuts depend on in one column.
+/// Everything about one column that its cuts depend on.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-// A tag of its own is quicker to test for each value than one that is hidden in a field.
+// The variant is tested for each value. A separate tag is quicker to test than a tag packed into a field.
 #[repr(u8)]
 pub(super) enum Digest {
     Numbers {
@@ -128,7 +119,7 @@ impl Digest {
         }
     }
 
-    /// Takes in a digest of the same content.
+    /// Merges `other` into this digest. Both must have the same content.
     pub fn absorb(&mut self, other: &Self, tolerance: Tolerance) {
         match (self, other) {
             (

@@ -1,6 +1,7 @@
 //! Works out from a file's first rows how it is written and where its data starts.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -40,6 +41,9 @@ struct SampleRow {
     cells: Vec<String>,
 }
 
+/// A delimiter, and the first rows of the file as that delimiter splits them.
+type Sample = (Delimiter, Vec<SampleRow>);
+
 impl SampleRow {
     fn filled(&self) -> usize {
         self.cells.iter().filter(|cell| !cell.is_empty()).count()
@@ -75,9 +79,7 @@ impl Layout {
         }
         if options.delimiter.is_none() && is_spaced(&rows) {
             let fix = "pass --delimiter ' ', or --delimiter , to take each line as one cell";
-            return Err(
-                layout.fault(&rows[0], &format!("cells seem to be parted by spaces; {fix}"))
-            );
+            return Err(layout.at(&rows[0], format!("cells seem to be parted by spaces; {fix}")));
         }
         let rows = &rows[layout.pass_titles(&rows, options)..];
         let first = &rows[0];
@@ -86,7 +88,7 @@ impl Layout {
         Ok(layout)
     }
 
-    /// The index of the table's first row.
+    /// Skips any titles above the table, and returns the index of the table's first row.
     fn pass_titles(&mut self, rows: &[SampleRow], options: &Options) -> usize {
         if options.skip_lines.is_some() || options.header == Some(false) {
             return 0;
@@ -98,12 +100,11 @@ impl Layout {
         let is_title = |row: &&SampleRow| 2 * row.filled() <= full || row.cells[0].starts_with('#');
         let titles = set_apart + rows[set_apart..partial].iter().take_while(is_title).count();
 
-        // Without a header below them, those were short rows of data, or a header too short.
+        // Titles must have a header below them. Otherwise they are short rows of data, or a short header.
         if titles == 0 || (options.header.is_none() && rows[titles].first_number().is_some()) {
             return 0;
         }
-        self.notes
-            .push(self.fault(&rows[titles], "this is the header; lines above it are skipped"));
+        self.notes.push(self.at(&rows[titles], "this is the header; lines above it are skipped"));
         titles
     }
 
@@ -114,9 +115,7 @@ impl Layout {
         options: &Options,
     ) -> Result<Vec<String>, Problem> {
         if first.cells.len() > MAX_COLUMNS {
-            return Err(
-                self.fault(first, &format!("this is over the limit of {MAX_COLUMNS} columns"))
-            );
+            return Err(self.at(first, format!("this is over the limit of {MAX_COLUMNS} columns")));
         }
         let is_name =
             |cell: &&String| !cell::is_missing(cell, &options.missing) && cell::is_word(cell);
@@ -126,15 +125,13 @@ impl Layout {
             (None, None, _) => self.are_words_a_header(first, below, options),
             (None, Some(_), None) => {
                 let note = "this row is all numbers, so it is data (if not, pass --header yes)";
-                self.notes.push(self.fault(first, note));
+                self.notes.push(self.at(first, note));
                 false
             }
             (None, Some(number), Some(word)) => {
                 let (number, word) = (quoted(number), quoted(word));
                 let doubt = format!("with both {word} and {number}, this may be a header or data");
-                return Err(
-                    self.fault(first, &format!("{doubt}; pass --header yes or --header no"))
-                );
+                return Err(self.at(first, format!("{doubt}; pass --header yes or --header no")));
             }
         };
         let numbered = |index: usize| format!("column {}", index + 1);
@@ -143,7 +140,8 @@ impl Layout {
             return Ok((0..first.cells.len()).map(numbered).collect());
         }
         self.lines_above = first.last_line;
-        // A delimiter at the end of each line does not make a column, but values under it do.
+        // Empty cells at the end of the header count as columns only if some row has a value under them.
+        // Otherwise they come from a delimiter at the end of each line.
         let end = |row: &SampleRow| {
             let mut cells = row.cells.iter().take(first.cells.len());
             cells.rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1)
@@ -156,7 +154,7 @@ impl Layout {
         Ok(first.cells[..width].iter().enumerate().map(name).collect())
     }
 
-    /// Decides on a first row without numbers. It is surely a header only if one of its words
+    /// Decides whether a first row without numbers is a header. That is certain only if one of its words
     /// stands above numbers, so every other decision gets a note.
     fn are_words_a_header(
         &mut self,
@@ -178,18 +176,18 @@ impl Layout {
             return true;
         }
         let is_data = words().all(|(slot, word)| under(slot).any(|cell| cell == word));
-        let note = match is_data {
-            true => {
-                "each word here recurs in its column, so this is data (if not, pass --header yes)"
-            }
-            false => "this row of words is taken as the header (if it is data, pass --header no)",
+        let note = if is_data {
+            "each word here recurs in its column, so this is data (if not, pass --header yes)"
+        } else {
+            "this row of words is taken as the header (if it is data, pass --header no)"
         };
-        self.notes.push(self.fault(first, note));
+        self.notes.push(self.at(first, note));
         !is_data
     }
 
-    fn fault(&self, row: &SampleRow, cause: &str) -> Problem {
-        format!("{}, line {}: {cause}", self.name, row.first_line)
+    /// Puts the file's name and the row's line before the text of an error or a note.
+    fn at(&self, row: &SampleRow, text: impl Display) -> String {
+        format!("{}, line {}: {text}", self.name, row.first_line)
     }
 }
 
@@ -205,7 +203,7 @@ pub(super) fn open_below(
     Ok(lines)
 }
 
-/// Comments and rows with only a label leave the question open.
+/// Decides by the first line that has more than a label or a comment. A line with less fits either format.
 fn is_libsvm(mut lines: Lines) -> Result<bool, Problem> {
     let mut line = String::new();
     while lines.fingerprint().bytes < SAMPLE_BYTES as u64 && lines.read(&mut line)? {
@@ -217,8 +215,8 @@ fn is_libsvm(mut lines: Lines) -> Result<bool, Problem> {
     Ok(false)
 }
 
-/// The first rows. A fault after the first is left for the full reading to report, since it may
-/// come from a wrong guess at the delimiter.
+/// Reads the file's first rows. A fault after the first row only ends the sample, since it may come from
+/// a wrong guess at the delimiter. If the fault is real, the full reading reports it.
 fn sample(lines: Lines, delimiter: Delimiter) -> Result<Vec<SampleRow>, Problem> {
     let mut input = Delimited::new(lines, delimiter);
     let (mut rows, mut bytes) = (Vec::new(), 0);
@@ -236,9 +234,7 @@ fn sample(lines: Lines, delimiter: Delimiter) -> Result<Vec<SampleRow>, Problem>
 }
 
 /// The delimiter that gives the most rows the same number of cells, or a comma for one column.
-fn guess_delimiter(
-    open: impl Fn() -> Result<Lines, Problem>,
-) -> Result<(Delimiter, Vec<SampleRow>), Problem> {
+fn guess_delimiter(open: impl Fn() -> Result<Lines, Problem>) -> Result<Sample, Problem> {
     let (mut best, mut best_count) = (Delimiter::Byte(b','), 0);
     for delimiter in DELIMITERS.map(Delimiter::Byte) {
         let (width, count) = usual_width(&sample(open()?, delimiter).unwrap_or_default());
@@ -251,9 +247,7 @@ fn guess_delimiter(
 
 /// Two spaces in a row may be padding, or may have an empty cell between them. They are padding
 /// unless the other reading gives more rows the same number of cells.
-fn guess_spacing(
-    open: impl Fn() -> Result<Lines, Problem>,
-) -> Result<(Delimiter, Vec<SampleRow>), Problem> {
+fn guess_spacing(open: impl Fn() -> Result<Lines, Problem>) -> Result<Sample, Problem> {
     let single = sample(open()?, Delimiter::Byte(b' '))?;
     let padded = sample(open()?, Delimiter::Padding)?;
     let is_same = single.iter().map(|row| &row.cells).eq(padded.iter().map(|row| &row.cells));
@@ -263,15 +257,15 @@ fn guess_spacing(
     })
 }
 
-/// The most common number of cells, the largest if several tie, and the rows that have it.
+/// The most common number of cells, and how many rows have that number. A tie goes to the wider rows.
 fn usual_width(rows: &[SampleRow]) -> (usize, usize) {
     let mut counts = BTreeMap::new();
     rows.iter().for_each(|row| *counts.entry(row.cells.len()).or_insert(0) += 1);
     counts.into_iter().max_by_key(|&(_, count)| count).unwrap_or_default()
 }
 
-/// Whether what was read as one column of text is mostly lines with several numbers, or with a
-/// number that is set apart by padding.
+/// Whether the cells seem to be parted by spaces. They do if at least half of the rows are a single cell
+/// of text that holds several numbers, or holds a number and padding.
 fn is_spaced(rows: &[SampleRow]) -> bool {
     let holds_numbers = |row: &&SampleRow| match &row.cells[..] {
         [only] if cell::is_word(only) => {

@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 from . import _frames, _native
 from ._communicator import Communicator
 from ._errors import InvalidInputError
+from ._frames import Floats
 
 Split: TypeAlias = Literal["rows", "columns", "vertical"]
-Floats: TypeAlias = NDArray[np.floating[Any]]
 Rows: TypeAlias = ArrayLike | _frames.ArrowStream
 
 
@@ -45,9 +45,9 @@ class _Names:
 
 
 class Cuts:
-    """The bin boundaries of a table. `cuts[c]` is column c's, strictly ascending.
+    """The bin boundaries of a table. `cuts[c]` holds the cuts of column c, strictly ascending.
 
-    A numeric column's are the exclusive upper bounds of its bins. A categorical column's
+    A numeric column's cuts are the exclusive upper bounds of its bins. A categorical column's cuts
     are its codes, from 0 to the largest seen. Times are in seconds since 1970 in UTC. If the
     columns have names, `c` may be a name.
 
@@ -71,7 +71,7 @@ class Cuts:
 
     @property
     def pointers(self) -> NDArray[np.int64]:
-        """Where each column's cuts start in `values`, and where the last one's end."""
+        """Where each column's cuts start in `values`, and where the last column's cuts end."""
         return self._pointers
 
     @property
@@ -137,7 +137,7 @@ class Cuts:
         return f"<allhands.Cuts: {len(self)} columns, {len(self._values)} bins>"
 
 
-# Stored pickles have this name, which will not change.
+# Pickles store the module of this function, so it gets the public module's name, which will not change.
 Cuts.from_json.__module__ = "allhands"
 
 
@@ -222,9 +222,10 @@ class Sketch:
     pushed gives the names. `bins` is from 2 to 65,536.
 
     The columns listed as `categorical` hold whole numbers from 0 to 2**24 - 1, and each of
-    those gets a bin. A frame's columns of text are categorical without being listed.
+    these numbers gets a bin. A frame's columns of text are categorical without being listed.
 
-    By default it uses a thread for each core. It can be pickled, and then goes on where it was.
+    By default a sketch uses a thread for each core. It can be pickled, and can take more rows
+    after it is unpickled.
     """
 
     __module__ = "allhands"
@@ -273,9 +274,7 @@ class Sketch:
         the `fault`, which `cuts` raises on every rank.
         """
         self._sketch.push(
-            self._compressed(rows)
-            if isinstance(rows, _Sparse)
-            else _frames.table(rows),
+            self._to_csr(rows) if isinstance(rows, _Sparse) else _frames.table(rows),
             None if weights is None else _frames.weights("weights", weights),
             None if hessians is None else _frames.weights("hessians", hessians),
         )
@@ -288,8 +287,8 @@ class Sketch:
     def cuts(self, comm: Communicator | None = None, split: Split = "rows") -> Cuts:
         """The bin boundaries. It is a collective, after which the sketch can take more rows.
 
-        If rows are split, every rank gets the same cuts, of the whole table. Otherwise each
-        gets those of its own columns. Without `comm`, they are those of this sketch alone.
+        If rows are split, every rank gets the same cuts, of the whole table. Otherwise each rank
+        gets the cuts of its own columns. Without `comm`, the cuts come from this sketch alone.
 
         Columns with names are matched by name, and come in the order of the lowest rank that
         has names.
@@ -310,15 +309,14 @@ class Sketch:
     def __setstate__(self, state: tuple[bytes, int]) -> None:
         self._sketch, self._columns = _native.Sketch.from_bytes(state[0]), state[1]
 
-    def _compressed(
+    def _to_csr(
         self, rows: _Sparse
     ) -> tuple[NDArray[np.uintp], NDArray[np.uint32], Floats]:
         matrix = rows.tocsr()
         if matrix.shape[1:] != (self._columns,):
-            problem = (
-                f"has shape {matrix.shape}, but the sketch {self._columns} columns"
+            raise InvalidInputError(
+                f"the matrix has shape {matrix.shape}, but the sketch {self._columns} columns"
             )
-            raise InvalidInputError(f"the matrix {problem}")
         # To SciPy, entries in the same place are one value: their sum.
         if not matrix.has_canonical_format:
             matrix = matrix.copy()

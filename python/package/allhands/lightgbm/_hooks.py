@@ -33,15 +33,16 @@ def _install_once() -> None:
     _wrap_method(booster, "update", _boosters.update)
     _wrap_method(booster, "reset_parameter", _boosters.reset_parameter)
     _wrap_method(booster, "refit", _boosters.refit, _refit_alone)
-    # With a quantile objective, a booster needs our scores after the block too.
-    _wrap_method(booster, "add_valid", _boosters.add_valid, _boosters.add_valid)
-    _wrap_method(booster, "_Booster__inner_eval", _metrics.evaluate, _metrics.evaluate)
-    _wrap_method(
-        booster, "rollback_one_iter", _quantile_loss.roll_back, _quantile_loss.roll_back
-    )
-    _wrap_method(
-        booster, "free_dataset", _boosters.free_dataset, _boosters.free_dataset
-    )
+    # These methods are replaced outside a block too, since a booster with a quantile objective still
+    # needs our scores there.
+    always: dict[str, _Function] = {
+        "add_valid": _boosters.add_valid,
+        "_Booster__inner_eval": _metrics.evaluate,
+        "rollback_one_iter": _quantile_loss.roll_back,
+        "free_dataset": _boosters.free_dataset,
+    }
+    for name, method in always.items():
+        _wrap_method(booster, name, in_group=method, alone=method)
     _wrap_function(engine, "_make_n_folds", _datasets.make_folds)
     if estimators.SKLEARN_INSTALLED:
         for name, replacement in _estimators.REPLACEMENTS.items():
@@ -62,7 +63,10 @@ def _wrap_function(module: Any, name: str, in_group: _Function) -> None:
 def _wrap_method(
     kind: type, name: str, in_group: _Function, alone: _Function | None = None
 ) -> None:
-    """The replacements get the group, the original method, the object, and all arguments by name."""
+    """Replaces a method with `in_group` inside a block, and with `alone`, if given, outside a block.
+
+    A replacement gets the group, the original method, the object, and all arguments by name.
+    """
     original = getattr(kind, name)
     signature = inspect.signature(original)
 
@@ -82,7 +86,7 @@ def _wrap_method(
 
 
 def _is_for_a_group(settings: Settings) -> bool:
-    """Whether it has the parameters that `network` gives, and no sockets of its own."""
+    """Whether these are the parameters that `network` gives, with no `machines` for LightGBM's sockets."""
     if machines := settings.get("machines"):
         return machines == ONLY_IN_THE_BLOCK
     return settings.number("num_machines", 1) > 1 and settings.is_on("pre_partition")

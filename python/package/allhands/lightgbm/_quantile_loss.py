@@ -1,9 +1,9 @@
 """Boosting for the objectives `regression_l1`, `quantile` and `mape`.
 
-These set each leaf to a quantile of its rows' residuals. LightGBM takes the plain mean of the
-ranks' own quantiles, which is far off if the ranks' rows differ. So it only grows each tree here,
-from our gradients, and we set the leaves. LightGBM's running scores cannot be corrected after
-that, so we keep our own.
+These objectives set each leaf to a quantile of its rows' residuals. LightGBM takes the plain mean of
+the ranks' own quantiles, which is far off if the ranks' rows differ. So here LightGBM only grows each
+tree, from our gradients, and we set the leaves. LightGBM's running scores cannot be corrected after
+that, so we keep our own scores.
 """
 
 from collections.abc import Callable
@@ -84,10 +84,8 @@ def scores(booster: Booster, dataset: Dataset) -> NDArray[np.float64]:
         known.values = np.zeros(dataset.num_data()) if first is None else first
         known.rounds = state.earlier_rounds
     if known.rounds < rounds:
-        known.values = known.values + predict(
-            booster, known.rows, known.rounds, raw_score=True
-        )
-        known.rounds = rounds
+        added = predict(booster, known.rows, known.rounds, raw_score=True)
+        known.values, known.rounds = known.values + added, rounds
     return np.asarray(known.values)
 
 
@@ -100,11 +98,8 @@ def predict(booster: Booster, rows: Any, start: int, **kind: bool) -> Any:
 
 def update(group: Group, booster: Booster) -> bool:
     """Adds a tree, and returns whether LightGBM has found no split."""
-    state, settings, dataset = (
-        _STATES[booster],
-        Settings(booster.params),
-        booster.train_set,
-    )
+    state, dataset = _STATES[booster], booster.train_set
+    settings = Settings(booster.params)
     labels, weights = _datasets.labels_and_weights(dataset)
     hessians, fraction = weights, 0.5
     if state.objective == "quantile":
@@ -117,9 +112,8 @@ def update(group: Group, booster: Booster) -> bool:
 
     tree, first_score = booster.current_iteration(), 0.0
     if is_first := not tree and dataset.get_field("init_score") is None:
-        first_score = float(
-            np.float32(quantiles(labels, np.zeros(len(labels), int), 1)[0])
-        )
+        one_leaf = np.zeros(len(labels), int)
+        first_score = float(np.float32(quantiles(labels, one_leaf, 1)[0]))
     bias = first_score if settings.is_on("boost_from_average", True) else 0.0
     before = scores(booster, dataset) + bias
     residuals = labels - before
@@ -146,7 +140,8 @@ def _grow_tree(booster: Booster, objective: str, gradients: Any, hessians: Any) 
         text = basic._c_str(f"objective={name}")
         basic._safe_call(basic._LIB.LGBM_BoosterResetParameter(booster._handle, text))
 
-    # LightGBM takes gradients only while it has no objective, but the model must name its own.
+    # LightGBM takes gradients only while it has no objective. The objective is set again afterwards,
+    # since the model must name it.
     set_objective("none")
     try:
         return bool(booster._Booster__boost(grad=gradients, hess=hessians))

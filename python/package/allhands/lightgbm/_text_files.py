@@ -2,7 +2,7 @@
 
 Only LightGBM knows how its parameters pick the label, the weight and the features from a line. So
 every rank writes the pooled sample to a temporary file in the same format, and the bins that
-LightGBM finds for that file are replayed for the real one, as in `_bins`.
+LightGBM finds for that file are replayed for the real file, as in `_bins`.
 """
 
 import re
@@ -25,10 +25,9 @@ _SPARSE = "LibSVM"
 def count_rows(group: Group, given: Params) -> int:
     """A binary file counts as one row, since it is not sampled and cannot be empty."""
     path, settings = Path(given["data"]), Settings(given["params"])
-    group.agree({"whether a data set's file is binary": has_bins(path)})
-    if has_bins(path):
-        return 1
-    return sum(1 for _ in _lines(path, settings.is_on("header")))
+    is_binary = has_bins(path)
+    group.agree({"whether a data set's file is binary": is_binary})
+    return 1 if is_binary else sum(1 for _ in _lines(path, settings.is_on("header")))
 
 
 def find_bins(
@@ -55,7 +54,8 @@ def find_bins(
     for theirs in group.comm.all_gather_value(_split(ours, separator)):
         for column, cells in theirs.items():
             columns[column] += cells
-    # LightGBM drops a column that cannot fill a leaf, and takes the sample for all the rows.
+    # LightGBM drops a column that has too few rows to fill a leaf. It takes the sample for the whole
+    # table, so the least size of a leaf is scaled down to the sample.
     leaf = int(settings.number("min_data_in_leaf", 20)) * size // sum(counts)
     params = _parameters.replace(given["params"], {"min_data_in_leaf": leaf})
     with TemporaryDirectory() as folder, recording() as bins:
@@ -69,7 +69,7 @@ def find_bins(
 
 
 def has_bins(path: Path) -> bool:
-    """LightGBM prefers a binary file beside the text file."""
+    """Whether LightGBM will load a binary file. It prefers `<path>.bin` to a text file at `path`."""
     return _is_binary(path) or _is_binary(Path(f"{path}.bin"))
 
 
