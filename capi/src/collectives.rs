@@ -23,14 +23,8 @@ pub unsafe extern "C" fn allhands_all_reduce(
     comm: allhands_comm_t,
 ) -> allhands_result_t {
     collective("allhands_all_reduce", comm, |comm| {
-        in_place(
-            comm,
-            Collective::of(Kind::AllReduce).op(operator(op)?),
-            sendbuf,
-            recvbuf,
-            count,
-            datatype,
-        )
+        let call = Collective::of(Kind::AllReduce).op(operator(op)?);
+        in_place(comm, call, sendbuf, recvbuf, count, datatype)
     })
 }
 
@@ -89,8 +83,8 @@ pub unsafe extern "C" fn allhands_reduce_scatter(
     collective("allhands_reduce_scatter", comm, |comm| {
         let input = Region::new("sendbuf", sendbuf, for_all(comm, recvcount), datatype)?;
         let output = Region::new("recvbuf", recvbuf, recvcount, datatype)?;
-        run(comm, Collective::of(Kind::ReduceScatter).op(operator(op)?), &[input], &mut [output])
-            .map(drop)
+        let call = Collective::of(Kind::ReduceScatter).op(operator(op)?);
+        run(comm, call, &[input], &mut [output]).map(drop)
     })
 }
 
@@ -105,14 +99,8 @@ pub unsafe extern "C" fn allhands_scan(
     comm: allhands_comm_t,
 ) -> allhands_result_t {
     collective("allhands_scan", comm, |comm| {
-        in_place(
-            comm,
-            Collective::of(Kind::Scan).op(operator(op)?),
-            sendbuf,
-            recvbuf,
-            count,
-            datatype,
-        )
+        let call = Collective::of(Kind::Scan).op(operator(op)?);
+        in_place(comm, call, sendbuf, recvbuf, count, datatype)
     })
 }
 
@@ -127,14 +115,8 @@ pub unsafe extern "C" fn allhands_exscan(
     comm: allhands_comm_t,
 ) -> allhands_result_t {
     collective("allhands_exscan", comm, |comm| {
-        in_place(
-            comm,
-            Collective::of(Kind::ExclusiveScan).op(operator(op)?),
-            sendbuf,
-            recvbuf,
-            count,
-            datatype,
-        )
+        let call = Collective::of(Kind::ExclusiveScan).op(operator(op)?);
+        in_place(comm, call, sendbuf, recvbuf, count, datatype)
     })
 }
 
@@ -185,8 +167,7 @@ pub unsafe extern "C" fn allhands_all_gather_v(
 ) -> allhands_result_t {
     collective("allhands_all_gather_v", comm, |comm| {
         let input = Region::new("sendbuf", sendbuf, sendcount, datatype)?;
-        let output =
-            Parts::new("recvbuf", recvbuf, recvcounts, displs, comm.world_size(), datatype)?;
+        let output = Parts::new("recvbuf", recvbuf, recvcounts, displs, comm, datatype)?;
         into_parts(comm, Collective::of(Kind::AllGatherV), &[input], output)
     })
 }
@@ -228,8 +209,7 @@ pub unsafe extern "C" fn allhands_gather_v(
         if comm.rank() != root {
             return run(comm, Collective::of(Kind::GatherV).root(root), &inputs, &mut []).map(drop);
         }
-        let output =
-            Parts::new("recvbuf", recvbuf, recvcounts, displs, comm.world_size(), datatype)?;
+        let output = Parts::new("recvbuf", recvbuf, recvcounts, displs, comm, datatype)?;
         into_parts(comm, Collective::of(Kind::GatherV).root(root), &inputs, output)
     })
 }
@@ -247,9 +227,8 @@ pub unsafe extern "C" fn allhands_scatter(
 ) -> allhands_result_t {
     collective("allhands_scatter", comm, |comm| {
         let root = rank_among(comm.world_size(), "root", root)?;
-        let total = for_all(comm, recvcount);
-        let input =
-            Region::new("sendbuf", sendbuf, if comm.rank() == root { total } else { 0 }, datatype)?;
+        let total = if comm.rank() == root { for_all(comm, recvcount) } else { 0 };
+        let input = Region::new("sendbuf", sendbuf, total, datatype)?;
         let output = Region::new("recvbuf", recvbuf, recvcount, datatype)?;
         let counts = run(comm, Collective::of(Kind::Scatter).root(root), &[input], &mut [output])?;
         check_count(root, counts[0], recvcount)
@@ -272,9 +251,7 @@ pub unsafe extern "C" fn allhands_scatter_v(
     collective("allhands_scatter_v", comm, |comm| {
         let root = rank_among(comm.world_size(), "root", root)?;
         let Parts { counts, regions } = match comm.rank() == root {
-            true => {
-                Parts::new("sendbuf", sendbuf, sendcounts, displs, comm.world_size(), datatype)?
-            }
+            true => Parts::new("sendbuf", sendbuf, sendcounts, displs, comm, datatype)?,
             false => Parts::default(),
         };
         let output = Region::new("recvbuf", recvbuf, recvcount, datatype)?;
@@ -313,15 +290,10 @@ pub unsafe extern "C" fn allhands_all_to_all_v(
     comm: allhands_comm_t,
 ) -> allhands_result_t {
     collective("allhands_all_to_all_v", comm, |comm| {
-        let size = comm.world_size();
-        let input = Parts::new("sendbuf", sendbuf, sendcounts, sdispls, size, datatype)?;
-        let output = Parts::new("recvbuf", recvbuf, recvcounts, rdispls, size, datatype)?;
-        into_parts(
-            comm,
-            Collective::of(Kind::AllToAllV).counts(input.counts),
-            &input.regions,
-            output,
-        )
+        let input = Parts::new("sendbuf", sendbuf, sendcounts, sdispls, comm, datatype)?;
+        let output = Parts::new("recvbuf", recvbuf, recvcounts, rdispls, comm, datatype)?;
+        let call = Collective::of(Kind::AllToAllV).counts(input.counts);
+        into_parts(comm, call, &input.regions, output)
     })
 }
 

@@ -63,10 +63,7 @@ pub unsafe extern "C" fn allhands_comm_split(
     collective("allhands_comm_split", comm, |comm| {
         create("newcomm", newcomm, || match (color.try_into(), key.try_into()) {
             (Ok(color), Ok(key)) => Ok(allhands_comm::new(&comm.split(color, key)?)),
-            _ => {
-                Err(format!("color is {color} and key is {key}, but neither may be negative")
-                    .into())
-            }
+            _ => Err(format!("color is {color} and key is {key}, but neither may be negative"))?,
         })
     })
 }

@@ -121,16 +121,17 @@ impl Parts {
     ///
     /// # Safety
     ///
-    /// As for [`Region::new`], for each part. Unless they are null, `counts` and `displs` must have `size`
-    /// entries.
+    /// As for [`Region::new`], for each part. Unless they are null, `counts` and `displs` must have an
+    /// entry for each rank of `comm`.
     pub unsafe fn new(
         name: &str,
         start: *const c_void,
         counts: *const usize,
         displs: *const usize,
-        size: usize,
+        comm: &Communicator,
         datatype: allhands_datatype_t,
     ) -> Result<Self, String> {
+        let size = comm.world_size();
         let list = |it: *const usize| (!it.is_null()).then(|| slice::from_raw_parts(it, size));
         let counts = list(counts).ok_or_else(|| format!("the counts of {name} are NULL"))?.to_vec();
         let (displs, unit, mut end) = (list(displs), with_type!(datatype, T => size_of::<T>()), 0);

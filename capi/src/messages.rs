@@ -116,10 +116,8 @@ pub unsafe extern "C" fn allhands_probe(
     status: *mut allhands_status_t,
 ) -> allhands_result_t {
     call("allhands_probe", comm, |comm| {
-        tell(
-            status,
-            pattern(comm, source, tag)?.map(|(from, tag)| comm.probe(from, tag)).transpose()?,
-        );
+        let found = pattern(comm, source, tag)?.map(|(from, tag)| comm.probe(from, tag));
+        tell(status, found.transpose()?);
         Ok(())
     })
 }
