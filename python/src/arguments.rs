@@ -68,11 +68,9 @@ pub fn counts(given: &Bound<'_, PyAny>, array: &Array) -> Result<Vec<usize>, Str
         .extract()
         .map_err(|_| "counts must be a sequence of whole numbers, 0 or more".to_owned())?;
     let total: u128 = rows.iter().map(|&count| count as u128).sum();
-    if total != array.rows as u128 {
-        return Err(format!(
-            "the counts add up to {total}, but the array's length is {}",
-            array.rows
-        ));
+    let len = array.rows;
+    if total != len as u128 {
+        return Err(format!("the counts add up to {total}, but the array's length is {len}"));
     }
     Ok(rows.into_iter().map(|count| count * array.row_len).collect())
 }

@@ -105,10 +105,10 @@ impl ArrayCall {
             let Self { collective, input, output } = &mut self;
             let outcome = call.run(|comm| match (input, output) {
                 (Some(residual), Some(data)) if residual.is_output => {
-                    collective.run_compressed(comm, residual.values_mut::<T>(), data.values_mut())
+                    collective.run_compressed::<T>(comm, residual.as_mut(), data.as_mut())
                 }
                 (input, output) => {
-                    collective.run(comm, input.iter().map(Array::values), output.iter_mut().map(Array::values_mut))
+                    collective.run(comm, input.iter().map(Array::as_ref), output.iter_mut().map(Array::as_mut))
                 }
             })?;
             self.copied_output().map_or(Ok(()), |output| output.write_back(py))?;
@@ -171,10 +171,10 @@ pub fn run_on_pieces(
     };
     let collective = call.accept(read())?;
     let counts = with_type!(number, T => call.run(|comm| {
-        let outputs = outputs.iter_mut().map(Array::values_mut::<T>);
+        let outputs = outputs.iter_mut().map(AsMut::<[T]>::as_mut);
         match (collective.kind, collective.op) {
             (Kind::AllReduce, Some(op)) => comm.all_reduce_many(&mut Vec::from_iter(outputs), op).map(|()| Vec::new()),
-            _ => collective.run(comm, inputs.iter().map(Array::values), outputs).map(|it| it.counts),
+            _ => collective.run(comm, inputs.iter().map(Array::as_ref), outputs).map(|it| it.counts),
         }
     }))?;
     Ok(counts.into_iter().map(|count| count / item_len.max(1)).collect())

@@ -20,7 +20,7 @@ pub type Pattern = (Option<usize>, Option<u64>);
 
 pub fn send(call: Call<'_>, array: &Object<'_>, to: &Object<'_>, tag: &Object<'_>) -> PyResult<()> {
     let (array, to, tag) = outgoing(array, to, tag)?;
-    with_type!(array.number, T => call.run(|comm| comm.send(array.values::<T>(), to, tag)))
+    with_type!(array.number, T => call.run(|comm| comm.send::<T>(array.as_ref(), to, tag)))
 }
 
 /// The handle for a call that is left running, in the name of the caller's line.
@@ -49,7 +49,7 @@ pub fn receive(
     let (py, intake) = (call.py, intake(may_be_shorter));
     let mut array = Array::adapt(array, true).or_raise(py)?;
     let status = with_type!(array.number, T => {
-        call.run(|comm| binding::receive_now(comm, array.values_mut::<T>(), pattern, intake))?
+        call.run(|comm| binding::receive_now::<T>(comm, array.as_mut(), pattern, intake))?
     });
     array.copied.take().map_or(Ok(()), |output| output.write_back(py))?;
     Ok(summary(status))
@@ -86,11 +86,8 @@ pub fn start_receive_bytes(handle: &Bound<'_, Handle>, pattern: Pattern) -> PyRe
     let (receive, id) = binding::receive_bytes(&here(handle)?, pattern);
     let later =
         |bytes| Box::new(|py: Python<'_>| into_bits(py, bytes).into_py_any(py)) as Conversion;
-    Ok(Transfer::with_result(
-        handle,
-        receive.map_ok(move |(status, bytes)| (status, later(bytes))),
-        Some(id),
-    ))
+    let receive = receive.map_ok(move |(status, bytes)| (status, later(bytes)));
+    Ok(Transfer::with_result(handle, receive, Some(id)))
 }
 
 pub fn pattern(source: &Object<'_>, tag: &Object<'_>) -> PyResult<Pattern> {
@@ -108,14 +105,11 @@ fn outgoing(
     to: &Object<'_>,
     tag: &Object<'_>,
 ) -> PyResult<(Array, usize, u64)> {
-    let read = || {
-        Ok((
-            Array::adapt(array, false)?,
-            whole_number("a rank", to)?,
-            whole_number("tag", tag)? as u64,
-        ))
-    };
-    Result::<_, String>::or_raise(read(), array.py())
+    let py = array.py();
+    let array = Array::adapt(array, false).or_raise(py)?;
+    let to = whole_number("a rank", to).or_raise(py)?;
+    let tag = whole_number("tag", tag).or_raise(py)?;
+    Ok((array, to, tag as u64))
 }
 
 fn intake(may_be_shorter: bool) -> Intake {

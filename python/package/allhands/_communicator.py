@@ -182,9 +182,8 @@ class Communicator(Messages):
 
         The others' arrays only give the dtype and the shape of a row, and may be empty.
         """
-        return _rows.like(
-            array, self._handle.run("scatter", _rows.sent(array), root), root
-        )
+        part = self._handle.run("scatter", _rows.sent(array), root)
+        return _rows.like(array, part, root)
 
     def scatter_v(
         self, array: Array, counts: Sequence[int] | None, root: int = 0
@@ -195,9 +194,8 @@ class Communicator(Messages):
 
     def all_to_all(self, array: Array) -> NDArray[Any]:
         """Sends rank r part r of equal parts, and returns the parts received, joined."""
-        return _rows.like(
-            array, self._handle.run("all_to_all", _rows.sent(array)), self._rank
-        )
+        received = self._handle.run("all_to_all", _rows.sent(array))
+        return _rows.like(array, received, self._rank)
 
     def all_to_all_v(self, array: Array, counts: Sequence[int]) -> list[NDArray[Any]]:
         """Sends rank r the next `counts[r]` rows, and returns what each rank has sent."""
@@ -331,9 +329,8 @@ class Communicator(Messages):
     def all_gather_value(self, value: Value) -> list[Value]:
         """Gives every rank copies of all the ranks' objects, in rank order."""
         codec = Codec(self._handle, "all_gather_value")
-        return list(
-            map(codec.decode, self._handle.all_gather_value(codec.encode(value)))
-        )
+        parts = self._handle.all_gather_value(codec.encode(value))
+        return list(map(codec.decode, parts))
 
     def gather_value(self, value: Value, root: int = 0) -> list[Value] | None:
         """As `all_gather_value` for `root`. The others get `None`."""

@@ -100,7 +100,7 @@ impl Array {
         Self::new(object, true)
     }
 
-    pub fn new(object: &Bound<'_, PyAny>, is_output: bool) -> Result<Self, String> {
+    fn new(object: &Bound<'_, PyAny>, is_output: bool) -> Result<Self, String> {
         let array = object.cast::<PyUntypedArray>().map_err(|_| {
             let name = object.get_type().name().map(|name| name.to_string()).unwrap_or_default();
             format!("a NumPy array is needed, not {name}")
@@ -144,32 +144,23 @@ impl Array {
             row_len: row_shape.iter().product::<usize>() * numbers_per_item,
         })
     }
+}
 
-    pub fn values<T: Pod>(&self) -> &[T] {
+impl<T: Pod> AsRef<[T]> for Array {
+    fn as_ref(&self) -> &[T] {
         // SAFETY: these are the bytes of a contiguous array that `_owner` keeps alive.
         let bytes = unsafe { self.memory.as_ref() };
         // An empty array may have any address.
         if bytes.is_empty() { &[] } else { bytemuck::cast_slice(bytes) }
     }
-
-    pub fn values_mut<T: Pod>(&mut self) -> &mut [T] {
-        assert!(self.is_output, "only outputs are written to");
-        // SAFETY: as in `values`; the array is writeable, and our claim keeps other calls from it.
-        let bytes = unsafe { self.memory.as_mut() };
-        if bytes.is_empty() { &mut [] } else { bytemuck::cast_slice_mut(bytes) }
-    }
 }
 
-impl<T: Pod> AsRef<[T]> for Array {
-    fn as_ref(&self) -> &[T] {
-        self.values()
-    }
-}
-
-/// Lets an async call own an output.
 impl<T: Pod> AsMut<[T]> for Array {
     fn as_mut(&mut self) -> &mut [T] {
-        self.values_mut()
+        assert!(self.is_output, "only outputs are written to");
+        // SAFETY: as in `as_ref`; the array is writeable, and our claim keeps other calls from it.
+        let bytes = unsafe { self.memory.as_mut() };
+        if bytes.is_empty() { &mut [] } else { bytemuck::cast_slice_mut(bytes) }
     }
 }
 

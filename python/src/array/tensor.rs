@@ -81,10 +81,8 @@ impl Torch {
                 ("int32", I32),
             ];
             let dtypes = dtypes.map(|(name, number)| Ok((torch.getattr(name)?.unbind(), number)));
-            Ok(Self {
-                tensor: torch.getattr("Tensor")?.unbind(),
-                dtypes: dtypes.into_iter().collect::<PyResult<_>>()?,
-            })
+            let dtypes = dtypes.into_iter().collect::<PyResult<_>>()?;
+            Ok(Self { tensor: torch.getattr("Tensor")?.unbind(), dtypes })
         })
     }
 }
