@@ -16,22 +16,12 @@ pub(crate) struct Buffer {
 }
 
 enum Memory {
-    /// Owned bytes that start at `start`.
-    Owned {
-        start: NonNull<u8>,
-        owner: Owner,
-        allocate: Option<Allocate>,
-        writable: bool,
-    },
-    Lent {
-        start: NonNull<u8>,
-        writable: bool,
-    },
-    /// Slices that count as one buffer, each with the offset at which it ends.
-    LentPieces {
-        pieces: Vec<(NonNull<[u8]>, usize)>,
-        writable: bool,
-    },
+    /// A container that the buffer owns, whose bytes start at `start`.
+    Owned { start: NonNull<u8>, owner: Owner, allocate: Option<Allocate>, writable: bool },
+    /// One borrowed slice.
+    Lent { start: NonNull<u8>, writable: bool },
+    /// Borrowed slices that count as one buffer, each with the offset at which it ends.
+    LentPieces { pieces: Vec<(NonNull<[u8]>, usize)>, writable: bool },
 }
 
 /// Makes a zeroed `Vec` of this many bytes, of the element type that the caller expects.

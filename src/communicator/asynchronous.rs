@@ -146,13 +146,11 @@ impl Communicator {
         let Compressor { compression, residual } = compressor;
         let (residual, data) = (Buffer::owned(residual), Buffer::owned(buffer));
         let sum = Collective::of(Kind::AllReduce).op(Op::Sum).compression(compression);
-        self.submit(
-            self.calls::<f32>().collective(&sum, residual, data),
-            move |buffers, backend| {
-                let (residual, buffer) = both(buffers, backend)?;
-                Ok((buffer, Compressor { compression, residual }))
-            },
-        )
+        let call = self.calls::<f32>().collective(&sum, residual, data);
+        self.submit(call, move |buffers, backend| {
+            let (residual, buffer) = both(buffers, backend)?;
+            Ok((buffer, Compressor { compression, residual }))
+        })
     }
 
     /// Combines the ranks' buffers into that of `root`. The others get theirs back unchanged.

@@ -93,15 +93,13 @@ impl Calls {
     }
 
     pub fn send(self, input: Buffer, to: usize, tag: u64) -> Call {
-        let request =
-            Request::Send(Envelope { peer: to, tag, element: self.element, ticket: None });
-        Call::new(request, input, Buffer::default(), self.site)
+        let envelope = Envelope { peer: to, tag, element: self.element, ticket: None };
+        Call::new(Request::Send(envelope), input, Buffer::default(), self.site)
     }
 
     pub fn receive(self, output: Buffer, from: usize, tag: u64) -> Call {
-        let request =
-            Request::Receive(Envelope { peer: from, tag, element: self.element, ticket: None });
-        Call::new(request, Buffer::default(), output, self.site)
+        let envelope = Envelope { peer: from, tag, element: self.element, ticket: None };
+        Call::new(Request::Receive(envelope), Buffer::default(), output, self.site)
     }
 
     pub fn receive_any(self, output: Buffer, pattern: Pattern, intake: Intake) -> Call {
@@ -193,19 +191,15 @@ impl Calls {
     ) -> Call {
         let checked =
             input.and_then(|input| self.check(collective, &input, &output).map(|()| input));
+        let element = self.element;
+        let signature = Signature { kind, element, op, compression, root: root as u32, len };
         let (request, input) = match checked {
-            Ok(input) => {
-                let (element, root) = (self.element, root as u32);
-                (
-                    Request::Collective(Signature { kind, element, op, compression, root, len }),
-                    input,
-                )
-            }
+            Ok(input) => (Request::Collective(signature), input),
             Err(reason) => (Request::Refused { kind, reason }, Buffer::default()),
         };
         let mut call = Call::new(request, input, output, self.site);
         if kind.describe().cut(self.rank == root) == Some(Cut::ByCounts) {
-            let bytes = |count: &usize| count.saturating_mul(self.element.size()) as u64;
+            let bytes = |count: &usize| count.saturating_mul(element.size()) as u64;
             call.buffers.part_bytes = collective.counts.iter().map(bytes).collect();
         }
         call
@@ -289,6 +283,6 @@ pub(super) fn into_values<V: DeserializeOwned>(
 }
 
 /// A rank that cannot read a value is out of step with those that can, so the group fails.
-pub(super) fn decode<V: DeserializeOwned>(bytes: &[u8], backend: &dyn Backend) -> Result<V> {
+fn decode<V: DeserializeOwned>(bytes: &[u8], backend: &dyn Backend) -> Result<V> {
     value::decode(bytes).map_err(|reason| backend.fail(OwnFault::invalid(reason)))
 }

@@ -27,9 +27,8 @@ impl Communicator {
         to: usize,
         tag: u64,
     ) -> impl Future<Output = Result<B>> + Send + use<T, B> {
-        self.submit(self.calls::<T>().send(Buffer::read_only(buffer), to, tag), |buffers, _| {
-            Ok(buffers.input.into_inner())
-        })
+        let call = self.calls::<T>().send(Buffer::read_only(buffer), to, tag);
+        self.submit(call, |buffers, _| Ok(buffers.input.into_inner()))
     }
 
     /// Receives the next message with this tag from rank `from`, whatever its length. If the future
@@ -166,11 +165,8 @@ impl blocking::Communicator {
     /// [`block_on`](Self::block_on).
     #[track_caller]
     pub fn send<T: Element>(&self, buffer: &[T], to: usize, tag: u64) -> Result<()> {
-        let calls = self.0.calls::<T>();
-        Loan::default()
-            .input(buffer)
-            .run(self.backend(), |input, _| calls.send(input, to, tag))
-            .map(drop)
+        let (calls, loan) = (self.0.calls::<T>(), Loan::default().input(buffer));
+        loan.run(self.backend(), |input, _| calls.send(input, to, tag)).map(drop)
     }
 
     /// Receives the next message with this tag from rank `from`, whatever its length.

@@ -31,9 +31,8 @@ impl Stamp {
 
     #[inline]
     pub fn header(&self, payload_bytes: usize) -> Header {
-        std::array::from_fn(|index| {
-            self.words.get(index).map_or(payload_bytes as u64, |&word| word)
-        })
+        let [generation, call, shape, len, hash] = self.words;
+        [generation, call, shape, len, hash, payload_bytes as u64]
     }
 
     /// Compares in registers, where `==` on arrays would call `memcmp`.

@@ -107,10 +107,9 @@ impl TryFrom<Unchecked> for Runs {
 
     fn try_from(Unchecked(runs): Unchecked) -> Result<Self, Self::Error> {
         let runs = Self(runs);
-        let is_sane = runs.with_starts().all(|(start, run)| start < run.end);
-        (is_sane && runs.len() <= MAX_WORLD_SIZE)
-            .then_some(runs)
-            .ok_or("a list of ranks is too long")
+        let ends_ascend = runs.with_starts().all(|(start, run)| start < run.end);
+        let is_sane = ends_ascend && runs.len() <= MAX_WORLD_SIZE;
+        if is_sane { Ok(runs) } else { Err("a list of ranks is too long") }
     }
 }
 

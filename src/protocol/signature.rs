@@ -70,8 +70,8 @@ pub(crate) fn mix(hash: u64, word: u64) -> u64 {
     x ^ (x >> 31)
 }
 
-pub(crate) fn hash(bytes: &[u8]) -> u64 {
-    bytes.iter().fold(0, |hash, &byte| mix(hash, byte.into()))
+pub(crate) fn hash<'a>(bytes: impl IntoIterator<Item = &'a u8>) -> u64 {
+    bytes.into_iter().fold(0, |hash, &byte| mix(hash, byte.into()))
 }
 
 /// As in `reduce(1024 x f32, Sum, root 0)`.

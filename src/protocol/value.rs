@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::codec;
-use super::signature::mix;
+use super::signature::hash;
 
 /// The longest encoded value. Bulk numbers belong in buffers, which have no limit.
 pub(crate) const MAX_VALUE_BYTES: usize = 1 << 31;
@@ -32,11 +32,10 @@ pub(crate) fn encode<T: Serialize + DeserializeOwned>(value: &T) -> Result<Vec<u
     bytes = vec![BINCODE];
     codec::encode(value, &mut bytes).map_err(unfit)?;
     check_len(&bytes)?;
-    match decode(&bytes).map(survives) {
-        Ok(true) => Ok(bytes),
-        Ok(false) => Err(unfit("it reads back as another value".to_owned())),
-        Err(why) => Err(why),
+    if !survives(decode(&bytes)?) {
+        return Err(unfit("it reads back as another value".to_owned()));
     }
+    Ok(bytes)
 }
 
 /// MessagePack can only have lost a `Some` where it has a nil.
@@ -77,7 +76,7 @@ pub(crate) fn fingerprint<T>() -> u64 {
     let is_in_path = |c: char| c.is_alphanumeric() || "_:{}".contains(c);
     let paths = std::any::type_name::<T>().split_inclusive(|c| !is_in_path(c));
     let names = paths.flat_map(|path| path.rsplit("::").next());
-    names.flat_map(str::bytes).fold(0, |hash, byte| mix(hash, byte.into()))
+    hash(names.flat_map(str::as_bytes))
 }
 
 #[cfg(test)]
