@@ -303,7 +303,7 @@ pub unsafe extern "C" fn allhands_barrier(comm: allhands_comm_t) -> allhands_res
     collective("allhands_barrier", comm, |comm| Ok(comm.barrier()?))
 }
 
-/// Makes a call that works in place, on a copy of `sendbuf` in `recvbuf`.
+/// Copies `sendbuf` to `recvbuf`, and then makes a call that works in place on `recvbuf`.
 #[inline]
 unsafe fn in_place(
     comm: &Communicator,
@@ -337,7 +337,8 @@ fn check_count(rank: usize, sent: usize, expected: usize) -> Result<(), Failure>
     }
 }
 
-/// A count that is too large saturates, and no region can have it.
+/// The number of elements in a buffer that has `count` for each rank. If that overflows, the result
+/// saturates, and [`Region::new`] refuses it.
 fn for_all(comm: &Communicator, count: usize) -> usize {
     count.saturating_mul(comm.world_size())
 }

@@ -27,14 +27,15 @@ impl allhands_comm {
         Self { inner, forks: forks() }
     }
 
-    /// A forked child has none of the rank's threads, and shares its rings with the parent.
+    /// Fails in a forked child, which has none of the rank's threads and shares the rank's rings with
+    /// the parent.
     #[inline]
     pub fn get(&self) -> Result<&Communicator, Failure> {
         if self.forks == forks() { Ok(&self.inner) } else { Err(Failure::Forked) }
     }
 }
 
-/// Does the work of the function `name` on a handle. A panic aborts the group.
+/// Runs `work` on a handle, as the body of the exported function `name`. A panic aborts the group.
 #[inline]
 pub unsafe fn call(
     name: &str,
@@ -50,8 +51,8 @@ pub unsafe fn call(
     })
 }
 
-/// As [`call`], where a bad argument fails the group: this rank's next call could otherwise pair up with
-/// the one that the others are making.
+/// As [`call`], except that a bad argument fails the group. Otherwise this rank's next call could pair
+/// up with the call that the other ranks are making now.
 #[inline]
 pub unsafe fn collective(
     name: &str,

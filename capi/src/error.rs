@@ -41,7 +41,7 @@ pub enum allhands_result_t {
 use allhands_result_t::*;
 
 pub enum Failure {
-    /// An argument that cannot be passed on.
+    /// Why an argument cannot be passed on to the Rust crate.
     Invalid(String),
     Forked,
     Other(Error),
@@ -63,7 +63,8 @@ thread_local! {
     static LAST_ERROR: RefCell<(CString, Vec<usize>)> = RefCell::default();
 }
 
-/// Does the work of the function `name`.
+/// Runs `work` as the body of the exported function `name`. An error or a panic becomes a result code,
+/// and is kept as this thread's last error.
 #[inline]
 pub fn report(name: &str, work: impl FnOnce() -> Result<(), Failure>) -> allhands_result_t {
     let (code, text, ranks) = match catch_unwind(AssertUnwindSafe(work)) {

@@ -16,7 +16,7 @@ pub fn required<T>(name: &str, pointee: Option<T>) -> Result<T, String> {
     pointee.ok_or_else(|| format!("{name} is NULL"))
 }
 
-/// Checks the place for a result before it makes one.
+/// Writes the result of `make` to `place`. If `place` is null, `make` is not called.
 pub unsafe fn store<T>(
     name: &str,
     place: *mut T,
@@ -26,7 +26,7 @@ pub unsafe fn store<T>(
     Ok(())
 }
 
-/// Stores a new object that the caller must free, or else null.
+/// Stores a pointer to a new object, which the caller must free. If `make` fails, null is stored.
 pub unsafe fn create<T>(
     name: &str,
     place: *mut *mut T,
@@ -49,8 +49,9 @@ unsafe impl Send for Region {}
 impl Region {
     /// # Safety
     ///
-    /// Unless it is null, `start` must be valid for `count` elements until the region is dropped, and for
-    /// writing if it is used as an output. Nothing else may write to it, or use an output.
+    /// Unless it is null, `start` must be valid for `count` elements until the region is dropped. If
+    /// the region is used as an output, `start` must be valid for writing too. Meanwhile no other code
+    /// may write to the region, or read a region that is an output.
     #[inline]
     pub unsafe fn new(
         name: &str,
@@ -80,12 +81,13 @@ impl Region {
     #[inline]
     pub fn fill_from(&mut self, input: &Self) {
         if self.start != input.start {
-            // SAFETY: both are valid for this many bytes, and may overlap.
+            // SAFETY: both regions are valid for this many bytes, and `copy_from` allows them to
+            // overlap.
             unsafe { self.start.copy_from(input.start, self.bytes.min(input.bytes)) }
         }
     }
 
-    /// `T` must be its datatype's, or the start may not be aligned.
+    /// `T` must be the type of the region's datatype. The start may not be aligned for another type.
     #[inline]
     fn elements<T>(&self) -> NonNull<[T]> {
         assert!(self.start.cast::<T>().is_aligned(), "a region is used as its own datatype");
@@ -96,7 +98,8 @@ impl Region {
 impl<T: Element> AsRef<[T]> for Region {
     #[inline]
     fn as_ref(&self) -> &[T] {
-        // SAFETY: as promised to `new`, and any bits are valid elements.
+        // SAFETY: the caller of `new` has promised that the memory is valid, and any bits are valid
+        // elements.
         unsafe { self.elements().as_ref() }
     }
 }
@@ -145,7 +148,7 @@ impl Parts {
         Ok(Self { regions: counts.iter().enumerate().map(part).collect::<Result<_, _>>()?, counts })
     }
 
-    /// For an output, whose parts must not overlap.
+    /// Checks that no two parts overlap, as an output requires.
     pub fn disjoint(self) -> Result<Self, String> {
         let mut sorted: Vec<&Region> = self.regions.iter().filter(|it| it.bytes > 0).collect();
         sorted.sort_by_key(|region| region.start);
@@ -177,7 +180,8 @@ pub fn run(
     })
 }
 
-/// From the first byte of any of them to the last, only to be compared.
+/// The span from the lowest byte of the regions to their highest byte. It includes the gaps between the
+/// regions, so it may be tested for overlap but must never be read.
 #[inline]
 fn extent(regions: &[Region]) -> Option<Region> {
     let used = regions.iter().filter(|region| region.bytes > 0);

@@ -31,7 +31,7 @@ pub struct allhands_status_t {
 
 pub struct allhands_request {
     comm: allhands_comm,
-    /// `None` with `ALLHANDS_PROC_NULL`.
+    /// `None` if the peer is `ALLHANDS_PROC_NULL`.
     transfer: Option<Transfer>,
 }
 
@@ -100,7 +100,7 @@ pub unsafe extern "C" fn allhands_sendrecv(
             return Err("sendbuf and recvbuf overlap".to_owned().into());
         }
         let sending = start_send(comm, input, dest, sendtag)?;
-        // The send has its buffer until it ends, whatever becomes of the receive.
+        // The send uses its buffer until it ends, so we wait for the send even if the receive fails.
         let (received, sent) = (receive(comm, output, pattern), finish(sending));
         tell(status, received?);
         sent.map(drop)

@@ -19,8 +19,8 @@ pub fn log_to_stderr() {
     let _ = log.with_writer(|| Log).with_ansi(stderr().is_terminal()).try_init();
 }
 
-/// The threads that `start` makes have SIGPIPE blocked. A federated party's writes could otherwise end
-/// the process when its server has gone.
+/// Runs `start` with SIGPIPE blocked, so that the threads which it spawns have the signal blocked too.
+/// Otherwise a federated party could end the process by writing to a server that has gone.
 pub fn without_sigpipe<T>(start: impl FnOnce() -> T) -> T {
     // SAFETY: a set of signals is plain bits, and only this thread's mask is changed.
     unsafe {
@@ -43,7 +43,8 @@ pub fn watch_for_forks() {
     HOOK.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(count_fork)) });
 }
 
-/// Changes in a forked child. Asking for the process's id would take a third of a small call's time.
+/// A number that differs between a process and its forked child. Asking the kernel for the process's id
+/// instead would take a third of a small call's time.
 #[inline]
 pub fn forks() -> u32 {
     FORKS.load(Ordering::Relaxed)
