@@ -27,13 +27,14 @@ const OPERATORS: [(&str, Op); 8] = [
 const SPLITS: [(&str, Split); 3] =
     [("rows", Split::Rows), ("columns", Split::Columns), ("vertical", Split::Vertical)];
 
-/// The environment's variables, and a JSON object of settings that outrank them.
+/// The environment's variables, and a JSON object of settings that override those variables.
 #[derive(FromPyObject)]
 pub struct Settings(Vec<(OsString, OsString)>, String);
 
 impl Settings {
     pub fn into_config(self, py: Python<'_>) -> PyResult<Config> {
-        // Not through Python's `logging`: heartbeats would then wait for the GIL.
+        // The log does not go through Python's `logging`, because heartbeats would then wait for the
+        // GIL.
         allhands::cli::log_to_stderr(LevelFilter::WARN);
         binding::config(self.0, &self.1).or_raise(py)
     }
@@ -45,9 +46,11 @@ pub fn whole_number(name: &str, given: &Bound<'_, PyAny>) -> Result<usize, Strin
 
 pub fn operator(given: &Bound<'_, PyAny>, usage: Operator, array: &Array) -> Result<Op, String> {
     match (array.meaning, choice("op", &OPERATORS, given)?) {
-        // As in NumPy. A sum of bytes would not be a valid boolean.
+        // A sum of booleans is their logical or, as in NumPy. A sum of bytes would not be a valid
+        // boolean.
         (Meaning::Boolean, Op::Sum) => Ok(Op::Max),
-        // Rank 0 gets the operator's identity, and 255 would not be a valid boolean either.
+        // Rank 0 gets the operator's identity. For these operators that is 255, which is not a valid
+        // boolean. A product gives the same results on booleans, and its identity is 1.
         (Meaning::Boolean, Op::Min | Op::BitAnd) if usage == Operator::BelowOwnRank => {
             Ok(Op::Product)
         }
@@ -62,7 +65,7 @@ pub fn split(given: &Bound<'_, PyAny>) -> Result<Split, String> {
     choice("split", &SPLITS, given)
 }
 
-/// Counts of rows, as counts of the array's numbers.
+/// Reads counts of rows, and converts them to counts of the array's numbers.
 pub fn counts(given: &Bound<'_, PyAny>, array: &Array) -> Result<Vec<usize>, String> {
     let rows: Vec<usize> = given
         .extract()
@@ -75,7 +78,8 @@ pub fn counts(given: &Bound<'_, PyAny>, array: &Array) -> Result<Vec<usize>, Str
     Ok(rows.into_iter().map(|count| count * array.row_len).collect())
 }
 
-/// The crate cuts between any two numbers, which must not be within a row.
+/// Checks that cutting the array into `parts` splits no row. The crate knows nothing of rows, and may
+/// cut between any two numbers.
 pub fn check_even_cut(array: &Array, parts: usize) -> Result<(), String> {
     if array.row_len > 1 && !array.rows.is_multiple_of(parts) {
         return Err(format!(
@@ -87,7 +91,7 @@ pub fn check_even_cut(array: &Array, parts: usize) -> Result<(), String> {
     Ok(())
 }
 
-/// An array that a call fills from `input`.
+/// Reads the `out` argument, which must have the same dtype as `input`.
 pub fn output_for(given: &Bound<'_, PyAny>, input: &Array) -> Result<Array, String> {
     let output = Array::adapt(given, true).map_err(|fault| format!("for `out`, {fault}"))?;
     if (output.number, output.meaning) != (input.number, input.meaning) {

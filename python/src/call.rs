@@ -11,7 +11,8 @@ use crate::reported_failure::ReportedFailure;
 use crate::waiting;
 
 thread_local! {
-    /// A merge function runs inside a call, which another call would wait for.
+    /// Set while this thread runs a merge function. That function runs inside a call, so any call that
+    /// it made would wait for the outer call for ever.
     pub static IS_MERGING: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -25,13 +26,14 @@ pub struct Call<'a> {
 }
 
 impl Call<'_> {
-    /// Passes a good argument on. A bad one is [refused](Self::refuse).
+    /// Returns the argument if it is valid, and otherwise [refuses](Self::refuse) the call.
     pub fn accept<T>(&self, argument: Result<T, String>) -> PyResult<T> {
         argument.map_err(|reason| self.refuse(&reason))
     }
 
-    /// Fails the group, since this rank's next call could otherwise pair up with the one that the
-    /// others are making. A rank alone has nobody to fall out of step with.
+    /// Fails the group, and returns the exception to raise. Otherwise this rank's next call could pair
+    /// up with the call that the other ranks are making now. A group of one rank cannot get out of
+    /// step, so it does not fail.
     pub fn refuse(&self, reason: &str) -> PyErr {
         let Self { py, name, line, comm, .. } = self;
         if comm.world_size() > 1 {
@@ -60,7 +62,8 @@ impl Call<'_> {
         self.reported.raise(self.py, outcome)
     }
 
-    /// Waits for something that an abort alone would not end.
+    /// Waits for a future that aborting the group would not end, such as a recovery. An interrupt drops
+    /// the future, and then aborts the group.
     pub fn wait<T: Send, F: Future<Output = allhands::Result<T>> + Send>(
         self,
         start: impl FnOnce(&Communicator) -> F,

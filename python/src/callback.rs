@@ -9,7 +9,7 @@ use pyo3::ffi::PyObject;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-// pyo3 declares it as never unwinding.
+// pyo3 declares this function as never unwinding, so we need a declaration of our own.
 unsafe extern "C-unwind" {
     fn PyObject_CallObject(callable: *mut PyObject, arguments: *mut PyObject) -> *mut PyObject;
 }
@@ -33,6 +33,6 @@ pub fn call<'py>(
     // SAFETY: this thread is attached to Python and holds both objects, and the arguments are a tuple.
     let result = unsafe { PyObject_CallObject(function.as_ptr(), arguments.as_ptr()) };
     std::mem::forget(if_unwound);
-    // SAFETY: it returns a new reference, or null with an exception set.
+    // SAFETY: `PyObject_CallObject` returns a new reference, or null with an exception set.
     unsafe { Bound::from_owned_ptr_or_err(function.py(), result) }
 }

@@ -8,20 +8,23 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
-/// The packages that stand between a user's line and us.
+/// The packages whose frames are skipped in the search for the user's line.
 const GO_BETWEENS: [&str; 4] = ["allhands", "torch", "contextlib", "typing_extensions"];
-/// Lines are kept for ever, and a program can compile new code without end.
+/// The most entries in the cache. Entries are never freed, and a program can compile new code without
+/// end.
 const MAX_LINES: usize = 65_536;
 
 static UNKNOWN: ForeignLine = ForeignLine("an unknown Python line");
 
-/// A code object, held so that no other gets its address, and the line unless it is a go-between's.
+/// What the cache knows of one instruction. It holds the code object so that no other code object gets
+/// the same address. `line` is `None` if the code belongs to one of the [`GO_BETWEENS`].
 struct Entry {
     _code: Py<PyAny>,
     line: Option<&'static ForeignLine>,
 }
 
-/// By the code's address and the instruction's offset, which are quicker to get than a line number.
+/// The cache. Its key is the code object's address and the instruction's offset, which are quicker to
+/// get than a line number.
 static LINES: Mutex<BTreeMap<(usize, isize), Entry>> = Mutex::new(BTreeMap::new());
 
 pub fn line(py: Python<'_>) -> &'static ForeignLine {

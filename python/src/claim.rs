@@ -6,10 +6,10 @@ use std::ops::Range;
 
 use parking_lot::Mutex;
 
-/// Ranges of addresses, by their start and a serial number.
+/// Ranges of addresses. `ends` maps a range's start and serial number to its end.
 struct Ranges {
     ends: BTreeMap<(usize, u64), usize>,
-    /// No range here is longer, which bounds a search.
+    /// No range in `ends` is longer than this, so a search for overlaps need not look further back.
     longest: usize,
     serial: u64,
 }
@@ -28,14 +28,14 @@ impl Ranges {
 /// The ranges that calls read, and the ranges that calls write.
 static CLAIMED: Mutex<[Ranges; 2]> = Mutex::new([Ranges::new(), Ranges::new()]);
 
-/// Given up when dropped.
+/// A call's right to read or write a range of memory. Dropping the claim releases the range.
 pub struct Claim {
     key: (usize, u64),
     writes: bool,
 }
 
 impl Claim {
-    /// `None` if it conflicts with another. The range must not be empty.
+    /// Returns `None` if the claim conflicts with an existing claim. The range must not be empty.
     pub fn new(range: Range<usize>, writes: bool) -> Option<Self> {
         let [read, written] = &mut *CLAIMED.lock();
         if written.overlap(range.clone()) || writes && read.overlap(range.clone()) {

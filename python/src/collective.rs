@@ -26,8 +26,9 @@ pub struct ArrayCall {
 }
 
 impl ArrayCall {
-    /// The arguments are the array, and then its counts, its operator and its root, as far as the
-    /// collective takes those. An output array, or a compression and its residual, may follow.
+    /// The arguments are the array, the counts, the operator and the root, in that order, without any
+    /// that the collective does not take. They may be followed by an output array, or by a compression
+    /// and its residual.
     pub fn read(
         comm: &blocking::Communicator,
         name: &str,
@@ -67,7 +68,8 @@ impl ArrayCall {
         }
     }
 
-    /// A call with one array, which is its output if it may be written.
+    /// A call with one array. The array is the call's output if it was taken for writing, and otherwise
+    /// the call's input.
     pub fn on(collective: Collective, array: Array) -> Self {
         match array.is_output {
             true => Self { collective, input: None, output: Some(array) },
@@ -134,13 +136,15 @@ fn collective_named(name: &str) -> Result<Collective, String> {
     kind.map(Collective::of).ok_or_else(|| "it is no collective on arrays".to_owned())
 }
 
-/// `None` after a call in place, and otherwise the new array's bits and the counts.
+/// Returns `None` if the result is in the caller's own array, and otherwise the new array's bits and
+/// the counts.
 fn convert<T: Pod>(py: Python<'_>, Outcome { values, counts }: Outcome<T>) -> PyResult<Py<PyAny>> {
     values.map(|values| (into_bits(py, values), counts)).into_py_any(py)
 }
 
-/// Makes a call whose buffers are flat arrays of one dtype, as if those were joined end to end.
-/// `argument` is its operator, root or counts. Returns the counts of the outcome, in items.
+/// Makes a call whose input and output are each a list of flat arrays, as if each list were joined end
+/// to end. All the arrays must have one dtype. `argument` is the call's operator, root or counts.
+/// Returns the counts of the outcome in items, where a complex number is one item.
 pub fn run_on_pieces(
     call: Call<'_>,
     outputs: &[Object<'_>],

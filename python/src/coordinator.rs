@@ -45,7 +45,8 @@ impl Coordinator {
     fn outlast_group(&self, py: Python<'_>) -> PyResult<()> {
         let Some(coordinator) = self.running.get(py)? else { return Ok(()) };
         waiting::for_future(py, async move {
-            // Subscribed first, so that no failure falls between the two.
+            // We subscribe before we look for a past failure, so that we cannot miss a failure in
+            // between.
             let mut failures =
                 coordinator.events().filter(|it| ready(matches!(it, Event::Failed(_))));
             if coordinator.failure().is_none() {

@@ -8,7 +8,8 @@ fn class_name(kind: ErrorKind) -> String {
     format!("{kind:?}Error")
 }
 
-/// Python code raises these classes too, so it is the class that says whether recovery can help.
+/// Whether recovery can help after an exception of this class. It goes by the class and not by the
+/// crate's error, because Python code raises these classes too.
 #[pyfunction]
 pub fn is_recoverable(class_name: &str) -> bool {
     RECOVERABLE_KINDS.into_iter().any(|kind| self::class_name(kind) == class_name)

@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 
 use crate::errors::exception;
 
-/// This process's id, as asking the kernel would take a third of a small call's time.
+/// This process's id. It is cached because asking the kernel would take a third of a small call's time.
 static PROCESS: AtomicU32 = AtomicU32::new(0);
 
 /// Must be called in every forked child.
@@ -21,8 +21,8 @@ pub fn note_process() -> u32 {
     process
 }
 
-/// A forked child has a copy of the value, but none of its threads, and shares its sockets and
-/// rings with the parent. So there it is never used, and never dropped.
+/// A value that a forked child never uses and never drops. The child has a copy of the value, but none
+/// of the value's threads, and it shares the value's sockets and rings with the parent.
 pub struct ForkGuard<T: Send> {
     value: Mutex<Option<T>>,
     process: u32,
@@ -53,7 +53,7 @@ impl<T: Send> ForkGuard<T> {
         Ok(self.value.lock().clone())
     }
 
-    /// As [`get`](Self::get), with `None` in a forked child too.
+    /// As [`get`](Self::get), except that a forked child gets `None` and not an error.
     pub fn get_if_ours(&self) -> Option<T>
     where
         T: Clone,
@@ -69,9 +69,10 @@ impl<T: Send> ForkGuard<T> {
 impl<T: Send> Drop for ForkGuard<T> {
     fn drop(&mut self) {
         match self.value.get_mut().take() {
-            // Python drops the other threads' objects before it calls `note_process`.
+            // In a forked child, Python drops the other threads' objects before it calls
+            // `note_process`. So the cached id may be stale here, and we ask the kernel.
             value if self.process != std::process::id() => std::mem::forget(value),
-            // Saying goodbye takes a moment, which other Python threads can use.
+            // Dropping the value blocks while it says goodbye, so we release the GIL for other threads.
             Some(value) => drop(Python::try_attach(|py| py.detach(|| drop(value)))),
             None => {}
         }

@@ -23,7 +23,8 @@ pub fn send(call: Call<'_>, array: &Object<'_>, to: &Object<'_>, tag: &Object<'_
     with_type!(array.number, T => call.run(|comm| comm.send::<T>(array.as_ref(), to, tag)))
 }
 
-/// The handle for a call that is left running, in the name of the caller's line.
+/// Returns the handle for a call that runs in the background. The call's errors show the Python line
+/// that is running now.
 fn here(handle: &Bound<'_, Handle>) -> PyResult<allhands::Communicator> {
     Ok(binding::asynchronous(&handle.get().call(handle.py(), "")?.comm).clone())
 }
@@ -69,7 +70,8 @@ pub fn start_receive(
     Ok(Transfer::new(handle, receive, Some(id)).writing_back(copied))
 }
 
-/// Gives the bits of a message of any length, whose numbers are of the same type as those of `like`.
+/// Receives a message of any length, and returns its bits in a new array. The message's numbers must be
+/// of the same type as the numbers of the array `like`.
 pub fn receive_new(
     call: Call<'_>,
     like: &Object<'_>,

@@ -17,7 +17,7 @@ use crate::fork_guard::ForkGuard;
 use crate::handle::Handle;
 use crate::waiting;
 
-/// A message's source, tag and bytes.
+/// A message's source, its tag, and its length in bytes.
 pub type Status = (usize, u64, usize);
 
 pub fn summary(MessageStatus { source, tag, bytes, .. }: MessageStatus) -> Status {
@@ -28,12 +28,14 @@ pub fn summary(MessageStatus { source, tag, bytes, .. }: MessageStatus) -> Statu
 pub struct Transfer {
     outcome: ForkGuard<Shared<binding::Transfer>>,
     handle: Py<Handle>,
-    /// A collective has none.
+    /// `None` for a collective.
     message: Option<MessageId>,
-    /// Until a wait first sees that the call has finished.
+    /// The output to write back, if the call works on a copy. The first wait that sees the call
+    /// finished takes it.
     copied_output: Mutex<Option<CopiedOutput>>,
     written_back: PyOnceLock<()>,
-    /// Of a call that has finished with a result, until `result` first needs it.
+    /// Makes the call's result into a Python object. It is set when a call with a result finishes, and
+    /// is taken when `result` is first called.
     conversion: Arc<Mutex<Option<Conversion>>>,
     result: PyOnceLock<Py<PyAny>>,
 }
@@ -77,7 +79,8 @@ impl Transfer {
 
 #[pymethods]
 impl Transfer {
-    /// The sender's rank, or for a collective 0, if it finished within `timeout` seconds.
+    /// Returns the sender's rank, or 0 for a collective. Returns `None` if the call has not finished
+    /// within `timeout` seconds.
     fn wait(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<Option<usize>> {
         Ok(self.status(py, timeout)?.map(|(source, ..)| source))
     }
@@ -86,7 +89,8 @@ impl Transfer {
     fn status(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<Option<Status>> {
         let handle = self.handle.get();
         let Some(outcome) = self.outcome.get(py)? else {
-            // It was let go as the rank left, which this reports.
+            // The transfer was dropped when the rank left its group. `comm` raises the error that says
+            // so.
             return handle.comm(py).map(|_| None);
         };
         let timeout =
@@ -111,7 +115,7 @@ impl Transfer {
         Ok(Some(summary(status)))
     }
 
-    /// Waits, and gives what the blocking call would have.
+    /// Waits for the call, and returns what the blocking call would have returned.
     fn result(&self, py: Python<'_>) -> PyResult<&Py<PyAny>> {
         self.wait(py, None)?;
         self.result.get_or_try_init(py, || {
@@ -120,7 +124,7 @@ impl Transfer {
         })
     }
 
-    /// Asks that a receive be cancelled, and says whether this is one.
+    /// If this transfer is a receive, asks that it be cancelled and returns true.
     fn cancel(&self, py: Python<'_>) -> PyResult<bool> {
         let Some(message) = self.message.clone().filter(MessageId::is_receive) else {
             return Ok(false);
@@ -129,7 +133,8 @@ impl Transfer {
         Ok(true)
     }
 
-    /// Stops keeping the rank in its group, unless the outcome is known and so holds nothing.
+    /// Drops an unfinished call's future, which would keep the rank in its group. A finished call no
+    /// longer does that, so its outcome is kept.
     fn leave(&self, py: Python<'_>) -> PyResult<()> {
         if self.outcome.get(py)?.is_some_and(|outcome| outcome.now_or_never().is_none()) {
             py.detach(|| drop(self.outcome.take()));

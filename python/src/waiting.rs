@@ -25,7 +25,8 @@ pub fn interruption(exception: &PyErr) -> String {
     format!("it was interrupted by {}", name.as_deref().unwrap_or("an exception"))
 }
 
-/// For a call that borrows memory, and so must run to its end. Aborting the group brings that about.
+/// Makes a blocking call. The call borrows memory, and so must run to its end. An interrupt therefore
+/// aborts the group, which makes the call end.
 pub fn for_call<T: Send>(
     py: Python<'_>,
     comm: blocking::Communicator,
@@ -34,7 +35,7 @@ pub fn for_call<T: Send>(
     py.detach(|| for_detached_call(comm, call))
 }
 
-/// As [`for_call`], on a thread that has let go of the GIL.
+/// As [`for_call`], on a thread that has already released the GIL.
 #[inline]
 pub fn for_detached_call<T>(
     comm: blocking::Communicator,
@@ -52,7 +53,7 @@ pub fn for_detached_call<T>(
     Rc::into_inner(state).and_then(|(_, raised)| raised.into_inner()).map_or(Ok(outcome), Err)
 }
 
-/// For a future that may be dropped at any point.
+/// Waits for a future. An interrupt drops the future, so that must be safe at any point.
 pub fn for_future<T: Send>(py: Python<'_>, future: impl Future<Output = T> + Send) -> PyResult<T> {
     Ok(until(py, None, future)?.expect("there is no deadline to pass"))
 }
@@ -76,8 +77,8 @@ pub fn until<T: Send>(
     })
 }
 
-/// For work that blocks and cannot be cut short. It runs on a thread that is left behind if need be,
-/// or here if the system has no thread to give.
+/// Waits for work that blocks and cannot be cut short. The work runs on a new thread, which goes on
+/// alone after an interrupt. If the system cannot start a thread, the work runs on the calling thread.
 pub fn for_thread<T: Send + 'static>(
     py: Python<'_>,
     work: impl FnOnce() -> T + Send + 'static,

@@ -14,5 +14,5 @@ class DLPack(Protocol):
 
 
 Array: TypeAlias = NDArray[Any] | Buffer | DLPack
-# One that a call hands back.
+# An array that a call returns to its caller, with the type that was passed.
 Given = TypeVar("Given", bound=Array)

@@ -18,7 +18,7 @@ class _Started:
         _exit.transfers.add(transfer)
 
     def wait(self, timeout: float | None = None) -> bool:
-        """Whether it has finished within `timeout` seconds. If it failed, this raises."""
+        """Whether the call finished within `timeout` seconds. Raises the call's error, if any."""
         found = self._transfer.status(timeout)
         if found is not None and self._status is not None:
             self._status._fill(found)
@@ -27,8 +27,9 @@ class _Started:
     def cancel(self) -> bool:
         """Cancels a receive that no message has matched, and says whether it is cancelled.
 
-        If so, its array is free, `wait` raises `CancelledError`, and the message goes to a later
-        receive. If not, the receive has finished when this returns. Any other call just goes on.
+        If the receive is cancelled, its array is free, `wait` raises `CancelledError`, and the
+        message goes to a later receive. Otherwise the receive has finished when this returns. A
+        call that is not a receive just goes on.
         """
         try:
             if self._transfer.cancel():
@@ -39,7 +40,10 @@ class _Started:
 
 
 class Pending(_Started, Generic[Result]):
-    """A call with a result that goes on in the background. Leave its arrays alone until then."""
+    """A call that runs in the background and has a result.
+
+    Leave its arrays alone until it has finished.
+    """
 
     def __init__(
         self,
@@ -51,10 +55,13 @@ class Pending(_Started, Generic[Result]):
         self._finish = finish
 
     def result(self) -> Result:
-        """Waits, and returns what the blocking call would have."""
+        """Waits for the call, and returns what the blocking call would have returned."""
         self.wait()
         return self._finish(self._transfer.result())
 
 
 class Transfer(_Started):
-    """A send or receive that goes on in the background. Leave its array alone until then."""
+    """A send or receive that runs in the background.
+
+    Leave its array alone until it has finished.
+    """

@@ -25,8 +25,9 @@ Value = TypeVar("Value")
 def join(**settings: _settings.Setting) -> "Communicator":
     """Joins a group, once all its ranks have arrived.
 
-    The `ALLHANDS_*` variables and the launcher's say which; without any, the rank is alone.
-    A keyword such as `coordinator`, `rank` or `call_timeout` outranks its variable.
+    The `ALLHANDS_*` variables and the launcher's variables say which group to join. Without
+    any, the rank is alone. A keyword such as `coordinator`, `rank` or `call_timeout`
+    overrides its variable.
     """
     return Communicator(_native.Handle.join(_settings.layers(os.environ, settings)))
 
@@ -38,7 +39,7 @@ def in_memory(world_size: int) -> list["Communicator"]:
 
 @dataclass(frozen=True, kw_only=True)
 class Origin:
-    """A rank's number in the group before this one, and how many calls it had finished."""
+    """A rank's number in the previous group, and how many calls it had finished."""
 
     rank: int
     finished: int
@@ -53,7 +54,7 @@ class Stats:
     bytes_received: int
     seconds_waited: float
     recent_calls: list[str]
-    """The last 32, as in `#41 all_reduce(1024 x f32, Sum) at train.py:20`."""
+    """The last 32 calls, as in `#41 all_reduce(1024 x f32, Sum) at train.py:20`."""
 
 
 class Communicator(Messages):
@@ -63,19 +64,22 @@ class Communicator(Messages):
     dtype and size. Threads that call on their own schedule each need a `duplicate`, or calls
     of the same shape could pair up crosswise.
 
-    An array is NumPy's, or any object with the buffer protocol or DLPack. One that is not
-    C-contiguous is copied, and a result is copied back when the call or its `wait` returns.
+    An array is a NumPy array, or any object with the buffer protocol or DLPack. An array that
+    is not C-contiguous is copied, and a result is copied back when the call or its `wait`
+    returns.
 
     A failure anywhere in the group, a bad argument included, raises an `Error` on every
     rank. After that, calls fail at once, and `recover` goes on with the ranks that are left.
 
-    A `with` block closes it at the end, or aborts the group if an exception escapes.
+    A `with` block closes the communicator at the end, or aborts the group if an exception
+    escapes.
     """
 
     def __init__(self, handle: _native.Handle) -> None:
         self._handle = handle
         self._rank, self._local_rank, self._size, self._is_distributed = handle.place()
-        # Shared with the communicators that take over, and holds the latest one's handle.
+        # The handle of the newest group. The communicators that `recover` and `admit` return
+        # share this list, so that the `with` block of any of them closes the newest group.
         self._latest = [handle]
         _exit.handles.add(handle)
 
@@ -86,7 +90,7 @@ class Communicator(Messages):
 
     @property
     def local_rank(self) -> int:
-        """This rank's index among those on its host, in the group that was joined."""
+        """This rank's index among the ranks on its host, in the group that was joined."""
         return self._local_rank
 
     @property
@@ -106,7 +110,7 @@ class Communicator(Messages):
         *,
         compression: Compressor | None = None,
     ) -> Given:
-        """Combines the ranks' arrays in place, to the same bits on all. Returns `array`.
+        """Combines the ranks' arrays in place. Every rank gets the same bits. Returns `array`.
 
         With `compression`, a sum or average of `float32` is rounded on its way between hosts.
         """
@@ -117,9 +121,9 @@ class Communicator(Messages):
         return array
 
     def reduce(self, array: Given, op: Op = "sum", root: int = 0) -> Given:
-        """Combines the ranks' arrays into that of `root` only. Returns `array`.
+        """Combines the ranks' arrays into the array of `root` only. Returns `array`.
 
-        The others' may be read-only.
+        The other ranks' arrays may be read-only.
         """
         self._handle.run("reduce", array, op, root)
         return array
@@ -127,8 +131,8 @@ class Communicator(Messages):
     def reduce_scatter(self, array: Array, op: Op = "sum") -> NDArray[Any]:
         """Combines the ranks' arrays, and returns this rank's part of the result.
 
-        A flat array of real numbers is cut as by `numpy.array_split`. Any other must have a
-        length that the world size divides.
+        A flat array of real numbers is cut as by `numpy.array_split`. Any other array must
+        have a length that the world size divides.
         """
         part = self._handle.run("reduce_scatter", _rows.sent(array), op)
         return _rows.like(array, part, self._rank)
@@ -144,7 +148,10 @@ class Communicator(Messages):
         return array
 
     def broadcast(self, array: Given, root: int = 0) -> Given:
-        """Fills every rank's array with that of `root`, which may be read-only. Returns `array`."""
+        """Fills every rank's array with a copy of the root's array. Returns `array`.
+
+        The root's array may be read-only.
+        """
         self._handle.run("broadcast", array, root)
         return array
 
@@ -180,7 +187,7 @@ class Communicator(Messages):
     def scatter(self, array: Array, root: int = 0) -> NDArray[Any]:
         """Returns this rank's part of the root's array, cut as by `reduce_scatter`.
 
-        The others' arrays only give the dtype and the shape of a row, and may be empty.
+        The other ranks' arrays only give the dtype and the shape of a row, and may be empty.
         """
         part = self._handle.run("scatter", _rows.sent(array), root)
         return _rows.like(array, part, root)
@@ -353,9 +360,10 @@ class Communicator(Messages):
     def all_reduce_value(
         self, value: Value, merge: Callable[[Value, Value], Value]
     ) -> Value:
-        """Merges the ranks' objects along a tree, the lower ranks' on the left.
+        """Merges the ranks' objects along a tree, and gives every rank the result.
 
-        `merge` should be associative, and must not call this communicator.
+        `merge` gets the object of the lower ranks first. It should be associative, and must
+        not call this communicator.
         """
         codec = Codec(self._handle, "all_reduce_value")
 
@@ -377,9 +385,9 @@ class Communicator(Messages):
     def recover(self) -> "Communicator":
         """After a failure, forms a new group of the survivors, and returns its communicator.
 
-        They keep their order and are numbered from 0. They may have finished different
-        numbers of calls, so bring their state into line before going on. This handle stays
-        failed, and its `with` block ends the new one.
+        The survivors keep their order and are numbered from 0. They may have finished different
+        numbers of calls, so bring their state into line before going on. This communicator
+        stays failed, and the end of its `with` block closes the new communicator.
         """
         return self._succeed(self._handle.recover())
 
@@ -413,13 +421,13 @@ class Communicator(Messages):
     def close(self) -> None:
         """Leaves the group and waits until every rank has.
 
-        If the group has failed and no call has raised that yet, this does. A transfer that
-        is still unmatched fails once its peer closes too.
+        If the group has failed and no call has raised the error yet, `close` raises it. A
+        transfer that is still unmatched fails once its peer closes too.
         """
         self._handle.close()
 
     def _lossy(self, array: Array, compressor: object) -> tuple[object, ...]:
-        """The further arguments of a compressed sum."""
+        """The arguments that a compressed sum takes after its array and its operator."""
         if not isinstance(compressor, Compressor):
             self._handle.refuse(
                 "all_reduce", "compression must be an allhands.Compressor"

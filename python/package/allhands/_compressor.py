@@ -9,7 +9,7 @@ from ._errors import InvalidInputError
 
 Compression: TypeAlias = Literal["bf16", "int8", "int4"]
 
-# Of a pickled compressor, and of the state of the DDP hook.
+# The version of the format of a pickled compressor, and of the DDP hook's saved state.
 STATE_FORMAT = 1
 
 
@@ -28,10 +28,11 @@ def check_format(state: dict[str, Any]) -> None:
 
 
 class Compressor:
-    """A lossy format for `all_reduce`, and what rounding has taken from one array's sums so far.
+    """A lossy format for `all_reduce`, and the rounding error of one array's sums so far.
 
-    Each sum adds that residual back before it rounds, so the errors of repeated sums cancel.
-    Give each array its own, and keep it from one call to the next. It can be pickled.
+    Each sum adds that error back before it rounds, so the errors of repeated sums cancel.
+    Give each array its own compressor, and keep the compressor from one call to the next. A
+    compressor can be pickled.
     """
 
     __module__ = "allhands"
@@ -43,7 +44,7 @@ class Compressor:
 
     @property
     def compression(self) -> Compression:
-        """Its format."""
+        """The name of the lossy format."""
         return self._compression
 
     def _residual_for(self, array: object) -> NDArray[np.float32]:

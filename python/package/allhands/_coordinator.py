@@ -27,7 +27,7 @@ class Coordinator:
         return self._running.address
 
     def close(self) -> None:
-        """Stops it. A group that is still running gets a `CoordinatorLostError`."""
+        """Stops the coordinator. A group that is still running gets a `CoordinatorLostError`."""
         self._running.stop()
 
     def __enter__(self) -> Self:

@@ -16,8 +16,8 @@ class Error(RuntimeError):
     ranks: list[int]
     """The ranks at fault, ascending and in the world's numbering, even in a sub-group.
 
-    For a mismatch these are the ranks outside the largest camp, or all that disagree if there
-    is a tie. It is empty when no rank is to blame.
+    For a mismatch these are the ranks outside the largest set of ranks that agree, or all the
+    ranks that disagree if there is a tie. The list is empty when no rank is to blame.
     """
 
     def __init__(self, text: str, ranks: Iterable[int] = ()) -> None:
@@ -89,13 +89,13 @@ class CancelledError(Error):
 
 
 def describe(exception: BaseException) -> str:
-    """As the last line of a traceback."""
+    """The exception's class and text, as in the last line of a traceback."""
     name = type(exception).__name__
     return f"{name}: {exception}" if str(exception) else name
 
 
 def describe_failure(exception: BaseException | None) -> str | None:
-    """As `describe`, unless there is none, or it only ends the program with success."""
+    """As `describe`, but `None` for no exception and for a `SystemExit` that means success."""
     if exception is None or isinstance(exception, SystemExit) and not exception.code:
         return None
     return describe(exception)

@@ -16,19 +16,19 @@ from ._errors import describe_failure
 
 handles: WeakSet[_native.Handle] = WeakSet()
 transfers: WeakSet[_native.Transfer] = WeakSet()
-# What has calls of its own to finish before the handles leave.
+# Functions that run before the handles leave, for code that has its own calls to finish.
 wrap_ups: list[Callable[[], None]] = []
 
 
 def _leave_all() -> None:
-    # At a prompt, `last_value` is only the last mistake made.
+    # At an interactive prompt, `last_value` is an earlier exception that did not end Python.
     uncaught = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
     if failure := describe_failure(sys.exception() or uncaught):
         for handle in list(handles):
             handle.abort(failure)
     for wrap_up in wrap_ups:
         wrap_up()
-    # An unfinished one would keep its rank in the group.
+    # An unfinished transfer would keep its rank in the group.
     for transfer in list(transfers):
         transfer.leave()
     for handle in list(handles):
@@ -36,7 +36,7 @@ def _leave_all() -> None:
 
 
 def _hook_into_multiprocessing(hook: Callable[[], None]) -> None:
-    """Its forked children skip `atexit`, and each starts without finalizers."""
+    """A child that `multiprocessing` forks skips `atexit`, and starts without finalizers."""
     Finalize(None, hook, exitpriority=0)
 
 

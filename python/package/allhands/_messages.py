@@ -16,7 +16,10 @@ from ._values import Codec
 
 
 class Wildcard(Enum):
-    """Stands for any source or any tag. It is no number, so that `rank - 1` cannot be one."""
+    """Stands for any source or any tag.
+
+    A wildcard is not a number such as -1, so that `rank - 1` cannot be a wildcard by accident.
+    """
 
     ANY_SOURCE = "any source"
     ANY_TAG = "any tag"
@@ -30,9 +33,9 @@ class Messages:
     _handle: _native.Handle
 
     def send(self, array: Array, to: int, tag: int = 0) -> None:
-        """Sends a message. Those with the same tag arrive in order.
+        """Sends a message. Messages with the same tag arrive in order.
 
-        One longer than 64 KiB waits for its `receive`, so two ranks that swap such
+        A message longer than 64 KiB waits for its `receive`, so two ranks that swap such
         messages should use `send_receive` or `start_send`.
         """
         self._handle.send(array, to, tag)
@@ -47,8 +50,8 @@ class Messages:
     ) -> Given:
         """Fills `array` with the next message, which must be of its size. Returns `array`.
 
-        `source` may be `ANY_SOURCE` and `tag` may be `ANY_TAG`. A `status` is told which
-        message it was. With one, the message may also be shorter than the array.
+        `source` may be `ANY_SOURCE` and `tag` may be `ANY_TAG`. If a `status` is passed, it
+        gets the message's source, tag and length, and the message may be shorter than the array.
         """
         _check(status)
         found = self._handle.receive(array, source, tag, status is not None)
@@ -66,7 +69,7 @@ class Messages:
     ) -> NDArray[Any]:
         """As `receive`, into a new array of whatever length the message has.
 
-        It is flat, unless `dtype` gives the shape of a row, as in `(numpy.float64, 3)`.
+        The array is flat, unless `dtype` gives the shape of a row, as in `(numpy.float64, 3)`.
         """
         _check(status)
         like = np.empty(0, dtype)
@@ -104,7 +107,7 @@ class Messages:
         return out
 
     def send_value(self, value: object, to: int, tag: int = 0) -> None:
-        """As `send`, for an object. One that cannot be pickled fails the group."""
+        """As `send`, for an object. An object that cannot be pickled fails the group."""
         self.send(Codec(self._handle, "send_value").encode(value), to, tag)
 
     def receive_value(
@@ -160,6 +163,6 @@ class Messages:
 
 
 def _check(status: object) -> None:
-    """Before the receive, which would otherwise take a message and lose it."""
+    """Call this before the receive, or a bad `status` would lose the message that it took."""
     if not (status is None or isinstance(status, MessageStatus)):
         raise InvalidInputError("status must be an allhands.MessageStatus")

@@ -14,7 +14,7 @@ from ._background import Pending, Result
 from ._errors import MismatchError
 from ._native import Transfer, view
 
-# A result's bits, and the length of each rank's part where those may differ.
+# A result's bits, and the length of each rank's part if the parts may differ in length.
 Flat: TypeAlias = tuple[NDArray[Any], list[int]]
 
 
@@ -23,7 +23,11 @@ def viewed(array: Array) -> NDArray[Any]:
 
 
 def sent(given: Array) -> NDArray[Any]:
-    """The array, or a number for each of its rows if they are empty, so that they are counted."""
+    """The array to pass to the extension.
+
+    An array of empty rows has no numbers, so a receiver could not count the rows. Such an
+    array is therefore replaced by one number for each row.
+    """
     array = viewed(given)
     if isinstance(array, np.ndarray) and 0 in array.shape[1:]:
         return np.zeros(len(array), array.dtype)

@@ -24,7 +24,8 @@ def _plain(key: str, value: object) -> str | float:
         case SupportsIndex():
             return value.__index__()
         case float():
-            # JSON has no infinity. As text, it is refused by the setting's name.
+            # JSON has no infinity or NaN, so we pass those as text. The crate then refuses the
+            # text, with an error that names the setting.
             return value if abs(value) < float("inf") else str(value)
         case timedelta():
             return value.total_seconds()

@@ -15,7 +15,7 @@ from ._status import MessageStatus
 
 
 class _PlainUnpickler(pickle.Unpickler):
-    """For another organisation's bytes, which must not name code for us to run."""
+    """Unpickles another organisation's bytes, and refuses any that name code for us to run."""
 
     def find_class(self, module: str, name: str) -> NoReturn:
         raise pickle.UnpicklingError(

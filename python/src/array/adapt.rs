@@ -11,14 +11,14 @@ use crate::callback;
 
 type Object<'py> = Bound<'py, PyAny>;
 
-/// An output whose call works on a copy.
+/// An output array that a call cannot write to directly, and the copy that the call writes to instead.
 pub struct CopiedOutput {
     original: Py<PyAny>,
     copy: Py<PyAny>,
 }
 
 impl CopiedOutput {
-    /// For when the call has ended.
+    /// Copies the result to the original array. The call must have ended.
     pub fn write_back(self, py: Python<'_>) -> PyResult<()> {
         let assign = self.original.bind(py).getattr("__setitem__")?;
         callback::call(&assign, (PyEllipsis::get(py), self.copy)).map(drop)
@@ -26,8 +26,8 @@ impl CopiedOutput {
 }
 
 impl Array {
-    /// As [`new`](Self::new), for any object that [`view`] takes, in any layout. An output may need its
-    /// [`copied`](Self::copied) written back.
+    /// As [`new`](Self::new), for any object that [`view`] takes, in any layout. If the result has a
+    /// [`copied`](Self::copied) output, the caller must write that back after the call.
     #[inline]
     pub fn adapt(object: &Object<'_>, is_output: bool) -> Result<Self, String> {
         match object.cast::<PyUntypedArray>() {
@@ -88,7 +88,7 @@ fn from_dlpack<'py>(
     if !is_output {
         return numpy.call_method1("from_dlpack", (object,));
     }
-    // A result that was written to a copy would be lost.
+    // The object must not export a copy, because a result that was written to a copy would be lost.
     match numpy.call_method("from_dlpack", (object,), Some(&[("copy", false)].into_py_dict(py)?)) {
         Ok(array) if is_writeable(array.cast()?) => Ok(array),
         Err(error) if !error.is_instance_of::<PyTypeError>(py) => Err(error),

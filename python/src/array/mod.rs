@@ -69,7 +69,7 @@ pub enum Meaning {
     Complex,
 }
 
-/// An array that is fit for a call, and kept alive for it.
+/// An array that has passed the checks for a call. This keeps the array's memory alive.
 pub struct Array {
     _claim: Option<Claim>,
     _owner: Py<PyAny>,
@@ -80,22 +80,22 @@ pub struct Array {
     pub meaning: Meaning,
     /// The length of the first axis.
     pub rows: usize,
-    /// How many numbers there are to each step along that axis.
+    /// The count of numbers in one row, which is one step along the first axis.
     pub row_len: usize,
 }
 
 // SAFETY: the pointer stands for plain numbers, which belong to no thread.
 unsafe impl Send for Array {}
-// SAFETY: a shared reference can only read them.
+// SAFETY: a shared reference can only read the numbers.
 unsafe impl Sync for Array {}
 
 impl Array {
-    /// For a call that only reads it.
+    /// Takes an array that a call only reads.
     pub fn input(object: &Bound<'_, PyAny>) -> Result<Self, String> {
         Self::new(object, false)
     }
 
-    /// For a call that writes to it.
+    /// Takes an array that a call writes to.
     pub fn output(object: &Bound<'_, PyAny>) -> Result<Self, String> {
         Self::new(object, true)
     }
@@ -158,7 +158,8 @@ impl<T: Pod> AsRef<[T]> for Array {
 impl<T: Pod> AsMut<[T]> for Array {
     fn as_mut(&mut self) -> &mut [T] {
         assert!(self.is_output, "only outputs are written to");
-        // SAFETY: as in `as_ref`; the array is writeable, and our claim keeps other calls from it.
+        // SAFETY: as in `as_ref`. The array is writeable, and our claim keeps other calls from using
+        // it.
         let bytes = unsafe { self.memory.as_mut() };
         if bytes.is_empty() { &mut [] } else { bytemuck::cast_slice_mut(bytes) }
     }
@@ -201,8 +202,8 @@ fn classify(dtype: &Bound<'_, PyArrayDescr>) -> Option<(Number, Meaning)> {
     Some((number, Meaning::Real))
 }
 
-/// NumPy has no such type. The torch backend uses a record with one field of that name, and the
-/// `ml_dtypes` package a scalar type of that name.
+/// NumPy has no bfloat16 type. The torch backend uses a record with one field named `bfloat16`, and the
+/// `ml_dtypes` package uses a scalar type of that name.
 fn is_bfloat16(dtype: &Bound<'_, PyArrayDescr>) -> bool {
     match dtype.names() {
         Some(names) => names == ["bfloat16"],

@@ -11,11 +11,13 @@ use super::{Array, Meaning, Number, with_type};
 use crate::claim::Claim;
 
 impl Array {
-    /// An object of exactly the class `torch.Tensor` as an output, if it is a plain run of real numbers in
-    /// host memory. That saves the microseconds that a NumPy view of it takes.
+    /// Takes a tensor as an output directly, which saves the microseconds that a NumPy view of it
+    /// takes. Returns `None` unless the object's class is exactly `torch.Tensor`, and it holds
+    /// contiguous real numbers in host memory.
     pub fn of_tensor(tensor: &Bound<'_, PyAny>) -> PyResult<Option<Self>> {
         match Self::read_tensor(tensor) {
-            // Tensors of other layouts raise instead of answering.
+            // A tensor of another layout, such as a sparse tensor, raises an exception when we query
+            // it.
             Err(error) if error.is_instance_of::<PyException>(tensor.py()) => Ok(None),
             outcome => outcome,
         }
@@ -39,7 +41,8 @@ impl Array {
         let offset: usize = tensor.call_method0(intern!(py, "storage_offset"))?.extract()?;
         let len: usize = tensor.getattr(intern!(py, "nbytes"))?.extract()?;
         let size = with_type!(number, T => size_of::<T>());
-        // FSDP, for one, frees the memory of tensors that it goes on holding.
+        // The storage may be too short for the tensor. For example, FSDP frees the memory of tensors
+        // that it still holds.
         let is_sound = len > 0
             && address.is_multiple_of(size)
             && offset * size + len <= storage.call_method0(intern!(py, "nbytes"))?.extract()?;
