@@ -27,8 +27,9 @@ pub(crate) struct Callers {
 }
 
 impl Callers {
-    /// Counts a call, and returns the new count. Only changes of the count matter, so an update that
-    /// two threads race for may be lost. That spares every call a locked instruction.
+    /// Counts a call, and returns the new count. If two threads race, one of their updates may be lost.
+    /// That does no harm, since readers only ask whether the count has changed, and it spares every
+    /// call a locked instruction.
     #[inline]
     pub fn note_call(&self) -> u64 {
         let count = self.count() + 1;
@@ -57,7 +58,8 @@ impl Callers {
 /// What the engine and the program share about one send or receive that runs in the background.
 #[derive(Default)]
 pub(crate) struct Ticket {
-    /// The number that the engine has given the call, by which it can be cancelled alone.
+    /// The number that the engine has given the call. It lets this call be cancelled without other
+    /// receives that have the same pattern.
     pub serial: OnceLock<u64>,
     /// The back end sets this when it is handed the call.
     pub origin: OnceLock<(Arc<Callers>, Site)>,
@@ -102,7 +104,8 @@ pub(crate) fn await_with<F: Future + Unpin, G>(
     let mut guard = None;
     poll_fn(move |cx| {
         let poll = outcome.poll_unpin(cx);
-        // A caller that only looks, as `now_or_never` does, passes a waker that has no task to point to.
+        // A caller that polls once without waiting, as `now_or_never` does, passes a waker whose data
+        // pointer is null, because there is no task to wake.
         if poll.is_ready() || cx.waker().data().is_null() {
             guard = None;
         } else {

@@ -129,8 +129,9 @@ impl Buffer {
         matches!(self.memory, Memory::Owned { allocate: Some(_), .. })
     }
 
-    /// Makes room for a result of `len` bytes, losing the contents unless the length stays. The
-    /// caller's own memory cannot grow, so it must be long enough already.
+    /// Makes room for a result of `len` bytes. A resizable buffer is replaced if its length differs,
+    /// and then loses its contents. The caller's own memory cannot grow, so it must be long enough
+    /// already.
     pub fn resize(&mut self, len: usize) -> Result<(), String> {
         match self.memory {
             _ if len == self.len => {}
@@ -145,7 +146,7 @@ impl Buffer {
         if self.len < len { Err(format!("{len} bytes are not whole elements")) } else { Ok(()) }
     }
 
-    /// The bytes from `start`: `len` of them, or fewer where one lent slice ends.
+    /// Returns the `len` bytes from offset `start`, or fewer bytes if a lent slice ends sooner.
     #[inline]
     pub fn piece(&self, start: usize, len: usize) -> &[u8] {
         // SAFETY: the piece lies in live memory, which only `&mut self` can change.
@@ -192,8 +193,8 @@ impl Buffer {
 
 /// Slices borrowed for one blocking call.
 ///
-/// Buffers have no lifetime, since the engine outlives any borrow. This type keeps the borrow
-/// instead: its buffers exist only inside [`run`](Self::run), and [`Backend::run`] lets go of them
+/// A [`Buffer`] has no lifetime, since the engine outlives any borrow. This type holds the borrow
+/// instead. Its buffers are in use only inside [`run`](Self::run), and [`Backend::run`] releases them
 /// before it returns.
 #[derive(Default)]
 pub(crate) struct Loan<'a> {
@@ -232,8 +233,8 @@ impl<'a> Loan<'a> {
         Self { output: Buffer::lent(pieces, true), ..self }
     }
 
-    /// Runs the call that `describe` makes of the input and output, which it must not keep. What
-    /// comes back holds no borrowed memory.
+    /// Runs the call that `describe` builds from the input and the output. `describe` must not keep
+    /// either buffer. The returned buffers hold no borrowed memory.
     #[inline]
     pub fn run(
         self,

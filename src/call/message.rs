@@ -40,11 +40,11 @@ impl fmt::Display for Selector {
 /// What a call does with the message that it matches.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Intake {
-    /// Fills the whole buffer with it.
+    /// Fills the whole buffer with the message.
     Exact,
-    /// Puts it at the start of the buffer.
+    /// Puts the message at the start of the buffer, which may be longer.
     AtMost,
-    /// Leaves it for a later receive.
+    /// Leaves the message for a later receive.
     Probe,
 }
 

@@ -10,12 +10,13 @@ pub struct ForeignLine(pub &'static str);
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Site {
     pub location: &'static Location<'static>,
-    /// Shown in place of `location`, which is then a line of the binding.
+    /// If this is set, it is shown in place of `location`, which is then a line of the binding's own
+    /// code.
     pub foreign: Option<&'static ForeignLine>,
 }
 
 impl Site {
-    /// Equal only for sites that display alike, and quick to compare.
+    /// A key that is quick to compare. Two sites with the same key display the same text.
     pub fn key(self) -> (usize, Option<usize>) {
         let foreign = self.foreign.map(|line| std::ptr::from_ref(line).addr());
         (std::ptr::from_ref(self.location).addr(), foreign)

@@ -96,7 +96,8 @@ impl Meter {
     }
 }
 
-/// A total with many readers but one writer at a time, which spares it a locked instruction.
+/// A total with many readers but only one writer at a time, so adding to it needs no locked
+/// instruction.
 #[derive(Default)]
 pub(crate) struct Counter(AtomicU64);
 

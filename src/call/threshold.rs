@@ -1,4 +1,5 @@
-//! Lets a test see that it has reached the code beyond a threshold. `docs/testing.md` lists them all.
+//! Lets a test see that it has reached the code beyond a threshold. `docs/testing.md` lists all the
+//! thresholds.
 
 use std::collections::BTreeSet;
 use std::fmt::Display;

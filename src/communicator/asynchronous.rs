@@ -28,9 +28,9 @@ const MAX_ASSISTED_BYTES: usize = 256 * 1024;
 
 /// One rank's handle to its group, for async code on any executor.
 ///
-/// Every rank must make the same collective calls in the same order. A method queues its call at
-/// once, so the order is that of the calls, not of the `.await`s, and several may be in flight. A
-/// call whose future is dropped still runs and counts.
+/// Every rank must make the same collective calls in the same order. A method queues its call at once,
+/// so what counts is the order of the method calls, and not the order of the `.await`s. Several calls
+/// may be in flight. A call whose future is dropped still runs, and keeps its place in the order.
 ///
 /// Calls own their buffers. A call that writes to a buffer takes anything that is `AsMut<[T]>`, and hands
 /// it back. A call that only reads takes anything that is `AsRef<[T]>`, such as an `Arc<[T]>` that other
@@ -56,8 +56,8 @@ const MAX_ASSISTED_BYTES: usize = 256 * 1024;
 /// moment, 10 seconds at worst. In a tokio runtime it blocks for 0.1 s at worst, and the process's exit
 /// waits for the rest.
 ///
-/// Dropping it in a panic aborts the group, with the panic's message. To learn that message, the first
-/// communicator adds a panic hook, which also calls the previous hook.
+/// Dropping the communicator during a panic aborts the group, with the panic's message. To learn that
+/// message, the first communicator adds a panic hook, which also calls the previous hook.
 #[derive(Clone)]
 pub struct Communicator {
     pub(crate) backend: Arc<dyn Backend>,
@@ -104,7 +104,7 @@ impl Communicator {
         self.rank
     }
 
-    /// This rank's index among those on its host, in the group that was joined. It is 0 for a
+    /// This rank's index among the ranks on its host, in the group that was joined. It is 0 for a
     /// federated party.
     pub fn local_rank(&self) -> usize {
         self.backend.place().local_rank
@@ -132,10 +132,11 @@ impl Communicator {
 
     /// Sums the ranks' buffers, and sends them between hosts in the compressor's lossy format.
     ///
-    /// A value is rounded twice, however many ranks there are, and every rank gets the same bits.
-    /// NaN and the infinities come through. Ranks on one host add up exactly, so a group that has
-    /// only one host compresses nothing. All ranks must use the same format, and a compressor stays
-    /// with buffers of one length. A federated group does not support this.
+    /// A value is rounded twice, however many ranks there are, and every rank gets the same bits. NaN
+    /// and the infinities are preserved. Ranks on the same host add their values without compression,
+    /// so a group that has only one host compresses nothing. All ranks must use the same format, and a
+    /// compressor must always be used with buffers of the same length. A federated group does not
+    /// support this call.
     #[track_caller]
     pub fn all_reduce_compressed<B: AsMut<[f32]> + Send + 'static>(
         &self,
@@ -153,7 +154,8 @@ impl Communicator {
         })
     }
 
-    /// Combines the ranks' buffers into that of `root`. The others get theirs back unchanged.
+    /// Combines the ranks' buffers into the buffer of `root`. The other ranks get their buffers back
+    /// unchanged.
     #[track_caller]
     pub fn reduce<T: Element, B: AsMut<[T]> + Send + 'static>(
         &self,
@@ -199,7 +201,8 @@ impl Communicator {
         self.in_place(Collective::of(Kind::ExclusiveScan).op(op), buffer)
     }
 
-    /// Fills every rank's buffer with that of `root`. All must have the same length.
+    /// Fills every rank's buffer with a copy of the root's buffer. All the buffers must have the same
+    /// length.
     #[track_caller]
     pub fn broadcast<T: Element, B: AsMut<[T]> + Send + 'static>(
         &self,
@@ -277,7 +280,7 @@ impl Communicator {
     }
 
     /// As [`gather`](Self::gather), into an `output` of exactly the right length. Only the root's
-    /// is used, so the others may be empty. Hands back both buffers.
+    /// `output` is used, so the other ranks may pass an empty buffer. Hands back both buffers.
     #[track_caller]
     pub fn gather_into<T, B, O>(
         &self,
@@ -402,9 +405,9 @@ impl Communicator {
 
     /// Merges the ranks' values along a tree, and gives every rank the same result.
     ///
-    /// `merge` gets the values of two adjacent runs of ranks, the lower first, so it should be
-    /// associative but need not commute. It must not call this communicator. If it panics, the
-    /// group is aborted.
+    /// `merge` gets the values of two adjacent ranges of ranks, the lower range first. So it should be
+    /// associative, but need not commute. It must not call this communicator. If it panics, the group
+    /// is aborted.
     #[track_caller]
     pub fn all_reduce_value<V, F>(
         &self,
@@ -421,8 +424,8 @@ impl Communicator {
     /// Splits the group into one sub-group for each `color`, with its ranks ordered by `key` and
     /// then by their rank here.
     ///
-    /// A sub-group's calls run beside this group's and in no order with them. A failure in either
-    /// fails both, but ranks may leave one and stay in the other.
+    /// A sub-group's calls run independently of this group's calls, in no fixed order with them. A
+    /// failure in either group fails both groups, but a rank may leave one group and stay in the other.
     #[track_caller]
     pub fn split(
         &self,
@@ -455,8 +458,9 @@ impl Communicator {
     /// receive that is still unmatched fails once its peer closes too. Closing a sub-group does not
     /// wait for ranks that are themselves waiting in another group, so any order will do.
     ///
-    /// It returns the group's error, if any, even one that this rank's calls had not met. Closing
-    /// the group that was joined also leaves its sub-groups and ends its threads. Later calls fail.
+    /// It returns the group's error, if any, even if none of this rank's calls had failed with that
+    /// error. Closing the group that was joined also leaves its sub-groups and ends its threads. Later
+    /// calls fail.
     pub fn close(&self) -> impl Future<Output = Result<()>> + Send + use<> {
         self.backend.close()
     }

@@ -16,9 +16,10 @@ use crate::protocol::control::Origin;
 use crate::reduce::{Element, Op};
 use crate::runtime::block_on;
 
-/// Slices shorter than this on average are packed into one buffer, since each costs a write.
+/// `all_reduce_many` packs its slices into one buffer if they are shorter than this on average, because
+/// each separate slice costs a write.
 const SMALL_SLICE_BYTES: usize = 4096;
-/// The most that is packed.
+/// The most bytes that `all_reduce_many` packs.
 const MAX_PACKED_BYTES: usize = 1 << 20;
 
 /// One rank's handle to its group, whose calls run on the calling thread and on borrowed slices.
@@ -57,7 +58,7 @@ impl Communicator {
         self.0.rank()
     }
 
-    /// This rank's index among those on its host, in the group that was joined.
+    /// This rank's index among the ranks on its host, in the group that was joined.
     pub fn local_rank(&self) -> usize {
         self.0.local_rank()
     }
@@ -132,7 +133,7 @@ impl Communicator {
         self.on_loan::<f32>(sum, loan).map(drop)
     }
 
-    /// Combines the ranks' buffers into that of `root`. The others' stay unchanged.
+    /// Combines the ranks' buffers into the buffer of `root`. The other ranks' buffers stay unchanged.
     #[track_caller]
     pub fn reduce<T: Element>(&self, buffer: &mut [T], op: Op, root: usize) -> Result<()> {
         self.in_place(Collective::of(Kind::Reduce).op(op).root(root), buffer)
@@ -156,7 +157,7 @@ impl Communicator {
         self.in_place(Collective::of(Kind::ExclusiveScan).op(op), buffer)
     }
 
-    /// Fills every rank's buffer with that of `root`.
+    /// Fills every rank's buffer with a copy of the root's buffer.
     #[track_caller]
     pub fn broadcast<T: Element>(&self, buffer: &mut [T], root: usize) -> Result<()> {
         self.in_place(Collective::of(Kind::Broadcast).root(root), buffer)
@@ -201,7 +202,7 @@ impl Communicator {
     }
 
     /// As [`gather`](Self::gather), into an `output` of exactly the right length. Only the root's
-    /// is used, so the others may be empty.
+    /// `output` is used, so the other ranks may pass an empty slice.
     #[track_caller]
     pub fn gather_into<T: Element>(&self, part: &[T], output: &mut [T], root: usize) -> Result<()> {
         let loan = Loan::default().input(part).output(output);
@@ -290,7 +291,8 @@ impl Communicator {
         calls::into_value(buffers, self.backend())
     }
 
-    /// Merges the ranks' values along a tree, the lower ranks' on the left.
+    /// Merges the ranks' values along a tree. The value of the lower ranks is the first argument of
+    /// `merge`.
     #[track_caller]
     pub fn all_reduce_value<V, F>(&self, value: V, merge: F) -> Result<V>
     where
@@ -335,7 +337,7 @@ impl Communicator {
         block_on(self.0.admit()).map(Self)
     }
 
-    /// Where each rank was in the group that this one took over from. Newcomers have no entry.
+    /// Where each rank was in the group that this group took over from. Newcomers have no entry.
     pub fn origins(&self) -> &[Origin] {
         self.0.origins()
     }

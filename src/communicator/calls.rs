@@ -1,5 +1,5 @@
-//! Turns a method's arguments into a [`Call`], and its buffers back into a result. Both handles use
-//! these, so they check the same things.
+//! Turns a method's arguments into a [`Call`], and the call's buffers back into a result. Both handles
+//! use this code, so they make the same checks.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -54,7 +54,7 @@ impl Collective {
     }
 }
 
-/// Makes the calls on elements of one type that come from one source line.
+/// Builds [`Call`]s for one element type and one line of the caller's source.
 #[derive(Clone, Copy)]
 pub(super) struct Calls {
     element: ElementType,
@@ -69,7 +69,7 @@ impl Calls {
         Self { element: ElementType::of::<T>(), rank, size, site }
     }
 
-    /// A collective on arrays. If its arguments are wrong, the call is a refusal.
+    /// A collective on arrays. If its arguments are wrong, the call's request is [`Request::Refused`].
     #[inline(always)]
     pub fn collective(self, collective: &Collective, input: Buffer, output: Buffer) -> Call {
         let description = collective.kind.describe();
@@ -180,7 +180,8 @@ impl Calls {
         }
     }
 
-    /// `len` is for the [`Signature`]. An `input` that is an error makes the call a refusal.
+    /// Checks a collective's arguments and builds its call. `len` goes into the [`Signature`]. If a
+    /// check fails, or if `input` is an error, the call's request is [`Request::Refused`].
     #[inline(always)]
     fn checked(
         self,
@@ -282,7 +283,7 @@ pub(super) fn into_values<V: DeserializeOwned>(
     into_ragged(buffers).parts().map(|bytes| decode(bytes, backend)).collect()
 }
 
-/// A rank that cannot read a value is out of step with those that can, so the group fails.
+/// A rank that cannot read a value is out of step with the ranks that can, so the group fails.
 fn decode<V: DeserializeOwned>(bytes: &[u8], backend: &dyn Backend) -> Result<V> {
     value::decode(bytes).map_err(|reason| backend.fail(OwnFault::invalid(reason)))
 }

@@ -52,7 +52,8 @@ struct InMemoryGroup {
     coordinator: Shared<BoxFuture<'static, Result<Arc<Coordinator>>>>,
 }
 
-/// The groups at which threads are joining now. A name is free again once they have all joined.
+/// The named groups that threads are joining now. A name is free again once all the group's threads
+/// have joined.
 static NAMED_GROUPS: Mutex<BTreeMap<Option<String>, Weak<InMemoryGroup>>> =
     Mutex::new(BTreeMap::new());
 

@@ -16,18 +16,19 @@ impl Communicator {
     /// After a failure, forms a new group with the other survivors, and returns its communicator.
     /// Call it for errors that [are recoverable](crate::Error::is_recoverable).
     ///
-    /// The survivors keep their order and are numbered from 0; [`origins`](Self::origins) says who
-    /// was who. **They may have finished different numbers of calls**, so bring their state into
+    /// The survivors keep their order and are numbered from 0. [`origins`](Self::origins) gives their
+    /// old numbers. **They may have finished different numbers of calls**, so bring their state into
     /// line before going on. This handle and its sub-groups stay failed.
     ///
-    /// If the coordinator is lost, one of them starts another. That needs more than half of the ranks.
-    /// If the call fails or is dropped, it may be made again, and never leads to a second group. A rank
-    /// that drops it just as the next group forms loses its place there.
+    /// If the coordinator is lost, a survivor starts a new coordinator. That needs more than half of
+    /// the ranks. If this call fails or is dropped, it may be made again, and never leads to a second
+    /// group. A rank that drops the call just as the next group forms loses its place in that group.
     ///
-    /// A rank that does not call it within the [recovery timeout](crate::Config::recovery_timeout)
-    /// is dropped, and so is one end of a link that stays lost. Newcomers are taken only to make up
-    /// [`min_ranks`](crate::Config::min_ranks). If the group has not failed, this fails it. Unlike
-    /// a collective, it does nothing until it is awaited.
+    /// A rank that does not call `recover` within the [recovery
+    /// timeout](crate::Config::recovery_timeout) is dropped from the group. So is the rank at one end
+    /// of a link that stays lost. Newcomers are taken only to make up
+    /// [`min_ranks`](crate::Config::min_ranks). If the group has not failed, this call fails it. Unlike
+    /// a collective, the call does nothing until it is awaited.
     ///
     /// ```
     /// use allhands::{Communicator, Op};
@@ -75,7 +76,8 @@ impl Communicator {
     #[track_caller]
     pub fn admit(&self) -> impl Future<Output = Result<Self>> + Send + use<> {
         let call = self.calls::<u8>().without_data(Kind::Admit);
-        // Where there can be no successor, `regroup` refuses before anything is sent.
+        // A group without a welcome, such as a sub-group, can have no successor. It skips the
+        // collective, so `regroup` refuses before anything is sent.
         let agreement =
             self.backend.place().welcome.as_ref().map(|_| self.submit(call, |_, _| Ok(())));
         let old = self.clone();
@@ -93,7 +95,7 @@ impl Communicator {
         self.backend.place().welcome.as_ref().map_or(&[], |welcome| welcome.origins.list())
     }
 
-    /// What happens to the group that was joined, and to those that take over from it.
+    /// What happens to the group that was joined, and to the groups that take over from it.
     ///
     /// The stream begins with the present group, and ends when this rank has left for good. It tells
     /// of a failure even while no call is being made. In a federated group it is empty.

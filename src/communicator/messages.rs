@@ -91,7 +91,7 @@ impl Communicator {
         self.submit(call, |buffers, _| Ok(buffers.status()))
     }
 
-    /// As [`send`](Self::send), for any serde value of up to 2 GiB once encoded. One that cannot be
+    /// As [`send`](Self::send), for any serde value of up to 2 GiB once encoded. A value that cannot be
     /// encoded fails the group.
     #[track_caller]
     pub fn send_value<V: Serialize + DeserializeOwned>(
@@ -123,8 +123,9 @@ impl Communicator {
 
     /// Cancels the receives from rank `from` with this tag that no message has matched yet.
     ///
-    /// They fail with [`Cancelled`](crate::ErrorKind::Cancelled), and the next such message goes to
-    /// a later receive. One that has been matched finishes as usual.
+    /// Such receives fail with [`Cancelled`](crate::ErrorKind::Cancelled), and the next message from
+    /// that rank with that tag goes to a later receive. A receive that has been matched finishes as
+    /// usual.
     ///
     /// ```
     /// # futures::executor::block_on(async {
@@ -139,12 +140,13 @@ impl Communicator {
     }
 
     /// As [`cancel_receives`](Self::cancel_receives), for the receives and probes that were made with
-    /// these very arguments.
+    /// exactly these arguments.
     pub fn cancel_any(&self, from: Option<usize>, tag: Option<u64>) {
         self.backend.withdraw(Withdrawal { pattern: (from, tag), ticket: None });
     }
 
-    /// The send of a value, followed by the fingerprint of its type.
+    /// Builds the call that sends a value. The message is the encoded value and then the fingerprint of
+    /// its type.
     #[track_caller]
     fn value_message<V: Serialize + DeserializeOwned>(
         &self,
@@ -160,7 +162,7 @@ impl Communicator {
 }
 
 impl blocking::Communicator {
-    /// Sends a message to rank `to`. One longer than 64 KiB waits for the matching
+    /// Sends a message to rank `to`. A message longer than 64 KiB waits for the matching
     /// [`receive`](Self::receive), so two ranks that swap such messages should use
     /// [`block_on`](Self::block_on).
     #[track_caller]
@@ -188,7 +190,7 @@ impl blocking::Communicator {
     }
 
     /// As [`cancel_receives`](Self::cancel_receives), for the receives and probes that were made with
-    /// these very arguments.
+    /// exactly these arguments.
     pub fn cancel_any(&self, from: Option<usize>, tag: Option<u64>) {
         self.0.cancel_any(from, tag);
     }

@@ -92,7 +92,7 @@ pub fn receive_now<T: Element>(
     Ok(buffers.status())
 }
 
-/// As [`Communicator::cancel_receives`], for one receive. A send goes on.
+/// As [`Communicator::cancel_receives`], for one receive. It has no effect on a send.
 pub fn cancel(comm: &Communicator, MessageId { ticket, pattern }: MessageId) {
     if let Some(pattern) = pattern {
         comm.backend.withdraw(Withdrawal { pattern, ticket: Some(ticket) });

@@ -35,8 +35,8 @@ pub(crate) fn tally(value: &impl Serialize) -> Option<(usize, u64)> {
     Some((tally.0, tally.1))
 }
 
-/// Decodes a value that fills `bytes`. A length inside it that passes `LIMIT` is refused before
-/// anything is allocated for it.
+/// Decodes a value that takes up all of `bytes`. If the value claims a length above `LIMIT`, it is
+/// refused before anything is allocated for that length.
 pub(crate) fn decode<T: DeserializeOwned, const LIMIT: usize>(bytes: &[u8]) -> Result<T, String> {
     match bincode::serde::decode_from_slice(bytes, config::<LIMIT>()) {
         Ok((value, read)) if read == bytes.len() => Ok(value),

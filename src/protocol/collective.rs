@@ -144,7 +144,7 @@ pub enum Data {
     UnequalArrays,
     /// Encoded serde values of any lengths. The signature has the fingerprint of their type.
     Values,
-    /// Nothing of the caller's. The library may pass a few numbers, as many on every rank.
+    /// The caller passes no data. The library may pass a few numbers, and the same count on every rank.
     Internal,
 }
 

@@ -16,7 +16,7 @@ pub(crate) fn seal(message: &impl Serialize) -> Result<Vec<u8>, String> {
     Ok(bytes)
 }
 
-/// The length of the body that follows, unless it passes `limit`.
+/// Returns the length of the body that follows the prefix, or an error if that length is above `limit`.
 pub(crate) fn body_len([len, _]: Prefix, limit: usize) -> Result<usize, String> {
     match len as usize {
         len if len > limit => Err(format!("a message of {len} bytes passes the limit of {limit}")),

@@ -11,19 +11,19 @@ pub(crate) const HEADER_BYTES: usize = size_of::<Header>();
 
 /// Which call a collective's frames belong to.
 ///
-/// The receiver knows every word of the header that it expects, so it never parses one: it builds
-/// its own and compares.
+/// The receiver knows every word of the header that it expects, so it never parses a header. It builds
+/// the expected header, and compares that with the header that arrived.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Stamp {
     pub call: u64,
     pub signature: Signature,
-    /// The header's first words. The last is the length of the frame.
+    /// The header's first five words. The sixth word is the length of the frame's payload.
     words: [u64; 5],
 }
 
 impl Stamp {
-    /// `generation` tells this group from every other, past or present. `hash` is that of all the
-    /// group's signatures up to and including this one.
+    /// `generation` tells this group from every other group, past or present. `hash` is the running
+    /// hash of all the group's signatures, up to and including this call's.
     #[inline]
     pub fn new(generation: u64, call: u64, signature: Signature, hash: u64) -> Self {
         Self { call, signature, words: [generation, call, signature.shape(), signature.len, hash] }
@@ -35,7 +35,8 @@ impl Stamp {
         [generation, call, shape, len, hash, payload_bytes as u64]
     }
 
-    /// Compares in registers, where `==` on arrays would call `memcmp`.
+    /// Whether `header` is the expected header. This compares in registers, whereas `==` on arrays
+    /// would call `memcmp`.
     #[inline]
     pub fn matches(&self, header: &Header, payload_bytes: usize) -> bool {
         let expected = self.header(payload_bytes);
@@ -56,7 +57,8 @@ pub(crate) enum Note {
     Delivery { id: u64 },
     /// The receiver is closing, and will never accept this offer.
     Decline { id: u64 },
-    /// The total cost of the eager messages that the receiver has been rid of so far.
+    /// The total cost of the eager messages that the receiver no longer holds. The sender may send that
+    /// much more.
     Cleared(u64),
 }
 
@@ -83,7 +85,7 @@ impl Note {
         }
     }
 
-    /// Reads a header, unless it is malformed or another group's.
+    /// Reads a header. Returns `None` if the header is malformed or belongs to another group.
     pub fn parse(header: Header, generation: u64) -> Option<Self> {
         let [_, kind, id, word, element, bytes] = header;
         let (element, bytes) = (*ElementType::VARIANTS.get(element as usize)?, bytes as usize);

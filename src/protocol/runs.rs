@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::MAX_WORLD_SIZE;
 
-/// A list of numbers, as runs in which each differs from the last by the same step.
+/// A list of numbers, stored as runs. Within a run, each number differs from the previous number by the
+/// same step.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "Unchecked")]
 pub(crate) struct Runs(Arc<[Run]>);
@@ -17,7 +18,7 @@ struct Unchecked(Arc<[Run]>);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 struct Run {
     first: usize,
-    /// It wraps, so a run may descend.
+    /// Adding the step wraps around, so a run may descend.
     step: usize,
     /// The length of the list up to this run's end.
     end: usize,
@@ -101,7 +102,7 @@ impl FromIterator<usize> for Runs {
     }
 }
 
-/// A few bytes from a peer must not stand for an endless list.
+/// Checks a list that a peer has sent, since a few bytes could otherwise stand for an enormous list.
 impl TryFrom<Unchecked> for Runs {
     type Error = &'static str;
 

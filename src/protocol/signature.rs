@@ -19,8 +19,8 @@ pub(crate) struct Signature {
     pub compression: Option<Compression>,
     /// 0 for a call without a root.
     pub root: u32,
-    /// The elements that each rank passes, or 0 where ranks may differ. For a serde value, the
-    /// fingerprint of its type.
+    /// The number of elements that each rank passes, or 0 if the ranks may pass different numbers. For
+    /// a serde value, it is the fingerprint of the value's type.
     pub len: u64,
 }
 
@@ -53,7 +53,7 @@ impl Signature {
         self.kind as u64 | element << 8 | op << 16 | compression << 24 | root << 32
     }
 
-    /// The running hash of a group's calls, once this one is added to `hash`.
+    /// Adds this signature to `hash`, the running hash of a group's calls, and returns the new hash.
     #[inline]
     pub fn extend(&self, hash: u64) -> u64 {
         mix(mix(hash, self.shape()), self.len)

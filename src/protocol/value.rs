@@ -24,7 +24,8 @@ pub(crate) fn encode<T: Serialize + DeserializeOwned>(value: &T) -> Result<Vec<u
     let mut bytes = vec![MESSAGE_PACK];
     rmp_serde::encode::write_named(&mut bytes, value).map_err(|e| unfit(e.to_string()))?;
     check_len(&bytes)?;
-    // In bincode, a lost `Some` turns a 1 into a 0.
+    // In bincode, a lost `Some` turns a byte of 1 into a 0, so a copy that lost a `Some` has another
+    // tally.
     let survives = |copy: T| codec::tally(&copy) == codec::tally(value);
     if decode(&bytes).is_ok_and(|copy| !has_nil(&bytes[1..]) || survives(copy)) {
         return Ok(bytes);
@@ -38,12 +39,12 @@ pub(crate) fn encode<T: Serialize + DeserializeOwned>(value: &T) -> Result<Vec<u
     Ok(bytes)
 }
 
-/// MessagePack can only have lost a `Some` where it has a nil.
+/// Whether MessagePack bytes contain a nil. Without a nil, no `Some` can have been lost.
 fn has_nil(mut rest: &[u8]) -> bool {
     while let Some(&marker) = rest.first() {
         let len = match Marker::from_u8(marker) {
             Marker::Null => return true,
-            // Their items follow.
+            // We skip only the header of an array or a map, so that the loop goes on to its items.
             Marker::FixArray(_) | Marker::FixMap(_) => 1,
             Marker::Array16 | Marker::Map16 => 3,
             Marker::Array32 | Marker::Map32 => 5,
