@@ -20,10 +20,11 @@ pub type Pattern = (Option<usize>, Option<u64>);
 
 pub fn send(call: Call<'_>, array: &Object<'_>, to: &Object<'_>, tag: &Object<'_>) -> PyResult<()> {
     let (array, to, tag) = outgoing(array, to, tag)?;
-    with_type!(array.number, T => call.run(|comm| comm.send(array.values::<T>(), to, tag)))
+    with_type!(array.number, T => call.run(|comm| comm.send::<T>(array.as_ref(), to, tag)))
 }
 
-/// The handle for a call that is left running, in the name of the caller's line.
+/// Returns the handle for a call that runs in the background. The call's errors show the Python line
+/// that is running now.
 fn here(handle: &Bound<'_, Handle>) -> PyResult<allhands::Communicator> {
     Ok(binding::asynchronous(&handle.get().call(handle.py(), "")?.comm).clone())
 }
@@ -49,7 +50,7 @@ pub fn receive(
     let (py, intake) = (call.py, intake(may_be_shorter));
     let mut array = Array::adapt(array, true).or_raise(py)?;
     let status = with_type!(array.number, T => {
-        call.run(|comm| binding::receive_now(comm, array.values_mut::<T>(), pattern, intake))?
+        call.run(|comm| binding::receive_now::<T>(comm, array.as_mut(), pattern, intake))?
     });
     array.copied.take().map_or(Ok(()), |output| output.write_back(py))?;
     Ok(summary(status))
@@ -69,7 +70,8 @@ pub fn start_receive(
     Ok(Transfer::new(handle, receive, Some(id)).writing_back(copied))
 }
 
-/// Gives the bits of a message of any length, whose numbers are of the same type as those of `like`.
+/// Receives a message of any length, and returns its bits in a new array. The message's numbers must be
+/// of the same type as the numbers of the array `like`.
 pub fn receive_new(
     call: Call<'_>,
     like: &Object<'_>,
@@ -86,11 +88,8 @@ pub fn start_receive_bytes(handle: &Bound<'_, Handle>, pattern: Pattern) -> PyRe
     let (receive, id) = binding::receive_bytes(&here(handle)?, pattern);
     let later =
         |bytes| Box::new(|py: Python<'_>| into_bits(py, bytes).into_py_any(py)) as Conversion;
-    Ok(Transfer::with_result(
-        handle,
-        receive.map_ok(move |(status, bytes)| (status, later(bytes))),
-        Some(id),
-    ))
+    let receive = receive.map_ok(move |(status, bytes)| (status, later(bytes)));
+    Ok(Transfer::with_result(handle, receive, Some(id)))
 }
 
 pub fn pattern(source: &Object<'_>, tag: &Object<'_>) -> PyResult<Pattern> {
@@ -108,14 +107,11 @@ fn outgoing(
     to: &Object<'_>,
     tag: &Object<'_>,
 ) -> PyResult<(Array, usize, u64)> {
-    let read = || {
-        Ok((
-            Array::adapt(array, false)?,
-            whole_number("a rank", to)?,
-            whole_number("tag", tag)? as u64,
-        ))
-    };
-    Result::<_, String>::or_raise(read(), array.py())
+    let py = array.py();
+    let array = Array::adapt(array, false).or_raise(py)?;
+    let to = whole_number("a rank", to).or_raise(py)?;
+    let tag = whole_number("tag", tag).or_raise(py)?;
+    Ok((array, to, tag as u64))
 }
 
 fn intake(may_be_shorter: bool) -> Intake {

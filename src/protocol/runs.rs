@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::MAX_WORLD_SIZE;
 
-/// A list of numbers, as runs in which each differs from the last by the same step.
+/// A list of numbers, stored as runs. Within a run, each number differs from the previous number by the
+/// same step.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "Unchecked")]
 pub(crate) struct Runs(Arc<[Run]>);
@@ -17,7 +18,7 @@ struct Unchecked(Arc<[Run]>);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 struct Run {
     first: usize,
-    /// It wraps, so a run may descend.
+    /// Adding the step wraps around, so a run may descend.
     step: usize,
     /// The length of the list up to this run's end.
     end: usize,
@@ -101,16 +102,15 @@ impl FromIterator<usize> for Runs {
     }
 }
 
-/// A few bytes from a peer must not stand for an endless list.
+/// Checks a list that a peer has sent, since a few bytes could otherwise stand for an enormous list.
 impl TryFrom<Unchecked> for Runs {
     type Error = &'static str;
 
     fn try_from(Unchecked(runs): Unchecked) -> Result<Self, Self::Error> {
         let runs = Self(runs);
-        let is_sane = runs.with_starts().all(|(start, run)| start < run.end);
-        (is_sane && runs.len() <= MAX_WORLD_SIZE)
-            .then_some(runs)
-            .ok_or("a list of ranks is too long")
+        let ends_ascend = runs.with_starts().all(|(start, run)| start < run.end);
+        let is_sane = ends_ascend && runs.len() <= MAX_WORLD_SIZE;
+        if is_sane { Ok(runs) } else { Err("a list of ranks is too long") }
     }
 }
 

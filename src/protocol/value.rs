@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::codec;
-use super::signature::mix;
+use super::signature::hash;
 
 /// The longest encoded value. Bulk numbers belong in buffers, which have no limit.
 pub(crate) const MAX_VALUE_BYTES: usize = 1 << 31;
@@ -24,7 +24,8 @@ pub(crate) fn encode<T: Serialize + DeserializeOwned>(value: &T) -> Result<Vec<u
     let mut bytes = vec![MESSAGE_PACK];
     rmp_serde::encode::write_named(&mut bytes, value).map_err(|e| unfit(e.to_string()))?;
     check_len(&bytes)?;
-    // In bincode, a lost `Some` turns a 1 into a 0.
+    // In bincode, a lost `Some` turns a byte of 1 into a 0, so a copy that lost a `Some` has another
+    // tally.
     let survives = |copy: T| codec::tally(&copy) == codec::tally(value);
     if decode(&bytes).is_ok_and(|copy| !has_nil(&bytes[1..]) || survives(copy)) {
         return Ok(bytes);
@@ -32,19 +33,18 @@ pub(crate) fn encode<T: Serialize + DeserializeOwned>(value: &T) -> Result<Vec<u
     bytes = vec![BINCODE];
     codec::encode(value, &mut bytes).map_err(unfit)?;
     check_len(&bytes)?;
-    match decode(&bytes).map(survives) {
-        Ok(true) => Ok(bytes),
-        Ok(false) => Err(unfit("it reads back as another value".to_owned())),
-        Err(why) => Err(why),
+    if !survives(decode(&bytes)?) {
+        return Err(unfit("it reads back as another value".to_owned()));
     }
+    Ok(bytes)
 }
 
-/// MessagePack can only have lost a `Some` where it has a nil.
+/// Whether MessagePack bytes contain a nil. Without a nil, no `Some` can have been lost.
 fn has_nil(mut rest: &[u8]) -> bool {
     while let Some(&marker) = rest.first() {
         let len = match Marker::from_u8(marker) {
             Marker::Null => return true,
-            // Their items follow.
+            // We skip only the header of an array or a map, so that the loop goes on to its items.
             Marker::FixArray(_) | Marker::FixMap(_) => 1,
             Marker::Array16 | Marker::Map16 => 3,
             Marker::Array32 | Marker::Map32 => 5,
@@ -77,7 +77,7 @@ pub(crate) fn fingerprint<T>() -> u64 {
     let is_in_path = |c: char| c.is_alphanumeric() || "_:{}".contains(c);
     let paths = std::any::type_name::<T>().split_inclusive(|c| !is_in_path(c));
     let names = paths.flat_map(|path| path.rsplit("::").next());
-    names.flat_map(str::bytes).fold(0, |hash, byte| mix(hash, byte.into()))
+    hash(names.flat_map(str::as_bytes))
 }
 
 #[cfg(test)]

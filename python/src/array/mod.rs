@@ -69,7 +69,7 @@ pub enum Meaning {
     Complex,
 }
 
-/// An array that is fit for a call, and kept alive for it.
+/// An array that has passed the checks for a call. This keeps the array's memory alive.
 pub struct Array {
     _claim: Option<Claim>,
     _owner: Py<PyAny>,
@@ -80,27 +80,27 @@ pub struct Array {
     pub meaning: Meaning,
     /// The length of the first axis.
     pub rows: usize,
-    /// How many numbers there are to each step along that axis.
+    /// The count of numbers in one row, which is one step along the first axis.
     pub row_len: usize,
 }
 
 // SAFETY: the pointer stands for plain numbers, which belong to no thread.
 unsafe impl Send for Array {}
-// SAFETY: a shared reference can only read them.
+// SAFETY: a shared reference can only read the numbers.
 unsafe impl Sync for Array {}
 
 impl Array {
-    /// For a call that only reads it.
+    /// Takes an array that a call only reads.
     pub fn input(object: &Bound<'_, PyAny>) -> Result<Self, String> {
         Self::new(object, false)
     }
 
-    /// For a call that writes to it.
+    /// Takes an array that a call writes to.
     pub fn output(object: &Bound<'_, PyAny>) -> Result<Self, String> {
         Self::new(object, true)
     }
 
-    pub fn new(object: &Bound<'_, PyAny>, is_output: bool) -> Result<Self, String> {
+    fn new(object: &Bound<'_, PyAny>, is_output: bool) -> Result<Self, String> {
         let array = object.cast::<PyUntypedArray>().map_err(|_| {
             let name = object.get_type().name().map(|name| name.to_string()).unwrap_or_default();
             format!("a NumPy array is needed, not {name}")
@@ -144,32 +144,24 @@ impl Array {
             row_len: row_shape.iter().product::<usize>() * numbers_per_item,
         })
     }
+}
 
-    pub fn values<T: Pod>(&self) -> &[T] {
+impl<T: Pod> AsRef<[T]> for Array {
+    fn as_ref(&self) -> &[T] {
         // SAFETY: these are the bytes of a contiguous array that `_owner` keeps alive.
         let bytes = unsafe { self.memory.as_ref() };
         // An empty array may have any address.
         if bytes.is_empty() { &[] } else { bytemuck::cast_slice(bytes) }
     }
-
-    pub fn values_mut<T: Pod>(&mut self) -> &mut [T] {
-        assert!(self.is_output, "only outputs are written to");
-        // SAFETY: as in `values`; the array is writeable, and our claim keeps other calls from it.
-        let bytes = unsafe { self.memory.as_mut() };
-        if bytes.is_empty() { &mut [] } else { bytemuck::cast_slice_mut(bytes) }
-    }
 }
 
-impl<T: Pod> AsRef<[T]> for Array {
-    fn as_ref(&self) -> &[T] {
-        self.values()
-    }
-}
-
-/// Lets an async call own an output.
 impl<T: Pod> AsMut<[T]> for Array {
     fn as_mut(&mut self) -> &mut [T] {
-        self.values_mut()
+        assert!(self.is_output, "only outputs are written to");
+        // SAFETY: as in `as_ref`. The array is writeable, and our claim keeps other calls from using
+        // it.
+        let bytes = unsafe { self.memory.as_mut() };
+        if bytes.is_empty() { &mut [] } else { bytemuck::cast_slice_mut(bytes) }
     }
 }
 
@@ -210,8 +202,8 @@ fn classify(dtype: &Bound<'_, PyArrayDescr>) -> Option<(Number, Meaning)> {
     Some((number, Meaning::Real))
 }
 
-/// NumPy has no such type. The torch backend uses a record with one field of that name, and the
-/// `ml_dtypes` package a scalar type of that name.
+/// NumPy has no bfloat16 type. The torch backend uses a record with one field named `bfloat16`, and the
+/// `ml_dtypes` package uses a scalar type of that name.
 fn is_bfloat16(dtype: &Bound<'_, PyArrayDescr>) -> bool {
     match dtype.names() {
         Some(names) => names == ["bfloat16"],
