@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use super::settings::KEYS;
-use super::{BadSetting, Config, check_all_or_none, check_membership, is_host_and_port};
+use super::{BadSetting, Config, check_address, check_all_or_none, check_membership};
 
 const ADDRESS: &str = "federated_server_address";
 
@@ -42,19 +42,11 @@ impl Config {
             return BadSetting::at(key, "must be set to join a federated group");
         }
         check_all_or_none(self.federated_tls(), "must be set too: TLS takes all three files")?;
-        match &self.federated_server_address {
-            _ if self.coordinator.is_some() || self.in_memory_world_size.is_some() => {
-                BadSetting::at(
-                    ADDRESS,
-                    "cannot be combined with a coordinator or an in-memory group",
-                )
-            }
-            Some(address) if !is_host_and_port(address) => BadSetting::at(
-                ADDRESS,
-                format!("must look like host:9091 or [::1]:9091, not {address:?}"),
-            ),
-            _ => Ok(()),
+        if self.coordinator.is_some() || self.in_memory_world_size.is_some() {
+            let problem = "cannot be combined with a coordinator or an in-memory group";
+            return BadSetting::at(ADDRESS, problem);
         }
+        self.federated_server_address.iter().try_for_each(|it| check_address(ADDRESS, it, 9091))
     }
 
     /// Refuses a federated party's misspelt variables, since a TLS path that is quietly ignored

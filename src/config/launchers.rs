@@ -31,7 +31,7 @@ fn text<'a>(variables: &'a Variables, name: &str) -> Option<&'a str> {
 }
 
 fn number(variables: &Variables, name: &str) -> Result<Option<usize>, String> {
-    let value = variables.get(&OsString::from(name)).filter(|value| !value.is_empty());
+    let value = variables.get(OsStr::new(name)).filter(|value| !value.is_empty());
     let count = value.map(|value| Given::Variable(value.clone()).count());
     count.transpose().map_err(|problem| format!("{name} {problem}"))
 }
@@ -57,7 +57,9 @@ impl Config {
             return Ok(());
         }
         self.world_size = Some(size);
-        self.rank = self.rank.map_or_else(|| number(variables, rank), |rank| Ok(Some(rank)))?;
+        if self.rank.is_none() {
+            self.rank = number(variables, rank)?;
+        }
         let is_torchrun = name == "torchrun";
         if is_torchrun {
             self.default_to_master(variables)?;

@@ -90,15 +90,12 @@ impl Config {
             Some(_) if in_memory => {
                 BadSetting::at("coordinator", "cannot be combined with in_memory_world_size")
             }
-            Some(address) if !is_host_and_port(address) => BadSetting::at(
-                "coordinator",
-                format!("must look like host:7000 or [::1]:7000, not {address:?}"),
-            ),
+            Some(address) => check_address("coordinator", address, 7000),
             None if self.world_size > Some(1) || self.rank > Some(0) => BadSetting::at(
                 "coordinator",
                 "must be set when the world size is above 1 or the rank above 0",
             ),
-            _ => Ok(()),
+            None => Ok(()),
         }
     }
 }
@@ -135,6 +132,15 @@ fn check_membership(
         }
         _ => Ok(()),
     }
+}
+
+/// The error shows `usual_port` in its examples.
+fn check_address(key: &str, address: &str, usual_port: u16) -> Result<(), BadSetting> {
+    if is_host_and_port(address) {
+        return Ok(());
+    }
+    let examples = format!("host:{usual_port} or [::1]:{usual_port}");
+    BadSetting::at(key, format!("must look like {examples}, not {address:?}"))
 }
 
 fn check_all_or_none<T>(

@@ -12,7 +12,6 @@ use crate::net::framing::read_first_message;
 use crate::protocol::control::ToCoordinator;
 use crate::protocol::envelope;
 use crate::protocol::handshake::{Greeting, Hello, Purpose, Role, Side, TrafficClass};
-use crate::transport::Stream;
 
 /// A greeting, a wrong proof and a first message.
 pub fn seeds() -> Vec<Vec<u8>> {
@@ -34,7 +33,7 @@ pub fn feed(bytes: &[u8]) {
         Credentials::load(&Config::default().token("secret")).expect("no file is read");
     for side in [Side::Dialler, Side::Listener] {
         let handshake = async {
-            let mut stream: Box<dyn Stream> = Script::new(bytes, 7);
+            let mut stream = Script::new(bytes, 7).into_stream();
             let greetings = credentials.greet(&mut stream, side, &ENV).await?;
             credentials.authenticate(stream, (side == Side::Dialler).then_some(""), greetings).await
         };

@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, ready};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, Join, ReadBuf, Sink};
 
 use crate::protocol::handshake::Side;
 use crate::transport::{Interest, Link, Pending, Stream};
@@ -22,6 +22,11 @@ pub(super) struct Script {
 impl Script {
     pub fn new(bytes: &[u8], piece: usize) -> Box<Self> {
         Box::new(Self { bytes: bytes.to_vec(), read: 0, piece })
+    }
+
+    /// This peer as a connection that has not yet become a link.
+    pub fn into_stream(self) -> Box<dyn Stream> {
+        Box::new(tokio::io::join(self, tokio::io::sink()))
     }
 }
 
@@ -49,9 +54,10 @@ impl Link for Script {
     }
 }
 
-impl Stream for Script {
+impl Stream for Join<Script, Sink> {
     fn into_link(self: Box<Self>, _: Side) -> Pending<Box<dyn Link>> {
-        ready(Ok(self as _)).boxed_local()
+        let (script, _) = (*self).into_inner();
+        ready(Ok(Box::new(script) as _)).boxed_local()
     }
 }
 
@@ -63,23 +69,5 @@ impl AsyncRead for Script {
     ) -> Poll<io::Result<()>> {
         let count = Link::read(&mut *self, target.initialize_unfilled());
         Poll::Ready(count.map(|count| target.advance(count)))
-    }
-}
-
-impl AsyncWrite for Script {
-    fn poll_write(
-        self: Pin<&mut Self>,
-        _: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Poll::Ready(Ok(bytes.len()))
-    }
-
-    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
     }
 }
