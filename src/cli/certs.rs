@@ -6,7 +6,6 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use crate::federated::RANK_URI_PREFIX;
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType,
     ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose, PublicKeyData, SanType,
@@ -16,6 +15,7 @@ use tokio_rustls::rustls::pki_types::ServerName;
 use x509_parser::prelude::{FromDer, X509CertificationRequest, parse_x509_pem};
 
 use crate::cli::Outcome;
+use crate::federated::RANK_URI_PREFIX;
 use crate::runtime::stdio::unless_reader_left;
 
 const CA_CERTIFICATE: &str = "ca.pem";
@@ -102,22 +102,17 @@ fn create(args: &Args) -> Outcome<Vec<Pem>> {
     let ca = CertifiedIssuer::self_signed(params, ca_key)?;
     let mut files = vec![Pem::public(CA_CERTIFICATE, ca.pem()), Pem::key(CA_KEY, ca.key())];
 
-    let hosts = CertificateParams::new(args.hosts.clone())?.subject_alt_names;
-    if args.group {
-        let mut member = leaf("allhands group", ExtendedKeyUsagePurpose::ClientAuth, args.days);
-        member.subject_alt_names = hosts;
-        let key = KeyPair::generate()?;
-        files.push(Pem::public("member.pem", member.signed_by(&key, &ca)?.pem()));
-        files.push(Pem::key("member-key.pem", &key));
-        return Ok(files);
-    }
-
-    let mut server = leaf("allhands hub", ExtendedKeyUsagePurpose::ServerAuth, args.days);
-    server.subject_alt_names = hosts;
+    let (file, name, purpose) = match args.group {
+        true => ("member", "allhands group", ExtendedKeyUsagePurpose::ClientAuth),
+        false => ("server", "allhands hub", ExtendedKeyUsagePurpose::ServerAuth),
+    };
+    let mut params = leaf(name, purpose, args.days);
+    params.subject_alt_names = CertificateParams::new(args.hosts.clone())?.subject_alt_names;
     let key = KeyPair::generate()?;
-    files.push(Pem::public("server.pem", server.signed_by(&key, &ca)?.pem()));
-    files.push(Pem::key("server-key.pem", &key));
+    files.push(Pem::public(format!("{file}.pem"), params.signed_by(&key, &ca)?.pem()));
+    files.push(Pem::key(format!("{file}-key.pem"), &key));
 
+    // `--group` conflicts with `-n`, so only a hub has parties.
     for rank in 0..args.world_size.unwrap_or(0) {
         let key = KeyPair::generate()?;
         files.push(party(&format!("party {rank}"), rank, &key, &ca, args.days)?);
@@ -205,9 +200,8 @@ fn read(path: &Path) -> Outcome<String> {
 fn save(folder: &Path, files: &[Pem]) -> Outcome<()> {
     let paths = files.iter().map(|file| folder.join(&file.name));
     if let Some(taken) = paths.clone().find(|path| path.symlink_metadata().is_ok()) {
-        return Err(
-            format!("{} exists; move it away or choose another --out", taken.display()).into()
-        );
+        let taken = taken.display();
+        return Err(format!("{taken} exists; move it away or choose another --out").into());
     }
     std::fs::create_dir_all(folder)
         .map_err(|error| format!("cannot create {}: {error}", folder.display()))?;

@@ -2,9 +2,9 @@
 
 use std::io::Write;
 
-use crate::Coordinator;
 use clap::builder::FalseyValueParser;
 
+use crate::Coordinator;
 use crate::cli::Outcome;
 
 /// It prints its address, serves one group and any that take over from it, and exits with 0 if the
@@ -32,9 +32,7 @@ pub fn run(Args { world_size, min_ranks, listen, insecure }: Args) -> Outcome {
     crate::cli::check_min_ranks(min_ranks, world_size);
     crate::net::descriptors::allow_many_files();
     let mut config = crate::cli::ambient_config()?.world_size(world_size).insecure(insecure);
-    if let Some(min_ranks) = min_ranks {
-        config = config.min_ranks(min_ranks);
-    }
+    config.min_ranks = min_ranks.or(config.min_ranks);
     crate::cli::block_on(async {
         let coordinator = Coordinator::start(&listen, config).await?;
         writeln!(crate::cli::stdout(), "listening on {}", coordinator.address())?;

@@ -4,10 +4,10 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::federated::{Hub, HubConfig};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::cli::Outcome;
+use crate::federated::{Hub, HubConfig};
 
 /// How long a hub that has been told to stop waits for a stalled reader of its log.
 const LOG_TIMEOUT: Duration = Duration::from_secs(5);

@@ -25,6 +25,7 @@ use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
 
 use crate::Config;
+use crate::config::{MAX_WORLD_SIZE, ambient_variables};
 use crate::runtime::log::{self, Log};
 use crate::runtime::stdio::{Stream, unless_reader_left};
 
@@ -134,7 +135,7 @@ fn say(message: impl std::fmt::Display) {
 
 /// The parser of every `-n`.
 fn world_size() -> RangedU64ValueParser<usize> {
-    RangedU64ValueParser::new().range(1..=65_536)
+    RangedU64ValueParser::new().range(1..=MAX_WORLD_SIZE as u64)
 }
 
 /// Exits as for any other wrong usage if the minimum could never be met.
@@ -151,7 +152,7 @@ fn usage_error(text: impl std::fmt::Display) -> ! {
 
 /// The settings in our environment, without those that would make us a rank of some group.
 fn ambient_config() -> crate::Result<Config> {
-    Config::from_variables(crate::config::ambient_variables())
+    Config::from_variables(ambient_variables())
 }
 
 /// The parser of every size in bytes.

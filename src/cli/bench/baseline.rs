@@ -6,7 +6,6 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 
 use crate::blocking::Communicator;
-
 use crate::cli::Outcome;
 
 const WRITE_BYTES: usize = 256 * 1024;
@@ -52,9 +51,8 @@ impl BareExchange {
             let before = sent + received;
             // Running far ahead would only push the bytes out of the cache before they are read.
             if sent < len.min(received + WRITE_BYTES) {
-                sent += unless_blocked(
-                    self.socket.write(&self.outgoing[sent..len.min(sent + WRITE_BYTES)]),
-                )?;
+                let piece = &self.outgoing[sent..len.min(sent + WRITE_BYTES)];
+                sent += unless_blocked(self.socket.write(piece))?;
             }
             if received < len {
                 received += unless_blocked(self.socket.read(&mut self.incoming[received..]))?;

@@ -7,15 +7,14 @@ mod work;
 use std::ffi::OsString;
 use std::time::{Duration, Instant};
 
-use crate::blocking::Communicator;
-use crate::{Config, Op};
-
 use baseline::BareExchange;
 use report::{Report, Row};
 use work::{Collective, Work};
 
+use crate::blocking::Communicator;
 use crate::cli::Outcome;
 use crate::cli::launch::{Launch, Prefix};
+use crate::{Config, Op};
 
 /// The median of this many rounds is reported.
 const ROUNDS: usize = 9;

@@ -39,13 +39,8 @@ impl Report {
             writeln!(stdout(), "{collective} of f32 on {world_size} ranks, results checked")?;
             writeln!(stdout(), "{:>10} {:>13} {:>10}", "size", "time (µs)", "bus GB/s")?;
         }
-        Ok(Self {
-            format: 1,
-            collective: collective.to_string(),
-            world_size,
-            results: Vec::new(),
-            is_json,
-        })
+        let collective = collective.to_string();
+        Ok(Self { format: 1, collective, world_size, results: Vec::new(), is_json })
     }
 
     pub fn add(&mut self, row: Row) -> io::Result<()> {
@@ -54,11 +49,8 @@ impl Report {
             let bare = bare_tcp_us.map_or(String::new(), |bare| {
                 format!("   {:.2} x a bare TCP exchange ({bare:.2} µs)", time_us / bare)
             });
-            writeln!(
-                stdout(),
-                "{:>10} {time_us:>13.2} {bus_gb_per_s:>10.2}{bare}",
-                size_name(bytes)
-            )?;
+            let size = size_name(bytes);
+            writeln!(stdout(), "{size:>10} {time_us:>13.2} {bus_gb_per_s:>10.2}{bare}")?;
         }
         self.results.push(row);
         Ok(())

@@ -1,14 +1,12 @@
 //! The calls that are timed, and the check of their results.
 
-use std::fmt;
-
 use crate::Op;
 use crate::blocking::Communicator;
-use clap::ValueEnum;
-
 use crate::cli::Outcome;
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+/// Displays as its name on the command line.
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Collective {
     /// In-place sum
     AllReduce,
@@ -16,12 +14,6 @@ pub enum Collective {
     Broadcast,
     /// Of parts of the given size, into an existing buffer
     AllGather,
-}
-
-impl fmt::Display for Collective {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.to_possible_value().ok_or(fmt::Error)?.get_name())
-    }
 }
 
 pub struct Work {

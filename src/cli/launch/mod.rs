@@ -15,7 +15,6 @@ mod torch;
 use std::ffi::OsString;
 use std::time::Duration;
 
-use crate::Coordinator;
 use futures::StreamExt;
 use rustix::process::Signal;
 use tokio::time::timeout;
@@ -32,6 +31,7 @@ use signals::{Interrupts, signal_code, signal_name};
 use supervisor::Supervisor;
 use torch::TorchEnvironment;
 
+use crate::Coordinator;
 use crate::cli::{Outcome, say};
 use crate::net::descriptors::allow_many_files;
 use crate::runtime::log;
@@ -62,9 +62,7 @@ impl Launch {
     async fn prepare(&self) -> Outcome<RankProcesses<'_>> {
         let (reaper, token) = (Reaper::start(allow_many_files())?, token()?);
         let mut config = crate::cli::ambient_config()?.world_size(self.world_size).token(&token);
-        if let Some(Elasticity { min_ranks, .. }) = self.elasticity {
-            config = config.min_ranks(min_ranks);
-        }
+        config.min_ranks = self.elasticity.map(|it| it.min_ranks).or(config.min_ranks);
         config.is_launcher = true;
         let coordinator =
             Coordinator::start(self.listen.as_deref().unwrap_or("127.0.0.1:0"), config).await?;
@@ -82,7 +80,7 @@ impl Launch {
             events: coordinator.events().boxed(),
             coordinator,
             reaper,
-            forwarders: Forwarders::new(),
+            forwarders: Forwarders::default(),
             token,
             torch: TorchEnvironment::new()?,
         })
@@ -112,17 +110,14 @@ impl Launch {
         // Settled before we end anyone, so that our own signals are not taken for the cause.
         let verdict = processes.verdict();
         let request = interrupt.unwrap_or(Signal::TERM);
-        let ignored = format!(
-            "{} has had no effect for {} s",
-            signal_name(request.as_raw()),
-            STOP_TIMEOUT.as_secs()
-        );
+        let (name, seconds) = (signal_name(request.as_raw()), STOP_TIMEOUT.as_secs());
+        let ignored = format!("{name} has had no effect for {seconds} s");
         for (signal, verb, why) in
             [(request, "stopping", why), (Signal::KILL, "killing", Some(ignored))]
         {
-            if let Some(why) = why.filter(|_| processes.running.len() > 0) {
-                let names = processes.names.list(&processes.running.ranks());
-                say(format_args!("{verb} {names}, as {why}"));
+            let running = processes.running.ranks();
+            if let Some(why) = why.filter(|_| !running.is_empty()) {
+                say(format_args!("{verb} {}, as {why}", processes.names.list(&running)));
             }
             processes.reaper.signal_all(signal);
             let _ = timeout(STOP_TIMEOUT, processes.wait(false)).await;

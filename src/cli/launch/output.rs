@@ -42,6 +42,7 @@ pub enum Prefix {
     None,
 }
 
+#[derive(Default)]
 pub struct Forwarders {
     tasks: JoinSet<()>,
 }
@@ -58,10 +59,6 @@ pub async fn while_paused(notify: impl Fn()) {
 }
 
 impl Forwarders {
-    pub fn new() -> Self {
-        Self { tasks: JoinSet::new() }
-    }
-
     pub fn add(&mut self, child: &mut Child, slot: usize, prefix: Prefix) -> io::Result<()> {
         let pipes = [
             (child.stdout.take().map(OwnedFd::from), Stream::Out, prefix == Prefix::All),

@@ -5,7 +5,6 @@ use std::io::IsTerminal;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::process::{Command, ExitStatus, Stdio};
 
-use crate::{Coordinator, ErrorKind, Event};
 use futures::StreamExt;
 use futures::stream::BoxStream;
 
@@ -18,6 +17,7 @@ use super::reaper::Reaper;
 use super::signals::{describe, exit_code};
 use super::torch::TorchEnvironment;
 use crate::cli::{Outcome, say};
+use crate::{Coordinator, ErrorKind, Event};
 
 /// How a slot's process ended.
 pub struct Exit {
@@ -27,6 +27,12 @@ pub struct Exit {
     pub name: String,
     /// As in `exited with status 3`.
     pub how: String,
+}
+
+/// What the launcher waits for: an event from the coordinator, or the end of a process.
+pub enum News {
+    Event(Event),
+    Exit(Exit),
 }
 
 pub struct RankProcesses<'a> {
@@ -82,12 +88,18 @@ impl RankProcesses<'_> {
         }
     }
 
-    pub fn note_exit(&mut self, slot: usize, status: ExitStatus) -> Exit {
+    /// The next event or exit, or `None` once all processes have ended. Events come first.
+    pub async fn next_news(&mut self) -> Option<News> {
+        let (slot, status) = tokio::select! {
+            biased;
+            Some(event) = self.events.next() => return Some(News::Event(event)),
+            end = self.running.next() => end?,
+        };
         let how = match self.killed.remove(&slot) && status.code().is_none() {
             true => "was killed by the launcher".to_owned(),
             false => describe(status),
         };
-        Exit { slot, status, name: self.names.of(slot), how }
+        Some(News::Exit(Exit { slot, status, name: self.names.of(slot), how }))
     }
 
     fn local_address(&self) -> String {
@@ -101,26 +113,18 @@ impl RankProcesses<'_> {
 
     /// Waits until all have ended, or with `stops_early` until one has failed.
     pub async fn wait(&mut self, stops_early: bool) {
-        loop {
-            let (slot, status) = tokio::select! {
-                biased;
-                Some(event) = self.events.next() => {
-                    if let Event::Formed(group) = event {
-                        self.names.note_group(&group);
+        while let Some(news) = self.next_news().await {
+            match news {
+                News::Event(Event::Formed(group)) => self.names.note_group(&group),
+                News::Event(_) => {}
+                News::Exit(exit) => {
+                    let (slot, status, how) = (exit.slot, exit.status, exit.how.clone());
+                    self.failures.extend((!status.success()).then_some(exit));
+                    self.coordinator.report_exit(slot, &how).await;
+                    if stops_early && !status.success() {
+                        return;
                     }
-                    continue;
                 }
-                end = self.running.next() => match end {
-                    Some(end) => end,
-                    None => return,
-                },
-            };
-            let exit = self.note_exit(slot, status);
-            let how = exit.how.clone();
-            self.failures.extend((!status.success()).then_some(exit));
-            self.coordinator.report_exit(slot, &how).await;
-            if stops_early && !status.success() {
-                return;
             }
         }
     }
@@ -153,10 +157,8 @@ impl RankProcesses<'_> {
         }
         let Some(cause) = self.coordinator.failure() else { return Some(line(first)) };
         let culprits = self.names.slots_of(cause.ranks());
-        let (code, text) = match (
-            self.failures.iter().find(|exit| culprits.contains(&exit.slot)),
-            &culprits[..],
-        ) {
+        let culprit = self.failures.iter().find(|exit| culprits.contains(&exit.slot));
+        let (code, text) = match (culprit, &culprits[..]) {
             (Some(culprit), _) => line(culprit),
             (None, [slot, ..]) if cause.kind() != ErrorKind::Join => {
                 (1, format!("{} failed first", self.names.of(*slot)))

@@ -1,12 +1,12 @@
 //! Keeps a launched group going through failures. It restarts failed ranks, ends stuck ranks, and gives
 //! up when the group can no longer recover.
 
-use crate::{ErrorKind, Event, Status};
 use futures::{FutureExt, StreamExt};
 
 use super::options::Elasticity;
-use super::processes::{Exit, RankProcesses};
+use super::processes::{Exit, News, RankProcesses};
 use crate::cli::{Outcome, say};
+use crate::{ErrorKind, Event, Status};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
@@ -59,24 +59,18 @@ impl<'a, 'b> Supervisor<'a, 'b> {
             if let Some(why) = self.why_hopeless() {
                 return Ok(Some(why));
             }
-            let (slot, status) = tokio::select! {
-                biased;
-                Some(event) = self.processes.events.next() => {
-                    self.note(event);
-                    continue;
+            match self.processes.next_news().await {
+                Some(News::Event(event)) => self.note(event),
+                Some(News::Exit(exit)) => {
+                    // We must have every event about this process before a new process takes its slot.
+                    self.processes.coordinator.report_exit(exit.slot, &exit.how).await;
+                    while let Some(Some(event)) = self.processes.events.next().now_or_never() {
+                        self.note(event);
+                    }
+                    self.settle(exit)?;
                 }
-                end = self.processes.running.next() => match end {
-                    Some(end) => end,
-                    None => return Ok(None),
-                },
-            };
-            // All news of this process must be in before another takes its slot.
-            let exit = self.processes.note_exit(slot, status);
-            self.processes.coordinator.report_exit(slot, &exit.how).await;
-            while let Some(Some(event)) = self.processes.events.next().now_or_never() {
-                self.note(event);
+                None => return Ok(None),
             }
-            self.settle(exit)?;
         }
     }
 

@@ -5,9 +5,11 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
-use crate::sim::{Report, Scenario};
 use parking_lot::Mutex;
 use rayon::prelude::*;
+
+use crate::cli::progress::show_during;
+use crate::sim::{Report, Scenario};
 
 /// The most failed runs that are spelt out, and violations in each.
 const MAX_FAILURES: usize = 10;
@@ -62,8 +64,6 @@ pub fn run(seeds: Range<u64>, scenario_of: impl Fn(u64) -> Scenario + Sync) -> S
         summary.lock().add(seed, outcome);
     };
     let fraction = || Some(summary.lock().runs as f64 / total);
-    crate::cli::progress::show_during("simulating", fraction, || {
-        seeds.into_par_iter().for_each(run_seed)
-    });
+    show_during("simulating", fraction, || seeds.into_par_iter().for_each(run_seed));
     summary.into_inner()
 }

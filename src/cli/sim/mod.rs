@@ -7,10 +7,11 @@ use std::io::{BufWriter, Read, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use crate::sim::{self, COORDINATOR, Report, Scenario};
 use serde_json::json;
 
-use crate::cli::Outcome;
+use crate::cli::progress::show_during;
+use crate::cli::{Outcome, usage_error};
+use crate::sim::{self, COORDINATOR, Report, Scenario};
 use campaign::Summary;
 
 const JSON_FORMAT: u32 = 1;
@@ -67,9 +68,7 @@ pub fn run(args: Args) -> Outcome {
     let (summary, mut text) = if range.end - range.start == 1 {
         run_one(scenario_of(range.start), range.start, args.trace.as_deref())?
     } else if args.trace.is_some() {
-        crate::cli::usage_error(
-            "--trace needs a single run: give one seed, or a scenario and no --seeds",
-        );
+        usage_error("--trace needs a single run: give one seed, or a scenario and no --seeds");
     } else {
         (campaign::run(range, scenario_of), String::new())
     };
@@ -87,11 +86,8 @@ pub fn run(args: Args) -> Outcome {
         text = format!("{object}\n");
     } else {
         for (seed, found) in failures {
-            text += &format!(
-                "violation: {}\n  replay: {}\n",
-                found.join("\nviolation: "),
-                replay(*seed)
-            );
+            let (found, replay) = (found.join("\nviolation: "), replay(*seed));
+            text += &format!("violation: {found}\n  replay: {replay}\n");
         }
         text += &format!("runs: {runs}, with a violation: {violations}, digest: {digest:016x}\n");
     }
@@ -119,11 +115,8 @@ fn load(path: &Path, world_size: Option<usize>) -> Outcome<Scenario> {
         .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
         .map_err(|error| in_file(&error))?;
     if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(in_file(&format_args!(
-            "a scenario may have {} MiB at most",
-            MAX_FILE_BYTES >> 20
-        ))
-        .into());
+        let why = format!("a scenario may have {} MiB at most", MAX_FILE_BYTES >> 20);
+        return Err(in_file(&why).into());
     }
     // This heeds the byte-order mark of UTF-16. Text beyond ASCII can only be in comments.
     let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
@@ -134,8 +127,7 @@ fn run_one(scenario: Scenario, seed: u64, trace: Option<&Path>) -> Outcome<(Summ
     let unwritable = |error| format!("cannot write {:?}: {error}", trace.unwrap_or(Path::new("")));
     let file = trace.map(File::create).transpose().map_err(unwritable)?;
     let scenario = scenario.traced(file.is_some());
-    let outcome =
-        crate::cli::progress::show_during("simulating", || None, || campaign::check(&scenario));
+    let outcome = show_during("simulating", || None, || campaign::check(&scenario));
     if let (Ok(report), Some(mut writer)) = (&outcome, file.map(BufWriter::new)) {
         report.run.write_trace(&mut writer).and_then(|()| writer.flush()).map_err(unwritable)?;
     }
@@ -156,14 +148,11 @@ fn story(Report { run, .. }: &Report) -> String {
             other => format!("rank {rank}: {}", format!("{other:?}").to_lowercase()),
         });
     }
-    let bytes = |is_control: bool| -> u64 {
-        let links = run
-            .bytes
-            .iter()
-            .filter(|((from, to), _)| [from, to].contains(&&COORDINATOR) == is_control);
-        links.map(|(_, bytes)| bytes).sum()
-    };
-    let (time, data, control) = (run.duration, bytes(false), bytes(true));
+    let (time, mut data, mut control) = (run.duration, 0u64, 0u64);
+    for (&(from, to), bytes) in &run.bytes {
+        let total = if [from, to].contains(&COORDINATOR) { &mut control } else { &mut data };
+        *total += bytes;
+    }
     lines.push(format!(
         "{time:.3?} of virtual time; {data} bytes between ranks, {control} with the coordinator\n"
     ));

@@ -3,19 +3,20 @@
 mod profile;
 mod report;
 
-use std::io::{self, BufWriter, Write};
+use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 use std::thread;
 
-use crate::Config;
-use crate::aggregate::Split;
-use crate::blocking::Communicator;
-use crate::table::{Options, Table};
 use clap::ValueEnum;
 use clap::error::ErrorKind;
 
 use self::profile::Profile;
+use crate::Config;
+use crate::aggregate::Split;
+use crate::blocking::Communicator;
 use crate::cli::{Outcome, say};
+use crate::runtime::stdio::unless_reader_left;
+use crate::table::{Options, Table};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -85,10 +86,8 @@ pub fn run(mut args: Args) -> Outcome {
     }
     let write = if args.json { report::write_json } else { report::write_table };
     let mut out = BufWriter::new(crate::cli::stdout());
-    match write(&mut out, rows, &profiles).and_then(|()| out.flush()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(0),
-    }
+    unless_reader_left(write(&mut out, rows, &profiles).and_then(|()| out.flush()))?;
+    Ok(0)
 }
 
 fn refuse_ranks(why: &str) -> ! {

@@ -1,10 +1,11 @@
 //! One rank's work: stream its share into a sketch, and describe the columns.
 
+use serde::{Deserialize, Serialize};
+
 use crate::aggregate::{self, Split};
 use crate::blocking::Communicator;
 use crate::sketch::{Batch, Quantiles, Sketch};
 use crate::table::{Column, Row, Table};
-use serde::{Deserialize, Serialize};
 
 /// Enough to be worth sharing among threads.
 const BATCH_VALUES: usize = 1 << 18;
