@@ -62,9 +62,8 @@ struct Driver<'a, T, P> {
 
 impl<'a, T, P: AsyncFn(Node, Result<Communicator>) -> Result<T>> Driver<'a, T, P> {
     async fn drive(mut self) -> Run<T> {
-        (0..self.sim.world_size)
-            .chain((!self.sim.is_hosted).then_some(COORDINATOR))
-            .for_each(|node| self.start_process(node));
+        let coordinator = (!self.sim.is_hosted).then_some(COORDINATOR);
+        (0..self.sim.world_size).chain(coordinator).for_each(|node| self.start_process(node));
         let mut next_check = CHECK_PERIOD;
         let standstill = loop {
             self.settle();
@@ -127,14 +126,11 @@ impl<'a, T, P: AsyncFn(Node, Result<Communicator>) -> Result<T>> Driver<'a, T, P
             let outcome = program(node, joined).await;
             outcomes.borrow_mut().insert(id, outcome);
         };
-        match thread {
-            Some(_) => self.executor.spawn(
-                id,
-                main_thread::run(clock, main.boxed_local()).boxed_local(),
-                true,
-            ),
-            None => self.executor.spawn(id, main.boxed_local(), false),
-        }
+        let task = match thread {
+            Some(_) => main_thread::run(clock, main.boxed_local()).boxed_local(),
+            None => main.boxed_local(),
+        };
+        self.executor.spawn(id, task, thread.is_some());
     }
 
     /// Ends a process at once, with whatever it had not sent.

@@ -101,28 +101,24 @@ impl Fabric {
     }
 
     pub fn close_port(&mut self, port: (usize, usize)) {
-        self.ports
-            .remove(&port)
-            .into_iter()
-            .flat_map(|port| port.backlog)
-            .for_each(|id| self.close(id));
+        for id in self.ports.remove(&port).unwrap_or_default().backlog {
+            self.close(id);
+        }
     }
 
     /// Loses what a process had not sent. Its sockets close as they are dropped.
     pub fn crash(&mut self, node: usize) {
-        self.pipes
-            .iter_mut()
-            .filter(|pipe| pipe.from == node && !pipe.is_shut)
-            .for_each(Pipe::truncate);
+        for pipe in self.pipes.iter_mut().filter(|pipe| pipe.from == node && !pipe.is_shut) {
+            pipe.truncate();
+        }
     }
 
     pub fn reset(&mut self, one: usize, other: usize) {
-        let is_between =
-            |pipe: &&mut Pipe| [(one, other), (other, one)].contains(&(pipe.from, pipe.to));
-        self.pipes
-            .iter_mut()
-            .filter(is_between)
-            .for_each(|pipe| pipe.fail(io::ErrorKind::ConnectionReset));
+        for pipe in &mut self.pipes {
+            if [(one, other), (other, one)].contains(&(pipe.from, pipe.to)) {
+                pipe.fail(io::ErrorKind::ConnectionReset);
+            }
+        }
     }
 
     pub fn handle(&mut self, hop: Hop) {

@@ -101,11 +101,9 @@ impl Fault {
 
     /// Lets nothing pass between these processes and the rest, the coordinator included.
     pub fn partition(side: impl IntoIterator<Item = usize>) -> Self {
-        let side: Vec<usize> = side.into_iter().collect();
-        Self::new(
-            side.first().copied().unwrap_or(COORDINATOR),
-            Harm::Partition(side.into_iter().collect()),
-        )
+        let mut side = side.into_iter().peekable();
+        let subject = side.peek().copied().unwrap_or(COORDINATOR);
+        Self::new(subject, Harm::Partition(side.collect()))
     }
 
     /// Makes a [`stall`](Self::stall) or a [`partition`](Self::partition) act as a firewall that rejects
@@ -180,9 +178,7 @@ impl Fault {
             Harm::Partition(side) => nodes.extend(side),
             Harm::Slow(lag) => check_duration(*lag)?,
             Harm::Reset { .. } | Harm::Corrupt { .. } if self.duration.is_some() => {
-                return Err(
-                    "a reset or corruption happens at once, and cannot be lasting".to_owned()
-                );
+                return Err("a reset or corruption happens at once, and cannot be lasting".into());
             }
             _ if self.target() == Some(self.subject) => {
                 return Err("a link needs two different ends".to_owned());
@@ -205,17 +201,15 @@ impl Fault {
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let subject = name_node(self.subject);
-        let link = || {
-            format!("the link from {subject} to {}", name_node(self.target().unwrap_or_default()))
-        };
+        let link = |to: &usize| format!("the link from {subject} to {}", name_node(*to));
         match &self.harm {
             Harm::Crash if self.duration.is_some() => write!(f, "{subject} is down"),
             Harm::Crash => write!(f, "{subject} crashes"),
             Harm::Freeze => write!(f, "{subject} freezes"),
             Harm::Slow(lag) => write!(f, "{subject} lags by up to {lag:?}"),
-            Harm::Stall { .. } => write!(f, "{} stalls", link()),
-            Harm::Reset { .. } => write!(f, "{} is reset", link()),
-            Harm::Corrupt { .. } => write!(f, "{} flips a bit", link()),
+            Harm::Stall { to } => write!(f, "{} stalls", link(to)),
+            Harm::Reset { to } => write!(f, "{} is reset", link(to)),
+            Harm::Corrupt { to } => write!(f, "{} flips a bit", link(to)),
             Harm::Partition(side) => {
                 let names: Vec<String> = side.iter().copied().map(name_node).collect();
                 write!(f, "a partition cuts off {}", names.join(", "))

@@ -159,16 +159,14 @@ impl Sim {
 }
 
 fn check_node(node: usize, world_size: usize) -> Result<(), String> {
-    let exists = node < world_size || node == COORDINATOR;
-    exists
-        .then_some(())
-        .ok_or_else(|| format!("there is no rank {node} in a group of {world_size}"))
+    if node >= world_size && node != COORDINATOR {
+        return Err(format!("there is no rank {node} in a group of {world_size}"));
+    }
+    Ok(())
 }
 
 fn check_duration(duration: Duration) -> Result<(), String> {
-    (duration <= MAX_TIMEOUT)
-        .then_some(())
-        .ok_or_else(|| format!("{duration:?} is more than a year"))
+    if duration > MAX_TIMEOUT { Err(format!("{duration:?} is more than a year")) } else { Ok(()) }
 }
 
 /// As in `rank 2`.

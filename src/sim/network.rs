@@ -129,10 +129,9 @@ impl Network {
         if self.ranks_per_host == 0 {
             return Err("ranks_per_host must be more than 0".to_owned());
         }
-        self.own_links
-            .keys()
-            .flat_map(|&(from, to)| [from, to])
-            .try_for_each(|node| check_node(node, world_size))?;
+        for &(from, to) in self.own_links.keys() {
+            check_node(from, world_size).and(check_node(to, world_size))?;
+        }
         self.own_links.values().chain([&self.inside, &self.outside]).try_for_each(Link::check)
     }
 }

@@ -57,9 +57,8 @@ impl Listener for Acceptor {
         let mut world = self.node.world.lock();
         let port = world.fabric.ports.entry((self.node.id, self.port)).or_default();
         port.acceptor = Some(cx.waker().clone());
-        port.backlog
-            .pop_front()
-            .map_or(Poll::Pending, |id| Poll::Ready(Ok(Socket::new(self.node.clone(), id) as _)))
+        let Some(id) = port.backlog.pop_front() else { return Poll::Pending };
+        Poll::Ready(Ok(Socket::new(self.node.clone(), id)))
     }
 }
 
@@ -93,11 +92,8 @@ impl Socket {
     fn poll_delivered(&self, cx: &mut Context<'_>) -> Poll<()> {
         let outgoing = &mut self.node.world.lock().fabric.pipes[self.id];
         outgoing.writer = Some(cx.waker().clone());
-        if outgoing.has_ended() || outgoing.failure.is_some() {
-            Poll::Ready(())
-        } else {
-            Poll::Pending
-        }
+        let is_over = outgoing.has_ended() || outgoing.failure.is_some();
+        if is_over { Poll::Ready(()) } else { Poll::Pending }
     }
 }
 
@@ -113,7 +109,8 @@ impl Link for Socket {
     fn peek(&mut self, wanted: usize) -> io::Result<&[u8]> {
         if self.staged.is_empty() {
             let (fabric, id) = (&mut self.node.world.lock().fabric, self.id ^ 1);
-            let readable = fabric.pipes[id].check().map(|()| fabric.pipes[id].readable())?;
+            fabric.pipes[id].check()?;
+            let readable = fabric.pipes[id].readable();
             if readable == 0 {
                 return if fabric.pipes[id].has_ended() { Err(closed_by_peer()) } else { Ok(&[]) };
             }
@@ -171,11 +168,8 @@ impl AsyncRead for Socket {
         target: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         std::task::ready!(self.arm(cx, Interest { data: true, room: false }));
-        let wanted = target.remaining();
-        let arrived = self.peek(wanted)?;
-        let count = arrived.len().min(wanted);
-        target.put_slice(&arrived[..count]);
-        self.consume(count);
+        let count = Link::read(&mut *self, target.initialize_unfilled())?;
+        target.advance(count);
         Poll::Ready(Ok(()))
     }
 }

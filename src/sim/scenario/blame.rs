@@ -34,7 +34,7 @@ impl Witness<'_> {
         };
         let did = |rank, deeds: &[Deed]| {
             let mut misdeeds = self.journal.misdeeds.iter();
-            misdeeds.any(|(misdeed, &(job, _))| {
+            misdeeds.any(|(misdeed, &job)| {
                 (misdeed.rank, job) == (rank, membership.job) && deeds.contains(&misdeed.deed)
             })
         };

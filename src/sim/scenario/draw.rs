@@ -127,11 +127,8 @@ impl Dice {
         use Placement::{CallersThread, OwnThread};
         let (placement, is_blocking) =
             self.pick([(OwnThread, false), (CallersThread, false), (OwnThread, true)]);
-        MainThread {
-            placement,
-            is_blocking,
-            join_pause: LIVENESS_TIMEOUT / self.pick([2, 100, 100_000]),
-        }
+        let join_pause = LIVENESS_TIMEOUT / self.pick([2, 100, 100_000]);
+        MainThread { placement, is_blocking, join_pause }
     }
 
     fn step(&mut self) -> Step {

@@ -2,7 +2,6 @@
 //! processes, so it survives their crashes.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
 use super::misdeed::Misdeed;
 use crate::runtime::Clock;
@@ -39,7 +38,7 @@ pub(super) struct Journal {
     pub violations: Vec<String>,
     pub groups: BTreeMap<u64, Group>,
     /// Those that have been committed, with their group and time.
-    pub misdeeds: BTreeMap<Misdeed, (u64, Duration)>,
+    pub misdeeds: BTreeMap<Misdeed, u64>,
     /// The processes that have had an error, and those that have begun to close.
     pub troubled: BTreeSet<usize>,
     pub closing: BTreeSet<usize>,
@@ -58,9 +57,9 @@ impl Journal {
     }
 
     /// Whether this is the first time.
-    pub fn commit(&mut self, misdeed: Misdeed, membership: Membership, now: Duration) -> bool {
+    pub fn commit(&mut self, misdeed: Misdeed, membership: Membership) -> bool {
         let is_new = !self.misdeeds.contains_key(&misdeed);
-        self.misdeeds.entry(misdeed).or_insert((membership.job, now));
+        self.misdeeds.entry(misdeed).or_insert(membership.job);
         is_new
     }
 
@@ -102,10 +101,8 @@ impl Journal {
         let has_formed = 2 * group.entered.len() >= group.size;
         if !agrees {
             let origins = comm.origins();
-            self.object(
-                node,
-                &format!("comes from {origin:?}, but is rank {rank} with {origins:?}"),
-            );
+            let what = format!("comes from {origin:?}, but is rank {rank} with {origins:?}");
+            self.object(node, &what);
         }
         let has_forked = parent
             .into_iter()
@@ -135,9 +132,7 @@ impl Journal {
 
     pub fn note_close(&mut self, node: &Node, membership: Membership) {
         let mut misdeeds = self.misdeeds.iter();
-        if misdeeds
-            .any(|(misdeed, &(job, _))| job == membership.job && misdeed.deed.is_wrong_call())
-        {
+        if misdeeds.any(|(misdeed, &job)| job == membership.job && misdeed.deed.is_wrong_call()) {
             self.object(node, "closed with Ok, though the ranks' calls differed");
         }
     }

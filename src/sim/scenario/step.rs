@@ -153,10 +153,12 @@ impl Step {
     pub async fn perform(self, comm: &Communicator, numbers: Numbers) -> Result<bool> {
         let (rank, size, len) = (comm.rank(), comm.world_size(), self.len);
         let (root, part) = (self.root % size, len.div_ceil(size));
+        let (left, right) = ((rank + size - 1) % size, (rank + 1) % size);
         let ours = |len| numbers.of(rank, 0..len);
         let our_part = rank * part..(rank + 1) * part;
         // Parts of unequal lengths, of which some are empty.
         let uneven = |rank: usize| 0..part * (rank % 3);
+        let uneven_part = |rank| numbers.of(rank, uneven(rank));
         let value = |rank| numbers.of(rank, 0..part.min(MAX_VALUE_LEN) * (rank % 3));
         let values = || Vec::from_iter((0..size).map(value));
         Ok(match self.kind {
@@ -177,19 +179,16 @@ impl Step {
                 numbers.joined(size, |_| 0..part).eq(comm.all_gather(ours(part)).await?)
             }
             Kind::AllGatherV => {
-                let all = comm.all_gather_v(numbers.of(rank, uneven(rank))).await?;
-                all.parts().eq((0..size).map(|rank| numbers.of(rank, uneven(rank))))
+                comm.all_gather_v(uneven_part(rank)).await?.parts().eq((0..size).map(uneven_part))
             }
-            Kind::GatherV => match comm.gather_v(numbers.of(rank, uneven(rank)), root).await? {
-                Some(all) => {
-                    rank == root && all.parts().eq((0..size).map(|it| numbers.of(it, uneven(it))))
-                }
+            Kind::GatherV => match comm.gather_v(uneven_part(rank), root).await? {
+                Some(all) => rank == root && all.parts().eq((0..size).map(uneven_part)),
                 None => rank != root,
             },
             Kind::ScatterV => {
                 let counts = Vec::from_iter((0..size).map(|rank| uneven(rank).len()));
                 let all = (rank == root).then(|| Vec::from_iter(numbers.joined(size, uneven)));
-                comm.scatter_v(all, &counts, root).await? == numbers.of(rank, uneven(rank))
+                comm.scatter_v(all, &counts, root).await? == uneven_part(rank)
             }
             Kind::AllToAllV => {
                 let places = |from, to| to..to + uneven(from + 2 * to).len();
@@ -229,7 +228,6 @@ impl Step {
                 .eq(comm.all_to_all(ours(size * part)).await?),
             Kind::Barrier | Kind::Admit => comm.barrier().await.map(|()| true)?,
             Kind::SendReceive => {
-                let (left, right) = ((rank + size - 1) % size, (rank + 1) % size);
                 let (_, message) =
                     try_join(comm.send(ours(len), right, 0), comm.receive::<u32>(left, 0)).await?;
                 message == numbers.of(left, 0..len)
@@ -241,7 +239,6 @@ impl Step {
                 half.close().await.map(|()| is_right)?
             }
             Kind::Burst => {
-                let (left, right) = ((rank + size - 1) % size, (rank + 1) % size);
                 let piece = len.div_ceil(BURST).min(MAX_EAGER_LEN);
                 let places = |index| index * piece..(index + 1) * piece;
                 let send = |index| comm.send(numbers.of(rank, places(index)), right, 1);
@@ -258,7 +255,7 @@ impl Step {
             }
             Kind::Unmatched => {
                 let twin = comm.duplicate().await?;
-                let receive = twin.receive::<u32>((rank + 1) % size, 2);
+                let receive = twin.receive::<u32>(right, 2);
                 let send = twin.send(ours(MAX_EAGER_LEN + 1), root, 3);
                 twin.close().await?;
                 receive.await.is_err() && (rank == root || send.await.is_err())

@@ -3,11 +3,9 @@
 use std::cell::RefCell;
 use std::time::Duration;
 
-use futures::FutureExt;
-
 use super::blame::Witness;
 use super::journal::{Journal, Membership};
-use super::misdeed::{Deed, Misdeed};
+use super::misdeed::Deed;
 use super::step::{Kind, Numbers};
 use super::{Report, Retries, Scenario};
 use crate::protocol::signature::mix;
@@ -65,11 +63,8 @@ impl Workload<'_> {
                 }
                 next => next?,
             };
-            membership = self.journal.borrow_mut().enter(
-                &node,
-                &next,
-                Some((membership, comm.stats().calls)),
-            );
+            let past = (membership, comm.stats().calls);
+            membership = self.journal.borrow_mut().enter(&node, &next, Some(past));
             comm = next;
         }
         self.journal.borrow_mut().closing.insert(node.id);
@@ -114,14 +109,7 @@ impl Workload<'_> {
             self.journal.borrow_mut().reach(number);
             node.sleep(step.compute).await;
             let numbers = Numbers(mix(membership.job, number as u64) as u32);
-            let is_due =
-                |misdeed: &&Misdeed| (misdeed.rank, misdeed.step) == (node.id, number) && size > 1;
-            let misdeed = self.scenario.misdeeds.iter().find(is_due);
-            let deed = misdeed
-                .filter(|&&misdeed| {
-                    self.journal.borrow_mut().commit(misdeed, membership, node.now())
-                })
-                .map(|misdeed| misdeed.deed);
+            let deed = if size > 1 { self.commit_misdeed(node, number, membership) } else { None };
             let is_right = match deed {
                 Some(Deed::Leave) => return Ok(Ending::Left),
                 // Neither of these can be right in returning `Ok`.
@@ -137,9 +125,8 @@ impl Workload<'_> {
                     true
                 }
                 Some(Deed::Straggle) => {
-                    node.sleep(self.scenario.sim.config.call_timeout + STRAGGLE)
-                        .map(|()| true)
-                        .await
+                    node.sleep(self.scenario.sim.config.call_timeout + STRAGGLE).await;
+                    true
                 }
                 None => true,
             };
@@ -158,6 +145,13 @@ impl Workload<'_> {
             }
         }
         Ok(Ending::Done)
+    }
+
+    /// The misdeed that this process is to commit at `step`, unless it has committed it before.
+    fn commit_misdeed(&self, node: &Node, step: usize, membership: Membership) -> Option<Deed> {
+        let misdeeds = &self.scenario.misdeeds;
+        let &misdeed = misdeeds.iter().find(|it| (it.rank, it.step) == (node.id, step))?;
+        self.journal.borrow_mut().commit(misdeed, membership).then_some(misdeed.deed)
     }
 
     fn judge(&self, node: &Node, membership: Option<Membership>, error: &Error) {

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::units::{Bytes, Process, Time};
-use crate::sim::fault::Cut;
+use crate::sim::fault::{Cue, Cut};
 use crate::sim::scenario::misdeed::{Deed, Misdeed};
 use crate::sim::scenario::step::Step;
 use crate::sim::{Fault, check_node};
@@ -41,20 +41,16 @@ pub(super) struct FaultEntry {
 
 impl FaultEntry {
     pub fn read(&self, size: usize, is_hosted: bool) -> Result<Fault, String> {
-        let fault = self.harm()?.after(self.after.0);
-        let mut fault = match (self.at_call, self.after_bytes, self.in_recovery) {
-            (None, None, false) => fault,
-            (Some(number), None, false) => fault.at_call(number),
-            (None, Some(Bytes(bytes)), false) => fault.after_bytes(bytes as u64),
-            (None, None, true) => fault.in_recovery(),
-            _ => {
-                return Err(
-                    "give only one of `at_call`, `after_bytes` and `in_recovery`".to_owned()
-                );
-            }
+        let bare = self.harm()?;
+        let cue = match (self.at_call, self.after_bytes, self.in_recovery) {
+            (None, None, false) => Cue::Start,
+            (Some(number), None, false) => Cue::Call(number),
+            (None, Some(Bytes(bytes)), false) => Cue::Bytes(bytes as u64),
+            (None, None, true) => Cue::Recovery,
+            _ => return Err("give only one of `at_call`, `after_bytes` and `in_recovery`".into()),
         };
-        fault.duration = self.lasting.map(|lasting| lasting.0);
-        fault.cut = self.cut;
+        let duration = self.lasting.map(|lasting| lasting.0);
+        let fault = Fault { cue, delay: self.after.0, duration, cut: self.cut, ..bare };
         fault.check(size, is_hosted).map(|()| fault)
     }
 

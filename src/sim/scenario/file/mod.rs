@@ -43,6 +43,14 @@ fn at<T, U>(entry: &Spanned<T>, outcome: Result<U, String>) -> Result<U, Mistake
     outcome.map_err(|why| Mistake(entry.span(), why))
 }
 
+/// Reads each entry of a list, up to the first mistake.
+fn read_each<T, U>(
+    entries: &[Spanned<T>],
+    mut read: impl FnMut(&T) -> Result<U, String>,
+) -> Result<Vec<U>, Mistake> {
+    entries.iter().map(|entry| at(entry, read(entry.as_ref()))).collect()
+}
+
 #[derive(Deserialize)]
 struct Version {
     format: Option<Spanned<u64>>,
@@ -130,10 +138,8 @@ impl Scenario {
             let number = text.bytes().take(place.start).filter(|&byte| byte == b'\n').count();
             let line: String =
                 text.lines().nth(number).unwrap_or_default().trim().chars().take(100).collect();
-            Error::new(
-                ErrorKind::Config,
-                printable(&format!("line {}, `{line}`: {why}", number + 1)),
-            )
+            let text = format!("line {}, `{line}`: {why}", number + 1);
+            Error::new(ErrorKind::Config, printable(&text))
         })
     }
 }
@@ -155,23 +161,10 @@ fn read(text: &str, world_size: Option<usize>) -> Result<Scenario, Mistake> {
     let mut sim = sim.network(file.network.read(size)?).config(read_settings(file.settings)?);
     sim.time_limit = file.time_limit.map_or(sim.time_limit, |limit| limit.0);
     let mut steps = Vec::new();
-    for call in &file.calls {
-        at(call, call.as_ref().add_to(&mut steps, size))?;
-    }
-    sim.faults = file
-        .faults
-        .iter()
-        .map(|fault| at(fault, fault.as_ref().read(size, file.hosted)))
-        .collect::<Result<_, _>>()?;
-    let misdeeds =
-        file.misdeeds.iter().map(|misdeed| at(misdeed, misdeed.as_ref().read(size, &steps)));
-    Ok(Scenario {
-        sim,
-        misdeeds: misdeeds.collect::<Result<_, _>>()?,
-        steps,
-        recovers: file.recover,
-        retries: Default::default(),
-    })
+    read_each(&file.calls, |call| call.add_to(&mut steps, size))?;
+    sim.faults = read_each(&file.faults, |fault| fault.read(size, file.hosted))?;
+    let misdeeds = read_each(&file.misdeeds, |misdeed| misdeed.read(size, &steps))?;
+    Ok(Scenario { sim, steps, misdeeds, recovers: file.recover, retries: Default::default() })
 }
 
 /// Adds one key at a time, so that the first to be refused is the one at fault.
@@ -201,13 +194,10 @@ impl NetworkEntry {
             [(&self.outside, &mut network.outside), (&self.inside, &mut network.inside)]
         {
             let Some(entry) = entry else { continue };
-            *link = at(
-                entry,
-                match entry.as_ref() {
-                    changes @ LinkEntry { from: None, to: None, .. } => changes.apply_to(*link),
-                    _ => Err("`from` and `to` belong in [[network.links]]".to_owned()),
-                },
-            )?;
+            let changes @ LinkEntry { from: None, to: None, .. } = entry.as_ref() else {
+                return at(entry, Err("`from` and `to` belong in [[network.links]]".to_owned()));
+            };
+            *link = at(entry, changes.apply_to(*link))?;
         }
         for entry in &self.links {
             let ends = entry.as_ref().from.zip(entry.as_ref().to);
@@ -244,10 +234,8 @@ impl CallEntry {
             return Err(format!("`repeat` takes the scenario past {MAX_STEPS} steps"));
         }
         if bytes > MAX_BYTES / size {
-            return Err(format!(
-                "`bytes` times the ranks passes the limit of {} GiB",
-                MAX_BYTES >> 30
-            ));
+            let limit = MAX_BYTES >> 30;
+            return Err(format!("`bytes` times the ranks passes the limit of {limit} GiB"));
         }
         let step = Step { kind, len: bytes.div_ceil(size_of::<u32>()), root, compute };
         steps.extend(std::iter::repeat_n(step, repeat));
