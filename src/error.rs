@@ -37,7 +37,8 @@ pub enum ErrorKind {
     Cancelled,
 }
 
-/// The kinds whose cause a new group can leave behind. Any other would only happen again.
+/// The kinds of error that recovery can cure. An error of any other kind would only happen again in
+/// the new group.
 pub const RECOVERABLE_KINDS: [ErrorKind; 6] = [
     ErrorKind::RankLost,
     ErrorKind::RankLeft,
@@ -77,12 +78,12 @@ impl Error {
         Self(Arc::new(Details { kind, ranks, text: text.into(), cause: None }))
     }
 
-    /// For a reply that never came, which only a panic in one of our threads can cause.
+    /// The error for a reply that never came. Only a panic in one of our threads can cause that.
     pub(crate) fn unanswered(_: futures::channel::oneshot::Canceled) -> Self {
         Self::new(ErrorKind::Aborted, "a thread of the communicator stopped before it answered")
     }
 
-    /// For a call that `rank` makes after it has closed its group or dropped its handles.
+    /// The error for a call that `rank` makes after it has closed its group or dropped its handles.
     pub(crate) fn closed(rank: usize) -> Self {
         Self::blaming(
             ErrorKind::RankLeft,
@@ -95,7 +96,8 @@ impl Error {
         Self::new(ErrorKind::Join, format!("cannot start a thread: {error}"))
     }
 
-    /// This error as the cause of what `context` describes.
+    /// Makes an error whose text begins with `context`, and whose source is the first cause of this
+    /// error.
     pub(crate) fn context(&self, context: impl fmt::Display) -> Self {
         Self(Arc::new(Details {
             kind: self.kind(),
@@ -113,17 +115,18 @@ impl Error {
     /// Whether [`recover`](crate::Communicator::recover) can help: a rank, a link or the coordinator
     /// was lost, or a rank left, aborted or came too late.
     ///
-    /// It cannot help with a bug, such as a [`Mismatch`](ErrorKind::Mismatch), which the next group
-    /// would meet again. So a loop that recovers must return the other errors, or it may never end.
+    /// Recovery cannot help with a bug, such as a [`Mismatch`](ErrorKind::Mismatch), which the next
+    /// group would meet again. So a loop that recovers must return the other errors, or the loop
+    /// may never end.
     pub fn is_recoverable(&self) -> bool {
         RECOVERABLE_KINDS.contains(&self.kind())
     }
 
     /// The ranks at fault, ascending and in the world's numbering, even in a sub-group.
     ///
-    /// For a mismatch these are the ranks outside the largest camp, or all that disagree if there
-    /// is a tie. For a join that timed out they are the missing ranks. The list is empty when
-    /// no rank is to blame.
+    /// For a mismatch, these are the ranks outside the largest set of ranks that agree. If there is
+    /// a tie, they are all the ranks that disagree. For a join that timed out, they are the missing
+    /// ranks. The list is empty when no rank is to blame.
     pub fn ranks(&self) -> &[usize] {
         &self.0.ranks
     }
@@ -151,8 +154,8 @@ impl std::error::Error for Error {
 /// The most characters kept of a text that someone else wrote.
 const MAX_TEXT_CHARS: usize = 4096;
 
-/// Someone else's text, cut to a bounded length and unable to start a new log line or steer a
-/// terminal. Applying it twice changes nothing more.
+/// Makes someone else's text safe to print. The result has a bounded length, and cannot start a new
+/// log line or control a terminal. Applying this function to its own result changes nothing.
 pub(crate) fn printable(text: &str) -> String {
     let steers =
         |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');

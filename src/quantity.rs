@@ -3,17 +3,18 @@
 
 use std::time::Duration;
 
-/// As in `8`, `64K` or `1.5 GiB`.
+/// Parses a size in bytes, such as `8`, `64K` or `1.5 GiB`.
 pub(crate) fn bytes(text: &str) -> Option<u64> {
     parse(text, 1024.0, &["", "b", "ib"])
 }
 
-/// As in `10Gbit`. `1GB` and `1G` could mean bytes or bits, so neither is taken.
+/// Parses a rate in bits, such as `10Gbit`. `1GB` and `1G` could mean bytes or bits, so both are
+/// refused.
 pub(crate) fn bits(text: &str) -> Option<u64> {
     parse(text, 1000.0, &["bit", "bit/s"])
 }
 
-/// A number, perhaps K, M or G for a power of `base`, and one of `units`.
+/// Parses a number, then an optional K, M or G for a power of `base`, and then one of `units`.
 fn parse(text: &str, base: f64, units: &[&str]) -> Option<u64> {
     let text = text.trim().to_lowercase();
     let rest = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
@@ -24,7 +25,7 @@ fn parse(text: &str, base: f64, units: &[&str]) -> Option<u64> {
     units.contains(&unit).then_some((number * base.powi(power)).round() as u64)
 }
 
-/// As in `500ms`, `1m 30s` or `0.5`, which is in seconds.
+/// Parses a duration such as `500ms` or `1m 30s`. A bare number such as `0.5` is in seconds.
 pub(crate) fn duration(text: &str) -> Option<Duration> {
     match text.trim().parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),

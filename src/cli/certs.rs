@@ -95,7 +95,8 @@ pub fn run(args: Args) -> Outcome {
 
 fn create(args: &Args) -> Outcome<Vec<Pem>> {
     let ca_key = KeyPair::generate()?;
-    // A name of its own lets a log tell another CA's certificate from a forged one.
+    // Each CA has a name of its own, so that a log can tell another CA's certificate from a forged
+    // certificate.
     let mut params = params(&format!("allhands CA {:08x}", getrandom::u32()?), CA_DAYS);
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
@@ -121,8 +122,8 @@ fn create(args: &Args) -> Outcome<Vec<Pem>> {
     Ok(files)
 }
 
-/// Takes only the key and the name from the request, so it cannot ask for another rank, to be a
-/// CA or to be the hub.
+/// Signs a party's request. It takes only the key and the name from the request, so the party
+/// cannot ask for another rank, or ask to be a CA or the hub.
 fn sign(path: &Path, rank: usize, args: &Args) -> Outcome<Pem> {
     let not_a_request = || format!("{} is not a PEM certificate request", path.display());
     let (_, pem) = parse_x509_pem(read(path)?.as_bytes()).map_err(|_| not_a_request())?;
@@ -196,7 +197,7 @@ fn read(path: &Path) -> Outcome<String> {
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
-/// Writes all the files and lists them, or none if any exists.
+/// Writes all the files and lists them. If any of the files exists already, it writes none.
 fn save(folder: &Path, files: &[Pem]) -> Outcome<()> {
     let paths = files.iter().map(|file| folder.join(&file.name));
     if let Some(taken) = paths.clone().find(|path| path.symlink_metadata().is_ok()) {

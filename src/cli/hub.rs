@@ -85,9 +85,10 @@ impl Args {
     }
 }
 
-/// Every message gets a new buffer, and glibc would hand each back to the system, so that the next
-/// pays for its page faults again: a third of a large call's work. Freeing one untouched block makes
-/// it keep up to twice that much for reuse (see `M_MMAP_THRESHOLD` in mallopt(3)).
+/// Makes glibc keep freed buffers. Every message gets a new buffer, and glibc would hand each
+/// buffer back to the system. The next buffer would then pay for its page faults again, which is a
+/// third of a large call's work. Freeing one untouched block makes glibc keep up to twice that
+/// block's size for reuse (see `M_MMAP_THRESHOLD` in mallopt(3)).
 fn keep_freed_buffers() {
     /// Blocks over 32 MiB have no such effect.
     const BLOCK_BYTES: usize = 31 << 20;
@@ -98,7 +99,8 @@ pub fn run(args: Args) -> Outcome {
     keep_freed_buffers();
     crate::net::descriptors::allow_many_files();
     crate::cli::block_on(async {
-        // Before the address is printed, since whoever reads it may signal at once.
+        // We listen for signals before we print the address, since whoever reads the address may
+        // signal at once.
         let (mut term, mut int) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let hub = Hub::start(args.into_config())?;

@@ -63,8 +63,8 @@ enum Command {
     Certs(certs::Args),
 }
 
-/// Runs a command line, and returns its exit status. `own_command` starts this command again, if the
-/// running executable does not.
+/// Runs a command line, and returns its exit status. `own_command` is the command that starts
+/// `allhands` again. It is needed if the running executable is another program, such as Python.
 pub fn run(line: impl IntoIterator<Item = OsString>, own_command: Option<Vec<OsString>>) -> u8 {
     let outcome = match Cli::try_parse_from(line) {
         Ok(Cli { command }) => run_command(command, own_command),
@@ -75,13 +75,13 @@ pub fn run(line: impl IntoIterator<Item = OsString>, own_command: Option<Vec<OsS
         say(error);
         1
     });
-    // If the log cannot be written, only the status can tell of that.
+    // If the log cannot be written, only the exit status can report the failure.
     if log::flush() { code } else { code.max(1) }
 }
 
 /// Prints the help or the version. clap would ignore a write that fails.
 fn show_help(help: &clap::Error) -> Outcome {
-    // Only clap knows which styles a terminal takes.
+    // Only clap knows which styles a terminal supports.
     let is_terminal = std::io::stdout().is_terminal();
     unless_reader_left(if is_terminal { help.print() } else { write!(stdout(), "{help}") })?;
     Ok(0)
@@ -92,7 +92,7 @@ fn run_command(command: Command, own_command: Option<Vec<OsString>>) -> Outcome 
     #[cfg(feature = "federated")]
     let is_server = is_server || matches!(command, Command::Hub(_));
     let level = if is_server { LevelFilter::INFO } else { LevelFilter::WARN };
-    // Simulated ranks have much to warn of.
+    // Simulated ranks would log a great many warnings.
     #[cfg(feature = "sim")]
     let level = if matches!(command, Command::Sim(_)) { LevelFilter::ERROR } else { level };
     log_to_stderr(level);
@@ -123,7 +123,8 @@ pub fn log_to_stderr(default: LevelFilter) {
         .try_init();
 }
 
-/// Where results go. Every line must be ended, so that it is written and any error is seen.
+/// Standard output, for results. Callers must end every line, so that the line is written and any
+/// error is seen.
 fn stdout() -> impl Write {
     LineWriter::new(Stream::Out)
 }
@@ -138,19 +139,19 @@ fn world_size() -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..=MAX_WORLD_SIZE as u64)
 }
 
-/// Exits as for any other wrong usage if the minimum could never be met.
+/// Exits with a usage error if `--min-ranks` could never be met.
 fn check_min_ranks(min_ranks: Option<usize>, world_size: usize) {
     if min_ranks > Some(world_size) {
         usage_error(format_args!("--min-ranks must not be more than -n, which is {world_size}"));
     }
 }
 
-/// Exits as clap does.
+/// Prints a usage error and exits, as clap does.
 fn usage_error(text: impl std::fmt::Display) -> ! {
     Cli::command().error(clap::error::ErrorKind::ArgumentConflict, text).exit()
 }
 
-/// The settings in our environment, without those that would make us a rank of some group.
+/// The settings in our environment, except the settings that would make us a rank of some group.
 fn ambient_config() -> crate::Result<Config> {
     Config::from_variables(ambient_variables())
 }

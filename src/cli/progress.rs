@@ -12,8 +12,8 @@ use crate::runtime::log::Log;
 const TERMINAL_PERIOD: Duration = Duration::from_millis(200);
 const LOG_PERIOD: Duration = Duration::from_secs(2);
 
-/// Shows the `fraction` that is done, or if that is not known the time taken, until `work` returns.
-/// Quick work shows nothing.
+/// Runs `work`, and meanwhile shows the `fraction` that is done. If the fraction is not known, it
+/// shows the time taken. Quick work shows nothing.
 pub fn show_during<T>(
     label: &str,
     fraction: impl Fn() -> Option<f64> + Send,

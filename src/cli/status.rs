@@ -60,7 +60,8 @@ fn show_own_jobs(json: bool) -> Outcome {
             }
         };
         let processes = Vec::from_iter(status.ranks.iter().map(|it| (it.host.clone(), it.process)));
-        // A launcher's coordinator may go unused, and several addresses may lead to one.
+        // A launcher's coordinator may go unused, and several addresses may lead to the same
+        // coordinator.
         if processes.is_empty() || !shown.insert(processes) {
             continue;
         }

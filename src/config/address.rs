@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 /// The longest host name, in bytes.
 pub(crate) const MAX_HOST_BYTES: usize = 255;
 
-/// The address that `host` spells, with or without brackets, unless it is a name.
+/// Parses `host` as an IP address, with or without brackets. Returns `None` if `host` is a name.
 pub(crate) fn ip_of(host: &str) -> Option<IpAddr> {
     host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(host).parse().ok()
 }

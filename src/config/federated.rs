@@ -23,7 +23,8 @@ impl Config {
         ]
     }
 
-    /// What to trust the server by, our key, and our certificate, each with its setting's name.
+    /// The certificate by which we trust the server, our key, and our certificate. Each path comes
+    /// with the name of its setting.
     pub(crate) fn federated_tls(&self) -> [(&'static str, &Option<PathBuf>); 3] {
         [
             ("federated_server_cert_path", &self.federated_server_cert_path),
@@ -73,7 +74,7 @@ impl Config {
     }
 }
 
-/// Whether it has the form of the variables that Kubernetes makes for each service in a namespace.
+/// Whether a variable looks like those that Kubernetes makes for each service in a namespace.
 fn is_kubernetes_link(name: &str, value: &str) -> bool {
     let is_protocol = |word: &str| ["TCP", "UDP", "SCTP"].contains(&&*word.to_uppercase());
     let words: Vec<&str> = name.split('_').collect();

@@ -12,7 +12,8 @@ use crate::quantity;
 
 pub(super) type Variables = BTreeMap<OsString, OsString>;
 
-/// A value as the user gave it. JSON has types, and `"1"` is no number; a variable is all text.
+/// A value as the user gave it. JSON has types, so `"1"` is not a number there. A variable is
+/// always text.
 pub(super) enum Given<'a> {
     Json(&'a Value),
     Variable(OsString),
@@ -25,7 +26,7 @@ impl Given<'_> {
         object.iter().map(|(key, value)| (key.as_str(), Given::Json(value)))
     }
 
-    /// Its error does not show the value, which may be the token.
+    /// Unlike the other errors, the error here does not show the value, which may be the token.
     pub(super) fn text(&self) -> Result<String, String> {
         match self {
             Self::Json(value) => value.as_str().ok_or("must be a string"),

@@ -36,7 +36,8 @@ impl Config {
         Self::from_layers(variables.collect(), "{}")
     }
 
-    /// Reads variables, except those whose settings the JSON object `overrides` has.
+    /// Reads settings from `variables` and from the JSON object `overrides`. A variable is ignored
+    /// if `overrides` has its setting.
     pub(crate) fn from_layers(variables: Variables, overrides: &str) -> Result<Self> {
         let overrides = json_object(overrides)?;
         let prefix = |key: &str| if key.starts_with("federated_") { "" } else { "ALLHANDS_" };

@@ -5,8 +5,9 @@ use std::ffi::{OsStr, OsString};
 use super::given::{Given, Variables};
 use super::{Config, ip_of, with_port};
 
-/// A launcher's name, a variable that it alone sets and only for its ranks, and its variables for the
-/// rank and the size. Innermost first, since any may run inside a later one and inherit its variables.
+/// Each entry has a launcher's name, a variable that only this launcher sets and only for its
+/// ranks, and the launcher's variables for the rank and the world size. The innermost launcher
+/// comes first, since a launcher may run inside a later launcher and inherit its variables.
 const LAUNCHERS: [(&str, &str, &str, Option<&str>); 5] = [
     ("torchrun", "TORCHELASTIC_RUN_ID", "RANK", Some("WORLD_SIZE")),
     ("mpirun", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_RANK", Some("OMPI_COMM_WORLD_SIZE")),
@@ -16,10 +17,12 @@ const LAUNCHERS: [(&str, &str, &str, Option<&str>); 5] = [
     ("a Kubernetes Job", "JOB_COMPLETION_INDEX", "JOB_COMPLETION_INDEX", None),
 ];
 
-/// How the `TORCHELASTIC_RUN_ID` of `allhands run` begins, which tells it from torchrun's.
+/// The prefix of the `TORCHELASTIC_RUN_ID` that `allhands run` sets. It tells our launcher from
+/// torchrun.
 pub(crate) const OWN_RUN_ID_PREFIX: &str = "allhands-run-";
 
-/// Our variables in the environment, without those that would make this process a rank of some group.
+/// The `ALLHANDS_*` variables in the environment, except the variables that would make this process
+/// a rank of some group.
 pub fn ambient_variables() -> impl Iterator<Item = (OsString, OsString)> {
     let placing = ["ALLHANDS_COORDINATOR", "ALLHANDS_WORLD_SIZE", "ALLHANDS_RANK"];
     let is_ambient = move |name: &str| name.starts_with("ALLHANDS_") && !placing.contains(&name);
@@ -37,7 +40,8 @@ fn number(variables: &Variables, name: &str) -> Result<Option<usize>, String> {
 }
 
 impl Config {
-    /// Fills in what the `ALLHANDS_*` variables have left open.
+    /// Takes from the launcher's variables the settings that the `ALLHANDS_*` variables have left
+    /// open.
     pub(super) fn adopt_launcher(&mut self, variables: &Variables) -> Result<(), String> {
         let is_set =
             |name| text(variables, name).is_some_and(|mark| !mark.starts_with(OWN_RUN_ID_PREFIX));
@@ -50,7 +54,8 @@ impl Config {
                 "ALLHANDS_WORLD_SIZE must be set under {name}, which does not say how many ranks there are"
             ));
         };
-        // Its numbers say nothing of a group of another size.
+        // The launcher's ranks mean nothing in a group of another size, and a lone rank needs no
+        // coordinator.
         if launched.is_some_and(|launched| launched != size)
             || size == 1 && self.coordinator.is_none()
         {
@@ -89,7 +94,8 @@ impl Config {
         Ok(())
     }
 
-    /// Completes the coordinator's address from that of torchrun's store, on rank 0's node.
+    /// Completes the coordinator's address from the address of torchrun's store, which is on rank
+    /// 0's node.
     fn default_to_master(&mut self, variables: &Variables) -> Result<(), String> {
         let port = match self.coordinator.as_deref() {
             Some(address) => address.strip_prefix(':').and_then(|port| port.parse().ok()),
@@ -109,7 +115,8 @@ impl Config {
             Some((host, port)) if ip_of(host).is_some() || is_loopback(host) => {
                 vec![format!("{host}:{port}")]
             }
-            // Here the name may resolve to loopback, to a proxy or not yet at all.
+            // On this host, the name may resolve to loopback or to a proxy, or may not resolve yet.
+            // So we listen on every interface.
             Some((_, port)) => vec![format!("[::]:{port}"), format!("0.0.0.0:{port}")],
             None => Vec::new(),
         }

@@ -32,7 +32,8 @@ impl Config {
         self.check().map_err(|fault| fault.into_error(str::to_owned))
     }
 
-    /// The world size, for a coordinator, which has no group to join.
+    /// Checks the settings of a coordinator, which has no group to join, and returns the world
+    /// size.
     pub(crate) fn validate_for_coordinator(&self) -> Result<usize> {
         let world_size = self.check_ranges().and_then(|()| match self.world_size {
             Some(world_size) => Ok(world_size),

@@ -12,7 +12,7 @@ impl Config {
         Some([self.tls_ca.as_deref()?, self.tls_cert.as_deref()?, self.tls_key.as_deref()?])
     }
 
-    /// The ports to try, where 0 is any.
+    /// The ports to try. Port 0 stands for any free port.
     pub(crate) fn port_range(&self) -> RangeInclusive<u16> {
         self.ports.clone().unwrap_or(0..=0)
     }

@@ -65,8 +65,8 @@ impl fmt::Debug for Token {
 
 type Setter = fn(Config, &Given<'_>) -> Result<Config, String>;
 
-/// Makes a field, a method and a key of each setting. Its last word is the [`Given`] method that
-/// reads it.
+/// Makes a field, a method and a key for each setting. The last word of a setting's entry names the
+/// [`Given`] method that reads its value.
 macro_rules! settings {
     (
         $($(#[$doc:meta])* $optional:ident($argument:ty): $type:ty, $read:ident;)*
@@ -93,9 +93,11 @@ macro_rules! settings {
         pub struct Config {
             $(pub(crate) $optional: Option<$type>,)*
             $(pub(crate) $name: $its_type,)*
-            /// It is rank 0 under a launcher that brings no coordinator.
+            /// Whether this rank may run the coordinator, as rank 0 does under a launcher that
+            /// starts none.
             pub(crate) may_host: bool,
-            /// It is for the coordinator of a launcher, whose ranks end with it.
+            /// Whether these settings are for the coordinator of a launcher, whose ranks end when
+            /// it ends.
             pub(crate) is_launcher: bool,
         }
 
@@ -129,24 +131,27 @@ settings! {
     world_size(usize): usize, count;
     /// The rank to ask for. Without it, the coordinator gives out free ranks, sorted by host.
     rank(usize): usize, count;
-    /// The fewest ranks with which a group may recover. Fewer survivors wait for newcomers to make
-    /// up the number. The highest that any rank or the coordinator has wins. This is only a floor:
-    /// however low it is, survivors never go on while a majority of their group may be going on elsewhere.
+    /// The fewest ranks with which a group may recover. If fewer survive, they wait for newcomers
+    /// to make up the number. The group uses the highest value that any rank or the coordinator
+    /// has. A low value is not always enough: survivors never go on while a majority of their group
+    /// may be going on elsewhere.
     min_ranks(usize): usize, count;
-    /// This rank's host, in place of the machine's own name. Errors show it, and ranks count as
-    /// neighbours only if theirs is the same.
+    /// This rank's host, in place of the machine's own name. Errors show this name, and ranks count
+    /// as neighbours only if they have the same name.
     host(impl Into<String>): String, text;
     /// The IP address or host name on which this rank listens for the others. The default is the
     /// address from which it reached the coordinator.
     bind(impl Into<String>): String, text;
-    /// The IP address or host name that the other ranks should dial, if it is not the one that this
-    /// rank listens on. Without [`bind`](Self::bind), the rank then listens on every interface.
+    /// The IP address or host name that the other ranks should dial, if it differs from the address
+    /// that this rank listens on. Without [`bind`](Self::bind), the rank then listens on every
+    /// interface.
     advertise(impl Into<String>): String, text;
-    /// The ports from which this rank takes the first that is free. A rank needs one, and a second
-    /// while it recovers. As text, a range looks like `7100-7199`.
+    /// The ports that this rank may listen on. It takes the first free port. A rank needs one port,
+    /// and a second while it recovers. As text, a range looks like `7100-7199`.
     ports(RangeInclusive<u16>): RangeInclusive<u16>, ports;
-    /// The TCP connections in each link that this rank opens to another host, from 1 to 64. The
-    /// default, which as text is `auto`, is one on a short clean link, and up to 16 on a long or lossy one.
+    /// The number of TCP connections in each link that this rank opens to another host, from 1 to
+    /// 64. The default, which as text is `auto`, is one connection on a short clean link, and up to
+    /// 16 on a long or lossy link.
     streams(usize): usize, count;
     /// The group's shared secret. Both ends of every connection prove that they know it; it is
     /// never sent or logged.
@@ -185,7 +190,7 @@ settings! {
 
     /// How data travels between processes.
     transport: Transport = Transport::Auto, choice;
-    /// Forces an algorithm. All ranks must force the same.
+    /// Forces an algorithm. All ranks must force the same algorithm.
     algorithm: Algorithm = Algorithm::Auto, choice;
     /// Makes a float reduction give the same bits whatever the transport, host layout or buffer
     /// length. All ranks must agree on it.
@@ -193,9 +198,9 @@ settings! {
     /// Checks all data between ranks with a CRC-32, so that corruption on the way is an error. All
     /// ranks must agree on it.
     checksum: bool = false, flag;
-    /// Makes this rank accept a certificate from the coordinator or rank that it dials only if that
-    /// names the host that was dialled. A rank is dialled by its [`advertise`](Self::advertise) name,
-    /// or else by its IP address.
+    /// When this rank dials the coordinator or another rank, makes it accept the peer's certificate
+    /// only if the certificate names the host that was dialled. A rank is dialled by its
+    /// [`advertise`](Self::advertise) name, or else by its IP address.
     tls_check_hosts: bool = false, flag;
     /// Allows listening beyond loopback with no token and no TLS.
     insecure: bool = false, flag;

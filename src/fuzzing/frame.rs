@@ -82,7 +82,8 @@ fn outcomes(bytes: &[u8]) -> Vec<bool> {
     begun.into_iter().map(|begun| begun.err().is_none_or(&mut succeeded)).collect()
 }
 
-/// The outputs cannot grow, since a peer may rightly send gigabytes to one that can.
+/// The calls' outputs have fixed sizes, since a peer may rightly send gigabytes to an output that
+/// can grow.
 fn calls(class: TrafficClass) -> Vec<Call> {
     let call = |request, input, output| {
         let [input, output] = [input, output].map(|len| Buffer::owned(vec![0u32; len]));

@@ -26,7 +26,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
     vec![[&greeting, &[2; 32][..], &message].concat(), message]
 }
 
-/// Bytes that were fixed before our nonce was drawn never get in.
+/// Checks that the bytes never pass the handshake, since they were fixed before our nonce was
+/// drawn.
 pub fn feed(bytes: &[u8]) {
     static ENV: LazyLock<Environment> = LazyLock::new(Environment::in_memory);
     let credentials =
@@ -39,7 +40,7 @@ pub fn feed(bytes: &[u8]) {
         };
         assert!(handshake.now_or_never().expect("the handshake hangs").is_err(), "it got in");
     }
-    // What a holder of the token could send next.
+    // A peer that has the token could send these bytes as its first message.
     let hello = read_first_message::<Hello>(&mut Script::new(bytes, 7)).now_or_never();
     let join = read_first_message::<ToCoordinator>(&mut Script::new(bytes, 7)).now_or_never();
     assert!(hello.is_some() && join.is_some(), "reading a message hangs");

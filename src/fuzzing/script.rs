@@ -15,7 +15,7 @@ use crate::transport::{Interest, Link, Pending, Stream};
 pub(super) struct Script {
     bytes: Vec<u8>,
     read: usize,
-    /// The most that arrives at a time.
+    /// The most bytes that arrive at a time.
     piece: usize,
 }
 

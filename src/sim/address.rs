@@ -2,14 +2,14 @@
 
 use super::COORDINATOR;
 
-/// That of the first coordinator. Every other listener gets a higher one.
+/// The port of the first coordinator. Every other listener gets a higher port.
 pub(super) const FIRST_PORT: usize = 1;
 
 pub(super) fn address_of(node: usize, port: usize) -> String {
     if node == COORDINATOR { format!("coordinator:{port}") } else { format!("{node}:{port}") }
 }
 
-/// The node and the port, unless the address is empty.
+/// Returns the node and the port, or `None` if the address is empty.
 pub(super) fn parse_address(address: &str) -> Option<(usize, usize)> {
     let (node, port) = address.split_once(':')?;
     Some((node.parse().unwrap_or(COORDINATOR), port.parse().ok()?))

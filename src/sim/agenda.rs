@@ -17,20 +17,20 @@ pub(super) enum Happening {
     },
 }
 
-/// A stage on a segment's way. `upto` is the place that follows it.
+/// A stage in a segment's journey through a pipe. `upto` is the place just after the segment.
 pub(super) enum Hop {
     Sent(PipeId),
     Arrives { id: PipeId, upto: u64, takes: Duration },
     Delivered { id: PipeId, upto: u64 },
 }
 
-/// A time, and a serial number that orders what is due at once.
+/// A time, and a serial number that orders the happenings that are due at the same time.
 pub(super) type Slot = (Duration, u64);
 
 pub(super) struct Agenda {
     pub now: Duration,
     pub rng: fastrand::Rng,
-    /// A hash of everything so far.
+    /// A hash of every event so far.
     pub digest: u64,
     due: BTreeMap<Slot, Happening>,
     serial: u64,

@@ -44,7 +44,7 @@ pub(super) fn run<T>(
         let (world, outcomes, start) = (world.clone(), &outcomes, Instant::now());
         Driver { sim, program, world, outcomes, executor, polls, start }.drive().await
     };
-    // All tasks share one of tokio's, whose budget would run out.
+    // All simulated tasks run inside one tokio task, whose cooperative budget would run out.
     Ok(tokio::task::LocalSet::new().block_on(&runtime, tokio::task::coop::unconstrained(drive)))
 }
 
@@ -52,10 +52,10 @@ struct Driver<'a, T, P> {
     sim: &'a Sim,
     program: &'a P,
     world: Arc<Mutex<World>>,
-    /// Of the ranks that have ended.
+    /// The results of the ranks that have ended.
     outcomes: &'a RefCell<BTreeMap<usize, Result<T>>>,
     executor: Executor<'a>,
-    /// For each rank, at this instant.
+    /// How often each process has been polled at this instant.
     polls: BTreeMap<usize, u32>,
     start: Instant,
 }
@@ -133,15 +133,15 @@ impl<'a, T, P: AsyncFn(Node, Result<Communicator>) -> Result<T>> Driver<'a, T, P
         self.executor.spawn(id, task, thread.is_some());
     }
 
-    /// Ends a process at once, with whatever it had not sent.
+    /// Ends a process at once. The bytes that it had not yet sent are lost.
     fn end_process(&mut self, node: usize) {
         self.world.lock().fabric.crash(node);
         self.executor.kill(node);
         self.world.lock().timeline.forget(node);
     }
 
-    /// Does all that is due at this instant. Faults come first, so that one can strike between a
-    /// call and its first byte.
+    /// Does everything that is due at this instant. Faults come before tasks, so that a fault can
+    /// strike between the start of a call and the call's first byte.
     fn settle(&mut self) {
         loop {
             let happening = self.world.lock().fabric.agenda.take_due();
@@ -211,12 +211,14 @@ impl<'a, T, P: AsyncFn(Node, Result<Communicator>) -> Result<T>> Driver<'a, T, P
 
     /// Moves time on to `target`, or to one of tokio's timers that comes sooner.
     ///
-    /// Only tokio knows of those, and it finds them only by sleeping. So it sleeps through the
-    /// whole ticks, and its clock is pushed through the rest.
+    /// Only tokio knows when its timers are due, and it finds them only by sleeping. So we let
+    /// tokio sleep through whole ticks, and push its clock forward by hand for any fraction of a
+    /// tick.
     async fn advance(&mut self, target: Duration) {
         let whole_ticks = |time: Duration| Duration::from_millis(time.as_millis() as u64);
         let now = self.start.elapsed();
-        // The clock moves when `advance` is first polled; it then only yields.
+        // `tokio::time::advance` moves the clock when it is first polled. After that it only
+        // yields.
         let push_to = |time: Duration| tokio::time::advance(time - now).now_or_never();
         if whole_ticks(target) <= now {
             push_to(target);
@@ -231,7 +233,7 @@ impl<'a, T, P: AsyncFn(Node, Result<Communicator>) -> Result<T>> Driver<'a, T, P
         self.world.lock().fabric.agenda.now = self.start.elapsed();
     }
 
-    /// The ranks that have not ended, and yet may.
+    /// The ranks that have not ended, except those that a fault has stopped for good.
     fn live_ranks(&self, world: &World) -> impl Iterator<Item = usize> {
         (0..self.sim.world_size).filter(|rank| {
             !self.outcomes.borrow().contains_key(rank) && !world.fabric.script.is_gone(*rank)
@@ -243,7 +245,8 @@ impl<'a, T, P: AsyncFn(Node, Result<Communicator>) -> Result<T>> Driver<'a, T, P
         may_have && self.live_ranks(&self.world.lock()).next().is_none()
     }
 
-    /// Whether all are in calls, and nothing has moved for longer than any fault takes to be found.
+    /// Whether every live rank is in a call, and nothing has moved for longer than the library
+    /// takes to detect any fault.
     fn is_deadlocked(&self) -> bool {
         let world = self.world.lock();
         let patience = 3 * self.sim.config.liveness_timeout + Duration::from_secs(10);

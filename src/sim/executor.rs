@@ -12,7 +12,8 @@ use futures::task::AtomicWaker;
 use parking_lot::Mutex;
 
 thread_local! {
-    /// Tasks cannot be reached from an environment, which is `Send`, so they are handed over here.
+    /// Tasks that have been spawned and that the executor has not yet taken. An environment is
+    /// `Send`, so it cannot hold the executor's tasks, and hands new tasks over through this list.
     static SPAWNED: RefCell<Vec<(usize, LocalBoxFuture<'static, ()>)>> = const { RefCell::new(Vec::new()) };
 }
 
@@ -25,9 +26,9 @@ pub(super) type TaskId = usize;
 pub(super) struct Task<'a> {
     pub node: usize,
     pub waker: Waker,
-    /// When it may run, if it is being held back.
+    /// When the task may run, if it is being held back.
     pub not_before: Option<Duration>,
-    /// Its process exits when it ends.
+    /// Whether the task's process exits when the task ends.
     is_main: bool,
     future: LocalBoxFuture<'a, ()>,
     bell: Arc<Bell>,
@@ -80,7 +81,7 @@ impl<'a> Executor<'a> {
         Some((id, task))
     }
 
-    /// Returns the process that has exited with this task, if one has.
+    /// Polls a task. If it was a main task and has ended, returns its process, which must now exit.
     pub fn poll(&mut self, id: TaskId) -> Option<usize> {
         let ended = self.tasks[id].take_if(|task| {
             task.future.poll_unpin(&mut Context::from_waker(&task.waker)).is_ready()
@@ -100,13 +101,14 @@ impl<'a> Executor<'a> {
         tasks.for_each(|task| task.waker.wake_by_ref());
     }
 
-    /// The main task goes last, so that no other can touch the memory that it has lent.
+    /// Drops a process's tasks. The main task goes last, so that no other task can touch the memory
+    /// that the main task has lent.
     pub fn kill(&mut self, node: usize) {
         self.tasks.iter_mut().rev().for_each(|task| drop(task.take_if(|task| task.node == node)));
     }
 }
 
-/// After a panic, tasks that were never taken over must not reach the thread's next simulation.
+/// After a panic, `SPAWNED` may still hold tasks. They must not reach the thread's next simulation.
 impl Drop for Executor<'_> {
     fn drop(&mut self) {
         drop(SPAWNED.take());

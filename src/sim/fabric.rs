@@ -16,7 +16,7 @@ use super::script::Script;
 const PACKET_BYTES: u64 = 1500;
 const MAX_SEGMENT_BYTES: u64 = 64 * 1024;
 
-/// Something that carries one segment at a time.
+/// A link, or one side of a host's shared link. It carries one segment at a time.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Channel {
     Pair(usize, usize),
@@ -26,7 +26,7 @@ enum Channel {
 
 #[derive(Default)]
 pub(super) struct Port {
-    /// The listeners' ends of the connections that wait to be accepted.
+    /// The listener's end of each connection that waits to be accepted.
     pub backlog: VecDeque<PipeId>,
     pub acceptor: Option<Waker>,
 }
@@ -36,7 +36,7 @@ pub(super) struct Fabric {
     pub script: Script,
     pub network: Network,
     pub pipes: Vec<Pipe>,
-    /// The listeners, by node and number.
+    /// The listeners, by node and port number.
     pub ports: BTreeMap<(usize, usize), Port>,
     /// The bytes sent, by sender and receiver.
     pub traffic: BTreeMap<(usize, usize), u64>,
@@ -106,7 +106,8 @@ impl Fabric {
         }
     }
 
-    /// Loses what a process had not sent. Its sockets close as they are dropped.
+    /// Drops the bytes that a process had not sent. The process's sockets close later, when they
+    /// are dropped.
     pub fn crash(&mut self, node: usize) {
         for pipe in self.pipes.iter_mut().filter(|pipe| pipe.from == node && !pipe.is_shut) {
             pipe.truncate();
@@ -139,7 +140,8 @@ impl Fabric {
         }
     }
 
-    /// Books a channel, and returns when it is ours.
+    /// Books a channel for a segment that `takes` this long, and returns when the segment's turn
+    /// starts.
     fn take_turn(&mut self, channel: Channel, takes: Duration) -> Duration {
         let busy_until = self.busy_until.entry(channel).or_default();
         let start = self.agenda.now.max(*busy_until);
@@ -170,7 +172,8 @@ impl Fabric {
             return self.agenda.schedule(retry, Happening::Hop(Hop::Sent(id)));
         }
         pipe.backoff = None;
-        // About a millisecond's worth, so that a heartbeat never waits long behind bulk data.
+        // A segment takes about a millisecond to send, so that a heartbeat never waits long behind
+        // bulk data.
         let segment = (link.bits_per_second / 8000).clamp(PACKET_BYTES, MAX_SEGMENT_BYTES);
         let upto =
             pipe.end().min(transmitted + segment.min(self.script.bytes_to_next_cue(from, to)));
@@ -201,7 +204,8 @@ impl Fabric {
         let (link, round_trip) = (pipe.link, pipe.link.latency + self.pipes[id ^ 1].link.latency);
         let mut time = link.latency + agenda.up_to(link.jitter);
         if link.loss > 0.0 && (0..=bytes / PACKET_BYTES).any(|_| agenda.rng.f64() < link.loss) {
-            // Later packets give a loss away. Without them, or the second time, a timer must.
+            // TCP detects a loss within a round trip if later packets follow. If none follow, or if
+            // the packet is lost a second time, TCP must wait for a timeout.
             let is_last = pipe.transmitted == pipe.end();
             let timeouts = u32::from(is_last) + 2 * u32::from(agenda.rng.f64() < link.loss);
             time += round_trip + timeouts * RETRANSMISSION_TIMEOUT;

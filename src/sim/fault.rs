@@ -8,9 +8,11 @@ use serde::Deserialize;
 
 use super::{COORDINATOR, check_duration, check_node, name_node};
 
-/// Something that goes wrong once. Unless told otherwise, it strikes at the start and lasts.
+/// Something that goes wrong once. By default, a fault strikes at the start of the run and never
+/// ends.
 ///
-/// Its *subject* is the first rank that it names, whose calls or bytes can set it off.
+/// A fault's *subject* is the first rank that the fault names. The subject's calls or bytes can set
+/// the fault off.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Fault {
@@ -84,12 +86,12 @@ impl Fault {
         Self::new(rank, Harm::Slow(lag))
     }
 
-    /// Lets nothing pass in one direction, without a word to either end.
+    /// Lets nothing pass in one direction. Neither end gets an error.
     pub fn stall(from: usize, to: usize) -> Self {
         Self::new(from, Harm::Stall { to })
     }
 
-    /// Breaks the connections between two processes, and loses what was on its way.
+    /// Breaks the connections between two processes, and loses the bytes that were on their way.
     pub fn reset(from: usize, to: usize) -> Self {
         Self::new(from, Harm::Reset { to })
     }
@@ -99,7 +101,8 @@ impl Fault {
         Self::new(from, Harm::Corrupt { to })
     }
 
-    /// Lets nothing pass between these processes and the rest, the coordinator included.
+    /// Lets nothing pass between these processes and the other processes, of which the coordinator
+    /// may be one.
     pub fn partition(side: impl IntoIterator<Item = usize>) -> Self {
         let mut side = side.into_iter().peekable();
         let subject = side.peek().copied().unwrap_or(COORDINATOR);
@@ -129,19 +132,21 @@ impl Fault {
         Self { delay, ..self }
     }
 
-    /// Is set off by the subject's call of this number, counting from 0 through all its groups.
-    /// If the subject is the coordinator, any rank's will do.
+    /// Sets the fault off at the subject's call of this number. Calls count from 0, through all the
+    /// subject's groups. If the subject is the coordinator, any rank's call of this number sets the
+    /// fault off.
     pub fn at_call(self, number: u64) -> Self {
         Self { cue: Cue::Call(number), ..self }
     }
 
-    /// Is set off once the subject has sent exactly this many bytes: on the link that the fault
-    /// names, or else in all. Handshakes and heartbeats count.
+    /// Sets the fault off once the subject has sent exactly this many bytes. If the fault names a
+    /// link, only the bytes on that link count. Handshakes and heartbeats count too.
     pub fn after_bytes(self, bytes: u64) -> Self {
         Self { cue: Cue::Bytes(bytes), ..self }
     }
 
-    /// Is set off when the subject calls `recover`. If it is the coordinator, any rank will do.
+    /// Sets the fault off when the subject calls `recover`. If the subject is the coordinator, any
+    /// rank's call of `recover` sets the fault off.
     pub fn in_recovery(self) -> Self {
         Self { cue: Cue::Recovery, ..self }
     }
@@ -151,7 +156,7 @@ impl Fault {
         Self { duration: Some(duration), ..self }
     }
 
-    /// The other end, if the fault is one link's.
+    /// The other end of the link, if the fault strikes a single link.
     pub(super) fn target(&self) -> Option<usize> {
         match self.harm {
             Harm::Stall { to } | Harm::Reset { to } | Harm::Corrupt { to } => Some(to),
@@ -159,7 +164,7 @@ impl Fault {
         }
     }
 
-    /// Whether it holds back bytes in this direction while it lasts.
+    /// Whether the fault holds back bytes in this direction while it lasts.
     pub(super) fn blocks(&self, from: usize, to: usize) -> bool {
         match &self.harm {
             Harm::Stall { to: target } => (self.subject, *target) == (from, to),

@@ -22,7 +22,7 @@ use crate::runtime::{Clock, SIMULATED_WAIT, Wait};
 pub(super) struct MainThread {
     pub placement: Placement,
     pub is_blocking: bool,
-    /// How long it is kept off its core once it has begun to join.
+    /// How long the main thread is kept off its core once it has begun to join.
     pub join_pause: Duration,
 }
 
@@ -31,7 +31,7 @@ thread_local! {
     pub(super) static SPAWNED: RefCell<Vec<LocalBoxFuture<'static, ()>>> = RefCell::default();
 }
 
-/// Ends the wait's time in its thread-local, also in a panic.
+/// Clears [`SIMULATED_WAIT`] when the program ends, even if it ends with a panic.
 struct Running;
 
 impl Drop for Running {
@@ -40,7 +40,7 @@ impl Drop for Running {
     }
 }
 
-/// A task that runs `program`. While that blocks, so do the tasks that it has spawned.
+/// Runs `program` as a task. While the program blocks, so do the tasks that it has spawned.
 pub(super) async fn run(clock: impl Clock + 'static, program: LocalBoxFuture<'_, ()>) {
     let body = |yielder: &Yielder<Waker, ()>, waker: Waker| {
         let yielder = std::ptr::from_ref(yielder);

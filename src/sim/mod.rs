@@ -54,13 +54,14 @@ pub use scenario::{Report, Scenario};
 use crate::config::MAX_TIMEOUT;
 use crate::{Communicator, Config, Error, ErrorKind, Result};
 
-/// Stands for the coordinator that has a process of its own, wherever a [`Fault`], a [`Network`] or a [`Run`] takes a rank.
+/// Stands for a coordinator that runs in a process of its own. Use it in place of a rank in a
+/// [`Fault`], a [`Network`] or a [`Run`].
 pub const COORDINATOR: usize = usize::MAX;
 
 /// A simulation that is ready to run.
 ///
-/// Here a rank is always the one that a process was started with, even after a recovery has
-/// renumbered it. Errors show that rank as the process id.
+/// In the simulator's API, a rank is always the rank that a process was started with, even after a
+/// recovery has renumbered the process. Errors show that first rank as the process id.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Sim {
@@ -72,7 +73,7 @@ pub struct Sim {
     time_limit: Duration,
     is_traced: bool,
     is_hosted: bool,
-    /// Of the first ranks. The others are plain tasks, which never block.
+    /// The main threads of the lowest ranks. The other ranks run as plain tasks, which never block.
     main_threads: Vec<main_thread::MainThread>,
 }
 
@@ -97,7 +98,8 @@ impl Sim {
         Self { network, ..self }
     }
 
-    /// The ranks' timeouts, algorithm and `min_ranks`. Settings that say where a rank is are ignored.
+    /// The ranks' timeouts, `algorithm`, `reproducible`, `checksum`, `streams` and `min_ranks`. The
+    /// other settings, such as those that say where a rank is, are ignored.
     pub fn config(self, config: Config) -> Self {
         Self { config, ..self }
     }
@@ -129,8 +131,8 @@ impl Sim {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::Config`] for a setting, link or fault that makes no sense, or inside a tokio
-    /// runtime, since a simulation needs one of its own.
+    /// [`ErrorKind::Config`] for a setting, link or fault that makes no sense. It is also the error
+    /// inside a tokio runtime, since a simulation needs a runtime of its own.
     ///
     /// # Panics
     ///
@@ -139,7 +141,8 @@ impl Sim {
         self.run_staged(async |_, comm| program(comm?).await)
     }
 
-    /// As [`run`](Self::run), for a program that looks behind the scenes, and sees a failed join.
+    /// As [`run`](Self::run), but `program` also gets its process's view of the simulated world,
+    /// and runs even if the join has failed.
     fn run_staged<T>(
         &self,
         program: impl AsyncFn(world::Node, Result<Communicator>) -> Result<T>,
@@ -169,7 +172,7 @@ fn check_duration(duration: Duration) -> Result<(), String> {
     if duration > MAX_TIMEOUT { Err(format!("{duration:?} is more than a year")) } else { Ok(()) }
 }
 
-/// As in `rank 2`.
+/// Names a process, as in `rank 2` or `the coordinator`.
 fn name_node(node: usize) -> String {
     if node == COORDINATOR { "the coordinator".to_owned() } else { format!("rank {node}") }
 }

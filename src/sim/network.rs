@@ -18,7 +18,7 @@ pub struct Link {
 }
 
 impl Link {
-    /// A flawless link with this delay one way.
+    /// A flawless link with this one-way latency and this bandwidth.
     pub fn new(latency: Duration, bits_per_second: u64) -> Self {
         Self {
             latency,
@@ -35,19 +35,19 @@ impl Link {
         Self { jitter, ..self }
     }
 
-    /// The share of packets that are lost, from 0 to 0.5. A stream sees that as delay: a round trip
-    /// if more bytes follow, and otherwise 200 ms more.
+    /// The share of packets that are lost, from 0 to 0.5. A stream sees a loss as a delay. The
+    /// delay is one round trip if more bytes follow the lost packet, and otherwise 200 ms longer.
     pub fn loss(self, loss: f64) -> Self {
         Self { loss, ..self }
     }
 
-    /// Makes reads and writes move random parts of what they could.
+    /// Makes each read and write move only a random part of the bytes that it could move.
     pub fn short_io(self, short_io: bool) -> Self {
         Self { short_io, ..self }
     }
 
-    /// The most bytes that a connection holds before its writer must wait, from 64. The default is
-    /// 4 MiB. Memory is taken only as it is needed.
+    /// The most bytes that a connection holds before its writer must wait. It must be at least 64,
+    /// and the default is 4 MiB. Memory is allocated only as it is needed.
     pub fn buffer(self, buffer: usize) -> Self {
         Self { buffer, ..self }
     }
@@ -68,8 +68,8 @@ impl Link {
     }
 }
 
-/// Hosts with fast links inside, and one link to the outside that all their ranks share. The
-/// coordinator has a host of its own.
+/// The hosts and the links between them. The ranks of a host have fast links to each other, and
+/// share one link to the outside. The coordinator has a host of its own.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Network {
@@ -116,7 +116,8 @@ impl Network {
         if node == COORDINATOR { node } else { node / self.ranks_per_host }
     }
 
-    /// The link, and whether it is the one that a host's ranks share.
+    /// Returns the link between two processes, and whether it is the outside link that a host's
+    /// ranks share.
     pub(super) fn between(&self, from: usize, to: usize) -> (Link, bool) {
         match self.own_links.get(&(from, to)) {
             Some(&link) => (link, false),

@@ -18,7 +18,8 @@ use crate::communicator::rank::JoinParams;
 use crate::runtime::Clock;
 use crate::{Communicator, Error, Event, Result};
 
-/// With a `pause`, the caller stops for that long while the rank's actor goes on joining.
+/// Joins a group. With a `pause`, the caller stops for that long while the rank's actor goes on
+/// joining.
 pub(super) async fn join(
     node: &Node,
     params: JoinParams,
@@ -34,7 +35,8 @@ pub(super) async fn join(
     Ok(Communicator::new(join.take_output().expect("it has just been awaited")?, true))
 }
 
-/// An activity, which ends when this is dropped if not before.
+/// An activity that is under way on the timeline. Dropping it before its end records it as
+/// unfinished.
 struct OpenActivity(Node, Ticket);
 
 impl OpenActivity {
@@ -61,7 +63,8 @@ impl OpenActivity {
         outcome
     }
 
-    /// Waits for a new group's back end, and observes that too.
+    /// Waits for a new group's back end, and wraps that back end so that its calls are recorded
+    /// too.
     async fn observe(
         self,
         backend: impl Future<Output = Result<Arc<dyn Backend>>>,

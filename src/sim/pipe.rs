@@ -10,12 +10,14 @@ use std::time::Duration;
 
 use super::network::Link;
 
-/// Linux's shortest retransmission timeout, that for opening a connection, and its longest.
+/// Linux's retransmission timeouts: the shortest, the first for opening a connection, and the
+/// longest.
 pub(super) const RETRANSMISSION_TIMEOUT: Duration = Duration::from_millis(200);
 const OPENING_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// Pipes come in pairs, so the other direction is `id ^ 1`. The even one is the dialler's.
+/// Pipes come in pairs, so the other direction is `id ^ 1`. The dialler writes to the pipe with the
+/// even id.
 pub(super) type PipeId = usize;
 
 pub(super) struct Pipe {
@@ -23,23 +25,23 @@ pub(super) struct Pipe {
     pub to: usize,
     pub link: Link,
     pub is_shared: bool,
-    /// It carries payload, not control messages.
+    /// Whether the pipe carries the data of calls, rather than control messages.
     pub is_link: bool,
-    /// The listener that the dialler wants.
+    /// The port that the dialler has asked for.
     pub port: usize,
-    /// Written and not yet read.
+    /// The bytes that have been written and not yet read.
     pub bytes: VecDeque<u8>,
     pub written: u64,
     pub is_open: bool,
     pub is_shut: bool,
-    /// How many places have left the sender, and reached the receiver.
+    /// How many places have left the sender, and how many have reached the receiver.
     pub transmitted: u64,
     pub delivered: u64,
     pub is_transmitting: bool,
     /// The pause after the last attempt to transmit, if a fault has dropped that attempt.
     pub backoff: Option<Duration>,
     pub last_arrival: Duration,
-    /// The reader has closed its socket.
+    /// Whether the reader has closed its socket.
     pub is_abandoned: bool,
     pub failure: Option<io::ErrorKind>,
     pub reader: Option<Waker>,
@@ -86,12 +88,12 @@ impl Pipe {
         *self.backoff.insert(self.backoff.map_or(first, |last| MAX_TIMEOUT.min(2 * last)))
     }
 
-    /// How many real bytes there are in the first `places`.
+    /// How many bytes of data the first `places` hold. The opening and the closing are not data.
     pub fn bytes_within(&self, places: u64) -> u64 {
         places.saturating_sub(1).min(self.written)
     }
 
-    /// Where the byte after the first `places` is in `bytes`.
+    /// The index in `bytes` of the byte that follows the first `places`.
     pub fn index_after(&self, places: u64) -> usize {
         self.bytes.len().saturating_sub((self.written - self.bytes_within(places)) as usize)
     }
@@ -112,7 +114,7 @@ impl Pipe {
         self.failure.map_or(Ok(()), |kind| Err(kind.into()))
     }
 
-    /// Fills `target`, which must be no longer than what is readable.
+    /// Moves bytes into `target`, which must be no longer than [`readable`](Self::readable).
     pub fn take(&mut self, target: &mut [u8]) {
         io::Read::read_exact(&mut self.bytes, target).expect("these bytes have arrived");
         if self.bytes.is_empty() {
@@ -121,7 +123,7 @@ impl Pipe {
         self.writer.take().into_iter().for_each(Waker::wake);
     }
 
-    /// Loses what has not left the sender, as when its process dies.
+    /// Drops the bytes that have not left the sender, as happens when the sender's process dies.
     pub fn truncate(&mut self) {
         self.bytes.truncate(self.index_after(self.transmitted));
         self.written = self.bytes_within(self.transmitted);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::timeline::TraceEvent;
 use crate::Error;
 
-/// How one rank ended. For a rank that was restarted, this is its last life.
+/// How one rank ended. For a rank that was restarted, this is how its last process ended.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Outcome<T> {
@@ -24,12 +24,12 @@ pub enum Outcome<T> {
 }
 
 impl<T> Outcome<T> {
-    /// What it returned, if it finished.
+    /// The value that the rank's program returned, if the rank finished.
     pub fn value(&self) -> Option<&T> {
         if let Self::Finished(value) = self { Some(value) } else { None }
     }
 
-    /// Its error, if it failed.
+    /// The rank's error, if the rank failed.
     pub fn error(&self) -> Option<&Error> {
         if let Self::Failed(error) = self { Some(error) } else { None }
     }
@@ -39,7 +39,7 @@ impl<T> Outcome<T> {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Run<T> {
-    /// By rank.
+    /// How each rank ended, indexed by rank.
     pub outcomes: Vec<Outcome<T>>,
     /// The virtual time from the start until the last rank ended.
     pub duration: Duration,
@@ -47,7 +47,8 @@ pub struct Run<T> {
     pub bytes: BTreeMap<(usize, usize), u64>,
     /// What each rank waits for, if nothing but heartbeats was moving or the time limit passed.
     pub deadlock: Option<String>,
-    /// A hash of every event. One build of one program gives the same for the same seed.
+    /// A hash of every event. One build of one program always gives the same hash for the same
+    /// seed.
     pub digest: u64,
     /// The faults that struck, and when.
     pub faults: Vec<(Duration, String)>,

@@ -15,7 +15,7 @@ enum Stage {
     Over,
 }
 
-/// A fault's cue counts down as its bytes are sent.
+/// Every fault and its stage. The count in a [`Cue::Bytes`] goes down as the bytes are sent.
 pub(super) struct Script(Vec<(Fault, Stage)>);
 
 impl Script {
@@ -27,7 +27,8 @@ impl Script {
         script
     }
 
-    /// `rank` has made a call or begun to recover.
+    /// Sets off the faults that wait for `cue`, now that `rank` has made a call or begun to
+    /// recover.
     pub fn cue(&mut self, rank: usize, cue: Cue, agenda: &mut Agenda) {
         self.set_off(agenda.now, agenda, |fault| {
             fault.cue == cue && [rank, COORDINATOR].contains(&fault.subject)
@@ -42,7 +43,7 @@ impl Script {
         counts.min().unwrap_or(u64::MAX)
     }
 
-    /// These bytes will have left at `time`.
+    /// Counts `bytes` towards the faults' cues. The bytes will have left the sender at `time`.
     pub fn count_bytes(
         &mut self,
         from: usize,
@@ -73,7 +74,7 @@ impl Script {
         }
     }
 
-    /// Puts a fault in force or ends it, and returns it.
+    /// Puts a fault in force or ends it, and returns the fault.
     pub fn advance(&mut self, index: usize, begins: bool, agenda: &mut Agenda) -> Fault {
         let (fault, stage) = &mut self.0[index];
         *stage = if begins { Stage::InForce } else { Stage::Over };
@@ -87,7 +88,7 @@ impl Script {
         self.0.iter().filter(|(_, stage)| *stage == Stage::InForce).map(|(fault, _)| fault)
     }
 
-    /// Those that are in force, or have been.
+    /// The faults that are in force now, or were earlier.
     pub fn struck(&self) -> impl Iterator<Item = &Fault> {
         self.0.iter().filter(|(_, stage)| *stage >= Stage::InForce).map(|(fault, _)| fault)
     }
@@ -96,7 +97,8 @@ impl Script {
         self.in_force().any(|fault| fault.blocks(from, to))
     }
 
-    /// The error that a connection gets for sending in this direction, if it gets one.
+    /// The error that a connection gets for sending in this direction, if a fault rejects its
+    /// packets.
     pub fn rejection(&self, from: usize, to: usize, is_open: bool) -> Option<io::ErrorKind> {
         self.in_force().filter(|fault| fault.blocks(from, to)).find_map(|fault| match fault.cut {
             Cut::Silent => None,

@@ -70,9 +70,10 @@ impl Drop for Acceptor {
 
 struct Socket {
     node: Node,
-    /// The pipe that it writes to.
+    /// The pipe that the socket writes to. The socket reads from the other pipe of the pair.
     id: PipeId,
-    /// Taken from the fabric, so that `peek` has something to lend.
+    /// Bytes that have been taken from the pipe, so that `peek` can lend them without holding the
+    /// world's lock.
     staged: Vec<u8>,
     consumed: usize,
 }

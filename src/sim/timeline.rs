@@ -1,4 +1,4 @@
-//! What each rank is doing, and for a traced run, all that it has done.
+//! Records what each rank is doing. A traced run also keeps everything that each rank has done.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -54,7 +54,7 @@ pub(super) struct Timeline {
     /// When an activity or a fault last began or ended.
     pub last_change: Duration,
     pub faults: Vec<(Duration, String)>,
-    /// By rank.
+    /// How many calls each rank has made.
     pub calls: Vec<u64>,
     open: BTreeMap<Ticket, (Activity, Duration)>,
     serial: u64,

@@ -24,7 +24,7 @@ pub(super) struct World {
     pub fabric: Fabric,
     pub timeline: Timeline,
     pub last_port: usize,
-    /// Stands for Unix sockets, which no fault of the network reaches.
+    /// Stands for Unix sockets, which network faults do not affect.
     local: Arc<MemoryNetwork>,
 }
 
@@ -42,11 +42,12 @@ impl World {
     }
 }
 
-/// One process's view of the world. The lock is only there for the traits, which ask for `Sync`.
+/// One process's view of the world. The simulation has a single thread, and the lock is there only
+/// because the traits require `Sync`.
 #[derive(Clone)]
 pub(super) struct Node {
     pub world: Arc<Mutex<World>>,
-    /// Its first rank, or [`COORDINATOR`].
+    /// The rank that the process was started with, or [`COORDINATOR`].
     pub id: usize,
 }
 
@@ -71,7 +72,7 @@ impl Node {
     }
 }
 
-/// A place in the agenda, which is given up when its sleep is.
+/// A sleep's slot in the agenda. Dropping the sleep cancels the slot.
 struct Alarm(Node, Slot);
 
 impl Drop for Alarm {
@@ -115,7 +116,8 @@ impl Spawner for Node {
     }
 
     fn may_block(&self) -> bool {
-        // A thread has one count of panics, which the other ranks would see.
+        // All simulated ranks share the real thread's count of panics. If a panicking rank blocked,
+        // the other ranks would seem to be panicking too.
         simulated_wait().is_some() && !std::thread::panicking()
     }
 

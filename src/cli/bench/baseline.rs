@@ -29,7 +29,7 @@ impl BareExchange {
         let address =
             comm.broadcast_value(listener.as_ref().map(TcpListener::local_addr).transpose()?, 0)?;
         let dialled = listener.is_none().then(|| TcpStream::connect(address)).transpose()?;
-        // So that rank 0 does not wait in `accept` for a rank that has failed.
+        // The barrier keeps rank 0 from waiting in `accept` for a rank that has failed.
         comm.barrier()?;
         let socket = match listener {
             Some(listener) => listener.accept()?.0,

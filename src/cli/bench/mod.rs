@@ -93,7 +93,7 @@ fn measure_size(
     for _ in 0..ROUNDS {
         ours.push(time(comm, calls, || work.call(comm))?);
         if let Some(bare) = &mut bare {
-            // It is much slower than shared memory for small sizes.
+            // For small sizes, a bare exchange is much slower than shared memory.
             let calls = calls.min(2048);
             bare.prepare(work.bytes());
             theirs.push(time(comm, calls, || Ok(bare.exchange()?))?);
@@ -104,7 +104,7 @@ fn measure_size(
     Ok(Row::new(work.bytes(), seconds, work.bus_bytes(comm.world_size()), median(theirs)))
 }
 
-/// The seconds that one of `calls` calls takes on the slowest rank.
+/// Makes `calls` calls, and returns the mean seconds per call on the slowest rank.
 fn time(comm: &Communicator, calls: usize, mut call: impl FnMut() -> Outcome<()>) -> Outcome<f64> {
     comm.barrier()?;
     let start = Instant::now();

@@ -3,7 +3,8 @@
 use std::io;
 use std::ops::Range;
 
-/// Calls `spawn` on the cores of this slot, which its child inherits.
+/// Calls `spawn` while this thread is bound to the slot's cores, so that the child inherits the
+/// binding.
 #[cfg(target_os = "linux")]
 pub fn on_share<T>(
     slot: usize,
@@ -38,7 +39,8 @@ pub fn on_share<T>(_: usize, _: usize, _: impl FnOnce() -> io::Result<T>) -> io:
     Err(io::Error::other("--bind needs Linux"))
 }
 
-/// Neighbours have the same core if there are too few.
+/// The indices of a slot's cores. If there are fewer cores than slots, neighbouring slots share a
+/// core.
 #[cfg_attr(not(any(target_os = "linux", test)), expect(dead_code))]
 fn share(slot: usize, slots: usize, cores: usize) -> Range<usize> {
     let start = slot * cores / slots;

@@ -31,13 +31,14 @@ impl Children {
         self.by_rank.keys().copied().collect()
     }
 
-    /// Returns whether it was running. Its end is reported like any other.
+    /// Kills a rank's process, and returns whether it was running. `next` reports its end like any
+    /// other.
     pub fn kill(&mut self, rank: usize) -> bool {
         let Some(child) = self.by_rank.get_mut(&rank) else { return false };
         matches!(child.try_wait(), Ok(None)) && child.kill().is_ok()
     }
 
-    /// The next rank to end, or `None` if all have.
+    /// Waits for the next rank to end. Returns `None` if all ranks have ended.
     pub async fn next(&mut self) -> Option<(usize, ExitStatus)> {
         while !self.by_rank.is_empty() {
             let mut children = self.by_rank.iter_mut();

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use crate::runtime::stdio::Stream;
 
-/// One stream of a rank, or with no slot our own log.
+/// One output stream of a rank, or the launcher's own log if `slot` is `None`.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Writer {
     pub slot: Option<usize>,
@@ -47,7 +47,8 @@ pub fn is_redrawn(text: &[u8]) -> bool {
 struct Cursor {
     /// The last line, if it is unfinished.
     line: Option<OpenLine>,
-    /// Those whose line we have ended for them, so that their own end of it would make an empty one.
+    /// The writers whose unfinished line we have ended for them. If such a writer's next byte is a
+    /// newline, we drop it, since it would make an empty line.
     interrupted: Vec<Writer>,
 }
 

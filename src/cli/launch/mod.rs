@@ -41,7 +41,7 @@ const REPORT_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long a rank gets to act on a signal before it is killed.
 const STOP_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// The token in our environment, or else a fresh one.
+/// The token in our environment, or else a new random token.
 fn token() -> Outcome<String> {
     Ok(match std::env::var("ALLHANDS_TOKEN") {
         Ok(token) if !token.is_empty() => token,
@@ -69,7 +69,8 @@ impl Launch {
         if self.listen.is_some() {
             say(format_args!("listening on {}", coordinator.address()));
         }
-        // A rank that waits for our reader is healthy, and so are the ranks that wait for it.
+        // A rank that waits for a slow reader of our output is healthy, and so are the ranks that
+        // wait for that rank. Their calls must not time out.
         tokio::spawn(output::while_paused(coordinator.wait_excuser()));
         Ok(RankProcesses {
             launch: self,
@@ -107,7 +108,8 @@ impl Launch {
             signal = interrupts.next() => (Some(signal), None),
             why = finish => (None, why?),
         };
-        // Settled before we end anyone, so that our own signals are not taken for the cause.
+        // We settle the verdict before we signal any rank, so that our own signals are not taken
+        // for the cause.
         let verdict = processes.verdict();
         let request = interrupt.unwrap_or(Signal::TERM);
         let (name, seconds) = (signal_name(request.as_raw()), STOP_TIMEOUT.as_secs());

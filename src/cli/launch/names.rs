@@ -9,7 +9,7 @@ use crate::Status;
 const SHOWN: usize = 8;
 
 pub struct Names {
-    /// The slot of each rank in the latest group, unless we did not start it.
+    /// The slot of each rank in the latest group, or `None` for a rank that we did not start.
     slots: Vec<Option<usize>>,
     /// The rank of each slot's present process.
     ranks: Vec<Option<usize>>,
@@ -30,7 +30,7 @@ impl Names {
         }
     }
 
-    /// A new process does not inherit a rank that the old one got by recovering.
+    /// A new process does not inherit a rank that the slot's old process got by recovering.
     pub fn note_start(&mut self, slot: usize) {
         self.ranks[slot].take_if(|rank| *rank != slot);
     }

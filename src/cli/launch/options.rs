@@ -11,13 +11,13 @@ pub struct Launch {
     pub listen: Option<String>,
     /// Whether each rank is bound to a share of the cores.
     pub binds: bool,
-    /// Without it, the first failure ends the group.
+    /// If this is `None`, the first failure ends the group.
     pub elasticity: Option<Elasticity>,
 }
 
 #[derive(Clone, Copy)]
 pub struct Elasticity {
     pub min_ranks: usize,
-    /// For all the ranks together.
+    /// The most restarts, for all the ranks together.
     pub restarts: usize,
 }

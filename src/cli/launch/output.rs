@@ -18,11 +18,11 @@ use crate::runtime::stdio::Stream;
 
 /// How long the start of a line waits for its end, so that no other rank's line comes between.
 const LINE_TIMEOUT: Duration = Duration::from_millis(500);
-/// A longer start is passed on at once.
+/// An unfinished line that grows beyond this size is passed on at once.
 const MAX_HELD_BYTES: usize = 16 << 20;
 /// How long to wait for more output once the ranks have ended.
 const LINGER: Duration = Duration::from_secs(1);
-/// That time is counted in parts, so that a pause of this process is not taken for an idle pipe.
+/// [`LINGER`] is counted in parts, so that a pause of this process is not taken for an idle pipe.
 const LINGER_PARTS: u32 = 4;
 
 /// How often we look whether our reader has paused.
@@ -34,7 +34,7 @@ static WRITES_ENDED: AtomicUsize = AtomicUsize::new(0);
 /// Why some output could not be passed on.
 static LOSS: OnceLock<String> = OnceLock::new();
 
-/// Which of the ranks' lines begin as in `[2] `.
+/// Which of the ranks' lines get a prefix such as `[2] `.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Prefix {
     All,
@@ -89,7 +89,8 @@ impl Forwarders {
     }
 }
 
-/// If our own output is closed, so is the rank's, just as if it wrote there itself.
+/// Passes one pipe's output on. If our own output is closed, we close the pipe too, so the rank
+/// fares just as if it wrote to our output itself.
 async fn forward(pipe: Receiver, writer: Writer) -> io::Result<()> {
     let mut reader = BufReader::with_capacity(32 * 1024, pipe);
     let (mut held, mut deadline, mut is_mid_line) = (Vec::new(), Instant::now(), false);
@@ -120,20 +121,21 @@ async fn forward(pipe: Receiver, writer: Writer) -> io::Result<()> {
             deadline = Instant::now() + LINE_TIMEOUT;
         }
     }
-    // Without a prefix the bytes may be no text, and are left as they are.
+    // Without a prefix, the bytes may not be text, so we leave them as they are.
     if writer.has_prefix && (is_mid_line || !held.is_empty()) {
         held.push(b'\n');
     }
     if held.is_empty() { Ok(()) } else { write(writer, held).await }
 }
 
-/// On another thread, so that a reader who stalls cannot stop us from handling signals.
+/// Writes on another thread, so that a reader who stalls cannot stop us from handling signals.
 async fn write(writer: Writer, text: Vec<u8>) -> io::Result<()> {
     WRITES_BEGUN.fetch_add(1, Ordering::Relaxed);
     let outcome = tokio::task::spawn_blocking(move || writer.write(&text)).await;
     WRITES_ENDED.fetch_add(1, Ordering::Relaxed);
     match outcome? {
-        // A full disk is no reason to end a long job, and it may have room again for the next line.
+        // A full disk is no reason to end a long job, and the disk may have room again for the next
+        // line.
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             if LOSS.set(error.to_string()).is_ok() {
                 say(format_args!("{error}; the job goes on, but its output is being lost"));

@@ -23,7 +23,7 @@ use crate::{Coordinator, ErrorKind, Event};
 pub struct Exit {
     pub slot: usize,
     pub status: ExitStatus,
-    /// What it was called then.
+    /// The process's name in our messages at the time when it ended.
     pub name: String,
     /// As in `exited with status 3`.
     pub how: String,
@@ -40,7 +40,7 @@ pub struct RankProcesses<'a> {
     pub running: Children,
     /// The slots whose present process we have killed.
     pub killed: BTreeSet<usize>,
-    /// In the order they ended.
+    /// The processes that have failed, in the order in which they ended.
     pub failures: Vec<Exit>,
     pub names: Names,
     pub coordinator: Coordinator,
@@ -52,10 +52,11 @@ pub struct RankProcesses<'a> {
 }
 
 impl RankProcesses<'_> {
-    /// `restarts` is how often this slot has been started before.
+    /// Starts a slot's process. `restarts` is how often this slot has been started before.
     pub fn start(&mut self, slot: usize, restarts: usize) -> Outcome<()> {
         let Launch { world_size, command, prefix, binds, .. } = self.launch;
-        // The ranks are not the terminal's foreground job, so reading it would stop them.
+        // The ranks are not the terminal's foreground job, so a rank that read the terminal would
+        // be stopped.
         let has_stdin = slot == 0 && !std::io::stdin().is_terminal();
         let mut process = Command::new(&command[0]);
         self.torch.apply(&mut process, self.launch, slot, restarts, &self.local_address());
@@ -111,7 +112,8 @@ impl RankProcesses<'_> {
         }
     }
 
-    /// Waits until all have ended, or with `stops_early` until one has failed.
+    /// Waits until all processes have ended. With `stops_early`, it also returns as soon as a
+    /// process fails.
     pub async fn wait(&mut self, stops_early: bool) {
         while let Some(news) = self.next_news().await {
             match news {
@@ -129,12 +131,14 @@ impl RankProcesses<'_> {
         }
     }
 
-    /// Ends what is still running, and leaves only its output to be passed on.
+    /// Ends the processes that are still running, and returns the tasks that pass on the rest of
+    /// their output.
     pub fn into_forwarders(self) -> Forwarders {
         self.forwarders
     }
 
-    /// The size of the survivors' group, if they have recovered though we were not to let them go on.
+    /// The size of the survivors' group, if the survivors have recovered although the launcher's
+    /// options do not let them go on.
     fn unwanted_recovery(&self) -> Option<usize> {
         let size = self.names.group().len();
         (self.launch.elasticity.is_none() && size < self.launch.world_size).then_some(size)

@@ -29,16 +29,17 @@ impl Reaper {
             .stderr(Stdio::null())
             .process_group(0)
             .spawn()?;
-        // Its line says that it now ignores the signals that we may send to the group.
+        // The shell prints a line once it ignores the signals that we may send to the group.
         shell.stdout.take().map(|mut ready| ready.read_exact(&mut [0])).transpose()?;
         Ok(Self { shell, file_limit })
     }
 
-    /// Starts a rank. This must be the main thread, whose end is what Linux tells the rank of.
+    /// Starts a rank. The caller must be the main thread, since Linux signals the rank when the
+    /// thread that started it ends.
     pub fn spawn(&self, command: &mut Command) -> io::Result<Child> {
         let file_limit = self.file_limit;
         let prepare = move || {
-            // Covers a rank that leaves the process group.
+            // This kills even a rank that has left the process group.
             #[cfg(target_os = "linux")]
             rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
             Ok(rustix::process::setrlimit(Resource::Nofile, file_limit)?)
@@ -50,7 +51,8 @@ impl Reaper {
     }
 
     pub fn signal_all(&self, signal: Signal) {
-        // The shell is not reaped before we are dropped, so its number cannot be someone else's.
+        // The shell is not reaped before we are dropped, so its process id cannot belong to another
+        // process.
         let _ = rustix::process::kill_process_group(Pid::from_child(&self.shell), signal);
     }
 }

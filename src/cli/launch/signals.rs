@@ -22,7 +22,8 @@ pub fn describe(status: ExitStatus) -> String {
     }
 }
 
-/// As in `signal 9 (SIGKILL)`. The standard library knows the names, but only shows them.
+/// Names a signal, as in `signal 9 (SIGKILL)`. The standard library knows the names, but gives them
+/// only through the text of an `ExitStatus`.
 pub fn signal_name(signal: i32) -> String {
     ExitStatus::from_raw(signal).to_string().replacen(':', "", 1)
 }

@@ -10,7 +10,7 @@ use crate::{ErrorKind, Event, Status};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
-    /// No group is running, and a new one needs every slot.
+    /// No group is running, and a new group needs every slot.
     Forming,
     Running,
     /// The group has ended well.
@@ -19,10 +19,10 @@ enum Phase {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
-    /// Its process has been in no group yet.
+    /// The slot's process has not been in any group yet.
     Applicant,
     Member,
-    /// The group has gone on without it, so how it ends no longer matters.
+    /// The group has gone on without the process, so how the process ends no longer matters.
     Former,
 }
 
@@ -30,8 +30,9 @@ pub struct Supervisor<'a, 'b> {
     processes: &'a mut RankProcesses<'b>,
     elasticity: Elasticity,
     phase: Phase,
-    /// By slot.
+    /// The role of each slot's process.
     roles: Vec<Role>,
+    /// How often each slot has been restarted.
     restarts: Vec<usize>,
     successes: usize,
     has_had_group: bool,
@@ -52,8 +53,8 @@ impl<'a, 'b> Supervisor<'a, 'b> {
         }
     }
 
-    /// Returns once all have ended, or with the reason why the failures that are on record can no
-    /// longer be made good.
+    /// Returns `None` once all processes have ended. If the job can no longer recover from the
+    /// failures on record, returns the reason at once.
     pub async fn run(mut self) -> Outcome<Option<String>> {
         loop {
             if let Some(why) = self.why_hopeless() {

@@ -12,7 +12,8 @@ use crate::config::OWN_RUN_ID_PREFIX;
 pub struct TorchEnvironment {
     /// Where rank 0 will serve PyTorch's store.
     port: u16,
-    /// Bound but not listening: Linux gives the port to nobody else, yet the store can take it.
+    /// A socket that is bound to the port but does not listen. Linux then gives the port to nobody
+    /// else, yet the store can take it.
     _reservation: Option<TcpSocket>,
 }
 
@@ -60,7 +61,8 @@ impl TorchEnvironment {
             let cores = std::thread::available_parallelism().map_or(1, usize::from);
             process.env("OMP_NUM_THREADS", (cores / size).max(1).to_string());
         }
-        // Only when needed, since the program may want the coordinator for a group of its own.
+        // We offer our coordinator to PyTorch only when the job may recover, since otherwise the
+        // program may want the coordinator for a group of its own.
         match launch.elasticity {
             Some(_) => process.env("ALLHANDS_TORCH_COORDINATOR", coordinator),
             None => process.env_remove("ALLHANDS_TORCH_COORDINATOR"),

@@ -11,7 +11,8 @@ use rayon::prelude::*;
 use crate::cli::progress::show_during;
 use crate::sim::{Report, Scenario};
 
-/// The most failed runs that are spelt out, and violations in each.
+/// The most failed runs that are shown in full, and the most violations that are shown for each
+/// run.
 const MAX_FAILURES: usize = 10;
 const MAX_VIOLATIONS: usize = 5;
 
@@ -23,7 +24,7 @@ pub struct Summary {
     /// The sum of the runs' digests.
     pub digest: u64,
     pub virtual_time: Duration,
-    /// Those of the lowest seeds.
+    /// The violations of the failed runs that have the lowest seeds, by seed.
     pub failures: BTreeMap<u64, Vec<String>>,
 }
 

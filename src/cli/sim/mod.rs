@@ -118,7 +118,8 @@ fn load(path: &Path, world_size: Option<usize>) -> Outcome<Scenario> {
         let why = format!("a scenario may have {} MiB at most", MAX_FILE_BYTES >> 20);
         return Err(in_file(&why).into());
     }
-    // This heeds the byte-order mark of UTF-16. Text beyond ASCII can only be in comments.
+    // `decode` switches to UTF-16 if it finds that byte-order mark. Text beyond ASCII can only be
+    // in comments, so a bad character does no harm.
     let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
     Ok(Scenario::from_toml(&text, world_size).map_err(|error| in_file(&error))?)
 }

@@ -59,7 +59,7 @@ enum Division {
 pub fn run(mut args: Args) -> Outcome {
     let config = Config::from_env()?;
     let is_federated = config.is_federated();
-    // Before joining, or the other parties would see this one arrive and leave.
+    // We refuse before joining, or the other parties would see this party arrive and leave.
     if is_federated && args.ranks.is_some() {
         refuse_ranks("a federated party is one rank");
     }
@@ -77,7 +77,7 @@ pub fn run(mut args: Args) -> Outcome {
     let (rows, profiles) = thread::scope(|scope| {
         let mut group = group.into_iter();
         let first = group.next().expect("a group has a rank");
-        // Every rank ends with the same result or error, so the first can speak for all.
+        // Every rank ends with the same result or error, so the first rank can report for all.
         group.for_each(|comm| drop(scope.spawn(move || run_rank(comm, args, false))));
         run_rank(first, args, speaks)
     })?;
@@ -100,7 +100,7 @@ fn run_rank(comm: Communicator, args: &Args, speaks: bool) -> crate::Result<(u64
         Division::Columns => Split::Columns,
     };
     let mut options = args.table.clone();
-    // Clones share their progress, and each rank needs its own.
+    // Clones of the options share one record of progress, and each rank needs its own record.
     options.progress = Default::default();
     let progress = options.progress.clone();
     let work = || -> crate::Result<_> {

@@ -7,7 +7,7 @@ use crate::blocking::Communicator;
 use crate::sketch::{Batch, Quantiles, Sketch};
 use crate::table::{Column, Row, Table};
 
-/// Enough to be worth sharing among threads.
+/// The values in a batch, which must be large enough to be worth sharing among threads.
 const BATCH_VALUES: usize = 1 << 18;
 
 pub const HISTOGRAM_BARS: usize = 16;
@@ -31,7 +31,8 @@ pub struct Spread {
     pub smallest: f64,
     pub median: f64,
     pub largest: f64,
-    /// The weight in each of some equal steps from the smallest to the largest.
+    /// The weight in each bar. The bars are equally wide, and run from the smallest number to the
+    /// largest.
     pub histogram: Vec<f64>,
 }
 

@@ -95,7 +95,7 @@ fn cells(Profile { name, missing, values }: &Profile) -> [String; 6] {
 }
 
 fn draw_numbers(spread: &Spread) -> (String, String) {
-    // The debug form is the one that turns to an exponent for very large and small numbers.
+    // Only the debug form switches to an exponent for very large and very small numbers.
     let short = |number: f64| format!("{number:?}").trim_end_matches(".0").to_owned();
     let [smallest, median, largest] = [spread.smallest, spread.median, spread.largest].map(short);
     if smallest == largest {
@@ -104,7 +104,7 @@ fn draw_numbers(spread: &Spread) -> (String, String) {
     (bars(&spread.histogram), format!("{smallest} to {largest}, median {median}"))
 }
 
-/// The heaviest categories first.
+/// Draws the bars and names the categories, with the heaviest categories first.
 fn draw_categories(categories: &[String], weights: &[f64]) -> (String, String) {
     let total = weights.iter().sum::<f64>().max(f64::MIN_POSITIVE);
     let mut ranked: Vec<(&String, f64)> = categories.iter().zip(weights.iter().copied()).collect();
@@ -126,7 +126,7 @@ fn bars(heights: &[f64]) -> String {
     heights.iter().map(|height| BARS[(height / tallest * 8.0).ceil() as usize]).collect()
 }
 
-/// Text from the file, short and unable to steer a terminal.
+/// Shortens text from the file, and escapes it so that it cannot control a terminal.
 fn shown(text: &str) -> String {
     let kept: String = text.chars().take(NAME_CHARS).collect();
     let escaped = kept.escape_debug().to_string();

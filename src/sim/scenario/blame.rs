@@ -6,10 +6,10 @@ use crate::sim::fault::Harm;
 use crate::sim::{COORDINATOR, Fault, Sim};
 use crate::{Error, ErrorKind};
 
-/// A rank that has got an error, and all that had happened by then.
+/// A rank that has got an error, and everything that had happened by then.
 pub(super) struct Witness<'a> {
     pub rank: usize,
-    /// `None` if it has not joined.
+    /// `None` if the rank has not joined.
     pub membership: Option<Membership>,
     pub struck: Vec<Fault>,
     pub journal: &'a Journal,
@@ -23,7 +23,8 @@ impl Witness<'_> {
             return error.kind() == ErrorKind::Join && !self.struck.is_empty();
         };
         let Group { size, ref processes, coordinator, .. } = self.journal.groups[&membership.job];
-        // Only in a group with newcomers can a process be unknown, and only until it has entered.
+        // A rank's process can be unknown only in a group with newcomers, and only until that rank
+        // has entered.
         let process = |rank: usize| processes.get(&rank).copied().or((rank < size).then_some(rank));
         let blamed: Option<Vec<usize>> = error.ranks().iter().map(|&rank| process(rank)).collect();
         let lost_touch = |rank| {
@@ -40,7 +41,8 @@ impl Witness<'_> {
         };
         let was_troubled = |rank| self.journal.troubled.contains(&rank);
         match (error.kind(), blamed.as_deref()) {
-            // Whoever loses the coordinator blames its host, which may have quit after an error.
+            // A rank that loses the coordinator blames the rank that hosts it, which may have quit
+            // after an error.
             (ErrorKind::RankLost, Some(&[rank])) if rank == coordinator => {
                 lost_touch(self.rank) || was_troubled(rank)
             }
@@ -55,7 +57,8 @@ impl Witness<'_> {
             }
             (ErrorKind::LinkLost, Some(&[one, other])) => {
                 self.link_suffered(one, other)
-                    // Its links may time out a moment before its silence does.
+                    // The links of the coordinator's process may time out a moment before its
+                    // silence is noticed.
                     || [one, other].contains(&coordinator) && self.is_ill(coordinator)
                     || [one, other]
                         .into_iter()
@@ -71,7 +74,8 @@ impl Witness<'_> {
                 let is_late = |&rank: &usize| did(rank, &[Deed::Straggle]) || self.is_ill(rank);
                 !ranks.is_empty() && ranks.iter().all(is_late)
             }
-            // It was dropped, too few are left, or most may have gone on elsewhere.
+            // This rank was dropped, or too few ranks are left, or most ranks may have gone on
+            // elsewhere.
             (ErrorKind::Join, Some(missing)) => {
                 let is_away = |rank| lost_touch(rank) || did(rank, &[Deed::Straggle]);
                 let away =
@@ -101,14 +105,15 @@ impl Witness<'_> {
         self.struck.iter().any(|fault| hits(fault, one, other) || hits(fault, other, one))
     }
 
-    /// It can have sent a heartbeat in between, and yet have let a link time out.
+    /// A rank that freezes twice may send a heartbeat between the freezes, and yet let a link time
+    /// out.
     fn froze_twice(&self, rank: usize) -> bool {
         let freezes =
             self.struck.iter().filter(|it| (it.subject, &it.harm) == (rank, &Harm::Freeze));
         freezes.filter(|fault| fault.duration.is_some()).count() > 1
     }
 
-    /// It had left, so it is not missed, but it took its last bytes with it.
+    /// A rank that dies while it leaves is not reported as lost, but its last bytes never arrive.
     fn died_closing(&self, rank: usize) -> bool {
         let has_left = self.journal.closing.contains(&rank)
             || self.journal.misdeeds.keys().any(|it| (it.rank, it.deed) == (rank, Deed::Leave));

@@ -18,11 +18,12 @@ use crate::{Algorithm, Config};
 /// Well above the delays that the drawn networks cause by themselves.
 const LIVENESS_TIMEOUT: Duration = Duration::from_secs(3);
 const TIME_LIMIT: Duration = Duration::from_secs(10 * 60);
-/// Each needs a stack.
+/// The most ranks that get a main thread, since each main thread needs a stack of its own.
 const MAX_MAIN_THREADS: usize = 32;
 
 impl Scenario {
-    /// Draws the network, settings, calls and faults, and unless it is given the world size.
+    /// Draws the network, the settings, the calls and the faults. If `world_size` is `None`, it
+    /// draws the world size too.
     pub fn draw(seed: u64, world_size: Option<usize>) -> Self {
         let mut rng = Rng::with_seed(mix(seed, 2));
         let drawn = match rng.u8(..50) {
@@ -72,7 +73,7 @@ impl Dice {
         self.rng.u8(..odds) == 0
     }
 
-    /// Up to `most`, with every order of magnitude as likely as the next.
+    /// Draws a number up to `most`. Every order of magnitude is equally likely.
     fn scale(&mut self, most: u64) -> u64 {
         let bound = most >> self.rng.u32(..=most.ilog2());
         self.rng.u64(bound / 2..=bound)
@@ -171,7 +172,8 @@ impl Dice {
         if self.one_in(2) { fault.lasting(duration) } else { fault }
     }
 
-    /// Any split with `node` on one side, whose calls or bytes set it off.
+    /// Draws any partition that has `node` on one side. That node's calls or bytes set the
+    /// partition off.
     fn partition(&mut self, node: usize) -> Fault {
         let others = (0..self.size).filter(|_| self.rng.bool());
         let partition = Fault::partition([node].into_iter().chain(others));
@@ -192,14 +194,16 @@ impl Dice {
         self.may_end(fault)
     }
 
-    /// The loss of the coordinator, and often of those that take over or are restarted meanwhile.
+    /// Draws the loss of the coordinator. It often adds the loss of processes that take over, or
+    /// that are restarted meanwhile.
     fn takeover(&mut self, steps: usize) -> Vec<Fault> {
         let first = self.loss(self.server).at_call(self.rng.u64(..steps as u64));
         let mut faults = vec![first.after(self.time(Duration::from_millis(100)))];
         for _ in 0..self.pick([0, 1, 1, 2]) {
             let node =
                 [self.server, 0, 1 % self.size, 1 % self.size, self.rank()][self.rng.usize(..5)];
-            // Either at once, or once a silent coordinator's lease has run out.
+            // The next loss comes either at once, or after a silent coordinator's lease has run
+            // out.
             let delay =
                 self.pick([Duration::ZERO, LIVENESS_TIMEOUT / 2]) + self.time(LIVENESS_TIMEOUT);
             faults.push(self.loss(node).in_recovery().after(delay));

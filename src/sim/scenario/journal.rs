@@ -20,7 +20,7 @@ pub(super) struct Membership {
 /// A group, as the first rank to enter it saw it.
 pub(super) struct Group {
     pub size: usize,
-    /// The process of each rank, as far as any has been told.
+    /// The process of each rank, as far as the ranks that have entered were told in their welcomes.
     pub processes: BTreeMap<usize, usize>,
     /// The process in which its coordinator runs.
     pub coordinator: usize,
@@ -28,8 +28,9 @@ pub(super) struct Group {
     first_step: usize,
     parent: Option<u64>,
     entered: BTreeSet<usize>,
-    /// The group that half of its ranks have entered, or that has had a successor itself. Any other failed
-    /// as it formed, and the next group took over from it too.
+    /// The group that has taken over from this group. A new group counts only once half of its
+    /// ranks have entered it, or once it has a successor itself. Any other new group failed while
+    /// it was forming, and the next group took over from it too.
     successor: Option<u64>,
 }
 
@@ -37,10 +38,11 @@ pub(super) struct Group {
 pub(super) struct Journal {
     pub violations: Vec<String>,
     pub groups: BTreeMap<u64, Group>,
-    /// Those that have been committed, with their group and time.
+    /// The misdeeds that have been committed, each with the group in which that happened.
     pub misdeeds: BTreeMap<Misdeed, u64>,
-    /// The processes that have had an error, and those that have begun to close.
+    /// The processes that have had an error.
     pub troubled: BTreeSet<usize>,
+    /// The processes that have begun to close.
     pub closing: BTreeSet<usize>,
     /// The processes that have dropped a call of `recover`, perhaps just as their next group formed.
     pub impatient: BTreeSet<usize>,
@@ -56,15 +58,15 @@ impl Journal {
         self.furthest_step = self.furthest_step.max(step);
     }
 
-    /// Whether this is the first time.
+    /// Records a misdeed, and returns whether it is being committed for the first time.
     pub fn commit(&mut self, misdeed: Misdeed, membership: Membership) -> bool {
         let is_new = !self.misdeeds.contains_key(&misdeed);
         self.misdeeds.entry(misdeed).or_insert(membership.job);
         is_new
     }
 
-    /// Checks a rank's view of a new group against the others'. `past` is its old membership, and the
-    /// calls that it had finished there.
+    /// Checks a rank's view of a new group against the other ranks' views. `past` is the rank's old
+    /// membership, and the number of calls that it had finished in the old group.
     pub fn enter(
         &mut self,
         node: &Node,
@@ -114,13 +116,14 @@ impl Journal {
         membership
     }
 
-    /// Makes a group the successor of its parent, unless that has another.
+    /// Makes a group the successor of its parent. Returns `false` if the parent already has another
+    /// successor.
     fn succeed(&mut self, job: u64) -> bool {
         let parent = self.groups[&job].parent.and_then(|parent| self.groups.get_mut(&parent));
         parent.is_none_or(|parent| *parent.successor.get_or_insert(job) == job)
     }
 
-    /// No scenario has a deadlock, so none may be claimed.
+    /// No scenario has a deadlock, so any report of a deadlock is a violation.
     pub fn check_deadlocks(&mut self, node: &Node, comm: &Communicator) {
         let mut events = comm.backend.events(false);
         while let Ok(event) = events.try_recv() {

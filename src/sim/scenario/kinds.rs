@@ -7,7 +7,7 @@ use strum::VariantArray;
 use super::step::Kind;
 use crate::protocol::collective::Kind as Collective;
 
-/// Draws any kind of step. Those that make the usual collectives come up most often.
+/// Draws any kind of step. All-reduce and broadcast, the usual collectives, come up most often.
 pub(super) fn draw(rng: &mut Rng) -> Kind {
     let usual = [Collective::AllReduce, Collective::AllReduce, Collective::Broadcast];
     let kinds = match rng.u8(..6) {

@@ -17,11 +17,12 @@ pub(super) struct Misdeed {
 pub(super) enum Deed {
     /// An all-reduce of the step's length, by an operator that nobody else uses.
     WrongOperator,
-    /// A broadcast of a type that nobody else uses, which waits for its root and so sends nothing.
+    /// A broadcast of a type that nobody else uses. The rank is not the root, so it only waits and
+    /// sends nothing.
     WrongCall,
     Abort,
     Leave,
-    /// It computes for longer than the call timeout.
+    /// The rank computes for longer than the call timeout.
     Straggle,
 }
 
@@ -30,7 +31,7 @@ impl Deed {
         matches!(self, Self::WrongOperator | Self::WrongCall)
     }
 
-    /// A wrong call needs a collective to differ from.
+    /// Whether the deed can be done at this step. A wrong call needs a collective to differ from.
     pub fn suits(self, step: Step) -> bool {
         !(self.is_wrong_call() && matches!(step.kind, Kind::SendReceive | Kind::ReceiveAny))
     }

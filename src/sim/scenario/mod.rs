@@ -33,9 +33,9 @@ pub struct Scenario {
 /// How a rank calls `recover` more than once for the same group.
 #[derive(Clone, Copy, Debug, Default)]
 struct Retries {
-    /// It drops its first call after up to this long.
+    /// The rank drops its first call of `recover` after a random time of up to this long.
     patience: Option<Duration>,
-    /// It calls again this many times after an error.
+    /// How many times the rank calls `recover` again after an error.
     after_errors: usize,
 }
 
@@ -51,7 +51,7 @@ pub struct Report {
 }
 
 impl Scenario {
-    /// The same with another seed, which decides jitter, losses and the order of tasks.
+    /// Gives the scenario another seed. The seed decides jitter, losses and the order of tasks.
     pub fn seed(self, seed: u64) -> Self {
         Self { sim: Sim { seed, ..self.sim }, ..self }
     }

@@ -9,8 +9,9 @@ use serde::Deserialize;
 
 use crate::{Communicator, Compression, Compressor, Op, Result, blocking};
 
-/// The messages of a burst, and the most `u32`s that one may have to be sent without waiting.
+/// The number of messages in a burst.
 const BURST: usize = 32;
+/// The most `u32`s that a message may have and still be sent without waiting for its receiver.
 const MAX_EAGER_LEN: usize = 16 * 1024;
 /// Values are encoded a number at a time, so longer values would only slow the simulator down.
 const MAX_VALUE_LEN: usize = 1024;
@@ -38,7 +39,7 @@ pub(super) enum Kind {
     Admit,
     /// Each rank sends many small messages to the next, which asks for them only after a barrier.
     Burst,
-    /// Two duplicates, which neighbouring ranks close in opposite orders.
+    /// Two duplicates of the group, which neighbouring ranks close in opposite orders.
     CrossedCloses,
     /// A duplicate that is closed with a receive and a large send that nothing matches.
     Unmatched,
@@ -61,15 +62,16 @@ pub(super) enum Kind {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Step {
     pub kind: Kind,
-    /// The `u32`s of the largest buffer.
+    /// The length of the largest buffer, in `u32`s.
     pub len: usize,
-    /// Taken modulo the group's size, which can change.
+    /// The root, which is taken modulo the group's size, since that size can change.
     pub root: usize,
     /// How long each rank computes first.
     pub compute: Duration,
 }
 
-/// The numbers of one step in one group. Any other step's, group's or rank's would show.
+/// Makes the inputs of one step in one group. They differ for each step, group and rank, so data
+/// from the wrong step, group or rank gives a wrong result.
 #[derive(Clone, Copy)]
 pub(super) struct Numbers(pub u32);
 
@@ -86,7 +88,7 @@ impl Numbers {
         self.times(size * (size + 1) / 2, places)
     }
 
-    /// These places of each rank's, joined.
+    /// The numbers of every rank at that rank's `places`, joined in rank order.
     fn joined(
         self,
         size: usize,
@@ -264,7 +266,7 @@ impl Step {
                 use Compression::*;
                 let (compression, steps) =
                     [(Bf16, 128.0), (Int8, 127.0), (Int4, 7.0)][self.root % 3];
-                // From -1 to 1.
+                // Each rank's input runs from -1 to 1.
                 let floats =
                     |rank| numbers.of(rank, 0..len).into_iter().map(|it| it as i8 as f32 / 128.0);
                 let buffer = Vec::from_iter(floats(rank));

@@ -13,13 +13,14 @@ use crate::runtime::Clock;
 use crate::sim::world::Node;
 use crate::{Communicator, Error, Op, Result, blocking};
 
-/// A rank gives up after this many groups, as faults that last can fail one after another.
+/// A rank gives up after this many groups, since a lasting fault can make one group after another
+/// fail.
 const MAX_GROUPS: usize = 12;
 /// How far a straggler goes past the call timeout.
 const STRAGGLE: Duration = Duration::from_secs(5);
 
 impl Scenario {
-    /// Runs it, and checks every result and error from outside.
+    /// Runs the scenario, and checks every result and error from outside.
     ///
     /// # Errors
     ///
@@ -112,7 +113,7 @@ impl Workload<'_> {
             let deed = if size > 1 { self.commit_misdeed(node, number, membership) } else { None };
             let is_right = match deed {
                 Some(Deed::Leave) => return Ok(Ending::Left),
-                // Neither of these can be right in returning `Ok`.
+                // Neither of these wrong calls may return `Ok`.
                 Some(Deed::WrongOperator) => comm
                     .all_reduce(numbers.of(rank, 0..step.len), Op::BitXor)
                     .await

@@ -21,7 +21,7 @@ use crate::{Config, Error, ErrorKind, Result};
 /// The version of the format.
 const FORMAT: u64 = 1;
 const MAX_STEPS: usize = 1_000_000;
-/// For one call, on all ranks together, since they share this process's memory.
+/// The most bytes in one call, summed over all ranks, since the ranks share this process's memory.
 const MAX_BYTES: usize = 8 << 30;
 const SETTINGS: [&str; 9] = [
     "algorithm",
@@ -38,7 +38,7 @@ const SETTINGS: [&str; 9] = [
 /// What is wrong, and where in the text.
 struct Mistake(Range<usize>, String);
 
-/// Gives the place of `entry` to what is wrong with it.
+/// Turns an error into a mistake that points to `entry` in the text.
 fn at<T, U>(entry: &Spanned<T>, outcome: Result<U, String>) -> Result<U, Mistake> {
     outcome.map_err(|why| Mistake(entry.span(), why))
 }
@@ -148,7 +148,7 @@ fn read(text: &str, world_size: Option<usize>) -> Result<Scenario, Mistake> {
     let mistake = |error: toml::de::Error| {
         Mistake(error.span().unwrap_or_default(), error.message().to_owned())
     };
-    // First, since a later format may have keys that this one lacks.
+    // The version is read first, since a later format may have keys that this format lacks.
     let Version { format } = toml::from_str(text).map_err(mistake)?;
     if let Some(format) = format.filter(|format| *format.as_ref() != FORMAT) {
         return at(&format, Err(format!("this release reads only format {FORMAT}")));
@@ -167,7 +167,8 @@ fn read(text: &str, world_size: Option<usize>) -> Result<Scenario, Mistake> {
     Ok(Scenario { sim, steps, misdeeds, recovers: file.recover, retries: Default::default() })
 }
 
-/// Adds one key at a time, so that the first to be refused is the one at fault.
+/// Reads the settings one key at a time, so that a mistake can point to the first key that is
+/// refused.
 fn read_settings(
     settings: BTreeMap<Spanned<String>, serde_json::Value>,
 ) -> Result<Config, Mistake> {

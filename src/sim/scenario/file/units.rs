@@ -8,7 +8,8 @@ use toml::Value;
 use crate::quantity;
 use crate::sim::{COORDINATOR, check_duration};
 
-/// A type that is read from any TOML value, or else is refused with a text.
+/// Defines a type that `$read` makes from any TOML value. `$read` refuses a bad value with a
+/// message.
 macro_rules! unit {
     ($name:ident($type:ty), $read:expr) => {
         #[derive(Clone, Copy, Default, Deserialize)]
@@ -43,7 +44,7 @@ unit!(Process(usize), |value| {
     rank.map(|rank| rank as usize).ok_or("expected a rank or \"coordinator\"")
 });
 
-/// A whole number, or text for `parse`.
+/// Takes a whole number as it is, and gives a string to `parse`.
 fn number_or(parse: fn(&str) -> Option<u64>, value: &Value) -> Option<u64> {
     value.as_str().map_or_else(|| value.as_integer()?.try_into().ok(), parse)
 }
