@@ -6,7 +6,6 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use crate::federated::RANK_URI_PREFIX;
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType,
     ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose, PublicKeyData, SanType,
@@ -16,6 +15,7 @@ use tokio_rustls::rustls::pki_types::ServerName;
 use x509_parser::prelude::{FromDer, X509CertificationRequest, parse_x509_pem};
 
 use crate::cli::Outcome;
+use crate::federated::RANK_URI_PREFIX;
 use crate::runtime::stdio::unless_reader_left;
 
 const CA_CERTIFICATE: &str = "ca.pem";
@@ -95,29 +95,25 @@ pub fn run(args: Args) -> Outcome {
 
 fn create(args: &Args) -> Outcome<Vec<Pem>> {
     let ca_key = KeyPair::generate()?;
-    // A name of its own lets a log tell another CA's certificate from a forged one.
+    // Each CA has a name of its own, so that a log can tell another CA's certificate from a forged
+    // certificate.
     let mut params = params(&format!("allhands CA {:08x}", getrandom::u32()?), CA_DAYS);
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
     let ca = CertifiedIssuer::self_signed(params, ca_key)?;
     let mut files = vec![Pem::public(CA_CERTIFICATE, ca.pem()), Pem::key(CA_KEY, ca.key())];
 
-    let hosts = CertificateParams::new(args.hosts.clone())?.subject_alt_names;
-    if args.group {
-        let mut member = leaf("allhands group", ExtendedKeyUsagePurpose::ClientAuth, args.days);
-        member.subject_alt_names = hosts;
-        let key = KeyPair::generate()?;
-        files.push(Pem::public("member.pem", member.signed_by(&key, &ca)?.pem()));
-        files.push(Pem::key("member-key.pem", &key));
-        return Ok(files);
-    }
-
-    let mut server = leaf("allhands hub", ExtendedKeyUsagePurpose::ServerAuth, args.days);
-    server.subject_alt_names = hosts;
+    let (file, name, purpose) = match args.group {
+        true => ("member", "allhands group", ExtendedKeyUsagePurpose::ClientAuth),
+        false => ("server", "allhands hub", ExtendedKeyUsagePurpose::ServerAuth),
+    };
+    let mut params = leaf(name, purpose, args.days);
+    params.subject_alt_names = CertificateParams::new(args.hosts.clone())?.subject_alt_names;
     let key = KeyPair::generate()?;
-    files.push(Pem::public("server.pem", server.signed_by(&key, &ca)?.pem()));
-    files.push(Pem::key("server-key.pem", &key));
+    files.push(Pem::public(format!("{file}.pem"), params.signed_by(&key, &ca)?.pem()));
+    files.push(Pem::key(format!("{file}-key.pem"), &key));
 
+    // `--group` conflicts with `-n`, so only a hub has parties.
     for rank in 0..args.world_size.unwrap_or(0) {
         let key = KeyPair::generate()?;
         files.push(party(&format!("party {rank}"), rank, &key, &ca, args.days)?);
@@ -126,8 +122,8 @@ fn create(args: &Args) -> Outcome<Vec<Pem>> {
     Ok(files)
 }
 
-/// Takes only the key and the name from the request, so it cannot ask for another rank, to be a
-/// CA or to be the hub.
+/// Signs a party's request. It takes only the key and the name from the request, so the party
+/// cannot ask for another rank, or ask to be a CA or the hub.
 fn sign(path: &Path, rank: usize, args: &Args) -> Outcome<Pem> {
     let not_a_request = || format!("{} is not a PEM certificate request", path.display());
     let (_, pem) = parse_x509_pem(read(path)?.as_bytes()).map_err(|_| not_a_request())?;
@@ -201,13 +197,12 @@ fn read(path: &Path) -> Outcome<String> {
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
-/// Writes all the files and lists them, or none if any exists.
+/// Writes all the files and lists them. If any of the files exists already, it writes none.
 fn save(folder: &Path, files: &[Pem]) -> Outcome<()> {
     let paths = files.iter().map(|file| folder.join(&file.name));
     if let Some(taken) = paths.clone().find(|path| path.symlink_metadata().is_ok()) {
-        return Err(
-            format!("{} exists; move it away or choose another --out", taken.display()).into()
-        );
+        let taken = taken.display();
+        return Err(format!("{taken} exists; move it away or choose another --out").into());
     }
     std::fs::create_dir_all(folder)
         .map_err(|error| format!("cannot create {}: {error}", folder.display()))?;

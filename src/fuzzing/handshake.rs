@@ -12,7 +12,6 @@ use crate::net::framing::read_first_message;
 use crate::protocol::control::ToCoordinator;
 use crate::protocol::envelope;
 use crate::protocol::handshake::{Greeting, Hello, Purpose, Role, Side, TrafficClass};
-use crate::transport::Stream;
 
 /// A greeting, a wrong proof and a first message.
 pub fn seeds() -> Vec<Vec<u8>> {
@@ -27,20 +26,21 @@ pub fn seeds() -> Vec<Vec<u8>> {
     vec![[&greeting, &[2; 32][..], &message].concat(), message]
 }
 
-/// Bytes that were fixed before our nonce was drawn never get in.
+/// Checks that the bytes never pass the handshake, since they were fixed before our nonce was
+/// drawn.
 pub fn feed(bytes: &[u8]) {
     static ENV: LazyLock<Environment> = LazyLock::new(Environment::in_memory);
     let credentials =
         Credentials::load(&Config::default().token("secret")).expect("no file is read");
     for side in [Side::Dialler, Side::Listener] {
         let handshake = async {
-            let mut stream: Box<dyn Stream> = Script::new(bytes, 7);
+            let mut stream = Script::new(bytes, 7).into_stream();
             let greetings = credentials.greet(&mut stream, side, &ENV).await?;
             credentials.authenticate(stream, (side == Side::Dialler).then_some(""), greetings).await
         };
         assert!(handshake.now_or_never().expect("the handshake hangs").is_err(), "it got in");
     }
-    // What a holder of the token could send next.
+    // A peer that has the token could send these bytes as its first message.
     let hello = read_first_message::<Hello>(&mut Script::new(bytes, 7)).now_or_never();
     let join = read_first_message::<ToCoordinator>(&mut Script::new(bytes, 7)).now_or_never();
     assert!(hello.is_some() && join.is_some(), "reading a message hangs");

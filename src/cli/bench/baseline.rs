@@ -6,7 +6,6 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 
 use crate::blocking::Communicator;
-
 use crate::cli::Outcome;
 
 const WRITE_BYTES: usize = 256 * 1024;
@@ -30,7 +29,7 @@ impl BareExchange {
         let address =
             comm.broadcast_value(listener.as_ref().map(TcpListener::local_addr).transpose()?, 0)?;
         let dialled = listener.is_none().then(|| TcpStream::connect(address)).transpose()?;
-        // So that rank 0 does not wait in `accept` for a rank that has failed.
+        // The barrier keeps rank 0 from waiting in `accept` for a rank that has failed.
         comm.barrier()?;
         let socket = match listener {
             Some(listener) => listener.accept()?.0,
@@ -52,9 +51,8 @@ impl BareExchange {
             let before = sent + received;
             // Running far ahead would only push the bytes out of the cache before they are read.
             if sent < len.min(received + WRITE_BYTES) {
-                sent += unless_blocked(
-                    self.socket.write(&self.outgoing[sent..len.min(sent + WRITE_BYTES)]),
-                )?;
+                let piece = &self.outgoing[sent..len.min(sent + WRITE_BYTES)];
+                sent += unless_blocked(self.socket.write(piece))?;
             }
             if received < len {
                 received += unless_blocked(self.socket.read(&mut self.incoming[received..]))?;

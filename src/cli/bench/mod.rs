@@ -7,15 +7,14 @@ mod work;
 use std::ffi::OsString;
 use std::time::{Duration, Instant};
 
-use crate::blocking::Communicator;
-use crate::{Config, Op};
-
 use baseline::BareExchange;
 use report::{Report, Row};
 use work::{Collective, Work};
 
+use crate::blocking::Communicator;
 use crate::cli::Outcome;
 use crate::cli::launch::{Launch, Prefix};
+use crate::{Config, Op};
 
 /// The median of this many rounds is reported.
 const ROUNDS: usize = 9;
@@ -94,7 +93,7 @@ fn measure_size(
     for _ in 0..ROUNDS {
         ours.push(time(comm, calls, || work.call(comm))?);
         if let Some(bare) = &mut bare {
-            // It is much slower than shared memory for small sizes.
+            // For small sizes, a bare exchange is much slower than shared memory.
             let calls = calls.min(2048);
             bare.prepare(work.bytes());
             theirs.push(time(comm, calls, || Ok(bare.exchange()?))?);
@@ -105,7 +104,7 @@ fn measure_size(
     Ok(Row::new(work.bytes(), seconds, work.bus_bytes(comm.world_size()), median(theirs)))
 }
 
-/// The seconds that one of `calls` calls takes on the slowest rank.
+/// Makes `calls` calls, and returns the mean seconds per call on the slowest rank.
 fn time(comm: &Communicator, calls: usize, mut call: impl FnMut() -> Outcome<()>) -> Outcome<f64> {
     comm.barrier()?;
     let start = Instant::now();

@@ -5,7 +5,6 @@ use std::io::IsTerminal;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::process::{Command, ExitStatus, Stdio};
 
-use crate::{Coordinator, ErrorKind, Event};
 use futures::StreamExt;
 use futures::stream::BoxStream;
 
@@ -18,15 +17,22 @@ use super::reaper::Reaper;
 use super::signals::{describe, exit_code};
 use super::torch::TorchEnvironment;
 use crate::cli::{Outcome, say};
+use crate::{Coordinator, ErrorKind, Event};
 
 /// How a slot's process ended.
 pub struct Exit {
     pub slot: usize,
     pub status: ExitStatus,
-    /// What it was called then.
+    /// The process's name in our messages at the time when it ended.
     pub name: String,
     /// As in `exited with status 3`.
     pub how: String,
+}
+
+/// What the launcher waits for: an event from the coordinator, or the end of a process.
+pub enum News {
+    Event(Event),
+    Exit(Exit),
 }
 
 pub struct RankProcesses<'a> {
@@ -34,7 +40,7 @@ pub struct RankProcesses<'a> {
     pub running: Children,
     /// The slots whose present process we have killed.
     pub killed: BTreeSet<usize>,
-    /// In the order they ended.
+    /// The processes that have failed, in the order in which they ended.
     pub failures: Vec<Exit>,
     pub names: Names,
     pub coordinator: Coordinator,
@@ -46,10 +52,11 @@ pub struct RankProcesses<'a> {
 }
 
 impl RankProcesses<'_> {
-    /// `restarts` is how often this slot has been started before.
+    /// Starts a slot's process. `restarts` is how often this slot has been started before.
     pub fn start(&mut self, slot: usize, restarts: usize) -> Outcome<()> {
         let Launch { world_size, command, prefix, binds, .. } = self.launch;
-        // The ranks are not the terminal's foreground job, so reading it would stop them.
+        // The ranks are not the terminal's foreground job, so a rank that read the terminal would
+        // be stopped.
         let has_stdin = slot == 0 && !std::io::stdin().is_terminal();
         let mut process = Command::new(&command[0]);
         self.torch.apply(&mut process, self.launch, slot, restarts, &self.local_address());
@@ -82,12 +89,18 @@ impl RankProcesses<'_> {
         }
     }
 
-    pub fn note_exit(&mut self, slot: usize, status: ExitStatus) -> Exit {
+    /// The next event or exit, or `None` once all processes have ended. Events come first.
+    pub async fn next_news(&mut self) -> Option<News> {
+        let (slot, status) = tokio::select! {
+            biased;
+            Some(event) = self.events.next() => return Some(News::Event(event)),
+            end = self.running.next() => end?,
+        };
         let how = match self.killed.remove(&slot) && status.code().is_none() {
             true => "was killed by the launcher".to_owned(),
             false => describe(status),
         };
-        Exit { slot, status, name: self.names.of(slot), how }
+        Some(News::Exit(Exit { slot, status, name: self.names.of(slot), how }))
     }
 
     fn local_address(&self) -> String {
@@ -99,38 +112,33 @@ impl RankProcesses<'_> {
         }
     }
 
-    /// Waits until all have ended, or with `stops_early` until one has failed.
+    /// Waits until all processes have ended. With `stops_early`, it also returns as soon as a
+    /// process fails.
     pub async fn wait(&mut self, stops_early: bool) {
-        loop {
-            let (slot, status) = tokio::select! {
-                biased;
-                Some(event) = self.events.next() => {
-                    if let Event::Formed(group) = event {
-                        self.names.note_group(&group);
+        while let Some(news) = self.next_news().await {
+            match news {
+                News::Event(Event::Formed(group)) => self.names.note_group(&group),
+                News::Event(_) => {}
+                News::Exit(exit) => {
+                    let (slot, status, how) = (exit.slot, exit.status, exit.how.clone());
+                    self.failures.extend((!status.success()).then_some(exit));
+                    self.coordinator.report_exit(slot, &how).await;
+                    if stops_early && !status.success() {
+                        return;
                     }
-                    continue;
                 }
-                end = self.running.next() => match end {
-                    Some(end) => end,
-                    None => return,
-                },
-            };
-            let exit = self.note_exit(slot, status);
-            let how = exit.how.clone();
-            self.failures.extend((!status.success()).then_some(exit));
-            self.coordinator.report_exit(slot, &how).await;
-            if stops_early && !status.success() {
-                return;
             }
         }
     }
 
-    /// Ends what is still running, and leaves only its output to be passed on.
+    /// Ends the processes that are still running, and returns the tasks that pass on the rest of
+    /// their output.
     pub fn into_forwarders(self) -> Forwarders {
         self.forwarders
     }
 
-    /// The size of the survivors' group, if they have recovered though we were not to let them go on.
+    /// The size of the survivors' group, if the survivors have recovered although the launcher's
+    /// options do not let them go on.
     fn unwanted_recovery(&self) -> Option<usize> {
         let size = self.names.group().len();
         (self.launch.elasticity.is_none() && size < self.launch.world_size).then_some(size)
@@ -153,10 +161,8 @@ impl RankProcesses<'_> {
         }
         let Some(cause) = self.coordinator.failure() else { return Some(line(first)) };
         let culprits = self.names.slots_of(cause.ranks());
-        let (code, text) = match (
-            self.failures.iter().find(|exit| culprits.contains(&exit.slot)),
-            &culprits[..],
-        ) {
+        let culprit = self.failures.iter().find(|exit| culprits.contains(&exit.slot));
+        let (code, text) = match (culprit, &culprits[..]) {
             (Some(culprit), _) => line(culprit),
             (None, [slot, ..]) if cause.kind() != ErrorKind::Join => {
                 (1, format!("{} failed first", self.names.of(*slot)))

@@ -1,16 +1,16 @@
 //! Keeps a launched group going through failures. It restarts failed ranks, ends stuck ranks, and gives
 //! up when the group can no longer recover.
 
-use crate::{ErrorKind, Event, Status};
 use futures::{FutureExt, StreamExt};
 
 use super::options::Elasticity;
-use super::processes::{Exit, RankProcesses};
+use super::processes::{Exit, News, RankProcesses};
 use crate::cli::{Outcome, say};
+use crate::{ErrorKind, Event, Status};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
-    /// No group is running, and a new one needs every slot.
+    /// No group is running, and a new group needs every slot.
     Forming,
     Running,
     /// The group has ended well.
@@ -19,10 +19,10 @@ enum Phase {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
-    /// Its process has been in no group yet.
+    /// The slot's process has not been in any group yet.
     Applicant,
     Member,
-    /// The group has gone on without it, so how it ends no longer matters.
+    /// The group has gone on without the process, so how the process ends no longer matters.
     Former,
 }
 
@@ -30,8 +30,9 @@ pub struct Supervisor<'a, 'b> {
     processes: &'a mut RankProcesses<'b>,
     elasticity: Elasticity,
     phase: Phase,
-    /// By slot.
+    /// The role of each slot's process.
     roles: Vec<Role>,
+    /// How often each slot has been restarted.
     restarts: Vec<usize>,
     successes: usize,
     has_had_group: bool,
@@ -52,31 +53,25 @@ impl<'a, 'b> Supervisor<'a, 'b> {
         }
     }
 
-    /// Returns once all have ended, or with the reason why the failures that are on record can no
-    /// longer be made good.
+    /// Returns `None` once all processes have ended. If the job can no longer recover from the
+    /// failures on record, returns the reason at once.
     pub async fn run(mut self) -> Outcome<Option<String>> {
         loop {
             if let Some(why) = self.why_hopeless() {
                 return Ok(Some(why));
             }
-            let (slot, status) = tokio::select! {
-                biased;
-                Some(event) = self.processes.events.next() => {
-                    self.note(event);
-                    continue;
+            match self.processes.next_news().await {
+                Some(News::Event(event)) => self.note(event),
+                Some(News::Exit(exit)) => {
+                    // We must have every event about this process before a new process takes its slot.
+                    self.processes.coordinator.report_exit(exit.slot, &exit.how).await;
+                    while let Some(Some(event)) = self.processes.events.next().now_or_never() {
+                        self.note(event);
+                    }
+                    self.settle(exit)?;
                 }
-                end = self.processes.running.next() => match end {
-                    Some(end) => end,
-                    None => return Ok(None),
-                },
-            };
-            // All news of this process must be in before another takes its slot.
-            let exit = self.processes.note_exit(slot, status);
-            self.processes.coordinator.report_exit(slot, &exit.how).await;
-            while let Some(Some(event)) = self.processes.events.next().now_or_never() {
-                self.note(event);
+                None => return Ok(None),
             }
-            self.settle(exit)?;
         }
     }
 

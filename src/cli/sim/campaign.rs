@@ -5,11 +5,14 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
-use crate::sim::{Report, Scenario};
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
-/// The most failed runs that are spelt out, and violations in each.
+use crate::cli::progress::show_during;
+use crate::sim::{Report, Scenario};
+
+/// The most failed runs that are shown in full, and the most violations that are shown for each
+/// run.
 const MAX_FAILURES: usize = 10;
 const MAX_VIOLATIONS: usize = 5;
 
@@ -21,7 +24,7 @@ pub struct Summary {
     /// The sum of the runs' digests.
     pub digest: u64,
     pub virtual_time: Duration,
-    /// Those of the lowest seeds.
+    /// The violations of the failed runs that have the lowest seeds, by seed.
     pub failures: BTreeMap<u64, Vec<String>>,
 }
 
@@ -62,8 +65,6 @@ pub fn run(seeds: Range<u64>, scenario_of: impl Fn(u64) -> Scenario + Sync) -> S
         summary.lock().add(seed, outcome);
     };
     let fraction = || Some(summary.lock().runs as f64 / total);
-    crate::cli::progress::show_during("simulating", fraction, || {
-        seeds.into_par_iter().for_each(run_seed)
-    });
+    show_during("simulating", fraction, || seeds.into_par_iter().for_each(run_seed));
     summary.into_inner()
 }

@@ -3,19 +3,20 @@
 mod profile;
 mod report;
 
-use std::io::{self, BufWriter, Write};
+use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 use std::thread;
 
-use crate::Config;
-use crate::aggregate::Split;
-use crate::blocking::Communicator;
-use crate::table::{Options, Table};
 use clap::ValueEnum;
 use clap::error::ErrorKind;
 
 use self::profile::Profile;
+use crate::Config;
+use crate::aggregate::Split;
+use crate::blocking::Communicator;
 use crate::cli::{Outcome, say};
+use crate::runtime::stdio::unless_reader_left;
+use crate::table::{Options, Table};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -58,7 +59,7 @@ enum Division {
 pub fn run(mut args: Args) -> Outcome {
     let config = Config::from_env()?;
     let is_federated = config.is_federated();
-    // Before joining, or the other parties would see this one arrive and leave.
+    // We refuse before joining, or the other parties would see this party arrive and leave.
     if is_federated && args.ranks.is_some() {
         refuse_ranks("a federated party is one rank");
     }
@@ -76,7 +77,7 @@ pub fn run(mut args: Args) -> Outcome {
     let (rows, profiles) = thread::scope(|scope| {
         let mut group = group.into_iter();
         let first = group.next().expect("a group has a rank");
-        // Every rank ends with the same result or error, so the first can speak for all.
+        // Every rank ends with the same result or error, so the first rank can report for all.
         group.for_each(|comm| drop(scope.spawn(move || run_rank(comm, args, false))));
         run_rank(first, args, speaks)
     })?;
@@ -85,10 +86,8 @@ pub fn run(mut args: Args) -> Outcome {
     }
     let write = if args.json { report::write_json } else { report::write_table };
     let mut out = BufWriter::new(crate::cli::stdout());
-    match write(&mut out, rows, &profiles).and_then(|()| out.flush()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(0),
-    }
+    unless_reader_left(write(&mut out, rows, &profiles).and_then(|()| out.flush()))?;
+    Ok(0)
 }
 
 fn refuse_ranks(why: &str) -> ! {
@@ -101,7 +100,7 @@ fn run_rank(comm: Communicator, args: &Args, speaks: bool) -> crate::Result<(u64
         Division::Columns => Split::Columns,
     };
     let mut options = args.table.clone();
-    // Clones share their progress, and each rank needs its own.
+    // Clones of the options share one record of progress, and each rank needs its own record.
     options.progress = Default::default();
     let progress = options.progress.clone();
     let work = || -> crate::Result<_> {

@@ -9,8 +9,9 @@ use serde::Deserialize;
 
 use crate::{Communicator, Compression, Compressor, Op, Result, blocking};
 
-/// The messages of a burst, and the most `u32`s that one may have to be sent without waiting.
+/// The number of messages in a burst.
 const BURST: usize = 32;
+/// The most `u32`s that a message may have and still be sent without waiting for its receiver.
 const MAX_EAGER_LEN: usize = 16 * 1024;
 /// Values are encoded a number at a time, so longer values would only slow the simulator down.
 const MAX_VALUE_LEN: usize = 1024;
@@ -38,7 +39,7 @@ pub(super) enum Kind {
     Admit,
     /// Each rank sends many small messages to the next, which asks for them only after a barrier.
     Burst,
-    /// Two duplicates, which neighbouring ranks close in opposite orders.
+    /// Two duplicates of the group, which neighbouring ranks close in opposite orders.
     CrossedCloses,
     /// A duplicate that is closed with a receive and a large send that nothing matches.
     Unmatched,
@@ -61,15 +62,16 @@ pub(super) enum Kind {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Step {
     pub kind: Kind,
-    /// The `u32`s of the largest buffer.
+    /// The length of the largest buffer, in `u32`s.
     pub len: usize,
-    /// Taken modulo the group's size, which can change.
+    /// The root, which is taken modulo the group's size, since that size can change.
     pub root: usize,
     /// How long each rank computes first.
     pub compute: Duration,
 }
 
-/// The numbers of one step in one group. Any other step's, group's or rank's would show.
+/// Makes the inputs of one step in one group. They differ for each step, group and rank, so data
+/// from the wrong step, group or rank gives a wrong result.
 #[derive(Clone, Copy)]
 pub(super) struct Numbers(pub u32);
 
@@ -86,7 +88,7 @@ impl Numbers {
         self.times(size * (size + 1) / 2, places)
     }
 
-    /// These places of each rank's, joined.
+    /// The numbers of every rank at that rank's `places`, joined in rank order.
     fn joined(
         self,
         size: usize,
@@ -153,10 +155,12 @@ impl Step {
     pub async fn perform(self, comm: &Communicator, numbers: Numbers) -> Result<bool> {
         let (rank, size, len) = (comm.rank(), comm.world_size(), self.len);
         let (root, part) = (self.root % size, len.div_ceil(size));
+        let (left, right) = ((rank + size - 1) % size, (rank + 1) % size);
         let ours = |len| numbers.of(rank, 0..len);
         let our_part = rank * part..(rank + 1) * part;
         // Parts of unequal lengths, of which some are empty.
         let uneven = |rank: usize| 0..part * (rank % 3);
+        let uneven_part = |rank| numbers.of(rank, uneven(rank));
         let value = |rank| numbers.of(rank, 0..part.min(MAX_VALUE_LEN) * (rank % 3));
         let values = || Vec::from_iter((0..size).map(value));
         Ok(match self.kind {
@@ -177,19 +181,16 @@ impl Step {
                 numbers.joined(size, |_| 0..part).eq(comm.all_gather(ours(part)).await?)
             }
             Kind::AllGatherV => {
-                let all = comm.all_gather_v(numbers.of(rank, uneven(rank))).await?;
-                all.parts().eq((0..size).map(|rank| numbers.of(rank, uneven(rank))))
+                comm.all_gather_v(uneven_part(rank)).await?.parts().eq((0..size).map(uneven_part))
             }
-            Kind::GatherV => match comm.gather_v(numbers.of(rank, uneven(rank)), root).await? {
-                Some(all) => {
-                    rank == root && all.parts().eq((0..size).map(|it| numbers.of(it, uneven(it))))
-                }
+            Kind::GatherV => match comm.gather_v(uneven_part(rank), root).await? {
+                Some(all) => rank == root && all.parts().eq((0..size).map(uneven_part)),
                 None => rank != root,
             },
             Kind::ScatterV => {
                 let counts = Vec::from_iter((0..size).map(|rank| uneven(rank).len()));
                 let all = (rank == root).then(|| Vec::from_iter(numbers.joined(size, uneven)));
-                comm.scatter_v(all, &counts, root).await? == numbers.of(rank, uneven(rank))
+                comm.scatter_v(all, &counts, root).await? == uneven_part(rank)
             }
             Kind::AllToAllV => {
                 let places = |from, to| to..to + uneven(from + 2 * to).len();
@@ -229,7 +230,6 @@ impl Step {
                 .eq(comm.all_to_all(ours(size * part)).await?),
             Kind::Barrier | Kind::Admit => comm.barrier().await.map(|()| true)?,
             Kind::SendReceive => {
-                let (left, right) = ((rank + size - 1) % size, (rank + 1) % size);
                 let (_, message) =
                     try_join(comm.send(ours(len), right, 0), comm.receive::<u32>(left, 0)).await?;
                 message == numbers.of(left, 0..len)
@@ -241,7 +241,6 @@ impl Step {
                 half.close().await.map(|()| is_right)?
             }
             Kind::Burst => {
-                let (left, right) = ((rank + size - 1) % size, (rank + 1) % size);
                 let piece = len.div_ceil(BURST).min(MAX_EAGER_LEN);
                 let places = |index| index * piece..(index + 1) * piece;
                 let send = |index| comm.send(numbers.of(rank, places(index)), right, 1);
@@ -258,7 +257,7 @@ impl Step {
             }
             Kind::Unmatched => {
                 let twin = comm.duplicate().await?;
-                let receive = twin.receive::<u32>((rank + 1) % size, 2);
+                let receive = twin.receive::<u32>(right, 2);
                 let send = twin.send(ours(MAX_EAGER_LEN + 1), root, 3);
                 twin.close().await?;
                 receive.await.is_err() && (rank == root || send.await.is_err())
@@ -267,7 +266,7 @@ impl Step {
                 use Compression::*;
                 let (compression, steps) =
                     [(Bf16, 128.0), (Int8, 127.0), (Int4, 7.0)][self.root % 3];
-                // From -1 to 1.
+                // Each rank's input runs from -1 to 1.
                 let floats =
                     |rank| numbers.of(rank, 0..len).into_iter().map(|it| it as i8 as f32 / 128.0);
                 let buffer = Vec::from_iter(floats(rank));

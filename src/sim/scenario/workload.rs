@@ -3,11 +3,9 @@
 use std::cell::RefCell;
 use std::time::Duration;
 
-use futures::FutureExt;
-
 use super::blame::Witness;
 use super::journal::{Journal, Membership};
-use super::misdeed::{Deed, Misdeed};
+use super::misdeed::Deed;
 use super::step::{Kind, Numbers};
 use super::{Report, Retries, Scenario};
 use crate::protocol::signature::mix;
@@ -15,13 +13,14 @@ use crate::runtime::Clock;
 use crate::sim::world::Node;
 use crate::{Communicator, Error, Op, Result, blocking};
 
-/// A rank gives up after this many groups, as faults that last can fail one after another.
+/// A rank gives up after this many groups, since a lasting fault can make one group after another
+/// fail.
 const MAX_GROUPS: usize = 12;
 /// How far a straggler goes past the call timeout.
 const STRAGGLE: Duration = Duration::from_secs(5);
 
 impl Scenario {
-    /// Runs it, and checks every result and error from outside.
+    /// Runs the scenario, and checks every result and error from outside.
     ///
     /// # Errors
     ///
@@ -65,11 +64,8 @@ impl Workload<'_> {
                 }
                 next => next?,
             };
-            membership = self.journal.borrow_mut().enter(
-                &node,
-                &next,
-                Some((membership, comm.stats().calls)),
-            );
+            let past = (membership, comm.stats().calls);
+            membership = self.journal.borrow_mut().enter(&node, &next, Some(past));
             comm = next;
         }
         self.journal.borrow_mut().closing.insert(node.id);
@@ -114,17 +110,10 @@ impl Workload<'_> {
             self.journal.borrow_mut().reach(number);
             node.sleep(step.compute).await;
             let numbers = Numbers(mix(membership.job, number as u64) as u32);
-            let is_due =
-                |misdeed: &&Misdeed| (misdeed.rank, misdeed.step) == (node.id, number) && size > 1;
-            let misdeed = self.scenario.misdeeds.iter().find(is_due);
-            let deed = misdeed
-                .filter(|&&misdeed| {
-                    self.journal.borrow_mut().commit(misdeed, membership, node.now())
-                })
-                .map(|misdeed| misdeed.deed);
+            let deed = if size > 1 { self.commit_misdeed(node, number, membership) } else { None };
             let is_right = match deed {
                 Some(Deed::Leave) => return Ok(Ending::Left),
-                // Neither of these can be right in returning `Ok`.
+                // Neither of these wrong calls may return `Ok`.
                 Some(Deed::WrongOperator) => comm
                     .all_reduce(numbers.of(rank, 0..step.len), Op::BitXor)
                     .await
@@ -137,9 +126,8 @@ impl Workload<'_> {
                     true
                 }
                 Some(Deed::Straggle) => {
-                    node.sleep(self.scenario.sim.config.call_timeout + STRAGGLE)
-                        .map(|()| true)
-                        .await
+                    node.sleep(self.scenario.sim.config.call_timeout + STRAGGLE).await;
+                    true
                 }
                 None => true,
             };
@@ -158,6 +146,13 @@ impl Workload<'_> {
             }
         }
         Ok(Ending::Done)
+    }
+
+    /// The misdeed that this process is to commit at `step`, unless it has committed it before.
+    fn commit_misdeed(&self, node: &Node, step: usize, membership: Membership) -> Option<Deed> {
+        let misdeeds = &self.scenario.misdeeds;
+        let &misdeed = misdeeds.iter().find(|it| (it.rank, it.step) == (node.id, step))?;
+        self.journal.borrow_mut().commit(misdeed, membership).then_some(misdeed.deed)
     }
 
     fn judge(&self, node: &Node, membership: Option<Membership>, error: &Error) {

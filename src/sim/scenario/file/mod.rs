@@ -21,7 +21,7 @@ use crate::{Config, Error, ErrorKind, Result};
 /// The version of the format.
 const FORMAT: u64 = 1;
 const MAX_STEPS: usize = 1_000_000;
-/// For one call, on all ranks together, since they share this process's memory.
+/// The most bytes in one call, summed over all ranks, since the ranks share this process's memory.
 const MAX_BYTES: usize = 8 << 30;
 const SETTINGS: [&str; 9] = [
     "algorithm",
@@ -38,9 +38,17 @@ const SETTINGS: [&str; 9] = [
 /// What is wrong, and where in the text.
 struct Mistake(Range<usize>, String);
 
-/// Gives the place of `entry` to what is wrong with it.
+/// Turns an error into a mistake that points to `entry` in the text.
 fn at<T, U>(entry: &Spanned<T>, outcome: Result<U, String>) -> Result<U, Mistake> {
     outcome.map_err(|why| Mistake(entry.span(), why))
+}
+
+/// Reads each entry of a list, up to the first mistake.
+fn read_each<T, U>(
+    entries: &[Spanned<T>],
+    mut read: impl FnMut(&T) -> Result<U, String>,
+) -> Result<Vec<U>, Mistake> {
+    entries.iter().map(|entry| at(entry, read(entry.as_ref()))).collect()
 }
 
 #[derive(Deserialize)]
@@ -130,10 +138,8 @@ impl Scenario {
             let number = text.bytes().take(place.start).filter(|&byte| byte == b'\n').count();
             let line: String =
                 text.lines().nth(number).unwrap_or_default().trim().chars().take(100).collect();
-            Error::new(
-                ErrorKind::Config,
-                printable(&format!("line {}, `{line}`: {why}", number + 1)),
-            )
+            let text = format!("line {}, `{line}`: {why}", number + 1);
+            Error::new(ErrorKind::Config, printable(&text))
         })
     }
 }
@@ -142,7 +148,7 @@ fn read(text: &str, world_size: Option<usize>) -> Result<Scenario, Mistake> {
     let mistake = |error: toml::de::Error| {
         Mistake(error.span().unwrap_or_default(), error.message().to_owned())
     };
-    // First, since a later format may have keys that this one lacks.
+    // The version is read first, since a later format may have keys that this format lacks.
     let Version { format } = toml::from_str(text).map_err(mistake)?;
     if let Some(format) = format.filter(|format| *format.as_ref() != FORMAT) {
         return at(&format, Err(format!("this release reads only format {FORMAT}")));
@@ -155,26 +161,14 @@ fn read(text: &str, world_size: Option<usize>) -> Result<Scenario, Mistake> {
     let mut sim = sim.network(file.network.read(size)?).config(read_settings(file.settings)?);
     sim.time_limit = file.time_limit.map_or(sim.time_limit, |limit| limit.0);
     let mut steps = Vec::new();
-    for call in &file.calls {
-        at(call, call.as_ref().add_to(&mut steps, size))?;
-    }
-    sim.faults = file
-        .faults
-        .iter()
-        .map(|fault| at(fault, fault.as_ref().read(size, file.hosted)))
-        .collect::<Result<_, _>>()?;
-    let misdeeds =
-        file.misdeeds.iter().map(|misdeed| at(misdeed, misdeed.as_ref().read(size, &steps)));
-    Ok(Scenario {
-        sim,
-        misdeeds: misdeeds.collect::<Result<_, _>>()?,
-        steps,
-        recovers: file.recover,
-        retries: Default::default(),
-    })
+    read_each(&file.calls, |call| call.add_to(&mut steps, size))?;
+    sim.faults = read_each(&file.faults, |fault| fault.read(size, file.hosted))?;
+    let misdeeds = read_each(&file.misdeeds, |misdeed| misdeed.read(size, &steps))?;
+    Ok(Scenario { sim, steps, misdeeds, recovers: file.recover, retries: Default::default() })
 }
 
-/// Adds one key at a time, so that the first to be refused is the one at fault.
+/// Reads the settings one key at a time, so that a mistake can point to the first key that is
+/// refused.
 fn read_settings(
     settings: BTreeMap<Spanned<String>, serde_json::Value>,
 ) -> Result<Config, Mistake> {
@@ -201,13 +195,10 @@ impl NetworkEntry {
             [(&self.outside, &mut network.outside), (&self.inside, &mut network.inside)]
         {
             let Some(entry) = entry else { continue };
-            *link = at(
-                entry,
-                match entry.as_ref() {
-                    changes @ LinkEntry { from: None, to: None, .. } => changes.apply_to(*link),
-                    _ => Err("`from` and `to` belong in [[network.links]]".to_owned()),
-                },
-            )?;
+            let changes @ LinkEntry { from: None, to: None, .. } = entry.as_ref() else {
+                return at(entry, Err("`from` and `to` belong in [[network.links]]".to_owned()));
+            };
+            *link = at(entry, changes.apply_to(*link))?;
         }
         for entry in &self.links {
             let ends = entry.as_ref().from.zip(entry.as_ref().to);
@@ -244,10 +235,8 @@ impl CallEntry {
             return Err(format!("`repeat` takes the scenario past {MAX_STEPS} steps"));
         }
         if bytes > MAX_BYTES / size {
-            return Err(format!(
-                "`bytes` times the ranks passes the limit of {} GiB",
-                MAX_BYTES >> 30
-            ));
+            let limit = MAX_BYTES >> 30;
+            return Err(format!("`bytes` times the ranks passes the limit of {limit} GiB"));
         }
         let step = Step { kind, len: bytes.div_ceil(size_of::<u32>()), root, compute };
         steps.extend(std::iter::repeat_n(step, repeat));
