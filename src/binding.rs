@@ -15,6 +15,7 @@ pub use crate::communicator::transfer::{
 pub use crate::config::ambient_variables;
 pub use crate::error::RECOVERABLE_KINDS;
 pub use crate::protocol::collective::{Cut, Data, Description, Flow, Kind, Operator, Shape};
+pub use crate::reduce::ElementType;
 pub use crate::runtime::log::Log;
 pub use crate::runtime::{spawn_or_run, watching};
 use crate::{Communicator, Config, Coordinator, Error, Result, blocking};

@@ -153,7 +153,7 @@ pub unsafe extern "C" fn allhands_all_gather(
     })
 }
 
-/// As `allhands_all_gather`, for parts of any lengths. That of rank r has `recvcounts[r]` elements, and
+/// As `allhands_all_gather`, for parts of any lengths. Rank r's part has `recvcounts[r]` elements, and
 /// starts at element `displs[r]`. Where `displs` is NULL, here and in the other calls, parts lie end to end.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allhands_all_gather_v(

@@ -108,13 +108,14 @@ fn code(kind: ErrorKind) -> allhands_result_t {
     }
 }
 
-/// The text of this thread's last error, or "" if there has been none. It is valid until the next.
+/// The text of this thread's last error, or "" if there has been none. It is valid until this
+/// thread's next error.
 #[unsafe(no_mangle)]
 pub extern "C" fn allhands_last_error_message() -> *const c_char {
     LAST_ERROR.try_with(|last| last.borrow().0.as_ptr()).unwrap_or(c"".as_ptr())
 }
 
-/// A rank at fault in this thread's last error, or -1 if there are no more than `index`. They are in
+/// A rank at fault in this thread's last error, or -1 if there are no more than `index`. The ranks are in
 /// ascending order, and in the numbering of the group that was joined.
 #[unsafe(no_mangle)]
 pub extern "C" fn allhands_last_error_rank(index: usize) -> c_int {

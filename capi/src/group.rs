@@ -11,8 +11,8 @@ use crate::memory::{create, required, store};
 use crate::process::{log_to_stderr, without_sigpipe};
 use crate::types::rank_among;
 
-/// Joins the group that the `ALLHANDS_*` variables or the launcher's describe, once all its ranks have
-/// arrived. Without any, the rank is alone. After an error, `*comm` is NULL.
+/// Joins the group that the `ALLHANDS_*` variables or the launcher's variables describe, once all its ranks
+/// have arrived. Without such variables, the rank is alone. After an error, `*comm` is NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allhands_comm_join(comm: *mut allhands_comm_t) -> allhands_result_t {
     report("allhands_comm_join", || {
@@ -132,7 +132,7 @@ pub unsafe extern "C" fn allhands_comm_abort(
 }
 
 /// Leaves the group, waits until every rank has, and returns the group's error, if any. It frees the
-/// handle in either case. The others take a rank that exits without it for dead.
+/// handle in either case. A rank that exits without closing looks dead to the other ranks.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allhands_comm_close(comm: allhands_comm_t) -> allhands_result_t {
     report("allhands_comm_close", || {

@@ -13,14 +13,14 @@ use crate::error::{Failure, allhands_result_t, report};
 use crate::memory::{Region, create, required};
 use crate::types::{allhands_datatype_t, rank_among, with_type};
 
-/// As a source: whichever rank sends first. It is not -1, so that `rank - 1` cannot be it.
+/// As a source: whichever rank sends first. It is not -1, so `rank - 1` is never mistaken for it.
 pub const ALLHANDS_ANY_SOURCE: c_int = -1000;
 /// As a source or a destination: nobody, as at the edge of a grid. Such a call ends at once.
 pub const ALLHANDS_PROC_NULL: c_int = -1001;
-/// As a receive's tag: whichever its sender sent first.
+/// As a receive's tag: any tag. The receive takes the sender's earliest message.
 pub const ALLHANDS_ANY_TAG: u64 = u64::MAX;
 
-/// Where a message came from, and how long it is. A function that takes one also takes NULL.
+/// Where a message came from, and how long it is. Pass NULL if you do not need the status.
 #[repr(C)]
 pub struct allhands_status_t {
     pub source: c_int,
@@ -40,8 +40,8 @@ pub type allhands_request_t = *mut allhands_request;
 
 type Pattern = (Option<usize>, Option<u64>);
 
-/// Sends a message. Those with the same tag arrive in order. One of over 64 KiB waits for its receive, so
-/// two ranks that swap such messages should use `allhands_sendrecv`.
+/// Sends a message. Messages with the same tag arrive in order. A send of over 64 KiB waits for its receive,
+/// so two ranks that swap such messages should use `allhands_sendrecv`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allhands_send(
     buf: *const c_void,
@@ -58,7 +58,8 @@ pub unsafe extern "C" fn allhands_send(
     })
 }
 
-/// Receives a message of up to `count` elements. A longer one, or one of another datatype, fails the group.
+/// Receives a message of up to `count` elements. A longer message, or a message of another datatype, fails
+/// the group.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allhands_recv(
     buf: *mut c_void,

@@ -1,7 +1,7 @@
 //! Makes the collectives on arrays: turns their Python arguments into a call, and its outcome into Python
 //! objects.
 
-use allhands::binding::{self, Collective, Cut, Data, Kind, Operator, Outcome, Shape};
+use allhands::binding::{self, Collective, Cut, Data, ElementType, Kind, Operator, Outcome, Shape};
 use allhands::{Op, blocking};
 use bytemuck::Pod;
 use futures::future::BoxFuture;
@@ -10,7 +10,7 @@ use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 
 use crate::arguments::{self, check_even_cut, operator, output_for, whole_number};
-use crate::array::{Array, CopiedOutput, Meaning, Number, into_bits, with_type};
+use crate::array::{Array, CopiedOutput, Meaning, into_bits, with_type};
 use crate::call::Call;
 
 type Object<'py> = Bound<'py, PyAny>;
@@ -84,7 +84,7 @@ impl ArrayCall {
         residual: Array,
     ) -> Result<Self, String> {
         let is_sum = matches!(collective.op, Some(Op::Sum | Op::Average));
-        let is_float32 = |it: &Array| it.number == Number::F32 && it.meaning == Meaning::Real;
+        let is_float32 = |it: &Array| it.number == ElementType::F32 && it.meaning == Meaning::Real;
         if !(is_float32(&array) && is_float32(&residual) && is_sum) {
             return Err("only a sum or an average of float32 can be compressed".into());
         }
@@ -93,8 +93,8 @@ impl ArrayCall {
         Ok(Self { collective, input: Some(residual), output: Some(array) })
     }
 
-    fn number(&self) -> Number {
-        self.output.as_ref().or(self.input.as_ref()).map_or(Number::U8, |array| array.number)
+    fn number(&self) -> ElementType {
+        self.output.as_ref().or(self.input.as_ref()).map_or(ElementType::U8, |array| array.number)
     }
 
     pub fn copied_output(&mut self) -> Option<CopiedOutput> {

@@ -55,7 +55,7 @@ pub enum RankState {
     /// It is in a call.
     #[strum(to_string = "in call")]
     InCall,
-    /// It has left its calls behind, and waits for the others to.
+    /// It has called `close`, and waits for the other ranks to leave.
     Closing,
     /// Its group has failed, and it has neither left nor begun to recover.
     Failed,

@@ -54,7 +54,8 @@ mod sealed {
     }
 }
 
-/// An element type as a value. It is `pub` only for the sealed trait, and has no public path.
+/// An element type as a value. It is `pub` only for the sealed trait and the bindings.
+#[allow(missing_docs)]
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display, VariantArray,
 )]

@@ -120,6 +120,14 @@ impl Backend for Observed {
             .boxed()
     }
 
+    fn sub_group(&self, ranks: &[usize]) -> Result<Arc<dyn Backend>> {
+        Ok(Arc::new(Self { real: self.real.sub_group(ranks)?, node: self.node.clone() }))
+    }
+
+    fn set_call_timeout(&self, timeout: Duration) {
+        self.real.set_call_timeout(timeout);
+    }
+
     fn fail(&self, fault: OwnFault) -> Error {
         self.real.fail(fault)
     }

@@ -79,6 +79,22 @@ fn survivors_that_are_stopped_learn_of_min_ranks() {
 }
 
 #[test]
+fn a_frozen_rank_ends_the_job_without_min_ranks_even_if_the_others_recover() {
+    let program = Program::new(|| {
+        let comm = join()?;
+        if comm.rank() == 1 {
+            kill_process(getpid(), Signal::STOP).unwrap();
+        }
+        note(std::iter::repeat(&comm).try_for_each(check_sum));
+        comm.recover()?.close()
+    });
+    let mut launcher =
+        Process::start(program.launcher("-n 3").env("ALLHANDS_LIVENESS_TIMEOUT", "2s"));
+    launcher.after("as it was silent for the liveness timeout");
+    launcher.exits_with(128 + 9, "the others had recovered, but without --min-ranks");
+}
+
+#[test]
 fn a_kill_is_explained_and_a_renumbered_process_has_one_name() {
     let program = Program::new(|| {
         let comm = join()?;

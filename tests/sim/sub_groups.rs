@@ -32,7 +32,7 @@ fn members_may_come_late_and_make_one_list_many_times() {
         let mut gathered = Vec::new();
         for _ in (0..2).filter(|_| comm.rank() > 0) {
             // Longer than the liveness timeout, within which a link must open.
-            sleep(if comm.rank() % 7 == 0 { 30 * SECOND } else { Duration::ZERO }).await;
+            sleep(if comm.rank().is_multiple_of(7) { 30 * SECOND } else { Duration::ZERO }).await;
             gathered.push(sub_group(&comm, &members)?.all_gather([comm.rank()]).await?);
         }
         comm.close().await.map(|()| gathered)

@@ -10,6 +10,7 @@ mod tensor;
 
 use std::ptr::NonNull;
 
+use allhands::binding::ElementType;
 use bytemuck::{Pod, cast_vec};
 use numpy::npyffi::{NPY_ARRAY_WRITEABLE, PyArrayObject_fields};
 use numpy::{
@@ -24,23 +25,7 @@ const READ_ONLY: &str = "read-only, but this call writes to it";
 const IN_USE: &str = "the array shares memory with one that this call or an unfinished one is using, \
                       and one of them is written to";
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Number {
-    I8,
-    I16,
-    I32,
-    I64,
-    U8,
-    U16,
-    U32,
-    U64,
-    F16,
-    Bf16,
-    F32,
-    F64,
-}
-
-/// Evaluates `$body` with `$T` as the type that a [`Number`] stands for.
+/// Evaluates `$body` with `$T` as the type that an [`ElementType`] stands for.
 macro_rules! with_type {
     ($number:expr, $T:ident => $body:expr) => {
         with_type!(
@@ -51,7 +36,7 @@ macro_rules! with_type {
     };
     ($number:expr, $T:ident => $body:expr; $($variant:ident $type:ty),*) => {
         match $number {$(
-            $crate::array::Number::$variant => {
+            allhands::binding::ElementType::$variant => {
                 type $T = $type;
                 $body
             }
@@ -76,7 +61,7 @@ pub struct Array {
     memory: NonNull<[u8]>,
     pub is_output: bool,
     pub copied: Option<CopiedOutput>,
-    pub number: Number,
+    pub number: ElementType,
     pub meaning: Meaning,
     /// The length of the first axis.
     pub rows: usize,
@@ -179,24 +164,24 @@ fn is_masked(array: &Bound<'_, PyAny>) -> bool {
     class.and_then(|class| array.is_instance(&class)).unwrap_or(false)
 }
 
-fn classify(dtype: &Bound<'_, PyArrayDescr>) -> Option<(Number, Meaning)> {
+fn classify(dtype: &Bound<'_, PyArrayDescr>) -> Option<(ElementType, Meaning)> {
     let number = match (dtype.kind(), dtype.itemsize()) {
         _ if dtype.is_native_byteorder() == Some(false) => return None,
-        (b'b', 1) => return Some((Number::U8, Meaning::Boolean)),
-        (b'c', 8) => return Some((Number::F32, Meaning::Complex)),
-        (b'c', 16) => return Some((Number::F64, Meaning::Complex)),
-        (b'i', 1) => Number::I8,
-        (b'i', 2) => Number::I16,
-        (b'i', 4) => Number::I32,
-        (b'i', 8) => Number::I64,
-        (b'u', 1) => Number::U8,
-        (b'u', 2) => Number::U16,
-        (b'u', 4) => Number::U32,
-        (b'u', 8) => Number::U64,
-        (b'f', 2) => Number::F16,
-        (b'f', 4) => Number::F32,
-        (b'f', 8) => Number::F64,
-        (b'V', 2) if is_bfloat16(dtype) => Number::Bf16,
+        (b'b', 1) => return Some((ElementType::U8, Meaning::Boolean)),
+        (b'c', 8) => return Some((ElementType::F32, Meaning::Complex)),
+        (b'c', 16) => return Some((ElementType::F64, Meaning::Complex)),
+        (b'i', 1) => ElementType::I8,
+        (b'i', 2) => ElementType::I16,
+        (b'i', 4) => ElementType::I32,
+        (b'i', 8) => ElementType::I64,
+        (b'u', 1) => ElementType::U8,
+        (b'u', 2) => ElementType::U16,
+        (b'u', 4) => ElementType::U32,
+        (b'u', 8) => ElementType::U64,
+        (b'f', 2) => ElementType::F16,
+        (b'f', 4) => ElementType::F32,
+        (b'f', 8) => ElementType::F64,
+        (b'V', 2) if is_bfloat16(dtype) => ElementType::Bf16,
         _ => return None,
     };
     Some((number, Meaning::Real))

@@ -2,12 +2,13 @@
 
 use std::ptr::NonNull;
 
+use allhands::binding::ElementType;
 use pyo3::exceptions::PyException;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
-use super::{Array, Meaning, Number, with_type};
+use super::{Array, Meaning, with_type};
 use crate::claim::Claim;
 
 impl Array {
@@ -66,12 +67,12 @@ impl Array {
 
 struct Torch {
     tensor: Py<PyAny>,
-    dtypes: Vec<(Py<PyAny>, Number)>,
+    dtypes: Vec<(Py<PyAny>, ElementType)>,
 }
 
 impl Torch {
     fn get(py: Python<'_>) -> PyResult<&'static Self> {
-        use Number::*;
+        use ElementType::*;
         static TORCH: PyOnceLock<Torch> = PyOnceLock::new();
         TORCH.get_or_try_init(py, || {
             let torch = py.import("torch")?;

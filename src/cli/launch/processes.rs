@@ -115,9 +115,17 @@ impl RankProcesses<'_> {
     /// Waits until all processes have ended. With `stops_early`, it also returns as soon as a
     /// process fails.
     pub async fn wait(&mut self, stops_early: bool) {
+        let mut silent = Vec::new();
         while let Some(news) = self.next_news().await {
             match news {
-                News::Event(Event::Formed(group)) => self.names.note_group(&group),
+                News::Event(Event::Silent(rank)) => silent.extend(rank.asked_for),
+                News::Event(Event::Formed(group)) => {
+                    self.names.note_group(&group);
+                    // A frozen process never ends by itself, and the survivors will not fail for it now.
+                    for slot in silent.drain(..) {
+                        self.kill(slot, "it was silent for the liveness timeout");
+                    }
+                }
                 News::Event(_) => {}
                 News::Exit(exit) => {
                     let (slot, status, how) = (exit.slot, exit.status, exit.how.clone());

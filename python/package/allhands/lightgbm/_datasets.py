@@ -11,7 +11,7 @@ import numpy as np
 from .._errors import InvalidInputError
 from . import _bins, _categories, _parameters, _tables, _text_files
 from ._group import Group, replaying
-from ._parameters import QUANTILE_OBJECTIVES, Settings
+from ._parameters import Settings
 from ._private import Dataset, Params
 
 # LightGBM cannot build a data set without rows, so a rank that has no rows gets one placeholder row.
@@ -37,9 +37,7 @@ def build(
     table = given["data"]
     if table is None:
         return original(dataset, **given)
-    is_for_quantiles = Settings(given["params"]).objective in QUANTILE_OBJECTIVES
-    if given["reference"] is None or is_for_quantiles:
-        keep_table(dataset)
+    keep_table(dataset)
     if given["reference"] is None:
         given["params"] = _parameters.agree(group, given["params"])
     else:
