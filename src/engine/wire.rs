@@ -8,8 +8,8 @@ use std::task::{Context, Poll};
 use crate::call::Meter;
 use crate::protocol::frame::{HEADER_BYTES, Header};
 use crate::protocol::handshake::TrafficClass;
-use crate::reduce::{self, Kernel};
-use crate::transport::{Interest, Link, Multicast};
+use crate::reduce::Kernel;
+use crate::transport::{Interest, Link, Multicast, read_peeked};
 
 /// Up to this size, a payload to be copied is fetched together with its header. A longer payload is worth
 /// a second read that goes straight to its place.
@@ -117,11 +117,8 @@ impl Wire {
     pub fn receive_header(&mut self, payload_len: usize, is_reduced: bool) -> io::Result<usize> {
         let lookahead = if is_reduced || payload_len <= LOOKAHEAD_BYTES { payload_len } else { 0 };
         let missing = &mut bytemuck::bytes_of_mut(&mut self.header)[self.header_len..];
-        let arrived = self.link.peek(missing.len() + lookahead)?;
-        let count = arrived.len().min(missing.len());
+        let count = read_peeked(&mut *self.link, missing, lookahead)?;
         if count > 0 {
-            reduce::copy(&mut missing[..count], &arrived[..count]);
-            self.link.consume(count);
             self.header_len += count;
             self.count_received(count);
         }

@@ -135,7 +135,7 @@ pub(crate) trait Link: Send {
 
     /// Moves bytes that have arrived into `target`, and says how many.
     fn read(&mut self, target: &mut [u8]) -> io::Result<usize> {
-        read_peeked(self, target)
+        read_peeked(self, target, 0)
     }
 
     /// Arranges to wake `cx` when the link can make progress or has failed. It may be ready, or
@@ -149,12 +149,20 @@ pub(crate) trait Link: Send {
     fn close(self: Box<Self>) -> BoxFuture<'static, ()>;
 }
 
-#[inline]
-fn read_peeked(link: &mut (impl Link + ?Sized), target: &mut [u8]) -> io::Result<usize> {
-    let arrived = link.peek(target.len())?;
+/// Moves bytes that have arrived into `target` by way of [`Link::peek`], and returns their number. The
+/// link may fetch `lookahead` more bytes at the same time, and keep them for the next read.
+#[inline(always)]
+pub(crate) fn read_peeked(
+    link: &mut (impl Link + ?Sized),
+    target: &mut [u8],
+    lookahead: usize,
+) -> io::Result<usize> {
+    let arrived = link.peek(target.len() + lookahead)?;
     let count = arrived.len().min(target.len());
-    reduce::copy(&mut target[..count], &arrived[..count]);
-    link.consume(count);
+    if count > 0 {
+        reduce::copy(&mut target[..count], &arrived[..count]);
+        link.consume(count);
+    }
     Ok(count)
 }
 

@@ -220,7 +220,7 @@ impl Link for TcpLink {
             self.check()?;
             receive(&self.socket.socket, target)
         } else {
-            read_peeked(self, target)
+            read_peeked(self, target, 0)
         }
     }
 

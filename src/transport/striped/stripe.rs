@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::io;
 use std::task::Poll;
 
-use crate::transport::{Interest, Link};
+use crate::transport::{Interest, Link, read_peeked};
 
 /// A chunk's number, its length, and a CRC of the two.
 pub(super) type Header = [u32; 3];
@@ -83,11 +83,7 @@ impl Stripe {
     fn read_header(&mut self, lookahead: usize) -> io::Result<Option<(u32, usize)>> {
         if self.awaits_header() {
             let missing = &mut bytemuck::bytes_of_mut(&mut self.header)[self.header_len..];
-            let arrived = self.link.peek(missing.len() + lookahead)?;
-            let count = arrived.len().min(missing.len());
-            missing[..count].copy_from_slice(&arrived[..count]);
-            self.link.consume(count);
-            self.header_len += count;
+            self.header_len += read_peeked(&mut *self.link, missing, lookahead)?;
         }
         let [number, len, _] = self.header;
         match self.header_len {
