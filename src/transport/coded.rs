@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 
 use futures::future::BoxFuture;
 
-use super::{Interest, Link};
+use super::{Interest, Link, repeat_failure};
 
 /// The most payload that is encoded at a time.
 pub(super) const RECORD_BYTES: usize = 64 * 1024;
@@ -117,12 +117,10 @@ impl<C: Codec> Link for CodedLink<C> {
 
     fn peek(&mut self, _: usize) -> io::Result<&[u8]> {
         self.fill();
-        match &self.failure {
-            Some(error) if self.incoming.is_empty() => {
-                Err(io::Error::new(error.kind(), error.to_string()))
-            }
-            _ => Ok(self.incoming.rest()),
+        if self.incoming.is_empty() {
+            repeat_failure(&self.failure)?;
         }
+        Ok(self.incoming.rest())
     }
 
     fn consume(&mut self, count: usize) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
 use futures::StreamExt;
 use futures::channel::mpsc;
@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, DuplexStream, ReadBuf};
 
 use super::ring::{Bell, Region, RingLink};
-use super::{Link, Listener, Network, Pending, Stream, closed_by_peer};
+use super::{Link, Listener, Network, Pending, Stream, closed_by_peer, listener};
 use crate::protocol::handshake::Side;
 
 const STREAM_BUFFER_BYTES: usize = 64 * 1024;
@@ -28,38 +28,22 @@ impl Network for MemoryNetwork {
         let (near, far) = tokio::io::duplex(STREAM_BUFFER_BYTES);
         let ([near_bell, far_bell], region) = (MemoryBell::pair(), Arc::default());
         let far = MemoryStream { bytes: far, bell: far_bell, region: Arc::clone(&region) };
-        let outcome =
-            match self.listeners.lock().get(address).map(|queue| queue.unbounded_send(far)) {
-                Some(Ok(())) => {
-                    Ok(Box::new(MemoryStream { bytes: near, bell: near_bell, region }) as _)
-                }
-                _ => Err(io::ErrorKind::ConnectionRefused.into()),
-            };
+        let near = MemoryStream { bytes: near, bell: near_bell, region };
+        let outcome = match self.listeners.lock().get(address).map(|it| it.unbounded_send(far)) {
+            Some(Ok(())) => Ok(Box::new(near) as _),
+            _ => Err(io::ErrorKind::ConnectionRefused.into()),
+        };
         Box::pin(std::future::ready(outcome))
     }
 
     fn listen(&self, _: &str) -> Pending<Box<dyn Listener>> {
         let mut listeners = self.listeners.lock();
-        let (address, (queue, arrivals)) =
-            (format!("memory:{}", listeners.len()), mpsc::unbounded());
+        let address = format!("memory:{}", listeners.len());
+        let (queue, mut arrivals) = mpsc::unbounded();
         listeners.insert(address.clone(), queue);
-        Box::pin(std::future::ready(Ok(Box::new(MemoryListener { address, arrivals }) as _)))
-    }
-}
-
-struct MemoryListener {
-    address: String,
-    arrivals: mpsc::UnboundedReceiver<MemoryStream>,
-}
-
-impl Listener for MemoryListener {
-    fn address(&self) -> &str {
-        &self.address
-    }
-
-    fn poll_accept(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Box<dyn Stream>>> {
-        let arrival = ready!(self.arrivals.poll_next_unpin(cx));
-        Poll::Ready(arrival.map(|stream| Box::new(stream) as _).ok_or_else(closed_by_peer))
+        Box::pin(std::future::ready(Ok(listener(address, false, move |cx| {
+            arrivals.poll_next_unpin(cx).map(|arrival| arrival.ok_or_else(closed_by_peer))
+        }))))
     }
 }
 

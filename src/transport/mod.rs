@@ -66,6 +66,37 @@ pub(crate) trait Listener {
     fn poll_accept(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Box<dyn Stream>>>;
 }
 
+/// Makes a listener whose connections come from `poll_accept`.
+fn listener<S: Stream + 'static>(
+    address: String,
+    is_exposed: bool,
+    poll_accept: impl FnMut(&mut Context<'_>) -> Poll<io::Result<S>> + 'static,
+) -> Box<dyn Listener> {
+    Box::new(Acceptor { address, is_exposed, poll_accept })
+}
+
+struct Acceptor<F> {
+    address: String,
+    is_exposed: bool,
+    poll_accept: F,
+}
+
+impl<S: Stream + 'static, F: FnMut(&mut Context<'_>) -> Poll<io::Result<S>>> Listener
+    for Acceptor<F>
+{
+    fn address(&self) -> &str {
+        &self.address
+    }
+
+    fn is_exposed(&self) -> bool {
+        self.is_exposed
+    }
+
+    fn poll_accept(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Box<dyn Stream>>> {
+        (self.poll_accept)(cx).map_ok(|stream| Box::new(stream) as _)
+    }
+}
+
 /// The two ends of a connection over IP.
 #[derive(Clone, Copy)]
 pub(crate) struct Route {
@@ -164,6 +195,12 @@ pub(crate) fn read_peeked(
         link.consume(count);
     }
     Ok(count)
+}
+
+/// Fails with a copy of the error that has broken a link, if there is such an error.
+#[inline]
+fn repeat_failure(failure: &Option<io::Error>) -> io::Result<()> {
+    failure.as_ref().map_or(Ok(()), |error| Err(io::Error::new(error.kind(), error.to_string())))
 }
 
 /// What to tell the user, if `error` means that no more descriptors can be had.

@@ -12,7 +12,7 @@ use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
 use rustix::fs::{MemfdFlags, SealFlags};
 use rustix::net::{
@@ -24,7 +24,9 @@ use tokio::net::{UnixListener, UnixStream};
 use super::ring::{Bell, REGION_BYTES, Region, RingLink};
 use super::tcp::SEND_FLAGS;
 use super::watch::Watched;
-use super::{Interest, Link, Listener, Network, Pending, Stream, close_on_fork, closed_by_peer};
+use super::{
+    Interest, Link, Listener, Network, Pending, Stream, close_on_fork, closed_by_peer, listener,
+};
 use crate::protocol::handshake::Side;
 
 pub(crate) struct ShmNetwork;
@@ -40,31 +42,16 @@ impl Network for ShmNetwork {
             // A sandbox that forbids memory files shows now, while TCP can still stand in.
             Region::shared(&create_memory_file()?)?;
             let address = format!("allhands-{:016x}", getrandom::u64().map_err(io::Error::other)?);
-            Ok(Box::new(Acceptor {
-                listener: close_on_fork(UnixListener::bind(abstract_path(&address))?),
-                address,
-            }) as _)
+            let socket = close_on_fork(UnixListener::bind(abstract_path(&address))?);
+            Ok(listener(address, false, move |cx| {
+                socket.poll_accept(cx).map_ok(|(stream, _)| close_on_fork(stream))
+            }))
         })
     }
 }
 
 fn abstract_path(name: &str) -> String {
     format!("\0{name}")
-}
-
-struct Acceptor {
-    listener: UnixListener,
-    address: String,
-}
-
-impl Listener for Acceptor {
-    fn address(&self) -> &str {
-        &self.address
-    }
-
-    fn poll_accept(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Box<dyn Stream>>> {
-        Poll::Ready(Ok(Box::new(close_on_fork(ready!(self.listener.poll_accept(cx))?.0))))
-    }
 }
 
 impl Stream for UnixStream {

@@ -3,7 +3,7 @@
 use std::io::{self, IoSlice};
 use std::net::{Shutdown, SocketAddr};
 use std::ops::Range;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -11,12 +11,12 @@ use futures::future::{BoxFuture, select_ok};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendAncillaryBuffer, SendFlags};
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::net::{TcpSocket, TcpStream};
 
 use super::watch::Watched;
 use super::{
     Interest, Link, Listener, Network, Pending, Route, Stream, close_on_fork, closed_by_peer,
-    read_peeked, tcp_options,
+    listener, read_peeked, repeat_failure, tcp_options,
 };
 use crate::protocol::handshake::Side;
 
@@ -100,11 +100,13 @@ fn bind(address: SocketAddr) -> io::Result<Box<dyn Listener>> {
         let _ = rustix::net::sockopt::set_ipv6_v6only(&socket, false);
     }
     socket.bind(address)?;
-    let listener = close_on_fork(socket.listen(BACKLOG)?);
-    rustix::net::sockopt::set_socket_reuseaddr(&listener, true)?;
-    let address = listener.local_addr()?;
+    let socket = close_on_fork(socket.listen(BACKLOG)?);
+    rustix::net::sockopt::set_socket_reuseaddr(&socket, true)?;
+    let address = socket.local_addr()?;
     let is_exposed = !address.ip().to_canonical().is_loopback();
-    Ok(Box::new(Acceptor { listener, address: address.to_string(), is_exposed }))
+    Ok(listener(address.to_string(), is_exposed, move |cx| {
+        socket.poll_accept(cx).map(|accepted| prepare(accepted?.0))
+    }))
 }
 
 fn prepare(stream: TcpStream) -> io::Result<TcpStream> {
@@ -112,26 +114,6 @@ fn prepare(stream: TcpStream) -> io::Result<TcpStream> {
         tcp_options::ignore_congestion(&stream);
     }
     stream.set_nodelay(true).map(|()| close_on_fork(stream))
-}
-
-struct Acceptor {
-    listener: TcpListener,
-    address: String,
-    is_exposed: bool,
-}
-
-impl Listener for Acceptor {
-    fn address(&self) -> &str {
-        &self.address
-    }
-
-    fn is_exposed(&self) -> bool {
-        self.is_exposed
-    }
-
-    fn poll_accept(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Box<dyn Stream>>> {
-        Poll::Ready(Ok(Box::new(prepare(ready!(self.listener.poll_accept(cx))?.0)?)))
-    }
 }
 
 impl Stream for TcpStream {
@@ -157,12 +139,6 @@ struct TcpLink {
     failure: Option<io::Error>,
 }
 
-impl TcpLink {
-    fn check(&self) -> io::Result<()> {
-        self.failure.as_ref().map_or(Ok(()), |e| Err(io::Error::new(e.kind(), e.to_string())))
-    }
-}
-
 fn receive(socket: &std::net::TcpStream, target: &mut [u8]) -> io::Result<usize> {
     match rustix::net::recv(socket, target, RecvFlags::empty()) {
         Ok((0, _)) => Err(closed_by_peer()),
@@ -179,7 +155,7 @@ fn unless_blocked(outcome: Result<usize, Errno>) -> io::Result<usize> {
 
 impl Link for TcpLink {
     fn send(&mut self, head: &[u8], body: &[u8]) -> io::Result<usize> {
-        self.check()?;
+        repeat_failure(&self.failure)?;
         let slices = [IoSlice::new(head), IoSlice::new(body)];
         let no_extras = &mut SendAncillaryBuffer::default();
         unless_blocked(rustix::net::sendmsg(&*self.socket.socket, &slices, no_extras, SEND_FLAGS))
@@ -201,7 +177,7 @@ impl Link for TcpLink {
 
     fn peek(&mut self, wanted: usize) -> io::Result<&[u8]> {
         if self.staged.is_empty() {
-            self.check()?;
+            repeat_failure(&self.failure)?;
             let wanted = wanted.clamp(MIN_READ_BYTES, STAGING_BYTES);
             if self.staging.len() < wanted {
                 self.staging = vec![0; wanted.next_power_of_two()];
@@ -217,7 +193,7 @@ impl Link for TcpLink {
 
     fn read(&mut self, target: &mut [u8]) -> io::Result<usize> {
         if self.staged.is_empty() && target.len() >= MIN_READ_BYTES {
-            self.check()?;
+            repeat_failure(&self.failure)?;
             receive(&self.socket.socket, target)
         } else {
             read_peeked(self, target, 0)
@@ -256,7 +232,7 @@ impl Link for TcpLink {
 #[cfg(all(test, target_os = "linux"))]
 #[tokio::test]
 async fn a_connection_within_a_host_is_not_paced() {
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let stream = dial(listener.local_addr().unwrap().to_string()).await.unwrap();
     assert_eq!(rustix::net::sockopt::tcp_congestion(&stream).unwrap(), "reno");
 }

@@ -32,7 +32,7 @@ use super::segment::{SLOT_BYTES, Segment};
 use super::stores::Stores;
 use crate::call::crossed;
 use crate::protocol::handshake;
-use crate::transport::{Interest, Link, Multicast};
+use crate::transport::{Interest, Link, Multicast, repeat_failure};
 
 const WISH_DATA: u64 = 1;
 const WISH_ROOM: u64 = 2;
@@ -54,7 +54,7 @@ pub(in crate::transport) struct RingLink<B> {
     reader: Option<Option<usize>>,
     their_segment: Option<Side>,
     /// Why the peer will neither write nor read any more.
-    ended: Option<(io::ErrorKind, String)>,
+    ended: Option<io::Error>,
 }
 
 impl<B: Bell> RingLink<B> {
@@ -64,21 +64,19 @@ impl<B: Bell> RingLink<B> {
             handshake::Side::Dialler => (first, second, 0..BUFFERS / 2),
             handshake::Side::Listener => (second, first, BUFFERS / 2..BUFFERS),
         };
-        let (stores, written, freed, read) = Default::default();
-        let (reading, reader, their_segment, ended) = (None, None, None, None);
         Self {
             ours,
             theirs,
             bell,
-            stores,
+            stores: Stores::default(),
             buffers: buffers.collect(),
-            written,
-            freed,
-            read,
-            reading,
-            reader,
-            their_segment,
-            ended,
+            written: Position::default(),
+            freed: Position::default(),
+            read: Position::default(),
+            reading: None,
+            reader: None,
+            their_segment: None,
+            ended: None,
         }
     }
 
@@ -158,10 +156,6 @@ impl<B: Bell> RingLink<B> {
             self.bell.ring();
         }
     }
-
-    fn check_peer(&self) -> io::Result<()> {
-        self.ended.as_ref().map_or(Ok(()), |(kind, why)| Err(io::Error::new(*kind, why.clone())))
-    }
 }
 
 fn corrupt() -> io::Error {
@@ -179,7 +173,7 @@ impl<B: Bell> Link for RingLink<B> {
         }
         let Some(room) = self.room().filter(|&room| room > 0 || is_short) else {
             crossed(if self.room().is_none() { "CELLS" } else { "BULK_BYTES" }, true);
-            return self.check_peer().map(|()| 0);
+            return repeat_failure(&self.ended).map(|()| 0);
         };
         let mut record = Record { inline: head.len(), bulk: wanted.min(room), place: Place::Run };
         // The reader is polling the cell, so it is written last and in one go.
@@ -222,7 +216,7 @@ impl<B: Bell> Link for RingLink<B> {
             self.ours.prefetch_for_write(self.written.cells);
         }
         let Some((record, consumed)) = self.reading else {
-            return self.check_peer().map(|()| &[][..]);
+            return repeat_failure(&self.ended).map(|()| &[][..]);
         };
         let Some(done) = consumed.checked_sub(record.inline) else {
             return Ok(self.theirs.inline(self.read.cells, consumed, record.inline - consumed));
@@ -268,8 +262,7 @@ impl<B: Bell> Link for RingLink<B> {
         if interest.room && (self.read_receipt().is_err() || self.room() > Some(0)) {
             return Poll::Ready(());
         }
-        let rung = self.bell.poll_rung(cx);
-        rung.map(|outcome| self.ended = outcome.err().map(|e| (e.kind(), e.to_string())))
+        self.bell.poll_rung(cx).map(|outcome| self.ended = outcome.err())
     }
 
     fn disarm(&mut self) {
