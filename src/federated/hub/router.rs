@@ -7,16 +7,16 @@ use bytes::{Bytes, BytesMut};
 use hyper::body::Incoming;
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::{HeaderMap, Request, Response};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::OwnedSemaphorePermit;
 use tonic::body::Body;
 use tonic::codegen::Service;
 use tonic::metadata::GRPC_CONTENT_TYPE;
 use tonic::server::NamedService;
 use tonic::{Code, Status};
 use tonic_health::pb::health_server::HealthServer;
-use tonic_health::server::{HealthReporter, HealthService};
+use tonic_health::server::HealthService;
 
-use super::services::Services;
+use super::services::{Services, Shared};
 use crate::actors::hub::HubMessage;
 use crate::federated::unary;
 use crate::protocol::grpc::framing::{self, Field};
@@ -26,72 +26,67 @@ use crate::protocol::grpc::{AnyRequest, Method, SERVICE, status};
 /// The limit for the two services that carry no payload.
 const MAX_CONTROL_BYTES: usize = 64 << 10;
 
-#[derive(Clone)]
-pub(super) struct Router {
-    pub services: Arc<Services>,
-    /// A permit for each byte that the hub may still take in.
-    pub memory: Arc<Semaphore>,
-    pub memory_limit_bytes: usize,
-    pub health: HealthReporter,
+pub(super) async fn route(
+    services: Arc<Services>,
+    request: Request<Incoming>,
+) -> Result<Response<Body>, Infallible> {
+    match request.uri().path().split('/').nth(1).unwrap_or_default() {
+        SERVICE => Ok(collective(&services, request).await.unwrap_or_else(Status::into_http)),
+        MembershipServer::<Services>::NAME => {
+            let server = MembershipServer::from_arc(services);
+            server.max_decoding_message_size(MAX_CONTROL_BYTES).call(request).await
+        }
+        HealthServer::<HealthService>::NAME => {
+            let health = HealthService::from_health_reporter(services.hub.health.clone());
+            HealthServer::new(health)
+                .max_decoding_message_size(MAX_CONTROL_BYTES)
+                .call(request)
+                .await
+        }
+        _ => Ok(Status::unimplemented("the hub has no such service").into_http()),
+    }
 }
 
-impl Router {
-    pub async fn route(self, request: Request<Incoming>) -> Result<Response<Body>, Infallible> {
-        match request.uri().path().split('/').nth(1).unwrap_or_default() {
-            SERVICE => Ok(self.collective(request).await.unwrap_or_else(Status::into_http)),
-            MembershipServer::<Services>::NAME => {
-                let server = MembershipServer::from_arc(self.services);
-                server.max_decoding_message_size(MAX_CONTROL_BYTES).call(request).await
-            }
-            HealthServer::<HealthService>::NAME => {
-                let server = HealthServer::new(HealthService::from_health_reporter(self.health));
-                server.max_decoding_message_size(MAX_CONTROL_BYTES).call(request).await
-            }
-            _ => Ok(Status::unimplemented("the hub has no such service").into_http()),
-        }
-    }
+async fn collective(
+    services: &Services,
+    request: Request<Incoming>,
+) -> Result<Response<Body>, Status> {
+    let ((head, body), mut reservation) = (request.into_parts(), Ok(None));
+    let admit = |len| {
+        reservation = reserve(&services.hub, len).map(Some);
+        reservation.as_ref().map(drop).map_err(Status::resource_exhausted)
+    };
+    let request = unary::read::<AnyRequest>(body, &mut BytesMut::new(), admit).await;
+    let reservation = match reservation {
+        Ok(reservation) => reservation,
+        Err(reason) => return Err(refuse(services, reason).await),
+    };
+    let (request, name) = (request?, head.uri.path().rsplit('/').next().unwrap_or_default());
+    let unknown = || Status::unimplemented("the hub has no such method");
+    let method = Method::of(name, &request).ok_or_else(unknown)?;
+    let outcome = services.take_part(method, request, reservation).await?;
 
-    async fn collective(self, request: Request<Incoming>) -> Result<Response<Body>, Status> {
-        let ((head, body), mut reservation) = (request.into_parts(), Ok(None));
-        let admit = |len| {
-            reservation = self.reserve(len).map(Some);
-            reservation.as_ref().map(drop).map_err(Status::resource_exhausted)
-        };
-        let request = unary::read::<AnyRequest>(body, &mut BytesMut::new(), admit).await;
-        let reservation = match reservation {
-            Ok(reservation) => reservation,
-            Err(reason) => return Err(self.refuse(reason).await),
-        };
-        let (request, name) = (request?, head.uri.path().rsplit('/').next().unwrap_or_default());
-        let unknown = || Status::unimplemented("the hub has no such method");
-        let method = Method::of(name, &request).ok_or_else(unknown)?;
-        let outcome = self.services.take_part(method, request, reservation).await?;
+    let head = framing::head(&[], Field::ReceiveBuffer, outcome.iter().map(Bytes::len).sum());
+    let ok = HeaderMap::from_iter([(Status::GRPC_STATUS, HeaderValue::from_static("0"))]);
+    let mut reply = Response::new(unary::body([head].iter().chain(&*outcome).cloned(), Some(ok)));
+    reply.headers_mut().insert(CONTENT_TYPE, GRPC_CONTENT_TYPE);
+    Ok(reply)
+}
 
-        let head = framing::head(&[], Field::ReceiveBuffer, outcome.iter().map(Bytes::len).sum());
-        let ok = HeaderMap::from_iter([(Status::GRPC_STATUS, HeaderValue::from_static("0"))]);
-        let mut reply =
-            Response::new(unary::body([head].iter().chain(&*outcome).cloned(), Some(ok)));
-        reply.headers_mut().insert(CONTENT_TYPE, GRPC_CONTENT_TYPE);
-        Ok(reply)
+/// It does not wait for room, since what is held is freed only once this request has completed its
+/// round.
+fn reserve(hub: &Shared, len: usize) -> Result<OwnedSemaphorePermit, String> {
+    let (most, limit) = (hub.config.rules.max_message_bytes, hub.config.max_memory_bytes);
+    if len > most {
+        return Err(format!("its {len} bytes exceed the hub's message limit of {most}"));
     }
+    let full = |_| format!("its {len} bytes would take the hub over its memory limit of {limit}");
+    hub.memory.clone().try_acquire_many_owned(len as u32).map_err(full)
+}
 
-    /// It does not wait for room, since what is held is freed only once this request has completed its
-    /// round.
-    fn reserve(&self, len: usize) -> Result<OwnedSemaphorePermit, String> {
-        let (most, limit) = (self.services.rules.max_message_bytes, self.memory_limit_bytes);
-        if len > most {
-            return Err(format!("its {len} bytes exceed the hub's message limit of {most}"));
-        }
-        let full =
-            |_| format!("its {len} bytes would take the hub over its memory limit of {limit}");
-        self.memory.clone().try_acquire_many_owned(len as u32).map_err(full)
-    }
-
-    async fn refuse(&self, reason: String) -> Status {
-        let connection = self.services.connection.clone();
-        let refusal =
-            self.services.ask(|waiter| HubMessage::Refuse { connection, reason, waiter }).await;
-        let error = refusal.expect_err("the actor answers a refusal with its error");
-        status::encode_as(Code::ResourceExhausted, &error)
-    }
+async fn refuse(services: &Services, reason: String) -> Status {
+    let connection = services.connection.clone();
+    let refusal = services.ask(|waiter| HubMessage::Refuse { connection, reason, waiter }).await;
+    let error = refusal.expect_err("the actor answers a refusal with its error");
+    status::encode_as(Code::ResourceExhausted, &error)
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use actix::{Actor, Addr};
+use actix::Actor;
 use futures::future::select;
 use futures::{FutureExt, StreamExt, stream};
 use hyper::server::conn::http2;
@@ -25,8 +25,8 @@ use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
 use super::HubConfig;
-use super::router::Router;
-use super::services::{Entitlement, Services};
+use super::router::route;
+use super::services::{Services, Shared};
 use crate::actors::hub::{Connection, HubActor, HubMessage, STOCK_PING_DELAY};
 use crate::config::Config;
 use crate::error::{Error, ErrorKind};
@@ -48,14 +48,6 @@ const NEEDS_TLS: &str = "the hub needs TLS: set federated_server_cert_path, \
 /// How long a refused connection stays open for its other end to learn why.
 const LINGER: Duration = Duration::from_secs(5);
 
-struct Server {
-    config: HubConfig,
-    actor: Addr<HubActor>,
-    memory: Arc<Semaphore>,
-    health: HealthReporter,
-    stopping: watch::Receiver<bool>,
-}
-
 /// Serves until `stop` ends. It must run on a `LocalSet`.
 pub(super) async fn serve(
     listener: TcpListener,
@@ -64,87 +56,75 @@ pub(super) async fn serve(
     stop: impl Future,
 ) {
     let (announce_stop, stopping) = watch::channel(false);
-    let server = Server {
+    let hub = Arc::new(Shared {
         actor: HubActor::new(config.rules).start(),
         memory: Arc::new(Semaphore::new(config.max_memory_bytes.min(Semaphore::MAX_PERMITS))),
         health: HealthReporter::new(),
         config,
         stopping,
-    };
-    server.report_health(ServingStatus::Serving).await;
+    });
+    report_health(&hub.health, ServingStatus::Serving).await;
 
     let admit = async move |(stream, from), has_greeted: Rc<_>| {
         shake_hands(stream, from, &tls, &has_greeted).await
     };
     let env = Environment::between_processes(&Config::default());
     let (acceptor, accepted) = accept_with(move |cx| listener.poll_accept(cx), admit, &env);
-    let mut connections = pin!(
-        accepted
-            .zip(stream::iter(0..))
-            .for_each_concurrent(None, |(it, number)| server.serve(it, number))
-    );
+    let numbered = accepted.zip(stream::iter(0..));
+    let mut connections =
+        pin!(numbered.for_each_concurrent(None, |(it, number)| serve_connection(&hub, it, number)));
     select(pin!(stop), &mut connections).await;
 
     drop(acceptor);
-    server.report_health(ServingStatus::NotServing).await;
+    report_health(&hub.health, ServingStatus::NotServing).await;
     // The calls in progress must have their answers before their connections wind down.
-    let _ = server.actor.send(HubMessage::Stop).await;
+    let _ = hub.actor.send(HubMessage::Stop).await;
     announce_stop.send_replace(true);
     let _ = timeout(STOP_TIMEOUT, connections).await;
 }
 
-impl Server {
-    async fn report_health(&self, status: ServingStatus) {
-        for service in ["", SERVICE] {
-            self.health.set_service_status(service, status).await;
-        }
+async fn report_health(health: &HealthReporter, status: ServingStatus) {
+    for service in ["", SERVICE] {
+        health.set_service_status(service, status).await;
     }
+}
 
-    async fn serve(
-        &self,
-        accepted: Accepted<(Box<dyn Stream>, SocketAddr, Identity)>,
-        number: u64,
-    ) {
-        let Accepted::Admitted((stream, from, Identity { name, rank })) = accepted else { return };
-        let peer = name.map_or(from.to_string(), |name| format!("{from} ({name})"));
-        let connection = Arc::new(Connection { peer, number, ..Connection::default() });
-        let (rules, tied) = (self.config.rules, self.config.tie_ranks);
-        let services = Arc::new(Services {
-            actor: self.actor.clone(),
-            connection: connection.clone(),
-            entitlement: if tied { Entitlement::Only(rank) } else { Entitlement::Any },
-            rules,
-            stopping: self.stopping.clone(),
-        });
-        let (memory, health) = (self.memory.clone(), self.health.clone());
-        let memory_limit_bytes = self.config.max_memory_bytes;
-        let router = Router { services, memory, memory_limit_bytes, health };
-        let socket = TokioIo::new(Socket::new(stream, connection.pulse.clone()));
-        let http = http2::Builder::new(TokioExecutor::new())
-            .timer(TokioTimer::new())
-            .keep_alive_interval(heartbeat::period(rules.liveness_timeout))
-            // The actor judges silence. This only clears away a connection that it has given up.
-            .keep_alive_timeout(2 * (rules.liveness_timeout + STOCK_PING_DELAY) + PING_BACKLOG)
-            .initial_connection_window_size(WINDOW_BYTES)
-            .initial_stream_window_size(WINDOW_BYTES)
-            .max_frame_size(FRAME_BYTES)
-            // Stock workers in one process share a connection.
-            .max_concurrent_streams(rules.world_size as u32 + 16)
-            .auto_date_header(false)
-            .serve_connection(socket, service_fn(move |request| router.clone().route(request)));
-        let (mut http, mut stopping) = (pin!(http), self.stopping.clone());
-        let ended = tokio::select! {
-            biased;
-            ended = &mut http => ended,
-            () = connection.abandoned.notified() => Ok(()),
-            () = stopping.wait_for(|&stopping| stopping).map(drop) => {
-                http.as_mut().graceful_shutdown();
-                http.await
-            }
-        };
-        connection.closed.store(true, Ordering::Relaxed);
-        tracing::debug!("the connection from {} ended: {ended:?}", connection.peer);
-    }
+async fn serve_connection(
+    hub: &Arc<Shared>,
+    accepted: Accepted<(Box<dyn Stream>, SocketAddr, Identity)>,
+    number: u64,
+) {
+    let Accepted::Admitted((stream, from, Identity { name, rank })) = accepted else { return };
+    let peer = name.map_or(from.to_string(), |name| format!("{from} ({name})"));
+    let connection = Arc::new(Connection { peer, number, ..Connection::default() });
+    let rules = hub.config.rules;
+    let services =
+        Arc::new(Services { hub: hub.clone(), connection: connection.clone(), named_rank: rank });
+    let socket = TokioIo::new(Socket::new(stream, connection.pulse.clone()));
+    let http = http2::Builder::new(TokioExecutor::new())
+        .timer(TokioTimer::new())
+        .keep_alive_interval(heartbeat::period(rules.liveness_timeout))
+        // The actor judges silence. This only clears away a connection that it has given up.
+        .keep_alive_timeout(2 * (rules.liveness_timeout + STOCK_PING_DELAY) + PING_BACKLOG)
+        .initial_connection_window_size(WINDOW_BYTES)
+        .initial_stream_window_size(WINDOW_BYTES)
+        .max_frame_size(FRAME_BYTES)
+        // Stock workers in one process share a connection.
+        .max_concurrent_streams(rules.world_size as u32 + 16)
+        .auto_date_header(false)
+        .serve_connection(socket, service_fn(move |request| route(services.clone(), request)));
+    let (mut http, mut stopping) = (pin!(http), hub.stopping.clone());
+    let ended = tokio::select! {
+        biased;
+        ended = &mut http => ended,
+        () = connection.abandoned.notified() => Ok(()),
+        () = stopping.wait_for(|&stopping| stopping).map(drop) => {
+            http.as_mut().graceful_shutdown();
+            http.await
+        }
+    };
+    connection.closed.store(true, Ordering::Relaxed);
+    tracing::debug!("the connection from {} ended: {ended:?}", connection.peer);
 }
 
 /// `None` for a connection that was refused, with the cause in the log.

@@ -7,11 +7,13 @@ use std::time::Duration;
 use actix::Addr;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
-use tokio::sync::{OwnedSemaphorePermit, oneshot, watch};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch};
 use tonic::{Code, Request, Response, Status, Streaming};
+use tonic_health::server::HealthReporter;
 
+use super::HubConfig;
 use crate::actors::hub::{
-    self, Caller, Connection, HubActor, HubMessage, Outcome, Payload, Rules, Timeouts, Waiter,
+    self, Caller, Connection, HubActor, HubMessage, Outcome, Payload, Timeouts, Waiter,
 };
 use crate::call::OwnFault;
 use crate::error::{Error, ErrorKind};
@@ -22,33 +24,32 @@ use crate::protocol::grpc::{AnyRequest, Method, status};
 
 type Answer<T> = Result<Response<T>, Status>;
 
-/// The ranks that a connection may act as.
-#[derive(Clone, Copy)]
-pub(super) enum Entitlement {
-    Any,
-    /// What its certificate names.
-    Only(Option<usize>),
+/// What all the connections of a hub share.
+pub(super) struct Shared {
+    pub config: HubConfig,
+    pub actor: Addr<HubActor>,
+    /// Has a permit for each byte that the hub may still take in.
+    pub memory: Arc<Semaphore>,
+    pub health: HealthReporter,
+    pub stopping: watch::Receiver<bool>,
 }
 
 pub(super) struct Services {
-    pub actor: Addr<HubActor>,
+    pub hub: Arc<Shared>,
     pub connection: Arc<Connection>,
-    pub entitlement: Entitlement,
-    pub rules: Rules,
-    pub stopping: watch::Receiver<bool>,
+    /// The rank that the other end's certificate names.
+    pub named_rank: Option<usize>,
 }
 
 impl Services {
     fn caller(&self, rank: i32, token: Option<u64>) -> Result<Caller, Status> {
-        let size = self.rules.world_size;
+        let size = self.hub.config.rules.world_size;
         let Some(rank) = usize::try_from(rank).ok().filter(|&rank| rank < size) else {
             let text = format!("rank {rank} is out of range: the hub has ranks 0 to {}", size - 1);
             return Err(self.turn_away(Code::InvalidArgument, usize::try_from(rank).ok(), text));
         };
-        if let Entitlement::Only(named) = self.entitlement
-            && named != Some(rank)
-        {
-            let named = named.map_or("no rank".to_owned(), |named| format!("rank {named}"));
+        if self.hub.config.tie_ranks && self.named_rank != Some(rank) {
+            let named = self.named_rank.map_or("no rank".to_owned(), |it| format!("rank {it}"));
             let text = format!("a certificate for {named} cannot act as rank {rank}");
             return Err(self.turn_away(Code::PermissionDenied, Some(rank), text));
         }
@@ -68,7 +69,7 @@ impl Services {
 
     pub async fn ask<T>(&self, message: impl FnOnce(Waiter<T>) -> HubMessage) -> Result<T, Error> {
         let (waiter, answer) = oneshot::channel();
-        self.actor.do_send(message(waiter));
+        self.hub.actor.do_send(message(waiter));
         let dropped = |_| Error::new(ErrorKind::CoordinatorLost, "the hub dropped the request");
         answer.await.map_err(dropped)?
     }
@@ -93,7 +94,7 @@ impl Services {
 impl Membership for Services {
     async fn join(&self, request: Request<JoinRequest>) -> Answer<JoinReply> {
         let request = request.into_inner();
-        let (theirs, ours) = (request.world_size, self.rules.world_size);
+        let (theirs, ours) = (request.world_size, self.hub.config.rules.world_size);
         if theirs != ours as u64 {
             let rank = request.party.and_then(|party| usize::try_from(party.rank).ok());
             let text = format!("the hub's world size is {ours}, not {theirs}");
@@ -106,14 +107,14 @@ impl Membership for Services {
         };
         let joined = self.ask(|waiter| HubMessage::Join { caller, sequence, timeouts, waiter });
         let has_request = joined.await.map_err(status::encode)?;
-        let liveness_timeout_ms = self.rules.liveness_timeout.as_millis() as u64;
+        let liveness_timeout_ms = self.hub.config.rules.liveness_timeout.as_millis() as u64;
         Ok(Response::new(JoinReply { liveness_timeout_ms, has_request }))
     }
 
     type HeartbeatStream = BoxStream<'static, Result<Beat, Status>>;
 
     async fn heartbeat(&self, request: Request<Streaming<Beat>>) -> Answer<Self::HeartbeatStream> {
-        let mut stopping = self.stopping.clone();
+        let mut stopping = self.hub.stopping.clone();
         // A stopping hub waits for its open streams.
         let end = async move {
             tokio::select! {
@@ -122,8 +123,8 @@ impl Membership for Services {
                 _ = heartbeat::drain(request.into_inner()) => {}
             }
         };
-        let beats = heartbeat::beats(self.rules.liveness_timeout).take_until(end);
-        let stopping = self.stopping.clone();
+        let beats = heartbeat::beats(self.hub.config.rules.liveness_timeout).take_until(end);
+        let stopping = self.hub.stopping.clone();
         let last_word =
             async move { stopping.borrow().then(|| Err(status::encode(hub::stopped()))) };
         let last_word = stream::once(last_word).filter_map(std::future::ready);
@@ -137,7 +138,7 @@ impl Membership for Services {
     }
 
     async fn leave(&self, request: Request<Party>) -> Answer<Done> {
-        self.actor.do_send(HubMessage::Leave(self.member(Some(request.into_inner()))?));
+        self.hub.actor.do_send(HubMessage::Leave(self.member(Some(request.into_inner()))?));
         Ok(Response::new(Done {}))
     }
 
@@ -146,7 +147,7 @@ impl Membership for Services {
         let caller = self.member(request.party)?;
         let fault = OwnFault { kind: status::kind_of(request.cause), reason: request.reason };
         let error = fault.blame(caller.rank, None);
-        self.actor.do_send(HubMessage::Abort(caller, error));
+        self.hub.actor.do_send(HubMessage::Abort(caller, error));
         Ok(Response::new(Done {}))
     }
 }
