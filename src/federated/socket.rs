@@ -24,17 +24,13 @@ pub(super) struct Socket {
     /// Grows whenever the other end shows that it is alive.
     pulse: Arc<AtomicU64>,
     /// Why TLS gave up, which the HTTP/2 layers above would blur into "connection error".
-    tls_failure: Arc<OnceLock<String>>,
+    pub tls_failure: Arc<OnceLock<String>>,
     was_full: bool,
 }
 
 impl Socket {
     pub fn new(stream: Box<dyn Stream>, pulse: Arc<AtomicU64>) -> Self {
         Self { stream, pulse, tls_failure: Arc::default(), was_full: false }
-    }
-
-    pub fn tls_failure(&self) -> Arc<OnceLock<String>> {
-        self.tls_failure.clone()
     }
 
     /// On a slow link a ping queues behind a large message, so a full socket that drains counts

@@ -66,25 +66,24 @@ impl Composer<'_> {
             Kind::BroadcastValue => self.broadcast_unsized(data, is_root).await?,
             Kind::Scatter => {
                 let whole = self.broadcast_unsized(data, is_root).await?;
-                join_parts([even_part(&whole, rank, size, unit)], received)
+                join_parts(&[even_part(&whole, rank, size, unit)], received)
             }
             Kind::AllGather | Kind::Gather => self.all_gather(data).await?,
             // As an all-to-all in which only the root has anything to send.
             Kind::ScatterV | Kind::ScatterValue => {
                 part_bytes.resize(size, 0);
-                join_parts([self.all_to_all_v(data, part_bytes).await?.swap_remove(root)], received)
+                join_parts(&self.all_to_all_v(data, part_bytes).await?[root..=root], received)
             }
             Kind::Scan => self.reduce_first(data, rank + 1).await?,
             Kind::ExclusiveScan => self.reduce_first(data, rank).await?,
             Kind::AllGatherV | Kind::AllGatherValue | Kind::GatherV | Kind::GatherValue => {
-                let counts = self.all_gather_counts(&[data.len() as u64]).await?;
-                let all = self.all_gather_v(data, &counts).await?;
+                let (all, counts) = self.all_gather_v(&[data.len() as u64], data).await?;
                 *received = Received::Parts(counts);
                 all
             }
             Kind::AllReduceValue => {
-                let counts = self.all_gather_counts(&[data.len() as u64]).await?;
-                let values = split(self.all_gather_v(data, &counts).await?, &counts);
+                let (all, counts) = self.all_gather_v(&[data.len() as u64], data).await?;
+                let values = split(all, &counts);
                 merge_all(values, merge.take().expect("this call comes with its merge")).await?
             }
             Kind::AllToAll => {
@@ -92,7 +91,7 @@ impl Composer<'_> {
                 let inputs = (0..size).map(|sender| even_part(&all, sender, size, unit));
                 Vec::from_iter(inputs.map(|it| even_part(&it, rank, size, unit))).concat().into()
             }
-            Kind::AllToAllV => join_parts(self.all_to_all_v(data, part_bytes).await?, received),
+            Kind::AllToAllV => join_parts(&self.all_to_all_v(data, part_bytes).await?, received),
             Kind::Barrier => return self.all_gather(Bytes::from_static(&[0])).await.map(drop),
             Kind::Split | Kind::Duplicate | Kind::Admit => {
                 unreachable!("new groups are refused unqueued")
@@ -166,20 +165,17 @@ impl Composer<'_> {
         self.round(Method::Allgather, data, expected).await
     }
 
-    /// Everybody's byte counts, in rank order.
-    async fn all_gather_counts(&mut self, ours: &[u64]) -> Result<Vec<u64>, Stop> {
+    /// Gathers every party's byte counts, and then the parts that they count. `ours` has the counts of
+    /// the parts of `data`. Returns all the bytes and all the counts, in rank order.
+    async fn all_gather_v(&mut self, ours: &[u64], data: Bytes) -> Result<(Bytes, Vec<u64>), Stop> {
         let counts = unpack_counts(&self.all_gather(pack_counts(ours)).await?);
         let (element, rank) = (self.signature.element, self.session.rank);
         let are_whole = counts.iter().all(|count| count.is_multiple_of(element.size() as u64));
         if are_whole && counts[rank * ours.len()..][..ours.len()] == *ours {
-            return Ok(counts);
+            return Ok((self.round(Method::AllgatherV, data, total(&counts)).await?, counts));
         }
         let reason = format!("the parties' byte counts are not those of lists of {element}");
         Err(OwnFault { kind: ErrorKind::Mismatch, reason }.into())
-    }
-
-    async fn all_gather_v(&mut self, data: Bytes, counts: &[u64]) -> Result<Bytes, Stop> {
-        self.round(Method::AllgatherV, data, total(counts)).await
     }
 
     /// Gathers everybody's buffer, and reduces the first `count`. With none, the result means nothing.
@@ -193,8 +189,8 @@ impl Composer<'_> {
 
     /// Gathers everything that anybody sends, and returns each party's part for us.
     async fn all_to_all_v(&mut self, data: Bytes, part_bytes: &[u64]) -> Result<Vec<Bytes>, Stop> {
-        let counts = self.all_gather_counts(part_bytes).await?;
-        let parts = split(self.all_gather_v(data, &counts).await?, &counts);
+        let (all, counts) = self.all_gather_v(part_bytes, data).await?;
+        let parts = split(all, &counts);
         Ok(parts.into_iter().skip(self.session.rank).step_by(self.session.size).collect())
     }
 }
@@ -244,9 +240,12 @@ fn split(mut whole: Bytes, counts: &[u64]) -> Vec<Bytes> {
 }
 
 /// Joins the parts of a result, and notes their lengths for the caller.
-fn join_parts(parts: impl AsRef<[Bytes]>, received: &mut Received) -> Bytes {
-    *received = Received::Parts(parts.as_ref().iter().map(|part| part.len() as u64).collect());
-    parts.as_ref().concat().into()
+fn join_parts(parts: &[Bytes], received: &mut Received) -> Bytes {
+    *received = Received::Parts(parts.iter().map(|part| part.len() as u64).collect());
+    match parts {
+        [only] => only.clone(),
+        _ => parts.concat().into(),
+    }
 }
 
 /// Part `index` of `count` that are as equal as whole units allow, the longer ones first.

@@ -92,7 +92,7 @@ impl Dialer {
         };
         let pulse = Arc::new(AtomicU64::new(0));
         let socket = Socket::new(stream, pulse.clone());
-        let tls_failure = socket.tls_failure();
+        let tls_failure = socket.tls_failure.clone();
         // We send no pings, since XGBoost's server hangs up on a client that does.
         let (sender, connection) = http2::Builder::new(TokioExecutor::new())
             .initial_connection_window_size(WINDOW_BYTES)
