@@ -106,10 +106,8 @@ impl Jobs {
         let now = self.now;
         let Some(stage) = self.find(caller) else {
             let ended = self.ended.iter().find(|job| job.knows(caller));
-            return answer(
-                [waiter],
-                ended.map_or_else(|| Err(unknown()), |job| job.result.clone()),
-            );
+            let result = ended.map_or_else(|| Err(unknown()), |job| job.result.clone());
+            return answer([waiter], result);
         };
         let party = self.party(stage, caller.rank);
         party.dismiss(Ok(()));
@@ -236,12 +234,9 @@ impl Jobs {
         match (&self.live[Stage::Running as usize], self.ended.front()) {
             (Some(job), _) if is_at(job.sequence) => {
                 let has_token = |party: &Party| party.caller.token.is_some();
-                match self.is_held(Stage::Running, rank)
-                    || job.seats[rank].as_ref().is_some_and(has_token)
-                {
-                    true => Err(duplicate(rank)),
-                    false => Ok(Stage::Running),
-                }
+                let is_taken = self.is_held(Stage::Running, rank)
+                    || job.seats[rank].as_ref().is_some_and(has_token);
+                if is_taken { Err(duplicate(rank)) } else { Ok(Stage::Running) }
             }
             (_, Some(job)) if is_at(job.sequence) && job.result.is_err() => Err(job.refusal()),
             (job, _) => Err(wrong_sequence(rank, sequence, job.as_ref().map_or(0, |j| j.sequence))),

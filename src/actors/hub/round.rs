@@ -7,7 +7,7 @@ use bytes::{Bytes, BytesMut};
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::error::{Error, ErrorKind, Result, name_ranks, printable};
-use crate::protocol::grpc::Method;
+use crate::protocol::grpc::{Method, Reduction};
 use crate::reduce::{Kernel, kernel};
 use crate::vote::Vote;
 
@@ -51,7 +51,7 @@ impl RoundRequest {
     /// Fails if no round could honour this request.
     pub(super) fn check(&self, world_size: usize) -> Result<(), String> {
         match self.method {
-            Method::Allreduce(_) => self.kernel().map(drop),
+            Method::Allreduce(reduction) => self.kernel(reduction).map(drop),
             Method::Broadcast { root } if !(0..world_size as i32).contains(&root) => {
                 Err(format!("the root must be from 0 to {}", world_size - 1))
             }
@@ -59,10 +59,7 @@ impl RoundRequest {
         }
     }
 
-    fn kernel(&self) -> Result<Kernel, String> {
-        let Method::Allreduce(reduction) = self.method else {
-            unreachable!("only reductions ask for a kernel");
-        };
+    fn kernel(&self, reduction: Reduction) -> Result<Kernel, String> {
         let element = reduction.element().ok_or("the hub does not reduce this type")?;
         let op = reduction.op().ok_or("the hub has no such operation")?;
         if !self.payload.bytes.len().is_multiple_of(element.size()) {
@@ -138,18 +135,18 @@ pub(super) fn combine(mut requests: Vec<RoundRequest>) -> Outcome {
     match requests[0].method {
         Method::Allgather | Method::AllgatherV => {}
         Method::Broadcast { root } => requests = vec![requests.swap_remove(root as usize)],
-        Method::Allreduce(_) => {
+        Method::Allreduce(reduction) => {
             let others = requests.split_off(1);
-            reduce(&mut requests[0], &others);
+            reduce(reduction, &mut requests[0], &others);
         }
     }
     requests.into_iter().map(|request| Bytes::from_owner(request.payload)).collect()
 }
 
-fn reduce(first: &mut RoundRequest, others: &[RoundRequest]) {
+fn reduce(reduction: Reduction, first: &mut RoundRequest, others: &[RoundRequest]) {
     /// Small enough for the running result to stay in cache while every rank is added to it.
     const BLOCK_BYTES: usize = 64 << 10;
-    let kernel = first.kernel().expect("requests are checked on arrival");
+    let kernel = first.kernel(reduction).expect("requests are checked on arrival");
     for (index, block) in first.payload.bytes.chunks_mut(BLOCK_BYTES).enumerate() {
         for other in others {
             kernel(block, &other.payload.bytes[index * BLOCK_BYTES..][..block.len()]);
