@@ -8,12 +8,13 @@ use crate::reduce::vectorised;
 
 const SIGN: u32 = 1 << 31;
 const INFINITY: u32 = f32::INFINITY.to_bits();
-/// Adding this rounds a small number to a whole one, which then stands in the low bits.
+/// Adding this to a small number rounds it to an integer, which then stands in the low bits of the
+/// sum.
 const ROUNDER: f32 = (3 << 22) as f32;
 /// Outside this range, a block's largest value could make its scale or the inverse overflow.
 const USUAL: std::ops::Range<f32> = 1e-35..1e38;
 
-/// `LEN` values in `BYTES` bytes.
+/// A number format that stores a block of `LEN` values in `BYTES` bytes.
 pub(super) trait Format<const LEN: usize, const BYTES: usize> {
     fn encode(values: &[f32; LEN], block: &mut [u8; BYTES]);
     fn decode(block: &[u8; BYTES]) -> [f32; LEN];
@@ -60,7 +61,8 @@ impl Format<64, 68> for Int8 {
     }
 }
 
-/// A scale, then 16 bytes whose low halves hold the first 16 values.
+/// A scale, then 16 bytes. Their low 4 bits hold the first 16 values, and their high 4 bits hold
+/// the other 16.
 pub(super) struct Int4;
 
 impl Format<32, 20> for Int4 {
@@ -88,10 +90,11 @@ fn scale_of(block: &[u8]) -> f32 {
     bytemuck::pod_read_unaligned(&block[..4])
 }
 
-/// A scale, and the multiples of it from `-top` to `top` that are nearest to the values.
+/// Returns a scale, and a code from `-top` to `top` for each value. Each code times the scale is as
+/// near to its value as possible.
 #[inline(always)]
 fn quantise<const LEN: usize>(values: &[f32; LEN], top: i32) -> (f32, [i32; LEN]) {
-    // Sizes have the same order as their bits, and NaN comes last.
+    // Absolute values have the same order as their bits, and NaN comes last.
     let largest = f32::from_bits(values.iter().fold(0, |most, it| most.max(it.to_bits() & !SIGN)));
     if largest == 0.0 {
         return (0.0, [0; LEN]);
@@ -105,7 +108,9 @@ fn quantise<const LEN: usize>(values: &[f32; LEN], top: i32) -> (f32, [i32; LEN]
     (largest / top as f32, from_fn(code))
 }
 
-/// A negative scale says that `top` and `-top` are the infinities, and the code below them is NaN.
+/// As [`quantise`], for a block whose largest value is tiny, huge or not finite. The scale is
+/// negated to mark such a block. In it, the codes `top` and `-top` stand for the infinities, and
+/// `-top - 1` stands for NaN.
 #[cold]
 fn quantise_unusual<const LEN: usize>(values: &[f32; LEN], top: i32) -> (f32, [i32; LEN]) {
     let finite = values.iter().filter(|it| it.is_finite());
@@ -141,7 +146,7 @@ fn restore_unusual<const LEN: usize>(scale: f32, codes: [i32; LEN], top: i32) ->
     })
 }
 
-/// The last block is padded with zeros.
+/// The bytes that `len` values take. The last block is padded with zeros.
 pub(super) fn encoded_bytes<F: Format<LEN, BYTES>, const LEN: usize, const BYTES: usize>(
     len: usize,
 ) -> usize {
@@ -186,7 +191,9 @@ fn encode_block<F: Format<LEN, BYTES>, const LEN: usize, const BYTES: usize>(
     F::encode(&meant, block);
     let sent = F::decode(block);
     *residual = from_fn(|i| meant[i] - sent[i]);
-    // The neighbours of an overflow may be huge too, and their step will be skipped.
+    // A value is not finite, so the whole block's residual is dropped. The other values of the
+    // block may be huge too, and a training program skips such a step, so their errors must not
+    // reach the next sum.
     if residual.iter().fold(0, |most, it| most.max(it.to_bits() & !SIGN)) >= INFINITY {
         *residual = [0.0; LEN];
     }

@@ -30,10 +30,11 @@ pub enum Compression {
     Int4,
 }
 
-/// A format, and what rounding to it has taken from one buffer's sums so far.
+/// A format, and the rounding error that the sums of one buffer have left so far.
 ///
-/// Each sum adds that *residual* back before it rounds, so the errors of repeated sums cancel where
-/// they would pile up. Give each buffer its own, and keep it from one call to the next.
+/// Each sum adds that error, the *residual*, back in before it rounds. So the errors of repeated
+/// sums cancel out and do not pile up. Give each buffer its own compressor, and keep the compressor
+/// from one call to the next.
 #[derive(Clone, PartialEq)]
 pub struct Compressor {
     pub(crate) compression: Compression,
@@ -41,7 +42,7 @@ pub struct Compressor {
 }
 
 impl Compressor {
-    /// One that has rounded nothing yet. It takes its length from its first buffer.
+    /// A compressor that has rounded nothing yet. It takes its length from its first buffer.
     pub fn new(compression: Compression) -> Self {
         Self { compression, residual: Vec::new() }
     }
@@ -52,12 +53,13 @@ impl Compressor {
         Self { residual, ..self }
     }
 
-    /// Its format.
+    /// The format to which this compressor rounds.
     pub fn compression(&self) -> Compression {
         self.compression
     }
 
-    /// A value for each of the buffer's, or none before the first call. It differs from rank to rank.
+    /// The residual, which has a value for each element of the buffer. It is empty before the first
+    /// call, and differs from rank to rank.
     pub fn residual(&self) -> &[f32] {
         &self.residual
     }
@@ -94,12 +96,13 @@ impl Compression {
         in_format!(self, encoded_bytes(len))
     }
 
-    /// Rounds `values` plus `residual`, and leaves the error of that in `residual`.
+    /// Rounds `values` plus `residual` into `encoded`, and leaves the rounding error in `residual`.
     pub(crate) fn encode(self, values: &[f32], residual: &mut [f32], encoded: &mut [u8]) {
         in_format!(self, encode(values, residual, encoded))
     }
 
-    /// With `adds`, the numbers are added to `values`, and otherwise replace them.
+    /// Decodes `encoded`. If `adds` is set, the numbers are added to `values`. Otherwise they
+    /// replace `values`.
     pub(crate) fn decode(self, encoded: &[u8], values: &mut [f32], adds: bool) {
         in_format!(self, decode(encoded, values, adds))
     }

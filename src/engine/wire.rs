@@ -112,7 +112,8 @@ impl Wire {
         (self.header_len == HEADER_BYTES).then_some(&self.header)
     }
 
-    /// Reads more of a header that `payload_len` bytes probably follow. Returns the bytes moved.
+    /// Reads more of a header, and returns the number of bytes read. `payload_len` is the expected
+    /// length of the payload that follows the header.
     #[inline(always)]
     pub fn receive_header(&mut self, payload_len: usize, is_reduced: bool) -> io::Result<usize> {
         let lookahead = if is_reduced || payload_len <= LOOKAHEAD_BYTES { payload_len } else { 0 };

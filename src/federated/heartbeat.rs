@@ -11,7 +11,8 @@ use tonic::{Status, Streaming};
 
 use crate::protocol::grpc::membership::Beat;
 
-/// How often each end beats, and how often the hub pings a quiet connection.
+/// The number of heartbeats that each end sends within one liveness timeout. The hub pings a quiet
+/// connection at the same rate.
 pub(super) const BEATS_PER_LIVENESS_TIMEOUT: u32 = 8;
 
 pub(super) fn period(liveness_timeout: Duration) -> Duration {
@@ -26,7 +27,8 @@ pub(super) fn beats(liveness_timeout: Duration) -> impl Stream<Item = Beat> {
     })
 }
 
-/// Discards the other end's beats until they stop. The socket has counted them already.
+/// Discards the other end's heartbeats until they stop. The socket has already counted them as
+/// signs of life.
 pub(super) async fn drain(mut beats: Streaming<Beat>) -> Result<(), Status> {
     while beats.message().await?.is_some() {}
     Ok(())

@@ -11,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 /// How much either end may send ahead of its reader: enough to fill a fast link across a
 /// continent.
 pub(super) const WINDOW_BYTES: u32 = 32 << 20;
-/// The largest HTTP/2 frame that either end takes. It still fits in cache.
+/// The largest HTTP/2 frame that either end accepts. A frame of this size still fits in the cache.
 pub(super) const FRAME_BYTES: u32 = 256 << 10;
 
 /// TCP, with or without TLS.
@@ -23,7 +23,7 @@ pub(super) struct Socket {
     stream: Box<dyn Stream>,
     /// Grows whenever the other end shows that it is alive.
     pulse: Arc<AtomicU64>,
-    /// Why TLS gave up, which the HTTP/2 layers above would blur into "connection error".
+    /// Why TLS failed. The HTTP/2 layers above would report only "connection error".
     pub tls_failure: Arc<OnceLock<String>>,
     was_full: bool,
 }
@@ -33,8 +33,8 @@ impl Socket {
         Self { stream, pulse, tls_failure: Arc::default(), was_full: false }
     }
 
-    /// On a slow link a ping queues behind a large message, so a full socket that drains counts
-    /// too: only the other end can make it do so.
+    /// Counts a full socket that drains as a sign of life, since only the other end can make it
+    /// drain. Pings are not enough, because on a slow link a ping waits behind a large message.
     fn note_write(&mut self, written: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
         let was_full = std::mem::replace(&mut self.was_full, written.is_pending());
         if was_full && matches!(written, Poll::Ready(Ok(_))) {

@@ -27,7 +27,7 @@ pub(super) fn connector(certificate: Pem, key: Pem, trusted: Pem) -> Result<TlsC
     Ok(Arc::new(config).into())
 }
 
-/// What a party's certificate says of it.
+/// The name and the rank that a party's certificate states.
 #[derive(Default)]
 pub(super) struct Identity {
     pub name: Option<String>,

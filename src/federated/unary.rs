@@ -23,12 +23,13 @@ pub(super) fn body(parts: impl Iterator<Item = Bytes>, trailers: Option<HeaderMa
     Body::new(StreamBody::new(stream::iter(frames)))
 }
 
-/// Fails with the status in these headers or trailers, if there is a bad one.
+/// Fails if these headers or trailers hold a gRPC status other than OK.
 pub(super) fn check(headers: &HeaderMap) -> Result<(), Status> {
     Status::from_header_map(headers).filter(|status| status.code() != Code::Ok).map_or(Ok(()), Err)
 }
 
-/// Reads a body's one message by way of `buffer`. `admit` sees its length before room is made for it.
+/// Reads a body's only message into `buffer`, and decodes it. `admit` is told the message's length
+/// before room is made for the message, and may refuse it.
 pub(super) async fn read<M: prost::Message + Default>(
     mut body: Incoming,
     buffer: &mut BytesMut,

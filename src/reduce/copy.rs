@@ -38,7 +38,8 @@ pub(crate) fn copy(target: &mut [u8], source: &[u8]) {
     }
 }
 
-/// Copies from both ends, in two moves that may overlap. A call would take longer than they do.
+/// Copies from both ends, in two moves that may overlap. A call of `memcpy` would take longer than
+/// the two moves.
 #[inline(always)]
 fn copy_short(target: &mut [u8], source: &[u8]) {
     #[inline(always)]
@@ -57,7 +58,7 @@ fn copy_short(target: &mut [u8], source: &[u8]) {
 }
 
 fn copy_by_lines(target: &mut [u8], source: &[u8]) {
-    // Stores that straddle two cache lines are the costlier ones.
+    // A store that straddles two cache lines costs more than such a load, so we align the target.
     let (head, target) = target.split_at_mut(target.as_ptr().addr().wrapping_neg() % 64);
     head.copy_from_slice(&source[..head.len()]);
     let (target, target_tail) = target.as_chunks_mut::<64>();

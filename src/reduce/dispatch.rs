@@ -10,8 +10,8 @@ thread_local! {
     pub(super) static MAX_BITS: std::cell::Cell<usize> = const { std::cell::Cell::new(512) };
 }
 
-/// Calls `work`, compiled for the widest instructions. `work` and what it calls must inline, or they
-/// keep the baseline's.
+/// Calls `work`, compiled for the widest instructions. `work` and all that it calls must be
+/// inlined, or they are compiled only for the baseline instructions.
 #[inline(always)]
 pub(crate) fn vectorised(work: impl FnOnce()) {
     #[cfg(target_arch = "x86_64")]

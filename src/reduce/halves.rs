@@ -3,14 +3,15 @@
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 
-/// The values that are widened at a time.
+/// The number of values that are widened at a time.
 const BATCH: usize = 256;
 
-/// Converts between bytes, at any alignment, and as many `f32`s.
+/// A 16-bit float type. It converts between its values, as bytes at any alignment, and the same
+/// number of `f32`s.
 pub(super) trait Half {
     fn widen(bytes: &[u8], wide: &mut [f32]);
 
-    /// Rounds to the nearest, with ties to even. Any NaN in `wide` must be the standard one.
+    /// Rounds to the nearest, with ties to even. Any NaN in `wide` must be the standard NaN.
     fn narrow(wide: &[f32], bytes: &mut [u8]);
 }
 
@@ -48,7 +49,8 @@ impl Half for f16 {
     }
 }
 
-/// Combines into `ours` each part of `others`, which are as long as it, and rounds once.
+/// Combines each part of `others` into `ours`, and rounds once at the end. Each part is as long as
+/// `ours`.
 #[inline(always)]
 pub(super) fn apply_widened<T: Half>(
     ours: &mut [u8],

@@ -5,7 +5,7 @@ use half::{bf16, f16};
 
 use super::{ElementType, Op};
 
-/// Sets every element to the identity of `op`. That of a sum is +0.
+/// Sets every element to the identity of `op`. The identity of a sum of floats is +0.
 pub(crate) fn fill_with_identity(element: ElementType, op: Op, bytes: &mut [u8]) {
     macro_rules! integer {
         ($number:ty) => {

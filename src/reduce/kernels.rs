@@ -65,7 +65,8 @@ macro_rules! float_kernel {
     }};
 }
 
-/// The kernel for `op` on `element`, if there is one. That of an average only sums.
+/// The kernel for `op` on `element`, if there is one. The kernel for an average only sums, and
+/// [`divide`] does the rest.
 #[inline]
 pub(crate) fn kernel(element: ElementType, op: Op) -> Option<Kernel> {
     match element {
@@ -84,8 +85,8 @@ pub(crate) fn kernel(element: ElementType, op: Op) -> Option<Kernel> {
     }
 }
 
-/// Combines into `ours` each part of `others`, which are as long as it, from the first to the last.
-/// 16-bit floats are rounded only at the end.
+/// Combines each part of `others` into `ours`, from the first part to the last. Each part is as
+/// long as `ours`. 16-bit floats are rounded only at the end.
 pub(crate) fn combine(element: ElementType, op: Op, ours: &mut [u8], others: &[u8]) {
     let kernel = kernel(element, op).expect("a call with no kernel is refused");
     let step = if element.is_half() { others.len() } else { ours.len() };

@@ -1,8 +1,8 @@
 //! Copies straight to main memory, past the caches.
 #![allow(unsafe_code)]
 
-/// As `copy_from_slice`. It spares reading the target's old bytes, and so is faster where the target
-/// would not have stayed in a cache anyway.
+/// As `copy_from_slice`, but it does not read the target's old bytes into the cache. So it is
+/// faster if the target would not have stayed in a cache anyway.
 #[cfg(target_arch = "x86_64")]
 pub(crate) fn copy_past_cache(target: &mut [u8], source: &[u8]) {
     use std::arch::x86_64::{__m256i, _mm_sfence, _mm256_stream_si256};
@@ -21,7 +21,7 @@ pub(crate) fn copy_past_cache(target: &mut [u8], source: &[u8]) {
         }
     }
 
-    // Only whole cache lines, since a part of one is slow to stream.
+    // Only whole cache lines are streamed, since streaming part of a line is slow.
     let start = target.as_ptr().addr().wrapping_neg() % 64;
     let end = start + target.len().saturating_sub(start) / 64 * 64;
     if start == end || !is_x86_feature_detected!("avx") {
@@ -37,10 +37,11 @@ pub(crate) fn copy_past_cache(target: &mut [u8], source: &[u8]) {
 #[cfg(not(target_arch = "x86_64"))]
 pub(crate) use super::copy::copy as copy_past_cache;
 
-/// The bytes that a job can expect of the processor's last cache, or a common size where the system
-/// does not tell.
+/// How many bytes of the processor's last-level cache a job can expect to use. If the system does
+/// not report the cache's size, we assume a common size.
 pub(crate) fn last_cache_bytes() -> usize {
-    // A larger one serves dozens of cores, and a virtual machine is told the size of the whole.
+    // A larger cache is shared by dozens of cores, and a virtual machine is told the size of the
+    // whole cache even if it has only a few of those cores.
     const MAX_BYTES: usize = 64 << 20;
     static BYTES: std::sync::LazyLock<Option<usize>> = std::sync::LazyLock::new(|| {
         let size =

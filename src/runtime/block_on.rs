@@ -13,7 +13,8 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-/// Each wait has a flag of its own, since a nested one may use up the thread's one wake-up token.
+/// Wakes a waiting thread. Each wait has a flag of its own, since a nested wait may use up the
+/// thread's only wake-up token.
 struct Signal {
     thread: Thread,
     is_raised: AtomicBool,
@@ -31,10 +32,12 @@ impl Wake for Signal {
 }
 
 thread_local! {
-    /// Kept from the last wait, so that a blocking call allocates nothing for it.
+    /// The signal and waker of the last wait. They are kept so that a blocking call need not
+    /// allocate them again.
     static SPARE: Cell<Option<(Arc<Signal>, Waker)>> = const { Cell::new(None) };
     static CHECK: Cell<Option<PeriodicCheck>> = const { Cell::new(None) };
-    /// Set while the simulator runs code that takes itself for a thread.
+    /// The simulator's way to wait. It is set while the simulator runs blocking code that expects
+    /// to have a thread of its own.
     pub(crate) static SIMULATED_WAIT: RefCell<Option<Rc<Wait>>> = const { RefCell::new(None) };
 }
 
@@ -110,7 +113,8 @@ pub(crate) fn block_until<T>(
 
 /// Calls this thread's check if it is `due`, and returns the time until it is due again.
 fn check_if_due(due: &mut Option<Instant>) -> Option<Duration> {
-    // Taken, so that the waits within its check do not call it again.
+    // The check is taken out of its cell, so that a wait inside the check does not call the check
+    // again.
     let mut periodic = CHECK.try_with(Cell::take).ok()??;
     let now = Instant::now();
     let due = due.get_or_insert(now + periodic.period);

@@ -24,8 +24,8 @@ impl Clock for TokioClock {
     }
 }
 
-/// The time for which a process has been running. It leaves out pauses, in which it could not have
-/// heard from others.
+/// The time for which a process has been running. It leaves out pauses, such as a suspension,
+/// during which the process could not have heard from other processes.
 pub(crate) struct RunningTime {
     pub total: Duration,
     last_seen: Duration,
@@ -33,7 +33,8 @@ pub(crate) struct RunningTime {
 }
 
 impl RunningTime {
-    /// Any more than `longest_gap` between two calls of [`advance`](Self::advance) is a pause.
+    /// A gap of more than `longest_gap` between two calls of [`advance`](Self::advance) counts as a
+    /// pause.
     pub fn new(longest_gap: Duration, now: Duration) -> Self {
         Self { total: Duration::ZERO, last_seen: now, longest_gap }
     }

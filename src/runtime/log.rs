@@ -11,7 +11,8 @@ use std::time::Instant;
 
 use super::stdio::{Stream, unless_reader_left};
 
-/// Lines beyond this are dropped, and the log later says how many.
+/// The most bytes that may wait to be written. Further lines are dropped, and the log later says
+/// how many.
 const MAX_BACKLOG_BYTES: usize = 16 << 20;
 
 type Sink = fn(&[u8]) -> io::Result<()>;
@@ -51,7 +52,8 @@ pub(crate) fn give_up_after(patience: std::time::Duration) {
     let _ = DEADLINE.set(Instant::now() + patience);
 }
 
-/// Waits for the reader. Returns false if some lines are lost and the log could not say so.
+/// Waits until the log has been written. Returns false if some lines are lost and the log could not
+/// say so.
 pub(crate) fn flush() -> bool {
     let queue = Queue::of_this_process();
     let mut backlog = queue.lock();
@@ -69,8 +71,8 @@ pub(crate) fn flush() -> bool {
     backlog.chunks.is_empty() && backlog.lost_lines == 0
 }
 
-/// Its locks are the standard library's, since those of `parking_lot` share a table that a fork can
-/// leave locked.
+/// The lines of one process that wait to be written. It uses the standard library's locks, since
+/// `parking_lot`'s locks share a table that a fork can leave locked.
 #[derive(Default)]
 struct Queue {
     process: u32,
@@ -103,7 +105,8 @@ impl Queue {
         self.start_writer(&mut backlog);
     }
 
-    /// If the system has no thread to give, the next line or the exit asks again.
+    /// Starts the writer's thread if it is needed. If the system cannot start a thread, we try
+    /// again at the next line or at exit.
     fn start_writer(&'static self, backlog: &mut Backlog) {
         if !backlog.has_writer && !backlog.chunks.is_empty() {
             let thread = std::thread::Builder::new().name("allhands-log".to_owned());
@@ -130,7 +133,7 @@ impl Queue {
 #[derive(Default)]
 struct Backlog {
     chunks: VecDeque<Chunk>,
-    /// In the chunks, and in the one that is being written.
+    /// The bytes in `chunks`, plus the bytes of the chunk that is being written.
     bytes: usize,
     /// The lines that were dropped or could not be written, and that no notice has counted yet.
     lost_lines: usize,

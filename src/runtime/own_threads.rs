@@ -5,7 +5,7 @@
 const OURS: [&str; 4] =
     ["allhands-contro\n", "allhands-coordi\n", "allhands-log\n", "allhands-rank\n"];
 
-/// False where the system does not tell.
+/// Returns false if the system does not list a process's threads.
 pub(crate) fn program_has_one_thread() -> bool {
     let Ok(threads) = std::fs::read_dir("/proc/self/task") else { return false };
     let name = |thread: std::fs::DirEntry| std::fs::read_to_string(thread.path().join("comm"));

@@ -6,8 +6,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, retry_on_intr};
 
-/// A write waits for a slow reader, even if another process has made the file non-blocking. An
-/// error says which stream has failed.
+/// Standard output or standard error. A write waits for a slow reader, even if another process has
+/// made the file non-blocking. An error says which stream has failed.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Stream {
     #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the command has results"))]

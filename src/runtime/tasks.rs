@@ -12,13 +12,14 @@ use crate::error::{Error, Result};
 pub(crate) type MakeTask = Box<dyn FnOnce() -> LocalBoxFuture<'static, ()> + Send>;
 
 pub(crate) trait Spawner: Send + Sync {
-    /// Runs a task beside the calling one.
+    /// Runs a task on the same thread as the calling task.
     fn spawn(&self, task: LocalBoxFuture<'static, ()>);
 
     /// Runs a task where the caller's work cannot hold it up. Tasks that it spawns end with it.
     fn spawn_apart(&self, name: &str, uses_network: bool, make: MakeTask) -> io::Result<Thread>;
 
-    /// Whether a thread may block until such a task has done something.
+    /// Whether a thread may block to wait for a task that [`spawn_apart`](Self::spawn_apart)
+    /// started.
     fn may_block(&self) -> bool;
 
     /// Whether the program is known to have only one thread.
@@ -56,7 +57,7 @@ impl Drop for Task {
     }
 }
 
-/// The thread of a task that runs apart, if it has one.
+/// The thread of a task that [`Spawner::spawn_apart`] started, if the task has its own thread.
 #[derive(Default)]
 pub(crate) struct Thread(Option<JoinHandle<()>>);
 
@@ -66,7 +67,8 @@ impl Thread {
         if let Some(handle) =
             self.0.filter(|handle| handle.thread().id() != std::thread::current().id())
         {
-            // A panic there has been printed, and has reached the callers as an error.
+            // If the thread panicked, the panic has been printed and has reached the callers as an
+            // error.
             let _ = handle.join();
         }
     }
@@ -91,7 +93,7 @@ impl Spawner for Threads {
         }
         let runtime = Runtime(Some(builder.enable_time().build()?));
         let thread = std::thread::Builder::new().name(name.to_owned()).spawn(move || {
-            // Its reactor is what wakes a sleeping call.
+            // This thread's reactor wakes sleeping calls, so the thread must get a core quickly.
             if uses_network {
                 super::time_slice::shorten();
             }
@@ -109,7 +111,8 @@ impl Spawner for Threads {
     }
 }
 
-/// A runtime that may be dropped anywhere, even inside another if its thread fails to start.
+/// A tokio runtime that may be dropped anywhere. If its thread fails to start, it is dropped on the
+/// caller's thread, which may be inside another runtime.
 struct Runtime(Option<tokio::runtime::Runtime>);
 
 impl Runtime {

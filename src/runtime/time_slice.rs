@@ -1,10 +1,12 @@
 //! Asks the scheduler to run a thread soon after it wakes.
 #![allow(unsafe_code)]
 
-/// For a thread that does little at a time, and that others wait for.
+/// Shortens the calling thread's time slice. This suits a thread that does little at a time, and
+/// that other threads wait for.
 ///
-/// From Linux 6.12, a thread with a shorter slice may take the core from one with a longer slice. Its
-/// share of the processor stays the same, so this needs no privilege. Earlier kernels ignore it.
+/// From Linux 6.12, a thread with a shorter slice may take the core from a thread with a longer
+/// slice. The thread's share of the processor stays the same, so this needs no privilege. Earlier
+/// kernels ignore the request.
 #[cfg(target_os = "linux")]
 pub(super) fn shorten() {
     const SHORTEST_NANOS: u64 = 100_000;
@@ -23,8 +25,9 @@ pub(super) fn shorten() {
 #[cfg(not(target_os = "linux"))]
 pub(super) fn shorten() {}
 
-/// Whether a seccomp filter may be watching this thread. There is no asking what a filter allows, and
-/// some kill the process for a change of scheduling, such as systemd's `SystemCallFilter=~@resources`.
+/// Whether a seccomp filter may be watching this thread. We cannot ask what a filter allows, and
+/// some filters kill the process for a change of scheduling, such as systemd's
+/// `SystemCallFilter=~@resources`.
 #[cfg(target_os = "linux")]
 fn may_be_filtered() -> bool {
     let Ok(status) = std::fs::read("/proc/thread-self/status") else { return true };

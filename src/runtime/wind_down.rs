@@ -12,15 +12,17 @@ use parking_lot::Mutex;
 
 use super::block_on::simulated_wait;
 
-/// How long an async worker waits. A coordinator that is well answers within it, so that what the
-/// program does next comes after the goodbye.
+/// How long an async worker waits. A healthy coordinator answers within this time, so the goodbye
+/// normally comes before whatever the program does next.
 const WORKER_TIMEOUT: Duration = Duration::from_millis(100);
 
-/// Each with the process that started it, since a forked child has none of these threads.
+/// The threads that may still be waiting. Each comes with the id of the process that started it,
+/// since a forked child has none of these threads.
 static UNFINISHED: Mutex<Vec<(u32, JoinHandle<()>)>> = Mutex::new(Vec::new());
 
-/// Runs `wait` here and now. In a tokio runtime, leaves what takes over [`WORKER_TIMEOUT`] to a
-/// thread that the process's exit waits for.
+/// Runs `wait` and blocks until it is done. Inside a tokio runtime, `wait` runs on another thread,
+/// and the caller blocks for at most [`WORKER_TIMEOUT`]. The process joins that thread when it
+/// exits.
 pub(crate) fn wind_down(wait: impl FnOnce() + Send + 'static) {
     if tokio::runtime::Handle::try_current().is_err() || simulated_wait().is_some() {
         return wait();
@@ -53,7 +55,8 @@ pub(super) fn at_exit(handler: extern "C" fn()) {
 }
 
 extern "C" fn join_unfinished() {
-    // One at a time and without the lock, as each may start another.
+    // The threads are joined one at a time and without holding the lock, since each thread may
+    // start another.
     while let Some((process, thread)) = { UNFINISHED.lock().pop() } {
         match process == std::process::id() {
             true => drop(thread.join()),

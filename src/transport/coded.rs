@@ -22,11 +22,11 @@ pub(super) struct CodedLink<C> {
     inner: Box<dyn Link>,
     codec: C,
     outgoing: Queue,
-    /// How many of the caller's bytes `outgoing` stands for. They count as taken only once it is
-    /// empty, since nothing would send the rest if the caller went back to computing.
+    /// How many of the caller's bytes are encoded in `outgoing`. They count as taken only once
+    /// `outgoing` is empty, since nothing would send the rest if the caller went back to computing.
     pledged: usize,
     incoming: Queue,
-    /// What follows `incoming`.
+    /// The error to report once the bytes in `incoming` have been read.
     failure: Option<io::Error>,
 }
 
@@ -91,7 +91,8 @@ impl<C: Codec> Link for CodedLink<C> {
         while !self.outgoing.is_empty() {
             match self.inner.send(&[], self.outgoing.rest())? {
                 0 => {
-                    // Both ends may be unable to receive until this record of theirs has gone.
+                    // Both ends may be stuck in sending a record, and unable to receive until it
+                    // has gone. Reading ahead makes room for the other end's record.
                     self.fill();
                     return Ok(0);
                 }
@@ -106,7 +107,7 @@ impl<C: Codec> Link for CodedLink<C> {
     }
 
     fn has_room(&mut self) -> bool {
-        // Or input would wake a sender that is armed for room again and again.
+        // Unread input would keep waking a sender that waits for room, so we read it now.
         self.fill();
         self.inner.has_room()
     }

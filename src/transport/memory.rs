@@ -17,7 +17,7 @@ use crate::protocol::handshake::Side;
 
 const STREAM_BUFFER_BYTES: usize = 64 * 1024;
 
-/// Each value is a network of its own, so groups cannot reach each other.
+/// Each `MemoryNetwork` is separate from all others, so groups cannot reach each other.
 #[derive(Default)]
 pub(crate) struct MemoryNetwork {
     listeners: Mutex<BTreeMap<String, mpsc::UnboundedSender<MemoryStream>>>,
@@ -115,7 +115,8 @@ impl Bell for MemoryBell {
     type Handle = Region;
 
     fn ring(&mut self) {
-        // A full channel has rung already, and a closed one has nobody to wake.
+        // If the channel is full, the bell has rung already. If it is closed, there is nobody to
+        // wake.
         let _ = self.theirs.try_send(());
     }
 

@@ -50,7 +50,8 @@ pub(crate) type Pending<T> = LocalBoxFuture<'static, io::Result<T>>;
 pub(crate) trait Network: Send + Sync {
     fn dial(&self, address: &str) -> Pending<Box<dyn Stream>>;
 
-    /// The empty address stands for any that is free and private to this host.
+    /// Listens on `address`. An empty address asks for any free address that is private to this
+    /// host.
     fn listen(&self, address: &str) -> Pending<Box<dyn Listener>>;
 }
 
@@ -102,7 +103,7 @@ impl<S: Stream + 'static, F: FnMut(&mut Context<'_>) -> Poll<io::Result<S>>> Lis
 pub(crate) struct Route {
     pub local: SocketAddr,
     pub peer: SocketAddr,
-    /// The shortest so far, or zero where the system does not tell.
+    /// The shortest round trip so far, or zero if the system does not report it.
     pub round_trip: Duration,
 }
 
@@ -120,7 +121,7 @@ pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin {
         None
     }
 
-    /// Both ends call this once they have read all that the other wrote.
+    /// Turns the stream into a link. Each end must first have read all that the other end wrote.
     fn into_link(self: Box<Self>, side: Side) -> Pending<Box<dyn Link>>;
 }
 
@@ -144,7 +145,7 @@ pub(crate) trait Link: Send {
         self.send(head, body)
     }
 
-    /// From now on it has no room while `bytes` or more have not left this host.
+    /// From now on, the link reports no room while `bytes` or more are waiting to leave this host.
     fn limit_backlog(&mut self, _bytes: usize) {}
 
     /// Whether `send` would probably take bytes. If not, [`arm`](Self::arm) tells when.
@@ -157,8 +158,8 @@ pub(crate) trait Link: Send {
         false
     }
 
-    /// Some of the bytes that have arrived, or none. `wanted` is how many the caller could use.
-    /// The end of the stream is an error.
+    /// Returns some of the bytes that have arrived, or an empty slice. `wanted` is how many bytes
+    /// the caller could use. The end of the stream is an error.
     fn peek(&mut self, wanted: usize) -> io::Result<&[u8]>;
 
     /// Discards the first `count` of the bytes that `peek` just gave.
@@ -169,8 +170,8 @@ pub(crate) trait Link: Send {
         read_peeked(self, target, 0)
     }
 
-    /// Arranges to wake `cx` when the link can make progress or has failed. It may be ready, or
-    /// wake, for no reason.
+    /// Arranges to wake `cx` when the link can make progress or has failed. It may also return
+    /// `Ready`, or wake `cx`, when nothing has changed.
     fn arm(&mut self, cx: &mut Context<'_>, interest: Interest) -> Poll<()>;
 
     /// Undoes `arm`, so that traffic costs no wake-ups while the engine is polling.

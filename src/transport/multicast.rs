@@ -4,17 +4,18 @@
 use std::any::Any;
 
 pub(crate) struct Multicast<'a> {
-    /// It counts from 1, and equal numbers have equal payloads.
+    /// The payload's number, counted from 1. Multicasts with the same number have the same payload.
     pub number: u64,
     pub common: &'a mut Common,
 }
 
-/// What a group's links keep between them. Only the links know its type.
+/// State that the links of a group share. Only the links know its type.
 #[derive(Default)]
 pub(crate) struct Common(Option<Box<dyn Any + Send>>);
 
 impl Common {
-    /// `None` if a link of another kind came first.
+    /// Returns the shared state, and makes it on first use. Returns `None` if a link of another
+    /// kind has already made state of another type.
     #[inline]
     pub(super) fn get_or_make<T: Any + Send>(
         &mut self,

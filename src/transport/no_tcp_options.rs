@@ -14,7 +14,8 @@ pub(super) fn is_delivered(socket: &impl std::os::fd::AsRawFd) -> bool {
     status == 0 && buffered == 0
 }
 
-/// With no way to ask, a closing link waits for the peer to close its end.
+/// These systems cannot say what has been delivered, so a closing link waits for the peer to close
+/// its end.
 #[cfg(not(target_vendor = "apple"))]
 pub(super) fn is_delivered<S>(_: &S) -> bool {
     false

@@ -39,7 +39,8 @@ impl Network for ShmNetwork {
 
     fn listen(&self, _: &str) -> Pending<Box<dyn Listener>> {
         Box::pin(async {
-            // A sandbox that forbids memory files shows now, while TCP can still stand in.
+            // If a sandbox forbids memory files, we find out now, while the rank can still use TCP
+            // instead.
             Region::shared(&create_memory_file()?)?;
             let address = format!("allhands-{:016x}", getrandom::u64().map_err(io::Error::other)?);
             let socket = close_on_fork(UnixListener::bind(abstract_path(&address))?);
@@ -107,7 +108,8 @@ fn receive_file(socket: BorrowedFd<'_>, bytes: &mut [u8]) -> io::Result<Option<F
     }))
 }
 
-/// The kernel drops a descriptor for which the receiver has no room.
+/// The error for a file that did not arrive. The kernel drops a passed descriptor if the receiver
+/// has reached its limit on open files.
 fn no_file() -> io::Error {
     io::Error::other("no shared memory arrived; is the limit on open files reached?")
 }
@@ -118,7 +120,8 @@ struct SocketBell {
 }
 
 impl SocketBell {
-    /// Says whether there was anything to read.
+    /// Reads from the socket, and keeps any file that comes with the bytes. Returns whether there
+    /// was anything to read.
     fn receive(&mut self) -> io::Result<bool> {
         match receive_file(self.watched.socket.as_fd(), &mut [0; 64]) {
             Ok(file) => self.passed = self.passed.take().or(file),
@@ -133,7 +136,8 @@ impl Bell for SocketBell {
     type Handle = File;
 
     fn ring(&mut self) {
-        // A full socket has rung already, and a closed one has nobody to wake.
+        // If the socket is full, the bell has rung already. If it is closed, there is nobody to
+        // wake.
         let ring = || rustix::net::send(&*self.watched.socket, &[0], SEND_FLAGS);
         let _ = rustix::io::retry_on_intr(ring);
     }

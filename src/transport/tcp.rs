@@ -30,7 +30,8 @@ const MIN_READ_BYTES: usize = 2048;
 const DIAL_STAGGER: Duration = Duration::from_millis(250);
 /// A connection is lossy once it has had to repeat this many packets...
 const MIN_LOSSES: u32 = 8;
-/// ...and at least one in this many. TCP loses fewer than that in feeling for a clean link's rate.
+/// ...and at least one packet in this many. TCP loses fewer packets than that while it probes for
+/// the rate of a clean link.
 const PACKETS_PER_LOSS: u32 = 1000;
 const DRAIN_POLL: Duration = Duration::from_millis(2);
 
@@ -68,7 +69,7 @@ pub(crate) async fn dial(address: String) -> io::Result<TcpStream> {
     prepare(select_ok(attempts).await?.0)
 }
 
-/// At least one address.
+/// Resolves `address`. The list is never empty.
 async fn look_up(address: String) -> io::Result<Vec<SocketAddr>> {
     let addresses: Vec<_> = tokio::net::lookup_host(address).await?.collect();
     if addresses.is_empty() {
@@ -83,7 +84,8 @@ async fn connect(address: SocketAddr, delay: Duration) -> io::Result<TcpStream> 
         tokio::time::sleep(delay).await;
     }
     let stream = TcpStream::connect(address).await?;
-    // Redialling a local port on which nobody listens yet can draw that very port.
+    // If nobody listens on a local port yet, the kernel may pick that very port for our end, and
+    // the socket then connects to itself.
     if stream.local_addr()? == stream.peer_addr()? {
         return Err(io::ErrorKind::ConnectionRefused.into());
     }
@@ -92,8 +94,9 @@ async fn connect(address: SocketAddr, delay: Duration) -> io::Result<TcpStream> 
 
 fn bind(address: SocketAddr) -> io::Result<Box<dyn Listener>> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    // A restarted coordinator needs its old port back at once, which both must have allowed. But
-    // allowed before port 0 is bound, it could give two listeners the same port.
+    // A restarted coordinator needs its old port back at once, so both the old socket and the new
+    // socket must allow reuse. For port 0 we allow it only after binding, since otherwise the
+    // kernel could give two listeners the same port.
     socket.set_reuseaddr(address.port() != 0)?;
     if address.is_ipv6() {
         // So that `[::]` takes IPv4 too. Some systems never allow that.

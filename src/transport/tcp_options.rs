@@ -8,7 +8,8 @@ use libc::{IPPROTO_TCP, c_int, socklen_t};
 
 use super::TcpInfo;
 
-/// The state of a socket whose FIN has been acknowledged, and so has everything before it.
+/// The state of a socket whose FIN has been acknowledged, which means that all its data has been
+/// too.
 const FIN_WAIT_2: u8 = 5;
 
 /// Whether the peer has acknowledged all that was sent before this end was shut down.
@@ -24,8 +25,8 @@ pub(super) fn is_delivered(socket: &impl AsRawFd) -> bool {
     }
 }
 
-/// `struct tcp_info` up to `tcpi_data_segs_out`, which not every C library declares. What the kernel
-/// does not tell is 0.
+/// Reads `struct tcp_info` up to `tcpi_data_segs_out`, a field that not every C library declares.
+/// Any field that the kernel does not report is 0.
 fn raw_info(socket: &impl AsRawFd) -> [u32; 40] {
     let mut info = [0u32; 40];
     let (start, mut len) = (info.as_mut_ptr().cast(), size_of_val(&info) as socklen_t);
@@ -44,7 +45,8 @@ pub(super) fn info(socket: &impl AsRawFd) -> TcpInfo {
     }
 }
 
-/// The socket then polls as writable only below `bytes` unsent, and takes up to twice that.
+/// Makes the socket poll as writable only while less than `bytes` is unsent. It still accepts up to
+/// twice that much.
 pub(super) fn limit_backlog(socket: &impl AsRawFd, bytes: usize) {
     let (limit, option) = (2 * bytes as c_int, libc::TCP_NOTSENT_LOWAT);
     let (start, len) = ((&raw const limit).cast(), size_of_val(&limit) as socklen_t);
@@ -52,7 +54,8 @@ pub(super) fn limit_backlog(socket: &impl AsRawFd, bytes: usize) {
     unsafe { libc::setsockopt(socket.as_raw_fd(), IPPROTO_TCP, option, start, len) };
 }
 
-/// For a connection within this host, where BBR's pacing only adds timers. Every kernel has Reno.
+/// Switches to Reno congestion control, which every kernel has. This is for connections within a
+/// host, where BBR's pacing only adds timers.
 pub(super) fn ignore_congestion(socket: &impl AsFd) {
     let _ = rustix::net::sockopt::set_tcp_congestion(socket, "reno");
 }

@@ -14,9 +14,11 @@ const SPIN: Duration = Duration::from_micros(25);
 const YIELD: Duration = Duration::from_millis(1);
 /// A yield that takes this long has lost the core for a time slice.
 const SLOW_YIELD: Duration = Duration::from_micros(500);
-/// How many of the last 8 must be slow to tell a busy machine from an interruption.
+/// How many of the last 8 yields must be slow before the machine counts as busy. A single slow
+/// yield may be only an interruption.
 const MIN_SLOW_YIELDS: u32 = 3;
-/// How long they are then left out. Finding that the machine is still busy costs one more slice.
+/// How long a thread stops yielding on a busy machine. After each break, finding that the machine
+/// is still busy costs one more time slice.
 const YIELD_BREAK: Duration = Duration::from_secs(1);
 /// Reading the clock costs more than polling a ring.
 const SPINS_PER_CLOCK_READ: u32 = 16;
@@ -41,12 +43,12 @@ pub(crate) enum Pause {
     Park,
 }
 
-/// One stretch of fruitless polls.
+/// One wait, which is a run of polls that have found nothing.
 pub(crate) struct Waiting {
     strategy: WaitStrategy,
     polls: u32,
     since: Option<Duration>,
-    /// When the clock was last read.
+    /// How long the wait had lasted when the clock was last read.
     elapsed: Duration,
     is_spinning: bool,
 }
@@ -57,10 +59,12 @@ impl Waiting {
         Self { strategy, polls: 0, since: None, elapsed: Duration::ZERO, is_spinning }
     }
 
-    /// Something has moved, so the next wait starts afresh. Returns how long this one took.
+    /// Ends the wait, because bytes have moved, and returns how long it took. The next wait starts
+    /// afresh.
     #[inline]
     pub fn end(&mut self, now: impl Fn() -> Duration) -> Duration {
-        // After a spin the last reading is near enough, and the caller is in a hurry.
+        // While we still spin, the last reading of the clock is close enough, and a new reading
+        // would delay the caller.
         if !self.is_spinning && self.since.is_some() {
             self.read_clock(now);
         }
@@ -82,11 +86,12 @@ impl Waiting {
         }
     }
 
-    /// Says whether it has yielded.
+    /// Yields the core if the strategy allows that, and returns whether it did.
     fn try_yield(&self) -> bool {
         match self.strategy {
             WaitStrategy::Spin => return yield_unless_busy(),
-            // A slow yield may have gone to the very rank that we wait for, so it tells nothing.
+            // A slow yield may have given the core to the very rank that we wait for, so it is no
+            // sign of a busy machine.
             WaitStrategy::Yield => std::thread::yield_now(),
             WaitStrategy::None => return false,
         }
@@ -103,7 +108,7 @@ impl Waiting {
 /// What this thread's yields have shown.
 #[derive(Clone, Copy)]
 struct Yields {
-    /// A bit for each of the latest, set if it was slow.
+    /// A bit for each of the last 8 yields, which is set if that yield was slow.
     slow: u8,
     left_out_until: Option<Instant>,
 }

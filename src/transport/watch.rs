@@ -11,8 +11,8 @@ use tokio::runtime::Handle;
 
 use super::Interest;
 
-/// A non-blocking socket that is known to the reactor only while someone sleeps on it. Left
-/// registered, it would wake the reactor's thread for every packet, on a core that a rank needs.
+/// A non-blocking socket that is registered with the reactor only while someone sleeps on it. If it
+/// stayed registered, every packet would wake the reactor's thread, on a core that a rank needs.
 pub(super) struct Watched<S: AsRawFd> {
     pub socket: Arc<S>,
     reactor: Handle,

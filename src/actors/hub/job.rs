@@ -10,7 +10,8 @@ use super::round::{self, Outcome, RoundRequest};
 use crate::error::{Error, ErrorKind, Result, name_ranks};
 use crate::protocol::grpc::framing::field_bytes;
 
-/// How long a disagreement waits for the other requests, which show who is in the majority.
+/// When requests disagree, how long the hub waits for the remaining requests, which show who is in
+/// the majority.
 const MISMATCH_PATIENCE: Duration = Duration::from_secs(1);
 const FIRST_NOTICE: Duration = Duration::from_secs(5);
 const NOTICE_INTERVAL: Duration = Duration::from_secs(60);
@@ -19,7 +20,7 @@ pub(super) struct Job {
     pub number: u64,
     /// The number of the open round.
     pub sequence: u64,
-    /// By rank. Only in round 0 can a seat be empty.
+    /// The parties, by rank. A seat can be empty only in round 0.
     pub seats: Vec<Option<Party>>,
     /// The last round's reply, kept for a party that did not get it.
     last_outcome: Option<Outcome>,
@@ -103,7 +104,8 @@ impl Job {
 
     /// Does whatever has become due, and fails if the job cannot go on.
     pub fn advance(&mut self, now: Duration) -> Result<()> {
-        // A party that died in round 0 has probably been started again, with other data.
+        // In round 0, a request counts only while its sender still waits for the reply. A party
+        // that died in that round has probably been started again, with other data.
         let is_in = |party: &Party| match self.sequence {
             0 => party.is_awaiting(),
             _ => party.request().is_some(),
@@ -195,7 +197,7 @@ impl Job {
         self.lose(self.ranks(|party| matters(party) && party.is_lost(timeout, now)))
     }
 
-    /// The error for having lost these ranks, if there are any.
+    /// Fails with `RankLost` for the ranks in `lost`, unless there are none.
     pub fn lose(&self, lost: Vec<usize>) -> Result<()> {
         if lost.is_empty() {
             return Ok(());

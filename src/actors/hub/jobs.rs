@@ -47,7 +47,7 @@ impl Ended {
 }
 
 pub(super) struct Jobs {
-    /// By [`Stage`].
+    /// The running job and the forming job, indexed by [`Stage`].
     live: [Option<Job>; 2],
     /// Newest first.
     ended: VecDeque<Ended>,
@@ -76,7 +76,8 @@ impl Jobs {
     /// for call `sequence` has arrived already.
     pub fn join(&mut self, caller: Caller, sequence: u64, timeouts: Timeouts) -> Result<bool> {
         let (rank, limit) = (caller.rank, self.rules.call_timeout);
-        // The answer to its `close` may have been lost, and it must be let in to ask again.
+        // A party whose job has ended well may have missed the answer to its `close`, so it must be
+        // let in to ask again.
         let has_ended_well = |job: &Ended| job.knows(&caller) && job.result.is_ok();
         if self.find(&caller).is_none() && self.ended.iter().any(has_ended_well) {
             return Ok(false);
@@ -304,7 +305,8 @@ impl Jobs {
         }
     }
 
-    /// Ends the running job, if any. Only an allhands party is at fault for not saying goodbye.
+    /// Ends the running job, if there is one. The job fails if an allhands party has not said
+    /// goodbye. A stock worker cannot say goodbye, and so is not blamed.
     fn retire_running(&mut self) {
         if let Some(job) = &self.live[Stage::Running as usize] {
             let missed = job.parties().filter(|it| it.caller.token.is_some() && !it.is_done());

@@ -13,21 +13,23 @@ use crate::error::Result;
 /// a worker that is computing answers pings that much later.
 pub(crate) const STOCK_PING_DELAY: Duration = Duration::from_secs(6);
 
-/// Takes the answer to a request. It is closed once the request has been cancelled.
+/// The channel for the answer to a request. It is closed once the request has been cancelled.
 pub(crate) type Waiter<T> = oneshot::Sender<Result<T>>;
 
-/// A connection to the hub. The task that serves it writes here, and the hub's ticks read.
+/// A connection to the hub. The task that serves the connection updates this struct, and the hub's
+/// actor reads it on each tick.
 #[derive(Debug, Default)]
 pub(crate) struct Connection {
     /// The other end's address and the name in its certificate, for the log.
     pub peer: String,
-    /// Greater than that of every connection accepted before it.
+    /// Rises with each connection that is accepted, so a newer connection has a higher number.
     pub number: u64,
     /// A count that grows with every sign of life.
     pub pulse: Arc<AtomicU64>,
     pub closed: AtomicBool,
-    /// Tells the task to close it, as its party has moved on to another. Until then, half a request or
-    /// an unsent reply on a silent connection would go on taking up the hub's memory.
+    /// Tells the task to close the connection, because its party has moved to a new connection.
+    /// Otherwise half a request or an unsent reply on a silent connection would go on taking up the
+    /// hub's memory.
     pub abandoned: Notify,
 }
 
@@ -69,7 +71,7 @@ pub(crate) struct Timeouts {
 
 pub(super) enum State {
     Computing,
-    /// In the open round. A repeated request adds a waiter.
+    /// The party has a request in the open round. Each repeat of the request adds a waiter.
     Calling(RoundRequest, Vec<Waiter<Outcome>>),
     Closing(Waiter<()>),
     Left,
@@ -122,7 +124,8 @@ impl Party {
         (self.called_at, self.is_idle) = (now, false);
     }
 
-    /// Looks for signs of life. The end of a connection starts the time allowed to come back.
+    /// Looks for signs of life. When a connection closes, the party gets a whole liveness timeout
+    /// from that moment in which to come back.
     pub fn take_pulse(&mut self, rules: Rules, now: Duration) {
         let pulse = self.caller.connection.pulse.load(Ordering::Relaxed);
         let closed = !self.is_connected();
@@ -175,7 +178,7 @@ impl Party {
         at_work && self.is_connected() && now - self.heard_at <= liveness_timeout / 2
     }
 
-    /// Answers whatever it waits for with `result`, after which it counts as gone.
+    /// Answers the party's open request with `result`. The party then counts as having left.
     pub fn dismiss(&mut self, result: Result<()>) {
         match (std::mem::replace(&mut self.state, State::Left), result) {
             (State::Calling(_, waiters), Err(error)) => answer(waiters, Err(error)),

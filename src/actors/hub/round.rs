@@ -34,13 +34,15 @@ pub(crate) struct RoundRequest {
     /// The call that an allhands party is making, which says more than the method does.
     pub purpose: Option<String>,
     pub payload: Payload,
-    /// It repeats a request that the hub has, so its payload takes no memory a second time.
+    /// Whether this repeats a request that the hub already has. The payload is then left out, so
+    /// that it does not take memory twice.
     pub omits_payload: bool,
 }
 
 impl RoundRequest {
-    /// Tells a repeat from another request with the same number. It reads only the payload's
-    /// start, since it guards against a mistake and must cost next to nothing.
+    /// A hash that tells a repeated request from a different request with the same number. It
+    /// covers only the start of the payload, since it guards only against mistakes and must be very
+    /// cheap.
     pub(super) fn digest(&self) -> u64 {
         let bytes = &self.payload.bytes;
         let mut hasher = DefaultHasher::new();
@@ -68,7 +70,8 @@ impl RoundRequest {
         kernel(element, op).ok_or_else(|| "bitwise operations take integers only".to_owned())
     }
 
-    /// The bytes that this request adds to a gather. No other reply outgrows its request.
+    /// The bytes that this request adds to the reply of a gather. Other methods count as 0, because
+    /// their reply is no larger than a request.
     pub(super) fn gathered_bytes(&self) -> usize {
         match self.method {
             Method::Allgather | Method::AllgatherV => self.payload.bytes.len(),
@@ -96,7 +99,7 @@ impl RoundRequest {
     }
 }
 
-/// Fails if the requests differ. Each comes with its rank.
+/// Fails if the requests differ. Each request comes with its sender's rank.
 pub(super) fn compare<'a>(
     requests: impl Iterator<Item = (usize, &'a RoundRequest)> + Clone,
 ) -> Result<()> {

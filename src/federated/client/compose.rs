@@ -14,7 +14,8 @@ use crate::reduce::{self, ElementType, Op};
 
 /// Leaves room in a message for the fields beside the payload.
 const MAX_PAYLOAD_BYTES: usize = MAX_MESSAGE_BYTES - 256;
-/// The largest request and reply whose memory is kept for the next.
+/// The memory of a request and its reply is kept for the next round, unless either is larger than
+/// this.
 const MAX_KEPT_BYTES: usize = 32 << 20;
 
 /// Why a call ended early.
@@ -43,7 +44,8 @@ pub(super) struct Composer<'a> {
     pub signature: Signature,
     /// What the hub compares between parties.
     pub purpose: String,
-    /// For the request and the reply. Their memory is used again once those are dropped.
+    /// The buffers for the request and for the reply. A buffer's memory is used again once its last
+    /// message has been dropped.
     pub spare: &'a mut [BytesMut; 2],
 }
 
@@ -106,7 +108,8 @@ impl Composer<'_> {
         Ok(())
     }
 
-    /// A copy, since the connection may outlive a borrowed buffer and a retry needs the bytes again.
+    /// Copies the caller's bytes for a request. The connection may outlive a borrowed buffer, and a
+    /// retry needs the bytes again.
     fn stage(&mut self, buffer: &Buffer) -> Result<Bytes, OwnFault> {
         check_len(buffer.len())?;
         let bytes = &mut self.spare[0];
@@ -117,7 +120,7 @@ impl Composer<'_> {
         Ok(bytes.split().freeze())
     }
 
-    /// One round, whose reply must have `expected` bytes.
+    /// Takes part in one round, and checks that the reply has `expected` bytes.
     async fn round(&mut self, method: Method, data: Bytes, expected: usize) -> Result<Bytes, Stop> {
         check_len(data.len().max(expected))?;
         let is_huge = data.len().max(expected) > MAX_KEPT_BYTES;
@@ -153,7 +156,7 @@ impl Composer<'_> {
         self.round(Method::Broadcast { root: self.signature.root as i32 }, data, len).await
     }
 
-    /// The root's length, then its bytes.
+    /// Broadcasts the length of the root's data, and then the data.
     async fn broadcast_unsized(&mut self, data: Bytes, is_root: bool) -> Result<Bytes, Stop> {
         let len = if is_root { pack_counts(&[data.len() as u64]) } else { Bytes::new() };
         let len = unpack_counts(&self.broadcast(len, size_of::<u64>()).await?);
@@ -178,7 +181,8 @@ impl Composer<'_> {
         Err(OwnFault { kind: ErrorKind::Mismatch, reason }.into())
     }
 
-    /// Gathers everybody's buffer, and reduces the first `count`. With none, the result means nothing.
+    /// Gathers every party's buffer, and reduces the first `count` buffers. If `count` is 0, the
+    /// result has the right length but no meaning.
     async fn reduce_first(&mut self, data: Bytes, count: usize) -> Result<Bytes, Stop> {
         let (len, all) = (data.len(), self.all_gather(data).await?);
         let op = self.signature.op.expect("a reduction has an operator");
@@ -195,8 +199,9 @@ impl Composer<'_> {
     }
 }
 
-/// Merges neighbours level by level, which is the order of the tree that other groups use. It runs
-/// on another thread, since this one must answer the hub's pings however long a merge takes.
+/// Merges neighbours level by level, which is the order of the tree that other groups use. The
+/// merges run on another thread, since the driver's thread must answer the hub's pings however long
+/// a merge takes.
 async fn merge_all(mut values: Vec<Bytes>, mut merge: Merge) -> Result<Bytes, OwnFault> {
     let merged = tokio::task::spawn_blocking(move || {
         while values.len() > 1 {
@@ -230,7 +235,8 @@ fn unpack_counts(bytes: &[u8]) -> Vec<u64> {
     bytemuck::pod_collect_to_vec(bytes)
 }
 
-/// The counts come from other parties, so an absurd total saturates, to be refused as too long.
+/// The sum of `counts`. They come from other parties, so an absurd sum saturates, and is then
+/// refused as too long.
 fn total(counts: &[u64]) -> usize {
     counts.iter().fold(0, |sum, &count| sum.saturating_add(count as usize))
 }
@@ -248,7 +254,8 @@ fn join_parts(parts: &[Bytes], received: &mut Received) -> Bytes {
     }
 }
 
-/// Part `index` of `count` that are as equal as whole units allow, the longer ones first.
+/// Cuts `whole` into `count` parts of whole units, and returns part `index`. The parts are as equal
+/// as possible, and the longer parts come first.
 fn even_part(whole: &Bytes, index: usize, count: usize, unit: usize) -> Bytes {
     let units = whole.len() / unit;
     let bound = |index: usize| (index * (units / count) + index.min(units % count)) * unit;

@@ -31,7 +31,7 @@ type Farewell = oneshot::Sender<()>;
 /// What a driver and its handles share.
 #[derive(Default)]
 pub(super) struct Record {
-    /// The first cause, which a handle may set too.
+    /// The cause of the first failure. Either the driver or a handle may set it.
     pub failure: OnceLock<Error>,
     pub history: CallHistory,
 }
@@ -144,7 +144,7 @@ impl Driver {
         self.record.failure.get().cloned().map_or(Ok(()), Err)
     }
 
-    /// Ends the session, and returns the first cause.
+    /// Ends the session, and returns the cause of the first failure.
     async fn fail(&mut self, stop: Stop) -> Error {
         let (cause, fault) = match stop {
             Stop::Failed(error) => (error, None),

@@ -93,7 +93,7 @@ impl Dialer {
         let pulse = Arc::new(AtomicU64::new(0));
         let socket = Socket::new(stream, pulse.clone());
         let tls_failure = socket.tls_failure.clone();
-        // We send no pings, since XGBoost's server hangs up on a client that does.
+        // We send no pings, since XGBoost's server hangs up on a client that pings it.
         let (sender, connection) = http2::Builder::new(TokioExecutor::new())
             .initial_connection_window_size(WINDOW_BYTES)
             .initial_stream_window_size(WINDOW_BYTES)
@@ -117,7 +117,7 @@ impl Drop for Plug {
     }
 }
 
-/// What requests are sent through.
+/// A handle for sending requests on a line.
 #[derive(Clone)]
 pub(super) struct Channel {
     sender: SendRequest<Body>,
@@ -131,7 +131,8 @@ impl Channel {
         MembershipClient::with_origin(self.clone(), self.origin)
     }
 
-    /// Sends `request` with `data` as its payload, and reads the reply's by way of `buffer`.
+    /// Sends `request` with `data` as its payload, and returns the reply's payload, which is read
+    /// into `buffer`.
     pub async fn take_part(
         mut self,
         method: Method,
@@ -163,7 +164,8 @@ impl Service<Request<Body>> for Channel {
     type Error = hyper::Error;
     type Future = BoxFuture<'static, hyper::Result<Self::Response>>;
 
-    /// On a closed connection the call itself fails, and tonic keeps the source of only that error.
+    /// Always ready. On a closed connection the call itself fails. That is the better place to
+    /// fail, because tonic keeps the source of a call's error but not of an error from here.
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<hyper::Result<()>> {
         Poll::Ready(Ok(()))
     }
@@ -186,7 +188,8 @@ pub(super) struct Line {
 }
 
 impl Line {
-    /// From now on silence breaks the line, early enough to be back within the hub's timeout.
+    /// Starts to send heartbeats and to watch the hub's. Silence for half the liveness timeout then
+    /// breaks the line, which leaves time to dial again before the hub gives up on us.
     pub fn start_heartbeat(&mut self, liveness_timeout: Duration) {
         let last_word = self.last_word.clone();
         let mut hub = self.channel.clone().membership();
@@ -201,7 +204,8 @@ impl Line {
         });
         let (pulse, mut last, mut missed) = (self.pulse.clone(), 0, 0);
         self.silence = Box::pin(async move {
-            // Counted in sleeps, as time for which this process was held up says nothing of the hub.
+            // We count sleeps and do not read the clock, because time for which this process was
+            // held up says nothing about the hub.
             while missed < BEATS_PER_LIVENESS_TIMEOUT / 2 {
                 sleep(heartbeat::period(liveness_timeout)).await;
                 let pulse = pulse.load(Ordering::Relaxed);

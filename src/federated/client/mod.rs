@@ -24,8 +24,8 @@ use crate::runtime::{THREADS, Thread, block_on, block_until, present_panic, wind
 use driver::{Driver, DriverCommand, GOODBYE_TIMEOUT, Record, unsupported};
 use session::Session;
 
-/// Joins the federated group of these valid settings. It dials once, so that a refusal shows at
-/// once, and leaves it to the calls to wait for a server that is not up.
+/// Joins the federated group that `config` describes, which must be valid. This dials only once, so
+/// that a refusal shows straight away. If the server is not up yet, the first call waits for it.
 pub(crate) async fn join(config: Config) -> Result<Arc<dyn Backend>> {
     let ((commands, queued), (aborts, urgent)) = (unbounded_channel(), unbounded_channel());
     let ((farewell, gone), (report, joined)) = (oneshot::channel(), oneshot::channel());
@@ -63,12 +63,14 @@ struct Client {
 }
 
 impl Client {
-    /// If the driver has panicked, the command's reply is dropped, which its caller sees.
+    /// Queues a command for the driver. If the driver has panicked, the command's reply channel is
+    /// dropped, and the caller gets an error from that.
     fn send(&self, command: DriverCommand) {
         let _ = self.commands.as_ref().expect("only `drop` takes the sender").send(command);
     }
 
-    /// Waits for a bounded time, because the process may exit next and outrun the goodbye.
+    /// Waits until the hub knows that we have gone, and calls `then`. Otherwise the process could
+    /// exit before its goodbye had been sent. The wait is bounded.
     fn once_gone(&self, then: impl FnOnce() + Send + 'static) {
         let gone = self.gone.clone().map(|_| then());
         wind_down(|| _ = block_until(Some(2 * GOODBYE_TIMEOUT), gone));

@@ -25,14 +25,16 @@ use crate::runtime::TokioClock;
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 /// The longest that one attempt to connect may take.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
-/// A request that takes this many connections down with it will never get through.
+/// If this many connections fail while they carry the same request, that request will never get
+/// through.
 const MAX_SENDS: usize = 32;
 
 /// Which server answered our first `Join`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Server {
     Hub,
-    /// XGBoost's. It would count a repeated request twice.
+    /// XGBoost's own server. We never repeat a request to it, because it would count the request
+    /// twice.
     Stock,
 }
 
@@ -45,15 +47,17 @@ pub(super) struct Session {
     dialer: Dialer,
     line: Option<Line>,
     server: Option<Server>,
-    /// While there is no line: when to stop dialling, and what was last in the way.
+    /// Used while there is no line: when to stop dialling, and why the last attempt failed.
     outage: (Instant, String),
-    /// What the hub said as it ended the last line. It may come a moment after that line has broken.
+    /// The error with which the hub ended the last line. It may arrive a moment after that line has
+    /// broken.
     last_word: Arc<OnceLock<Error>>,
-    /// A goodbye is not worth waiting for a server that does not answer.
+    /// Set while we leave or abort. We then dial only once, because a goodbye is not worth waiting
+    /// for a server that does not answer.
     is_parting: bool,
     join_timeout: Duration,
     call_timeout: Duration,
-    /// The hub's own, once it has told us.
+    /// Our own setting at first, and the hub's setting once the hub has told us.
     liveness_timeout: Duration,
 }
 
@@ -172,8 +176,8 @@ impl Session {
         self.outage = (Instant::now() + self.liveness_timeout, why);
     }
 
-    /// Stays connected between calls, which is how the hub knows that we are only busy. It ends
-    /// only when it cannot.
+    /// Stays connected between calls, which is how the hub knows that we are busy and not dead.
+    /// This returns only if the connection is lost for good.
     pub async fn keep_alive(&mut self) -> Error {
         loop {
             if let Err(error) = self.connect().await {
@@ -184,7 +188,8 @@ impl Session {
         }
     }
 
-    /// Our hub keeps our timeouts for us and names who is late, so there this is only a backstop.
+    /// How long to wait for an answer. An allhands hub enforces our timeouts itself, and names the
+    /// ranks that are late. So with such a hub, this limit is only a last resort.
     fn answer_timeout(&self, server: Server) -> Duration {
         match server {
             Server::Hub => self.join_timeout + 2 * self.call_timeout + self.liveness_timeout,
@@ -192,7 +197,8 @@ impl Session {
         }
     }
 
-    /// Makes one request, and on our hub makes it again if its connection drops.
+    /// Makes one request. If the server is an allhands hub, the request is repeated when its
+    /// connection drops.
     async fn request<T>(
         &mut self,
         method: &str,
@@ -225,7 +231,7 @@ impl Session {
         }
     }
 
-    /// Takes part in the next round. The reply is read by way of `buffer`.
+    /// Takes part in the next round. The reply is read into `buffer`.
     pub async fn exchange(
         &mut self,
         method: Method,
@@ -261,7 +267,8 @@ impl Session {
         Ok(reply)
     }
 
-    /// Makes a request that only our hub takes. With XGBoost's server there is nothing to do.
+    /// Makes a request that only an allhands hub understands. With XGBoost's server there is
+    /// nothing to do.
     async fn tell(
         &mut self,
         method: &str,

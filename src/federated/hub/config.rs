@@ -12,7 +12,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::federated::tls::{self, Pem};
 use crate::protocol::grpc::MAX_MESSAGE_BYTES;
 
-/// Below this, a party could not even join.
+/// The lowest limit on messages or on memory. Under a lower limit, a party could not even join.
 const MIN_LIMIT_BYTES: usize = 1024;
 const GRPC_IDLE_TIMEOUT: Duration = Duration::from_mins(30);
 const DEFAULT_MEMORY_BYTES: usize = 16 << 30;
@@ -99,8 +99,9 @@ impl HubConfig {
         Self { rules: Rules { call_timeout, ..self.rules }, ..self }
     }
 
-    /// How long a stock worker can go without a call before its gRPC library closes the connection.
-    /// The hub does not take a close after that long for a death. The default is gRPC's, 30 minutes.
+    /// How long a stock XGBoost worker can go without a call before its gRPC library closes the
+    /// connection. If a connection closes after that long without a call, the hub does not assume
+    /// that the worker has died. The default is gRPC's, 30 minutes.
     pub fn idle_timeout(self, idle_timeout: Duration) -> Self {
         Self { rules: Rules { idle_timeout, ..self.rules }, ..self }
     }

@@ -55,7 +55,8 @@ impl Hub {
         Ok(Self { address, stop: Some(stop), thread })
     }
 
-    /// The address that it listens on, with the port that it got.
+    /// The address on which the hub listens. If port 0 was asked for, this has the port that the
+    /// system chose.
     pub fn address(&self) -> SocketAddr {
         self.address
     }

@@ -23,7 +23,7 @@ use crate::protocol::grpc::framing::{self, Field};
 use crate::protocol::grpc::membership::membership_server::MembershipServer;
 use crate::protocol::grpc::{AnyRequest, Method, SERVICE, status};
 
-/// The limit for the two services that carry no payload.
+/// The largest message of the membership and health services, which carry no payload.
 const MAX_CONTROL_BYTES: usize = 64 << 10;
 
 pub(super) async fn route(
@@ -73,8 +73,8 @@ async fn collective(
     Ok(reply)
 }
 
-/// It does not wait for room, since what is held is freed only once this request has completed its
-/// round.
+/// Reserves `len` bytes of the hub's memory for a request. Waiting for room would not help, because
+/// the memory in use is freed only after this request has completed its round.
 fn reserve(hub: &Shared, len: usize) -> Result<OwnedSemaphorePermit, String> {
     let (most, limit) = (hub.config.rules.max_message_bytes, hub.config.max_memory_bytes);
     if len > most {

@@ -45,7 +45,7 @@ const TLS_HANDSHAKE_RECORD: u8 = 0x16;
 const PING_BACKLOG: Duration = Duration::from_secs(60);
 const NEEDS_TLS: &str = "the hub needs TLS: set federated_server_cert_path, \
                          federated_client_key_path and federated_client_cert_path";
-/// How long a refused connection stays open for its other end to learn why.
+/// How long a refused connection stays open, so that its other end can learn why it was refused.
 const LINGER: Duration = Duration::from_secs(5);
 
 /// Serves until `stop` ends. It must run on a `LocalSet`.
@@ -104,7 +104,8 @@ async fn serve_connection(
     let http = http2::Builder::new(TokioExecutor::new())
         .timer(TokioTimer::new())
         .keep_alive_interval(heartbeat::period(rules.liveness_timeout))
-        // The actor judges silence. This only clears away a connection that it has given up.
+        // The actor decides when a silent party is lost. This timeout only clears away a connection
+        // that the actor has already given up on.
         .keep_alive_timeout(2 * (rules.liveness_timeout + STOCK_PING_DELAY) + PING_BACKLOG)
         .initial_connection_window_size(WINDOW_BYTES)
         .initial_stream_window_size(WINDOW_BYTES)
@@ -127,7 +128,8 @@ async fn serve_connection(
     tracing::debug!("the connection from {} ended: {ended:?}", connection.peer);
 }
 
-/// `None` for a connection that was refused, with the cause in the log.
+/// Checks that the other end agrees with us on whether to use TLS, and makes any TLS handshake. If
+/// the connection is refused, this logs the cause and returns `None`.
 async fn shake_hands(
     stream: TcpStream,
     from: SocketAddr,
@@ -136,7 +138,7 @@ async fn shake_hands(
 ) -> Option<(Box<dyn Stream>, SocketAddr, Identity)> {
     stream.set_nodelay(true).ok()?;
     let mut first = [0];
-    // A load balancer's probe connects and leaves, which is not worth a line.
+    // A load balancer's probe connects and leaves, which is not worth a line in the log.
     stream.peek(&mut first).await.ok().filter(|&count| count > 0)?;
     has_greeted.set(true);
     match (tls, first == [TLS_HANDSHAKE_RECORD]) {
@@ -171,8 +173,8 @@ fn refuse(from: SocketAddr, cause: &str) {
     tracing::warn!("refused the handshake of {from}: {cause}");
 }
 
-/// Answers in plaintext with nothing but `reason`. A stock worker raises on a status, whereas it
-/// redials a closed connection for ever.
+/// Answers every request with a status that gives `reason`, in plaintext. A stock worker raises an
+/// error when it gets a status, whereas it would redial a closed connection for ever.
 async fn explain(stream: TcpStream, reason: &'static str) {
     let refusal = service_fn(|_| async move {
         let status = status::encode_as(Code::Unauthenticated, &Error::new(ErrorKind::Join, reason));

@@ -115,7 +115,7 @@ impl Membership for Services {
 
     async fn heartbeat(&self, request: Request<Streaming<Beat>>) -> Answer<Self::HeartbeatStream> {
         let mut stopping = self.hub.stopping.clone();
-        // A stopping hub waits for its open streams.
+        // A hub that is stopping waits for its open streams, so this stream must end then.
         let end = async move {
             tokio::select! {
                 biased;

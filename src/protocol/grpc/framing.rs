@@ -14,12 +14,13 @@ pub(crate) enum Field {
     SendBuffer = 3,
 }
 
-/// The length of a payload's field, in which it follows a tag and its own length.
+/// The encoded length of a payload's field, which is a tag, the payload's length, and the payload.
 pub(crate) fn field_bytes(payload_bytes: usize) -> usize {
     1 + prost::length_delimiter_len(payload_bytes) + payload_bytes
 }
 
-/// All that comes before the payload, in a message whose other fields are encoded in `others`.
+/// The bytes of a message that come before its payload. `others` holds the message's other fields,
+/// already encoded.
 pub(crate) fn head(others: &[u8], field: Field, payload_bytes: usize) -> Bytes {
     const LENGTH_DELIMITED: u8 = 2;
     let mut head = BytesMut::with_capacity(others.len() + 16);

@@ -50,13 +50,14 @@ fn from_wire<W: Copy + Into<i32>, T: Copy>(table: &[(W, T)], number: i32) -> Opt
     table.iter().find(|(wire, _)| (*wire).into() == number).map(|(_, ours)| *ours)
 }
 
-/// The service of the four methods.
+/// The name of XGBoost's service, which has the four methods of [`Method`].
 pub(crate) const SERVICE: &str = federated::federated_server::SERVICE_NAME;
 
-/// Any of the four requests. The others lack fields 4 and 5, except that a broadcast has its root in
-/// the place of the data type.
+/// Stands for the request of any of the four methods. The requests differ only in fields 4 and 5:
+/// the gathers have neither field, and a broadcast has its root in field 4, in place of the data
+/// type.
 pub(crate) type AnyRequest = federated::AllreduceRequest;
-/// Any of the four replies, which have the same one field.
+/// Stands for the reply of any of the four methods. All replies have the same single field.
 pub(crate) type AnyReply = federated::AllreduceReply;
 
 /// One of the four methods, with its arguments.
@@ -83,7 +84,7 @@ impl Method {
         all.into_iter().find(|method| method.name() == name)
     }
 
-    /// Fields 4 and 5 of its request.
+    /// The values of fields 4 and 5 in this method's request.
     pub fn arguments(self) -> (i32, i32) {
         match self {
             Self::Allreduce(Reduction { data_type, operation }) => (data_type, operation),
@@ -93,7 +94,7 @@ impl Method {
     }
 }
 
-/// The type and operator of an `Allreduce` as they travel, whether or not they mean anything.
+/// The type and operator of an `Allreduce`, as the numbers in its request. They may not be valid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Reduction {
     pub data_type: i32,

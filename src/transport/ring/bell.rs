@@ -13,16 +13,16 @@ pub(in crate::transport) trait Bell: Send + 'static {
 
     fn ring(&mut self);
 
-    /// Ready once the other end has rung; with an error once it is gone.
+    /// Is ready once the other end has rung. It gives an error once the other end is gone.
     fn poll_rung(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>>;
 
     fn disarm(&mut self) {}
 
     fn new_region() -> io::Result<(Region, Self::Handle)>;
 
-    /// Each end passes one region at most.
+    /// Passes a region to the other end. Each end passes at most one region.
     fn pass_region(&mut self, handle: &Self::Handle) -> io::Result<()>;
 
-    /// The region that the other end is known to have passed.
+    /// Maps the region that the other end has passed. The caller must know that it has been passed.
     fn passed_region(&mut self) -> io::Result<Region>;
 }

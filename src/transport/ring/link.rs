@@ -50,7 +50,8 @@ pub(in crate::transport) struct RingLink<B> {
     pub(super) read: Position,
     /// The record at `read`, and how many of its bytes are consumed.
     reading: Option<(Record, usize)>,
-    /// From the first multicast on: the peer's index among our segment's readers, if it could be passed.
+    /// The peer's index among the readers of our segment. It is `None` until the first multicast,
+    /// and `Some(None)` if the segment could not be passed to the peer.
     reader: Option<Option<usize>>,
     their_segment: Option<Side>,
     /// Why the peer will neither write nor read any more.
@@ -118,7 +119,8 @@ impl<B: Bell> RingLink<B> {
         if is_valid { Ok(Some(record)) } else { Err(corrupt()) }
     }
 
-    /// Writes the start of a record's cell and then its label, and returns its length.
+    /// Writes `head` to the record's cell, and then stores the cell's label. Returns the record's
+    /// length.
     #[inline(always)]
     fn publish(&mut self, head: &[u8], record: Record) -> usize {
         let cell = self.written.cells;
@@ -130,7 +132,8 @@ impl<B: Bell> RingLink<B> {
         record.inline + record.bulk
     }
 
-    /// Lends the peer a slot that holds `payload`, if all that this takes can be had.
+    /// Lends the peer a slot that holds `payload`. Returns `None` if the segment cannot be made or
+    /// passed, or has no slot for this payload.
     fn lend(&mut self, payload: &[u8], multicast: Multicast<'_>) -> Option<usize> {
         let make = || B::new_region().ok().map(|(region, handle)| (Segment::new(region), handle));
         let (segment, handle) = multicast.common.get_or_make(make)?.as_mut()?;
@@ -147,8 +150,9 @@ impl<B: Bell> RingLink<B> {
         Ok(())
     }
 
-    /// A sleeper stores its wish and then looks at the ring; we change the ring and then look at
-    /// its wish. All four are `SeqCst`, so at least one of us sees the other.
+    /// Wakes the peer if it is asleep with this `wish`. The peer stores its wish and then looks at
+    /// the ring, while we change the ring and then look at the wish. All four accesses are
+    /// `SeqCst`, so at least one end sees what the other end wrote.
     #[inline]
     fn grant(&mut self, wish: u64) {
         let wishes = self.theirs.wishes();
@@ -212,7 +216,8 @@ impl<B: Bell> Link for RingLink<B> {
                 self.map_their_segment()?;
             }
             self.reading = Some((record, 0));
-            // A send usually follows, and would stall for the line while the peer waits.
+            // A send usually follows a receive. Without the prefetch, that send would stall for its
+            // cell's cache line while the peer waits.
             self.ours.prefetch_for_write(self.written.cells);
         }
         let Some((record, consumed)) = self.reading else {
@@ -270,7 +275,7 @@ impl<B: Bell> Link for RingLink<B> {
         self.bell.disarm();
     }
 
-    /// The peer's mapping keeps what we wrote.
+    /// There is nothing to wait for, since the peer's mapping keeps what we wrote.
     fn close(self: Box<Self>) -> BoxFuture<'static, ()> {
         std::future::ready(()).boxed()
     }

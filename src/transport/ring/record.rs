@@ -2,7 +2,7 @@
 
 use super::region::{BUFFERS, BULK_BYTES, CELLS, LINE_BYTES, SLOTS};
 
-/// The bytes that a record has in its cell, and after those in its place.
+/// A record has `inline` bytes in its cell, followed by `bulk` bytes in its `place`.
 #[derive(Clone, Copy)]
 pub(super) struct Record {
     pub inline: usize,
@@ -23,7 +23,7 @@ pub(super) enum Place {
 const _: () = assert!(SLOTS + BUFFERS < 1 << 7, "a label has 7 bits for the place");
 
 impl Record {
-    /// The lower half of its label.
+    /// Encodes the record as the lower 32 bits of its cell's label.
     #[inline]
     pub fn to_bits(self) -> u32 {
         let place = match self.place {
@@ -46,7 +46,8 @@ impl Record {
     }
 }
 
-/// A point in a ring, as wrapping counts of all that came before it.
+/// A point in a ring, given as the numbers of cells and of bulk bytes that came before it. Both
+/// counts wrap.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Position {
     pub cells: u32,

@@ -36,14 +36,16 @@ pub(super) const BULK_BYTES: usize = 512 * 1024;
 /// The most bulk bytes in a record, so that the reader can start while the writer goes on. The speed
 /// hardly depends on this size either, from 8 to 128 KiB.
 pub(super) const RECORD_BYTES: usize = 32 * 1024;
-/// Each holds one record, and each end starts with half of them.
+/// The number of buffers that the two ends swap. Each buffer holds one record, and each end starts
+/// with half of the buffers.
 pub(super) const BUFFERS: usize = 16;
 /// The number of slots in a segment.
 pub(super) const SLOTS: usize = 8;
 
 const RECEIPT_AT: usize = 0;
 const RETURNED_AT: usize = LINE_BYTES;
-// In another pair of lines, because processors fetch lines in pairs.
+// The wishes are not in the same pair of cache lines as the receipt, because processors fetch lines
+// in pairs.
 const WISHES_AT: usize = 2 * LINE_BYTES;
 const CELLS_AT: usize = 4 * LINE_BYTES;
 const BULK_AT: usize = (CELLS_AT + CELLS * LINE_BYTES).next_multiple_of(4096);
@@ -107,7 +109,8 @@ impl Side {
     #[inline]
     pub fn prefetch_for_write(&self, cell: u32) {
         let _line = self.pointer(self.start + cell_at(cell));
-        // SAFETY: a prefetch changes no memory, and a processor without this one passes over it.
+        // SAFETY: a prefetch changes no memory, and a processor that lacks this instruction ignores
+        // it.
         #[cfg(target_arch = "x86_64")]
         unsafe {
             std::arch::asm!("prefetchw [{}]", in(reg) _line, options(readonly, nostack, preserves_flags));

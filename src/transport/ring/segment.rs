@@ -24,10 +24,11 @@ pub(super) struct Segment {
 
 struct Reader {
     side: Side,
-    /// How many slots it has been lent, and had returned when we last looked.
+    /// How many slots this reader has been lent, and how many it had returned when we last looked.
     lent: u64,
     returned: u64,
-    /// How many it must have returned for each slot to be free.
+    /// For each slot, the count that `returned` must reach before this reader is done with the
+    /// slot.
     loans: [u64; SLOTS],
 }
 
@@ -53,7 +54,9 @@ impl Segment {
         self.readers.len() - 1
     }
 
-    /// The slot with the payload of this number, if it is the latest or one is free for it.
+    /// Lends `reader` the slot that holds payload `number`. A new payload is first written to the
+    /// next slot. Returns `None` if that slot is not free, or if the payload is older than the
+    /// latest.
     #[inline]
     pub fn lend(&mut self, reader: usize, number: u64, payload: &[u8]) -> Option<usize> {
         let next = (self.slot + 1) % SLOTS;

@@ -12,11 +12,13 @@ use std::time::Instant;
 
 /// Shorter records are not worth a fence, and are too quick to time.
 const MIN_STREAMED_BYTES: usize = 8 * 1024;
-/// Of each period's records, the first few take turns at both ways.
+/// The number of records in a period. The first [`TRIALS`] records of each period are timed, and
+/// alternate between the two ways.
 const PERIOD: u32 = 256;
 const TRIALS: u32 = 6;
-/// Streaming slows the reader, so it must be this much faster for the writer. With a shared cache
-/// the two ways are about even, and without one they differ two to six times.
+/// Streaming slows the reader, so it is chosen only if it is this many times faster for the writer.
+/// With a shared cache the two ways are about even. Without a shared cache, their speeds differ by
+/// a factor of two to six.
 const MIN_GAIN: f32 = 1.6;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -29,9 +31,10 @@ pub(super) enum Way {
 #[derive(Default)]
 pub(super) struct Stores {
     chosen: Way,
-    /// How far the period has come.
+    /// The number of records so far in this period.
     records: u32,
-    /// Each way's best rate in this period. Interruptions only ever slow a write.
+    /// Each way's best rate in this period. We take the best, because an interruption can only make
+    /// a write slower.
     rates: [f32; 2],
 }
 

@@ -19,17 +19,18 @@ use super::{Interest, Link};
 use stripe::{Stripe, header};
 
 const CHUNK_BYTES: usize = 32 * 1024;
-/// On a link of one connection, where short chunks would only cost system calls.
+/// The size of a chunk on a link with only one connection, where short chunks would only cost
+/// system calls.
 const LONE_CHUNK_BYTES: usize = 256 * 1024;
-/// After a chunk of at most this size, the next takes the same connection. So a receiver of small
-/// messages looks at only one.
+/// After a chunk of at most this size, the next chunk takes the same connection. So a receiver of
+/// small messages has to poll only one connection.
 const SMALL_BYTES: usize = 4096;
 /// A connection that has this much unsent takes no new chunk.
 const BACKLOG_BYTES: usize = 2 * CHUNK_BYTES;
-/// How much is sent between two looks at the loss.
+/// How many bytes are sent between two checks for packet loss.
 const LOSS_CHECK_BYTES: usize = 256 * 1024;
 
-/// For whoever finds a link more connections.
+/// The channels through which a striped link asks for more connections, and is given them.
 pub(crate) struct Growth {
     /// Yields once if the link loses packets, and ends with the link.
     pub losses: UnboundedReceiver<()>,
@@ -39,7 +40,7 @@ pub(crate) struct Growth {
 /// How far one direction has come.
 #[derive(Default)]
 struct Position {
-    /// The connection of the present chunk, or else of the last.
+    /// The connection of the present chunk or, between chunks, of the last chunk.
     stripe: usize,
     /// How many chunks have begun.
     chunks: u32,
@@ -65,16 +66,17 @@ impl Position {
 struct StripedLink {
     stripes: Vec<Stripe>,
     sending: Position,
-    /// What has not gone of the outgoing chunk's header.
+    /// The part of the outgoing chunk's header that has not been sent yet.
     unsent_header: Vec<u8>,
     receiving: Position,
     additions: UnboundedReceiver<Box<dyn Link>>,
     losses: UnboundedSender<()>,
-    /// The bytes sent since the last look at the loss, until that has been reported.
+    /// The bytes sent since the last check for packet loss. It is `None` once loss has been
+    /// reported.
     unchecked_bytes: Option<usize>,
 }
 
-/// Both ends must have the same connection first.
+/// Makes one link out of `links`. The first of them must be the same connection at both ends.
 pub(crate) fn striped(links: Vec<Box<dyn Link>>) -> (Box<dyn Link>, Growth) {
     let ((report, losses), (additions, added)) = (unbounded(), unbounded());
     let mut link = StripedLink {
@@ -112,7 +114,8 @@ impl StripedLink {
         }
     }
 
-    /// Whether a chunk is under way, or could be begun for the first of `len` bytes.
+    /// Begins a chunk for the first of `len` bytes, unless a chunk is under way. Returns whether
+    /// there is now a chunk to send.
     fn begin_sending(&mut self, len: usize) -> bool {
         if self.sending.left > 0 || len == 0 {
             return len > 0;
@@ -127,7 +130,8 @@ impl StripedLink {
             return false;
         };
         let most = if count == 1 { LONE_CHUNK_BYTES } else { CHUNK_BYTES };
-        // The end of a large frame must not pass for a small message.
+        // A short remainder joins this chunk. As a chunk of its own, it would pass for a small
+        // message.
         let len = if len <= most + SMALL_BYTES { len } else { most };
         self.unsent_header.extend(bytemuck::bytes_of(&header(self.sending.chunks, len as u32)));
         self.sending.begin(stripe, len);
@@ -135,7 +139,7 @@ impl StripedLink {
         true
     }
 
-    /// Whether it is known yet which connection has the next bytes.
+    /// Looks for the connection that has the next bytes, and returns whether it has been found.
     fn locate(&mut self, wanted: usize) -> io::Result<bool> {
         self.take_up_additions();
         let (mut failure, mut may_come) = (None, false);
@@ -208,7 +212,7 @@ impl Link for StripedLink {
     }
 
     fn arm(&mut self, cx: &mut Context<'_>, interest: Interest) -> Poll<()> {
-        // The next chunk's header may have been read while we looked for the one before.
+        // The next chunk's header may already have been read, while we looked for an earlier chunk.
         if interest.data && self.locate(0).is_err() {
             return Poll::Ready(());
         }

@@ -10,11 +10,11 @@ use crate::transport::{Interest, Link, read_peeked};
 pub(super) type Header = [u32; 3];
 const HEADER_BYTES: usize = size_of::<Header>();
 
-/// The number of an empty chunk that is a connection's last. It tells a peer that has left from one
-/// broken connection.
+/// The number of the empty chunk that ends a connection. It lets the receiver tell a peer that has
+/// left from a single broken connection.
 const END: u32 = 0;
-/// The number of an empty chunk that is the first on a connection that was added later. It says that
-/// this end is reading there.
+/// The number of the empty chunk that starts a connection that was added later. It says that its
+/// sender now reads from that connection.
 const GREETING: u32 = 1;
 
 pub(super) fn header(number: u32, len: u32) -> Header {
@@ -23,26 +23,28 @@ pub(super) fn header(number: u32, len: u32) -> Header {
 
 pub(super) struct Stripe {
     pub link: Box<dyn Link>,
-    /// Of its next incoming chunk, as far as that has come.
+    /// The header of the next incoming chunk, of which `header_len` bytes have arrived.
     header: Header,
     header_len: usize,
-    /// How much of our greeting has gone.
+    /// How many bytes of our greeting have been sent.
     greeted: usize,
     awaits_greeting: bool,
 }
 
 impl Stripe {
-    /// One that both ends have from the start.
+    /// A connection that both ends have from the start.
     pub fn original(link: Box<dyn Link>) -> Self {
         Self { link, header: [0; 3], header_len: 0, greeted: HEADER_BYTES, awaits_greeting: false }
     }
 
-    /// One that the peer may never take up, as it may be leaving.
+    /// A connection that was added later. The peer may never start to read it, since the peer may
+    /// be leaving.
     pub fn added(link: Box<dyn Link>) -> Self {
         Self { greeted: 0, awaits_greeting: true, ..Self::original(link) }
     }
 
-    /// Goes on with the greetings, and says whether they are over.
+    /// Sends more of our greeting and looks for the peer's. Returns whether both greetings are
+    /// complete.
     pub fn greet(&mut self) -> bool {
         if self.greeted < HEADER_BYTES {
             let greeting = header(GREETING, 0);
@@ -53,15 +55,16 @@ impl Stripe {
             match self.read_header(0) {
                 Ok(None) => {}
                 Ok(Some((GREETING, 0))) => (self.awaits_greeting, self.header_len) = (false, 0),
-                // It has carried nothing, so nothing is lost.
+                // The connection has failed before it carried any data, so nothing is lost if we
+                // treat it as ended.
                 _ => (self.header, self.header_len) = (header(END, 0), HEADER_BYTES),
             }
         }
         self.greeted == HEADER_BYTES && !self.awaits_greeting
     }
 
-    /// The number and length of its next chunk, once those have come. `lookahead` more bytes are
-    /// worth fetching with them.
+    /// The number and length of the next chunk, once its header has arrived. `lookahead` more bytes
+    /// are worth fetching together with the header.
     pub fn next_chunk(&mut self, lookahead: usize) -> io::Result<Option<(u32, usize)>> {
         if self.awaits_greeting {
             self.greet();
@@ -93,7 +96,8 @@ impl Stripe {
         }
     }
 
-    /// `is_whole` says that no chunk was left half sent on it.
+    /// Ends the connection. `is_whole` says that no chunk was left half sent on it, so that the
+    /// `END` chunk can follow.
     pub async fn close(mut self, is_whole: bool) {
         let last = header(END, 0);
         let is_whole = is_whole && self.greeted == HEADER_BYTES;
@@ -108,7 +112,7 @@ impl Stripe {
         self.link.close().await;
     }
 
-    /// It may end early, as a link may wake for no reason.
+    /// Waits until the link has room. The wait may end early, since a link may wake for no reason.
     async fn await_room(&mut self) {
         let mut is_armed = false;
         poll_fn(|cx| match std::mem::replace(&mut is_armed, true) {

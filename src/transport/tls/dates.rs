@@ -4,7 +4,8 @@
 use tokio_rustls::rustls::pki_types::CertificateDer;
 use x509_parser::prelude::{ASN1Time, X509Certificate};
 
-/// rustls is left to judge a certificate that does not parse.
+/// Returns `None` for a certificate that does not parse. We leave it to rustls to refuse such a
+/// certificate.
 fn parse<'a>(certificate: &'a CertificateDer<'_>) -> Option<X509Certificate<'a>> {
     x509_parser::parse_x509_certificate(certificate).ok().map(|(_, parsed)| parsed)
 }
@@ -24,15 +25,16 @@ pub(super) fn fault(certificate: &CertificateDer<'_>) -> Option<String> {
     }
 }
 
-/// The fault of the last certificate, if all are out of date. One that is in date is enough,
-/// because a file may keep an old CA beside its successor.
+/// If all the certificates are out of date, returns the fault of the last. A single certificate
+/// that is in date is enough, because a file may keep an old CA beside its successor.
 pub(super) fn fault_of_all<'a>(
     certificates: impl IntoIterator<Item = &'a CertificateDer<'a>>,
 ) -> Option<String> {
     certificates.into_iter().map(fault).collect::<Option<Vec<_>>>()?.pop()
 }
 
-/// Why the CA that signed `certificate` is out of date, if it is, and is among those `known`.
+/// Looks among the `known` certificates for the CA that signed `certificate`. If that CA is out of
+/// date, returns why.
 pub(super) fn fault_of_issuer<'a>(
     certificate: &CertificateDer<'_>,
     known: impl IntoIterator<Item = &'a CertificateDer<'a>>,

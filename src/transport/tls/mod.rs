@@ -36,7 +36,7 @@ impl Pem<'_> {
         Error::new(ErrorKind::Config, printable(&text))
     }
 
-    /// Every item of this kind in the file: at least one.
+    /// Reads every item of this kind from the file, and fails if there is none.
     fn read<T: PemObject>(self, kind: &str) -> Result<Vec<T>> {
         let mut bytes = Vec::new();
         std::fs::File::open(self.path)
@@ -58,7 +58,7 @@ impl Pem<'_> {
         self.read("PEM certificate")
     }
 
-    /// Our own certificate, and those between it and the CA.
+    /// Reads our own certificate, and the intermediate certificates between it and the CA.
     fn chain(self, trusted: Self) -> Result<Vec<CertificateDer<'static>>> {
         let (chain, trusted) = (self.certificates()?, trusted.certificates()?);
         if trust::is_version_1(&chain[0]) {
@@ -93,7 +93,7 @@ impl Pem<'_> {
     }
 }
 
-/// Named outright, since a program that embeds us may have another provider as its default.
+/// We name the provider, since a program that embeds us may have another provider as its default.
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is far lighter to build")]
 fn provider() -> Arc<crypto::CryptoProvider> {
     Arc::new(crypto::ring::default_provider())

@@ -31,7 +31,8 @@ impl Tls {
         let mut server = server_config(certificate, key, ca)?;
         let servers = if checks_hosts { Servers::NamedPeers } else { Servers::Peers };
         let mut client = client_config(certificate, key, ca, servers)?;
-        // Many peers go by one name, so one's session would be offered to another.
+        // Sessions are not resumed. Many peers go by the same server name, so a session with one
+        // peer would be offered to another peer.
         server.send_tls13_tickets = 0;
         client.resumption = Resumption::disabled();
         Ok(Self {
@@ -41,7 +42,8 @@ impl Tls {
         })
     }
 
-    /// `dialled` is the other end's `host:port`, unless that end has dialled us.
+    /// Makes the TLS handshake. `dialled` is the `host:port` that we dialled, or `None` if the
+    /// other end dialled us.
     pub async fn secure(
         &self,
         stream: Box<dyn Stream>,
@@ -75,7 +77,8 @@ impl Stream for TlsStream<Box<dyn Stream>> {
                 (stream, Connection::from(connection))
             }
         };
-        // The link bounds what it encodes at a time.
+        // rustls needs no limit on its buffer, because the link limits how much it encodes at a
+        // time.
         connection.set_buffer_limit(None);
         Box::pin(async move { Ok(CodedLink::wrap(stream.into_link(side).await?, connection)) })
     }

@@ -31,11 +31,12 @@ pub(super) const VERSION_1: &str = "is of X.509 version 1, and version 3 is need
 /// What is asked of a server's certificate.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Servers {
-    /// It is a server's, for the host that was dialled.
+    /// The certificate must be valid for a server, and must name the host that was dialled.
     Named,
-    /// It would do for a client. The ranks of a group are equals, at addresses not known in advance.
+    /// The certificate must be valid for a client, and need not name a host. The ranks of a group
+    /// are equals, and their addresses are not known in advance.
     Peers,
-    /// It would do for a client, and names the host that was dialled.
+    /// The certificate must be valid for a client, and must name the host that was dialled.
     NamedPeers,
 }
 
@@ -64,7 +65,7 @@ impl Trust {
     }
 }
 
-/// rustls takes such a certificate as a CA's, but cannot check a handshake with it.
+/// rustls accepts a certificate of X.509 version 1 as a CA's, but cannot check a handshake with it.
 pub(super) fn is_version_1(certificate: &CertificateDer<'_>) -> bool {
     x509_parser::parse_x509_certificate(certificate)
         .is_ok_and(|it| it.1.version() == X509Version::V1)
@@ -118,8 +119,8 @@ macro_rules! check_signatures_with {
 }
 
 impl ClientCertVerifier for Trust {
-    /// With hints, a client may hold back a certificate from another CA, and the log would say
-    /// that it has none.
+    /// We send no hints. With hints, a client may hold back a certificate from another CA, and our
+    /// log would then say that the client has no certificate.
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
         &[]
     }
