@@ -50,7 +50,8 @@ pub(crate) type Pending<T> = LocalBoxFuture<'static, io::Result<T>>;
 pub(crate) trait Network: Send + Sync {
     fn dial(&self, address: &str) -> Pending<Box<dyn Stream>>;
 
-    /// The empty address stands for any that is free and private to this host.
+    /// Listens on `address`. An empty address asks for any free address that is private to this
+    /// host.
     fn listen(&self, address: &str) -> Pending<Box<dyn Listener>>;
 }
 
@@ -66,12 +67,43 @@ pub(crate) trait Listener {
     fn poll_accept(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Box<dyn Stream>>>;
 }
 
+/// Makes a listener whose connections come from `poll_accept`.
+fn listener<S: Stream + 'static>(
+    address: String,
+    is_exposed: bool,
+    poll_accept: impl FnMut(&mut Context<'_>) -> Poll<io::Result<S>> + 'static,
+) -> Box<dyn Listener> {
+    Box::new(Acceptor { address, is_exposed, poll_accept })
+}
+
+struct Acceptor<F> {
+    address: String,
+    is_exposed: bool,
+    poll_accept: F,
+}
+
+impl<S: Stream + 'static, F: FnMut(&mut Context<'_>) -> Poll<io::Result<S>>> Listener
+    for Acceptor<F>
+{
+    fn address(&self) -> &str {
+        &self.address
+    }
+
+    fn is_exposed(&self) -> bool {
+        self.is_exposed
+    }
+
+    fn poll_accept(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Box<dyn Stream>>> {
+        (self.poll_accept)(cx).map_ok(|stream| Box::new(stream) as _)
+    }
+}
+
 /// The two ends of a connection over IP.
 #[derive(Clone, Copy)]
 pub(crate) struct Route {
     pub local: SocketAddr,
     pub peer: SocketAddr,
-    /// The shortest so far, or zero where the system does not tell.
+    /// The shortest round trip so far, or zero if the system does not report it.
     pub round_trip: Duration,
 }
 
@@ -89,7 +121,7 @@ pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin {
         None
     }
 
-    /// Both ends call this once they have read all that the other wrote.
+    /// Turns the stream into a link. Each end must first have read all that the other end wrote.
     fn into_link(self: Box<Self>, side: Side) -> Pending<Box<dyn Link>>;
 }
 
@@ -113,7 +145,7 @@ pub(crate) trait Link: Send {
         self.send(head, body)
     }
 
-    /// From now on it has no room while `bytes` or more have not left this host.
+    /// From now on, the link reports no room while `bytes` or more are waiting to leave this host.
     fn limit_backlog(&mut self, _bytes: usize) {}
 
     /// Whether `send` would probably take bytes. If not, [`arm`](Self::arm) tells when.
@@ -126,8 +158,8 @@ pub(crate) trait Link: Send {
         false
     }
 
-    /// Some of the bytes that have arrived, or none. `wanted` is how many the caller could use.
-    /// The end of the stream is an error.
+    /// Returns some of the bytes that have arrived, or an empty slice. `wanted` is how many bytes
+    /// the caller could use. The end of the stream is an error.
     fn peek(&mut self, wanted: usize) -> io::Result<&[u8]>;
 
     /// Discards the first `count` of the bytes that `peek` just gave.
@@ -135,11 +167,11 @@ pub(crate) trait Link: Send {
 
     /// Moves bytes that have arrived into `target`, and says how many.
     fn read(&mut self, target: &mut [u8]) -> io::Result<usize> {
-        read_peeked(self, target)
+        read_peeked(self, target, 0)
     }
 
-    /// Arranges to wake `cx` when the link can make progress or has failed. It may be ready, or
-    /// wake, for no reason.
+    /// Arranges to wake `cx` when the link can make progress or has failed. It may also return
+    /// `Ready`, or wake `cx`, when nothing has changed.
     fn arm(&mut self, cx: &mut Context<'_>, interest: Interest) -> Poll<()>;
 
     /// Undoes `arm`, so that traffic costs no wake-ups while the engine is polling.
@@ -149,13 +181,27 @@ pub(crate) trait Link: Send {
     fn close(self: Box<Self>) -> BoxFuture<'static, ()>;
 }
 
-#[inline]
-fn read_peeked(link: &mut (impl Link + ?Sized), target: &mut [u8]) -> io::Result<usize> {
-    let arrived = link.peek(target.len())?;
+/// Moves bytes that have arrived into `target` by way of [`Link::peek`], and returns their number. The
+/// link may fetch `lookahead` more bytes at the same time, and keep them for the next read.
+#[inline(always)]
+pub(crate) fn read_peeked(
+    link: &mut (impl Link + ?Sized),
+    target: &mut [u8],
+    lookahead: usize,
+) -> io::Result<usize> {
+    let arrived = link.peek(target.len() + lookahead)?;
     let count = arrived.len().min(target.len());
-    reduce::copy(&mut target[..count], &arrived[..count]);
-    link.consume(count);
+    if count > 0 {
+        reduce::copy(&mut target[..count], &arrived[..count]);
+        link.consume(count);
+    }
     Ok(count)
+}
+
+/// Fails with a copy of the error that has broken a link, if there is such an error.
+#[inline]
+fn repeat_failure(failure: &Option<io::Error>) -> io::Result<()> {
+    failure.as_ref().map_or(Ok(()), |error| Err(io::Error::new(error.kind(), error.to_string())))
 }
 
 /// What to tell the user, if `error` means that no more descriptors can be had.

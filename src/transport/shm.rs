@@ -12,7 +12,7 @@ use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
 use rustix::fs::{MemfdFlags, SealFlags};
 use rustix::net::{
@@ -24,7 +24,9 @@ use tokio::net::{UnixListener, UnixStream};
 use super::ring::{Bell, REGION_BYTES, Region, RingLink};
 use super::tcp::SEND_FLAGS;
 use super::watch::Watched;
-use super::{Interest, Link, Listener, Network, Pending, Stream, close_on_fork, closed_by_peer};
+use super::{
+    Interest, Link, Listener, Network, Pending, Stream, close_on_fork, closed_by_peer, listener,
+};
 use crate::protocol::handshake::Side;
 
 pub(crate) struct ShmNetwork;
@@ -37,34 +39,20 @@ impl Network for ShmNetwork {
 
     fn listen(&self, _: &str) -> Pending<Box<dyn Listener>> {
         Box::pin(async {
-            // A sandbox that forbids memory files shows now, while TCP can still stand in.
+            // If a sandbox forbids memory files, we find out now, while the rank can still use TCP
+            // instead.
             Region::shared(&create_memory_file()?)?;
             let address = format!("allhands-{:016x}", getrandom::u64().map_err(io::Error::other)?);
-            Ok(Box::new(Acceptor {
-                listener: close_on_fork(UnixListener::bind(abstract_path(&address))?),
-                address,
-            }) as _)
+            let socket = close_on_fork(UnixListener::bind(abstract_path(&address))?);
+            Ok(listener(address, false, move |cx| {
+                socket.poll_accept(cx).map_ok(|(stream, _)| close_on_fork(stream))
+            }))
         })
     }
 }
 
 fn abstract_path(name: &str) -> String {
     format!("\0{name}")
-}
-
-struct Acceptor {
-    listener: UnixListener,
-    address: String,
-}
-
-impl Listener for Acceptor {
-    fn address(&self) -> &str {
-        &self.address
-    }
-
-    fn poll_accept(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Box<dyn Stream>>> {
-        Poll::Ready(Ok(Box::new(close_on_fork(ready!(self.listener.poll_accept(cx))?.0))))
-    }
 }
 
 impl Stream for UnixStream {
@@ -120,7 +108,8 @@ fn receive_file(socket: BorrowedFd<'_>, bytes: &mut [u8]) -> io::Result<Option<F
     }))
 }
 
-/// The kernel drops a descriptor for which the receiver has no room.
+/// The error for a file that did not arrive. The kernel drops a passed descriptor if the receiver
+/// has reached its limit on open files.
 fn no_file() -> io::Error {
     io::Error::other("no shared memory arrived; is the limit on open files reached?")
 }
@@ -131,7 +120,8 @@ struct SocketBell {
 }
 
 impl SocketBell {
-    /// Says whether there was anything to read.
+    /// Reads from the socket, and keeps any file that comes with the bytes. Returns whether there
+    /// was anything to read.
     fn receive(&mut self) -> io::Result<bool> {
         match receive_file(self.watched.socket.as_fd(), &mut [0; 64]) {
             Ok(file) => self.passed = self.passed.take().or(file),
@@ -146,7 +136,8 @@ impl Bell for SocketBell {
     type Handle = File;
 
     fn ring(&mut self) {
-        // A full socket has rung already, and a closed one has nobody to wake.
+        // If the socket is full, the bell has rung already. If it is closed, there is nobody to
+        // wake.
         let ring = || rustix::net::send(&*self.watched.socket, &[0], SEND_FLAGS);
         let _ = rustix::io::retry_on_intr(ring);
     }

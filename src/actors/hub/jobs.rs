@@ -47,7 +47,7 @@ impl Ended {
 }
 
 pub(super) struct Jobs {
-    /// By [`Stage`].
+    /// The running job and the forming job, indexed by [`Stage`].
     live: [Option<Job>; 2],
     /// Newest first.
     ended: VecDeque<Ended>,
@@ -76,7 +76,8 @@ impl Jobs {
     /// for call `sequence` has arrived already.
     pub fn join(&mut self, caller: Caller, sequence: u64, timeouts: Timeouts) -> Result<bool> {
         let (rank, limit) = (caller.rank, self.rules.call_timeout);
-        // The answer to its `close` may have been lost, and it must be let in to ask again.
+        // A party whose job has ended well may have missed the answer to its `close`, so it must be
+        // let in to ask again.
         let has_ended_well = |job: &Ended| job.knows(&caller) && job.result.is_ok();
         if self.find(&caller).is_none() && self.ended.iter().any(has_ended_well) {
             return Ok(false);
@@ -106,10 +107,8 @@ impl Jobs {
         let now = self.now;
         let Some(stage) = self.find(caller) else {
             let ended = self.ended.iter().find(|job| job.knows(caller));
-            return answer(
-                [waiter],
-                ended.map_or_else(|| Err(unknown()), |job| job.result.clone()),
-            );
+            let result = ended.map_or_else(|| Err(unknown()), |job| job.result.clone());
+            return answer([waiter], result);
         };
         let party = self.party(stage, caller.rank);
         party.dismiss(Ok(()));
@@ -236,12 +235,9 @@ impl Jobs {
         match (&self.live[Stage::Running as usize], self.ended.front()) {
             (Some(job), _) if is_at(job.sequence) => {
                 let has_token = |party: &Party| party.caller.token.is_some();
-                match self.is_held(Stage::Running, rank)
-                    || job.seats[rank].as_ref().is_some_and(has_token)
-                {
-                    true => Err(duplicate(rank)),
-                    false => Ok(Stage::Running),
-                }
+                let is_taken = self.is_held(Stage::Running, rank)
+                    || job.seats[rank].as_ref().is_some_and(has_token);
+                if is_taken { Err(duplicate(rank)) } else { Ok(Stage::Running) }
             }
             (_, Some(job)) if is_at(job.sequence) && job.result.is_err() => Err(job.refusal()),
             (job, _) => Err(wrong_sequence(rank, sequence, job.as_ref().map_or(0, |j| j.sequence))),
@@ -309,7 +305,8 @@ impl Jobs {
         }
     }
 
-    /// Ends the running job, if any. Only an allhands party is at fault for not saying goodbye.
+    /// Ends the running job, if there is one. The job fails if an allhands party has not said
+    /// goodbye. A stock worker cannot say goodbye, and so is not blamed.
     fn retire_running(&mut self) {
         if let Some(job) = &self.live[Stage::Running as usize] {
             let missed = job.parties().filter(|it| it.caller.token.is_some() && !it.is_done());

@@ -7,7 +7,7 @@ use bytes::{Bytes, BytesMut};
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::error::{Error, ErrorKind, Result, name_ranks, printable};
-use crate::protocol::grpc::Method;
+use crate::protocol::grpc::{Method, Reduction};
 use crate::reduce::{Kernel, kernel};
 use crate::vote::Vote;
 
@@ -34,13 +34,15 @@ pub(crate) struct RoundRequest {
     /// The call that an allhands party is making, which says more than the method does.
     pub purpose: Option<String>,
     pub payload: Payload,
-    /// It repeats a request that the hub has, so its payload takes no memory a second time.
+    /// Whether this repeats a request that the hub already has. The payload is then left out, so
+    /// that it does not take memory twice.
     pub omits_payload: bool,
 }
 
 impl RoundRequest {
-    /// Tells a repeat from another request with the same number. It reads only the payload's
-    /// start, since it guards against a mistake and must cost next to nothing.
+    /// A hash that tells a repeated request from a different request with the same number. It
+    /// covers only the start of the payload, since it guards only against mistakes and must be very
+    /// cheap.
     pub(super) fn digest(&self) -> u64 {
         let bytes = &self.payload.bytes;
         let mut hasher = DefaultHasher::new();
@@ -51,7 +53,7 @@ impl RoundRequest {
     /// Fails if no round could honour this request.
     pub(super) fn check(&self, world_size: usize) -> Result<(), String> {
         match self.method {
-            Method::Allreduce(_) => self.kernel().map(drop),
+            Method::Allreduce(reduction) => self.kernel(reduction).map(drop),
             Method::Broadcast { root } if !(0..world_size as i32).contains(&root) => {
                 Err(format!("the root must be from 0 to {}", world_size - 1))
             }
@@ -59,10 +61,7 @@ impl RoundRequest {
         }
     }
 
-    fn kernel(&self) -> Result<Kernel, String> {
-        let Method::Allreduce(reduction) = self.method else {
-            unreachable!("only reductions ask for a kernel");
-        };
+    fn kernel(&self, reduction: Reduction) -> Result<Kernel, String> {
         let element = reduction.element().ok_or("the hub does not reduce this type")?;
         let op = reduction.op().ok_or("the hub has no such operation")?;
         if !self.payload.bytes.len().is_multiple_of(element.size()) {
@@ -71,7 +70,8 @@ impl RoundRequest {
         kernel(element, op).ok_or_else(|| "bitwise operations take integers only".to_owned())
     }
 
-    /// The bytes that this request adds to a gather. No other reply outgrows its request.
+    /// The bytes that this request adds to the reply of a gather. Other methods count as 0, because
+    /// their reply is no larger than a request.
     pub(super) fn gathered_bytes(&self) -> usize {
         match self.method {
             Method::Allgather | Method::AllgatherV => self.payload.bytes.len(),
@@ -99,7 +99,7 @@ impl RoundRequest {
     }
 }
 
-/// Fails if the requests differ. Each comes with its rank.
+/// Fails if the requests differ. Each request comes with its sender's rank.
 pub(super) fn compare<'a>(
     requests: impl Iterator<Item = (usize, &'a RoundRequest)> + Clone,
 ) -> Result<()> {
@@ -138,18 +138,18 @@ pub(super) fn combine(mut requests: Vec<RoundRequest>) -> Outcome {
     match requests[0].method {
         Method::Allgather | Method::AllgatherV => {}
         Method::Broadcast { root } => requests = vec![requests.swap_remove(root as usize)],
-        Method::Allreduce(_) => {
+        Method::Allreduce(reduction) => {
             let others = requests.split_off(1);
-            reduce(&mut requests[0], &others);
+            reduce(reduction, &mut requests[0], &others);
         }
     }
     requests.into_iter().map(|request| Bytes::from_owner(request.payload)).collect()
 }
 
-fn reduce(first: &mut RoundRequest, others: &[RoundRequest]) {
+fn reduce(reduction: Reduction, first: &mut RoundRequest, others: &[RoundRequest]) {
     /// Small enough for the running result to stay in cache while every rank is added to it.
     const BLOCK_BYTES: usize = 64 << 10;
-    let kernel = first.kernel().expect("requests are checked on arrival");
+    let kernel = first.kernel(reduction).expect("requests are checked on arrival");
     for (index, block) in first.payload.bytes.chunks_mut(BLOCK_BYTES).enumerate() {
         for other in others {
             kernel(block, &other.payload.bytes[index * BLOCK_BYTES..][..block.len()]);

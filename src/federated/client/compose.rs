@@ -14,7 +14,8 @@ use crate::reduce::{self, ElementType, Op};
 
 /// Leaves room in a message for the fields beside the payload.
 const MAX_PAYLOAD_BYTES: usize = MAX_MESSAGE_BYTES - 256;
-/// The largest request and reply whose memory is kept for the next.
+/// The memory of a request and its reply is kept for the next round, unless either is larger than
+/// this.
 const MAX_KEPT_BYTES: usize = 32 << 20;
 
 /// Why a call ended early.
@@ -43,7 +44,8 @@ pub(super) struct Composer<'a> {
     pub signature: Signature,
     /// What the hub compares between parties.
     pub purpose: String,
-    /// For the request and the reply. Their memory is used again once those are dropped.
+    /// The buffers for the request and for the reply. A buffer's memory is used again once its last
+    /// message has been dropped.
     pub spare: &'a mut [BytesMut; 2],
 }
 
@@ -66,25 +68,24 @@ impl Composer<'_> {
             Kind::BroadcastValue => self.broadcast_unsized(data, is_root).await?,
             Kind::Scatter => {
                 let whole = self.broadcast_unsized(data, is_root).await?;
-                join_parts([even_part(&whole, rank, size, unit)], received)
+                join_parts(&[even_part(&whole, rank, size, unit)], received)
             }
             Kind::AllGather | Kind::Gather => self.all_gather(data).await?,
             // As an all-to-all in which only the root has anything to send.
             Kind::ScatterV | Kind::ScatterValue => {
                 part_bytes.resize(size, 0);
-                join_parts([self.all_to_all_v(data, part_bytes).await?.swap_remove(root)], received)
+                join_parts(&self.all_to_all_v(data, part_bytes).await?[root..=root], received)
             }
             Kind::Scan => self.reduce_first(data, rank + 1).await?,
             Kind::ExclusiveScan => self.reduce_first(data, rank).await?,
             Kind::AllGatherV | Kind::AllGatherValue | Kind::GatherV | Kind::GatherValue => {
-                let counts = self.all_gather_counts(&[data.len() as u64]).await?;
-                let all = self.all_gather_v(data, &counts).await?;
+                let (all, counts) = self.all_gather_v(&[data.len() as u64], data).await?;
                 *received = Received::Parts(counts);
                 all
             }
             Kind::AllReduceValue => {
-                let counts = self.all_gather_counts(&[data.len() as u64]).await?;
-                let values = split(self.all_gather_v(data, &counts).await?, &counts);
+                let (all, counts) = self.all_gather_v(&[data.len() as u64], data).await?;
+                let values = split(all, &counts);
                 merge_all(values, merge.take().expect("this call comes with its merge")).await?
             }
             Kind::AllToAll => {
@@ -92,7 +93,7 @@ impl Composer<'_> {
                 let inputs = (0..size).map(|sender| even_part(&all, sender, size, unit));
                 Vec::from_iter(inputs.map(|it| even_part(&it, rank, size, unit))).concat().into()
             }
-            Kind::AllToAllV => join_parts(self.all_to_all_v(data, part_bytes).await?, received),
+            Kind::AllToAllV => join_parts(&self.all_to_all_v(data, part_bytes).await?, received),
             Kind::Barrier => return self.all_gather(Bytes::from_static(&[0])).await.map(drop),
             Kind::Split | Kind::Duplicate | Kind::Admit => {
                 unreachable!("new groups are refused unqueued")
@@ -107,7 +108,8 @@ impl Composer<'_> {
         Ok(())
     }
 
-    /// A copy, since the connection may outlive a borrowed buffer and a retry needs the bytes again.
+    /// Copies the caller's bytes for a request. The connection may outlive a borrowed buffer, and a
+    /// retry needs the bytes again.
     fn stage(&mut self, buffer: &Buffer) -> Result<Bytes, OwnFault> {
         check_len(buffer.len())?;
         let bytes = &mut self.spare[0];
@@ -118,7 +120,7 @@ impl Composer<'_> {
         Ok(bytes.split().freeze())
     }
 
-    /// One round, whose reply must have `expected` bytes.
+    /// Takes part in one round, and checks that the reply has `expected` bytes.
     async fn round(&mut self, method: Method, data: Bytes, expected: usize) -> Result<Bytes, Stop> {
         check_len(data.len().max(expected))?;
         let is_huge = data.len().max(expected) > MAX_KEPT_BYTES;
@@ -154,7 +156,7 @@ impl Composer<'_> {
         self.round(Method::Broadcast { root: self.signature.root as i32 }, data, len).await
     }
 
-    /// The root's length, then its bytes.
+    /// Broadcasts the length of the root's data, and then the data.
     async fn broadcast_unsized(&mut self, data: Bytes, is_root: bool) -> Result<Bytes, Stop> {
         let len = if is_root { pack_counts(&[data.len() as u64]) } else { Bytes::new() };
         let len = unpack_counts(&self.broadcast(len, size_of::<u64>()).await?);
@@ -166,23 +168,21 @@ impl Composer<'_> {
         self.round(Method::Allgather, data, expected).await
     }
 
-    /// Everybody's byte counts, in rank order.
-    async fn all_gather_counts(&mut self, ours: &[u64]) -> Result<Vec<u64>, Stop> {
+    /// Gathers every party's byte counts, and then the parts that they count. `ours` has the counts of
+    /// the parts of `data`. Returns all the bytes and all the counts, in rank order.
+    async fn all_gather_v(&mut self, ours: &[u64], data: Bytes) -> Result<(Bytes, Vec<u64>), Stop> {
         let counts = unpack_counts(&self.all_gather(pack_counts(ours)).await?);
         let (element, rank) = (self.signature.element, self.session.rank);
         let are_whole = counts.iter().all(|count| count.is_multiple_of(element.size() as u64));
         if are_whole && counts[rank * ours.len()..][..ours.len()] == *ours {
-            return Ok(counts);
+            return Ok((self.round(Method::AllgatherV, data, total(&counts)).await?, counts));
         }
         let reason = format!("the parties' byte counts are not those of lists of {element}");
         Err(OwnFault { kind: ErrorKind::Mismatch, reason }.into())
     }
 
-    async fn all_gather_v(&mut self, data: Bytes, counts: &[u64]) -> Result<Bytes, Stop> {
-        self.round(Method::AllgatherV, data, total(counts)).await
-    }
-
-    /// Gathers everybody's buffer, and reduces the first `count`. With none, the result means nothing.
+    /// Gathers every party's buffer, and reduces the first `count` buffers. If `count` is 0, the
+    /// result has the right length but no meaning.
     async fn reduce_first(&mut self, data: Bytes, count: usize) -> Result<Bytes, Stop> {
         let (len, all) = (data.len(), self.all_gather(data).await?);
         let op = self.signature.op.expect("a reduction has an operator");
@@ -193,14 +193,15 @@ impl Composer<'_> {
 
     /// Gathers everything that anybody sends, and returns each party's part for us.
     async fn all_to_all_v(&mut self, data: Bytes, part_bytes: &[u64]) -> Result<Vec<Bytes>, Stop> {
-        let counts = self.all_gather_counts(part_bytes).await?;
-        let parts = split(self.all_gather_v(data, &counts).await?, &counts);
+        let (all, counts) = self.all_gather_v(part_bytes, data).await?;
+        let parts = split(all, &counts);
         Ok(parts.into_iter().skip(self.session.rank).step_by(self.session.size).collect())
     }
 }
 
-/// Merges neighbours level by level, which is the order of the tree that other groups use. It runs
-/// on another thread, since this one must answer the hub's pings however long a merge takes.
+/// Merges neighbours level by level, which is the order of the tree that other groups use. The
+/// merges run on another thread, since the driver's thread must answer the hub's pings however long
+/// a merge takes.
 async fn merge_all(mut values: Vec<Bytes>, mut merge: Merge) -> Result<Bytes, OwnFault> {
     let merged = tokio::task::spawn_blocking(move || {
         while values.len() > 1 {
@@ -234,7 +235,8 @@ fn unpack_counts(bytes: &[u8]) -> Vec<u64> {
     bytemuck::pod_collect_to_vec(bytes)
 }
 
-/// The counts come from other parties, so an absurd total saturates, to be refused as too long.
+/// The sum of `counts`. They come from other parties, so an absurd sum saturates, and is then
+/// refused as too long.
 fn total(counts: &[u64]) -> usize {
     counts.iter().fold(0, |sum, &count| sum.saturating_add(count as usize))
 }
@@ -244,12 +246,16 @@ fn split(mut whole: Bytes, counts: &[u64]) -> Vec<Bytes> {
 }
 
 /// Joins the parts of a result, and notes their lengths for the caller.
-fn join_parts(parts: impl AsRef<[Bytes]>, received: &mut Received) -> Bytes {
-    *received = Received::Parts(parts.as_ref().iter().map(|part| part.len() as u64).collect());
-    parts.as_ref().concat().into()
+fn join_parts(parts: &[Bytes], received: &mut Received) -> Bytes {
+    *received = Received::Parts(parts.iter().map(|part| part.len() as u64).collect());
+    match parts {
+        [only] => only.clone(),
+        _ => parts.concat().into(),
+    }
 }
 
-/// Part `index` of `count` that are as equal as whole units allow, the longer ones first.
+/// Cuts `whole` into `count` parts of whole units, and returns part `index`. The parts are as equal
+/// as possible, and the longer parts come first.
 fn even_part(whole: &Bytes, index: usize, count: usize, unit: usize) -> Bytes {
     let units = whole.len() / unit;
     let bound = |index: usize| (index * (units / count) + index.min(units % count)) * unit;

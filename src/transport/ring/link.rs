@@ -32,7 +32,7 @@ use super::segment::{SLOT_BYTES, Segment};
 use super::stores::Stores;
 use crate::call::crossed;
 use crate::protocol::handshake;
-use crate::transport::{Interest, Link, Multicast};
+use crate::transport::{Interest, Link, Multicast, repeat_failure};
 
 const WISH_DATA: u64 = 1;
 const WISH_ROOM: u64 = 2;
@@ -50,11 +50,12 @@ pub(in crate::transport) struct RingLink<B> {
     pub(super) read: Position,
     /// The record at `read`, and how many of its bytes are consumed.
     reading: Option<(Record, usize)>,
-    /// From the first multicast on: the peer's index among our segment's readers, if it could be passed.
+    /// The peer's index among the readers of our segment. It is `None` until the first multicast,
+    /// and `Some(None)` if the segment could not be passed to the peer.
     reader: Option<Option<usize>>,
     their_segment: Option<Side>,
     /// Why the peer will neither write nor read any more.
-    ended: Option<(io::ErrorKind, String)>,
+    ended: Option<io::Error>,
 }
 
 impl<B: Bell> RingLink<B> {
@@ -64,21 +65,19 @@ impl<B: Bell> RingLink<B> {
             handshake::Side::Dialler => (first, second, 0..BUFFERS / 2),
             handshake::Side::Listener => (second, first, BUFFERS / 2..BUFFERS),
         };
-        let (stores, written, freed, read) = Default::default();
-        let (reading, reader, their_segment, ended) = (None, None, None, None);
         Self {
             ours,
             theirs,
             bell,
-            stores,
+            stores: Stores::default(),
             buffers: buffers.collect(),
-            written,
-            freed,
-            read,
-            reading,
-            reader,
-            their_segment,
-            ended,
+            written: Position::default(),
+            freed: Position::default(),
+            read: Position::default(),
+            reading: None,
+            reader: None,
+            their_segment: None,
+            ended: None,
         }
     }
 
@@ -120,7 +119,8 @@ impl<B: Bell> RingLink<B> {
         if is_valid { Ok(Some(record)) } else { Err(corrupt()) }
     }
 
-    /// Writes the start of a record's cell and then its label, and returns its length.
+    /// Writes `head` to the record's cell, and then stores the cell's label. Returns the record's
+    /// length.
     #[inline(always)]
     fn publish(&mut self, head: &[u8], record: Record) -> usize {
         let cell = self.written.cells;
@@ -132,7 +132,8 @@ impl<B: Bell> RingLink<B> {
         record.inline + record.bulk
     }
 
-    /// Lends the peer a slot that holds `payload`, if all that this takes can be had.
+    /// Lends the peer a slot that holds `payload`. Returns `None` if the segment cannot be made or
+    /// passed, or has no slot for this payload.
     fn lend(&mut self, payload: &[u8], multicast: Multicast<'_>) -> Option<usize> {
         let make = || B::new_region().ok().map(|(region, handle)| (Segment::new(region), handle));
         let (segment, handle) = multicast.common.get_or_make(make)?.as_mut()?;
@@ -149,18 +150,15 @@ impl<B: Bell> RingLink<B> {
         Ok(())
     }
 
-    /// A sleeper stores its wish and then looks at the ring; we change the ring and then look at
-    /// its wish. All four are `SeqCst`, so at least one of us sees the other.
+    /// Wakes the peer if it is asleep with this `wish`. The peer stores its wish and then looks at
+    /// the ring, while we change the ring and then look at the wish. All four accesses are
+    /// `SeqCst`, so at least one end sees what the other end wrote.
     #[inline]
     fn grant(&mut self, wish: u64) {
         let wishes = self.theirs.wishes();
         if wishes.load(SeqCst) & wish != 0 && wishes.swap(0, SeqCst) != 0 {
             self.bell.ring();
         }
-    }
-
-    fn check_peer(&self) -> io::Result<()> {
-        self.ended.as_ref().map_or(Ok(()), |(kind, why)| Err(io::Error::new(*kind, why.clone())))
     }
 }
 
@@ -179,7 +177,7 @@ impl<B: Bell> Link for RingLink<B> {
         }
         let Some(room) = self.room().filter(|&room| room > 0 || is_short) else {
             crossed(if self.room().is_none() { "CELLS" } else { "BULK_BYTES" }, true);
-            return self.check_peer().map(|()| 0);
+            return repeat_failure(&self.ended).map(|()| 0);
         };
         let mut record = Record { inline: head.len(), bulk: wanted.min(room), place: Place::Run };
         // The reader is polling the cell, so it is written last and in one go.
@@ -218,11 +216,12 @@ impl<B: Bell> Link for RingLink<B> {
                 self.map_their_segment()?;
             }
             self.reading = Some((record, 0));
-            // A send usually follows, and would stall for the line while the peer waits.
+            // A send usually follows a receive. Without the prefetch, that send would stall for its
+            // cell's cache line while the peer waits.
             self.ours.prefetch_for_write(self.written.cells);
         }
         let Some((record, consumed)) = self.reading else {
-            return self.check_peer().map(|()| &[][..]);
+            return repeat_failure(&self.ended).map(|()| &[][..]);
         };
         let Some(done) = consumed.checked_sub(record.inline) else {
             return Ok(self.theirs.inline(self.read.cells, consumed, record.inline - consumed));
@@ -268,8 +267,7 @@ impl<B: Bell> Link for RingLink<B> {
         if interest.room && (self.read_receipt().is_err() || self.room() > Some(0)) {
             return Poll::Ready(());
         }
-        let rung = self.bell.poll_rung(cx);
-        rung.map(|outcome| self.ended = outcome.err().map(|e| (e.kind(), e.to_string())))
+        self.bell.poll_rung(cx).map(|outcome| self.ended = outcome.err())
     }
 
     fn disarm(&mut self) {
@@ -277,7 +275,7 @@ impl<B: Bell> Link for RingLink<B> {
         self.bell.disarm();
     }
 
-    /// The peer's mapping keeps what we wrote.
+    /// There is nothing to wait for, since the peer's mapping keeps what we wrote.
     fn close(self: Box<Self>) -> BoxFuture<'static, ()> {
         std::future::ready(()).boxed()
     }
