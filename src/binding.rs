@@ -17,7 +17,7 @@ pub use crate::error::RECOVERABLE_KINDS;
 pub use crate::protocol::collective::{Cut, Data, Description, Flow, Kind, Operator, Shape};
 pub use crate::reduce::ElementType;
 pub use crate::runtime::log::Log;
-pub use crate::runtime::{spawn_or_run, watching};
+pub use crate::runtime::{block_on, block_until, spawn_or_run, watching};
 use crate::{Communicator, Config, Coordinator, Error, Result, blocking};
 
 /// As [`Config::from_variables`], with the settings of a JSON object in place of their variables.
@@ -84,14 +84,4 @@ pub fn asynchronous(comm: &blocking::Communicator) -> &Communicator {
 /// Fails the group for an argument that the binding cannot pass on, and returns the group's error.
 pub fn refuse(comm: &Communicator, reason: String) -> Error {
     comm.backend.fail(OwnFault::invalid(reason))
-}
-
-/// Blocks until `future` is done. Unlike the usual executors, it may be nested.
-pub fn block_on<T>(future: impl Future<Output = T>) -> T {
-    crate::runtime::block_on(future)
-}
-
-/// Blocks until `future` is done, or gives up after `limit`.
-pub fn block_until<T>(limit: Duration, future: impl Future<Output = T>) -> Option<T> {
-    crate::runtime::block_until(Some(limit), future)
 }

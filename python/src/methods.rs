@@ -169,14 +169,6 @@ impl Handle {
         message::start_receive(this, array, pattern(source, tag)?, may_be_shorter)
     }
 
-    fn start_receive_from_any(
-        this: &Bound<'_, Self>,
-        array: &Object<'_>,
-        tag: u64,
-    ) -> PyResult<Transfer> {
-        message::start_receive(this, array, (None, Some(tag)), false)
-    }
-
     fn start_receive_bytes(
         this: &Bound<'_, Self>,
         source: &Object<'_>,

@@ -79,13 +79,8 @@ impl Transfer {
 
 #[pymethods]
 impl Transfer {
-    /// Returns the sender's rank, or 0 for a collective. Returns `None` if the call has not finished
-    /// within `timeout` seconds.
-    fn wait(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<Option<usize>> {
-        Ok(self.status(py, timeout)?.map(|(source, ..)| source))
-    }
-
-    /// As `wait`, with all of the message's status.
+    /// Waits for the call, and returns the message's status, which for a collective is all zeros. Returns
+    /// `None` if the call has not finished within `timeout` seconds.
     fn status(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<Option<Status>> {
         let handle = self.handle.get();
         let Some(outcome) = self.outcome.get(py)? else {
@@ -117,7 +112,7 @@ impl Transfer {
 
     /// Waits for the call, and returns what the blocking call would have returned.
     fn result(&self, py: Python<'_>) -> PyResult<&Py<PyAny>> {
-        self.wait(py, None)?;
+        self.status(py, None)?;
         self.result.get_or_try_init(py, || {
             let conversion = self.conversion.lock().take();
             conversion.map_or_else(|| Ok(py.None()), |convert| convert(py))

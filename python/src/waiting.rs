@@ -68,7 +68,7 @@ pub fn until<T: Send>(
         let mut future = pin!(future);
         loop {
             let left = deadline.map_or(Duration::MAX, |deadline| deadline - Instant::now());
-            let outcome = binding::block_until(left.min(SIGNAL_PERIOD), &mut future);
+            let outcome = binding::block_until(Some(left.min(SIGNAL_PERIOD)), &mut future);
             if outcome.is_some() || left <= SIGNAL_PERIOD {
                 return Ok(outcome);
             }

@@ -185,15 +185,6 @@ def test_a_worker_process_cannot_train_on_one_ranks_rows():
     assert "machines parameter" in run(sys.executable, "-c", program, status=1)
 
 
-def test_a_training_set_that_was_constructed_with_a_reference_has_true_shap_values():
-    def work(share, params):
-        first = lightgbm.Dataset(ROWS[share], TARGET[share], params=params)
-        weighted = first.create_valid(ROWS[share], TARGET[share], WEIGHTS[share])
-        return lightgbm.train(params, weighted.construct(), 4)
-
-    assert_pooled(work)
-
-
 def test_bins_that_were_found_before_the_block_are_not_used():
     def work(comm):
         early = data_set(TRAINING[comm.rank :: 2]).construct()

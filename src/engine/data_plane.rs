@@ -155,7 +155,7 @@ impl DataPlane {
         let (Steering { algorithm, reproducible, .. }, Members { rank, hosts, .. }) =
             (owner.steering, &members);
         let tuning = Tuning::for_medium(members.medium());
-        let planner = Planner::new(*rank, hosts, tuning, algorithm.into(), reproducible);
+        let planner = Planner::new(*rank, hosts, tuning, algorithm, reproducible);
         let generation = mix(owner.job, members.group);
         let history = SharedHistory::default();
         let meter = history.meter.clone();
@@ -341,16 +341,12 @@ impl DataPlane {
             moved > 0
                 || !self.has_input.load(Ordering::Relaxed) && waiting.pause(now) != Pause::Park
         };
-        let engine = &mut *self.engine.lock();
-        let turn = AssertUnwindSafe(|| {
+        let outcome = self.with_engine(|engine| {
             self.deliver(engine);
             engine.run_for_caller(call, calls_made, goes_on)
         });
-        catch_unwind(turn).unwrap_or_else(|panic| {
-            self.fail_after_panic(engine, panic_text(&*panic));
-            // No call has this number, so collecting it gives the group's error.
-            Err(0)
-        })
+        // No call has the number 0, so collecting it gives the group's error.
+        outcome.unwrap_or(Err(0))
     }
 
     /// Drives the engine for one turn, which ends early once `outcome` returns a value.
@@ -361,13 +357,18 @@ impl DataPlane {
         waiting: &mut Waiting,
         outcome: impl FnMut(&mut Engine) -> Option<T>,
     ) -> Poll<T> {
-        let engine = &mut *self.engine.lock();
-        let turn = AssertUnwindSafe(|| self.work(engine, cx, waiting, outcome));
-        catch_unwind(turn).unwrap_or_else(|panic| {
-            self.fail_after_panic(engine, panic_text(&*panic));
+        self.with_engine(|engine| self.work(engine, cx, waiting, outcome)).unwrap_or_else(|| {
             cx.waker().wake_by_ref();
             Poll::Pending
         })
+    }
+
+    /// Locks the engine for one `turn`. If the turn panics, this fails the group and returns `None`.
+    #[inline(always)]
+    fn with_engine<T>(&self, turn: impl FnOnce(&mut Engine) -> T) -> Option<T> {
+        let engine = &mut *self.engine.lock();
+        let outcome = catch_unwind(AssertUnwindSafe(|| turn(engine)));
+        outcome.map_err(|panic| self.fail_after_panic(engine, panic_text(&*panic))).ok()
     }
 
     #[inline]

@@ -74,19 +74,18 @@ impl Members {
         let mut chosen: Vec<usize> =
             (0..choices.len()).filter(|&member| choices[member][0] == color).collect();
         chosen.sort_by_key(|&member| choices[member][1]);
-        let group = mix(mix(self.group, ordinal), color as u64);
-        self.sub_group(group, &chosen).expect("we have our own color")
+        self.sub_group(mix(mix(self.group, ordinal), color as u64), &chosen)
     }
 
-    /// The sub-group of the `chosen` members in that order, if we are one of them.
-    pub fn sub_group(&self, group: GroupId, chosen: &[usize]) -> Option<Self> {
-        Some(Self {
+    /// The sub-group of the `chosen` members in that order. They must include this rank.
+    pub fn sub_group(&self, group: GroupId, chosen: &[usize]) -> Self {
+        Self {
             group,
-            rank: chosen.iter().position(|&member| member == self.rank)?,
+            rank: chosen.iter().position(|&member| member == self.rank).expect("we are chosen"),
             world_ranks: chosen.iter().map(|&member| self.world_ranks.at(member)).collect(),
             hosts: self.hosts.of_members(chosen),
             ..self.clone()
-        })
+        }
     }
 
     /// The group's error for a fault of this rank.

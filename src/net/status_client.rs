@@ -10,7 +10,7 @@ use super::framing::{invalid, read_message, write_message};
 use super::join::MAX_REDIRECTS;
 use super::listening::resolve;
 use crate::config::Config;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, printable};
 use crate::protocol::control::{ToCoordinator, ToRank};
 use crate::protocol::status::Status;
 use crate::runtime::THREADS;
@@ -51,10 +51,20 @@ async fn ask(address: &str, credentials: &Credentials, env: &Environment) -> io:
         let mut stream = credentials.dial(&*env.network, &address, env).await?;
         write_message(&mut stream, &ToCoordinator::Status).await?;
         match read_message(&mut stream).await? {
-            ToRank::Status(status) => return Ok(status.into()),
+            ToRank::Status(status) => return Ok(escaped(status)),
             ToRank::Redirect(to) => address = resolve(&to, stream.route().map(|it| it.peer.ip())),
             _ => break,
         }
     }
     Err(invalid("its answer makes no sense".to_owned()))
+}
+
+/// Makes the coordinator's texts safe to print on a terminal.
+fn escaped(mut status: Status) -> Status {
+    let escape = |text: &mut String| *text = printable(text);
+    for rank in &mut status.ranks {
+        rank.call.iter_mut().chain(&mut rank.last_call).chain([&mut rank.host]).for_each(escape);
+    }
+    status.failure.iter_mut().chain(&mut status.cause).for_each(escape);
+    status
 }

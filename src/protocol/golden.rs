@@ -14,7 +14,6 @@ use super::frame::{Label, Note, Stamp};
 use super::handshake::{Answer, Challenge, Greeting, Hello, Purpose, Role, Side, TrafficClass};
 use super::signature::Signature;
 use super::status::{RankState, RankStatus, Status};
-use super::wire::WireRankState;
 use super::{envelope, value};
 use crate::compress::Compression;
 use crate::config::{Algorithm, Config, Token};
@@ -135,7 +134,7 @@ fn enums() -> [String; 8] {
             algorithms.map(|it| Steering::of(&crate::Config::default().algorithm(it))),
         ),
         message("errors", errors.map(|kind| Cause::from(&Error::new(kind, "")))),
-        message("states", states.map(WireRankState::from)),
+        message("states", states),
     ]
 }
 
@@ -262,10 +261,11 @@ fn control() -> Vec<String> {
         ToRank::Refused(cause.clone()),
         ToRank::ListenOn([1, 2, 3, 4].into()),
         ToRank::Welcome(welcome.into()),
-        ToRank::Status(
-            Status { ranks: vec![status], failure: Some("f".into()), cause: Some("c".into()) }
-                .into(),
-        ),
+        ToRank::Status(Status {
+            ranks: vec![status],
+            failure: Some("f".into()),
+            cause: Some("c".into()),
+        }),
         ToRank::Warning("w".into()),
         ToRank::Awaited { waiter: 5, stall },
         ToRank::Probe(1),

@@ -1,4 +1,7 @@
-//! What ranks and the coordinator say to each other. No I/O and no clock.
+//! What ranks and the coordinator say to each other. This module does no I/O and reads no clock.
+//!
+//! An enum's variant is sent as its position, so a new variant goes last. That holds for the public enums
+//! too, such as [`Op`](crate::Op). `golden.txt` pins the bytes.
 
 pub(crate) mod codec;
 pub(crate) mod collective;
@@ -15,4 +18,3 @@ pub(crate) mod runs;
 pub(crate) mod signature;
 pub(crate) mod status;
 pub(crate) mod value;
-mod wire;

@@ -5,13 +5,11 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::collective::{Data, Kind};
-use super::wire::{WireCompression, WireOp};
 use crate::compress::Compression;
 use crate::reduce::{ElementType, Op};
 
 /// The arguments of a collective that must be equal on all ranks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "WireSignature", into = "WireSignature")]
 pub(crate) struct Signature {
     pub kind: Kind,
     pub element: ElementType,
@@ -24,21 +22,6 @@ pub(crate) struct Signature {
     pub len: u64,
 }
 
-type WireSignature = (Kind, ElementType, Option<WireOp>, Option<WireCompression>, u32, u64);
-
-impl From<Signature> for WireSignature {
-    fn from(Signature { kind, element, op, compression, root, len }: Signature) -> Self {
-        (kind, element, op.map(Into::into), compression.map(Into::into), root, len)
-    }
-}
-
-impl From<WireSignature> for Signature {
-    fn from((kind, element, op, compression, root, len): WireSignature) -> Self {
-        let (op, compression) = (op.map(Into::into), compression.map(Into::into));
-        Self { kind, element, op, compression, root, len }
-    }
-}
-
 impl Signature {
     pub fn new(kind: Kind, element: ElementType, len: u64) -> Self {
         Self { kind, element, op: None, compression: None, root: 0, len }
@@ -47,8 +30,8 @@ impl Signature {
     /// Everything but the length, in one word.
     #[inline]
     pub fn shape(&self) -> u64 {
-        let op = self.op.map_or(0, |op| WireOp::from(op) as u64 + 1);
-        let compression = self.compression.map_or(0, |it| WireCompression::from(it) as u64 + 1);
+        let op = self.op.map_or(0, |op| op as u64 + 1);
+        let compression = self.compression.map_or(0, |it| it as u64 + 1);
         let (element, root) = (self.element as u64, u64::from(self.root));
         self.kind as u64 | element << 8 | op << 16 | compression << 24 | root << 32
     }

@@ -66,18 +66,15 @@ pub fn watching<T>(period: Duration, check: impl FnMut() + 'static, work: impl F
     panic.map_or(outcome, Err).unwrap_or_else(|panic| resume_unwind(panic))
 }
 
-/// Blocks until `future` is done.
+/// Blocks until `future` is done. Unlike the usual executors, it may be nested.
 #[inline]
-pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> T {
+pub fn block_on<T>(future: impl Future<Output = T>) -> T {
     block_until(None, future).expect("there is no deadline to pass")
 }
 
 /// Blocks until `future` is done, or gives up after `limit`.
 #[inline]
-pub(crate) fn block_until<T>(
-    limit: Option<Duration>,
-    future: impl Future<Output = T>,
-) -> Option<T> {
+pub fn block_until<T>(limit: Option<Duration>, future: impl Future<Output = T>) -> Option<T> {
     let (signal, waker) = SPARE.try_with(Cell::take).ok().flatten().unwrap_or_else(|| {
         let signal =
             Arc::new(Signal { thread: thread::current(), is_raised: AtomicBool::new(false) });

@@ -14,10 +14,9 @@ mod time_slice;
 mod wind_down;
 
 pub(crate) use backoff::Backoff;
-pub use block_on::watching;
 #[cfg(feature = "sim")]
 pub(crate) use block_on::{SIMULATED_WAIT, Wait, simulated_wait};
-pub(crate) use block_on::{block_on, block_until};
+pub use block_on::{block_on, block_until, watching};
 pub(crate) use clock::{Clock, Random, RunningTime, SystemRandom, TokioClock};
 pub(crate) use panics::{note_panics, present_panic};
 #[cfg(any(test, feature = "sim"))]

@@ -103,14 +103,17 @@ fn a_member_that_leaves_without_entering_is_named() {
 }
 
 #[test]
-fn a_wrong_list_is_refused_and_fails_nothing() {
+fn a_wrong_list_or_a_closed_group_is_refused() {
     let program = async |comm: Communicator| {
         let rank = comm.rank();
         for ranks in [&[][..], &[1 - rank], &[rank, rank], &[rank, 2]] {
             let error = sub_group(&comm, ranks).map(drop).unwrap_err();
             assert_eq!(blame(error), (ErrorKind::InvalidInput, vec![rank]));
         }
-        comm.all_reduce([1], Op::Sum).await
+        let sum = comm.all_reduce([1], Op::Sum).await?;
+        comm.clone().close().await?;
+        assert_eq!(sub_group(&comm, &[rank]).map(drop).unwrap_err().kind(), ErrorKind::RankLeft);
+        Ok(sum)
     };
     assert!(runs(2, program).flatten().all(|sum| sum == [2]));
 }

@@ -254,9 +254,8 @@ impl RankActor {
 
     fn cancel(&self, only: Option<GroupId>, error: Option<Error>) {
         let error = error.unwrap_or_else(|| Error::closed(self.dialer.welcome.rank));
-        for (_, plane) in
-            self.links.planes.iter().filter(|(id, _)| only.is_none_or(|it| it == **id))
-        {
+        let planes = self.links.planes.values();
+        for plane in planes.filter(|plane| only.is_none_or(|it| it == plane.members.group)) {
             plane.post(Input::Cancel(error.clone()));
         }
     }

@@ -155,21 +155,18 @@ impl Backend for Member {
 
     fn sub_group(&self, ranks: &[usize]) -> Result<Arc<dyn Backend>> {
         let (Seat { plane, sub_groups, .. }, Place { rank, size, .. }) = (&self.seat, &self.place);
+        let own = plane.members.world_rank();
+        if self.session.params.lock().is_none() {
+            return Err(Error::closed(own));
+        }
         let distinct = BTreeSet::from_iter(ranks.iter().filter(|&it| it < size));
         if distinct.len() < ranks.len() || !distinct.contains(rank) {
-            let text = format!(
-                "a sub-group needs distinct ranks below {size} that include rank {rank}, not {ranks:?}"
-            );
-            return Err(Error::blaming(
-                ErrorKind::InvalidInput,
-                [plane.members.world_rank()],
-                text,
-            ));
+            let text = format!("{ranks:?} are not distinct ranks below {size} that include {rank}");
+            return Err(Error::blaming(ErrorKind::InvalidInput, [own], text));
         }
         let list = ranks.iter().fold(mix(plane.members.group, 0), |hash, &it| mix(hash, it as u64));
         let ordinal = *sub_groups.lock().entry(list).and_modify(|count| *count += 1).or_default();
-        let mut members =
-            plane.members.sub_group(mix(list, ordinal), ranks).expect("we are listed");
+        let mut members = plane.members.sub_group(mix(list, ordinal), ranks);
         members.fails_alone = true;
         let seat = Seat::new(members, plane.owner.clone(), &self.session.threads.actor);
         Ok(Self::seated(seat, self.session.clone()))

@@ -2,14 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, printable};
+use crate::error::{Error, ErrorKind, printable};
 use crate::protocol::runs::Runs;
-use crate::protocol::wire::WireErrorKind;
 
 /// An [`Error`] on the wire.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Cause {
-    kind: WireErrorKind,
+    kind: ErrorKind,
     ranks: Runs,
     text: String,
 }
@@ -17,7 +16,7 @@ pub(crate) struct Cause {
 impl From<&Error> for Cause {
     fn from(error: &Error) -> Self {
         Self {
-            kind: error.kind().into(),
+            kind: error.kind(),
             ranks: error.ranks().iter().copied().collect(),
             text: error.to_string(),
         }
@@ -26,6 +25,6 @@ impl From<&Error> for Cause {
 
 impl From<Cause> for Error {
     fn from(cause: Cause) -> Self {
-        Self::blaming(cause.kind.into(), cause.ranks.iter(), printable(&cause.text))
+        Self::blaming(cause.kind, cause.ranks.iter(), printable(&cause.text))
     }
 }

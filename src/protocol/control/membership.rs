@@ -10,11 +10,10 @@ use serde::{Deserialize, Serialize};
 use super::cores::Cores;
 use super::hosts::Hosts;
 use super::succession::{Lineage, Origins, Past};
-use crate::config::{Config, MAX_HOST_BYTES, MAX_TIMEOUT, MAX_WORLD_SIZE};
+use crate::config::{Algorithm, Config, MAX_HOST_BYTES, MAX_TIMEOUT, MAX_WORLD_SIZE};
 use crate::error::printable;
 use crate::protocol::runs::Runs;
 use crate::protocol::status::{RankState, RankStatus};
-use crate::protocol::wire::WireAlgorithm;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Application {
@@ -119,14 +118,14 @@ pub(crate) struct Founding {
 /// The settings that choose algorithms and formats, and so must be the same on every rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Steering {
-    pub algorithm: WireAlgorithm,
+    pub algorithm: Algorithm,
     pub reproducible: bool,
     pub checksum: bool,
 }
 
 impl Steering {
     pub fn of(&Config { algorithm, reproducible, checksum, .. }: &Config) -> Self {
-        Self { algorithm: algorithm.into(), reproducible, checksum }
+        Self { algorithm, reproducible, checksum }
     }
 }
 
@@ -157,20 +156,17 @@ impl Contact {
     }
 
     pub fn status(&self, state: RankState) -> RankStatus {
-        let (host, process) = (printable(&self.host), self.process);
-        let (rank, asked_for, finished, call, waited_seconds, last_call, idle_seconds) =
-            Default::default();
         RankStatus {
-            rank,
-            asked_for,
-            host,
-            process,
+            rank: None,
+            asked_for: None,
+            host: printable(&self.host),
+            process: self.process,
             state,
-            finished,
-            call,
-            waited_seconds,
-            last_call,
-            idle_seconds,
+            finished: 0,
+            call: None,
+            waited_seconds: None,
+            last_call: None,
+            idle_seconds: None,
         }
     }
 }

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::wire::WireStatus;
+use super::status::Status;
 pub(crate) use cause::Cause;
 pub(crate) use cores::Cores;
 pub(crate) use hosts::Hosts;
@@ -125,7 +125,7 @@ pub(crate) enum ToRank {
     /// Ranks on other hosts may join, so apply again with a listener on this address.
     ListenOn(IpAddr),
     Welcome(Box<Welcome>),
-    Status(WireStatus),
+    Status(Status),
     /// A text for the rank's log.
     Warning(String),
     /// A rank is waiting for bytes. If they were sent long ago, their link is lost.

@@ -23,9 +23,9 @@ from ._tensors import (
     fill,
     flat,
     flat_and_apart,
+    is_used_in_place,
     joined,
     overwrite,
-    write_back,
 )
 
 Collective: TypeAlias = Callable[..., None]
@@ -57,8 +57,8 @@ def reduce(
     comm: Communicator, outputs: Tensors, tensors: Tensors, op: int, root: int
 ) -> None:
     values = comm.reduce(joined(tensors), _operator(op, tensors), root)
-    if outputs:
-        write_back(outputs, values)
+    if len(outputs) > 1 or not all(map(is_used_in_place, outputs)):
+        fill(outputs, values)
 
 
 def reduce_scatter(

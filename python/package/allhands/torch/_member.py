@@ -15,6 +15,7 @@ from torch._C import _increment_version
 from .. import _exit, _native
 from .._communicator import Communicator
 from .._errors import Error, InvalidInputError, describe, describe_failure
+from .._messages import ANY_SOURCE
 from . import _hosting, _profiling, _staging
 from ._collectives import Collective
 from ._joining import Joined, clamped
@@ -116,12 +117,10 @@ class Member:
         return self._transfer("send", [], [tensor], self._handle.start_send, to, tag)
 
     def receive(self, tensor: torch.Tensor, source: int | None, tag: int) -> Message:
-        if source is None:
-            start = self._handle.start_receive_from_any
-            return self._transfer("recvAnySource", [tensor], [], start, tag)
-        return self._transfer(
-            "recv", [tensor], [], self._handle.start_receive, source, tag
+        name, peer = (
+            ("recvAnySource", ANY_SOURCE) if source is None else ("recv", source)
         )
+        return self._transfer(name, [tensor], [], self._handle.start_receive, peer, tag)
 
     def set_timeout(self, timeout: timedelta) -> None:
         self.timeout = clamped(timeout)
@@ -184,7 +183,7 @@ class Member:
         outputs: Tensors,
         inputs: Tensors,
         start: Callable[..., _native.Transfer],
-        *arguments: int,
+        *arguments: object,
     ) -> Message:
         """Starts a send or receive, which keeps no order with the collectives."""
         written, read, staging = self._prepare(outputs, inputs)
@@ -209,9 +208,9 @@ class Member:
             if source is not None:
                 return source
             try:
-                sender = transfer.wait(seconds)
-                if sender is None:
+                if (status := transfer.status(seconds)) is None:
                     return None
+                sender = status[0]
                 end_guard()
                 if written:
                     ranks = (

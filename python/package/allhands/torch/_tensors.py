@@ -169,9 +169,3 @@ def fill(tensors: Tensors, values: Array) -> None:
             raise BadArgument("the output has another dtype than the input")
         target[...] = values[: target.size].reshape(target.shape)
         values = values[target.size :]
-
-
-def write_back(tensors: Tensors, values: Array) -> None:
-    """After a change to what `joined` returned, in case that was a copy."""
-    if len(tensors) > 1 or not is_used_in_place(tensors[0]):
-        fill(tensors, values)

@@ -95,7 +95,7 @@ impl Registry {
                 match message {
                     ToCoordinator::Join(application) => return self.join(id, *application, now),
                     ToCoordinator::Status => {
-                        let status = || ToRank::Status(self.status(now).into());
+                        let status = || ToRank::Status(self.status(now));
                         self.outputs.push(Output::Send(id, self.redirect().unwrap_or_else(status)));
                     }
                     ToCoordinator::Moved(moved) => self.note_move(moved, now),
