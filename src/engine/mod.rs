@@ -37,7 +37,7 @@ use wire::Wire;
 
 use crate::algorithms::Planner;
 use crate::call::{Buffers, Call, Callers, Meter, Reply, Request, Withdrawal};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::control::{AwaitedMessage, Departure, Exchange};
 use crate::protocol::handshake::TrafficClass;
 use crate::transport::Link;
@@ -275,9 +275,11 @@ impl Engine {
     #[inline(always)]
     fn submit(&mut self, call: Call, waiter: Waiter) {
         let refusal = self.failure.clone();
-        if self.membership != Membership::Member && refusal.is_none() {
-            let error = self.collectives.error().cloned();
-            let error = error.unwrap_or_else(|| Error::closed(self.members.world_rank()));
+        // Leaving may have cancelled the calls in this rank's name, which is no failure of the group.
+        let own = || self.members.world_rank();
+        let is_closed = |it: &Error| it.kind() == ErrorKind::RankLeft && it.ranks() == [own()];
+        if self.membership != Membership::Member && refusal.as_ref().is_none_or(is_closed) {
+            let error = self.collectives.error().cloned().unwrap_or_else(|| Error::closed(own()));
             return self.outbox.finish(waiter, Err(error));
         }
         match call.request {

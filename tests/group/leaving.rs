@@ -48,7 +48,13 @@ fn a_rank_that_closes_too_soon_learns_of_it() {
 #[test]
 fn a_closed_handle_refuses_calls_and_closes_again() {
     run(Fabric::Shm, 2, |comm| {
-        comm.close().unwrap();
+        // Rank 0 knows of rank 1's departure, which must not be taken for the cause.
+        if comm.rank() == 0 {
+            failed(comm.receive::<u8>(1, 0), RankLeft, &[1], "left the group");
+        }
+        for _ in 0..2 {
+            comm.close().unwrap();
+        }
         failed(comm.barrier(), RankLeft, &[comm.rank()], "has closed this communicator");
         comm.close().unwrap();
     });

@@ -51,6 +51,8 @@ fn a_timeout_a_mismatch_or_an_abort_fails_only_the_sub_group() {
             sleep(if rank == 3 { 5 * SECOND } else { Duration::ZERO }).await;
             let hasty = sub_group(&comm, &[1, 2, 3])?;
             set_call_timeout(&hasty, SECOND)?;
+            // Until it has heard the verdict, it could finish the call with what the others have sent.
+            sleep(SECOND / 10).await;
             errors.push(blame(hasty.barrier().await.unwrap_err()));
 
             let mismatched = sub_group(&comm, &[1, 2, 3])?;
@@ -77,6 +79,39 @@ fn a_timeout_a_mismatch_or_an_abort_fails_only_the_sub_group() {
     for ranks in runs(4, program) {
         assert!(ranks[1..].iter().all(|errors| *errors == expected), "{ranks:?}");
     }
+}
+
+#[test]
+fn a_receive_has_its_sub_groups_timeout_while_the_rank_also_waits_in_another_group() {
+    let program = async |comm: Communicator| {
+        let pair = sub_group(&comm, &[0, 1])?;
+        set_call_timeout(&pair, SECOND)?;
+        if comm.rank() == 1 {
+            sleep(10 * SECOND).await;
+            return comm.barrier().await.map(|()| None);
+        }
+        let start = Instant::now();
+        let receive = async { (pair.receive::<u8>(1, 0).await, start.elapsed()) };
+        let ((received, waited), passed) = futures::join!(receive, async { comm.barrier().await });
+        assert!(waited < 3 * SECOND);
+        passed.map(|()| Some(blame(received.unwrap_err())))
+    };
+    assert!(runs(2, program).all(|ranks| ranks[0] == Some((ErrorKind::Timeout, vec![1]))));
+}
+
+#[test]
+fn a_rank_that_has_left_only_a_sub_group_is_not_blamed_for_a_later_recovery() {
+    let program = async |comm: Communicator| {
+        let pair = sub_group(&comm, &[0, 1])?;
+        if comm.rank() == 0 {
+            assert_eq!(blame(pair.barrier().await.unwrap_err()), (ErrorKind::RankLeft, vec![1]));
+            return comm.recover().await?.close().await.map(|()| None);
+        }
+        drop(pair);
+        let cause = blame(comm.barrier().await.unwrap_err());
+        comm.recover().await?.close().await.map(|()| Some(cause))
+    };
+    assert!(runs(2, program).all(|ranks| ranks[1] == Some((ErrorKind::Aborted, vec![0]))));
 }
 
 #[test]

@@ -273,7 +273,10 @@ impl RankActor {
             EngineEvent::Closing(departure) => {
                 self.state.tell(ToCoordinator::Closing { group, departure })
             }
-            EngineEvent::Overran(departure) => self.state.overran(departure),
+            EngineEvent::Overran(departure) => {
+                let plane = self.links.planes.get(&group);
+                self.state.overran(departure, plane.is_some_and(|it| it.members.fails_alone))
+            }
             EngineEvent::Fail(error) => {
                 self.state.tell(ToCoordinator::Fail(group, (&error).into()))
             }

@@ -270,8 +270,10 @@ impl State {
         self.abort(WORLD, &self.overrun.clone().unwrap_or(error), aborter);
     }
 
-    pub fn overran(&mut self, departure: Error) {
-        self.overrun.get_or_insert(departure);
+    /// A departure has failed a call. In a sub-group that `fails_alone`, the program may well go on, so
+    /// that departure must not be taken for the cause of a later recovery.
+    pub fn overran(&mut self, departure: Error, fails_alone: bool) {
+        self.overrun = self.overrun.take().or((!fails_alone).then_some(departure));
         self.send_heartbeat();
     }
 

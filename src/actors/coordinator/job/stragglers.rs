@@ -49,11 +49,11 @@ impl Job {
     }
 
     /// The waits that can time out: every unfinished collective, and each rank's main wait if that is a
-    /// send or a receive.
+    /// send or a receive. A sub-group that fails alone has its own timeout, so all its waits count.
     fn timed_waits(&self) -> impl Iterator<Item = Wait<'_>> {
         let of_rank = |rank| {
-            let collectives = self.waits_of(rank).filter(|wait| wait.message.is_none());
-            collectives.chain(self.wait_of(rank).filter(|wait| wait.message.is_some()))
+            let own = self.waits_of(rank).filter(|it| it.message.is_none() || it.group.fails_alone);
+            own.chain(self.wait_of(rank).filter(|wait| wait.message.is_some()))
         };
         (0..self.members.len()).flat_map(of_rank)
     }
