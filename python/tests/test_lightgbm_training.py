@@ -412,7 +412,7 @@ def test_ranks_that_end_with_different_models_get_an_error():
 def test_a_training_set_that_was_constructed_with_a_reference_has_true_shap_values():
     def work(share, params):
         first = lightgbm.Dataset(ROWS[share], TARGET[share], params=params)
-        weighted = first.create_valid(ROWS[share], TARGET[share], WEIGHTS[share])
-        return lightgbm.train(params, weighted.construct(), 4)
+        second = first.create_valid(ROWS[share], -TARGET[share], params=params)
+        return lightgbm.train(params, second.construct(), 4)
 
     assert_pooled(work)
