@@ -40,7 +40,7 @@ mod workspace;
 pub(crate) use choice::Planner;
 pub(crate) use layout::{Medium, Tuning};
 pub(crate) use machine::{Action, Machine, StepDone, Ticket};
-pub(crate) use schedule::Schedules;
+pub(crate) use schedule::{Schedule, Schedules};
 pub(crate) use sequence::replay;
 pub(crate) use step::{Direction, Fanout, Landing, Span, Step, Transfer};
 pub(crate) use workspace::Workspace;

@@ -235,7 +235,9 @@ impl<'a> Loan<'a> {
 
     /// Runs the call that `describe` builds from the input and the output. `describe` must not keep
     /// either buffer. The returned buffers hold no borrowed memory.
-    #[inline]
+    ///
+    /// Inlining this and `describe` lets the compiler keep only the checks of one kind of collective.
+    #[inline(always)]
     pub fn run(
         self,
         backend: &dyn Backend,

@@ -366,7 +366,11 @@ impl Communicator {
     #[inline(always)]
     fn on_loan<T: Element>(&self, collective: Collective, loan: Loan<'_>) -> Result<Box<Buffers>> {
         let calls = self.0.calls::<T>();
-        loan.run(self.backend(), |input, output| calls.collective(&collective, input, output))
+        loan.run(
+            self.backend(),
+            #[inline(always)]
+            |input, output| calls.collective(&collective, input, output),
+        )
     }
 
     #[track_caller]

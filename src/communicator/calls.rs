@@ -190,8 +190,10 @@ impl Calls {
         input: Result<Buffer, String>,
         output: Buffer,
     ) -> Call {
-        let checked =
-            input.and_then(|input| self.check(collective, &input, &output).map(|()| input));
+        let checked = match input {
+            Ok(input) => self.check(collective, &input, &output).map(|()| input),
+            refusal => refusal,
+        };
         let element = self.element;
         let signature = Signature { kind, element, op, compression, root: root as u32, len };
         let (request, input) = match checked {

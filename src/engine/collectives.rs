@@ -10,14 +10,16 @@
 use std::collections::VecDeque;
 use std::task::{Context, Poll};
 
-use tracing::{Span, debug, debug_span};
+use tracing::{Level, Span, debug, debug_span, enabled};
 
 use super::history::SharedHistory;
 use super::members::Members;
 use super::outbox::{EngineEvent, Outbox, Waiter};
 use super::payload::Payload;
 use super::transfers::{Running, Transfers};
-use crate::algorithms::{Action, Algorithm, Direction, Machine, Planner, Schedules, Step, replay};
+use crate::algorithms::{
+    Action, Algorithm, Direction, Machine, Planner, Schedule, Schedules, Step, replay,
+};
 use crate::call::{Buffer, Buffers, Call, OwnFault, Request, Site, crossed};
 use crate::error::Error;
 use crate::protocol::collective::{Kind, Shape};
@@ -129,8 +131,9 @@ impl Collectives {
         let mut payload =
             Payload::new(self.stamp(signature, synchronises, call.site), call.buffers);
         payload.workspace.scratch = self.spare_scratch.take();
-        let schedule = self.schedules.get(schedule);
-        let (steps, span) = (&schedule.steps, self.trace(&payload.stamp, schedule.algorithm));
+        let Schedule { steps, algorithm } = self.schedules.get(schedule);
+        let is_traced = enabled!(Level::DEBUG);
+        let span = if is_traced { self.trace(&payload.stamp, algorithm) } else { Span::none() };
         let mut take = |step: &Step| match *step {
             Step::Transfer(transfer) => {
                 self.transfers.carry_out(transfer, &mut payload, &mut goes_on, out)
@@ -266,7 +269,6 @@ impl Collectives {
     }
 
     /// Logs the start of a call, and returns the span for the rest of it.
-    #[inline]
     fn trace(&self, stamp: &Stamp, algorithm: &'static str) -> Span {
         let span = debug_span!(
             "call",

@@ -286,8 +286,10 @@ impl RankActor {
             EngineEvent::Left { links, message_bytes, wait, error } => {
                 let Some(plane) = self.links.forget(group) else { return };
                 self.stalls.forget(group);
-                // After a failure, no peer will take delivery.
-                let has_failed = self.state.has_failed(group);
+                // After a verdict, no peer will take delivery. A departure is no verdict.
+                let is_verdict = error.as_ref().is_some_and(|it| it.kind() != ErrorKind::RankLeft);
+                let has_failed =
+                    self.state.failure().is_some() || plane.members.fails_alone && is_verdict;
                 self.state.left(Report { message_bytes, ..plane.report() }, wait, error);
                 self.drain(links, if has_failed { Duration::ZERO } else { DRAIN_TIMEOUT }, ctx);
             }

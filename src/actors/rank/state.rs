@@ -88,7 +88,6 @@ pub(super) struct State {
     closers: BTreeMap<GroupId, Sender<Result<()>>>,
     /// The verdict.
     failure: Option<Error>,
-    failed_sub_groups: BTreeSet<GroupId>,
     /// The callers that wait to be told the verdict, each with the group that it has aborted.
     aborters: Vec<(GroupId, Sender<Error>)>,
     /// The first departure that failed a call of ours.
@@ -147,10 +146,6 @@ impl State {
         self.failure.as_ref()
     }
 
-    pub fn has_failed(&self, group: GroupId) -> bool {
-        self.failure.is_some() || self.failed_sub_groups.contains(&group)
-    }
-
     /// Whether this rank has lost its coordinator and is not leaving.
     pub fn needs_coordinator(&self) -> bool {
         !self.is_connected && self.stage == Stage::Member
@@ -196,7 +191,7 @@ impl State {
                 self.closed(group, error.map_or(Ok(()), |cause| Err(cause.into())))
             }
             ToRank::Failed(cause) => self.fail(cause.into()),
-            ToRank::SubGroupFailed(group, cause) => self.fail_sub_group(group, &cause.into()),
+            ToRank::SubGroupFailed(group, cause) => self.end_calls(Some(group), &cause.into()),
             ToRank::Heartbeat { newcomers } => {
                 if std::mem::replace(&mut self.newcomers, newcomers) != newcomers {
                     self.outputs.push(Output::Newcomers(newcomers));
@@ -358,11 +353,6 @@ impl State {
             self.end_calls(None, &error);
             self.failure = Some(error);
         }
-    }
-
-    fn fail_sub_group(&mut self, group: GroupId, error: &Error) {
-        self.failed_sub_groups.insert(group);
-        self.end_calls(Some(group), error);
     }
 
     /// Passes a verdict on to the callers in all groups, or `only` to the callers in one group.
