@@ -286,7 +286,8 @@ impl RankActor {
             EngineEvent::Left { links, message_bytes, wait, error } => {
                 let Some(plane) = self.links.forget(group) else { return };
                 self.stalls.forget(group);
-                // After a verdict, no peer will take delivery. A departure is no verdict.
+                // After a verdict no peer will read our last bytes, so we do not wait to deliver them.
+                // A `RankLeft` error comes without a verdict, and the remaining peers may still be reading.
                 let is_verdict = error.as_ref().is_some_and(|it| it.kind() != ErrorKind::RankLeft);
                 let has_failed =
                     self.state.failure().is_some() || plane.members.fails_alone && is_verdict;

@@ -265,8 +265,8 @@ impl State {
         self.abort(WORLD, &self.overrun.clone().unwrap_or(error), aborter);
     }
 
-    /// A departure has failed a call. In a sub-group that `fails_alone`, the program may well go on, so
-    /// that departure must not be taken for the cause of a later recovery.
+    /// Notes that a peer's departure has failed a call, so that `recover` can name it as the cause. If the
+    /// call's sub-group `fails_alone`, the program may go on, so the departure is not kept.
     pub fn overran(&mut self, departure: Error, fails_alone: bool) {
         self.overrun = self.overrun.take().or((!fails_alone).then_some(departure));
         self.send_heartbeat();

@@ -156,6 +156,7 @@ impl Backend for Member {
     fn sub_group(&self, ranks: &[usize]) -> Result<Arc<dyn Backend>> {
         let (Seat { plane, sub_groups, .. }, Place { rank, size, .. }) = (&self.seat, &self.place);
         let own = plane.members.world_rank();
+        // `close`, `recover` and `admit` take the parameters, and then no actor would open our links.
         if self.session.params.lock().is_none() {
             return Err(Error::closed(own));
         }

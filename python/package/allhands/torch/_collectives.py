@@ -57,6 +57,7 @@ def reduce(
     comm: Communicator, outputs: Tensors, tensors: Tensors, op: int, root: int
 ) -> None:
     values = comm.reduce(joined(tensors), _operator(op, tensors), root)
+    # In these cases `joined` has made a copy, so the result is not in the tensors yet.
     if len(outputs) > 1 or not all(map(is_used_in_place, outputs)):
         fill(outputs, values)
 
@@ -217,7 +218,7 @@ def _cut(comm: Communicator, tensor: torch.Tensor, rows: list[int]) -> Tensors:
 
 
 def _check_alike(comm: Communicator, what: str, ours: object) -> None:
-    """For what the ranks must agree on, but is no part of a call."""
+    """Compares something that the ranks must agree on, but that the call's signature does not hold."""
     (first, firsts), *others = comm.all_gather_value((comm._handle.world_rank, ours))
     for rank, theirs in others:
         if theirs != firsts:

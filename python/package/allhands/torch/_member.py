@@ -213,6 +213,7 @@ class Member:
                 sender = status[0]
                 end_guard()
                 if written:
+                    # `explained` renumbers an error only in a sub-group with its own coordinator.
                     ranks = (
                         self.global_ranks if self.joined.parent else range(self.size)
                     )

@@ -48,8 +48,9 @@ impl Job {
         self.failure.get_or_insert(error);
     }
 
-    /// Stops watching a sub-group, so that the links and calls which its members now abandon are no
-    /// further faults. A member that has not entered the sub-group yet hears the verdict when it enters.
+    /// Gives a sub-group its verdict, and stops watching it. Its members will now abandon their links and
+    /// calls, which must not count as new faults. A member that has not entered the sub-group yet hears
+    /// the verdict when it enters.
     pub(super) fn fail_sub_group(&mut self, id: GroupId, error: Error) {
         let Some(group) = self.groups.remove(&id) else { return };
         info!("sub-group {} has failed: {error}", group.number);
