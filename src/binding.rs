@@ -28,7 +28,8 @@ pub fn config(variables: Vec<(OsString, OsString)>, overrides: &str) -> Result<C
 /// Starts a coordinator in the process of one of its ranks. If that process dies, the others blame
 /// the rank. Port 0 stands for one of the rank's [`ports`].
 pub async fn host(listen: &str, config: Config) -> Result<Coordinator> {
-    let mut coordinator = Coordinator::start(listen, Config { may_host: true, ..config }).await?;
+    let mut coordinator =
+        Coordinator::start(listen, Config { host_coordinator: true, ..config }).await?;
     // The binding does the waiting, where it can be interrupted.
     coordinator.lingers = false;
     Ok(coordinator)

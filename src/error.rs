@@ -4,6 +4,8 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
+use crate::member_id::MemberId;
+
 /// A result whose error is, unless stated, an [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -35,6 +37,10 @@ pub enum ErrorKind {
     Unsupported,
     /// The program cancelled this receive. The group goes on.
     Cancelled,
+    /// The member has no running actor under the name that a request was sent to.
+    NoRecipient,
+    /// A queue of a [`Group`](crate::actors::Group) is full, so the request was not sent.
+    Overloaded,
 }
 
 /// The kinds of error that recovery can cure. An error of any other kind would only happen again in
@@ -55,9 +61,11 @@ pub const RECOVERABLE_KINDS: [ErrorKind; 6] = [
 #[derive(Clone)]
 pub struct Error(Arc<Details>);
 
+#[derive(Clone)]
 struct Details {
     kind: ErrorKind,
     ranks: Vec<usize>,
+    members: Vec<MemberId>,
     text: String,
     cause: Option<Error>,
 }
@@ -75,7 +83,12 @@ impl Error {
         let mut ranks: Vec<usize> = ranks.into_iter().collect();
         ranks.sort_unstable();
         ranks.dedup();
-        Self(Arc::new(Details { kind, ranks, text: text.into(), cause: None }))
+        Self(Arc::new(Details { kind, ranks, members: Vec::new(), text: text.into(), cause: None }))
+    }
+
+    pub(crate) fn with_members(mut self, members: impl IntoIterator<Item = MemberId>) -> Self {
+        Arc::make_mut(&mut self.0).members = members.into_iter().collect();
+        self
     }
 
     /// The error for a reply that never came. Only a panic in one of our threads can cause that.
@@ -102,6 +115,7 @@ impl Error {
         Self(Arc::new(Details {
             kind: self.kind(),
             ranks: self.ranks().to_vec(),
+            members: self.members().to_vec(),
             text: format!("{context}: {self}"),
             cause: Some(self.0.cause.as_ref().unwrap_or(self).clone()),
         }))
@@ -129,6 +143,12 @@ impl Error {
     /// ranks. The list is empty when no rank is to blame.
     pub fn ranks(&self) -> &[usize] {
         &self.0.ranks
+    }
+
+    /// The members at fault, if this error comes from a [`Group`](crate::actors::Group). Unlike ranks,
+    /// their ids keep their meaning after the group has changed.
+    pub fn members(&self) -> &[MemberId] {
+        &self.0.members
     }
 }
 
@@ -179,13 +199,18 @@ pub(crate) fn panic_text(payload: &(dyn Any + Send)) -> &str {
 
 /// "rank 2" or "ranks 0, 3, 5", shortened when there are many.
 pub(crate) fn name_ranks(ranks: &[usize]) -> String {
+    name_all("rank", ranks)
+}
+
+/// Lists `items` after their `noun`, in the manner of [`name_ranks`].
+pub(crate) fn name_all(noun: &str, items: &[impl ToString]) -> String {
     const SHOWN: usize = 16;
-    let shown: Vec<String> = ranks.iter().take(SHOWN).map(usize::to_string).collect();
+    let shown: Vec<String> = items.iter().take(SHOWN).map(ToString::to_string).collect();
     let shown = shown.join(", ");
-    match ranks.len() {
-        1 => format!("rank {shown}"),
-        count if count <= SHOWN => format!("ranks {shown}"),
-        count => format!("ranks {shown} and {} more", count - SHOWN),
+    match items.len() {
+        1 => format!("{noun} {shown}"),
+        count if count <= SHOWN => format!("{noun}s {shown}"),
+        count => format!("{noun}s {shown} and {} more", count - SHOWN),
     }
 }
 

@@ -27,6 +27,9 @@
 //! | [`Communicator::join_local`] | on the caller's `LocalSet` | owned, handed back | no thread hop |
 //! | [`blocking::Communicator::join`] | on the caller's thread | borrowed slices | lowest latency |
 //!
+//! A service uses the actor [`actors::Group`] in place of a handle. It recovers and admits newcomers by
+//! itself, matches collectives by name, and carries messages between your own actors.
+//!
 //! # Promises
 //!
 //! 1. **No wrong answer.** Ranks that disagree on a call get an error that shows both calls. A rank
@@ -54,7 +57,7 @@
 #[cfg(not(all(unix, target_pointer_width = "64", target_endian = "little")))]
 compile_error!("allhands needs a 64-bit, little-endian Unix system");
 
-mod actors;
+pub mod actors;
 pub mod aggregate;
 mod algorithms;
 #[doc(hidden)]
@@ -72,6 +75,7 @@ mod error;
 pub mod federated;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
+mod member_id;
 mod net;
 mod protocol;
 mod quantity;
@@ -87,7 +91,7 @@ pub mod table;
 mod transport;
 mod vote;
 
-pub use actors::Coordinator;
+pub use actors::coordinator::Coordinator;
 pub use call::{CallRecord, MessageStatus, Stats};
 pub use communicator::{Communicator, Ragged, blocking};
 pub use compress::{Compression, Compressor};
@@ -102,6 +106,7 @@ pub use reduce::{Element, Op};
 #[cfg_attr(feature = "sim", doc = include_str!("../README.md"))]
 #[doc = include_str!("../docs/failures.md")]
 #[doc = include_str!("../docs/aggregate.md")]
+#[cfg_attr(feature = "sim", doc = include_str!("../docs/services.md"))]
 #[doc = include_str!("../docs/between-sites.md")]
 #[cfg_attr(feature = "sketch", doc = include_str!("../docs/sketch.md"))]
 #[cfg_attr(feature = "sim", doc = include_str!("../docs/simulation.md"))]

@@ -11,8 +11,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 LAYERS = """
-    error vote quantity config runtime reduce compress protocol succession call algorithms transport net engine actors
-    federated communicator aggregate sketch table sim binding cli bin fuzzing
+    member_id error vote quantity config runtime reduce compress protocol succession call algorithms transport net engine actors
+    federated communicator actors/group aggregate sketch table sim binding cli bin fuzzing
 """
 ORDER = LAYERS.split()
 
@@ -79,13 +79,18 @@ def imports(module: Module) -> set[Module]:
     return {it for it in found if it and it != module}
 
 
+def layer(module: Module) -> int:
+    folder = "/".join(module[:2])
+    return ORDER.index(folder if folder in ORDER else module[0])
+
+
 def faults(folder: str) -> Iterator[str]:
     CODE.clear()
     CODE.update(read_code(ROOT / folder))
     graph = {module: imports(module) for module in CODE if module}
     for module, others in graph.items():
         for other in others:
-            if folder == "src" and ORDER.index(other[0]) > ORDER.index(module[0]):
+            if folder == "src" and layer(other) > layer(module):
                 yield f"{'/'.join(module)} imports {'/'.join(other)}, which is below it"
     while True:
         try:

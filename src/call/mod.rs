@@ -16,6 +16,7 @@ use std::time::Duration;
 
 use futures::channel::mpsc::{UnboundedReceiver, unbounded};
 use futures::future::BoxFuture;
+use tracing::Span;
 
 pub(crate) use attention::{Callers, Ticket, await_with};
 pub(crate) use buffer::{Buffer, Loan};
@@ -44,8 +45,8 @@ pub(crate) struct Call {
 impl Call {
     #[inline]
     pub fn new(request: Request, input: Buffer, output: Buffer, site: Site) -> Self {
-        let (part_bytes, merge, received) = Default::default();
-        let buffers = Box::new(Buffers { input, output, part_bytes, merge, received });
+        let (part_bytes, merge, received, caller) = Default::default();
+        let buffers = Box::new(Buffers { input, output, part_bytes, merge, received, caller });
         Self { request, buffers, site }
     }
 
@@ -88,6 +89,8 @@ pub(crate) struct Buffers {
     pub part_bytes: Vec<u64>,
     pub merge: Option<Merge>,
     pub received: Received,
+    /// The span in which an async call was made, if calls are traced. The call may start on another thread.
+    pub caller: Option<Box<Span>>,
 }
 
 /// What a finished call tells the caller about its output.

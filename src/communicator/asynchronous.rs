@@ -7,6 +7,7 @@ use std::sync::Arc;
 use futures::channel::oneshot;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tracing::{Level, Span, enabled};
 
 use super::calls::{self, Calls, Collective, new_vec};
 use super::rank::Placement;
@@ -534,6 +535,7 @@ impl Communicator {
         F: FnOnce(Buffers, &dyn Backend) -> Result<R> + Send + 'static,
     {
         let (reply, outcome) = oneshot::channel();
+        call.buffers.caller = enabled!(Level::DEBUG).then(|| Box::new(Span::current()));
         let bytes = call.buffers.input.len().max(call.buffers.output.len());
         let is_small = !crossed("MAX_ASSISTED_BYTES", bytes > MAX_ASSISTED_BYTES);
         let ticket = call.ticket().map(|place| place.insert(Arc::default()).clone());

@@ -19,18 +19,29 @@ use crate::net::Environment;
 /// Joins the group of `config`. The flag says whether there is a group, as opposed to a rank that is alone.
 pub(super) async fn join(config: Config, placement: Placement) -> Result<(Arc<dyn Backend>, bool)> {
     config.validate()?;
-    Ok(if let Some(address) = config.coordinator.clone() {
+    if config.is_federated() {
+        return Ok((join_federation(config).await?, true));
+    }
+    let is_distributed = config.coordinator.is_some() || config.in_memory_world_size.is_some();
+    let (params, _name) = locate(config, placement).await?;
+    Ok((params.join().await?, is_distributed))
+}
+
+/// Finds the coordinator for valid settings that are not federated. If the group is in memory, other threads
+/// can join it by name for as long as the second result is kept.
+pub(crate) async fn locate(
+    config: Config,
+    placement: Placement,
+) -> Result<(JoinParams, Option<Arc<InMemoryGroup>>)> {
+    if let Some(address) = config.coordinator.clone() {
         let env = Environment::between_processes(&config);
-        let host = Coordinator::start_for_rank(&config).await;
-        let params = JoinParams::new(address, config, env, placement).hosting(host.map(Arc::new));
-        (params.join().await?, true)
-    } else if config.is_federated() {
-        (join_federation(config).await?, true)
-    } else if let Some(world_size) = config.in_memory_world_size {
-        (InMemoryGroup::named(&config, world_size).join(config, placement).await?, true)
-    } else {
-        (InMemoryGroup::new(&config, 1).join(config, placement).await?, false)
-    })
+        return Ok((JoinParams::new(address, config, env, placement), None));
+    }
+    let group = match config.in_memory_world_size {
+        Some(world_size) => InMemoryGroup::named(&config, world_size),
+        None => Arc::new(InMemoryGroup::new(&config, 1)),
+    };
+    Ok((group.params(config, placement).await?, Some(group)))
 }
 
 #[cfg(not(feature = "federated"))]
@@ -42,12 +53,14 @@ async fn join_federation(_: Config) -> Result<Arc<dyn Backend>> {
 pub(super) async fn in_memory(world_size: usize) -> Result<Vec<Arc<dyn Backend>>> {
     let config = Config::default().world_size(world_size);
     let group = InMemoryGroup::new(&config, config.validate_for_coordinator()?);
-    let join = |rank| group.join(config.clone().rank(rank), Placement::OwnThread);
+    let join = async |rank| {
+        group.params(config.clone().rank(rank), Placement::OwnThread).await?.join().await
+    };
     try_join_all((0..world_size).map(join)).await
 }
 
 /// The network and coordinator of a group within this process.
-struct InMemoryGroup {
+pub(crate) struct InMemoryGroup {
     env: Environment,
     coordinator: Shared<BoxFuture<'static, Result<Arc<Coordinator>>>>,
 }
@@ -74,10 +87,9 @@ impl InMemoryGroup {
         group
     }
 
-    async fn join(&self, config: Config, placement: Placement) -> Result<Arc<dyn Backend>> {
+    async fn params(&self, config: Config, placement: Placement) -> Result<JoinParams> {
         let coordinator = self.coordinator.clone().await?;
         let (address, env) = (coordinator.address().to_owned(), self.env.clone().on_host(&config));
-        let params = JoinParams::new(address, config, env, placement).hosting(Some(coordinator));
-        params.join().await
+        Ok(JoinParams::new(address, config, env, placement).hosting(coordinator))
     }
 }

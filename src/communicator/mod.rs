@@ -2,9 +2,10 @@
 
 mod asynchronous;
 pub mod blocking;
+mod callbacks;
 pub(crate) mod calls;
 pub(crate) mod described;
-mod join;
+pub(crate) mod join;
 mod membership;
 mod messages;
 mod ragged;

@@ -24,7 +24,12 @@ pub(crate) const OWN_RUN_ID_PREFIX: &str = "allhands-run-";
 /// The `ALLHANDS_*` variables in the environment, except the variables that would make this process
 /// a rank of some group.
 pub fn ambient_variables() -> impl Iterator<Item = (OsString, OsString)> {
-    let placing = ["ALLHANDS_COORDINATOR", "ALLHANDS_WORLD_SIZE", "ALLHANDS_RANK"];
+    let placing = [
+        "ALLHANDS_COORDINATOR",
+        "ALLHANDS_WORLD_SIZE",
+        "ALLHANDS_RANK",
+        "ALLHANDS_HOST_COORDINATOR",
+    ];
     let is_ambient = move |name: &str| name.starts_with("ALLHANDS_") && !placing.contains(&name);
     std::env::vars_os().filter(move |(name, _)| name.to_str().is_some_and(is_ambient))
 }
@@ -82,14 +87,13 @@ impl Config {
                 "ALLHANDS_COORDINATOR must have a port other than {port}, which is torchrun's own"
             ));
         }
-        let is_protected = self.token.is_some() || self.tls_ca.is_some() || self.insecure;
-        if !is_protected && !is_loopback(host) {
+        if self.would_expose(host) {
             return Err(format!(
                 "ALLHANDS_TOKEN must be set to a shared secret, as other hosts can reach {host:?}"
             ));
         }
         // An elastic job's rank 0 may be on any node, so each node's first rank is ready to serve.
-        self.may_host =
+        self.host_coordinator |=
             self.rank == Some(0) || is_torchrun && number(variables, "LOCAL_RANK")? == Some(0);
         Ok(())
     }
@@ -108,9 +112,14 @@ impl Config {
         Ok(())
     }
 
+    /// Whether a coordinator on `host` would let anyone join.
+    pub(super) fn would_expose(&self, host: &str) -> bool {
+        !(self.token.is_some() || self.tls_ca.is_some() || self.insecure || is_loopback(host))
+    }
+
     /// Where this rank should try to serve as the coordinator, in order.
     pub(crate) fn places_to_host(&self) -> Vec<String> {
-        let address = self.coordinator.as_ref().filter(|_| self.may_host);
+        let address = self.coordinator.as_ref().filter(|_| self.host_coordinator);
         match address.and_then(|address| address.rsplit_once(':')) {
             Some((host, port)) if ip_of(host).is_some() || is_loopback(host) => {
                 vec![format!("{host}:{port}")]
@@ -162,7 +171,7 @@ mod tests {
         ] {
             let config = read(variables).unwrap();
             assert_eq!((config.rank, config.world_size), place, "{variables:?}");
-            assert_eq!(config.may_host, place.0 == Some(0), "{variables:?}");
+            assert_eq!(config.host_coordinator, place.0 == Some(0), "{variables:?}");
         }
     }
 
@@ -177,7 +186,7 @@ mod tests {
                 let local = format!("ALLHANDS_TOKEN=x LOCAL_RANK={local_rank}");
                 let config = read(&[TORCHRUN, variables, &local]).unwrap();
                 assert_eq!(config.coordinator.unwrap(), address);
-                assert_eq!(config.may_host, local_rank == 0);
+                assert_eq!(config.host_coordinator, local_rank == 0);
             }
         }
     }

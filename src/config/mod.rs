@@ -15,8 +15,8 @@ pub(crate) use address::{MAX_HOST_BYTES, ip_of, with_port};
 #[cfg(feature = "cli")]
 pub(crate) use launchers::OWN_RUN_ID_PREFIX;
 pub use launchers::ambient_variables;
-pub(crate) use settings::Token;
 pub use settings::{Algorithm, Config, Transport};
+pub(crate) use settings::{Stay, Token};
 
 use crate::error::{Error, ErrorKind, Result};
 
@@ -45,7 +45,22 @@ impl Config {
     fn check(&self) -> Result<(), BadSetting> {
         self.check_ranges()?;
         self.check_federated()?;
-        self.check_group()
+        self.check_group()?;
+        self.check_hosting()
+    }
+
+    fn check_hosting(&self) -> Result<(), BadSetting> {
+        let needed = |key| BadSetting::at(key, "must be set for a rank that hosts the coordinator");
+        match self.coordinator.as_ref().and_then(|address| address.rsplit_once(':')) {
+            _ if !self.host_coordinator => Ok(()),
+            None => needed("coordinator"),
+            Some(_) if self.world_size.is_none() => needed("world_size"),
+            Some((host, _)) if self.would_expose(host) => BadSetting::at(
+                "token",
+                format!("must be set to a shared secret, as other hosts can reach {host:?}"),
+            ),
+            Some(_) => Ok(()),
+        }
     }
 
     fn check_ranges(&self) -> Result<(), BadSetting> {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::given::Given;
+use crate::member_id::MemberId;
 
 /// How ranks in different processes carry their data.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
@@ -63,6 +64,16 @@ impl fmt::Debug for Token {
     }
 }
 
+/// One stay of a member in a fleet. A member that is dropped and joins again begins another stay.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Stay {
+    pub member: MemberId,
+    /// Rises with each attempt to join.
+    pub serial: u64,
+    /// The size of the group in which the member's previous stay ended, if it had one.
+    pub earlier_size: Option<usize>,
+}
+
 type Setter = fn(Config, &Given<'_>) -> Result<Config, String>;
 
 /// Makes a field, a method and a key for each setting. The last word of a setting's entry names the
@@ -93,9 +104,8 @@ macro_rules! settings {
         pub struct Config {
             $(pub(crate) $optional: Option<$type>,)*
             $(pub(crate) $name: $its_type,)*
-            /// Whether this rank may run the coordinator, as rank 0 does under a launcher that
-            /// starts none.
-            pub(crate) may_host: bool,
+            /// Set for the rank of a [`Group`](crate::actors::Group) actor.
+            pub(crate) stay: Option<Stay>,
             /// Whether these settings are for the coordinator of a launcher, whose ranks end when
             /// it ends.
             pub(crate) is_launcher: bool,
@@ -103,7 +113,7 @@ macro_rules! settings {
 
         impl Default for Config {
             fn default() -> Self {
-                Self { $($optional: None,)* $($name: $default,)* may_host: false, is_launcher: false }
+                Self { $($optional: None,)* $($name: $default,)* stay: None, is_launcher: false }
             }
         }
 
@@ -135,6 +145,9 @@ settings! {
     /// to make up the number. The group uses the highest value that any rank or the coordinator
     /// has. A low value is not always enough: survivors never go on while a majority of their group
     /// may be going on elsewhere.
+    ///
+    /// For a [`Group`](crate::actors::Group), this is also the fewest members with which a fleet may
+    /// start. The default for that is a majority of the world size.
     min_ranks(usize): usize, count;
     /// This rank's host, in place of the machine's own name. Errors show this name, and ranks count
     /// as neighbours only if they have the same name.
@@ -188,6 +201,13 @@ settings! {
 
     @with_defaults
 
+    /// Runs a coordinator in this rank's process, at the [`coordinator`](Self::coordinator) address,
+    /// unless that port is taken or that IP address belongs to another host. It needs the world size.
+    ///
+    /// Any number of ranks may set this, since only the coordinator that the address leads to is used.
+    /// It is off by default, because it could take the port of a separate coordinator that starts later.
+    /// Under a launcher such as `mpirun`, it is on for rank 0.
+    host_coordinator: bool = false, flag;
     /// How data travels between processes.
     transport: Transport = Transport::Auto, choice;
     /// Forces an algorithm. All ranks must force the same algorithm.

@@ -240,7 +240,7 @@ impl Collectives {
     }
 
     #[inline(always)]
-    fn start(&mut self, call: Call, waiter: Waiter, out: &mut Outbox) {
+    fn start(&mut self, mut call: Call, waiter: Waiter, out: &mut Outbox) {
         let number = self.next_call;
         if let Some((_, error)) = self.limit.as_ref().filter(|(limit, _)| number >= *limit) {
             self.next_call += 1;
@@ -259,12 +259,14 @@ impl Collectives {
         if crossed("MAX_UNSYNCHRONISED", synchronises && signature.kind.is_rooted()) {
             plan = self.planner.after_barrier(plan);
         }
+        let caller = call.buffers.caller.take();
         let mut payload =
             Payload::new(self.stamp(signature, synchronises, call.site), call.buffers);
         payload.workspace.bypasses_cache =
             crossed("last_cache_bytes", plan.only_writes && self.overflows_cache(&signature));
         payload.workspace.sizes = plan.sizes;
-        let span = self.trace(&payload.stamp, plan.name);
+        let trace = || self.trace(&payload.stamp, plan.name);
+        let span = caller.map_or_else(trace, |caller| caller.in_scope(trace));
         self.launch(payload, plan.algorithm, synchronises, call.site, waiter, span);
     }
 

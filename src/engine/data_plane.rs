@@ -7,11 +7,13 @@
 
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
 
 use futures::channel::mpsc::UnboundedSender;
+use tokio::task::yield_now;
 
 use super::sync::{AtomicBool, Mutex, block_on};
 use super::{Engine, EngineEvent, Input, LinkCounts, Members, Outbox, SharedHistory};
@@ -402,6 +404,9 @@ impl DataPlane {
             match waiting.pause(now) {
                 Pause::Spin => {}
                 Pause::Yield => break,
+                Pause::Defer => {
+                    return pin!(yield_now()).poll(cx).map(|()| unreachable!("it yields once"));
+                }
                 Pause::Park if self.park(engine, cx).is_pending() => return Poll::Pending,
                 Pause::Park => {
                     self.sleepers.wake_all();

@@ -22,7 +22,6 @@ const STEP: Duration = Duration::from_millis(300);
 
 fn application(process: u32, past: Option<Past>) -> ToCoordinator {
     ToCoordinator::Join(Box::new(Application {
-        rank: None,
         world_size: None,
         contact: Contact {
             host: "host".into(),
@@ -104,6 +103,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
                 message_bytes: vec![(1, 48)],
             },
         },
+        ToCoordinator::Attach { job, rank: 1 },
+        ToCoordinator::Inherited(Some("x".into())),
         ToCoordinator::Detach,
         ToCoordinator::Goodbye,
         application(8, None),
@@ -111,7 +112,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         ToCoordinator::LinkLost(LostLink { ends: [0, 1], reason: "x".into() }),
         ToCoordinator::Moved(Move {
             address: "x".into(),
-            world_size: SIZE,
+            world_size: Some(SIZE),
             formed: Some(Lineage { epoch: 1, ..lineage }),
             lasts: STEP,
         }),

@@ -79,8 +79,9 @@ pub(crate) async fn apply(
         Ok(admission) => return Ok(admission),
         Err(DialError::Final(error)) => error,
         Err(DialError::Passing(error)) => {
-            let (timeout, hint) = (format_duration(timeout), "is ALLHANDS_COORDINATOR right?");
-            Error::new(kind, format!("no coordinator answered within {timeout}: {error}; {hint}"))
+            let (timeout, hint) = (format_duration(timeout), applicant.search.hint());
+            let text = format!("no coordinator answered within {timeout}: {error}{hint}");
+            Error::new(kind, format!("{text}; is ALLHANDS_COORDINATOR right?"))
         }
     };
     Err(error.context(format_args!("cannot {aim} at {address}")))
@@ -242,7 +243,6 @@ impl Applicant<'_> {
     fn application(&self, listening: &Listening) -> Application {
         let Search { config, env, .. } = self.search;
         Application {
-            rank: config.in_memory_rank.or(config.rank),
             world_size: config.in_memory_world_size.or(config.world_size),
             contact: listening.contact.clone(),
             cores: env.cores.clone().unwrap_or_default(),
@@ -252,9 +252,10 @@ impl Applicant<'_> {
             recovery_timeout: config.recovery_timeout,
             min_ranks: config.min_ranks,
             may_listen_widely: listening.may_widen,
-            past: self.search.earlier.as_ref().map(|Earlier { past, voter, .. }| Past {
-                voted_epoch: voter.lock().epoch(),
-                ..past.clone()
+            past: self.search.earlier.as_ref().map(|earlier| Past {
+                voted_epoch: earlier.voter.lock().epoch(),
+                host: earlier.host(),
+                ..earlier.past.clone()
             }),
         }
     }

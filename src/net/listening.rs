@@ -48,6 +48,8 @@ impl Listening {
             process: env.process,
             address: address_to_advertise(listener.address(), local, config),
             nearby_address: nearby.as_ref().map(|listener| listener.address().to_owned()),
+            asked_for: config.in_memory_rank.or(config.rank),
+            stay: config.stay,
         };
         let is_chosen = wildcard.is_some() || config.bind.is_some() || config.advertise.is_some();
         let may_widen =

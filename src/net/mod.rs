@@ -19,6 +19,7 @@ pub(crate) mod monitor;
 pub(crate) mod outage;
 pub(crate) mod probe;
 pub(crate) mod redial;
+pub(crate) mod relocation;
 pub(crate) mod resumable;
 pub(crate) mod search;
 mod status_client;

@@ -23,7 +23,7 @@ use super::listening::resolve;
 use super::redial::DialError;
 use crate::config::Config;
 use crate::error::Result;
-use crate::protocol::control::{Past, Welcome, deputies, takeover_delay};
+use crate::protocol::control::{Past, Relocation, Welcome, deputies, takeover_delay};
 use crate::protocol::handshake::{Answer, Hello, Purpose};
 use crate::runtime::Backoff;
 use crate::succession::{Attempt, Voter};
@@ -43,10 +43,19 @@ pub(crate) struct Earlier {
     pub welcome: Welcome,
     pub coordinator_ip: Option<IpAddr>,
     pub loss: Arc<OnceLock<Loss>>,
+    /// Set when the group's coordinator hands over, which it may do while we search.
+    pub relocation: Arc<Mutex<Option<Relocation>>>,
     pub voter: Arc<Mutex<Voter>>,
     pub attempt: Attempt,
     /// Tells the earlier group's coordinator that this rank detaches.
     pub detach: Box<dyn Fn() -> BoxFuture<'static, Result<()>> + Send>,
+}
+
+impl Earlier {
+    /// The rank in whose process the group's coordinator runs, if it is part of a rank.
+    pub fn host(&self) -> Option<usize> {
+        self.relocation.lock().as_ref().map(|it| it.host.0).or(self.welcome.host)
+    }
 }
 
 /// The end of a rank's connection to its coordinator.
@@ -77,6 +86,21 @@ pub(super) struct Search<'a> {
 }
 
 impl Search<'_> {
+    fn known_address(&self) -> String {
+        let relocation = self.earlier.as_ref().and_then(|it| it.relocation.lock().clone());
+        relocation.map_or_else(|| self.address.to_owned(), |it| it.address)
+    }
+
+    /// Advice for a rank that finds no coordinator, and may have expected to run the coordinator itself.
+    pub fn hint(&self) -> &'static str {
+        let Config { rank, host_coordinator, stay, .. } = *self.config;
+        if self.earlier.is_none() && !host_coordinator && (rank == Some(0) || stay.is_some()) {
+            " (this rank starts no coordinator unless ALLHANDS_HOST_COORDINATOR is set)"
+        } else {
+            ""
+        }
+    }
+
     /// Keeps trying the known address, and the deputies below `below`, until one answers.
     pub async fn connect(&self, below: usize) -> Result<Connection> {
         tokio::select! {
@@ -98,8 +122,9 @@ impl Search<'_> {
                     .as_ref()
                     .map_or("no answer".to_owned(), io::Error::to_string);
                 tracing::warn!(
-                    "cannot reach the coordinator at {} yet: {why}; still trying",
-                    self.address
+                    "cannot reach the coordinator at {} yet: {why}{}; still trying",
+                    self.known_address(),
+                    self.hint()
                 );
             }
             pending().await
@@ -120,10 +145,9 @@ impl Search<'_> {
     async fn redial(&self) -> Result<Connection> {
         let mut backoff = Backoff::default();
         loop {
-            match self.dial(self.address).await.map_err(DialError::from) {
-                Ok(stream) => {
-                    return Ok(Connection { deputy: None, address: self.address.into(), stream });
-                }
+            let address = self.known_address();
+            match self.dial(&address).await.map_err(DialError::from) {
+                Ok(stream) => return Ok(Connection { deputy: None, address, stream }),
                 Err(DialError::Final(error)) => return Err(error),
                 Err(DialError::Passing(error)) => {
                     tracing::debug!(%error, "no answer yet");
@@ -137,14 +161,14 @@ impl Search<'_> {
 
     /// Whether it is time to turn to the deputies. This only chooses between speed and patience: if the
     /// coordinator is alive after all, the [`Voter`] still allows only one group.
-    fn may_replace(&self, Earlier { welcome, loss, .. }: &Earlier) -> bool {
+    fn may_replace(&self, earlier @ Earlier { welcome, loss, .. }: &Earlier) -> bool {
         let (Some(loss), timeout) = (loss.get(), self.config.liveness_timeout) else {
             return false;
         };
         let shares_host = welcome.monitor.is_some();
         let patience = if loss.was_reset && !shares_host {
             timeout
-        } else if welcome.host.is_some() && self.was_refused.get() {
+        } else if earlier.host().is_some() && self.was_refused.get() {
             // The coordinator seems to have died with the rank that hosted it, and so will not be back
             // soon.
             Duration::ZERO
@@ -162,7 +186,7 @@ impl Search<'_> {
         while !self.may_replace(earlier) {
             self.env.clock.sleep(backoff.next(LONGEST_RETRY)).await;
         }
-        let Welcome { size, host, .. } = earlier.welcome;
+        let (size, host) = (earlier.welcome.size, earlier.host());
         let mut unasked = deputies(size).filter(|&it| it < below && Some(it) != host);
         let ask = async |deputy, pause| {
             self.env.clock.sleep(pause).await;

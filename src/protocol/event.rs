@@ -2,10 +2,12 @@
 
 use super::status::{RankStatus, Status};
 use crate::error::{Error, Result};
+use crate::member_id::MemberId;
 
-/// Something that has happened to a group, as a [`Coordinator`](crate::Coordinator::events) or a
-/// [member](crate::Communicator::events) sees it.
-#[derive(Clone, Debug)]
+/// Something that has happened to a group, as a [`Coordinator`](crate::Coordinator::events), a
+/// [handle](crate::Communicator::events) or a [`Group`](crate::actors::Subscribe) sees it.
+#[derive(Clone, Debug, actix::Message)]
+#[rtype(result = "()")]
 #[non_exhaustive]
 pub enum Event {
     /// A group has formed, afresh or from an earlier one, with these members.
@@ -22,4 +24,11 @@ pub enum Event {
     Newcomers(usize),
     /// Every rank has gone and no group has taken over, or this member has closed.
     Ended(Result<()>),
+    /// This member is now in the fleet. Only a `Group` tells of this.
+    Joined(MemberId),
+    /// This member is leaving the fleet as planned, and takes no more requests. Only a `Group` tells of this.
+    Left(MemberId),
+    /// This member is no longer in the fleet, and did not say that it would leave. It may join again. Only a
+    /// `Group` tells of this.
+    Lost(MemberId),
 }

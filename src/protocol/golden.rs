@@ -16,8 +16,9 @@ use super::signature::Signature;
 use super::status::{RankState, RankStatus, Status};
 use super::{envelope, value};
 use crate::compress::Compression;
-use crate::config::{Algorithm, Config, Token};
+use crate::config::{Algorithm, Config, Stay, Token};
 use crate::error::{Error, ErrorKind};
+use crate::member_id::MemberId;
 use crate::reduce::{ElementType, Op};
 
 fn line(name: &str, bytes: &[u8]) -> String {
@@ -116,6 +117,8 @@ fn enums() -> [String; 8] {
         Timeout,
         Unsupported,
         Cancelled,
+        NoRecipient,
+        Overloaded,
     ];
     let states = [Joining, Newcomer, Computing, InCall, Closing, Failed, Recovering, Left, Lost];
     [
@@ -142,10 +145,12 @@ fn control() -> Vec<String> {
     let seconds = Duration::from_secs;
     let (host, address, nearby_address) = ("h".into(), "a".into(), Some("n".into()));
     let cores = super::control::Cores { machine: 2, allowed: vec![3], cgroup: 4, quota: 5 };
-    let contact = Contact { host, host_id: 1, process: 2, address, nearby_address };
+    let (asked_for, stay) =
+        (Some(7), Some(Stay { member: member(), serial: 8, earlier_size: Some(9) }));
+    let contact =
+        Contact { host, host_id: 1, process: 2, address, nearby_address, asked_for, stay };
     let (lineage, origin) = (Lineage { root: 3, epoch: 4 }, Origin { rank: 5, finished: 6 });
     let application = Application {
-        rank: Some(7),
         world_size: Some(8),
         contact: contact.clone(),
         cores,
@@ -189,7 +194,7 @@ fn control() -> Vec<String> {
     };
     let class = TrafficClass::Collectives;
     let stall = Stall { group: 1, class, sender: 2, received: 3, at: seconds(4) };
-    let cause = Cause::from(&Error::blaming(ErrorKind::Timeout, [1], "t"));
+    let cause = Cause::from(&Error::blaming(ErrorKind::Timeout, [1], "t").with_members([member()]));
     let status = RankStatus {
         rank: Some(3),
         finished: 4,
@@ -197,9 +202,10 @@ fn control() -> Vec<String> {
         waited_seconds: Some(0.5),
         last_call: Some("l".into()),
         idle_seconds: Some(1.5),
-        ..application.status(RankState::InCall)
+        ..contact.status(RankState::InCall)
     };
     let contacts = Contacts::new([(1, contact.clone())].into());
+    let to = Box::new(Relocation { address: "a".into(), host: (1, contact.clone()) });
     let welcome = Welcome {
         rank: 1,
         size: 4,
@@ -212,6 +218,7 @@ fn control() -> Vec<String> {
         has_own_core: true,
         origins: Origins::new([origin].into_iter()),
         host: Some(7),
+        may_hand_over: true,
         founding: Founding { world_size: 8, min_ranks: Some(9), is_hosted: true, is_sole: false },
         coordinator: 10,
         monitor: Some("m".into()),
@@ -242,7 +249,7 @@ fn control() -> Vec<String> {
         ToCoordinator::Accept(1),
         ToCoordinator::Moved(Move {
             address: "a".into(),
-            world_size: 1,
+            world_size: Some(1),
             formed: Some(lineage),
             lasts: seconds(2),
         }),
@@ -255,9 +262,11 @@ fn control() -> Vec<String> {
         }),
         ToCoordinator::Detach,
         ToCoordinator::Resume(Resumption { conversation: 1, serial: 2, is_known: true }),
+        ToCoordinator::Inherited(Some("a".into())),
+        ToCoordinator::Attach { job: 1, rank: 2 },
     ];
     let down = [
-        ToRank::Heartbeat { newcomers: 1 },
+        ToRank::Heartbeat { newcomers: 1, handled: 2 },
         ToRank::Refused(cause.clone()),
         ToRank::ListenOn([1, 2, 3, 4].into()),
         ToRank::Welcome(welcome.into()),
@@ -285,6 +294,8 @@ fn control() -> Vec<String> {
         ToRank::Inspect(1),
         ToRank::Deadlock("d".into()),
         ToRank::SubGroupFailed(2, cause),
+        ToRank::Inherit(vec![1]),
+        ToRank::Relocate { to, handled: 2 },
     ];
     let up = up.into_iter().map(|it| message("to_coordinator", it));
     let monitored = message("monitored", super::control::Monitored { job: 1, rank: 2 });
@@ -296,6 +307,43 @@ fn control() -> Vec<String> {
     up.chain(down.map(|it| message("to_rank", it)))
         .chain([monitored, message("sequenced", sequenced)])
         .collect()
+}
+
+fn member() -> MemberId {
+    MemberId::from_random([1, 2, 3, 4, 5, 6])
+}
+
+fn fleet() -> [String; 1] {
+    use super::fleet::{Body, Mail, Packet, Request, ToMember, ToSequencer, Transcript};
+    let (name, body) = (|| "n".to_owned(), || Body::from(vec![1]));
+    let (error, transcript) =
+        (Error::new(ErrorKind::Mismatch, "e"), Transcript { end: 1, names: [name()].into() });
+    let request =
+        Request { name: name().into(), message_type: 2, wants_answer: true, body: body() };
+    let packet = Packet {
+        received: 1,
+        first: 2,
+        mail: vec![
+            Mail::Request(1, request),
+            Mail::Delivered(2),
+            Mail::Answer(3, Ok(body())),
+            Mail::Answer(4, Err(error.clone())),
+            Mail::Leaving,
+            Mail::Finished,
+        ],
+        to_sequencer: vec![
+            ToSequencer::Recap(Some(transcript.clone())),
+            ToSequencer::Announce { name: name(), serial: 1, call: "c".into(), heard: 2 },
+            ToSequencer::Withdraw { name: name(), serial: 1, is_timeout: true },
+        ],
+        to_member: vec![
+            ToMember::Recap(transcript),
+            ToMember::Decide { name: name(), confirmed: 1, mismatch: Some(error) },
+            ToMember::Withdrawn { name: name(), serial: 1, missing: vec![2] },
+            ToMember::Regroup,
+        ],
+    };
+    [message("packet", packet)]
 }
 
 /// A fingerprint comes from a type's name, which a new compiler may spell in another way.
@@ -310,6 +358,7 @@ fn values() -> [String; 3] {
 
 #[test]
 fn the_bytes_are_those_of_this_wire_version() {
-    let lines = [&handshake()[..], &frames(), &enums(), &control(), &values()].concat().concat();
+    let lines =
+        [&handshake()[..], &frames(), &enums(), &control(), &fleet(), &values()].concat().concat();
     assert!(lines == include_str!("golden.txt"), "they are now:\n{lines}");
 }

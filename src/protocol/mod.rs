@@ -8,6 +8,7 @@ pub(crate) mod collective;
 pub(crate) mod control;
 pub(crate) mod envelope;
 pub(crate) mod event;
+pub(crate) mod fleet;
 pub(crate) mod frame;
 #[cfg(test)]
 mod golden;

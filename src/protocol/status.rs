@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::member_id::MemberId;
+
 /// A group as its coordinator sees it, up to a quarter of a second ago.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -22,6 +24,8 @@ pub struct RankStatus {
     pub rank: Option<usize>,
     /// The rank in its settings, by which its launcher knows it.
     pub asked_for: Option<usize>,
+    /// Its id, if it is a [`Group`](crate::actors::Group) actor.
+    pub member: Option<MemberId>,
     /// Its host's name.
     pub host: String,
     /// Its process id.

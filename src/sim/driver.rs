@@ -15,10 +15,10 @@ use super::agenda::Happening;
 use super::executor::{Executor, TaskId};
 use super::fault::Harm;
 use super::world::{Node, World};
-use super::{COORDINATOR, Outcome, Run, Sim, main_thread, observer};
+use super::{COORDINATOR, Outcome, Run, Sim, main_thread};
 use crate::actors::Coordinator;
 use crate::communicator::rank::{JoinParams, Placement};
-use crate::{Communicator, Config, Error, ErrorKind, Result, Transport};
+use crate::{Config, Error, ErrorKind, Result, Transport};
 
 /// The resolution of tokio's timers.
 const TICK: Duration = Duration::from_millis(1);
@@ -30,7 +30,7 @@ const CHECK_PERIOD: Duration = Duration::from_secs(1);
 
 pub(super) fn run<T>(
     sim: &Sim,
-    program: &impl AsyncFn(Node, Result<Communicator>) -> Result<T>,
+    program: &impl AsyncFn(Node, JoinParams) -> Result<T>,
 ) -> Result<Run<T>> {
     if tokio::runtime::Handle::try_current().is_ok() {
         let text = "a simulation cannot run inside a tokio runtime";
@@ -60,7 +60,7 @@ struct Driver<'a, T, P> {
     start: Instant,
 }
 
-impl<'a, T, P: AsyncFn(Node, Result<Communicator>) -> Result<T>> Driver<'a, T, P> {
+impl<'a, T, P: AsyncFn(Node, JoinParams) -> Result<T>> Driver<'a, T, P> {
     async fn drive(mut self) -> Run<T> {
         let coordinator = (!self.sim.is_hosted).then_some(COORDINATOR);
         (0..self.sim.world_size).chain(coordinator).for_each(|node| self.start_process(node));
@@ -110,20 +110,17 @@ impl<'a, T, P: AsyncFn(Node, Result<Communicator>) -> Result<T>> Driver<'a, T, P
         let Self { program, outcomes, .. } = *self;
         let (thread, clock) = (self.sim.main_threads.get(id).copied(), node.clone());
         let main = async move {
-            let mut coordinator = None;
-            if id == server {
-                let config = Config { may_host: id != COORDINATOR, ..config.clone() };
-                let start = Coordinator::start_in(env.clone(), address.clone(), config);
-                coordinator = Some(Arc::new(start.await.expect("the settings were checked")));
-            }
             if id == COORDINATOR {
+                let _coordinator = Coordinator::start_in(env, address, config)
+                    .await
+                    .expect("the settings were checked");
                 return pending().await;
             }
             let placement = thread.map_or(Placement::OwnThread, |it| it.placement);
-            let params =
-                JoinParams::new(address, config.rank(id), env, placement).hosting(coordinator);
-            let joined = observer::join(&node, params, thread.map(|it| it.join_pause)).await;
-            let outcome = program(node, joined).await;
+            let config = config.rank(id).host_coordinator(id == server);
+            let mut params = JoinParams::new(address.clone(), config, env, placement);
+            params.places_to_host.extend((id == server).then_some(address));
+            let outcome = program(node, params).await;
             outcomes.borrow_mut().insert(id, outcome);
         };
         let task = match thread {

@@ -37,6 +37,7 @@ mod main_thread;
 mod network;
 mod observer;
 mod pipe;
+mod replica;
 mod run;
 mod scenario;
 mod script;
@@ -48,6 +49,7 @@ use std::time::Duration;
 
 pub use fault::Fault;
 pub use network::{Link, Network};
+pub use replica::Replica;
 pub use run::{Outcome, Run};
 pub use scenario::{Report, Scenario};
 
@@ -148,7 +150,23 @@ impl Sim {
         program: impl AsyncFn(world::Node, Result<Communicator>) -> Result<T>,
     ) -> Result<Run<T>> {
         self.check()?;
-        driver::run(self, &program)
+        driver::run(self, &async |node: world::Node, params| {
+            let pause = self.main_threads.get(node.id).map(|thread| thread.join_pause);
+            let joined = observer::join(&node, params, pause).await;
+            program(node, joined).await
+        })
+    }
+
+    /// Runs `program` in every process from its start, and again in a process that is restarted. The
+    /// program joins a fleet of [`Group`](crate::actors::Group) actors through its [`Replica`].
+    ///
+    /// Faults that wait for a call or a recovery never strike in such a run, and it has no timeline of calls.
+    /// The errors and panics are those of [`run`](Self::run).
+    pub fn run_fleet<T>(&self, program: impl AsyncFn(Replica) -> Result<T>) -> Result<Run<T>> {
+        self.check()?;
+        driver::run(self, &async |node: world::Node, params| {
+            program(Replica::new(node.id, params)).await
+        })
     }
 
     fn check(&self) -> Result<()> {

@@ -3,11 +3,13 @@
 
 use std::collections::BTreeSet;
 
+use serde::{Deserialize, Serialize};
+
 use super::is_majority;
 use crate::protocol::control::Proposal;
 
 /// How a coordinator is related to the group whose successor it chooses. That decides what a quorum is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Role {
     /// The coordinator formed the group, whose ranks accept no other coordinator. Any applicants are a
     /// quorum.
@@ -34,7 +36,7 @@ pub(crate) enum Observation {
     Ended,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Applicant {
     /// Its rank in the group that it comes from.
     pub rank: usize,
@@ -55,7 +57,7 @@ pub(crate) enum Step {
 }
 
 /// The choice of one group's successor, at one coordinator.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Election {
     coordinator: u64,
     role: Role,
@@ -68,7 +70,7 @@ pub(crate) struct Election {
 }
 
 /// The last proposal, and the answers to it.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 struct Round {
     proposal: Proposal,
     asked: Vec<Applicant>,
@@ -76,7 +78,8 @@ struct Round {
 }
 
 impl Election {
-    /// `coordinator` is a number that no other coordinator has, not even this one after a restart.
+    /// `coordinator` is a number that no other coordinator has, not even this one after a restart. A
+    /// coordinator that hands over passes its number and its election on, and then does nothing more.
     pub fn new(coordinator: u64, role: Role, size: usize) -> Self {
         let (detached, gone, round, is_decided) = Default::default();
         Self { coordinator, role, size, detached, gone, round, is_decided }

@@ -12,6 +12,8 @@ use std::time::{Duration, Instant};
 
 const SPIN: Duration = Duration::from_micros(25);
 const YIELD: Duration = Duration::from_millis(1);
+/// How long a service polls. That covers a request and its answer within a host or a rack.
+const BRIEF: Duration = Duration::from_micros(50);
 /// A yield that takes this long has lost the core for a time slice.
 const SLOW_YIELD: Duration = Duration::from_micros(500);
 /// How many of the last 8 yields must be slow before the machine counts as busy. A single slow
@@ -29,6 +31,8 @@ pub(crate) enum WaitStrategy {
     Spin,
     /// The rank that we wait for may need our core.
     Yield,
+    /// The thread has other tasks, and messages may come all day. So it never spins, and soon sleeps.
+    Brief,
     /// For links in virtual time, which nothing can change while we run.
     None,
 }
@@ -40,6 +44,8 @@ pub(crate) enum Pause {
     Spin,
     /// Poll again, after letting this thread's other tasks run.
     Yield,
+    /// As `Yield`, but the thread's runtime also gets to run its own tasks and to look at its sockets.
+    Defer,
     Park,
 }
 
@@ -80,7 +86,7 @@ impl Waiting {
             std::hint::spin_loop();
             Pause::Spin
         } else if self.read_clock(now) < YIELD && self.try_yield() {
-            Pause::Yield
+            if self.strategy == WaitStrategy::Brief { Pause::Defer } else { Pause::Yield }
         } else {
             Pause::Park
         }
@@ -90,6 +96,7 @@ impl Waiting {
     fn try_yield(&self) -> bool {
         match self.strategy {
             WaitStrategy::Spin => return yield_unless_busy(),
+            WaitStrategy::Brief => return self.elapsed < BRIEF && yield_unless_busy(),
             // A slow yield may have given the core to the very rank that we wait for, so it is no
             // sign of a busy machine.
             WaitStrategy::Yield => std::thread::yield_now(),

@@ -4,6 +4,7 @@ mod averages;
 mod binding;
 mod collectives;
 mod compression;
+mod fleet;
 mod handles;
 mod huge;
 mod joining;

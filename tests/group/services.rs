@@ -70,6 +70,13 @@ async fn other_tasks_run_during_a_256_mib_all_reduce() {
 }
 
 #[tokio::test]
+async fn a_rank_is_told_which_ranks_the_members_asked_for() {
+    let group = pair().await;
+    let Some(Event::Formed(status)) = group[0].events().next().await else { panic!() };
+    assert_eq!(Vec::from_iter(status.ranks.iter().map(|it| it.asked_for)), [Some(0), Some(1)]);
+}
+
+#[tokio::test]
 async fn events_follow_a_rank_from_group_to_group() {
     let [survivor, quitter] = pair().await;
     let events = survivor.events();

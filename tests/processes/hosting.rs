@@ -31,7 +31,7 @@ fn launch<const N: usize>(program: &Program, address: &str) -> [Process; N] {
 }
 
 #[test]
-fn rank_0_serves_until_the_others_have_left() {
+fn rank_0_hands_its_coordinator_over_and_exits_while_the_others_go_on() {
     let program = Program::new(|| {
         let comm = join()?;
         assert_eq!(comm.local_rank(), comm.rank() / 2);
@@ -45,6 +45,8 @@ fn rank_0_serves_until_the_others_have_left() {
     });
     let (address, _reservation) = reserved_address();
     let mut ranks = launch::<3>(&program, &address);
+    ranks[0].exits_with(0, "");
+    await_ranks(&address, 3);
     await_states(
         || allhands(&format!("status --json {address}")),
         &["left", "computing", "computing"],

@@ -11,6 +11,7 @@ mod launcher;
 mod launcher_output;
 mod links;
 mod networks;
+mod observing;
 mod proxy;
 mod recovery;
 mod recovery_examples;

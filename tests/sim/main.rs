@@ -4,6 +4,8 @@ mod command;
 mod deadlocks;
 mod faults;
 mod files;
+mod fleet;
+mod handover;
 mod large_groups;
 mod outages;
 mod sub_groups;

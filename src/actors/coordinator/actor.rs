@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 
 use super::announcer::News;
 use super::output::{ConnectionId, Output};
-use super::registry::Registry;
+use super::registry::{Registry, Snapshot};
 use super::terms::Terms;
 use crate::error::{Error, Result};
 use crate::net::Environment;
@@ -61,7 +61,7 @@ impl Observers {
                     News::Ended(ToCoordinator::Ended { address: it.address, error })
                 });
             }
-            Event::Silent(_) | Event::Deadlock(_) | Event::Newcomers(_) => {}
+            _ => {}
         }
         self.subscribers.retain(|subscriber| subscriber.unbounded_send(event.clone()).is_ok());
     }
@@ -80,7 +80,8 @@ pub(super) enum CoordinatorCommand {
     ExcuseWaits,
     Subscribe(mpsc::UnboundedSender<Event>),
     Stop,
-    StopWhenIdle,
+    /// Hands a running job over, and stops once no job is running.
+    Retire,
 }
 
 #[derive(Message)]
@@ -128,6 +129,7 @@ impl CoordinatorActor {
         listener: Box<dyn Listener>,
         credentials: Credentials,
         terms: Terms,
+        snapshot: Option<Snapshot>,
         env: Environment,
         observers: Observers,
     ) {
@@ -137,10 +139,15 @@ impl CoordinatorActor {
         let (acceptor, accepted) = accept::<ToCoordinator>(listener, credentials.clone(), &env);
         ctx.add_message_stream(accepted);
         let services = vec![acceptor, env.every(TICK, move || address.do_send(Signal::Tick))];
-        let registry = Registry::new(terms);
+        let (mut registry, mut time) =
+            (Registry::new(terms), RunningTime::new(4 * TICK, env.clock.now()));
+        if let Some(snapshot) = snapshot {
+            time.total = snapshot.now;
+            registry.inherit(snapshot);
+        }
         let (connections, conversations, next_connection, stops_when_idle) = Default::default();
         let actor = Self {
-            time: RunningTime::new(4 * TICK, env.clock.now()),
+            time,
             env,
             credentials,
             registry,
@@ -227,6 +234,10 @@ impl CoordinatorActor {
                     self.connections.get(&id).iter().for_each(|it| it.sender.close_channel())
                 }
                 Output::Event(event) => self.observers.publish(event),
+                Output::Attached { connection, listener, group_size } => {
+                    let member = Some(Member { listener, group_size });
+                    self.connections.entry(connection).and_modify(|it| it.member = member);
+                }
                 Output::Probe { rank, target, limit } => {
                     let (credentials, env, actor) =
                         (self.credentials.clone(), self.env.clone(), ctx.address());
@@ -326,7 +337,10 @@ impl Handler<CoordinatorCommand> for CoordinatorActor {
             CoordinatorCommand::Subscribe(subscriber) => {
                 self.observers.subscribers.push(subscriber)
             }
-            CoordinatorCommand::StopWhenIdle => self.stops_when_idle = true,
+            CoordinatorCommand::Retire => {
+                self.stops_when_idle = true;
+                self.registry.retire(now);
+            }
             CoordinatorCommand::Stop => {
                 self.services.clear();
                 self.connections.values().for_each(|it| it.sender.close_channel());

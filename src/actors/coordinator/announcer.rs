@@ -15,6 +15,7 @@ use crate::net::credentials::Credentials;
 use crate::net::framing::write_message;
 use crate::net::resumable::answer_once;
 use crate::protocol::control::{Move, ToCoordinator, ToRank};
+use crate::runtime::Backoff;
 use crate::transport::Listener;
 
 const PERIOD: Duration = Duration::from_millis(500);
@@ -67,6 +68,8 @@ impl Announcer {
     }
 
     async fn repeat(&self, latest: &RefCell<Move>) {
+        // After a handover, the old coordinator gives the first address up within moments.
+        let mut backoff = Backoff::default();
         loop {
             let moved = latest.borrow().clone();
             if self.may_listen
@@ -76,7 +79,7 @@ impl Announcer {
                 return self.redirect(listener, &moved.address).await;
             }
             self.tell(&ToCoordinator::Moved(moved), DIAL_TIMEOUT).await;
-            self.env.clock.sleep(PERIOD).await;
+            self.env.clock.sleep(backoff.next(PERIOD)).await;
         }
     }
 

@@ -17,12 +17,13 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use futures::channel::{mpsc, oneshot};
-use futures::future::{OptionFuture, Shared, join};
+use futures::future::{OptionFuture, Shared, join, select};
 use futures::{FutureExt, Stream};
 use parking_lot::Mutex;
 
 use actor::{CoordinatorActor, CoordinatorCommand, Observers};
 use announcer::Announcer;
+use registry::Snapshot;
 use terms::{Predecessor, Terms};
 
 use crate::config::{Config, with_port};
@@ -60,13 +61,24 @@ pub struct Coordinator {
     stopped: Shared<oneshot::Receiver<()>>,
     thread: Thread,
     spawner: Arc<dyn Spawner>,
-    /// Whether the coordinator runs inside a rank. Dropping it then waits until the other ranks are done.
+    /// Whether the coordinator runs inside a rank. Dropping it then waits until it has handed its
+    /// job over to another rank, or the job has ended.
     pub(crate) lingers: bool,
+    /// The number that names it in its welcomes.
+    pub(crate) id: u64,
 }
 
-/// What a deputy knows for the coordinator that it starts.
+/// Why a rank starts a coordinator for a job that has had another coordinator.
+pub(crate) enum Legacy {
+    /// The other coordinator is lost.
+    Lost(Predecessor),
+    /// The other coordinator hands the job over.
+    HandedOver(Box<Snapshot>),
+}
+
+/// What a deputy or an heir knows for the coordinator that it starts.
 pub(crate) struct Takeover {
-    pub predecessor: Predecessor,
+    pub legacy: Legacy,
     pub founding: Founding,
     /// Where restarted ranks look for the coordinator.
     pub first_address: String,
@@ -87,10 +99,15 @@ impl Coordinator {
         Self::start_in(env, listen.to_owned(), config).await
     }
 
-    /// Starts the coordinator in rank 0 of a launcher's group. Returns `None` if another process coordinates.
-    pub(crate) async fn start_for_rank(config: &Config) -> Option<Self> {
-        for place in config.places_to_host() {
-            match Self::start(&place, config.clone()).await {
+    /// Starts the coordinator in a rank's process, at the first of these `places` that is free. Returns
+    /// `None` if another process coordinates.
+    pub(crate) async fn start_for_rank(
+        places: &[String],
+        config: &Config,
+        env: &Environment,
+    ) -> Option<Self> {
+        for place in places {
+            match Self::start_in(env.clone(), place.clone(), config.clone()).await {
                 Ok(coordinator) => return Some(coordinator),
                 Err(error) => tracing::info!("this rank is not the coordinator: {error}"),
             }
@@ -99,7 +116,7 @@ impl Coordinator {
     }
 
     pub(crate) async fn start_in(env: Environment, listen: String, config: Config) -> Result<Self> {
-        let (world_size, is_hosted) = (config.validate_for_coordinator()?, config.may_host);
+        let (world_size, is_hosted) = (config.validate_for_coordinator()?, config.host_coordinator);
         let Config { min_ranks, is_launcher: is_sole, .. } = config;
         let founding = Founding { world_size, min_ranks, is_hosted, is_sole };
         let mut coordinator = Self::serve(env, listen, config, founding, None).await?;
@@ -115,7 +132,7 @@ impl Coordinator {
         config: Config,
         takeover: Takeover,
     ) -> Result<Self> {
-        let config = Config { may_host: true, ..config };
+        let config = Config { host_coordinator: true, ..config };
         Self::serve(env, listen, config, takeover.founding, Some(takeover)).await
     }
 
@@ -136,6 +153,10 @@ impl Coordinator {
             finish: Some(finish),
             subscribers: Vec::new(),
             announcer: None,
+        };
+        let id = match &takeover {
+            Some(Takeover { legacy: Legacy::HandedOver(snapshot), .. }) => snapshot.coordinator,
+            _ => u64::from_le_bytes(env.random_bytes()),
         };
         let (spawner, commands) = (env.spawner.clone(), actor.clone());
         let serve = async move || {
@@ -159,12 +180,14 @@ impl Coordinator {
                 return;
             }
             // A coordinator inside a rank is listed by that rank.
-            let _listing =
-                socket.filter(|_| !config.may_host).and_then(|_| listing::list(&address, &config));
-            let Config { recovery_timeout, liveness_timeout, may_host: is_hosted, .. } = config;
+            let _listing = socket
+                .filter(|_| !config.host_coordinator)
+                .and_then(|_| listing::list(&address, &config));
+            let Config { recovery_timeout, liveness_timeout, host_coordinator: is_hosted, .. } =
+                config;
             let mut terms = Terms {
                 founding,
-                id: u64::from_le_bytes(env.random_bytes()),
+                id,
                 monitor: monitor.as_ref().map(|listener| listener.address().to_owned()),
                 recovery_timeout,
                 wildcard: socket.map(|socket| socket.ip()).filter(|ip| ip.is_unspecified()),
@@ -172,13 +195,18 @@ impl Coordinator {
                 is_hosted,
                 predecessor: None,
             };
-            let announce = takeover.map(|Takeover { predecessor, first_address, .. }| {
+            let mut snapshot = None;
+            let announce = takeover.map(|Takeover { legacy, first_address, .. }| {
                 // The announcement lasts long enough for the next deputy to take over from this deputy.
                 let (lasts, (sender, news)) =
                     (2 * liveness_timeout + recovery_timeout, mpsc::unbounded());
-                let moved = Move { address, world_size: founding.world_size, formed: None, lasts };
-                (terms.predecessor, observers.announcer) =
-                    (Some(predecessor), Some((moved, sender)));
+                let world_size = config.stay.is_none().then_some(founding.world_size);
+                observers.announcer =
+                    Some((Move { address, world_size, formed: None, lasts }, sender));
+                match legacy {
+                    Legacy::Lost(predecessor) => terms.predecessor = Some(predecessor),
+                    Legacy::HandedOver(state) => snapshot = Some(*state),
+                }
                 let (credentials, env) = (credentials.clone(), env.clone());
                 Announcer { first_address, may_listen: founding.is_hosted, credentials, env }
                     .run(news)
@@ -189,7 +217,15 @@ impl Coordinator {
                 };
                 env.spawn(monitor::observe(listener, credentials.clone(), env.clone(), report))
             });
-            let run = CoordinatorActor::run(receiver, listener, credentials, terms, env, observers);
+            let run = CoordinatorActor::run(
+                receiver,
+                listener,
+                credentials,
+                terms,
+                snapshot,
+                env,
+                observers,
+            );
             join(run, OptionFuture::from(announce)).await;
         };
         let thread = spawner.start("allhands-coordinator", true, serve)?;
@@ -204,6 +240,7 @@ impl Coordinator {
             thread,
             spawner,
             lingers: false,
+            id,
         };
         coordinator.address = address.await.map_err(Error::unanswered)??;
         Ok(coordinator)
@@ -243,6 +280,14 @@ impl Coordinator {
         let _ = handled.await;
     }
 
+    /// Hands a running job over and stops. If that has not happened when `patience` ends, it just stops.
+    pub(crate) async fn retire(&self, patience: impl Future) {
+        self.send(CoordinatorCommand::Retire);
+        select(self.stopped.clone(), std::pin::pin!(patience)).await;
+        self.send(CoordinatorCommand::Stop);
+        let _ = self.stopped.clone().await;
+    }
+
     /// Gives a function that starts the call timeout of every wait afresh.
     #[cfg(feature = "cli")]
     pub(crate) fn wait_excuser(&self) -> impl Fn() + Send + use<> {
@@ -263,7 +308,7 @@ async fn bind(
     credentials: &Credentials,
     env: &Environment,
 ) -> Result<Box<dyn Listener>> {
-    let listener = match listen.strip_suffix(":0").filter(|_| config.may_host) {
+    let listener = match listen.strip_suffix(":0").filter(|_| config.host_coordinator) {
         Some(host) => listening::listen(host, config, env).await?,
         None => env.network.listen(listen).await.map_err(|error| {
             Error::new(ErrorKind::Config, format!("cannot listen on {listen:?}: {error}"))
@@ -281,7 +326,7 @@ impl std::fmt::Debug for Coordinator {
 impl Drop for Coordinator {
     fn drop(&mut self) {
         let waits = self.lingers && !std::thread::panicking();
-        self.send(if waits { CoordinatorCommand::StopWhenIdle } else { CoordinatorCommand::Stop });
+        self.send(if waits { CoordinatorCommand::Retire } else { CoordinatorCommand::Stop });
         let thread = std::mem::take(&mut self.thread);
         if !self.lingers || !self.spawner.may_block() {
             return thread.join();

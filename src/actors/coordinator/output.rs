@@ -18,6 +18,12 @@ pub(crate) enum Output {
     /// Close the connection once what was sent is written.
     HangUp(ConnectionId),
     Event(Event),
+    /// After a handover, this connection is that of a member, which listens at `listener`.
+    Attached {
+        connection: ConnectionId,
+        listener: String,
+        group_size: usize,
+    },
     /// Find out whether a rank of the predecessor still listens.
     Probe {
         rank: usize,

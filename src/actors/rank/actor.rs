@@ -4,6 +4,7 @@
 //! busy caller delays a heartbeat or a peer that dials. It stops when the rank has left every group
 //! and its sends have drained. However it stops, every unfinished call gets an error.
 
+use std::fs::File;
 use std::io;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
@@ -15,6 +16,7 @@ use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler,
 use futures::StreamExt;
 use futures::channel::{mpsc, oneshot};
 use futures::future::{OptionFuture, join_all};
+use parking_lot::Mutex;
 
 use super::deputy::{Standby, Started};
 use super::event_bus::EventBus;
@@ -31,11 +33,12 @@ use crate::net::dialer::{Dialer, LinkId, Opened};
 use crate::net::directory::Directory;
 use crate::net::framing::{is_orderly, write_message};
 use crate::net::join::Admission;
+use crate::net::listing::list;
 use crate::net::outage::Redialer;
 use crate::net::resumable::Conversation;
 use crate::net::search::Loss;
 use crate::protocol::control::{
-    GroupId, Inspection, Report, Stall, ToCoordinator, ToRank, Welcome,
+    GroupId, Inspection, Relocation, Report, Stall, ToCoordinator, ToRank, Welcome,
 };
 use crate::protocol::handshake::{Answer, Hello, Purpose, Side};
 use crate::runtime::Task;
@@ -61,7 +64,8 @@ pub(crate) enum RankCommand {
         witnesses: Vec<usize>,
         reply: oneshot::Sender<Survey>,
     },
-    StandBy(Standby),
+    /// The program is recovering, so this rank may act as a deputy.
+    StandBy,
     /// Passes this on to the coordinator.
     Tell(Box<ToCoordinator>),
     Notice(Notice),
@@ -81,7 +85,11 @@ pub(crate) struct Observers {
     /// How many ranks wait for admission.
     pub newcomers: Arc<AtomicUsize>,
     pub loss: Arc<OnceLock<Loss>>,
-    /// The id of the group that was called last. Unlike the other fields, the handles write it.
+    /// Where the coordinator is, if it has handed over.
+    pub relocation: Arc<Mutex<Option<Relocation>>>,
+    /// Lets `allhands status` find the job.
+    pub listing: Arc<Mutex<Option<File>>>,
+    /// The id of the group that was called last. The handles write it.
     pub latest: Arc<AtomicU64>,
 }
 
@@ -102,7 +110,8 @@ pub(crate) struct RankActor {
     observers: Observers,
     /// The address of our listener on the network.
     listener: String,
-    standby: Option<Standby>,
+    standby: Standby,
+    is_standing_by: bool,
     takeover: Option<Started>,
     _tasks: Vec<Task>,
 }
@@ -111,15 +120,21 @@ impl RankActor {
     /// Enters the group at once, and runs when it is awaited. `commands` may have been sent from any
     /// thread, and before the actor was there.
     pub fn run(
-        Admission { conversation, listeners, credentials, welcome, .. }: Admission,
+        Admission { mut conversation, listeners, credentials, welcome, .. }: Admission,
         config: Config,
         env: Environment,
         commands: mpsc::UnboundedReceiver<RankCommand>,
         observers: Observers,
+        standby: Standby,
     ) -> impl Future<Output = ()> {
         let mut ctx = Context::new();
         ctx.add_message_stream(commands);
         let state = State::new(&welcome, config.liveness_timeout);
+        let redialer =
+            Redialer::new(env.clone(), credentials.clone(), welcome.size, config.liveness_timeout);
+        if welcome.may_hand_over {
+            conversation = conversation.following_handovers(&welcome, redialer.clone());
+        }
         let Conversation { outgoing: coordinator, incoming, route, task } = conversation;
         ctx.add_message_stream(
             incoming.map(|it| it.map_or_else(Signal::Disconnected, Signal::Heard)),
@@ -127,8 +142,6 @@ impl RankActor {
         observers.events.enter(&welcome, &coordinator);
         let ticked = ctx.address();
         let coordinator_ip = route.map(|route| route.peer.ip());
-        let redialer =
-            Redialer::new(env.clone(), credentials.clone(), welcome.size, config.liveness_timeout);
         let ticker = env.every(state.heartbeat_period(), move || ticked.do_send(Signal::Tick));
         let mut _tasks = vec![ticker, task];
         let listener = listeners[0].address().to_owned();
@@ -141,7 +154,7 @@ impl RankActor {
         let stalls = StallDetector::new(config.liveness_timeout, redialer.patience());
         let directory = Directory::new(welcome.contacts.clone(), coordinator.clone());
         let dialer = Rc::new(Dialer { env, redialer, config, welcome, directory, coordinator_ip });
-        let (standby, takeover) = Default::default();
+        let (is_standing_by, takeover) = Default::default();
         let mut actor = Self {
             state,
             links,
@@ -151,6 +164,7 @@ impl RankActor {
             observers,
             listener,
             standby,
+            is_standing_by,
             takeover,
             _tasks,
         };
@@ -186,6 +200,20 @@ impl RankActor {
                     if contacts.len() == welcome.size {
                         self.observers.events.learn(welcome.job, Some(contacts));
                     }
+                }
+                Output::Inherit(snapshot) => {
+                    let started =
+                        self.standby.inherit(&snapshot, &self.listener, self.dialer.clone());
+                    let answer = |address, rank: &mut Self, _: &mut _| {
+                        rank.tell(ToCoordinator::Inherited(address))
+                    };
+                    ctx.spawn(wrap_future(started).map(answer));
+                }
+                Output::Relocate(to) => {
+                    if let listing @ Some(_) = &mut *self.observers.listing.lock() {
+                        *listing = list(&to.address, &self.dialer.config);
+                    }
+                    *self.observers.relocation.lock() = Some(to);
                 }
                 Output::Post(group, input) => self.links.post(group, input),
                 Output::Close { group, wait } => planes[&group].request(Input::Leave { wait }),
@@ -329,9 +357,9 @@ impl RankActor {
     }
 
     fn take_over(&mut self) -> Option<Started> {
-        let standby = self.standby.as_ref().filter(|_| self.state.needs_coordinator())?;
-        let start = || standby.take_over(&self.listener, self.dialer.clone());
-        Some(self.takeover.get_or_insert_with(start).clone())
+        let start = || self.standby.take_over(&self.listener, self.dialer.clone());
+        let is_due = self.is_standing_by && self.state.needs_coordinator();
+        is_due.then(|| self.takeover.get_or_insert_with(start).clone())
     }
 
     fn open_link(
@@ -390,7 +418,7 @@ impl Handler<RankCommand> for RankActor {
                     let _ = reply.send(Survey { unreachable, identity });
                 }));
             }
-            RankCommand::StandBy(standby) => self.standby = Some(standby),
+            RankCommand::StandBy => self.is_standing_by = true,
             RankCommand::Tell(message) => self.state.tell(*message),
             RankCommand::Notice(Notice::Event(group, event)) => self.hear_engine(group, event, ctx),
             RankCommand::Notice(Notice::Undriven(duty)) => drop(ctx.spawn(wrap_future(duty.run()))),

@@ -16,8 +16,10 @@ use crate::engine::data_plane::DataPlane;
 use crate::protocol::control::{GroupId, LostLink, Stall};
 use crate::protocol::handshake::TrafficClass;
 
-/// The most stalls that a heartbeat reports for a group. Other links get their turn as these receive data.
+/// The most stalls that a heartbeat reports for a group. If there are more, they take turns.
 const MAX_STALLS: usize = 16;
+/// How long each turn lasts. It spans a few heartbeats.
+const TURN: Duration = Duration::from_millis(500);
 
 /// The links on which this rank is asleep, waiting for bytes.
 pub(super) fn stalls<'a>(
@@ -25,9 +27,15 @@ pub(super) fn stalls<'a>(
     at: Duration,
 ) -> Vec<Stall> {
     let of_group = |group: &Arc<DataPlane>| {
-        let awaited = group.link_counts().into_iter().filter(|counts| counts.wanted.data);
+        let mut awaited = group.link_counts();
+        awaited.retain(|counts| counts.wanted.data);
+        if awaited.len() > MAX_STALLS {
+            let first = at.div_duration_f64(TURN) as usize * MAX_STALLS % awaited.len();
+            awaited.rotate_left(first);
+        }
         let group = group.members.group;
         awaited
+            .into_iter()
             .map(move |counts| Stall {
                 group,
                 class: counts.class,

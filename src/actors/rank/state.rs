@@ -13,8 +13,8 @@ use tracing::{debug, warn};
 use crate::engine::{Input, Members};
 use crate::error::{Error, ErrorKind, Result, printable};
 use crate::protocol::control::{
-    Contact, Contacts, Departure, GroupId, Report, Stall, Symptom, ToCoordinator, ToRank, WORLD,
-    Welcome, heartbeat_period,
+    Contact, Contacts, Departure, GroupId, Relocation, Report, Stall, Symptom, ToCoordinator,
+    ToRank, WORLD, Welcome, heartbeat_period,
 };
 use crate::protocol::event::Event;
 
@@ -39,6 +39,9 @@ pub(super) enum Output {
     Publish(Event),
     Newcomers(usize),
     Learn(Contacts),
+    /// Start a coordinator from this snapshot, and tell the present coordinator its address.
+    Inherit(Vec<u8>),
+    Relocate(Relocation),
     Post(GroupId, Input),
     /// Have a group's engine leave once its calls are done. `wait` is for the other ranks.
     Close {
@@ -192,7 +195,7 @@ impl State {
             }
             ToRank::Failed(cause) => self.fail(cause.into()),
             ToRank::SubGroupFailed(group, cause) => self.end_calls(Some(group), &cause.into()),
-            ToRank::Heartbeat { newcomers } => {
+            ToRank::Heartbeat { newcomers, .. } => {
                 if std::mem::replace(&mut self.newcomers, newcomers) != newcomers {
                     self.outputs.push(Output::Newcomers(newcomers));
                     self.publish(Event::Newcomers(newcomers));
@@ -203,6 +206,14 @@ impl State {
                 self.outputs.push(Output::Stalled { waiter, stall })
             }
             ToRank::Contacts(contacts) => self.outputs.push(Output::Learn(contacts)),
+            ToRank::Inherit(snapshot) if self.stage == Stage::Member => {
+                self.outputs.push(Output::Inherit(snapshot))
+            }
+            ToRank::Inherit(_) => self.tell(ToCoordinator::Inherited(None)),
+            ToRank::Relocate { to, .. } => {
+                self.host = Some(to.host.clone()).filter(|(host, _)| *host != self.own.0);
+                self.outputs.push(Output::Relocate(*to));
+            }
             ToRank::Welcome(_)
             | ToRank::Refused(_)
             | ToRank::Propose(_)
@@ -439,7 +450,7 @@ mod tests {
         for (host, kind) in [(None, ErrorKind::CoordinatorLost), (Some(0), ErrorKind::RankLost)] {
             let mut state = member(host);
             (0..4).for_each(|_| state.tick());
-            state.hear(ToRank::Heartbeat { newcomers: 0 }, SECOND);
+            state.hear(ToRank::Heartbeat { newcomers: 0, handled: 0 }, SECOND);
             (0..5).for_each(|_| state.tick());
             assert!(state.failure().is_none());
             state.tick();

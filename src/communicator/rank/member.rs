@@ -68,7 +68,11 @@ struct Member {
 
 impl JoinParams {
     pub async fn join(self) -> Result<Arc<dyn Backend>> {
-        Session::start(self, None).await.map(Member::of_world)
+        let hosted = self.hosted.clone();
+        hosted.start_first(&self.places_to_host, &self.config, &self.env).await;
+        let session = Session::start(self, None).await?;
+        hosted.settle(Some(&session.welcome));
+        Ok(Member::of_world(session))
     }
 }
 
@@ -184,7 +188,7 @@ impl Backend for Member {
     fn close(&self) -> BoxFuture<'static, Result<()>> {
         let (is_world, mut is_current) = (self.place.welcome.is_some(), false);
         if is_world {
-            self.session.listing.lock().take();
+            self.session.observers.listing.lock().take();
             is_current = self.session.params.lock().take().is_some();
             // First, so that the actor knows why the world is being left.
             self.session.send(RankCommand::Depart { wait: true });

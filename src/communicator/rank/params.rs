@@ -28,13 +28,15 @@ pub(super) struct LostLink {
 #[derive(Clone)]
 pub(crate) struct JoinParams {
     /// The coordinator's address.
-    pub(super) address: String,
+    pub address: String,
     /// The address at which restarted ranks look for the coordinator.
-    pub(super) first_address: String,
-    pub(super) config: Config,
-    pub(super) env: Environment,
-    pub(super) placement: Placement,
-    pub(super) hosted: Arc<Hosted>,
+    pub first_address: String,
+    /// Where this rank tries to run the coordinator before it joins, in order.
+    pub places_to_host: Vec<String>,
+    pub config: Config,
+    pub env: Environment,
+    pub placement: Placement,
+    pub hosted: Arc<Hosted>,
     pub(super) lost_link: Option<LostLink>,
     pub(super) events: Arc<EventBus>,
 }
@@ -42,11 +44,27 @@ pub(crate) struct JoinParams {
 impl JoinParams {
     pub fn new(address: String, config: Config, env: Environment, placement: Placement) -> Self {
         let (first_address, (hosted, lost_link, events)) = (address.clone(), Default::default());
-        Self { address, first_address, config, env, placement, hosted, lost_link, events }
+        let places_to_host = config.places_to_host();
+        Self {
+            address,
+            first_address,
+            places_to_host,
+            config,
+            env,
+            placement,
+            hosted,
+            lost_link,
+            events,
+        }
     }
 
     /// Keeps a coordinator running until the rank has left.
-    pub fn hosting(self, host: Option<Arc<Coordinator>>) -> Self {
-        Self { hosted: Arc::new(Hosted::new(host)), ..self }
+    pub fn hosting(self, coordinator: Arc<Coordinator>) -> Self {
+        Self { hosted: Arc::new(Hosted::new(coordinator)), ..self }
+    }
+
+    /// The parameters for joining once more, whose events begin with the group that is then joined.
+    pub fn afresh(&self) -> Self {
+        Self { events: Arc::default(), ..self.clone() }
     }
 }

@@ -13,7 +13,7 @@ use tracing::warn;
 
 use super::params::{JoinParams, LostLink};
 use super::session::Session;
-use crate::actors::rank::{RankCommand, Standby, Survey};
+use crate::actors::rank::{RankCommand, Survey};
 use crate::call::{Occasion, OwnFault};
 use crate::engine::Input;
 use crate::engine::data_plane::DataPlane;
@@ -51,8 +51,8 @@ pub(super) async fn regroup(
     };
     let mut borrowed = Borrowed { session: &session, params: Some(params.clone()) };
     let attempt = session.voter.lock().begin().map_err(refused)?;
-    let (hosted, first_address) = (params.hosted.clone(), params.first_address.clone());
-    session.send(RankCommand::StandBy(Standby { hosted: Arc::downgrade(&hosted), first_address }));
+    let hosted = params.hosted.clone();
+    session.send(RankCommand::StandBy);
 
     let (mut cause, mut unreachable) = (None, Vec::new());
     let last_lost_link = params.lost_link.take();
@@ -85,6 +85,7 @@ pub(super) async fn regroup(
         welcome: welcome.clone(),
         coordinator_ip: *coordinator_ip,
         loss: observers.loss.clone(),
+        relocation: observers.relocation.clone(),
         voter: session.voter.clone(),
         attempt,
         detach: Box::new(detacher(&session)),
@@ -98,7 +99,7 @@ pub(super) async fn regroup(
     }
     borrowed.params = None;
     session.threads.hand_on();
-    session.listing.lock().take();
+    session.observers.listing.lock().take();
     // Posted here, so that no call can slip into the old group after we return.
     world.post(Input::Leave { wait: false });
     session.send(RankCommand::Depart { wait: false });

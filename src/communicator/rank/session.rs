@@ -1,7 +1,6 @@
 //! A *session* is one rank's stay in a group, from joining to leaving. It owns the rank actor, the task
 //! that drives async calls, and their threads.
 
-use std::fs::File;
 use std::net::IpAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
@@ -15,7 +14,7 @@ use parking_lot::Mutex;
 
 use super::params::{JoinParams, Placement};
 use crate::actors::rank::{
-    ABANDON_TIMEOUT, DRAIN_TIMEOUT, Hosted, Observers, RankActor, RankCommand,
+    ABANDON_TIMEOUT, DRAIN_TIMEOUT, Hosted, Observers, RankActor, RankCommand, Standby,
 };
 use crate::engine::data_plane::{Duty, Owner};
 use crate::error::{Error, ErrorKind, Result};
@@ -40,8 +39,6 @@ pub(super) struct Session {
     /// The coordinator's address as we dialled it. `coordinator_ip` is the IP address that we reached.
     pub address: String,
     pub coordinator_ip: Option<IpAddr>,
-    /// Lets `allhands status` find the job.
-    pub listing: Mutex<Option<File>>,
     /// Taken by whatever ends the session: `close`, `recover` or `admit`.
     pub params: Mutex<Option<JoinParams>>,
     pub voter: Arc<Mutex<Voter>>,
@@ -66,9 +63,10 @@ impl Session {
         let ((actor, commands), (duties, to_drive)) = (mpsc::unbounded(), mpsc::unbounded());
         let ((mut admitted, admission), (has_ended, ended)) =
             (oneshot::channel(), oneshot::channel());
-        let JoinParams { address, config, env, hosted, events, .. } = params.clone();
-        let (newcomers, loss, latest) = Default::default();
-        let observers = Observers { events, newcomers, loss, latest };
+        let JoinParams { address, first_address, config, env, hosted, events, .. } = params.clone();
+        let (newcomers, loss, relocation, listing, latest) = Default::default();
+        let observers = Observers { events, newcomers, loss, relocation, listing, latest };
+        let standby = Standby { hosted: Arc::downgrade(&hosted), first_address };
         let list = |address: &str| params.env.is_listed.then(|| list(address, &params.config))?;
         let _while_joining = list(&address);
         let threads = Threads {
@@ -97,7 +95,7 @@ impl Session {
             let coordinator_ip = admission.conversation.route.map(|route| route.peer.ip());
             let place = (admission.welcome.clone(), admission.address.clone(), coordinator_ip);
             let (credentials, own_env) = (admission.credentials.clone(), env.clone());
-            let actor = RankActor::run(admission, config, env.clone(), commands, observed);
+            let actor = RankActor::run(admission, config, env.clone(), commands, observed, standby);
             let _monitor = env.spawn(async move {
                 let stream = monitor::connect(&place.0, &credentials, &own_env).await;
                 let _ = admitted.send(Ok(place));
@@ -122,11 +120,13 @@ impl Session {
             steering: Steering::of(&params.config),
             strategy: match params.env.cores {
                 None => WaitStrategy::None,
+                Some(_) if params.config.stay.is_some() => WaitStrategy::Brief,
                 Some(_) if welcome.has_own_core => WaitStrategy::Spin,
                 Some(_) => WaitStrategy::Yield,
             },
         });
-        let (placement, listing) = (params.placement, Mutex::new(list(&address)));
+        let placement = params.placement;
+        *observers.listing.lock() = list(&address);
         let params = Mutex::new(Some(JoinParams { address: address.clone(), ..params }));
         let voter =
             Voter::new(welcome.coordinator, welcome.founding.is_sole, welcome.lineage.epoch);
@@ -137,7 +137,6 @@ impl Session {
             observers,
             address,
             coordinator_ip,
-            listing,
             params,
             voter: Arc::new(Mutex::new(voter)),
             monitor,

@@ -51,7 +51,7 @@ pub(super) struct Composer<'a> {
 
 impl Composer<'_> {
     pub async fn run(&mut self, buffers: &mut Buffers) -> Result<(), Stop> {
-        let Buffers { input, output, part_bytes, merge, received } = buffers;
+        let Buffers { input, output, part_bytes, merge, received, .. } = buffers;
         let (rank, size) = (self.session.rank, self.session.size);
         let root = self.signature.root as usize;
         let (description, is_root) = (self.signature.kind.describe(), rank == root);

@@ -1,8 +1,9 @@
 //! The form in which errors are sent between ranks and the coordinator.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::error::{Error, ErrorKind, printable};
+use crate::member_id::MemberId;
 use crate::protocol::runs::Runs;
 
 /// An [`Error`] on the wire.
@@ -10,6 +11,7 @@ use crate::protocol::runs::Runs;
 pub(crate) struct Cause {
     kind: ErrorKind,
     ranks: Runs,
+    members: Vec<MemberId>,
     text: String,
 }
 
@@ -18,6 +20,7 @@ impl From<&Error> for Cause {
         Self {
             kind: error.kind(),
             ranks: error.ranks().iter().copied().collect(),
+            members: error.members().to_vec(),
             text: error.to_string(),
         }
     }
@@ -26,5 +29,19 @@ impl From<&Error> for Cause {
 impl From<Cause> for Error {
     fn from(cause: Cause) -> Self {
         Self::blaming(cause.kind, cause.ranks.iter(), printable(&cause.text))
+            .with_members(cause.members)
+    }
+}
+
+/// An error can be part of an actor's answer to another member. This form is not meant to be stored.
+impl Serialize for Error {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Cause::from(self).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Error {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Cause::deserialize(deserializer).map(Self::from)
     }
 }

@@ -10,14 +10,13 @@ use serde::{Deserialize, Serialize};
 use super::cores::Cores;
 use super::hosts::Hosts;
 use super::succession::{Lineage, Origins, Past};
-use crate::config::{Algorithm, Config, MAX_HOST_BYTES, MAX_TIMEOUT, MAX_WORLD_SIZE};
+use crate::config::{Algorithm, Config, MAX_HOST_BYTES, MAX_TIMEOUT, MAX_WORLD_SIZE, Stay};
 use crate::error::printable;
 use crate::protocol::runs::Runs;
 use crate::protocol::status::{RankState, RankStatus};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Application {
-    pub rank: Option<usize>,
     pub world_size: Option<usize>,
     pub contact: Contact,
     pub cores: Cores,
@@ -49,24 +48,28 @@ impl Application {
             && self.past.as_ref().is_none_or(is_rank)
     }
 
-    pub fn status(&self, state: RankState) -> RankStatus {
-        RankStatus { asked_for: self.rank, ..self.contact.status(state) }
-    }
-
     /// Says why this rank cannot be in one group with `other`, if it cannot.
     pub fn agrees_with(&self, other: &Self) -> Result<(), String> {
         let (ours, theirs, whose) = (self.steering, other.steering, &other.contact);
-        if ours == theirs {
-            return Ok(());
+        let kind = |it: &Self| if it.is_of_fleet() { "a Group actor" } else { "a plain handle" };
+        if self.is_of_fleet() != other.is_of_fleet() {
+            Err(format!("this rank is {}, but another ({whose}) is {}", kind(self), kind(other)))
+        } else if ours != theirs {
+            Err(format!("this rank has {ours}, but another ({whose}) has {theirs}"))
+        } else {
+            Ok(())
         }
-        Err(format!("this rank has {ours}, but another ({whose}) has {theirs}"))
+    }
+
+    pub fn is_of_fleet(&self) -> bool {
+        self.contact.stay.is_some()
     }
 }
 
 /// Contacts by rank.
 pub(crate) type Contacts = Arc<BTreeMap<usize, Contact>>;
 
-/// What a rank is told when its group forms. Except for a deputy, its size does not grow with the group.
+/// What a rank is told when its group forms. Except for its `contacts`, it does not grow with the group.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Welcome {
     pub rank: usize,
@@ -75,8 +78,8 @@ pub(crate) struct Welcome {
     pub lineage: Lineage,
     /// The rank's own contact.
     pub contact: Arc<Contact>,
-    /// The contacts of the [deputies](super::deputies) and of the `host` rank. A deputy gets every rank's
-    /// contact.
+    /// The contacts of the [deputies](super::deputies) and of the `host` rank. A deputy, or a member
+    /// of a fleet, gets every rank's contact.
     pub contacts: Contacts,
     pub hosts: Hosts,
     /// The ranks that cannot be reached through memory.
@@ -87,6 +90,8 @@ pub(crate) struct Welcome {
     pub origins: Origins,
     /// The rank in whose process the coordinator runs, if it is part of one.
     pub host: Option<usize>,
+    /// Whether the coordinator runs inside a rank, and so may hand the job over to another coordinator.
+    pub may_hand_over: bool,
     pub founding: Founding,
     /// The number that names the coordinator in its [proposals](super::Proposal).
     pub coordinator: u64,
@@ -147,6 +152,10 @@ pub(crate) struct Contact {
     pub address: String,
     /// Where ranks on the same host reach this rank through memory, if they can.
     pub nearby_address: Option<String>,
+    /// The rank in its settings.
+    pub asked_for: Option<usize>,
+    /// Set for a member of a fleet.
+    pub stay: Option<Stay>,
 }
 
 impl Contact {
@@ -158,7 +167,8 @@ impl Contact {
     pub fn status(&self, state: RankState) -> RankStatus {
         RankStatus {
             rank: None,
-            asked_for: None,
+            asked_for: self.asked_for,
+            member: self.stay.map(|stay| stay.member),
             host: printable(&self.host),
             process: self.process,
             state,

@@ -50,7 +50,7 @@ pub(crate) fn heartbeat_period(size: usize, liveness_timeout: Duration) -> Durat
     shared_out.max(Duration::from_millis(250)).min(liveness_timeout / 5)
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum ToCoordinator {
     Join(Box<Application>),
     /// Asks how the group is doing, in place of joining it.
@@ -113,6 +113,30 @@ pub(crate) enum ToCoordinator {
     Detach,
     /// The first message on each of a rank's connections.
     Resume(Resumption),
+    /// Answers [`ToRank::Inherit`] with the address of the coordinator that we have started, or declines.
+    Inherited(Option<String>),
+    /// Sent in place of joining, to the coordinator that a running job has been handed over to.
+    Attach {
+        job: u64,
+        rank: usize,
+    },
+}
+
+impl ToCoordinator {
+    /// Whether this is a message from a member to its job. Both ends count these messages, so that after a
+    /// handover the rank can repeat exactly the messages that the old coordinator has not handled.
+    pub fn is_counted(&self) -> bool {
+        use ToCoordinator::{Accept, GiveUp, Inherited, Waiting};
+        !matches!(self, GiveUp | Waiting | Accept(_) | Inherited(_))
+    }
+}
+
+/// Where a running job's coordinator is after a handover.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Relocation {
+    pub address: String,
+    /// The rank in whose process the coordinator now runs.
+    pub host: (usize, Contact),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -120,6 +144,8 @@ pub(crate) enum ToRank {
     /// Shows that the coordinator is alive, and says how many ranks wait for admission.
     Heartbeat {
         newcomers: usize,
+        /// How many of the rank's [counted](ToCoordinator::is_counted) messages the job has handled.
+        handled: u64,
     },
     Refused(Cause),
     /// Ranks on other hosts may join, so apply again with a listener on this address.
@@ -165,4 +191,11 @@ pub(crate) enum ToRank {
     Deadlock(String),
     /// The verdict on a sub-group that fails alone.
     SubGroupFailed(GroupId, Cause),
+    /// Asks the rank to start a coordinator that carries on from this encoded state.
+    Inherit(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// The job has been handed over. `handled` is as in a heartbeat.
+    Relocate {
+        to: Box<Relocation>,
+        handled: u64,
+    },
 }

@@ -111,7 +111,8 @@ pub(crate) struct Lineage {
 pub(crate) struct Move {
     pub address: String,
     /// The size of the job's first group, which distinguishes this job from another job at that address.
-    pub world_size: usize,
+    /// A fleet has none, because its members' world size may change in a rolling upgrade.
+    pub world_size: Option<usize>,
     /// The latest group that the deputy's coordinator has formed, if any.
     pub formed: Option<Lineage>,
     /// How long this holds unless it is repeated.

@@ -2,9 +2,11 @@
 //! or for a running group to admit it.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use tracing::info;
 
+use super::fleet::{PARTIAL_START_DELAY, Quorum};
 use crate::actors::coordinator::output::ConnectionId;
 use crate::error::{Error, ErrorKind, name_ranks};
 use crate::protocol::control::Application;
@@ -19,6 +21,8 @@ pub(in crate::actors::coordinator) struct Joiners {
     /// Ranks that have not been checked against the founders yet, for example because they came while a
     /// group was running.
     newcomers: BTreeMap<ConnectionId, Application>,
+    /// When the longest-waiting founder became a founder.
+    first_arrival: Duration,
     /// The first rank known never to come, and why.
     ruled_out: Option<(usize, String)>,
 }
@@ -40,21 +44,40 @@ impl Joiners {
         self.founders.iter().chain(&self.newcomers).map(|(&id, application)| (id, application))
     }
 
+    /// Whether the founders are members of a fleet.
+    pub fn are_fleet(&self) -> bool {
+        self.founders.values().next().is_some_and(Application::is_of_fleet)
+    }
+
+    /// The connection on which the same member of a fleet is waiting already.
+    pub fn find_member(&self, new: &Application) -> Option<ConnectionId> {
+        let member = |it: &Application| it.contact.stay.map(|stay| stay.member);
+        let wanted = member(new)?;
+        self.waiting().find(|(_, it)| member(it) == Some(wanted)).map(|(id, _)| id)
+    }
+
     pub fn add(&mut self, id: ConnectionId, application: Application) {
         self.newcomers.insert(id, application);
     }
 
     /// Makes founders of the newcomers, in the order they came. Returns the newcomers that conflict with
     /// the group, each with the reason.
-    pub fn vet(&mut self) -> Vec<(ConnectionId, String)> {
+    pub fn vet(&mut self, now: Duration) -> Vec<(ConnectionId, String)> {
+        if self.founders.is_empty() {
+            self.first_arrival = now;
+        }
         let newcomers = std::mem::take(&mut self.newcomers).into_iter();
         newcomers.filter_map(|(id, new)| Some((id, self.found(id, new).err()?))).collect()
     }
 
     fn found(&mut self, id: ConnectionId, application: Application) -> Result<(), String> {
-        let Application { rank, world_size, contact, .. } = &application;
-        let size = self.world_size;
-        if self.founders.len() == size {
+        let (contact, size) = (&application.contact, self.world_size);
+        // A fleet has no fixed size, and its ranks change all the time.
+        let (rank, world_size) = match application.is_of_fleet() {
+            true => (None, None),
+            false => (contact.asked_for, application.world_size),
+        };
+        if self.founders.len() == size && !self.are_fleet() {
             self.add(id, application);
             return Ok(());
         }
@@ -77,7 +100,7 @@ impl Joiners {
 
     pub fn remove(&mut self, id: ConnectionId) -> Option<Application> {
         let Some(founder) = self.founders.remove(&id) else { return self.newcomers.remove(&id) };
-        founder.rank.and_then(|rank| self.claims.remove(&rank));
+        founder.contact.asked_for.and_then(|rank| self.claims.remove(&rank));
         Some(founder)
     }
 
@@ -88,6 +111,15 @@ impl Joiners {
         by_host(ids.into_iter().filter_map(|id| Some((id, self.remove(id)?))))
     }
 
+    /// Removes the ranks whose settings differ from `member`'s, and returns each with the reason.
+    pub fn take_unfitting(&mut self, member: &Application) -> Vec<(ConnectionId, String)> {
+        let refusals =
+            self.waiting().filter_map(|(id, it)| Some((id, it.agrees_with(member).err()?)));
+        let refusals = Vec::from_iter(refusals);
+        refusals.iter().for_each(|&(id, _)| drop(self.remove(id)));
+        refusals
+    }
+
     pub fn rule_out(&mut self, rank: usize, why: &str) {
         if rank < self.world_size {
             self.ruled_out.get_or_insert((rank, why.to_owned()));
@@ -96,12 +128,20 @@ impl Joiners {
 
     /// The error for the founders, if their group can no longer be completed.
     pub fn hopeless_error(&self) -> Option<Error> {
-        let (rank, why) = self.ruled_out.as_ref().filter(|_| !self.founders.is_empty())?;
+        let (rank, why) =
+            self.ruled_out.as_ref().filter(|_| !self.founders.is_empty() && !self.are_fleet())?;
         let text = format!("rank {rank} will never join: {why}");
         Some(Error::blaming(ErrorKind::Join, [*rank], text))
     }
 
-    pub fn timeout_error(&self) -> Error {
+    fn quorum(&self, min_ranks: Option<usize>) -> Quorum {
+        Quorum::of(self.founders.values(), self.world_size, min_ranks)
+    }
+
+    pub fn timeout_error(&self, min_ranks: Option<usize>) -> Error {
+        if self.are_fleet() {
+            return self.quorum(min_ranks).error();
+        }
         let (arrived, size) = (self.founders.len(), self.world_size);
         let unclaimed: Vec<usize> = self.unclaimed().collect();
         let text = format!("only {arrived} of {size} ranks arrived within the join timeout");
@@ -115,16 +155,30 @@ impl Joiners {
     }
 
     /// Takes the founders in rank order, once all are here. A founder that asked for no rank gets a free
-    /// rank.
-    pub fn take_complete(&mut self) -> Option<Vec<(ConnectionId, Application)>> {
+    /// rank. A fleet needs only a [`Quorum`].
+    pub fn take_complete(
+        &mut self,
+        min_ranks: Option<usize>,
+        now: Duration,
+    ) -> Option<Vec<(ConnectionId, Application)>> {
+        if self.are_fleet() {
+            let (quorum, has_waited) =
+                (self.quorum(min_ranks), now >= self.first_arrival + PARTIAL_START_DELAY);
+            return (quorum.is_whole() || has_waited && quorum.is_enough()).then(|| {
+                let mut founders = by_host(std::mem::take(&mut self.founders));
+                founders.sort_by_key(|(_, founder)| founder.contact.asked_for);
+                founders
+            });
+        }
         if self.founders.len() < self.world_size {
             return None;
         }
         let mut free = self.unclaimed().collect::<Vec<_>>().into_iter();
         self.claims.clear();
         let founders = by_host(std::mem::take(&mut self.founders)).into_iter();
-        let ranks: BTreeMap<_, _> =
-            founders.map(|founder| (founder.1.rank.or_else(|| free.next()), founder)).collect();
+        let ranks: BTreeMap<_, _> = founders
+            .map(|founder| (founder.1.contact.asked_for.or_else(|| free.next()), founder))
+            .collect();
         Some(ranks.into_values().collect())
     }
 

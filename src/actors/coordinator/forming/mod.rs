@@ -2,5 +2,6 @@
 
 pub(super) mod absentees;
 pub(super) mod attendance;
+mod fleet;
 pub(super) mod initial;
 pub(super) mod recovery;

@@ -62,7 +62,7 @@ impl Job {
             self.members[rank].presence = presence;
             self.present -= 1;
             self.last_departure = now;
-            self.outputs.push(Output::HangUp(self.members[rank].connection));
+            self.outputs.extend(self.members[rank].connection.map(Output::HangUp));
             self.members[rank]
                 .groups
                 .clone()

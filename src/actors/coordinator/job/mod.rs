@@ -5,6 +5,7 @@ mod circle;
 mod deadlock;
 mod departures;
 mod diagnosis;
+mod handover;
 mod mismatch;
 mod progress;
 mod stalls;
@@ -20,6 +21,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use humantime::format_duration;
+use serde::{Deserialize, Serialize};
 
 use super::output::{ConnectionId, Output, PROMPT_SIZE};
 use super::terms::Terms;
@@ -36,13 +38,16 @@ use progress::Progress;
 /// A silent rank is given up this much early, so that the others have their error by the timeout.
 const VERDICT_ALLOWANCE: Duration = Duration::from_millis(200);
 
-#[derive(Default)]
+/// A job is serialised for a handover. That leaves out what is empty at such a time, or is soon found again.
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Job {
     pub lineage: Lineage,
     /// Whether this job's survivors have formed another job.
     pub is_superseded: bool,
+    #[serde(skip)]
     pub outputs: Vec<Output>,
     /// News of the ranks for the election that decides on this job's successor.
+    #[serde(skip)]
     pub observations: Vec<(usize, Observation)>,
     members: Vec<Member>,
     contacts: Contacts,
@@ -55,6 +60,7 @@ pub(super) struct Job {
     /// A mismatch whose verdict is waiting for votes: its group, and when it was found.
     vote: Option<(GroupId, Duration)>,
     probes: u64,
+    #[serde(skip)]
     circle: Option<deadlock::Circle>,
     last_circle_check: Duration,
     /// How many sub-groups there have been.
@@ -62,6 +68,7 @@ pub(super) struct Job {
     /// The probe that a warning or a timeout is waiting on, and when it was sent.
     roll_call: Option<(u64, Duration)>,
     /// When we last woke from a pause, and how long that was.
+    #[serde(skip)]
     pub pause: Option<(Duration, Duration)>,
     /// Whether the ranks took us for lost while we were paused. They will be back if they recover.
     was_abandoned: bool,
@@ -73,8 +80,15 @@ pub(super) struct Job {
     failure: Option<Error>,
 }
 
+#[derive(Serialize, Deserialize)]
 struct Member {
-    connection: ConnectionId,
+    /// After a handover, this is `None` until the rank has attached. Its messages then wait in `backlog`.
+    #[serde(skip)]
+    connection: Option<ConnectionId>,
+    #[serde(skip)]
+    backlog: Vec<ToRank>,
+    /// How many of its [counted](ToCoordinator::is_counted) messages we have handled.
+    handled: u64,
     application: Application,
     presence: Presence,
     /// Until when a recovery waits for this rank. It is set if an outage may have broken the connection.
@@ -84,6 +98,7 @@ struct Member {
     /// The groups that it has not left.
     groups: BTreeSet<GroupId>,
     /// A rank in our process shares our log, so it is not sent the warnings that we log.
+    #[serde(skip)]
     shares_our_process: bool,
     silence: Duration,
     /// How long the rank has waited for its welcome, by its own heartbeats. It is zero once the rank has it.
@@ -99,7 +114,7 @@ struct Member {
     inspection: Inspection,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(super) enum Presence {
     Present,
     /// Its connection broke or fell silent, but it may be alive.
@@ -120,7 +135,9 @@ impl Job {
         let contacts = ranks.iter().map(|(_, application)| application.contact.clone());
         let contacts = Arc::new(contacts.enumerate().collect());
         let member = |(connection, application): (_, Application)| Member {
-            connection,
+            connection: Some(connection),
+            backlog: Vec::new(),
+            handled: 0,
             shares_our_process: application.contact.identity() == terms.process,
             application,
             presence: Presence::Present,
@@ -197,6 +214,7 @@ impl Job {
         if self.members[rank].presence != Presence::Present {
             return;
         }
+        self.members[rank].handled += u64::from(message.is_counted());
         // A rank that still waits for its welcome cannot hear us, so it is of no use to the group.
         let (size, member) = (self.members.len(), &mut self.members[rank]);
         if matches!(message, ToCoordinator::Waiting) {
@@ -211,7 +229,7 @@ impl Job {
                         (last_call, now);
                 }
                 self.members[rank].answered_probe = probe;
-                self.send(rank, ToRank::Heartbeat { newcomers });
+                self.send_heartbeat(rank, newcomers);
                 reports.into_iter().for_each(|report| self.record(rank, report, now));
                 stalls.into_iter().for_each(|stall| self.pass_on(rank, stall));
             }
@@ -256,6 +274,8 @@ impl Job {
             | ToCoordinator::Status
             | ToCoordinator::Resume(_)
             | ToCoordinator::Moved(_)
+            | ToCoordinator::Inherited(_)
+            | ToCoordinator::Attach { .. }
             | ToCoordinator::Ended { .. } => {}
         }
         let is_urgent = self.vote.is_some() || !self.suspicions.is_empty();
@@ -337,7 +357,7 @@ impl Job {
 
     /// The process that asked for rank `asked_for` has ended.
     pub fn note_exit(&mut self, asked_for: usize, how: &str, now: Duration) {
-        let is_it = |member: &Member| member.application.rank == Some(asked_for);
+        let is_it = |member: &Member| member.application.contact.asked_for == Some(asked_for);
         if let Some(rank) = self.members.iter().position(is_it) {
             self.lose(rank, how, now);
             if self.members[rank].presence == Presence::Lost {
@@ -369,9 +389,16 @@ impl Job {
         self.check_waits(now);
     }
 
-    fn send(&mut self, rank: usize, message: ToRank) {
-        if self.members[rank].presence == Presence::Present {
-            self.outputs.push(Output::Send(self.members[rank].connection, message));
+    pub fn send_heartbeat(&mut self, rank: usize, newcomers: usize) {
+        self.send(rank, ToRank::Heartbeat { newcomers, handled: self.members[rank].handled });
+    }
+
+    pub fn send(&mut self, rank: usize, message: ToRank) {
+        let member = &mut self.members[rank];
+        match member.connection {
+            _ if member.presence != Presence::Present => {}
+            Some(connection) => self.outputs.push(Output::Send(connection, message)),
+            None => member.backlog.push(message),
         }
     }
 

@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::protocol::control::{Departure, MAX_AWAITED, MessageWait, Report, SMALL_GROUP};
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Progress {
     /// The number by which error messages name a sub-group, counting from 1.
     pub number: usize,
@@ -22,7 +24,7 @@ pub(super) struct Progress {
     pub has_new_calls: bool,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Standing {
     pub report: Report,
     /// Whether the member has told us that it is in the group. Only then can it take news of the group.

@@ -35,7 +35,7 @@ impl Job {
             waited_seconds: wait.map(|wait| ago(wait.since)),
             last_call: last_call.map(|call| printable(&call.text)),
             idle_seconds: last_call.map(|_| ago(member.last_in_call)),
-            ..member.application.status(state)
+            ..member.application.contact.status(state)
         }
     }
 

@@ -1,6 +1,6 @@
 //! Builds the welcome that tells each rank of a new group what it needs to know.
 //!
-//! Only the deputies are sent every rank's address, so the total traffic grows with the number of ranks
+//! Except in a fleet, only the deputies are sent every rank's address, so the total traffic grows with the number of ranks
 //! and not with its square.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -33,6 +33,7 @@ pub(super) fn welcomes(
         without_memory: without_memory.map(|(&rank, _)| rank).collect(),
         origins: Origins::new(applications.clone().flat_map(|it| &it.past).map(|past| past.origin)),
         host,
+        may_hand_over: terms.is_hosted,
         founding: terms.founding,
         coordinator: terms.id,
         ..Welcome::default()
@@ -46,7 +47,8 @@ pub(super) fn welcomes(
         let has_own_core = *suffice.entry(cores).or_insert_with(|| {
             cores.suffice_beside(cores_by_machine[&cores.machine].iter().copied())
         });
-        let contacts = if deputies.contains(&rank) { everyone } else { &common.contacts }.clone();
+        let knows_all = deputies.contains(&rank) || contact.stay.is_some();
+        let contacts = if knows_all { everyone } else { &common.contacts }.clone();
         let monitor = terms.monitor.clone().filter(|_| contact.host_id == terms.process.0);
         let contact = Arc::new(contact.clone());
         let welcome = Welcome { rank, contact, contacts, has_own_core, monitor, ..common.clone() };

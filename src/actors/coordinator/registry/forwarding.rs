@@ -16,7 +16,7 @@ pub(super) struct Forwarding {
 
 impl Registry {
     pub(super) fn note_move(&mut self, moved: Move, now: Duration) {
-        if moved.world_size != self.terms.founding.world_size {
+        if moved.world_size.is_some_and(|size| size != self.terms.founding.world_size) {
             return;
         }
         if let Some(lineage) = moved.formed {

@@ -39,7 +39,14 @@ impl Registry {
             new.agrees_with(job.founder())?;
             info!("a newcomer ({}) waits for admission", new.contact);
             let notice = "the group is running, so this rank waits for its members to admit it";
-            self.outputs.push(Output::Send(id, ToRank::Warning(notice.to_owned())));
+            let warning = Output::Send(id, ToRank::Warning(notice.to_owned()));
+            // A fleet admits its newcomers at once.
+            self.outputs.extend((!new.is_of_fleet()).then_some(warning));
+        }
+        // A member that applies again has given its earlier application up, and must not count twice.
+        if let Some(earlier) = self.joiners.find_member(&new) {
+            self.joiners.remove(earlier);
+            self.outputs.push(Output::HangUp(earlier));
         }
         self.joiners.add(id, new);
         Ok(())
@@ -58,19 +65,25 @@ impl Registry {
         if self.joiners.len() == 0 || self.is_running() && !is_relief() {
             return;
         }
-        for (id, why) in self.joiners.vet() {
+        for (id, why) in self.joiners.vet(now) {
             self.refuse_because(id, why);
         }
         if let Some(error) = self.joiners.hopeless_error() {
             self.give_up(error);
-        } else if let Some(ranks) = self.joiners.take_complete() {
+        } else if let Some(ranks) = self.joiners.take_complete(self.terms.founding.min_ranks, now) {
             self.start_job(ranks, None, now);
         }
     }
 
     pub(super) fn time_out(&mut self, id: ConnectionId) {
         if !self.is_running() {
-            return self.give_up(self.joiners.timeout_error());
+            let error = self.joiners.timeout_error(self.terms.founding.min_ranks);
+            if !self.joiners.are_fleet() {
+                return self.give_up(error);
+            }
+            // The other members of a fleet go on waiting, each until its own timeout.
+            self.withdraw(id);
+            return self.refuse(id, &error);
         }
         self.withdraw(id);
         let why = "the group is running, and did not admit this rank within the join timeout";

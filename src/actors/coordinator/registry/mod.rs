@@ -3,12 +3,14 @@
 
 mod forwarding;
 mod founding;
+mod handover;
 mod regrouping;
 
 use std::collections::BTreeMap;
 use std::io;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use tracing::info;
 
 use super::forming::absentees::Absentees;
@@ -24,6 +26,7 @@ use crate::protocol::event::Event;
 use crate::protocol::signature::mix;
 use crate::protocol::status::{RankState, RankStatus, Status};
 use crate::succession::{Election, Observation, Role};
+pub(crate) use handover::Snapshot;
 
 const RECENT_PAUSE: Duration = Duration::from_secs(5);
 
@@ -44,6 +47,7 @@ pub(crate) struct Registry {
     absentees: Absentees,
     has_announced: bool,
     forwarding: Option<forwarding::Forwarding>,
+    retirement: Option<handover::Retirement>,
     has_ticked: bool,
     last_job: u64,
     announced_newcomers: usize,
@@ -51,6 +55,7 @@ pub(crate) struct Registry {
 }
 
 /// The last group of a lineage that we know of.
+#[derive(Clone, Serialize, Deserialize)]
 struct Latest {
     epoch: u64,
     job: u64,
@@ -69,18 +74,34 @@ impl Registry {
 
     /// Makes the decisions that follow from the inputs so far, and returns what the actor must do.
     pub fn poll(&mut self, now: Duration) -> Vec<Output> {
-        self.collect(now);
-        self.review_recoveries(now);
-        self.collect(now);
-        self.review_joiners(now);
-        let newcomers = if self.is_running() { self.joiners.len() } else { 0 };
-        if std::mem::replace(&mut self.announced_newcomers, newcomers) != newcomers {
-            self.outputs.push(Output::Event(Event::Newcomers(newcomers)));
+        if !self.is_offering() {
+            self.collect(now);
+            self.review_recoveries(now);
+            self.collect(now);
+            self.review_joiners(now);
+            self.announce_newcomers();
         }
+        self.review_retirement(now);
         std::mem::take(&mut self.outputs)
     }
 
+    fn announce_newcomers(&mut self) {
+        let newcomers = if self.is_running() { self.joiners.len() } else { 0 };
+        if std::mem::replace(&mut self.announced_newcomers, newcomers) == newcomers {
+            return;
+        }
+        self.outputs.push(Output::Event(Event::Newcomers(newcomers)));
+        // Rank 0 of a fleet starts the admission, so it does not wait for its next heartbeat to hear.
+        for job in self.jobs.values_mut().filter(|job| job.founder().is_of_fleet()) {
+            job.send_heartbeat(0, newcomers);
+            self.outputs.append(&mut job.outputs);
+        }
+    }
+
     pub fn handle(&mut self, id: ConnectionId, message: ToCoordinator, now: Duration) {
+        if self.is_offering() {
+            return self.hold(id, Ok(message), now);
+        }
         match (self.seats.get(&id), message) {
             (Some((job, rank)), message) => {
                 if let Some(job) = self.jobs.get_mut(job) {
@@ -94,6 +115,7 @@ impl Registry {
                 self.withdraw(id);
                 match message {
                     ToCoordinator::Join(application) => return self.join(id, *application, now),
+                    ToCoordinator::Attach { job, rank } => return self.attach(id, job, rank),
                     ToCoordinator::Status => {
                         let status = || ToRank::Status(self.status(now));
                         self.outputs.push(Output::Send(id, self.redirect().unwrap_or_else(status)));
@@ -119,7 +141,7 @@ impl Registry {
                 is_applicant = true;
             }
         }
-        let heartbeat = ToRank::Heartbeat { newcomers: self.joiners.len() };
+        let heartbeat = ToRank::Heartbeat { newcomers: self.joiners.len(), handled: 0 };
         self.outputs.extend(is_applicant.then_some(Output::Send(id, heartbeat)));
     }
 
@@ -134,6 +156,9 @@ impl Registry {
     }
 
     pub fn disconnected(&mut self, id: ConnectionId, why: &io::Error, now: Duration) {
+        if self.is_offering() {
+            return self.hold(id, Err(io::Error::new(why.kind(), why.to_string())), now);
+        }
         match self.seats.remove(&id) {
             Some((job, rank)) => {
                 self.jobs.entry(job).and_modify(|job| job.disconnected(rank, why, now));
@@ -146,7 +171,8 @@ impl Registry {
     pub fn exited(&mut self, rank: usize, how: &str, now: Duration) {
         let how = format!("its process {}", printable(how));
         self.jobs.values_mut().for_each(|job| job.note_exit(rank, &how, now));
-        let ghost = self.joiners.waiting().find(|(_, waiting)| waiting.rank == Some(rank));
+        let ghost =
+            self.joiners.waiting().find(|(_, waiting)| waiting.contact.asked_for == Some(rank));
         if let Some((id, _)) = ghost {
             self.withdraw(id);
         }
@@ -160,6 +186,9 @@ impl Registry {
     }
 
     pub fn tick(&mut self, now: Duration) {
+        if self.is_offering() {
+            return;
+        }
         self.jobs.values_mut().for_each(|job| job.tick(now));
         self.expire_forwarding(now);
         self.has_ticked = true;
@@ -260,14 +289,14 @@ impl Registry {
                 RankStatus {
                     rank: origin.map(|origin| origin.rank),
                     finished: origin.map_or(0, |origin| origin.finished),
-                    ..application.status(RankState::Recovering)
+                    ..application.contact.status(RankState::Recovering)
                 }
             });
         let by_rank: BTreeMap<_, _> =
             members.into_iter().chain(recovering).map(|it| (it.rank, it)).collect();
         let mut ranks = Vec::from_iter(by_rank.into_values());
         let state = if self.is_running() { RankState::Newcomer } else { RankState::Joining };
-        ranks.extend(self.joiners.waiting().map(|(_, waiting)| waiting.status(state)));
+        ranks.extend(self.joiners.waiting().map(|(_, waiting)| waiting.contact.status(state)));
         Status {
             ranks,
             cause: job.and_then(|job| job.cause(now)),

@@ -145,6 +145,10 @@ impl Registry {
         self.jobs.entry(parent).and_modify(|job| job.is_superseded = true);
         let ranks =
             recovery.into_ranks().into_iter().chain(self.joiners.take(wanted, &member)).collect();
+        // A rank that came during the failure has not been checked, and would be offered for ever.
+        for (id, why) in self.joiners.take_unfitting(&member) {
+            self.refuse_because(id, why);
+        }
         let lineage = Some(Lineage { root, epoch });
         self.start_job(ranks, lineage, now);
         self.outputs.push(Output::Announce(lineage));

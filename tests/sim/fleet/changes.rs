@@ -1,0 +1,211 @@
+//! Fleets that start, grow, shrink and split.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use allhands::actors::{AllGather, AllReduce, Ask, AskAll, Barrier, Leave, Phase};
+use allhands::sim::{Fault, Network, Sim};
+use allhands::{Config, ErrorKind, Op, Result};
+use futures::future::{join_all, try_join};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::support::{MILLI, Member, SECOND, results};
+
+/// Asks all members and takes part in a sum, again and again, until `is_over`.
+async fn work(member: &Member, is_over: impl Fn() -> bool) -> Result<()> {
+    let ask = async || {
+        while !is_over() {
+            for (id, answer) in member.send(AskAll::new("echo", member.echo(3 * MILLI))).await? {
+                assert_eq!(answer?.0, id);
+            }
+        }
+        Ok(())
+    };
+    let sum = async || {
+        while !is_over() {
+            let sums = member.send(AllReduce::new("sum", vec![1u32; 20_000], Op::Sum));
+            // Once it is over, the other members may never make this call.
+            let over = async {
+                while !is_over() {
+                    sleep(50 * MILLI).await;
+                }
+            };
+            tokio::select! {
+                biased;
+                sums = sums => {
+                    let sums = sums?;
+                    assert!(sums.iter().all(|&sum| sum == sums[0] && (1..=3).contains(&sum)));
+                }
+                () = over => {}
+            }
+            sleep(10 * MILLI).await;
+        }
+        Ok(())
+    };
+    try_join(ask(), sum()).await.map(drop)
+}
+
+#[test]
+fn rolling_restarts_fail_nothing() {
+    for seed in 0..24 {
+        let network = if seed % 3 == 0 {
+            Network::datacentre().ranks_per_host(3)
+        } else {
+            Network::datacentre()
+        };
+        let sim = Sim::new(seed, 3).hosted(seed % 4 > 0).network(network);
+        let (turn, order) = (Cell::new(0), [0, 1, 2, 2, 1, 0]);
+        results(sim.fault(Fault::slow(seed as usize % 3, MILLI)).run_fleet(async |replica| {
+            let mut member = Member::join(&replica).await?;
+            loop {
+                let began = Instant::now();
+                let is_due = || order.get(turn.get()).is_none_or(|&it| it == replica.index());
+                work(&member, || is_due() && began.elapsed() > 100 * MILLI).await?;
+                let began = Instant::now();
+                member.send(Leave).await?;
+                assert!(began.elapsed() < SECOND, "seed {seed}: {:?}", began.elapsed());
+                let story = member.story();
+                assert!(
+                    !story.contains("Failed") && !story.contains("Lost"),
+                    "seed {seed}: {story}"
+                );
+                if turn.get() == order.len() {
+                    return Ok(());
+                }
+                member = Member::join(&replica).await?;
+                assert_eq!(member.state().await.members.len(), 3, "seed {seed}");
+                turn.set(turn.get() + 1);
+            }
+        }));
+    }
+}
+
+#[test]
+fn a_death_fails_only_the_requests_to_the_dead_member_and_delays_the_rest_briefly() {
+    for (victim, seed) in (0..3).flat_map(|victim| (0..10).map(move |seed| (victim, seed))) {
+        let sim = Sim::new(seed, 3)
+            .hosted(true)
+            .fault(Fault::crash(victim).after(SECOND + seed as u32 * MILLI));
+        let stories = results(sim.run_fleet(async |replica| {
+            let member = Member::join(&replica).await?;
+            let (victim, began) = (member.id_of(victim).await, Instant::now());
+            while began.elapsed() < 2 * SECOND {
+                let sent = Instant::now();
+                for (id, answer) in member.send(AskAll::new("echo", member.echo(5 * MILLI))).await?
+                {
+                    if let Err(error) = answer {
+                        assert_eq!(
+                            (id, error.kind(), error.members()),
+                            (victim, ErrorKind::RankLost, &[victim][..])
+                        );
+                    }
+                }
+                assert!(sent.elapsed() < SECOND / 2, "{:?}", sent.elapsed());
+            }
+            let story = member.story();
+            member.send(Barrier::new("done")).await.map(|()| story)
+        }));
+        assert_eq!(stories, ["Joined Joined Joined Failed Lost"; 2]);
+    }
+}
+
+#[test]
+fn a_member_that_leaves_finishes_what_is_under_way() {
+    for leaver in 0..2 {
+        results(Sim::new(0, 2).hosted(true).run_fleet(async |replica| {
+            let member = Member::join(&replica).await?;
+            let other = member.id_of(1 - replica.index()).await;
+            let slow = member.send(Ask::new(other, "echo", member.echo(3 * SECOND)));
+            sleep(SECOND).await;
+            if replica.index() == leaver {
+                let sum = member.send(AllReduce::new("sum", [1], Op::Sum));
+                drop(member.send(Barrier::new("never matched")));
+                let began = Instant::now();
+                member.send(Leave).await?;
+                assert_eq!((began.elapsed().as_secs(), sum.await?), (4, [2]));
+            } else {
+                sleep(4 * SECOND).await;
+                let error = member
+                    .send(Ask::new(other, "echo", member.echo(Duration::ZERO)))
+                    .await
+                    .unwrap_err();
+                assert_eq!(error.kind(), ErrorKind::RankLeft);
+                assert_eq!(member.send(AllReduce::new("sum", [1], Op::Sum)).await?, [2]);
+                assert_eq!(member.send(AllReduce::new("sum", [1], Op::Sum)).await?, [1]);
+                assert_eq!(member.story(), "Joined Joined Left");
+            }
+            slow.await.map(drop)
+        }));
+    }
+}
+
+#[test]
+fn a_fleet_starts_with_a_majority_or_with_min_ranks_and_grows() {
+    for (config, first_sizes) in
+        [(Config::default(), [3, 3, 3, 4, 5]), (Config::default().min_ranks(1), [1, 2, 3, 4, 5])]
+    {
+        let late = |sim: Sim, index| sim.fault(Fault::late_start(index, index as u32 * 5 * SECOND));
+        let sim = (1..5).fold(Sim::new(0, 5).hosted(true).config(config), late);
+        let sizes = results(sim.run_fleet(async |replica| {
+            let member = Member::join(&replica).await?;
+            let size = member.state().await.members.len();
+            member.await_size(5).await;
+            member.send(Barrier::new("all")).await.map(|()| size)
+        }));
+        assert_eq!(sizes, first_sizes);
+    }
+}
+
+#[test]
+fn a_minority_that_is_cut_off_forms_no_group_and_comes_back_with_its_ids() {
+    // The minority has the coordinator, or does not. With `min_ranks`, it would be enough for a fresh start.
+    for (side, config) in
+        [[0, 1], [3, 4]].into_iter().flat_map(|side| [(side, None), (side, Some(1))])
+    {
+        let config = config.map_or(Config::default(), |it| Config::default().min_ranks(it));
+        let cut = Fault::partition(side).after(SECOND).lasting(300 * SECOND);
+        let ids = results(Sim::new(0, 5).hosted(true).config(config).fault(cut).run_fleet(
+            async |replica| {
+                let (began, member) = (Instant::now(), Member::join(&replica).await?);
+                let ids = async || {
+                    let parts = member.send(AllGather::new("ids", [0u8])).await?;
+                    let mut ids = Vec::from_iter(parts.iter().map(|(id, _)| id));
+                    ids.sort();
+                    Ok::<_, allhands::Error>(ids)
+                };
+                let before = ids().await?;
+                sleep_until(began + 290 * SECOND).await;
+                let (state, during) = (member.state().await, ids().await);
+                if side.contains(&replica.index()) {
+                    assert_eq!(
+                        (state.phase, during.unwrap_err().kind()),
+                        (Phase::Rejoining, ErrorKind::Join)
+                    );
+                } else {
+                    assert_eq!((state.phase, during?.len()), (Phase::Serving, 3));
+                }
+                member.await_size(5).await;
+                assert_eq!(ids().await?, before);
+                let asked = join_all(
+                    before.iter().map(|&id| member.send(Ask::new(id, "echo", member.echo(MILLI)))),
+                );
+                assert!(asked.await.iter().all(Result::is_ok));
+                member.send(Barrier::new("done")).await.map(|()| before)
+            },
+        ));
+        assert_eq!(ids.len(), 5);
+    }
+}
+
+#[test]
+fn members_that_have_all_lost_each_other_start_afresh() {
+    let cut =
+        |sim: Sim, index| sim.fault(Fault::partition([index]).after(SECOND).lasting(200 * SECOND));
+    let sizes = results((0..3).fold(Sim::new(0, 3).hosted(true), cut).run_fleet(async |replica| {
+        let member = Member::join(&replica).await?;
+        member.await_size(1).await;
+        member.await_size(3).await;
+        member.send(AllReduce::new("sum", [1], Op::Sum)).await
+    }));
+    assert_eq!(sizes, [[3]; 3]);
+}

@@ -1,0 +1,6 @@
+//! Fleets of `Group` actors, in virtual time.
+
+mod changes;
+mod drawn;
+mod requests;
+mod support;
