@@ -41,8 +41,8 @@ pub fn ports(config: &Config) -> RangeInclusive<u16> {
 }
 
 /// The address at which this rank has reached the coordinator of a joined group.
-pub fn coordinator_address(comm: &Communicator) -> Option<&str> {
-    comm.backend.place().coordinator.as_deref()
+pub fn coordinator_address(comm: &Communicator) -> Option<String> {
+    comm.backend.place().coordinator_address()
 }
 
 /// Makes the sub-group of these `ranks`, numbered in that order, without waiting for them.

@@ -250,7 +250,7 @@ impl Handle {
     }
 
     fn coordinator_address(&self, py: Python<'_>) -> PyResult<Option<String>> {
-        Ok(binding::coordinator_address(&self.comm(py)?).map(str::to_owned))
+        Ok(binding::coordinator_address(&self.comm(py)?))
     }
 
     fn set_call_timeout(&self, py: Python<'_>, timeout: Duration) -> PyResult<()> {

@@ -16,6 +16,7 @@ use std::time::Duration;
 
 use futures::channel::mpsc::{UnboundedReceiver, unbounded};
 use futures::future::BoxFuture;
+use parking_lot::Mutex;
 use tracing::Span;
 
 pub(crate) use attention::{Callers, Ticket, await_with};
@@ -30,7 +31,7 @@ pub(crate) use threshold::crossed;
 
 use crate::error::{Error, ErrorKind, Result, panic_text, printable};
 use crate::protocol::collective::{Kind, Operator};
-use crate::protocol::control::{Contact, Welcome};
+use crate::protocol::control::{Contact, Relocation, Welcome};
 use crate::protocol::event::Event;
 use crate::protocol::signature::Signature;
 use crate::reduce::{self, Op};
@@ -251,6 +252,7 @@ pub(crate) trait Backend: Send + Sync {
 }
 
 /// A rank's place in one group.
+#[derive(Default)]
 pub(crate) struct Place {
     pub rank: usize,
     pub size: usize,
@@ -259,6 +261,15 @@ pub(crate) struct Place {
     pub welcome: Option<Welcome>,
     /// That coordinator's address, as this rank has dialled it.
     pub coordinator: Option<String>,
+    /// Set when that coordinator hands over.
+    pub relocation: Arc<Mutex<Option<Relocation>>>,
+}
+
+impl Place {
+    /// Where the group's coordinator is now.
+    pub fn coordinator_address(&self) -> Option<String> {
+        self.relocation.lock().as_ref().map(|it| &it.address).or(self.coordinator.as_ref()).cloned()
+    }
 }
 
 /// Why ranks form a new group.

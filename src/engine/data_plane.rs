@@ -405,7 +405,9 @@ impl DataPlane {
                 Pause::Spin => {}
                 Pause::Yield => break,
                 Pause::Defer => {
-                    return pin!(yield_now()).poll(cx).map(|()| unreachable!("it yields once"));
+                    // Polled once, this has the runtime wake us when it has done its other work.
+                    let _ = pin!(yield_now()).poll(cx);
+                    return Poll::Pending;
                 }
                 Pause::Park if self.park(engine, cx).is_pending() => return Poll::Pending,
                 Pause::Park => {

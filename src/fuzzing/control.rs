@@ -104,7 +104,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
             },
         },
         ToCoordinator::Attach { job, rank: 1 },
-        ToCoordinator::Inherited(Some("x".into())),
+        ToCoordinator::Inherited { offer: 1, address: Some("x".into()) },
         ToCoordinator::Detach,
         ToCoordinator::Goodbye,
         application(8, None),

@@ -40,6 +40,7 @@ async fn relay(
     // The ranks' addresses, and so the address of a coordinator in a rank, may be relative to this.
     let first_ip = conversation.route.map(|route| route.peer.ip());
     let (mut unhandled, mut sent, mut is_open) = (VecDeque::new(), 0u64, true);
+    let mut _ending = None;
     loop {
         let mut message = tokio::select! {
             biased;
@@ -73,8 +74,9 @@ async fn relay(
         }
         let _ = heard.unbounded_send(Ok(message));
         let Some(address) = new_address else { continue };
-        // Closing the old conversation first lets the old coordinator's process exit.
-        drop(conversation);
+        // The old coordinator stays until it has had our last message, or for the liveness timeout.
+        conversation.outgoing.close_channel();
+        _ending = Some(conversation);
         // This future is boxed, since every rank's task would otherwise keep room for it.
         let dial = Box::pin(redialer.dial(&*redialer.env.network, &address, &address));
         conversation = match dial.await {

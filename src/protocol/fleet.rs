@@ -97,6 +97,8 @@ pub(crate) enum ToSequencer {
     Announce { name: String, serial: u64, call: String, heard: u64 },
     /// The member takes a call back. At a timeout, the calls that wait with it fail too.
     Withdraw { name: String, serial: u64, is_timeout: bool },
+    /// The member is leaving and will announce no more calls, so no call must wait for it.
+    Retire,
 }
 
 /// What the sequencer tells a member.
@@ -104,9 +106,9 @@ pub(crate) enum ToSequencer {
 pub(crate) enum ToMember {
     /// The longest transcript that any member has. Members announce their calls once they have this.
     Recap(Transcript),
-    /// Every member starts its oldest call of this name, or fails it with the `mismatch`. All members
-    /// have heard the first `confirmed` decisions.
-    Decide { name: String, confirmed: u64, mismatch: Option<Error> },
+    /// Every rank but the `absent` ranks starts its oldest call of this name, or fails it with the
+    /// `mismatch`. All members have heard the first `confirmed` decisions.
+    Decide { name: String, absent: Vec<usize>, confirmed: u64, mismatch: Option<Error> },
     /// This call will not start. `missing` are the ranks that did not make it in time.
     Withdrawn { name: String, serial: u64, missing: Vec<usize> },
     /// There are no more decisions in this group. Each member finishes its calls and joins the next group.
@@ -122,6 +124,14 @@ pub(crate) struct Transcript {
 }
 
 impl Transcript {
+    /// Adds a decision, and forgets the first `confirmed` decisions, which every member has heard.
+    pub fn push(&mut self, name: String, confirmed: u64) {
+        let known_to_all = self.names.len() - self.after(confirmed).len();
+        self.names.drain(..known_to_all);
+        self.names.push_back(name);
+        self.end += 1;
+    }
+
     /// The names of the decisions after the first `count`.
     pub fn after(&self, count: u64) -> impl ExactSizeIterator<Item = &String> {
         let later = self.end.saturating_sub(count) as usize;

@@ -262,7 +262,7 @@ fn control() -> Vec<String> {
         }),
         ToCoordinator::Detach,
         ToCoordinator::Resume(Resumption { conversation: 1, serial: 2, is_known: true }),
-        ToCoordinator::Inherited(Some("a".into())),
+        ToCoordinator::Inherited { offer: 1, address: Some("a".into()) },
         ToCoordinator::Attach { job: 1, rank: 2 },
     ];
     let down = [
@@ -294,7 +294,7 @@ fn control() -> Vec<String> {
         ToRank::Inspect(1),
         ToRank::Deadlock("d".into()),
         ToRank::SubGroupFailed(2, cause),
-        ToRank::Inherit(vec![1]),
+        ToRank::Inherit { offer: 1, snapshot: vec![2] },
         ToRank::Relocate { to, handled: 2 },
     ];
     let up = up.into_iter().map(|it| message("to_coordinator", it));
@@ -335,10 +335,11 @@ fn fleet() -> [String; 1] {
             ToSequencer::Recap(Some(transcript.clone())),
             ToSequencer::Announce { name: name(), serial: 1, call: "c".into(), heard: 2 },
             ToSequencer::Withdraw { name: name(), serial: 1, is_timeout: true },
+            ToSequencer::Retire,
         ],
         to_member: vec![
             ToMember::Recap(transcript),
-            ToMember::Decide { name: name(), confirmed: 1, mismatch: Some(error) },
+            ToMember::Decide { name: name(), absent: vec![2], confirmed: 1, mismatch: Some(error) },
             ToMember::Withdrawn { name: name(), serial: 1, missing: vec![2] },
             ToMember::Regroup,
         ],

@@ -14,6 +14,8 @@ const SPIN: Duration = Duration::from_micros(25);
 const YIELD: Duration = Duration::from_millis(1);
 /// How long a service polls. That covers a request and its answer within a host or a rack.
 const BRIEF: Duration = Duration::from_micros(50);
+/// A service does not yield its core at every poll, since its own thread often has the next thing to do.
+const POLLS_PER_YIELD: u32 = 4;
 /// A yield that takes this long has lost the core for a time slice.
 const SLOW_YIELD: Duration = Duration::from_micros(500);
 /// How many of the last 8 yields must be slow before the machine counts as busy. A single slow
@@ -85,24 +87,33 @@ impl Waiting {
                 !self.polls.is_multiple_of(SPINS_PER_CLOCK_READ) || self.read_clock(now) < SPIN;
             std::hint::spin_loop();
             Pause::Spin
-        } else if self.read_clock(now) < YIELD && self.try_yield() {
-            if self.strategy == WaitStrategy::Brief { Pause::Defer } else { Pause::Yield }
+        } else if self.read_clock(now) < YIELD {
+            self.give_way()
         } else {
             Pause::Park
         }
     }
 
-    /// Yields the core if the strategy allows that, and returns whether it did.
-    fn try_yield(&self) -> bool {
+    /// Yields the core if the strategy allows that.
+    fn give_way(&mut self) -> Pause {
         match self.strategy {
-            WaitStrategy::Spin => return yield_unless_busy(),
-            WaitStrategy::Brief => return self.elapsed < BRIEF && yield_unless_busy(),
+            WaitStrategy::Spin if yield_unless_busy() => Pause::Yield,
             // A slow yield may have given the core to the very rank that we wait for, so it is no
             // sign of a busy machine.
-            WaitStrategy::Yield => std::thread::yield_now(),
-            WaitStrategy::None => return false,
+            WaitStrategy::Yield => {
+                std::thread::yield_now();
+                Pause::Yield
+            }
+            WaitStrategy::Brief if self.elapsed < BRIEF => {
+                self.polls += 1;
+                match self.polls.is_multiple_of(POLLS_PER_YIELD) {
+                    false => Pause::Yield,
+                    true if yield_unless_busy() => Pause::Defer,
+                    true => Pause::Park,
+                }
+            }
+            _ => Pause::Park,
         }
-        true
     }
 
     fn read_clock(&mut self, now: impl Fn() -> Duration) -> Duration {

@@ -99,6 +99,8 @@ async fn a_bad_collective_fails_alone() {
         kinds(on_all(&g, |r| Broadcast::new("a", [1], ids[r])).await),
         both(ErrorKind::Mismatch)
     );
+    let one_bad = on_all(&g, |r| AllReduce::new("a", [1.0], [Op::BitOr, Op::Sum][r])).await;
+    assert_eq!(kinds(one_bad), [ErrorKind::InvalidInput, ErrorKind::Mismatch].map(Some));
     let stranger = "1".parse().unwrap();
     assert_eq!(
         kinds(on_all(&g, |_| Broadcast::new("a", [1], stranger)).await),

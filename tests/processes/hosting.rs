@@ -161,3 +161,26 @@ fn a_minority_is_told_at_once_if_the_rest_have_died_on_its_host() {
     first.signal(Signal::KILL);
     assert!(second.after("failed: Join [0]").contains("a minority must not go on"));
 }
+
+#[test]
+fn rank_0_hosts_the_next_job_once_its_heir_has_freed_the_address() {
+    let program = Program::new(|| {
+        let comm = join()?;
+        if comm.rank() == 1 {
+            hold();
+        }
+        drop(comm);
+        println!("left");
+        hold();
+        finish_in(join()?)
+    });
+    let (address, _reservation) = reserved_address();
+    let [mut first, mut second] = [0, 1].map(|rank| start_on("one", &program, &address, rank, 2));
+    first.after("left");
+    await_ranks(&address, 2);
+    first.release();
+    await_ranks(&address, 3);
+    (0..2).for_each(|_| second.release());
+    first.exits_with(0, "rank 0 of 2");
+    second.exits_with(0, "rank 1 of 2");
+}

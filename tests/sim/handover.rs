@@ -80,3 +80,20 @@ fn a_recovery_at_any_moment_of_a_handover_forms_one_group() {
         assert!(run.outcomes.iter().all(is_quick), "seed {seed}: {run:?}");
     }
 }
+
+#[test]
+fn a_rank_whose_network_has_an_outage_still_hears_of_the_handover() {
+    for millis in (0..400).step_by(20) {
+        let outage = Fault::partition([1]).after(50 * MILLI + millis * MILLI).lasting(3 * SECOND);
+        let run = Sim::new(0, 4).hosted(true).fault(outage).run(go_on_without_rank_0).unwrap();
+        assert!(run.outcomes[1..].iter().all(|it| it.value() == Some(&3)), "{run:?}");
+    }
+}
+
+#[test]
+fn the_only_heir_is_asked_again() {
+    let sim =
+        Sim::new(0, 2).hosted(true).fault(Fault::freeze(1).after(100 * MILLI).lasting(3 * SECOND));
+    let run = sim.fault(Fault::crash(0).after(5 * SECOND)).run(go_on_without_rank_0).unwrap();
+    assert!(run.outcomes[1].value() == Some(&1) && run.duration > 6 * SECOND, "{run:?}");
+}

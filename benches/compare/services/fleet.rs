@@ -34,12 +34,12 @@ pub async fn play(is_local: bool, is_server: bool, port: u16) {
     }
     let state = group.send(GetState).await.unwrap();
     let server = state.members.iter().find(|member| member.id != state.id).unwrap().id;
-    crate::measure(|end, counter| {
+    crate::measure(|end| {
         let group = group.clone();
-        counter.ask_until(end, move |number| {
+        actix::spawn(crate::ask_until(end, move |number| {
             let answer = group.send(Ask::new(server, "counter", Next(number)));
             async { answer.await.unwrap().unwrap() }
-        })
+        }))
     })
     .await;
 }

@@ -35,12 +35,12 @@ pub async fn play(is_server: bool, port: u16) {
             Err(_) => tokio::time::sleep(Duration::from_millis(10)).await,
         }
     };
-    crate::measure(|end, counter| {
+    crate::measure(|end| {
         let client = client.clone();
-        counter.ask_until(end, move |value| {
+        tokio::spawn(crate::ask_until(end, move |value| {
             let mut client = client.clone();
             async move { client.next(Number { value }).await.unwrap().get_ref().value }
-        })
+        }))
     })
     .await;
 }

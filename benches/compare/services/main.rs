@@ -16,8 +16,9 @@ use std::net::TcpListener;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use futures::future::join_all;
+use futures::future::try_join_all;
 use tokio::runtime::Builder;
+use tokio::task::JoinHandle;
 
 const ROUNDS: usize = 7;
 const WARM_UP: Duration = Duration::from_millis(200);
@@ -36,39 +37,26 @@ const CONTENDERS: [&str; 6] = [
 const OURS: usize = 2;
 
 /// Prints the mean round trip in microseconds, and then the asks per second with many at once.
-async fn measure<F: Future<Output = ()> + Send + 'static>(
-    ask_until: impl Fn(Instant, Counter) -> F,
-) {
+/// `spawn_asker` starts a task that asks until the given time, in the way that the contender's users would.
+async fn measure(spawn_asker: impl Fn(Instant) -> JoinHandle<u64>) {
     let rate = async |tasks, duration| {
-        let (began, counter) = (Instant::now(), Counter::default());
-        // A task of a thread pool is woken faster than the thread that blocks on the pool.
-        let spawn = |_| tokio::spawn(ask_until(began + duration, counter.clone()));
-        join_all((0..tasks).map(spawn)).await.into_iter().for_each(Result::unwrap);
-        counter.get() as f64 / began.elapsed().as_secs_f64()
+        let began = Instant::now();
+        let counts = try_join_all((0..tasks).map(|_| spawn_asker(began + duration))).await.unwrap();
+        counts.iter().sum::<u64>() as f64 / began.elapsed().as_secs_f64()
     };
     rate(AT_ONCE, WARM_UP).await;
     rate(1, WARM_UP).await;
     println!("{} {}", 1e6 / rate(1, DURATION).await, rate(AT_ONCE, DURATION).await);
 }
 
-/// Counts the answers of all tasks.
-#[derive(Clone, Default)]
-struct Counter(std::sync::Arc<std::sync::atomic::AtomicU64>);
-
-impl Counter {
-    /// Asks until `end`, and checks each answer.
-    async fn ask_until<F: Future<Output = u64>>(self, end: Instant, ask: impl Fn(u64) -> F) {
-        let mut number = 0;
-        while Instant::now() < end {
-            assert_eq!(ask(number).await, number + 1);
-            number += 1;
-        }
-        self.0.fetch_add(number, std::sync::atomic::Ordering::Relaxed);
+/// Asks until `end`, checks each answer, and returns the number of answers.
+async fn ask_until<F: Future<Output = u64>>(end: Instant, ask: impl Fn(u64) -> F) -> u64 {
+    let mut number = 0;
+    while Instant::now() < end {
+        assert_eq!(ask(number).await, number + 1);
+        number += 1;
     }
-
-    fn get(&self) -> u64 {
-        self.0.load(std::sync::atomic::Ordering::Relaxed)
-    }
+    number
 }
 
 /// A server runs until it is killed.

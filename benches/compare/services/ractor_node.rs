@@ -55,14 +55,14 @@ pub async fn play(is_server: bool, port: u16) {
             None => sleep(Duration::from_millis(10)).await,
         }
     };
-    crate::measure(|end, counter| {
+    crate::measure(|end| {
         let server = server.clone();
-        counter.ask_until(end, move |number| {
+        tokio::spawn(crate::ask_until(end, move |number| {
             let server = server.clone();
             async move {
                 server.call(|reply| Request::Next(number, reply), None).await.unwrap().unwrap()
             }
-        })
+        }))
     })
     .await;
 }

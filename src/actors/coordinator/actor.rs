@@ -253,7 +253,9 @@ impl CoordinatorActor {
                 }
             }
         }
-        if self.stops_when_idle && !self.registry.is_running() && !self.registry.is_refusing() {
+        let is_busy =
+            |it: &Registry| it.is_running() || it.is_refusing() || it.is_handing_over(now);
+        if self.stops_when_idle && !is_busy(&self.registry) {
             self.stops_when_idle = false;
             ctx.notify(CoordinatorCommand::Stop);
         }

@@ -4,6 +4,7 @@
 //! redirects whoever dials it. Otherwise it sends the new address to whichever coordinator listens there.
 
 use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -28,6 +29,7 @@ pub(super) enum News {
     Ended(ToCoordinator),
 }
 
+#[derive(Clone)]
 pub(super) struct Announcer {
     pub first_address: String,
     /// Whether we may listen on the first address, because no other program will want it back.
@@ -69,7 +71,7 @@ impl Announcer {
 
     async fn repeat(&self, latest: &RefCell<Move>) {
         // After a handover, the old coordinator gives the first address up within moments.
-        let mut backoff = Backoff::default();
+        let (mut backoff, mut dials) = (Backoff::default(), VecDeque::new());
         loop {
             let moved = latest.borrow().clone();
             if self.may_listen
@@ -78,7 +80,12 @@ impl Announcer {
             {
                 return self.redirect(listener, &moved.address).await;
             }
-            self.tell(&ToCoordinator::Moved(moved), DIAL_TIMEOUT).await;
+            // Dials overlap, because a dial to a host that is down is not refused and takes its whole time.
+            let announcer = self.clone();
+            dials.push_front(self.env.spawn(async move {
+                announcer.tell(&ToCoordinator::Moved(moved), DIAL_TIMEOUT).await
+            }));
+            dials.truncate(DIAL_TIMEOUT.div_duration_f64(PERIOD) as usize);
             self.env.clock.sleep(backoff.next(PERIOD)).await;
         }
     }

@@ -13,7 +13,7 @@ pub(crate) mod output;
 pub(crate) mod registry;
 pub(crate) mod terms;
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use futures::channel::{mpsc, oneshot};
@@ -84,6 +84,8 @@ pub(crate) struct Takeover {
     pub first_address: String,
     /// Where the other ranks dial the deputy.
     pub rank_address: String,
+    /// The IP address at which the deputy has reached its group's coordinator.
+    pub coordinator_ip: Option<IpAddr>,
 }
 
 impl Coordinator {
@@ -109,7 +111,7 @@ impl Coordinator {
         for place in places {
             match Self::start_in(env.clone(), place.clone(), config.clone()).await {
                 Ok(coordinator) => return Some(coordinator),
-                Err(error) => tracing::info!("this rank is not the coordinator: {error}"),
+                Err(error) => tracing::debug!("this rank is not the coordinator: {error}"),
             }
         }
         None
@@ -193,6 +195,7 @@ impl Coordinator {
                 wildcard: socket.map(|socket| socket.ip()).filter(|ip| ip.is_unspecified()),
                 process: (env.host_id, env.process),
                 is_hosted,
+                first_ip: takeover.as_ref().and_then(|it| it.coordinator_ip),
                 predecessor: None,
             };
             let mut snapshot = None;

@@ -21,6 +21,9 @@ pub(crate) struct Terms {
     pub process: (u64, u32),
     /// Whether this coordinator runs inside a rank.
     pub is_hosted: bool,
+    /// After a handover, the IP address of the coordinator that formed the job. A rank on that host may
+    /// have left it out of its own address.
+    pub first_ip: Option<IpAddr>,
     /// The group that we take over, if a deputy has started us.
     pub predecessor: Option<Predecessor>,
 }

@@ -173,6 +173,7 @@ impl Group {
             Input::Message(mut message) => message.handle(self, &mut GroupContext),
             Input::Transfer(Transfer::Received(rank, Ok(bytes))) => {
                 self.post_receive(rank);
+                self.alarm.ring_by(self.clock.now() + REPORTING_DELAY);
                 let packet = codec::decode::<_, MAX_PACKET_BYTES>(&bytes);
                 if let Err(why) = packet.and_then(|packet| self.hear(rank, packet)) {
                     let text = format!("a packet from rank {rank} makes no sense: {why}");
@@ -220,8 +221,7 @@ impl Group {
                 break;
             };
             let ends_group = matches!(message, ToMember::Regroup);
-            let start = self.calls.hear(message, &self.roster.ids)?;
-            self.running.extend(start.map(|start| start(comm, &self.roster.ids)));
+            self.running.extend(self.calls.hear(message, comm, &self.roster.ids)?);
             if ends_group {
                 self.membership.advance(Stage::Draining);
             }
@@ -230,7 +230,7 @@ impl Group {
     }
 
     fn note_departure(&mut self, rank: usize) {
-        // Once we have applied for the next group, a departure may only mean that the member is there first.
+        // While we regroup, a rank also leaves the old group when it enters the new group.
         if matches!(self.membership.stage, Stage::Running | Stage::Draining) {
             self.roster.at_rank(rank).into_iter().for_each(|peer| peer.has_departed = true);
             self.sequencer.iter_mut().for_each(Sequencer::close);
@@ -287,7 +287,9 @@ impl Group {
         self.membership.report_traffic();
         let deadlines = self.roster.peers_mut().filter_map(|peer| peer.requests.expire(now)).min();
         let next = deadlines.into_iter().chain(self.calls.expire(now, &self.roster.ids)).min();
-        next.into_iter().for_each(|time| self.alarm.ring_by(time));
+        // Looking through long queues must not take much of the thread's time.
+        let earliest = now + (self.clock.now() - now) * 20;
+        next.into_iter().for_each(|time| self.alarm.ring_by(time.max(earliest)));
     }
 
     /// Does what the inputs so far call for. Returns the answer to `Leave` if the member should now go.
@@ -297,6 +299,9 @@ impl Group {
             let left =
                 || Error::new(ErrorKind::RankLeft, "this member left before all had called it");
             self.calls.retract(departure.has_lost_patience(now).then(left).as_ref());
+            if self.roster.have_others_finished() {
+                self.calls.retire();
+            }
         }
         while self.send_packets(now) {}
         if let Some(departure) = &self.departure {
@@ -364,11 +369,11 @@ impl Group {
         self.departure.is_some()
     }
 
-    /// Fails if this member can begin no request or collective with the other members now. While it
+    /// Fails if this member can begin no request or collective now. While it
     /// leaves, it takes them only as long as its handlers may need them to answer other members.
     pub(super) fn check_open(&self) -> Result<()> {
         match &self.membership {
-            _ if self.is_leaving() && self.roster.have_others_finished() => {
+            _ if self.calls.is_retired => {
                 Err(Error::new(ErrorKind::RankLeft, "this member is leaving the fleet"))
             }
             Membership { stage: Stage::Rejoining, trouble: Some(error), .. } => {

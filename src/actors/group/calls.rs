@@ -5,6 +5,7 @@
 //! same name. So each group begins with a *recap* of the latest decisions, and a member fails the calls whose
 //! decisions it has missed.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
@@ -22,8 +23,16 @@ const MAX_WAITING: usize = 65_536;
 /// How long a call that has timed out waits for the sequencer to say which members are missing.
 const WITHDRAWAL_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Makes a call on the handle at once, given the members by rank. The future passes the outcome on.
-pub(super) type Start = Box<dyn FnOnce(&Communicator, &[MemberId]) -> LocalBoxFuture<'static, ()>>;
+/// Who is there when a call starts.
+pub(super) struct Participants<'a> {
+    /// The whole group, and its members by rank.
+    pub world: (&'a Communicator, &'a [MemberId]),
+    /// The same for the members that take part. Those are all members, unless some are leaving.
+    pub callers: (&'a Communicator, &'a [MemberId]),
+}
+
+/// Makes a call on the handle at once. The future passes the outcome on.
+pub(super) type Start = Box<dyn FnOnce(Participants<'_>) -> LocalBoxFuture<'static, ()>>;
 
 pub(super) struct NamedCall {
     /// The arguments on which all members must agree, as text.
@@ -66,6 +75,10 @@ pub(super) struct Calls {
     transcript: Option<Transcript>,
     /// Whether the sequencer takes announcements: from the recap until the group ends.
     is_open: bool,
+    /// Whether this member is leaving, and takes no more calls.
+    pub is_retired: bool,
+    /// The sub-groups for calls that leaving members take no part in, by the ranks that they leave out.
+    sub_groups: BTreeMap<Vec<usize>, (Communicator, Vec<MemberId>)>,
     /// Why the latest group to fail did so.
     failure: Option<Error>,
     pub outputs: Vec<ToSequencer>,
@@ -103,25 +116,28 @@ impl Calls {
     /// The group has ended, with a `failure` or as planned. Nothing more may be heard from its sequencer.
     pub fn close(&mut self, failure: Option<Error>) {
         (self.is_open, self.failure) = (false, failure.or(self.failure.take()));
+        self.sub_groups.clear();
     }
 
-    /// Returns a call that must now start. Fails if the sequencer decides on a call that we have not made.
+    /// Returns the future of a call that has started. Fails if the sequencer's message makes no sense.
     pub fn hear(
         &mut self,
         message: ToMember,
+        comm: &Communicator,
         members: &[MemberId],
-    ) -> Result<Option<Start>, String> {
+    ) -> Result<Option<LocalBoxFuture<'static, ()>>, String> {
         match message {
             ToMember::Recap(transcript) => self.recap(transcript),
-            ToMember::Decide { name, confirmed, mismatch } => {
+            ToMember::Decide { name, absent, confirmed, mismatch } => {
+                self.transcript.get_or_insert_default().push(name.clone(), confirmed);
+                if absent.contains(&comm.rank()) {
+                    return Ok(None);
+                }
                 let waiting = self.take(&name, |_| true).ok_or("it decided on an unknown call")?;
-                let transcript = self.transcript.get_or_insert_default();
-                let confirmed = transcript.names.len() - transcript.after(confirmed).len();
-                transcript.names.drain(..confirmed);
-                transcript.names.push_back(name.clone());
-                transcript.end += 1;
-                let Some(error) = mismatch else { return Ok(Some(waiting.call.start)) };
-                waiting.fail(&name, &naming_members(error, members));
+                match mismatch {
+                    Some(error) => waiting.fail(&name, &naming_members(error, members)),
+                    None => return self.start(waiting.call.start, absent, comm, members).map(Some),
+                }
             }
             ToMember::Withdrawn { name, serial, missing } => {
                 if let Some(waiting) = self.take(&name, |it| it.serial == serial) {
@@ -131,6 +147,32 @@ impl Calls {
             ToMember::Regroup => self.close(None),
         }
         Ok(None)
+    }
+
+    fn start(
+        &mut self,
+        start: Start,
+        absent: Vec<usize>,
+        comm: &Communicator,
+        members: &[MemberId],
+    ) -> Result<LocalBoxFuture<'static, ()>, String> {
+        let world = (comm, members);
+        let (sub_group, callers) = match self.sub_groups.entry(absent) {
+            entry if entry.key().is_empty() => {
+                return Ok(start(Participants { world, callers: world }));
+            }
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                let ranks =
+                    Vec::from_iter((0..members.len()).filter(|rank| !entry.key().contains(rank)));
+                let backend = comm.backend.sub_group(&ranks).map_err(|error| error.to_string())?;
+                entry.insert((
+                    Communicator::new(backend, true),
+                    ranks.iter().map(|&rank| members[rank]).collect(),
+                ))
+            }
+        };
+        Ok(start(Participants { world, callers: (sub_group, callers) }))
     }
 
     fn recap(&mut self, transcript: Transcript) {
@@ -150,6 +192,7 @@ impl Calls {
             Vec::from_iter(self.all().map(|(name, it)| self.announcement(name, it)));
         self.count = announcements.len();
         self.outputs.extend(announcements);
+        self.outputs.extend(self.is_retired.then_some(ToSequencer::Retire));
     }
 
     /// Removes the oldest call of this name that `is_it` accepts.
@@ -186,8 +229,15 @@ impl Calls {
         self.all().map(|(_, it)| it.call.deadline).filter(|&it| it != Duration::MAX).min()
     }
 
+    /// Takes no more calls, so that the other members' calls need not wait for this leaving member.
+    pub fn retire(&mut self) {
+        if !std::mem::replace(&mut self.is_retired, true) && self.is_open {
+            self.outputs.push(ToSequencer::Retire);
+        }
+    }
+
     /// Takes back the calls that nobody waits for, or with an `error` all calls. The other members' calls
-    /// stay, and are matched once this member has left.
+    /// stay, and go on without this member.
     pub fn retract(&mut self, error: Option<&Error>) {
         for (name, queue) in &mut self.waiting {
             for waiting in queue.iter_mut().filter(|it| !it.is_withdrawn) {

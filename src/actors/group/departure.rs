@@ -58,6 +58,9 @@ impl Departure {
             Some(Err(Error::new(ErrorKind::Timeout, format!("this member has left, but {why}"))))
         };
         match stage {
+            _ if is_done && unfinished.is_handling => {
+                cut_short("its actors had not handled all requests".to_owned())
+            }
             Stage::Running | Stage::Draining | Stage::Rejoining if is_done => Some(Ok(())),
             _ if is_done => has_waited.then_some(Ok(())),
             Stage::Recovering if has_waited => {

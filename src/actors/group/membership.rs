@@ -114,7 +114,6 @@ impl Membership {
         cause.inspect(|cause| meters::note_regrouping(cause, now - self.since));
         info!("member {} is rank {} of {}", self.stay.member, comm.rank(), comm.world_size());
         self.recoveries += u64::from(self.trouble.take().is_some());
-        self.last_address = comm.backend.place().coordinator.clone().unwrap_or_default();
         // A new subscription repeats whatever has happened to this group while we were not listening.
         self.events = Some(comm.backend.events(true));
         self.replace(Some(comm));
@@ -151,9 +150,10 @@ impl Membership {
     /// Gives up the old group if that has not been done, and makes one more attempt to join as a newcomer.
     pub fn rejoin(&mut self, error: Error) {
         let (now, mut pause) = (self.env().clock.now(), RETRY_PAUSE);
-        if let Some(size) = self.comm.as_ref().map(Communicator::world_size) {
+        if let Some(comm) = &self.comm {
             warn!("member {} has lost its fleet, and will join again: {error}", self.stay.member);
-            self.stay.earlier_size = Some(size);
+            self.stay.earlier_size = Some(comm.world_size());
+            self.last_address = comm.backend.place().coordinator_address().unwrap_or_default();
             // A member with a broken link fails each group that admits it, so it comes back ever more slowly.
             let repeats = if now < self.drops.0 + 2 * LONGEST_WAIT { self.drops.1 } else { 0 };
             (pause, self.drops) = (doubled(RETRY_PAUSE, 2 * repeats), (now, repeats + 1));
@@ -181,7 +181,7 @@ impl Membership {
         self.next = None;
         self.replace(None);
         let JoinParams { hosted, config, env, .. } = &self.params;
-        // A coordinator whose own member is in trouble is seldom serving anybody.
+        // After a failure our coordinator probably has no members, so we wait less for it.
         let limit = config.liveness_timeout / if self.trouble.is_some() { 10 } else { 1 };
         hosted.retire(limit, env).await;
     }

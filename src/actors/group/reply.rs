@@ -7,7 +7,7 @@ use actix::dev::{MessageResponse, OneshotSender};
 use actix::{Actor, Message};
 
 use super::meters::Timer;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 /// What a handler returns when its answer may come later. Clones share the answer, and the first to be
 /// given an answer wins.
@@ -64,6 +64,15 @@ impl<T> Slot<T> {
                 *state = State::Answered;
             }
             State::Answered => {}
+        }
+    }
+}
+
+/// The actor drops its running collectives if it has to leave before they have finished.
+impl<T> Drop for Slot<T> {
+    fn drop(&mut self) {
+        if matches!(self.state.get_mut(), State::Waiting(_)) {
+            self.send(Err(Error::new(ErrorKind::RankLeft, "this member has left the fleet")));
         }
     }
 }

@@ -15,6 +15,8 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::fleet::{Body, Mail, Request};
 
 const WINDOW: Load = Load { count: 1024, bytes: 16 << 20 };
+/// A few large requests do not fill a queue, since their handlers may need to send further requests.
+const MIN_COUNT: usize = 4;
 const BACKLOG: Load = Load { count: 65_536, bytes: 256 << 20 };
 
 #[derive(Clone, Copy, Default)]
@@ -24,9 +26,8 @@ struct Load {
 }
 
 impl Load {
-    /// The last request may take the bytes past the limit, so that a request of any size gets its turn.
     fn has_reached(self, limit: Self) -> bool {
-        self.count >= limit.count || self.bytes >= limit.bytes
+        self.count >= limit.count || self.bytes >= limit.bytes && self.count >= MIN_COUNT
     }
 }
 

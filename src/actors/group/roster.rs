@@ -65,8 +65,8 @@ impl Roster {
         let stays = Vec::from_iter(welcome.contacts.values().filter_map(|contact| contact.stay));
         self.ids = stays.iter().map(|stay| stay.member).collect();
         self.contacts = welcome.contacts.clone();
-        // A group may hold an application that its member has given up, beside that member's latest.
-        // Such a group soon fails, since nobody answers for that rank.
+        // A member that has tried several times to join may appear twice, and we use its newest rank.
+        // Such a group soon fails, since nobody answers for the other rank.
         let mut ranks = Vec::from_iter(stays.into_iter().enumerate());
         ranks.sort_by_key(|(_, stay)| stay.serial);
         let latest = BTreeMap::from_iter(ranks.into_iter().map(|it| (it.1.member, it)));
@@ -147,7 +147,7 @@ impl Roster {
 
     /// Whether this leaving member has no more business with any member.
     pub fn is_finished(&self) -> bool {
-        // Only the sequencer's messages need this. The others' `Finished` covers our mail.
+        // We must still send our decisions. Mail needs no check, because `Finished` shows that it arrived.
         let has_sent = |it: &Peer| it.packet.to_member.is_empty() || it.is_out_of_reach();
         let is_finished =
             |it: &Peer| it.requests.are_finished() && !it.holds_requests() && has_sent(it);

@@ -5,7 +5,7 @@
 //! Calls that differ never reach the engine, and neither do calls that some member does not make. So they
 //! fail alone. The sequencer does no I/O and reads no clock.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use crate::error::{Error, ErrorKind, name_all, printable};
 use crate::member_id::MemberId;
@@ -24,6 +24,8 @@ pub(super) struct Sequencer {
     /// How many decisions each rank is known to have heard.
     heard: Vec<u64>,
     waiting: BTreeMap<String, Queues>,
+    /// The ranks that take part only in the calls that they have announced already.
+    retired: BTreeSet<usize>,
     is_closed: bool,
     /// Each message with the rank that it is for.
     pub outputs: Vec<(usize, ToMember)>,
@@ -52,9 +54,13 @@ impl Sequencer {
                 self.heard[rank] = heard;
                 let queues = self.waiting.entry(name.clone()).or_default();
                 queues.entry(rank).or_default().push_back((serial, call));
-                if queues.len() == self.members.len() {
-                    self.decide(name);
-                }
+                self.decide_all(&name);
+            }
+            ToSequencer::Retire => {
+                self.retired.insert(rank);
+                Vec::from_iter(self.waiting.keys().cloned())
+                    .iter()
+                    .for_each(|name| self.decide_all(name));
             }
             ToSequencer::Withdraw { name, serial, is_timeout } => {
                 self.withdraw(rank, name, serial, is_timeout)
@@ -69,12 +75,30 @@ impl Sequencer {
         }
     }
 
+    /// The ranks that a call must still wait for, given which ranks have made it.
+    fn missing(&self, has_called: impl Fn(&usize) -> bool) -> impl Iterator<Item = usize> {
+        (0..self.members.len())
+            .filter(move |rank| !has_called(rank) && !self.retired.contains(rank))
+    }
+
+    fn decide_all(&mut self, name: &str) {
+        while self
+            .waiting
+            .get(name)
+            .is_some_and(|it| self.missing(|rank| it.contains_key(rank)).next().is_none())
+        {
+            self.decide(name.to_owned());
+        }
+    }
+
     fn decide(&mut self, name: String) {
         let calls = self.take(&name, 0, |_| true);
+        let absent =
+            self.retired.iter().copied().filter(|rank| !calls.contains_key(rank)).collect();
         let vote = Vote::count(calls.into_iter().map(|(rank, (_, call))| (rank, call)));
         let mismatch = (vote.0.len() > 1).then(|| self.mismatch(&vote));
         let confirmed = self.heard.iter().copied().min().unwrap_or(0);
-        self.tell_all(ToMember::Decide { name, confirmed, mismatch });
+        self.tell_all(ToMember::Decide { name, absent, confirmed, mismatch });
     }
 
     fn mismatch(&self, vote: &Vote<String>) -> Error {
@@ -97,9 +121,7 @@ impl Sequencer {
             return;
         };
         let calls = self.take(&name, position, |other| is_timeout || other == rank);
-        let missing = Vec::from_iter(
-            (0..self.members.len()).filter(|it| is_timeout && !calls.contains_key(it)),
-        );
+        let missing = Vec::from_iter(self.missing(|rank| !is_timeout || calls.contains_key(rank)));
         for (rank, (serial, _)) in calls {
             let (name, missing) = (name.clone(), missing.clone());
             self.outputs.push((rank, ToMember::Withdrawn { name, serial, missing }));

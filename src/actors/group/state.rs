@@ -44,8 +44,8 @@ pub enum Phase {
     Serving,
     /// Its group has failed, and the survivors are forming the next group. Requests wait meanwhile.
     Recovering,
-    /// It was dropped from its fleet or is cut off, and is trying to join again. Requests to other
-    /// members fail meanwhile.
+    /// It was dropped from its fleet or is cut off, and is trying to join again. Its requests and
+    /// collectives fail meanwhile.
     Rejoining,
     /// It has been told to [`Leave`](crate::actors::Leave), and is finishing what is under way.
     Leaving,

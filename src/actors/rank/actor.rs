@@ -190,7 +190,9 @@ impl RankActor {
                     self.observers.events.learn(self.dialer.welcome.job, None);
                     self.observers.loss.get_or_init(|| Loss { at: self.now(), was_reset });
                 }
-                Output::Publish(event) => self.observers.events.publish(event),
+                Output::Publish(event) => {
+                    self.observers.events.publish(Some(self.dialer.welcome.job), event)
+                }
                 Output::Newcomers(count) => {
                     self.observers.newcomers.store(count, Ordering::Relaxed)
                 }
@@ -201,11 +203,11 @@ impl RankActor {
                         self.observers.events.learn(welcome.job, Some(contacts));
                     }
                 }
-                Output::Inherit(snapshot) => {
+                Output::Inherit { offer, snapshot } => {
                     let started =
                         self.standby.inherit(&snapshot, &self.listener, self.dialer.clone());
-                    let answer = |address, rank: &mut Self, _: &mut _| {
-                        rank.tell(ToCoordinator::Inherited(address))
+                    let answer = move |address, rank: &mut Self, _: &mut _| {
+                        rank.tell(ToCoordinator::Inherited { offer, address })
                     };
                     ctx.spawn(wrap_future(started).map(answer));
                 }

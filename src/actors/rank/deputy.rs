@@ -1,6 +1,8 @@
 //! Lets a rank start a new coordinator, as a deputy when the group has lost its own, or as the heir of a
 //! coordinator that hands over. The module also keeps the coordinators that run in the rank's process.
 
+use std::convert::Infallible;
+use std::future::pending;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::{Arc, Weak};
@@ -20,6 +22,8 @@ use crate::net::listening::resolve;
 use crate::net::probe::Target;
 use crate::protocol::control::{Contact, Welcome};
 use crate::protocol::value;
+
+const HOSTING_PERIOD: Duration = Duration::from_secs(1);
 
 /// The coordinators in this rank's process. They pass from each of the rank's groups to the next, and
 /// stop when it has left the last.
@@ -72,6 +76,22 @@ pub(crate) struct Standby {
 pub(super) type Started = Shared<LocalBoxFuture<'static, Option<String>>>;
 
 impl Standby {
+    /// Runs while the rank waits to join. The process that had the first address may give it up meanwhile,
+    /// and no other rank may be set to take it.
+    pub async fn keep_trying_to_host(
+        &self,
+        places: &[String],
+        config: &Config,
+        env: &Environment,
+    ) -> Infallible {
+        while !places.is_empty() {
+            env.clock.sleep(HOSTING_PERIOD).await;
+            let Some(hosted) = self.hosted.upgrade() else { break };
+            hosted.start_first(places, config, env).await;
+        }
+        pending().await
+    }
+
     /// Starts a coordinator in place of a lost coordinator.
     pub(super) fn take_over(&self, listener: &str, dialer: Rc<Dialer>) -> Started {
         let Dialer { env, welcome, coordinator_ip, .. } = &*dialer;
@@ -93,9 +113,10 @@ impl Standby {
         let (hosted, first_address) = (self.hosted.clone(), self.first_address.clone());
         let listen = listener.parse().map(|it: SocketAddr| SocketAddr::new(it.ip(), 0).to_string());
         let start = async move {
-            let Dialer { env, config, welcome, .. } = &*dialer;
+            let Dialer { ref env, ref config, ref welcome, coordinator_ip, .. } = *dialer;
             let (founding, rank_address) = (welcome.founding, welcome.contact.address.clone());
-            let takeover = Takeover { legacy: legacy?, founding, first_address, rank_address };
+            let takeover =
+                Takeover { legacy: legacy?, founding, first_address, rank_address, coordinator_ip };
             let listen = listen.unwrap_or_default();
             let started =
                 Coordinator::take_over(env.clone(), listen, config.clone(), takeover).await;

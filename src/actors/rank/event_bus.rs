@@ -61,9 +61,10 @@ impl EventBus {
         }
     }
 
-    pub fn publish(&self, event: Event) {
-        let Subscriptions { subscribers, recap, .. } = &mut *self.0.lock();
-        if matches!(recap.last(), Some(Event::Ended(_))) {
+    /// An event of a `job` is dropped if the next group has formed already.
+    pub fn publish(&self, job: Option<u64>, event: Event) {
+        let Subscriptions { job: present, subscribers, recap, .. } = &mut *self.0.lock();
+        if job.is_some_and(|job| job != *present) || matches!(recap.last(), Some(Event::Ended(_))) {
             return;
         }
         subscribers.retain(|it| it.events.unbounded_send(event.clone()).is_ok());

@@ -40,7 +40,10 @@ pub(super) enum Output {
     Newcomers(usize),
     Learn(Contacts),
     /// Start a coordinator from this snapshot, and tell the present coordinator its address.
-    Inherit(Vec<u8>),
+    Inherit {
+        offer: u32,
+        snapshot: Vec<u8>,
+    },
     Relocate(Relocation),
     Post(GroupId, Input),
     /// Have a group's engine leave once its calls are done. `wait` is for the other ranks.
@@ -206,10 +209,12 @@ impl State {
                 self.outputs.push(Output::Stalled { waiter, stall })
             }
             ToRank::Contacts(contacts) => self.outputs.push(Output::Learn(contacts)),
-            ToRank::Inherit(snapshot) if self.stage == Stage::Member => {
-                self.outputs.push(Output::Inherit(snapshot))
+            ToRank::Inherit { offer, snapshot } if self.stage == Stage::Member => {
+                self.outputs.push(Output::Inherit { offer, snapshot })
             }
-            ToRank::Inherit(_) => self.tell(ToCoordinator::Inherited(None)),
+            ToRank::Inherit { offer, .. } => {
+                self.tell(ToCoordinator::Inherited { offer, address: None })
+            }
             ToRank::Relocate { to, .. } => {
                 self.host = Some(to.host.clone()).filter(|(host, _)| *host != self.own.0);
                 self.outputs.push(Output::Relocate(*to));

@@ -68,8 +68,8 @@ struct Member {
 
 impl JoinParams {
     pub async fn join(self) -> Result<Arc<dyn Backend>> {
-        let hosted = self.hosted.clone();
-        hosted.start_first(&self.places_to_host, &self.config, &self.env).await;
+        let JoinParams { hosted, places_to_host, config, env, .. } = self.clone();
+        hosted.start_first(&places_to_host, &config, &env).await;
         let session = Session::start(self, None).await?;
         hosted.settle(Some(&session.welcome));
         Ok(Member::of_world(session))
@@ -96,6 +96,7 @@ impl Member {
             local_rank: hosts.beside(*rank).and_then(|it| it.position(*rank)).unwrap_or(0),
             welcome: (members.group == WORLD).then(|| session.welcome.clone()),
             coordinator: Some(session.address.clone()),
+            relocation: session.observers.relocation.clone(),
         };
         Arc::new(Self { seat, session, place })
     }
@@ -201,7 +202,7 @@ impl Backend for Member {
                 session.threads.join().await;
             }
             if is_current {
-                session.observers.events.publish(Event::Ended(outcome.clone()));
+                session.observers.events.publish(None, Event::Ended(outcome.clone()));
             }
             outcome
         })

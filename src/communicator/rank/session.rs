@@ -81,9 +81,17 @@ impl Session {
 
         let (observed, duties) = (observers.clone(), threads.duties.clone());
         let (monitor, detach_requests) = mpsc::unbounded();
+        let places_to_host =
+            if earlier.is_none() { params.places_to_host.clone() } else { Vec::new() };
         let control = async move || {
             let _has_ended: oneshot::Sender<()> = has_ended;
-            let application = apply(&address, &config, &env, earlier);
+            let application = async {
+                tokio::select! {
+                    biased;
+                    outcome = apply(&address, &config, &env, earlier) => outcome,
+                    never = standby.keep_trying_to_host(&places_to_host, &config, &env) => match never {},
+                }
+            };
             let outcome = match select(pin!(application), admitted.cancellation()).await {
                 Either::Left((outcome, _)) => outcome,
                 Either::Right(_) => return,

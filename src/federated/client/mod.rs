@@ -34,13 +34,7 @@ pub(crate) async fn join(config: Config) -> Result<Arc<dyn Backend>> {
     let drive = async move || match Session::open(&config, meter).await {
         Ok(session) => {
             let Session { rank, size, .. } = session;
-            let _ = report.send(Ok(Place {
-                rank,
-                size,
-                local_rank: 0,
-                welcome: None,
-                coordinator: None,
-            }));
+            let _ = report.send(Ok(Place { rank, size, local_rank: 0, ..Place::default() }));
             Driver::new(session, shared, queued, urgent, farewell).run().await;
         }
         Err(error) => drop(report.send(Err(error))),

@@ -114,7 +114,10 @@ pub(crate) enum ToCoordinator {
     /// The first message on each of a rank's connections.
     Resume(Resumption),
     /// Answers [`ToRank::Inherit`] with the address of the coordinator that we have started, or declines.
-    Inherited(Option<String>),
+    Inherited {
+        offer: u32,
+        address: Option<String>,
+    },
     /// Sent in place of joining, to the coordinator that a running job has been handed over to.
     Attach {
         job: u64,
@@ -127,7 +130,7 @@ impl ToCoordinator {
     /// handover the rank can repeat exactly the messages that the old coordinator has not handled.
     pub fn is_counted(&self) -> bool {
         use ToCoordinator::{Accept, GiveUp, Inherited, Waiting};
-        !matches!(self, GiveUp | Waiting | Accept(_) | Inherited(_))
+        !matches!(self, GiveUp | Waiting | Accept(_) | Inherited { .. })
     }
 }
 
@@ -191,8 +194,13 @@ pub(crate) enum ToRank {
     Deadlock(String),
     /// The verdict on a sub-group that fails alone.
     SubGroupFailed(GroupId, Cause),
-    /// Asks the rank to start a coordinator that carries on from this encoded state.
-    Inherit(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// Asks the rank to start a coordinator that carries on from the encoded `snapshot`. `offer` numbers
+    /// these requests.
+    Inherit {
+        offer: u32,
+        #[serde(with = "serde_bytes")]
+        snapshot: Vec<u8>,
+    },
     /// The job has been handed over. `handled` is as in a heartbeat.
     Relocate {
         to: Box<Relocation>,

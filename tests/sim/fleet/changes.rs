@@ -209,3 +209,61 @@ fn members_that_have_all_lost_each_other_start_afresh() {
     }));
     assert_eq!(sizes, [[3]; 3]);
 }
+
+#[test]
+fn restarted_members_that_could_not_find_their_fleet_join_it_when_they_can() {
+    let cut = Fault::partition([2]).after(3 * SECOND).lasting(20 * SECOND);
+    results(Sim::new(0, 3).hosted(true).fault(cut).run_fleet(async |replica| {
+        let mut member = Member::join(&replica).await?;
+        if replica.index() < 2 {
+            member.send(Leave).await?;
+            sleep(4 * SECOND).await;
+            member = Member::join(&replica).await?;
+            assert_eq!(member.state().await.members.len(), 2);
+        } else {
+            member.await_size(1).await;
+        }
+        member.await_size(3).await;
+        member.send(Barrier::new("together")).await
+    }));
+}
+
+#[test]
+fn a_dropped_member_finds_a_coordinator_that_has_moved_for_good() {
+    let sim =
+        Sim::new(0, 4).hosted(true).fault(Fault::freeze(1).after(2 * SECOND).lasting(20 * SECOND));
+    results(sim.run_fleet(async |replica| {
+        let member = Member::join(&replica).await?;
+        if replica.index() == 0 {
+            return member.send(Leave).await;
+        }
+        sleep(30 * SECOND).await;
+        assert_eq!(member.send(AllReduce::new("sum", [1], Op::Sum)).await?, [3]);
+        Ok(())
+    }));
+}
+
+#[test]
+fn collectives_do_not_wait_for_a_member_that_takes_long_to_leave() {
+    for leaver in 0..3 {
+        results(Sim::new(0, 3).hosted(true).run_fleet(async |replica| {
+            let member = Member::join(&replica).await?;
+            if replica.index() == leaver {
+                let slow = member.send(Ask::new(member.id, "echo", member.echo(5 * SECOND)));
+                let last = member.send(AllReduce::new("last", [1], Op::Sum));
+                member.send(Leave).await?;
+                return try_join(slow, last).await.map(|(_, last)| assert_eq!(last, [3]));
+            }
+            for round in 0..100 {
+                let sum = AllReduce::new("sum", vec![1; 50_000], Op::Sum).timeout(SECOND / 2);
+                assert!(member.send(sum).await?.iter().all(|&sum| sum == 2));
+                if round == 20 {
+                    assert_eq!(member.send(AllReduce::new("last", [1], Op::Sum)).await?, [3]);
+                }
+                sleep(100 * MILLI).await;
+            }
+            assert!(!member.story().contains("Failed"));
+            member.send(Leave).await
+        }));
+    }
+}

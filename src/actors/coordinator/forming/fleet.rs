@@ -17,7 +17,7 @@ pub(super) struct Quorum {
     present: usize,
     /// How many of those present have never been in a group.
     fresh: usize,
-    /// The size of the whole fleet, which may have grown beyond the world size.
+    /// The world size, or a majority of the fleet if that has grown far beyond its world size.
     whole: usize,
     min_ranks: Option<usize>,
 }
@@ -33,7 +33,8 @@ impl Quorum {
             let earlier_size = founder.contact.stay.and_then(|stay| stay.earlier_size);
             quorum.present += 1;
             quorum.fresh += usize::from(earlier_size.is_none());
-            quorum.whole = quorum.whole.max(earlier_size.max(founder.world_size).unwrap_or(0));
+            let needed = earlier_size.map(majority).max(founder.world_size);
+            quorum.whole = quorum.whole.max(needed.unwrap_or(0));
             quorum.min_ranks = quorum.min_ranks.max(founder.min_ranks);
         }
         quorum
@@ -48,15 +49,19 @@ impl Quorum {
     }
 
     fn fewest_fresh(&self) -> usize {
-        self.min_ranks.unwrap_or(self.whole / 2 + 1)
+        self.min_ranks.unwrap_or(majority(self.whole))
     }
 
     pub fn error(&self) -> Error {
         let (Self { present, fresh, whole, .. }, fewest) = (self, self.fewest_fresh());
         let text = format!(
-            "the fleet starts with all its {whole} members or with {fewest} newly started members, but \
+            "the fleet starts with {whole} members or with {fewest} newly started members, but \
              only {present} arrived within the join timeout, and {fresh} of those are newly started"
         );
         Error::new(ErrorKind::Join, text)
     }
+}
+
+fn majority(size: usize) -> usize {
+    size / 2 + 1
 }

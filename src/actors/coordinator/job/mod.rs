@@ -274,7 +274,7 @@ impl Job {
             | ToCoordinator::Status
             | ToCoordinator::Resume(_)
             | ToCoordinator::Moved(_)
-            | ToCoordinator::Inherited(_)
+            | ToCoordinator::Inherited { .. }
             | ToCoordinator::Attach { .. }
             | ToCoordinator::Ended { .. } => {}
         }

@@ -14,7 +14,7 @@ use crate::protocol::event::Event;
 
 impl Job {
     /// Fails the job. If a mismatch is still being looked into, that came first and is the verdict.
-    pub(super) fn fail(&mut self, error: Error) {
+    pub fn fail(&mut self, error: Error) {
         self.conclude_vote();
         self.note_overrun();
         self.give_verdict(error);

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use tracing::info;
 
-use super::{Event, Output, Registry};
+use super::{Event, Job, Output, Registry};
 use crate::config::MAX_TIMEOUT;
 use crate::error::{Error, ErrorKind, Result, printable};
-use crate::protocol::control::{Move, ToRank};
+use crate::protocol::control::{Lineage, Move, ToRank};
 
 pub(super) struct Forwarding {
     address: String,
@@ -20,10 +20,13 @@ impl Registry {
             return;
         }
         if let Some(lineage) = moved.formed {
-            if self.latest.get(&lineage.root).is_some_and(|latest| latest.epoch > lineage.epoch) {
+            if self.has_passed(lineage) {
                 return;
             }
             self.advance(lineage, 0, 0);
+            if moved.world_size.is_none() {
+                self.yield_to(lineage, &moved.address);
+            }
         }
         if self.is_running() {
             return;
@@ -37,6 +40,22 @@ impl Registry {
             self.answer(id, ToRank::Redirect(address.clone()));
         }
         self.forwarding = Some(Forwarding { address, until });
+    }
+
+    /// Restarted members may have started a second fleet here while they could not be told of the `other`
+    /// fleet at `address`. We end their group, so that they join the other fleet as newcomers.
+    fn yield_to(&mut self, other: Lineage, address: &str) {
+        let is_rival = |job: &&mut Job| {
+            !job.is_superseded && job.lineage.root != other.root && job.founder().is_of_fleet()
+        };
+        let Some(job) = self.jobs.values_mut().find(is_rival) else { return };
+        let text = format!(
+            "the fleet was already running at {}, so this group gives way",
+            printable(address)
+        );
+        job.fail(Error::new(ErrorKind::CoordinatorLost, text));
+        let Lineage { root, epoch } = job.lineage;
+        self.advance(Lineage { root, epoch: epoch + 1 }, 0, 0);
     }
 
     pub(super) fn note_end(&mut self, address: &str, outcome: Result<()>) {

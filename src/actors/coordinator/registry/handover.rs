@@ -2,13 +2,12 @@
 //!
 //! 1. The coordinator stops handling messages, and sends the job's state to one rank, the *heir*.
 //! 2. The heir starts a coordinator from that state, and answers with its address.
-//! 3. The old coordinator tells every rank to attach at that address, and stops.
+//! 3. The old coordinator tells every rank to attach at that address, and stops once they have heard.
 //!
 //! If the heir declines or is slow, the old coordinator handles the messages that it has held back, and
 //! then asks another rank. No rank learns a new address before the old coordinator has given the job up,
 //! so only one coordinator ever acts for the job. The ranks' links and calls are not touched.
 
-use std::collections::BTreeSet;
 use std::io;
 use std::time::Duration;
 
@@ -20,7 +19,8 @@ use crate::config::MAX_TIMEOUT;
 use crate::protocol::control::{MAX_MESSAGE_BYTES, Move, ToCoordinator, ToRank};
 use crate::protocol::value;
 
-/// The pause before each offer. When a job ends, its other ranks usually leave within this time.
+/// The pause before the first offer. When a job ends, its other ranks usually leave within this time. Each
+/// further pause is longer by as much.
 const PAUSE: Duration = Duration::from_millis(200);
 
 /// What the heir's coordinator starts from.
@@ -35,11 +35,15 @@ pub(crate) struct Snapshot {
 }
 
 /// A coordinator's search for an heir.
+#[derive(Default)]
 pub(super) struct Retirement {
     next_offer: Duration,
-    /// The jobs and ranks that have had an offer.
-    asked: BTreeSet<(u64, usize)>,
+    /// How many offers there have been. The possible heirs take turns.
+    offers: u32,
     offer: Option<Offer>,
+    /// The ranks that have been told the new address, and until when we wait for them to hear it. A rank
+    /// whose network has an outage can learn the address from nobody else.
+    told: (Vec<ConnectionId>, Duration),
 }
 
 struct Offer {
@@ -53,9 +57,14 @@ struct Offer {
 impl Registry {
     /// From now on, hands over whichever job is running.
     pub fn retire(&mut self, now: Duration) {
-        let retirement =
-            Retirement { next_offer: now + PAUSE, asked: BTreeSet::new(), offer: None };
-        self.retirement.get_or_insert(retirement);
+        self.retirement
+            .get_or_insert(Retirement { next_offer: now + PAUSE, ..Retirement::default() });
+    }
+
+    /// Whether some rank may not have heard yet that its job has been handed over.
+    pub fn is_handing_over(&self, now: Duration) -> bool {
+        let Some(Retirement { told: (ranks, until), .. }) = &self.retirement else { return false };
+        now < *until && ranks.iter().any(|id| self.seats.contains_key(id))
     }
 
     /// Whether the job must not change, because an heir may be starting from its snapshot.
@@ -84,9 +93,12 @@ impl Registry {
         else {
             return;
         };
-        let heir = job.possible_heirs().find(|&rank| !retirement.asked.contains(&(id, rank)));
-        let Some(heir) = heir.filter(|_| job.is_at_rest()) else { return };
-        retirement.asked.insert((id, heir));
+        let heirs = Vec::from_iter(job.possible_heirs());
+        if heirs.is_empty() || !job.is_at_rest() {
+            return;
+        }
+        let heir = heirs[retirement.offers as usize % heirs.len()];
+        retirement.offers += 1;
         let (coordinator, last_job, latest) = (self.terms.id, self.last_job, latest.clone());
         let snapshot = Snapshot { now, coordinator, last_job, latest, job: std::mem::take(job) };
         let bytes = value::encode(&snapshot);
@@ -95,7 +107,7 @@ impl Registry {
             retirement.next_offer = Duration::MAX;
             return warn!("the group is too large to hand its coordinator over");
         };
-        job.send(heir, ToRank::Inherit(bytes));
+        job.send(heir, ToRank::Inherit { offer: retirement.offers, snapshot: bytes });
         self.outputs.append(&mut job.outputs);
         // The ranks get no heartbeats meanwhile, so the offer must end well before they give us up.
         let expiry = now + job.founder().liveness_timeout / 5;
@@ -109,10 +121,14 @@ impl Registry {
         input: io::Result<ToCoordinator>,
         now: Duration,
     ) {
-        let Some(offer) = self.retirement.as_mut().and_then(|it| it.offer.as_mut()) else { return };
+        let Some(Retirement { offer: Some(offer), offers, .. }) = &mut self.retirement else {
+            return;
+        };
         let is_heir = self.seats.get(&id) == Some(&(offer.job, offer.heir));
         let answer = match &input {
-            Ok(ToCoordinator::Inherited(address)) => Some(address.clone()),
+            Ok(ToCoordinator::Inherited { offer, address }) if offer == offers => {
+                Some(address.clone())
+            }
             Ok(_) => None,
             Err(_) => Some(None),
         };
@@ -126,12 +142,12 @@ impl Registry {
     fn end_offer(&mut self, address: Option<String>, now: Duration) {
         let Some(retirement) = &mut self.retirement else { return };
         let Some(Offer { job, heir, held, .. }) = retirement.offer.take() else { return };
-        retirement.next_offer = now + PAUSE;
+        retirement.next_offer = now + PAUSE * retirement.offers;
         if let Some(address) = address
             && let Some(mut job) = self.jobs.remove(&job)
         {
             info!("handed the coordinator over to rank {heir}");
-            job.relocate(heir, &address);
+            retirement.told = (job.relocate(heir, &address), now + job.founder().liveness_timeout);
             self.outputs.append(&mut job.outputs);
             self.note_move(
                 Move { address, world_size: None, formed: None, lasts: MAX_TIMEOUT },
@@ -155,9 +171,10 @@ impl Registry {
     }
 
     pub(super) fn attach(&mut self, id: ConnectionId, job_id: u64, rank: usize) {
-        let process = self.terms.process;
-        let attached =
-            self.jobs.get_mut(&job_id).and_then(|it| it.attach(rank, id, process).then_some(it));
+        let attached = self
+            .jobs
+            .get_mut(&job_id)
+            .and_then(|it| it.attach(rank, id, &self.terms).then_some(it));
         let Some(job) = attached else { return self.outputs.push(Output::HangUp(id)) };
         self.seats.insert(id, (job_id, rank));
         // Only an attaching rank shows that the old coordinator has given the job up.

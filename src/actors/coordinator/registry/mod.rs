@@ -206,6 +206,7 @@ impl Registry {
     fn join(&mut self, id: ConnectionId, application: Application, now: Duration) {
         let outcome = match (self.terms.wildcard, application.past.clone()) {
             _ if !application.is_sane() => Err("the application is malformed".to_owned()),
+            (_, Some(past)) if self.has_passed(past.lineage) => Err(regrouping::DROPPED.to_owned()),
             _ if let Some(redirect) = self.redirect() => return self.answer(id, redirect),
             (Some(wildcard), _) if application.may_listen_widely => {
                 return self.answer(id, ToRank::ListenOn(wildcard));
@@ -244,6 +245,7 @@ impl Registry {
         let status = Status { ranks: job.status(now), failure: None, cause: None };
         self.outputs.push(Output::Event(Event::Formed(status)));
         self.outputs.append(&mut job.outputs);
+        self.outputs.push(Output::Announce(Some(lineage)));
         self.jobs.insert(id, job);
     }
 

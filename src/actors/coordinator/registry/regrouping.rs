@@ -16,7 +16,8 @@ use crate::error::{Error, ErrorKind, name_ranks};
 use crate::protocol::control::{Application, Lineage, Past, ToRank, takeover_delay};
 use crate::succession::{Election, Role, Step};
 
-const DROPPED: &str = "this rank was dropped, as its group has gone on or ended without it";
+pub(super) const DROPPED: &str =
+    "this rank was dropped, as its group has gone on or ended without it";
 
 impl Registry {
     pub(super) fn rejoin(
@@ -45,6 +46,11 @@ impl Registry {
         self.outputs
             .extend(recovery.add(rank, id, application, is_watched, now).map(Output::HangUp));
         Ok(())
+    }
+
+    /// Whether we know of a later group of this lineage.
+    pub(super) fn has_passed(&self, Lineage { root, epoch }: Lineage) -> bool {
+        self.latest.get(&root).is_some_and(|latest| latest.epoch > epoch)
     }
 
     /// Makes `job` the latest of its lineage, unless we know of a job that is as recent. Another
@@ -149,9 +155,7 @@ impl Registry {
         for (id, why) in self.joiners.take_unfitting(&member) {
             self.refuse_because(id, why);
         }
-        let lineage = Some(Lineage { root, epoch });
-        self.start_job(ranks, lineage, now);
-        self.outputs.push(Output::Announce(lineage));
+        self.start_job(ranks, Some(Lineage { root, epoch }), now);
         None
     }
 

@@ -236,7 +236,7 @@ impl<T: Element> AllToAll<T> {
                 turn.members.iter().map(count).collect()
             });
             let counts: Vec<usize> =
-                counts.inspect_err(|error| turn.comm.abort(error)).unwrap_or_default();
+                counts.inspect_err(|error| turn.world.abort(error)).unwrap_or_default();
             turn.comm.all_to_all_v(buffer, &counts).map_ok(Parts::of(&turn))
         }))
     }

@@ -70,12 +70,13 @@ impl Handler<GetState> for Group {
 ///
 /// A collective that some member has still not called after the
 /// [liveness timeout](crate::Config::liveness_timeout) fails on this member, and goes on without it on the
-/// others.
+/// others. If its future has been dropped, it goes on without this member at once.
 ///
 /// # Errors
 ///
 /// [`Timeout`](crate::ErrorKind::Timeout) if the member left with work unfinished. It does so after the
-/// [recovery timeout](crate::Config::recovery_timeout), or after a second if its group has failed.
+/// [recovery timeout](crate::Config::recovery_timeout), or after a second if its group has failed. For
+/// requests whose answers nobody awaits, it gives its actors only the liveness timeout.
 #[derive(Message)]
 #[rtype(result = "Result<()>")]
 pub struct Leave;

@@ -5,7 +5,7 @@ use futures::{FutureExt, TryFutureExt};
 
 use super::terms::Terms;
 use crate::actors::group::actor::Group;
-use crate::actors::group::calls::{NamedCall, naming_members};
+use crate::actors::group::calls::{NamedCall, Participants, Start, naming_members};
 use crate::actors::group::reply::Reply;
 use crate::actors::group::values::{check_name, invalid};
 use crate::communicator::Communicator;
@@ -17,7 +17,9 @@ use crate::reduce::{self, Element, ElementType, Op};
 /// What a collective is given when its turn comes.
 pub(super) struct Turn<'a> {
     pub comm: &'a Communicator,
-    /// The members by rank.
+    /// The whole group, of which `comm` may be a sub-group.
+    pub world: &'a Communicator,
+    /// The members of `comm`, by rank.
     pub members: &'a [MemberId],
     /// The root's rank, or 0 if there is no root.
     pub root: usize,
@@ -106,20 +108,33 @@ impl<R: 'static> Named<R> {
         let Self { terms, arguments: Arguments { kind, text, root }, lacks_data, run } = self;
         let (reply, timeout, deadline) = terms.begin(group);
         let Terms { name, span, .. } = terms;
-        let text = match check_name(&name).and_then(|()| group.check_open()).and(text) {
-            Ok(_) if lacks_data && root == Some(group.roster.own) => {
-                return reply.with(Err(invalid("the root passed no data".to_owned())));
-            }
-            Ok(text) => text,
-            Err(error) => return reply.with(Err(error)),
+        if let Err(error) = check_name(&name).and_then(|()| group.check_open()) {
+            return reply.with(Err(error));
+        }
+        let mut push = |description, start: Start| {
+            group.calls.push(
+                name.to_string(),
+                NamedCall { description, start, caller: reply.caller(), timeout, deadline },
+            )
         };
-        let (sender, key) = (reply.clone(), name.to_string());
-        let start = Box::new(move |comm: &Communicator, members: &[MemberId]| {
+        let text = match text {
+            Ok(_) if lacks_data && root == Some(group.roster.own) => {
+                Err(invalid("the root passed no data".to_owned()))
+            }
+            text => text,
+        };
+        // A call with a bad argument still counts, or the other members would match theirs with our next call.
+        let Ok(text) = text.inspect_err(|error| reply.send(Err(error.clone()))) else {
+            push(format!("{kind} with a bad argument"), Box::new(|_| ready(()).boxed_local()));
+            return reply;
+        };
+        let (sender, name) = (reply.clone(), name.clone());
+        let start = Box::new(move |Participants { world: (world, everyone), callers: (comm, members) }: Participants<'_>| {
             // Every member finds the same rank for the root, or none, so all skip the call or none does.
             let outcome = match root
                 .map_or(Ok(0), |root| members.iter().position(|&it| it == root).ok_or(root))
             {
-                Ok(root) => span.in_scope(|| run(Turn { comm, members, root })),
+                Ok(root) => span.in_scope(|| run(Turn { comm, world, members, root })),
                 Err(root) => {
                     let error = Error::new(
                         ErrorKind::RankLost,
@@ -128,10 +143,10 @@ impl<R: 'static> Named<R> {
                     ready(Err(error.with_members([root]))).boxed_local()
                 }
             };
-            let members = members.to_vec();
+            let everyone = everyone.to_vec();
             let explain = move |error: Error| {
                 let error = if error.members().is_empty() {
-                    naming_members(error, &members)
+                    naming_members(error, &everyone)
                 } else {
                     error
                 };
@@ -139,10 +154,7 @@ impl<R: 'static> Named<R> {
             };
             outcome.map_err(explain).map(move |outcome| sender.send(outcome)).boxed_local()
         });
-        let description = format!("{kind}({text})");
-        group
-            .calls
-            .push(key, NamedCall { description, start, caller: reply.caller(), timeout, deadline });
+        push(format!("{kind}({text})"), start);
         reply
     }
 }

@@ -185,7 +185,8 @@ impl Handler<Tell> for Group {
 ///
 /// # Errors
 ///
-/// An error concerns this request alone. After the first three kinds, the message may have been handled.
+/// An error concerns this request alone. Only `Mismatch` and `Overloaded` show for certain that the
+/// message has not been handled.
 ///
 /// | Kind | Cause |
 /// |---|---|
