@@ -7,13 +7,11 @@
 
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
 
 use futures::channel::mpsc::UnboundedSender;
-use tokio::task::yield_now;
 
 use super::sync::{AtomicBool, Mutex, block_on};
 use super::{Engine, EngineEvent, Input, LinkCounts, Members, Outbox, SharedHistory};
@@ -25,7 +23,7 @@ use crate::protocol::control::{
 };
 use crate::protocol::handshake::TrafficClass;
 use crate::protocol::signature::mix;
-use crate::runtime::Clock;
+use crate::runtime::{Clock, defer};
 use crate::transport::{Pause, WaitStrategy, Waiting};
 
 /// A driver that has moved this much lets the other tasks of its thread run.
@@ -246,9 +244,9 @@ impl DataPlane {
         self.engine.try_lock().map_or(Vec::new(), |engine| engine.link_counts())
     }
 
-    /// Ends every unfinished call before it returns, so that the count of finished calls is final.
+    /// [Enforces](Input::Enforce) a verdict before it returns, so that the count of finished calls is final.
     pub fn cancel(&self, error: Error) {
-        self.post(Input::Cancel(error));
+        self.post(Input::Enforce(error));
         let mut waiting = Waiting::new(self.owner.strategy);
         block_on(poll_fn(|cx| self.drive(cx, &mut waiting, |_| Some(()))));
     }
@@ -405,8 +403,9 @@ impl DataPlane {
                 Pause::Spin => {}
                 Pause::Yield => break,
                 Pause::Defer => {
-                    // Polled once, this has the runtime wake us when it has done its other work.
-                    let _ = pin!(yield_now()).poll(cx);
+                    // A new call need not wait for the runtime's round.
+                    self.sleepers.add(cx.waker());
+                    defer(cx);
                     return Poll::Pending;
                 }
                 Pause::Park if self.park(engine, cx).is_pending() => return Poll::Pending,

@@ -62,6 +62,9 @@ pub(crate) enum Input {
     /// Every unfinished call ends at once, with the group's error if there is any, and otherwise with
     /// this error.
     Cancel(Error),
+    /// As `Cancel`, once the calls that were made before a verdict have had their time. In a fleet, it
+    /// spares the sends and receives.
+    Enforce(Error),
     /// Take no more calls, and leave once the present calls are done. `close` sets `wait`, so that
     /// unmatched receives are waited for and not withdrawn.
     Leave {
@@ -85,6 +88,9 @@ pub(crate) struct Engine {
     membership: Membership,
     has_announced_closing: bool,
     failure: Option<Error>,
+    /// Whether sends and receives go on after a failure, until the rank leaves. The members of a fleet can
+    /// then talk while their next group forms, which may take seconds.
+    spares_messages: bool,
     next_caller: u64,
     is_armed: bool,
 }
@@ -100,6 +106,7 @@ impl Engine {
         let meter = history.meter.clone();
         Self {
             meter,
+            spares_messages: members.contact.stay.is_some(),
             collectives: Collectives::new(members.clone(), generation, planner, history.clone()),
             messages: Messages::new(members.clone(), generation, history),
             members,
@@ -135,12 +142,21 @@ impl Engine {
             Input::Withdraw(which) => self.messages.withdraw(which, out),
             Input::ReadAhead => self.messages.read_ahead(),
             Input::Failed(error) => drop(self.failure.get_or_insert(error)),
-            Input::Cancel(error) => {
+            Input::Enforce(error) if self.spares_messages => {
+                self.collectives.cancel(self.failure.get_or_insert(error), out)
+            }
+            Input::Cancel(error) | Input::Enforce(error) => {
+                self.spares_messages = false;
                 let error = self.failure.get_or_insert(error);
                 self.collectives.cancel(error, out);
                 self.messages.cancel(error, out);
             }
             Input::Leave { wait } => {
+                if std::mem::take(&mut self.spares_messages)
+                    && let Some(error) = &self.failure
+                {
+                    self.messages.cancel(error, out);
+                }
                 if self.membership == Membership::Member {
                     self.membership = Membership::Leaving { wait };
                     self.messages.is_closing = true;
@@ -284,6 +300,7 @@ impl Engine {
         }
         match call.request {
             Request::Send(_) | Request::Receive(_) | Request::ReceiveAny(_) => {
+                let refusal = refusal.filter(|_| !self.spares_messages);
                 self.messages.submit(call, waiter, refusal, &mut self.outbox);
             }
             _ => self.collectives.submit(call, waiter, refusal, &mut self.outbox),

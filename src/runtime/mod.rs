@@ -21,6 +21,6 @@ pub(crate) use clock::{Clock, Random, RunningTime, SystemRandom, TokioClock};
 pub(crate) use panics::{note_panics, present_panic};
 #[cfg(any(test, feature = "sim"))]
 pub(crate) use tasks::MakeTask;
-pub(crate) use tasks::{Spawner, THREADS, Task, Thread, Threads};
+pub(crate) use tasks::{Spawner, THREADS, Task, Thread, Threads, defer};
 pub use wind_down::spawn_or_run;
 pub(crate) use wind_down::wind_down;

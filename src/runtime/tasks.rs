@@ -1,6 +1,8 @@
 //! Tasks and the threads that run them.
 
 use std::io;
+use std::pin::pin;
+use std::task::Context;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -38,6 +40,11 @@ impl dyn Spawner {
         let make = Box::new(|| async { task().await }.boxed_local());
         self.spawn_apart(name, uses_network, make).map_err(Error::no_thread)
     }
+}
+
+/// Has the task woken once its runtime has run the other tasks that are ready, and has looked at its sockets.
+pub(crate) fn defer(cx: &mut Context<'_>) {
+    let _ = pin!(tokio::task::yield_now()).poll(cx);
 }
 
 /// A running task, which ends when this is dropped.

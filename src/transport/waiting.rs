@@ -106,11 +106,8 @@ impl Waiting {
             }
             WaitStrategy::Brief if self.elapsed < BRIEF => {
                 self.polls += 1;
-                match self.polls.is_multiple_of(POLLS_PER_YIELD) {
-                    false => Pause::Yield,
-                    true if yield_unless_busy() => Pause::Defer,
-                    true => Pause::Park,
-                }
+                let keeps_core = !self.polls.is_multiple_of(POLLS_PER_YIELD);
+                if keeps_core || yield_unless_busy() { Pause::Defer } else { Pause::Park }
             }
             _ => Pause::Park,
         }

@@ -9,7 +9,6 @@ use actix::Actor;
 use actix::dev::channel::AddressReceiver;
 use actix::dev::{Envelope, EnvelopeProxy};
 use futures::StreamExt;
-use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
 use futures::future::LocalBoxFuture;
 use futures::stream::FuturesUnordered;
 
@@ -17,12 +16,13 @@ use super::alarm::Alarm;
 use super::calls::{Calls, naming_members};
 use super::context::GroupContext;
 use super::departure::{Departure, Unfinished};
+use super::links::{Links, Transfer};
 use super::membership::{Membership, News, Stage};
-use super::recipients::Recipients;
+use super::recipients::{PeerKey, Recipients};
 use super::roster::Roster;
 use super::sequencer::Sequencer;
 use crate::communicator::Communicator;
-use crate::config::{Config, Stay};
+use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::codec;
 use crate::protocol::event::Event;
@@ -55,9 +55,8 @@ pub struct Group {
     sequencer: Option<Sequencer>,
     /// The collectives that the engine is running.
     running: FuturesUnordered<LocalBoxFuture<'static, ()>>,
-    /// Where the engine reports on our sends and receives. Each group has a new pair, so that no report on
-    /// an old group's link reaches us.
-    transfers: (UnboundedSender<Transfer>, UnboundedReceiver<Transfer>),
+    /// Each group has its own, so that no news of an old group's links reaches us.
+    links: Option<Links>,
     pub(super) alarm: Alarm,
     departure: Option<Departure>,
 }
@@ -66,17 +65,11 @@ impl Actor for Group {
     type Context = GroupContext;
 }
 
-/// The end of a send to a rank, or of a receive from it.
-enum Transfer {
-    Sent(usize, Result<()>),
-    Received(usize, Result<Vec<u8>>),
-}
-
 enum Input {
     News(News),
     Transfer(Transfer),
     /// One of our actors has handled a request of this member.
-    Answer(Stay, Mail),
+    Answer(PeerKey, Mail),
     CallFinished,
     Alarm,
     Message(Envelope<Group>),
@@ -93,7 +86,7 @@ impl Group {
             calls: Calls::default(),
             sequencer: None,
             running: FuturesUnordered::new(),
-            transfers: unbounded(),
+            links: None,
             alarm: Alarm::new(clock.clone()),
             departure: None,
             clock,
@@ -103,12 +96,18 @@ impl Group {
     }
 
     pub(super) async fn run(mut self, mut mailbox: AddressReceiver<Self>) {
-        let outcome = poll_fn(|cx| self.poll(&mut mailbox, cx)).await;
+        let outcome = poll_fn(|cx| {
+            let poll = self.poll(&mut mailbox, cx);
+            self.links.iter_mut().for_each(|links| links.end_turn(cx));
+            poll
+        })
+        .await;
         drop(mailbox);
         let left = Error::new(ErrorKind::RankLeft, "this member has left the fleet");
         self.calls.reset(&left);
         self.roster.peers_mut().for_each(|peer| peer.requests.fail_all(&left));
         self.running.clear();
+        self.links = None;
         self.membership.leave().await;
         self.roster.end(outcome.clone());
         let replies = self.departure.into_iter().flat_map(|it| it.replies);
@@ -151,28 +150,29 @@ impl Group {
         mailbox: &mut AddressReceiver<Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Input> {
-        Poll::Ready(if let Poll::Ready(Some(transfer)) = self.transfers.1.poll_next_unpin(cx) {
-            Input::Transfer(transfer)
-        } else if let Poll::Ready((stay, answer)) = self.recipients.poll_answer(cx) {
-            Input::Answer(stay, answer)
-        } else if let Poll::Ready(Some(())) = self.running.poll_next_unpin(cx) {
-            Input::CallFinished
-        } else if let Poll::Ready(news) = self.membership.poll(cx) {
-            Input::News(news)
-        } else if self.alarm.poll(cx).is_ready() {
-            Input::Alarm
-        } else if let Poll::Ready(Some(message)) = mailbox.poll_next_unpin(cx) {
-            Input::Message(message)
-        } else {
-            return Poll::Pending;
-        })
+        Poll::Ready(
+            if let Some(Poll::Ready(transfer)) = self.links.as_mut().map(|links| links.poll(cx)) {
+                Input::Transfer(transfer)
+            } else if let Poll::Ready((key, answer)) = self.recipients.poll_answer(cx) {
+                Input::Answer(key, answer)
+            } else if let Poll::Ready(Some(())) = self.running.poll_next_unpin(cx) {
+                Input::CallFinished
+            } else if let Poll::Ready(news) = self.membership.poll(cx) {
+                Input::News(news)
+            } else if self.alarm.poll(cx).is_ready() {
+                Input::Alarm
+            } else if let Poll::Ready(Some(message)) = mailbox.poll_next_unpin(cx) {
+                Input::Message(message)
+            } else {
+                return Poll::Pending;
+            },
+        )
     }
 
     fn handle(&mut self, input: Input) {
         match input {
             Input::Message(mut message) => message.handle(self, &mut GroupContext),
             Input::Transfer(Transfer::Received(rank, Ok(bytes))) => {
-                self.post_receive(rank);
                 self.alarm.ring_by(self.clock.now() + REPORTING_DELAY);
                 let packet = codec::decode::<_, MAX_PACKET_BYTES>(&bytes);
                 if let Err(why) = packet.and_then(|packet| self.hear(rank, packet)) {
@@ -194,8 +194,10 @@ impl Group {
             Input::Transfer(Transfer::Sent(_, Err(error)) | Transfer::Received(_, Err(error))) => {
                 self.recover(error)
             }
-            Input::Answer(stay, answer) => {
-                self.roster.of_stay(stay).into_iter().for_each(|it| it.channel.push(answer.clone()))
+            Input::Answer(key, answer) => {
+                if let Some(peer) = self.roster.peer(key.member).filter(|peer| peer.key == key) {
+                    peer.channel.push(answer);
+                }
             }
             Input::CallFinished => {}
             Input::Alarm => self.expire(),
@@ -243,14 +245,13 @@ impl Group {
     }
 
     fn enter(&mut self, comm: Communicator) {
-        let (rank, size) = (comm.rank(), comm.world_size());
-        self.transfers = unbounded();
+        let rank = comm.rank();
+        self.links = Some(Links::new(comm.clone()));
         self.membership.enter(comm);
         let welcome = self.membership.welcome().expect("a joined group has a welcome");
         self.roster.enter(welcome, self.departure.is_some());
         self.sequencer = (rank == 0).then(|| Sequencer::new(self.roster.ids.clone()));
         self.calls.enter();
-        (0..size).filter(|&other| other != rank).for_each(|other| self.post_receive(other));
     }
 
     /// Does nothing if the next group is forming already. That group leaves out the members that are lost.
@@ -266,20 +267,11 @@ impl Group {
 
     fn rejoin(&mut self, error: Error) {
         if self.membership.stage != Stage::Rejoining {
-            (self.sequencer, self.transfers) = (None, unbounded());
+            (self.sequencer, self.links) = (None, None);
             self.calls.reset(&error);
             self.roster.lose_others(&error);
         }
         self.membership.rejoin(error);
-    }
-
-    fn post_receive(&self, rank: usize) {
-        let transfers = self.transfers.0.clone();
-        let report =
-            move |outcome| drop(transfers.unbounded_send(Transfer::Received(rank, outcome)));
-        if let Some(comm) = &self.membership.comm {
-            comm.post_receive(rank, report);
-        }
     }
 
     fn expire(&mut self) {
@@ -343,12 +335,8 @@ impl Group {
             let (Some(packet), rank) = (peer.next_packet(), peer.rank) else { continue };
             if peer.stay.member == own_id {
                 own_packet = Some((rank, packet));
-            } else if let Some(comm) = &self.membership.comm {
-                let (mut bytes, transfers) = (Vec::with_capacity(256), self.transfers.0.clone());
-                codec::encode(&packet, &mut bytes).expect("every packet can be encoded");
-                comm.post_send(bytes, rank, move |it| {
-                    drop(transfers.unbounded_send(Transfer::Sent(rank, it)))
-                });
+            } else if let Some(links) = &self.links {
+                links.send(rank, &packet);
                 peer.is_sending = true;
                 self.alarm.ring_by(now + REPORTING_DELAY);
             }

@@ -33,6 +33,7 @@ pub(super) enum Stage {
     Draining,
     /// The next group is forming as planned. Requests still use the links of the old group.
     Regrouping,
+    /// The same after a failure.
     Recovering,
     Rejoining,
 }

@@ -11,6 +11,7 @@ mod channel;
 mod context;
 mod departure;
 mod joining;
+mod links;
 mod membership;
 pub(super) mod messages;
 mod meters;

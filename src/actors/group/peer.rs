@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::channel::Channel;
-use super::recipients::Recipients;
+use super::recipients::{PeerKey, Recipients};
 use super::requests::{Pending, Requests};
 use crate::config::Stay;
 use crate::error::{Error, ErrorKind};
@@ -12,6 +12,7 @@ use crate::protocol::fleet::{Mail, Packet, Request};
 
 pub(super) struct Peer {
     pub stay: Stay,
+    pub key: PeerKey,
     /// Its rank in the present group.
     pub rank: usize,
     pub channel: Channel,
@@ -34,9 +35,10 @@ pub(super) struct Peer {
 }
 
 impl Peer {
-    pub fn new(stay: Stay) -> Self {
+    pub fn new(stay: Stay, serial: u64) -> Self {
         Self {
             stay,
+            key: PeerKey { member: stay.member, serial },
             rank: 0,
             channel: Channel::default(),
             requests: Requests::default(),
@@ -85,7 +87,7 @@ impl Peer {
         while let Some((number, request)) =
             self.held.pop_front_if(|it| !recipients.is_early_for(&it.1, now))
         {
-            if let Some(mail) = recipients.deliver(self.stay, number, &request) {
+            if let Some(mail) = recipients.deliver(self.key, number, &request) {
                 self.channel.push(mail);
             }
         }

@@ -13,8 +13,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::values::{decode, encode_body};
-use crate::config::Stay;
 use crate::error::{Error, ErrorKind, Result};
+use crate::member_id::MemberId;
 use crate::protocol::fleet::{Body, Mail, Request};
 use crate::protocol::value::fingerprint;
 
@@ -24,6 +24,15 @@ const REGISTRATION_PERIOD: Duration = Duration::from_secs(2);
 
 type Handling = LocalBoxFuture<'static, Result<Body>>;
 type Deliver = dyn Fn(&Request) -> Result<Handling> + Send;
+
+/// Says where an answer must go. Requests are numbered afresh when either of two members joins again, so the
+/// member's id is not enough: an old answer could then pass for the answer to a new request.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct PeerKey {
+    pub member: MemberId,
+    /// No two of this member's peers have the same serial number.
+    pub serial: u64,
+}
 
 /// An actor's address for one type of message.
 pub(super) struct Registration {
@@ -66,7 +75,7 @@ impl Registration {
 pub(super) struct Recipients {
     by_name: BTreeMap<String, Vec<Registration>>,
     /// Each gives the answer for the member that has sent the request.
-    handling: FuturesUnordered<LocalBoxFuture<'static, (Stay, Mail)>>,
+    handling: FuturesUnordered<LocalBoxFuture<'static, (PeerKey, Mail)>>,
     pub registration_end: Duration,
 }
 
@@ -88,7 +97,7 @@ impl Recipients {
     }
 
     /// Puts a request into its actor's mailbox, and returns what its sender must be told at once.
-    pub fn deliver(&mut self, sender: Stay, number: u64, request: &Request) -> Option<Mail> {
+    pub fn deliver(&mut self, sender: PeerKey, number: u64, request: &Request) -> Option<Mail> {
         match self.find(request).and_then(|it| (it.deliver)(request)) {
             Ok(handling) => {
                 self.handling
@@ -109,7 +118,7 @@ impl Recipients {
         })
     }
 
-    pub fn poll_answer(&mut self, cx: &mut Context<'_>) -> Poll<(Stay, Mail)> {
+    pub fn poll_answer(&mut self, cx: &mut Context<'_>) -> Poll<(PeerKey, Mail)> {
         match self.handling.poll_next_unpin(cx) {
             Poll::Ready(Some(answer)) => Poll::Ready(answer),
             _ => Poll::Pending,

@@ -6,7 +6,6 @@ use actix::Recipient;
 
 use super::meters;
 use super::peer::Peer;
-use crate::config::Stay;
 use crate::error::{Error, ErrorKind, Result};
 use crate::member_id::MemberId;
 use crate::protocol::control::{Contacts, Welcome};
@@ -21,6 +20,7 @@ pub(super) struct Roster {
     pub contacts: Contacts,
     /// Our own peer lasts through all our stays, and keeps the first as its `stay`.
     peers: BTreeMap<MemberId, Peer>,
+    next_serial: u64,
     subscribers: Vec<Recipient<Event>>,
     /// The latest group, for a subscriber that comes later.
     formed: Option<Status>,
@@ -28,8 +28,8 @@ pub(super) struct Roster {
 
 impl Roster {
     pub fn new(own: MemberId) -> Self {
-        let (ids, contacts, peers, subscribers, formed) = Default::default();
-        Self { own, ids, contacts, peers, subscribers, formed }
+        let (ids, contacts, peers, next_serial, subscribers, formed) = Default::default();
+        Self { own, ids, contacts, peers, next_serial, subscribers, formed }
     }
 
     pub fn peer(&mut self, id: MemberId) -> Option<&mut Peer> {
@@ -38,10 +38,6 @@ impl Roster {
 
     pub fn at_rank(&mut self, rank: usize) -> Option<&mut Peer> {
         self.peers.get_mut(self.ids.get(rank)?).filter(|peer| peer.rank == rank)
-    }
-
-    pub fn of_stay(&mut self, stay: Stay) -> Option<&mut Peer> {
-        self.peers.get_mut(&stay.member).filter(|peer| peer.stay == stay)
     }
 
     pub fn peers_mut(&mut self) -> impl Iterator<Item = &mut Peer> {
@@ -75,7 +71,8 @@ impl Roster {
         self.remove(|peer| latest.get(&peer.stay.member).is_none_or(|it| it.1 != peer.stay), &lost);
         for id in self.ids.clone() {
             let ((rank, stay), is_new) = (latest[&id], !self.peers.contains_key(&id));
-            let peer = self.peers.entry(id).or_insert_with(|| Peer::new(stay));
+            self.next_serial += 1;
+            let peer = self.peers.entry(id).or_insert_with(|| Peer::new(stay, self.next_serial));
             peer.enter(rank);
             if is_new {
                 if is_leaving {

@@ -42,7 +42,8 @@ pub struct Member {
 pub enum Phase {
     /// It is in a working group. That includes the moments in which another member joins or leaves.
     Serving,
-    /// Its group has failed, and the survivors are forming the next group. Requests wait meanwhile.
+    /// Its group has failed, and the survivors are forming the next group. Collectives wait meanwhile,
+    /// but requests between members that can reach each other go on.
     Recovering,
     /// It was dropped from its fleet or is cut off, and is trying to join again. Its requests and
     /// collectives fail meanwhile.

@@ -226,7 +226,12 @@ impl RankActor {
                 }
                 Output::CancelAfter { delay, only, error } => {
                     let sleep = wrap_future(self.dialer.env.clock.sleep(delay));
-                    ctx.spawn(sleep.map(move |(), rank: &mut Self, _| rank.cancel(only, error)));
+                    ctx.spawn(sleep.map(move |(), rank: &mut Self, _| match error {
+                        Some(verdict) => rank.post_all(only, || Input::Enforce(verdict.clone())),
+                        None => rank.post_all(only, || {
+                            Input::Cancel(Error::closed(rank.dialer.welcome.rank))
+                        }),
+                    }));
                 }
                 Output::Departed(group, departure) => self.links.announce(group, departure),
                 Output::Stalled { waiter, stall } => self.judge(waiter, stall, ctx),
@@ -282,11 +287,11 @@ impl RankActor {
         let _ = self.coordinator.unbounded_send(message);
     }
 
-    fn cancel(&self, only: Option<GroupId>, error: Option<Error>) {
-        let error = error.unwrap_or_else(|| Error::closed(self.dialer.welcome.rank));
+    /// Hands an input to the engines of all groups, or `only` to the engine of one group.
+    fn post_all(&self, only: Option<GroupId>, input: impl Fn() -> Input) {
         let planes = self.links.planes.values();
         for plane in planes.filter(|plane| only.is_none_or(|it| it == plane.members.group)) {
-            plane.post(Input::Cancel(error.clone()));
+            plane.post(input());
         }
     }
 
@@ -465,6 +470,6 @@ impl Drop for RankActor {
     fn drop(&mut self) {
         self.observers.events.learn(self.dialer.welcome.job, None);
         let stopped = Error::new(ErrorKind::CoordinatorLost, "this rank's actor has stopped");
-        self.cancel(None, Some(self.state.failure().cloned().unwrap_or(stopped)));
+        self.post_all(None, || Input::Cancel(self.state.failure().unwrap_or(&stopped).clone()));
     }
 }

@@ -258,7 +258,7 @@ impl State {
         }
         self.closers.insert(group, closer);
         if let Some(error) = self.failure.clone() {
-            self.outputs.push(Output::Post(group, Input::Cancel(error.clone())));
+            self.outputs.push(Output::Post(group, Input::Enforce(error.clone())));
             self.closed(group, Err(error));
         }
         if self.stage != Stage::Member {

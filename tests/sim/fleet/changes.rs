@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use allhands::actors::{AllGather, AllReduce, Ask, AskAll, Barrier, Leave, Phase};
-use allhands::sim::{Fault, Network, Sim};
+use allhands::sim::{COORDINATOR, Fault, Network, Sim};
 use allhands::{Config, ErrorKind, Op, Result};
 use futures::future::{join_all, try_join};
 use tokio::time::{Instant, sleep, sleep_until};
@@ -265,5 +265,58 @@ fn collectives_do_not_wait_for_a_member_that_takes_long_to_leave() {
             assert!(!member.story().contains("Failed"));
             member.send(Leave).await
         }));
+    }
+}
+
+#[test]
+fn an_answer_from_before_a_member_was_dropped_is_not_taken_for_a_later_one() {
+    let sim = Sim::new(0, 3).fault(Fault::freeze(2).after(SECOND).lasting(15 * SECOND));
+    results(sim.run_fleet(async |replica| {
+        let member = Member::join(&replica).await?;
+        if replica.index() == 0 {
+            let other = member.id_of(2).await;
+            let ask = || member.send(Ask::new(other, "echo", member.echo(30 * SECOND)));
+            assert_eq!(ask().await.unwrap_err().kind(), ErrorKind::RankLost);
+            member.await_size(2).await;
+            member.await_size(3).await;
+            assert_eq!(ask().await?, (other, 1));
+        } else {
+            sleep(60 * SECOND).await;
+        }
+        member.send(Barrier::new("done")).await
+    }));
+}
+
+#[test]
+fn requests_between_survivors_go_on_while_a_recovery_takes_long() {
+    // The first takes 5 seconds. In the second, a firewall might explain the resets, so it takes 10.
+    for (fault, is_hosted) in
+        [(Fault::crash(COORDINATOR), false), (Fault::partition([0]).refusing(), true)]
+    {
+        results(Sim::new(0, 3).hosted(is_hosted).fault(fault.after(SECOND)).run_fleet(
+            async |replica| {
+                let member = Member::join(&replica).await?;
+                if replica.index() == 0 {
+                    sleep(20 * SECOND).await;
+                    return Ok(());
+                }
+                let (other, mut recovering) = (member.id_of(3 - replica.index()).await, 0);
+                for _ in 0..150 {
+                    member
+                        .send(
+                            Ask::new(other, "echo", member.echo(Duration::ZERO))
+                                .timeout(50 * MILLI),
+                        )
+                        .await?;
+                    recovering += usize::from(member.state().await.phase == Phase::Recovering);
+                    sleep(100 * MILLI).await;
+                }
+                assert!(
+                    recovering > 40 && member.state().await.phase == Phase::Serving,
+                    "{recovering}"
+                );
+                Ok(())
+            },
+        ));
     }
 }
