@@ -55,7 +55,7 @@ pub struct Group {
     sequencer: Option<Sequencer>,
     /// The collectives that the engine is running.
     running: FuturesUnordered<LocalBoxFuture<'static, ()>>,
-    /// Each group has its own, so that no news of an old group's links reaches us.
+    /// Each group has new `Links`, so that no news of an old group's links reaches us.
     links: Option<Links>,
     pub(super) alarm: Alarm,
     departure: Option<Departure>,
@@ -357,8 +357,8 @@ impl Group {
         self.departure.is_some()
     }
 
-    /// Fails if this member can begin no request or collective now. While it
-    /// leaves, it takes them only as long as its handlers may need them to answer other members.
+    /// Fails if this member can begin no request or collective now. A leaving member takes them only for
+    /// as long as its handlers may need them to answer other members.
     pub(super) fn check_open(&self) -> Result<()> {
         match &self.membership {
             _ if self.calls.is_retired => {

@@ -320,3 +320,19 @@ fn requests_between_survivors_go_on_while_a_recovery_takes_long() {
         ));
     }
 }
+
+#[test]
+fn a_decision_that_only_some_members_heard_fails_the_same_call_on_all() {
+    let sim = Sim::new(0, 3).fault(Fault::stall(0, 2).after(SECOND / 2));
+    let rounds = results(sim.fault(Fault::crash(0).after(2 * SECOND)).run_fleet(async |replica| {
+        let (member, mut rounds) = (Member::join(&replica).await?, Vec::new());
+        for round in 0..3 {
+            let gathered = member.send(AllGather::new("round", [round])).await;
+            rounds.push(gathered.map(|parts| parts.into_values()).map_err(|error| error.kind()));
+            sleep(SECOND).await;
+        }
+        Ok(rounds)
+    }));
+    // Member 1 has started round 1, and member 2 never heard of it.
+    assert_eq!(rounds, vec![vec![Ok(vec![0; 3]), Err(ErrorKind::RankLost), Ok(vec![2; 2])]; 2]);
+}
