@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Restarts and kills the replicas of `examples/service.rs` under steady requests, and times that.
 
-Build it first, with `cargo build --release --example service`.
+Build it first, with `cargo build --example service`.
 """
 
 import argparse
@@ -68,7 +68,7 @@ class Replica:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("program", nargs="?", default="target/release/examples/service")
+    parser.add_argument("program", nargs="?", default="target/debug/examples/service")
     program = parser.parse_args().program
     with socket.create_server(("127.0.0.1", 0)) as free:
         coordinator = f"127.0.0.1:{free.getsockname()[1]}"

@@ -146,7 +146,8 @@ impl Error {
     }
 
     /// The members at fault, if this error comes from a [`Group`](crate::actors::Group). Unlike ranks,
-    /// their ids keep their meaning after the group has changed.
+    /// their ids keep their meaning after the group has changed. For a request, this is the member that it
+    /// was sent to.
     pub fn members(&self) -> &[MemberId] {
         &self.0.members
     }

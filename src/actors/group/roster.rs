@@ -48,12 +48,15 @@ impl Roster {
         self.peers.values().filter(|peer| peer.stay.member != self.own)
     }
 
+    /// The members that have not said that they are leaving, in the order of their ranks.
+    fn staying(&self) -> impl Iterator<Item = &Peer> {
+        let peer = |(rank, id)| self.peers.get(id).filter(|it| it.rank == rank && !it.is_leaving);
+        self.ids.iter().enumerate().filter_map(peer)
+    }
+
     /// The ranks and ids of the members that take requests.
     pub fn serving(&self) -> impl Iterator<Item = (usize, MemberId)> {
-        let is_serving = |&(rank, id): &_| {
-            self.peers.get(&id).is_some_and(|it| it.rank == rank && !it.is_leaving)
-        };
-        self.ids.iter().copied().enumerate().filter(is_serving)
+        self.staying().filter(|peer| peer.blame.is_none()).map(|peer| (peer.rank, peer.stay.member))
     }
 
     /// Begins a new group. `is_leaving` says whether this member is leaving, which newcomers must be told.
@@ -81,6 +84,7 @@ impl Roster {
                 self.publish(Event::Joined(id));
             }
         }
+        meters::note_members(self.serving().count());
     }
 
     /// Removes the other members that `is_gone` picks, and fails our requests to them.
@@ -152,7 +156,7 @@ impl Roster {
     }
 
     pub fn subscribe(&mut self, subscriber: Recipient<Event>) {
-        let so_far = self.serving().map(|(_, id)| Event::Joined(id));
+        let so_far = self.staying().map(|peer| Event::Joined(peer.stay.member));
         so_far.chain(self.formed.clone().map(Event::Formed)).for_each(|it| subscriber.do_send(it));
         self.subscribers.push(subscriber);
     }
@@ -163,7 +167,7 @@ impl Roster {
     }
 
     fn publish(&mut self, event: Event) {
-        meters::note_members(self.peers.values().filter(|peer| !peer.is_leaving).count());
+        meters::note_members(self.serving().count());
         self.subscribers.retain(Recipient::connected);
         self.subscribers.iter().for_each(|subscriber| subscriber.do_send(event.clone()));
     }

@@ -110,6 +110,20 @@ fn a_death_fails_only_the_requests_to_the_dead_member_and_delays_the_rest_briefl
 }
 
 #[test]
+fn a_member_that_is_known_to_be_lost_is_not_asked_while_the_others_replace_its_coordinator() {
+    results(Sim::new(0, 3).hosted(true).fault(Fault::freeze(0).after(SECOND)).run_fleet(
+        async |replica| {
+            let member = Member::join(&replica).await?;
+            sleep(13 * SECOND).await;
+            let answers = member.send(AskAll::new("echo", member.echo(Duration::ZERO))).await?;
+            assert!(answers.len() == 2 && answers.iter().all(|(_, answer)| answer.is_ok()));
+            assert_eq!(member.state().await.phase, Phase::Recovering);
+            member.send(Barrier::new("done")).await
+        },
+    ));
+}
+
+#[test]
 fn a_member_that_leaves_finishes_what_is_under_way() {
     for leaver in 0..2 {
         results(Sim::new(0, 2).hosted(true).run_fleet(async |replica| {

@@ -229,7 +229,7 @@ impl<M: Message<Result: DeserializeOwned>> Handler<Ask<M>> for Group {
 /// [Asks](Ask) every member, this member included, and gives each member's answer or error.
 ///
 /// The other members make no matching call, so one request handler can query the whole fleet. A member that
-/// is leaving is not asked. The message as a whole fails only if it cannot be sent at all.
+/// is leaving, or is known to be lost, is not asked. The message as a whole fails only if it cannot be sent at all.
 pub struct AskAll<M>(Encoded, PhantomData<fn(M)>);
 
 impl<M: Message + Serialize + DeserializeOwned> AskAll<M> {
@@ -246,7 +246,9 @@ impl<M: Message + Serialize + DeserializeOwned> AskAll<M> {
     }
 
     /// Merges the answers into one, in the order of the members' ranks. If any member gives an error, the
-    /// result is that error, so a result always covers every member. `merge` runs on the group's thread.
+    /// result is that error, so a result covers every member that is in the fleet at that moment.
+    ///
+    /// `merge` runs on the group's thread. If it panics, the result is [`Aborted`](ErrorKind::Aborted).
     pub fn merge(
         self,
         merge: impl FnMut(M::Result, M::Result) -> M::Result + Send + 'static,
