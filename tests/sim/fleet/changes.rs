@@ -243,6 +243,25 @@ fn restarted_members_that_could_not_find_their_fleet_join_it_when_they_can() {
 }
 
 #[test]
+fn a_member_that_comes_back_to_a_fleet_that_was_started_afresh_joins_it() {
+    let sim = Sim::new(0, 3).fault(Fault::freeze(0).after(SECOND).lasting(20 * SECOND));
+    results(sim.fault(Fault::crash(1).after(2 * SECOND).lasting(SECOND)).run_fleet(
+        async |replica| {
+            let mut member = Member::join(&replica).await?;
+            if replica.index() == 2 {
+                // It leaves before the next group has formed, so the frozen member could go on alone.
+                sleep(3 * SECOND).await;
+                member.send(Leave).await.unwrap_err();
+                member = Member::join(&replica).await?;
+            }
+            sleep(100 * SECOND).await;
+            assert_eq!(member.state().await.members.len(), 3);
+            member.send(Barrier::new("together")).await
+        },
+    ));
+}
+
+#[test]
 fn a_dropped_member_finds_a_coordinator_that_has_moved_for_good() {
     let sim =
         Sim::new(0, 4).hosted(true).fault(Fault::freeze(1).after(2 * SECOND).lasting(20 * SECOND));

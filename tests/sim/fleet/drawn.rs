@@ -201,6 +201,10 @@ impl Record {
 
     async fn requests(&self, member: &Member, rng: &mut Rng) {
         let members = member.state().await.members;
+        // A member that was frozen may get here only when its actor has stopped.
+        if member.is_leaving.get() && self.plan.harm == Harm::Drop {
+            return;
+        }
         let to = members[rng.usize(..members.len())].id;
         let echo = |rng: &mut Rng| {
             let padding = "x".repeat(if rng.u8(..16) == 0 { 70_000 } else { 0 });

@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::{ConnectionId, Event, Latest, Output, Recovery, Registry};
+use super::{ConnectionId, Event, Job, Latest, Output, Recovery, Registry};
 use crate::actors::coordinator::forming::attendance::Knowledge;
 use crate::actors::coordinator::job::Presence;
 use crate::actors::coordinator::output::PROMPT_SIZE;
@@ -27,6 +27,11 @@ impl Registry {
         past: Past,
         now: Duration,
     ) -> Result<(), String> {
+        // Restarted members may have started the fleet afresh here while this member was away.
+        let is_other = |job: &Job| job.lineage.root != past.lineage.root;
+        if application.is_of_fleet() && self.current_job().is_some_and(is_other) {
+            return Err(DROPPED.to_owned());
+        }
         self.advance(past.lineage, past.job, past.size);
         let (root, rank) = (past.lineage.root, past.origin.rank);
         if past.job != self.latest[&root].job {
