@@ -14,7 +14,10 @@ async fn sum_in_two_groups() {
     let sum = || AllReduce::new("sum", vec![1u8; 100_000], Op::Sum);
     try_join(first.send(sum()), second.send(sum())).await.unwrap().0.unwrap();
     second.send(Leave).await.unwrap().unwrap();
-    first.send(sum()).await.unwrap().unwrap();
+    // A sum with a newcomer can run only in a later group.
+    let third = join(2).await.unwrap();
+    try_join(first.send(sum()), third.send(sum())).await.unwrap().0.unwrap();
+    third.send(GetState).await.unwrap();
     first.send(AllReduce::new("bad", [1.0], Op::BitOr)).await.unwrap().unwrap_err();
     first.send(GetState).await.unwrap();
 }
@@ -41,15 +44,16 @@ fn spans_are_children_of_the_callers_and_metrics_outlast_a_regrouping() {
     let mut process = Process::start(&mut program.command());
     for line in [
         r#"handler:allhands{kind="all_reduce" name="sum"}:call{rank=1 number=0"#,
-        r#"allhands_calls_total ["all_reduce", "ok"] 3."#,
+        r#"allhands_calls_total ["all_reduce", "ok"] 4."#,
         r#"allhands_calls_total ["all_reduce", "error"] 1."#,
-        r#"allhands_call_seconds ["all_reduce"] 4."#,
-        r#"allhands_regroupings_total ["planned"] 1."#,
-        r#"allhands_regrouping_seconds ["planned"] 1."#,
+        r#"allhands_call_seconds ["all_reduce"] 5."#,
+        // The departure and the admission may share one regrouping.
+        r#"allhands_regroupings_total ["planned"]"#,
+        r#"allhands_regrouping_seconds ["planned"]"#,
     ] {
         process.exits_with(0, line);
     }
     let (_, rest) = process.output.split_once("allhands_sent_bytes_total [] ").unwrap();
     let sent: u64 = rest.split_once('.').unwrap().0.parse().unwrap();
-    assert!((200_000..210_000).contains(&sent), "{sent}");
+    assert!((400_000..410_000).contains(&sent), "{sent}");
 }
