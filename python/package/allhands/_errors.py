@@ -88,6 +88,14 @@ class CancelledError(Error):
     """The program cancelled this receive. The group goes on."""
 
 
+class NoRecipientError(Error):
+    """A request was sent to an actor that is not there. Only Rust's `Group` actor sends requests."""
+
+
+class OverloadedError(Error):
+    """A queue of requests was full. Only Rust's `Group` actor sends requests."""
+
+
 def describe(exception: BaseException) -> str:
     """The exception's class and text, as in the last line of a traceback."""
     name = type(exception).__name__
