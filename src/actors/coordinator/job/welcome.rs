@@ -1,7 +1,7 @@
 //! Builds the welcome that tells each rank of a new group what it needs to know.
 //!
-//! Except in a fleet, only the deputies are sent every rank's address, so the total traffic grows with the number of ranks
-//! and not with its square.
+//! Except in a fleet, only the deputies are sent every rank's address, so the total traffic grows with the
+//! number of ranks and not with its square.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
