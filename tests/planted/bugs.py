@@ -60,6 +60,11 @@ BUGS = [
             "past.job != self.latest[&root].job",
             "false",
         ),
+        Patch(
+            "actors/coordinator/registry/mod.rs",
+            "self.has_passed(past.lineage)",
+            "false",
+        ),
         SEEDS,
     ),
     Bug(
