@@ -165,6 +165,21 @@ impl Buffer {
         unsafe { self.locate(start, len).as_mut() }
     }
 
+    /// The pieces that make up the bytes in `range`, in order.
+    #[cfg(feature = "federated")]
+    pub fn pieces(&self, mut range: std::ops::Range<usize>) -> impl Iterator<Item = &[u8]> {
+        std::iter::from_fn(move || {
+            let piece = (!range.is_empty()).then(|| self.piece(range.start, range.len()))?;
+            range.start += piece.len();
+            Some(piece)
+        })
+    }
+
+    #[cfg(feature = "federated")]
+    pub fn to_vec(&self) -> Vec<u8> {
+        Vec::from_iter(self.pieces(0..self.len)).concat()
+    }
+
     /// Calls `change` with each piece of the first `len` bytes, and its offset.
     pub fn change_pieces(&mut self, len: usize, mut change: impl FnMut(&mut [u8], usize)) {
         let mut done = 0;

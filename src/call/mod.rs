@@ -31,7 +31,7 @@ pub(crate) use threshold::crossed;
 
 use crate::error::{Error, ErrorKind, Result, panic_text, printable};
 use crate::protocol::collective::{Kind, Operator};
-use crate::protocol::control::{Contact, Relocation, Welcome};
+use crate::protocol::control::{Contact, Origin, Relocation, Welcome};
 use crate::protocol::event::Event;
 use crate::protocol::signature::Signature;
 use crate::reduce::{self, Op};
@@ -263,6 +263,8 @@ pub(crate) struct Place {
     pub coordinator: Option<String>,
     /// Set when that coordinator hands over.
     pub relocation: Arc<Mutex<Option<Relocation>>>,
+    /// Set if the group is federated.
+    pub federation: Option<Federation>,
 }
 
 impl Place {
@@ -272,7 +274,15 @@ impl Place {
     }
 }
 
+/// What a party knows of its federated group.
+pub(crate) struct Federation {
+    /// This party's own [`federated_min_rows`](crate::Config::federated_min_rows).
+    pub min_rows: usize,
+    pub origins: Vec<Origin>,
+}
+
 /// Why ranks form a new group.
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Occasion {
     Recovery,
     /// To take in newcomers. Every member has agreed to it in a call.

@@ -5,7 +5,7 @@ use futures::future::OptionFuture;
 
 use super::Communicator;
 use super::calls::Collective;
-use crate::call::{Buffer, Buffers, Call, Occasion};
+use crate::call::{Buffer, Buffers, Call, Occasion, Place};
 use crate::error::Result;
 use crate::protocol::collective::Kind;
 use crate::protocol::control::Origin;
@@ -92,7 +92,15 @@ impl Communicator {
     /// Ranks beyond the end of the list are newcomers. The list is empty in a group that started afresh,
     /// and in sub-groups.
     pub fn origins(&self) -> &[Origin] {
-        self.backend.place().welcome.as_ref().map_or(&[], |welcome| welcome.origins.list())
+        let Place { welcome, federation, .. } = self.backend.place();
+        let federated = federation.as_ref().map(|it| &it.origins[..]);
+        welcome.as_ref().map(|it| it.origins.list()).or(federated).unwrap_or_default()
+    }
+
+    /// This party's own [`federated_min_rows`](crate::Config::federated_min_rows), or `None` if the
+    /// group is not federated.
+    pub(crate) fn federated_min_rows(&self) -> Option<usize> {
+        self.backend.place().federation.as_ref().map(|it| it.min_rows)
     }
 
     /// What happens to the group that was joined, and to the groups that take over from it.

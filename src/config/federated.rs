@@ -43,6 +43,12 @@ impl Config {
             return BadSetting::at(key, "must be set to join a federated group");
         }
         check_all_or_none(self.federated_tls(), "must be set too: TLS takes all three files")?;
+        if self.federated_party_ca_path.is_some() && self.federated_client_key_path.is_none() {
+            return BadSetting::at("federated_party_ca_path", "needs the three TLS settings");
+        }
+        if self.federated_min_rows == 0 {
+            return BadSetting::at("federated_min_rows", "must be at least 1");
+        }
         if self.coordinator.is_some() || self.in_memory_world_size.is_some() {
             let problem = "cannot be combined with a coordinator or an in-memory group";
             return BadSetting::at(ADDRESS, problem);
@@ -107,6 +113,8 @@ mod tests {
             (r#""federated_rank": 0, "federated_server_cert_path": "ca.pem""#, TLS[1]),
             (r#""federated_rank": 0, "federated_client_key_path": "key.pem""#, TLS[0]),
             (r#""federated_rank": 0, "federated_server_cert": "ca.pem""#, "federated_server_cert "),
+            (r#""federated_rank": 0, "federated_party_ca_path": "ca.pem""#, "federated_party_ca"),
+            (r#""federated_rank": 0, "federated_min_rows": 0"#, "federated_min_rows"),
         ] {
             let error = Config::from_json(&format!("{{{PARTY}, {rest}}}")).unwrap_err();
             assert_eq!(error.kind(), ErrorKind::Config);

@@ -148,6 +148,8 @@ settings! {
     ///
     /// For a [`Group`](crate::actors::Group), this is also the fewest members with which a fleet may
     /// start. The default for that is a majority of the world size.
+    ///
+    /// For a federated party, the default is half of all the parties, rounded up.
     min_ranks(usize): usize, count;
     /// This rank's host, in place of the machine's own name. Errors show this name, and ranks count
     /// as neighbours only if they have the same name.
@@ -198,6 +200,13 @@ settings! {
     federated_client_key_path(impl Into<PathBuf>): PathBuf, text;
     /// A PEM file with this party's certificate.
     federated_client_cert_path(impl Into<PathBuf>): PathBuf, text;
+    /// A PEM file with the CA that signed the other parties' certificates, or with those
+    /// certificates. The default is the file of
+    /// [`federated_server_cert_path`](Self::federated_server_cert_path).
+    federated_party_ca_path(impl Into<PathBuf>): PathBuf, text;
+    /// A file to which this party appends everything that it learns from the other parties, so that
+    /// someone can check what they give away.
+    federated_transcript_path(impl Into<PathBuf>): PathBuf, text;
 
     @with_defaults
 
@@ -234,4 +243,10 @@ settings! {
     /// How long [`recover`](crate::Communicator::recover) waits for the other survivors, and before
     /// that for a lost coordinator. The default is 1 minute.
     recovery_timeout: Duration = Duration::from_mins(1), duration;
+    /// Makes this party send its data in the clear, so that the server can read all of it. XGBoost's
+    /// server and XGBoost's own workers need that. All allhands parties of a job must agree on it.
+    federated_trust_server: bool = false, flag;
+    /// The fewest rows, over all parties, that a bin or a category of a federated sketch may
+    /// describe. The default is 10. The parties use the highest value that any of them has.
+    federated_min_rows: usize = 10, count;
 }

@@ -91,6 +91,7 @@ impl Member {
     fn seated(seat: Seat, session: Arc<Session>) -> Arc<dyn Backend> {
         let (members, Welcome { rank, hosts, .. }) = (&seat.plane.members, &session.welcome);
         let place = Place {
+            federation: None,
             rank: members.rank,
             size: members.world_ranks.len(),
             local_rank: hosts.beside(*rank).and_then(|it| it.position(*rank)).unwrap_or(0),

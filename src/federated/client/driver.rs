@@ -11,6 +11,7 @@ use tracing::{Instrument, debug_span};
 
 use super::compose::{Composer, Stop};
 use super::session::Session;
+use super::transcript::{Source, Transcript};
 use crate::call::{Call, OwnFault, Reply, Request};
 use crate::engine::CallHistory;
 use crate::error::{Error, ErrorKind, Result};
@@ -40,6 +41,7 @@ pub(super) struct Driver {
     /// `None` once we have closed or failed.
     session: Option<Session>,
     farewell: Option<Farewell>,
+    transcript: Transcript,
     rank: usize,
     record: Arc<Record>,
     commands: mpsc::UnboundedReceiver<DriverCommand>,
@@ -54,6 +56,7 @@ pub(super) struct Driver {
 impl Driver {
     pub fn new(
         session: Session,
+        transcript: Transcript,
         record: Arc<Record>,
         commands: mpsc::UnboundedReceiver<DriverCommand>,
         aborts: mpsc::UnboundedReceiver<OwnFault>,
@@ -61,7 +64,18 @@ impl Driver {
     ) -> Self {
         let (rank, session, farewell) = (session.rank, Some(session), Some(farewell));
         let (spare, calls, skipped) = Default::default();
-        Self { session, farewell, rank, record, commands, aborts, spare, calls, skipped }
+        Self {
+            session,
+            farewell,
+            transcript,
+            rank,
+            record,
+            commands,
+            aborts,
+            spare,
+            calls,
+            skipped,
+        }
     }
 
     /// Runs until the last handle has been dropped and its calls are done.
@@ -121,7 +135,11 @@ impl Driver {
                 let purpose = purpose(signature, self.skipped);
                 let mut composer = Composer { session, signature, purpose, spare: &mut self.spare };
                 let span = debug_span!("call", rank = self.rank, number, algorithm = "federated");
-                let composed = composer.run(&mut call.buffers).instrument(span);
+                let composed = async {
+                    composer.run(&mut call.buffers).instrument(span).await?;
+                    let output = || call.buffers.output.to_vec();
+                    Ok(self.transcript.record(&composer.purpose, Source::Result, output)?)
+                };
                 match unless_aborted(&mut self.aborts, composed).await {
                     Ok(()) => {
                         self.record.history.finish(true);

@@ -8,6 +8,7 @@ mod compose;
 mod driver;
 mod line;
 mod session;
+mod transcript;
 mod widen;
 
 use std::sync::Arc;
@@ -17,12 +18,15 @@ use futures::channel::oneshot;
 use futures::future::{BoxFuture, Shared, ready};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
-use crate::call::{Backend, Buffers, Call, Occasion, OwnFault, Place, Reply, Site, Stats};
+use crate::call::{
+    Backend, Buffers, Call, Federation, Occasion, OwnFault, Place, Reply, Site, Stats,
+};
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::runtime::{THREADS, Thread, block_on, block_until, present_panic, wind_down};
 use driver::{Driver, DriverCommand, GOODBYE_TIMEOUT, Record, unsupported};
 use session::Session;
+use transcript::Transcript;
 
 /// Joins the federated group that `config` describes, which must be valid. This dials only once, so
 /// that a refusal shows straight away. If the server is not up yet, the first call waits for it.
@@ -31,11 +35,14 @@ pub(crate) async fn join(config: Config) -> Result<Arc<dyn Backend>> {
     let ((farewell, gone), (report, joined)) = (oneshot::channel(), oneshot::channel());
     let record = Arc::<Record>::default();
     let (shared, meter) = (record.clone(), record.history.meter.clone());
+    let transcript = Transcript::open(config.federated_transcript_path.as_deref())?;
     let drive = async move || match Session::open(&config, meter).await {
         Ok(session) => {
             let Session { rank, size, .. } = session;
-            let _ = report.send(Ok(Place { rank, size, local_rank: 0, ..Place::default() }));
-            Driver::new(session, shared, queued, urgent, farewell).run().await;
+            let federation =
+                Some(Federation { min_rows: config.federated_min_rows, origins: Vec::new() });
+            let _ = report.send(Ok(Place { rank, size, federation, ..Place::default() }));
+            Driver::new(session, transcript, shared, queued, urgent, farewell).run().await;
         }
         Err(error) => drop(report.send(Err(error))),
     };
