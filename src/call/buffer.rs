@@ -175,9 +175,23 @@ impl Buffer {
         })
     }
 
+    /// The bytes in `range`. They are copied only if they lie in several pieces.
     #[cfg(feature = "federated")]
-    pub fn to_vec(&self) -> Vec<u8> {
-        Vec::from_iter(self.pieces(0..self.len)).concat()
+    pub fn joined(&self, range: std::ops::Range<usize>) -> std::borrow::Cow<'_, [u8]> {
+        match Vec::from_iter(self.pieces(range))[..] {
+            [only] => only.into(),
+            ref pieces => pieces.concat().into(),
+        }
+    }
+
+    #[cfg(feature = "federated")]
+    pub fn write_at(&mut self, mut start: usize, mut bytes: &[u8]) {
+        while !bytes.is_empty() {
+            let piece = self.piece_mut(start, bytes.len());
+            let (now, later) = bytes.split_at(piece.len());
+            piece.copy_from_slice(now);
+            (start, bytes) = (start + now.len(), later);
+        }
     }
 
     /// Calls `change` with each piece of the first `len` bytes, and its offset.

@@ -35,7 +35,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE", requires = "cert")]
     ca: Option<PathBuf>,
 
-    /// Let each party act only as the rank that its certificate names
+    /// Refuse a certificate that names no rank; one that names a rank always acts only as that rank
     #[arg(long, requires = "cert")]
     tie_ranks: bool,
 

@@ -53,7 +53,8 @@ impl Communicator {
     /// - [`Join`](crate::ErrorKind::Join) if this rank was dropped, is in a minority, or too few are
     ///   left. It may still [`join`](Self::join) as a newcomer.
     /// - [`CoordinatorLost`](crate::ErrorKind::CoordinatorLost) if no coordinator answers in time.
-    /// - [`Unsupported`](crate::ErrorKind::Unsupported) in a sub-group or a federated group.
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported) in a sub-group, or with XGBoost's federated
+    ///   server or workers.
     pub fn recover(&self) -> impl Future<Output = Result<Self>> + Send + use<> {
         self.clone().regroup(Occasion::Recovery)
     }
@@ -76,10 +77,11 @@ impl Communicator {
     #[track_caller]
     pub fn admit(&self) -> impl Future<Output = Result<Self>> + Send + use<> {
         let call = self.calls::<u8>().without_data(Kind::Admit);
-        // A group without a welcome, such as a sub-group, can have no successor. It skips the
-        // collective, so `regroup` refuses before anything is sent.
-        let agreement =
-            self.backend.place().welcome.as_ref().map(|_| self.submit(call, |_, _| Ok(())));
+        // A sub-group can have no successor. It skips the collective, so `regroup` refuses before
+        // anything is sent.
+        let Place { welcome, federation, .. } = self.backend.place();
+        let can_regroup = welcome.is_some() || federation.is_some();
+        let agreement = can_regroup.then(|| self.submit(call, |_, _| Ok(())));
         let old = self.clone();
         async move {
             OptionFuture::from(agreement).await.transpose()?;

@@ -24,6 +24,7 @@
 pub(crate) mod client;
 mod heartbeat;
 mod hub;
+mod privacy;
 mod socket;
 mod tls;
 mod unary;
@@ -31,5 +32,5 @@ mod unary;
 pub use hub::{Hub, HubConfig};
 
 /// A certificate names its rank with a subject alternative name of type URI that is this prefix
-/// and the rank, as in `urn:allhands:rank:2`. See [`HubConfig::tie_ranks`].
+/// and the rank, as in `urn:allhands:rank:2`. Its holder can act only as that rank.
 pub const RANK_URI_PREFIX: &str = "urn:allhands:rank:";

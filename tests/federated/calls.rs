@@ -3,7 +3,7 @@
 use allhands::{Communicator, Config, ErrorKind, Op};
 use futures::future::try_join_all;
 
-use crate::{assert_fails, every_call, party, run_job, start_hub};
+use crate::{assert_fails, every_call, party, run, run_job, start_hub};
 
 async fn join_all(hub: &allhands::federated::Hub, size: usize) -> Vec<Communicator> {
     let joins = (0..size).map(|rank| Communicator::join(party(hub.address(), size, rank)));
@@ -13,7 +13,11 @@ async fn join_all(hub: &allhands::federated::Hub, size: usize) -> Vec<Communicat
 #[test]
 fn every_collective_matches_its_formula() {
     for size in [1, 2, 5] {
-        run_job(&start_hub(size), size, |comm| every_call::check(&comm).unwrap());
+        let hub = start_hub(size);
+        for trusts in [false, true] {
+            let config = |rank| party(hub.address(), size, rank).federated_trust_server(trusts);
+            run((0..size).map(config), |comm| every_call::check(&comm).unwrap());
+        }
     }
 }
 

@@ -16,6 +16,7 @@ pub fn check(comm: &Communicator) -> Result<()> {
     exchanges(comm)?;
     values(comm)?;
     unsupported(comm);
+    assert_eq!(comm.newcomers()?, 0);
     comm.barrier()?;
     comm.close()
 }
@@ -147,8 +148,6 @@ fn unsupported(comm: &Communicator) {
         comm.receive::<u8>(0, 0).map(drop),
         comm.split(0, 0).map(drop),
         comm.duplicate().map(drop),
-        comm.recover().map(drop),
-        comm.admit().map(drop),
     ] {
         assert_eq!(refused.unwrap_err().kind(), ErrorKind::Unsupported);
     }

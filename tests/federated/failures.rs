@@ -81,7 +81,24 @@ async fn an_abort_ends_the_partys_own_call_and_reaches_a_party_that_joins_later(
     comm.abort("no such file");
     assert_fails(waiting.await, ErrorKind::Aborted, &[0], "no such file");
     let late = allhands::Communicator::join(party(hub.address(), 2, 1)).await;
-    assert_fails(late, ErrorKind::Aborted, &[0], "no such file");
+    assert_fails(late, ErrorKind::Aborted, &[0], "its reason is withheld");
+}
+
+#[test]
+fn the_reason_for_an_abort_before_the_first_call_reaches_the_parties_that_have_arrived() {
+    run_job(&start_hub(2), 2, |comm| match comm.rank() {
+        0 => comm.abort("no such file"),
+        _ => assert_fails(comm.barrier(), ErrorKind::Aborted, &[0], "no such file"),
+    });
+}
+
+#[test]
+fn parties_that_differ_in_their_trust_are_told_of_the_setting() {
+    let hub = start_hub(3);
+    let config = |rank| party(hub.address(), 3, rank).federated_trust_server(rank == 1);
+    run((0..3).map(config), |comm| {
+        assert_fails(comm.barrier(), ErrorKind::Mismatch, &[1], "federated_trust_server");
+    });
 }
 
 #[test]
@@ -118,7 +135,7 @@ fn a_partys_own_timeouts_name_who_is_late() {
 fn a_request_over_the_message_limit_fails_the_job_in_its_senders_name() {
     let hub = Hub::start(HubConfig::new(2).max_message_bytes(4096)).unwrap();
     run_job(&hub, 2, |comm| {
-        comm.broadcast(&mut [0u8; 4000], 1).unwrap();
+        comm.broadcast(&mut [0u8; 3900], 1).unwrap();
         let result = comm.broadcast(&mut vec![0u8; 1 << 20], 1);
         assert_fails(result, ErrorKind::InvalidInput, &[1], "message limit of 4096");
     });
@@ -130,9 +147,9 @@ fn memory_is_bounded_and_given_back() {
     for _job in 0..3 {
         run_job(&hub, 2, |comm| {
             for _ in 0..20 {
-                comm.all_reduce(&mut vec![1u8; 300_000], Op::Sum).unwrap();
+                comm.all_gather(&vec![1u8; 250_000]).unwrap();
             }
-            let error = comm.all_reduce(&mut vec![1u8; 400_000], Op::Sum).unwrap_err();
+            let error = comm.all_gather(&vec![1u8; 300_000]).unwrap_err();
             assert!(error.to_string().contains("memory limit of 1048576"), "{error}");
         });
     }

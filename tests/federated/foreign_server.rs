@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use allhands::{Communicator, ErrorKind, Op};
+use allhands::{Communicator, Config, ErrorKind, Op};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::server::conn::http2;
@@ -39,6 +39,11 @@ async fn respond(behaviour: Behaviour) -> Response<Body> {
 
 /// A party on such a server, and the count of the collective requests that it gets.
 async fn join(behaviour: Behaviour) -> (Communicator, Arc<AtomicUsize>) {
+    let (config, requests) = serve(behaviour).await;
+    (Communicator::join(config.federated_trust_server(true)).await.unwrap(), requests)
+}
+
+async fn serve(behaviour: Behaviour) -> (Config, Arc<AtomicUsize>) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let config = party(listener.local_addr().unwrap(), 2, 1);
     let requests = Arc::new(AtomicUsize::new(0));
@@ -61,7 +66,25 @@ async fn join(behaviour: Behaviour) -> (Communicator, Arc<AtomicUsize>) {
         Behaviour::Hang => config.call_timeout(Duration::from_millis(100)),
         _ => config,
     };
-    (Communicator::join(config).await.unwrap(), requests)
+    (config, requests)
+}
+
+#[tokio::test]
+async fn a_server_that_needs_the_clear_text_gets_nothing_by_default() {
+    let (config, requests) = serve(Behaviour::ReplyWithThreeBytes).await;
+    assert_fails(
+        Communicator::join(config).await,
+        ErrorKind::Config,
+        &[],
+        "federated_trust_server",
+    );
+    assert_eq!(requests.load(Ordering::Relaxed), 0);
+}
+
+#[tokio::test]
+async fn recovery_is_refused() {
+    let (comm, _) = join(Behaviour::Fail).await;
+    assert_fails(comm.recover().await, ErrorKind::Unsupported, &[], "XGBoost's server");
 }
 
 #[tokio::test]

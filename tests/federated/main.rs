@@ -1,13 +1,18 @@
 //! Federated mode, over real sockets. `tests/xgboost` tests it against stock XGBoost.
 
 mod calls;
+mod certificates;
+mod cheating;
 mod command;
 mod connections;
 mod every_call;
 mod failures;
 mod foreign_server;
 mod learning;
+mod privacy;
 mod proxy;
+mod recovery;
+mod sums;
 mod tls;
 
 use std::fmt::{Debug, Display};

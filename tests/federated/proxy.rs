@@ -1,5 +1,6 @@
-//! A TCP relay whose connections a test can cut, silence or slow down.
+//! A TCP relay whose connections a test can cut, silence, slow down or record.
 
+use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
@@ -20,6 +21,8 @@ struct State {
     /// The bytes, in either direction, after which each connection is cut.
     ration: Option<Box<dyn FnMut() -> usize + Send>>,
     time_per_byte: Duration,
+    /// If set, the bytes that each direction of each connection has passed.
+    recording: Option<BTreeMap<(usize, bool), Vec<u8>>>,
     is_dropped: bool,
 }
 
@@ -71,6 +74,18 @@ impl Proxy {
         }
     }
 
+    /// Starts a new recording, and returns the last.
+    pub fn record(&self) -> Vec<u8> {
+        self.state
+            .lock()
+            .recording
+            .replace(BTreeMap::new())
+            .into_iter()
+            .flatten()
+            .flat_map(|it| it.1)
+            .collect()
+    }
+
     pub fn connections(&self) -> usize {
         self.state.lock().accepted
     }
@@ -91,7 +106,7 @@ fn connect(client: TcpStream, shared: &Arc<Mutex<State>>) {
     state.accepted += 1;
     let Some(Ok(server)) = state.server.map(TcpStream::connect) else { return };
     let ration = Arc::new(Mutex::new(state.ration.as_mut().map_or(usize::MAX, |bytes| bytes())));
-    for (from, to) in [(&client, &server), (&server, &client)] {
+    for (from, to, is_request) in [(&client, &server, true), (&server, &client, false)] {
         to.set_nodelay(true).unwrap();
         let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
         let (shared, ration) = (shared.clone(), ration.clone());
@@ -110,6 +125,9 @@ fn connect(client: TcpStream, shared: &Arc<Mutex<State>>) {
                     *ration -= allowed;
                     allowed
                 };
+                if let Some(recording) = &mut shared.lock().recording {
+                    recording.entry((number, is_request)).or_default().extend(&buffer[..allowed]);
+                }
                 if to.write_all(&buffer[..allowed]).is_err() || allowed < read || read == 0 {
                     return [from, to].iter().for_each(|it| _ = it.shutdown(Shutdown::Both));
                 }

@@ -1,113 +1,15 @@
 //! `allhands certs`, and who gets in with its files.
 
-use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
-use std::process::Output;
-use std::sync::Arc;
 
 use allhands::blocking::Communicator;
-use allhands::federated::{Hub, HubConfig};
+use allhands::federated::Hub;
 use allhands::{Config, Coordinator, ErrorKind, Op};
-use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair, SanType};
-use tempfile::TempDir;
-use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use tokio_rustls::rustls::{self, ClientConfig, ClientConnection, RootCertStore};
+use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, KeyPair, SanType};
 
+use crate::certificates::{EXPIRED, Folder, IN_DATE, NOT_YET_VALID};
 use crate::command::{HubProcess, allhands, assert_refused};
 use crate::{assert_fails, party, run, start_hub};
-
-/// A certificate is valid from the start of the first year to the start of the second.
-type Years = [i32; 2];
-type Signer = Issuer<'static, KeyPair>;
-
-const IN_DATE: Years = [2000, 4000];
-const EXPIRED: Years = [2000, 2001];
-const NOT_YET_VALID: Years = [3999, 4000];
-
-struct Folder(TempDir);
-
-impl Folder {
-    fn empty() -> Self {
-        Self(TempDir::new().unwrap())
-    }
-
-    fn with_certs(args: &str) -> Self {
-        let folder = Self::empty();
-        assert!(folder.certs(args).status.success());
-        folder
-    }
-
-    fn certs(&self, args: &str) -> Output {
-        allhands(&format!("certs --out . {args}")).current_dir(&self.0).output().unwrap()
-    }
-
-    fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
-    }
-
-    fn write(&self, name: &str, text: impl AsRef<[u8]>) {
-        std::fs::write(self.path(name), text).unwrap();
-    }
-
-    /// Writes a certificate for 127.0.0.1 and its key. Without an issuer it is a CA's own.
-    fn issue(&self, name: &str, [first, last]: Years, issuer: Option<&Signer>) -> Signer {
-        let mut params = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
-        params.distinguished_name.push(DnType::CommonName, name);
-        params.not_before = rcgen::date_time_ymd(first, 1, 1);
-        params.not_after = rcgen::date_time_ymd(last, 1, 1);
-        let key = KeyPair::generate().unwrap();
-        let certificate = match issuer {
-            Some(issuer) => params.signed_by(&key, issuer),
-            None => {
-                params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-                params.self_signed(&key)
-            }
-        };
-        self.write(&format!("{name}.pem"), certificate.unwrap().pem());
-        self.write(&format!("{name}-key.pem"), key.serialize_pem());
-        Issuer::new(params, key)
-    }
-
-    /// Adds the certificate of this name to those that are trusted.
-    fn also_trust(&self, name: &str) {
-        let files = ["ca", name].map(|it| std::fs::read(self.path(&format!("{it}.pem"))).unwrap());
-        self.write("ca.pem", files.concat());
-    }
-
-    /// What the hub answers to a client that shows this certificate without checking it first.
-    fn refusal_of(&self, name: &str, hub: &Hub) -> String {
-        let certificate = |name: &str| CertificateDer::from_pem_file(self.path(name)).unwrap();
-        let key = PrivateKeyDer::from_pem_file(self.path(&format!("{name}-key.pem"))).unwrap();
-        let mut roots = RootCertStore::empty();
-        roots.add(certificate("ca.pem")).unwrap();
-        #[allow(deprecated, reason = "ring is the one provider that is built")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let config = ClientConfig::builder_with_provider(provider);
-        let config =
-            config.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots);
-        let config = config.with_client_auth_cert(vec![certificate(&format!("{name}.pem"))], key);
-        let client = ClientConnection::new(Arc::new(config.unwrap()), hub.address().ip().into());
-        let socket = std::net::TcpStream::connect(hub.address()).unwrap();
-        let answer = rustls::StreamOwned::new(client.unwrap(), socket).read(&mut [0]);
-        answer.unwrap_err().to_string()
-    }
-
-    fn hub(&self, world_size: usize) -> HubConfig {
-        let [certificate, key, ca] =
-            ["server.pem", "server-key.pem", "ca.pem"].map(|it| self.path(it));
-        HubConfig::new(world_size).tls(certificate, key, ca)
-    }
-
-    /// Trusts this folder's CA, and shows the certificate of this name.
-    fn as_holder(&self, name: &str, config: Config) -> Config {
-        config
-            .federated_server_cert_path(self.path("ca.pem"))
-            .federated_client_key_path(self.path(&format!("{name}-key.pem")))
-            .federated_client_cert_path(self.path(&format!("{name}.pem")))
-    }
-}
 
 #[test]
 fn parties_with_their_own_certificates_reduce_64_mib() {
@@ -125,7 +27,7 @@ fn parties_with_their_own_certificates_reduce_64_mib() {
 #[test]
 fn each_stranger_is_refused_and_both_ends_say_why() {
     let [ca, other] = [(); 2].map(|()| Folder::with_certs("-n 2 --host 127.0.0.1"));
-    let args = "hub -n 2 --tie-ranks --cert server.pem --key server-key.pem --ca ca.pem";
+    let args = "hub -n 2 --cert server.pem --key server-key.pem --ca ca.pem";
     let hub = HubProcess::start(allhands(args).current_dir(&ca.0));
     let plain = || party(hub.address, 2, 0);
     let by_name = party(format!("localhost:{}", hub.address.port()), 2, 0);
@@ -302,4 +204,32 @@ fn what_has_expired_among_the_trusted_lets_nobody_in_and_keeps_nobody_else_out()
         let refusal = folder.refusal_of(name, &hub);
         assert!(refusal.contains(alert), "{name}: {refusal}");
     }
+}
+
+#[test]
+fn parties_trust_each_other_by_their_own_setting_if_the_hub_has_signed_its_own_certificate() {
+    let folder = Folder::empty();
+    let names = ["server", "north", "south"];
+    names.iter().for_each(|name| drop(folder.issue(name, IN_DATE, None)));
+    folder.write("ca.pem", "");
+    names[1..].iter().for_each(|name| folder.also_trust(name));
+    let hub = Hub::start(folder.hub(2)).unwrap();
+    let configs = [0, 1].map(|rank| {
+        let config = folder.as_holder(names[1 + rank], party(hub.address(), 2, rank));
+        config.federated_server_cert_path(folder.path("server.pem"))
+    });
+    run(configs.clone(), |comm| {
+        assert_fails(
+            comm.barrier(),
+            ErrorKind::Join,
+            &[1 - comm.rank()],
+            "federated_party_ca_path",
+        );
+    });
+    let configs = configs.map(|config| config.federated_party_ca_path(folder.path("ca.pem")));
+    run(configs.clone(), |comm| assert_eq!(comm.all_gather(&[comm.rank()]).unwrap(), [0, 1]));
+
+    let strict = Hub::start(folder.hub(2).tie_ranks(true)).unwrap();
+    let config = configs[0].clone().federated_server_address(strict.address().to_string());
+    assert_fails(Communicator::join(config), ErrorKind::Join, &[0], "a certificate for no rank");
 }

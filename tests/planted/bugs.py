@@ -259,6 +259,21 @@ BUGS = [
         ),
     ),
     Bug(
+        "sums are sealed but not masked",
+        Patch("federated/privacy/masks.rs", "0..contributors", "0..contributors.min(0)"),
+        Test("federated", "a_party_only_those_that_the_call_gives_it"),
+    ),
+    Bug(
+        "every round has the same keys",
+        Patch("federated/privacy/keys.rs", "self.rounds += 1", "self.rounds = 1"),
+        Test("federated", "is_an_error_in_every_round"),
+    ),
+    Bug(
+        "a party takes the hub's word for a certificate's rank",
+        Patch("federated/privacy/agreement.rs", "named != party", "false"),
+        Test("federated", "without_that_ranks_certificate"),
+    ),
+    Bug(
         "the hub starts with an expired certificate",
         Patch("transport/tls/mod.rs", "dates::fault(&chain[0])", "None"),
         Test(

@@ -198,7 +198,13 @@ class Cluster(ExitStack):
         """Runs `task(*args)` as a stock XGBoost worker."""
         return self._fork(_work, settings, task, *args)
 
-    def party(self, settings: Settings, program: Path, *args: str) -> Party:
-        """Runs a program that joins through the FEDERATED_* variables."""
+    def party(
+        self, settings: Settings, program: Path, *args: str, trusts: bool = True
+    ) -> Party:
+        """Runs a program that joins through the FEDERATED_* variables.
+
+        It sends in the clear, as stock XGBoost needs, unless `trusts` is false.
+        """
+        settings = settings | ({"federated_trust_server": 1} if trusts else {})
         variables = {key.upper(): str(value) for key, value in settings.items()}
         return Party(self._popen([program, *args], variables))

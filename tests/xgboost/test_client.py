@@ -56,3 +56,13 @@ def test_our_abort_reaches_stock_workers(cluster: Cluster) -> None:
     cluster.party(hub.settings(1), PARTY, "abort").result()
     with pytest.raises(WorkerError, match=r"rank 1.*the disk is full"):
         worker.result()
+
+
+def test_a_party_that_does_not_trust_the_server_names_the_setting(
+    cluster: Cluster, server: Server
+) -> None:
+    for rank in (0, 2):
+        cluster.worker(server.settings(rank), tasks.mixed)
+    party = cluster.party(server.settings(1), PARTY, "mixed", trusts=False)
+    with pytest.raises(WorkerError, match="federated_trust_server"):
+        party.result()

@@ -4,6 +4,7 @@ mod job;
 mod jobs;
 mod party;
 mod round;
+mod succession;
 #[cfg(test)]
 mod tests;
 
@@ -11,29 +12,38 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix::{Actor, AsyncContext, Context, Handler, Message};
+use bytes::Bytes;
 use tokio::time::Instant;
 
-use crate::error::Error;
+use crate::call::OwnFault;
+use crate::protocol::grpc::membership::Placement;
 use crate::runtime::RunningTime;
 use jobs::Jobs;
-pub(crate) use jobs::stopped;
+pub(crate) use jobs::{Joined, runs_without_founder, stopped};
 use party::answer;
-pub(crate) use party::{Caller, Connection, Rules, STOCK_PING_DELAY, Timeouts, Waiter};
+pub(crate) use party::{Caller, Connection, Intent, Rules, STOCK_PING_DELAY, Timeouts, Waiter};
 pub(crate) use round::{Outcome, Payload, RoundRequest};
 
 /// What the gRPC services tell the actor. Every caller's rank is in range.
 pub(crate) enum HubMessage {
-    /// The answer says whether the hub already has the party's request for call `sequence`.
     Join {
         caller: Caller,
         sequence: u64,
         timeouts: Timeouts,
-        waiter: Waiter<bool>,
+        intent: Intent,
+        waiter: Waiter<Joined>,
     },
+    Place(Caller, Waiter<Arc<Placement>>),
+    Newcomers(Waiter<usize>),
     Call(Caller, RoundRequest, Waiter<Outcome>),
     Close(Caller, Waiter<()>),
     Leave(Caller),
-    Abort(Caller, Error),
+    Abort {
+        caller: Caller,
+        fault: OwnFault,
+        sealed_reason: Bytes,
+    },
+    SealedReason(Caller, Waiter<Bytes>),
     /// A request was too large to read. The waiter always gets an error.
     Refuse {
         connection: Arc<Connection>,
@@ -84,13 +94,20 @@ impl Handler<HubMessage> for HubActor {
 
     fn handle(&mut self, message: HubMessage, _: &mut Context<Self>) {
         match message {
-            HubMessage::Join { caller, sequence, timeouts, waiter } => {
-                answer([waiter], self.jobs.join(caller, sequence, timeouts));
+            HubMessage::Join { caller, sequence, timeouts, intent, waiter } => {
+                answer([waiter], self.jobs.join(caller, sequence, timeouts, intent));
             }
+            HubMessage::Place(caller, waiter) => self.jobs.place(&caller, waiter),
+            HubMessage::Newcomers(waiter) => answer([waiter], Ok(self.jobs.newcomers())),
             HubMessage::Call(caller, request, waiter) => self.jobs.call(caller, request, waiter),
             HubMessage::Close(caller, waiter) => self.jobs.close(&caller, waiter),
             HubMessage::Leave(caller) => self.jobs.leave(&caller),
-            HubMessage::Abort(caller, error) => self.jobs.abort(&caller, error),
+            HubMessage::Abort { caller, fault, sealed_reason } => {
+                self.jobs.abort(&caller, &fault, sealed_reason);
+            }
+            HubMessage::SealedReason(caller, waiter) => {
+                answer([waiter], Ok(self.jobs.sealed_reason(&caller)));
+            }
             HubMessage::Refuse { connection, reason, waiter } => {
                 answer([waiter], Err(self.jobs.refuse(&connection, &reason)));
             }

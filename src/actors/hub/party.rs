@@ -8,6 +8,7 @@ use tokio::sync::{Notify, oneshot};
 
 use super::round::{Outcome, RoundRequest};
 use crate::error::Result;
+use crate::protocol::grpc::membership::{Placement, Predecessor};
 
 /// Between calls, the gRPC library in XGBoost's workers reads its socket only every 5 seconds, so
 /// a worker that is computing answers pings that much later.
@@ -36,6 +37,7 @@ pub(crate) struct Connection {
 /// Who sent a request.
 #[derive(Clone)]
 pub(crate) struct Caller {
+    /// The rank in the party's settings. Its rank in its present group is [`Party::rank`].
     pub rank: usize,
     /// The token of an allhands party. A stock worker has none, and is known by its connection.
     pub token: Option<u64>,
@@ -69,7 +71,41 @@ pub(crate) struct Timeouts {
     pub call: Duration,
 }
 
+/// What a party asks for when it joins.
+#[derive(Clone)]
+pub(crate) enum Intent {
+    /// To start a job. Stock workers can ask for nothing else.
+    Found,
+    /// To enter the running job if there is one, and otherwise to start a job.
+    Enter,
+    /// To be in the group that takes over from its earlier group.
+    Succeed(Predecessor),
+    /// To keep the place that it has in such a group.
+    Stay,
+}
+
+/// Whether the hub has decided which group a party belongs to.
+pub(super) enum Standing {
+    Placed(Arc<Placement>),
+    Newcomer,
+    Applicant(Application),
+}
+
+/// A survivor's request for a place in the next group.
+pub(super) struct Application {
+    pub predecessor: Predecessor,
+    /// The party's rank in the earlier group.
+    pub earlier_rank: usize,
+    /// When the hub stops waiting for the other survivors.
+    pub deadline: Duration,
+    /// Whether the hub had given this party up. The fault may then have been the hub's own network,
+    /// so the other parties that the hub has given up may be alive too.
+    pub was_given_up: bool,
+}
+
 pub(super) enum State {
+    /// The party waits to hear which group it belongs to.
+    Placing(Waiter<Arc<Placement>>),
     Computing,
     /// The party has a request in the open round. Each repeat of the request adds a waiter.
     Calling(RoundRequest, Vec<Waiter<Outcome>>),
@@ -79,6 +115,9 @@ pub(super) enum State {
 
 pub(super) struct Party {
     pub caller: Caller,
+    /// Its rank in its present group, by which errors name it.
+    pub rank: usize,
+    pub standing: Standing,
     pub state: State,
     pub timeouts: Timeouts,
     /// When it began to call or to close.
@@ -98,7 +137,9 @@ pub(super) struct Party {
 impl Party {
     pub fn new(caller: Caller, timeouts: Timeouts, now: Duration) -> Self {
         Self {
+            rank: caller.rank,
             caller,
+            standing: Standing::Placed(Arc::default()),
             state: State::Computing,
             timeouts,
             waiting_since: now,
@@ -153,6 +194,30 @@ impl Party {
         is_watched && now - self.heard_at > liveness_timeout + grace
     }
 
+    /// Whether it has neither left nor been lost.
+    pub fn is_present(&self, liveness_timeout: Duration, now: Duration) -> bool {
+        !matches!(self.state, State::Left) && !self.is_lost(liveness_timeout, now)
+    }
+
+    pub fn is_placed(&self) -> bool {
+        matches!(self.standing, Standing::Placed(_))
+    }
+
+    pub fn application(&self) -> Option<&Application> {
+        match &self.standing {
+            Standing::Applicant(application) => Some(application),
+            _ => None,
+        }
+    }
+
+    /// Gives the party its group, and tells it if it is waiting to hear.
+    pub fn place(&mut self, placement: Arc<Placement>) {
+        if let State::Placing(waiter) = std::mem::replace(&mut self.state, State::Computing) {
+            answer([waiter], Ok(placement.clone()));
+        }
+        self.standing = Standing::Placed(placement);
+    }
+
     pub fn request(&self) -> Option<&RoundRequest> {
         match &self.state {
             State::Calling(request, _) => Some(request),
@@ -182,6 +247,7 @@ impl Party {
     pub fn dismiss(&mut self, result: Result<()>) {
         match (std::mem::replace(&mut self.state, State::Left), result) {
             (State::Calling(_, waiters), Err(error)) => answer(waiters, Err(error)),
+            (State::Placing(waiter), Err(error)) => answer([waiter], Err(error)),
             (State::Closing(waiter), result) => answer([waiter], result),
             _ => {}
         }

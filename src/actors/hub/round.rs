@@ -7,12 +7,25 @@ use bytes::{Bytes, BytesMut};
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::error::{Error, ErrorKind, Result, name_ranks, printable};
-use crate::protocol::grpc::{Method, Reduction};
+use crate::protocol::grpc::{Method, Reduction, exchange};
 use crate::reduce::{Kernel, kernel};
 use crate::vote::Vote;
 
-/// The reply of a round, in pieces that all parties share.
+/// A party's reply, in pieces that share the memory of the round's requests.
 pub(crate) type Outcome = Arc<[Bytes]>;
+
+/// The replies of a round. There is one for all ranks, or one for each rank.
+pub(super) struct Outcomes(Vec<Outcome>);
+
+impl Outcomes {
+    pub fn of(&self, rank: usize) -> Outcome {
+        self.0.get(rank).unwrap_or(&self.0[0]).clone()
+    }
+
+    pub fn longest_bytes(&self) -> usize {
+        self.0.iter().map(|pieces| pieces.iter().map(Bytes::len).sum()).max().unwrap_or(0)
+    }
+}
 
 /// A party's bytes, which count against the hub's memory limit for as long as they live.
 #[derive(Default)]
@@ -33,6 +46,8 @@ pub(crate) struct RoundRequest {
     pub method: Method,
     /// The call that an allhands party is making, which says more than the method does.
     pub purpose: Option<String>,
+    /// The number of that call in the party's program.
+    pub call: Option<u64>,
     pub payload: Payload,
     /// Whether this repeats a request that the hub already has. The payload is then left out, so
     /// that it does not take memory twice.
@@ -57,6 +72,9 @@ impl RoundRequest {
             Method::Broadcast { root } if !(0..world_size as i32).contains(&root) => {
                 Err(format!("the root must be from 0 to {}", world_size - 1))
             }
+            Method::Exchange if exchange::parts(&self.payload.bytes, 1 + world_size).is_none() => {
+                Err(format!("its payload is not a list of {} parts", 1 + world_size))
+            }
             _ => Ok(()),
         }
     }
@@ -70,20 +88,11 @@ impl RoundRequest {
         kernel(element, op).ok_or_else(|| "bitwise operations take integers only".to_owned())
     }
 
-    /// The bytes that this request adds to the reply of a gather. Other methods count as 0, because
-    /// their reply is no larger than a request.
-    pub(super) fn gathered_bytes(&self) -> usize {
-        match self.method {
-            Method::Allgather | Method::AllgatherV => self.payload.bytes.len(),
-            Method::Allreduce(_) | Method::Broadcast { .. } => 0,
-        }
-    }
-
     /// What every party's request must have in common.
     fn shape(&self) -> (Method, usize) {
         match self.method {
             Method::Allgather | Method::Allreduce(_) => (self.method, self.payload.bytes.len()),
-            Method::AllgatherV | Method::Broadcast { .. } => (self.method, 0),
+            Method::AllgatherV | Method::Broadcast { .. } | Method::Exchange => (self.method, 0),
         }
     }
 
@@ -92,7 +101,7 @@ impl RoundRequest {
         let (name, len) = (self.method.name(), self.payload.bytes.len());
         match self.method {
             Method::Allgather => format!("{name}({len} bytes)"),
-            Method::AllgatherV => name.to_owned(),
+            Method::AllgatherV | Method::Exchange => name.to_owned(),
             Method::Allreduce(reduction) => format!("{name}({len} bytes, {reduction})"),
             Method::Broadcast { root } => format!("{name}(root {root})"),
         }
@@ -103,6 +112,7 @@ impl RoundRequest {
 pub(super) fn compare<'a>(
     requests: impl Iterator<Item = (usize, &'a RoundRequest)> + Clone,
 ) -> Result<()> {
+    check_all_or_none_sealed(requests.clone())?;
     let purposes = requests.clone().filter_map(|(rank, it)| Some((rank, it.purpose.as_deref()?)));
     let same_shapes = all_equal(requests.clone().map(|(_, request)| request.shape()));
     let same_purposes = all_equal(purposes.clone().map(|(_, purpose)| purpose));
@@ -115,6 +125,26 @@ pub(super) fn compare<'a>(
     } else {
         Ok(())
     }
+}
+
+fn check_all_or_none_sealed<'a>(
+    requests: impl Iterator<Item = (usize, &'a RoundRequest)> + Clone,
+) -> Result<()> {
+    let ranks = |is_sealed: bool| -> Vec<usize> {
+        let alike = requests.clone().filter(|(_, it)| (it.method == Method::Exchange) == is_sealed);
+        alike.map(|(rank, _)| rank).collect()
+    };
+    let (sealed, clear) = (ranks(true), ranks(false));
+    if sealed.is_empty() || clear.is_empty() {
+        return Ok(());
+    }
+    let text = format!(
+        "the data of {} comes in the clear, as XGBoost's workers send it, but the data of {} is \
+         sealed. An allhands party sends in the clear only with the setting federated_trust_server",
+        name_ranks(&clear),
+        name_ranks(&sealed),
+    );
+    Err(Error::blaming(ErrorKind::Mismatch, clear, text))
 }
 
 fn all_equal<T: PartialEq>(mut items: impl Iterator<Item = T>) -> bool {
@@ -132,18 +162,22 @@ fn mismatch(calls: impl Iterator<Item = (usize, String)>) -> Error {
     )
 }
 
-/// Makes the reply to requests that are valid, agree, and are in rank order. The reply reuses the
+/// Makes the replies to requests that are valid, agree, and are in rank order. The replies reuse the
 /// requests' buffers, so a round needs no further memory.
-pub(super) fn combine(mut requests: Vec<RoundRequest>) -> Outcome {
-    match requests[0].method {
-        Method::Allgather | Method::AllgatherV => {}
+pub(super) fn combine(mut requests: Vec<RoundRequest>) -> Outcomes {
+    let method = requests[0].method;
+    match method {
+        Method::Allgather | Method::AllgatherV | Method::Exchange => {}
         Method::Broadcast { root } => requests = vec![requests.swap_remove(root as usize)],
         Method::Allreduce(reduction) => {
             let others = requests.split_off(1);
             reduce(reduction, &mut requests[0], &others);
         }
     }
-    requests.into_iter().map(|request| Bytes::from_owner(request.payload)).collect()
+    let payloads: Vec<_> = requests.into_iter().map(|it| Bytes::from_owner(it.payload)).collect();
+    let replies =
+        if method == Method::Exchange { exchange::route(&payloads) } else { vec![payloads] };
+    Outcomes(replies.into_iter().map(Outcome::from).collect())
 }
 
 fn reduce(reduction: Reduction, first: &mut RoundRequest, others: &[RoundRequest]) {

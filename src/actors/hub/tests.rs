@@ -72,7 +72,7 @@ impl Bench {
     fn join(&mut self, rank: usize, token: u64) -> Result<Caller> {
         let caller = Caller { token: Some(token), ..stock(rank) };
         let timeouts = Timeouts { join: Duration::from_secs(30), call: Duration::MAX };
-        self.jobs.join(caller.clone(), 0, timeouts).map(|_| caller)
+        self.jobs.join(caller.clone(), 0, timeouts, Intent::Found).map(|_| caller)
     }
 
     fn call(&mut self, caller: &Caller, sequence: u64, method: Method, data: &[u8]) -> Answer {
@@ -80,7 +80,14 @@ impl Bench {
         let payload = Payload { bytes: data.into(), _reservation: None };
         self.jobs.call(
             caller.clone(),
-            RoundRequest { sequence, method, purpose: None, payload, omits_payload: false },
+            RoundRequest {
+                sequence,
+                method,
+                purpose: None,
+                call: None,
+                payload,
+                omits_payload: false,
+            },
             waiter,
         );
         answer

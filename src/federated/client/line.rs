@@ -20,7 +20,7 @@ use prost::Message;
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 use tokio_rustls::TlsConnector;
-use tokio_rustls::rustls::pki_types::ServerName;
+use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
 use tonic::Status;
 use tonic::body::Body;
 use tonic::codegen::Service;
@@ -84,11 +84,14 @@ impl Dialer {
         let tcp = tcp::dial(self.address.clone()).await.map_err(dial_error)?;
         let _plug =
             Plug(close_on_fork(tcp.as_fd().try_clone_to_owned().map_err(dial_error)?).into());
-        let stream: Box<dyn Stream> = match &self.tls {
+        let (stream, certificate): (Box<dyn Stream>, _) = match &self.tls {
             Some((tls, host)) => {
-                Box::new(tls.connect(host.clone(), tcp).await.map_err(dial_error)?)
+                let stream = tls.connect(host.clone(), tcp).await.map_err(dial_error)?;
+                let certificate =
+                    stream.get_ref().1.peer_certificates().and_then(<[_]>::first).cloned();
+                (Box::new(stream), certificate)
             }
-            None => Box::new(tcp),
+            None => (Box::new(tcp), None),
         };
         let pulse = Arc::new(AtomicU64::new(0));
         let socket = Socket::new(stream, pulse.clone());
@@ -104,7 +107,7 @@ impl Dialer {
         let task = tokio::spawn(connection.map(drop));
         let channel = Channel { sender, origin: self.origin.clone(), held_call: None };
         let (silence, last_word) = (pending().boxed(), Arc::default());
-        Ok(Line { channel, tls_failure, task, pulse, silence, last_word, _plug })
+        Ok(Line { channel, certificate, tls_failure, task, pulse, silence, last_word, _plug })
     }
 }
 
@@ -177,6 +180,8 @@ impl Service<Request<Body>> for Channel {
 
 pub(super) struct Line {
     pub channel: Channel,
+    /// The server's certificate.
+    pub certificate: Option<CertificateDer<'static>>,
     pub tls_failure: Arc<OnceLock<String>>,
     task: JoinHandle<()>,
     pulse: Arc<AtomicU64>,

@@ -1,13 +1,18 @@
 //! The back end of a party in a federated group.
 //!
 //! The handle queues calls for the [`driver`]. The driver has its own thread, so that it answers the
-//! hub's pings while the caller computes. It has [`compose`] turn each call into requests, which the
-//! [`session`] numbers and sends over its [`line`].
+//! hub's pings while the caller computes. It turns each call into requests, which are [`sealed`] unless the
+//! party sends in the [`clear`]. The [`session`] numbers the requests and sends them over its [`line`].
+//! Each group that `recover` or `admit` makes has a new driver, a new session and new keys.
 
-mod compose;
+mod clear;
 mod driver;
 mod line;
+mod parts;
+mod placement;
+mod sealed;
 mod session;
+mod stop;
 mod transcript;
 mod widen;
 
@@ -17,43 +22,92 @@ use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::future::{BoxFuture, Shared, ready};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tokio::time::timeout;
 
+use super::tls::Pem;
 use crate::call::{
     Backend, Buffers, Call, Federation, Occasion, OwnFault, Place, Reply, Site, Stats,
 };
 use crate::config::Config;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
+use crate::protocol::control::Origin;
+use crate::protocol::grpc::membership::{Predecessor, Survivor};
 use crate::runtime::{THREADS, Thread, block_on, block_until, present_panic, wind_down};
-use driver::{Driver, DriverCommand, GOODBYE_TIMEOUT, Record, unsupported};
+use crate::transport::tls::Signer;
+use driver::{Driver, DriverCommand, GOODBYE_TIMEOUT, Inputs, Protection, Record, unsupported};
 use session::Session;
-use transcript::Transcript;
 
 /// Joins the federated group that `config` describes, which must be valid. This dials only once, so
 /// that a refusal shows straight away. If the server is not up yet, the first call waits for it.
 pub(crate) async fn join(config: Config) -> Result<Arc<dyn Backend>> {
+    start(config, None).await
+}
+
+async fn start(config: Config, predecessor: Option<Predecessor>) -> Result<Arc<dyn Backend>> {
     let ((commands, queued), (aborts, urgent)) = (unbounded_channel(), unbounded_channel());
-    let ((farewell, gone), (report, joined)) = (oneshot::channel(), oneshot::channel());
+    let ((farewell, gone), (mut report, placed)) = (oneshot::channel(), oneshot::channel());
+    let inputs = Inputs { commands: queued, aborts: urgent, farewell: Some(farewell) };
     let record = Arc::<Record>::default();
-    let (shared, meter) = (record.clone(), record.history.meter.clone());
-    let transcript = Transcript::open(config.federated_transcript_path.as_deref())?;
-    let drive = async move || match Session::open(&config, meter).await {
-        Ok(session) => {
-            let Session { rank, size, .. } = session;
-            let federation =
-                Some(Federation { min_rows: config.federated_min_rows, origins: Vec::new() });
-            let _ = report.send(Ok(Place { rank, size, federation, ..Place::default() }));
-            Driver::new(session, transcript, shared, queued, urgent, farewell).run().await;
+    let (shared, settings) = (record.clone(), config.clone());
+    let drive = async move || {
+        let session = Session::new(settings.clone(), predecessor, shared.history.meter.clone());
+        let (mut session, protection) =
+            match session.and_then(|it| Ok((it, protection(&settings)?))) {
+                Ok(both) => both,
+                Err(error) => return drop(report.send(Err(error))),
+            };
+        let found = tokio::select! {
+            found = session.find_place() => found,
+            () = report.cancellation() => Err(Error::closed(session.rank)),
+        };
+        match found {
+            Ok(()) => {
+                let _ = report.send(Ok((session.rank, session.party.token, session.group.clone())));
+                Driver::new(session, protection, shared, inputs).run().await;
+            }
+            Err(error) => {
+                if session.has_joined() {
+                    let _ = timeout(GOODBYE_TIMEOUT, session.leave()).await;
+                }
+                drop(report.send(Err(error)));
+            }
         }
-        Err(error) => drop(report.send(Err(error))),
     };
     let thread = THREADS.start("allhands-party", true, drive)?;
-    let place = joined.await.map_err(Error::unanswered)??;
-    let (commands, gone) = (Some(commands), gone.shared());
-    Ok(Arc::new(Client { place, record, commands, aborts, gone, thread }))
+    let (rank, token, group) = placed.await.map_err(Error::unanswered)??;
+    let origin = |it: &Survivor| Origin { rank: it.earlier_rank as usize, finished: it.finished };
+    let origins = group.survivors.iter().map(origin).collect();
+    let federation = Some(Federation { min_rows: config.federated_min_rows, origins });
+    let place = Place { rank, size: group.parties.len(), federation, ..Place::default() };
+    let (commands, gone, parties) = (Some(commands), gone.shared(), group.parties);
+    Ok(Arc::new(Client { place, config, token, parties, record, commands, aborts, gone, thread }))
+}
+
+fn protection(config: &Config) -> Result<Protection> {
+    if config.federated_trust_server {
+        return Ok(Protection::Clear);
+    }
+    if placement::seat(config).1 > sealed::MOST_PARTIES {
+        let most = sealed::MOST_PARTIES;
+        let text = format!(
+            "federated_world_size must be at most {most}, unless federated_trust_server is set"
+        );
+        return Err(Error::new(ErrorKind::Config, text));
+    }
+    let pem = |(role, path)| Some(Pem { role, path: Option::as_deref(path)? });
+    let [server, key, certificate] = config.federated_tls().map(pem);
+    let trusted = pem(("federated_party_ca_path", &config.federated_party_ca_path)).or(server);
+    let signer =
+        certificate.zip(key).zip(trusted).map(|((it, key), trusted)| Signer::new(it, key, trusted));
+    Ok(Protection::Awaited(signer.transpose()?))
 }
 
 struct Client {
     place: Place,
+    config: Config,
+    /// By these the hub knows which group we come from, when we ask for a place in the next.
+    token: u64,
+    parties: Vec<u32>,
     record: Arc<Record>,
     /// Dropped to make the driver leave.
     commands: Option<UnboundedSender<DriverCommand>>,
@@ -119,8 +173,30 @@ impl Backend for Client {
     }
 
     fn regroup(&self, occasion: Occasion) -> BoxFuture<'static, Result<Arc<dyn Backend>>> {
-        let what = if matches!(occasion, Occasion::Admission) { "admission" } else { "recovery" };
-        ready(Err(unsupported(what))).boxed()
+        let (config, record, rank) = (self.config.clone(), self.record.clone(), self.place.rank);
+        let predecessor = Predecessor {
+            token: self.token,
+            parties: self.parties.clone(),
+            finished: record.history.finished(),
+            is_admission: occasion == Occasion::Admission,
+            min_ranks: placement::min_ranks(&config) as u64,
+            recovery_timeout_ms: config.recovery_timeout.as_millis() as u64,
+        };
+        let commands = self.commands.clone().expect("only `drop` takes the sender");
+        Box::pin(async move {
+            if record.closed.get().is_some() {
+                return Err(Error::closed(rank));
+            }
+            let next = start(config, Some(predecessor)).await?;
+            if occasion == Occasion::Recovery {
+                record
+                    .failure
+                    .get_or_init(|| OwnFault::aborted("it called recover").blame(rank, None));
+            }
+            record.closed.get_or_init(|| ());
+            let _ = commands.send(DriverCommand::Retire);
+            Ok(next)
+        })
     }
 }
 

@@ -17,6 +17,10 @@ const FORMAT: u32 = 1;
 pub(super) enum Source {
     /// The output of a call.
     Result,
+    /// A message from this rank, after it was decrypted.
+    Rank(usize),
+    /// A reply of the server, in the clear.
+    Server,
 }
 
 /// Does nothing unless the party has asked for a transcript.
@@ -33,7 +37,7 @@ impl Transcript {
         Ok(Self(path.map(open).transpose()?.map(BufWriter::new)))
     }
 
-    /// Adds a line for the bytes that `read` gives. A party that cannot record them must stop, since
+    /// Adds a line for the bytes that `read` gives, unless there are none. A party that cannot record them must stop, since
     /// an incomplete transcript would mislead its reader.
     pub fn record<B: AsRef<[u8]>>(
         &mut self,
@@ -43,9 +47,14 @@ impl Transcript {
     ) -> Result<(), OwnFault> {
         let Some(file) = &mut self.0 else { return Ok(()) };
         let (kind, from) = match source {
-            Source::Result => ("result", None::<usize>),
+            Source::Result => ("result", None),
+            Source::Rank(rank) => ("message", Some(rank)),
+            Source::Server => ("message", None),
         };
         let hex = hex::encode(read());
+        if hex.is_empty() {
+            return Ok(());
+        }
         let line = json!({"format": FORMAT, "call": call, "kind": kind, "from": from, "hex": hex});
         let written: io::Result<()> = writeln!(file, "{line}").and_then(|()| file.flush());
         written

@@ -1,4 +1,4 @@
-//! Widens 16-bit elements to 32 bits, for a server that cannot reduce 16-bit types.
+//! Widens elements to twice their size, where a reduction cannot be made in their own type.
 //!
 //! Integers come out the same, since the low 16 bits of a sum do not depend on the high bits. Floats are
 //! rounded once at the end instead of after each rank.
@@ -16,6 +16,12 @@ pub(super) struct Widening {
 }
 
 impl Widening {
+    pub const OF_F32: Self = Self {
+        wide: ElementType::F64,
+        widen: |bytes| convert(bytes, |x: f32| f64::from(x)),
+        narrow: |bytes| convert(bytes, |x: f64| x as f32),
+    };
+
     /// `None` unless the type has 16 bits.
     pub fn of(element: ElementType) -> Option<Self> {
         macro_rules! through {

@@ -76,8 +76,8 @@ impl HubConfig {
         Self { tls: Some(TlsFiles { certificate, key, party_ca }), ..self }
     }
 
-    /// Lets a party act only as the rank that its certificate names: see
-    /// [`RANK_URI_PREFIX`](crate::federated::RANK_URI_PREFIX).
+    /// Refuses a certificate that [names no rank](crate::federated::RANK_URI_PREFIX). A certificate
+    /// that names a rank can always act only as that rank.
     pub fn tie_ranks(self, tie_ranks: bool) -> Self {
         Self { tie_ranks, ..self }
     }
@@ -111,8 +111,8 @@ impl HubConfig {
         Self { rules: Rules { max_message_bytes, ..self.rules }, ..self }
     }
 
-    /// The most bytes of requests and replies held at once. A call needs room for every party's
-    /// request and the previous call's reply. The default is 16 GiB.
+    /// The most bytes of requests and replies held at once. A round needs room for every party's
+    /// request and the previous round's replies. The default is 16 GiB.
     pub fn max_memory_bytes(self, max_memory_bytes: usize) -> Self {
         Self { max_memory_bytes, ..self }
     }

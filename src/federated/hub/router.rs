@@ -23,8 +23,9 @@ use crate::protocol::grpc::framing::{self, Field};
 use crate::protocol::grpc::membership::membership_server::MembershipServer;
 use crate::protocol::grpc::{AnyRequest, Method, SERVICE, status};
 
-/// The largest message of the membership and health services, which carry no payload.
-const MAX_CONTROL_BYTES: usize = 64 << 10;
+/// The largest message of the membership and health services, which carry no payload. An abort
+/// has its reason, and some bytes for each party that can read it.
+const MAX_CONTROL_BYTES: usize = 128 << 10;
 
 pub(super) async fn route(
     services: Arc<Services>,

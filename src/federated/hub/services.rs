@@ -13,7 +13,8 @@ use tonic_health::server::HealthReporter;
 
 use super::HubConfig;
 use crate::actors::hub::{
-    self, Caller, Connection, HubActor, HubMessage, Outcome, Payload, Timeouts, Waiter,
+    self, Caller, Connection, HubActor, HubMessage, Intent, Joined, Outcome, Payload, Timeouts,
+    Waiter,
 };
 use crate::call::OwnFault;
 use crate::error::{Error, ErrorKind};
@@ -48,7 +49,7 @@ impl Services {
             let text = format!("rank {rank} is out of range: the hub has ranks 0 to {}", size - 1);
             return Err(self.turn_away(Code::InvalidArgument, usize::try_from(rank).ok(), text));
         };
-        if self.hub.config.tie_ranks && self.named_rank != Some(rank) {
+        if self.named_rank.map_or(self.hub.config.tie_ranks, |named| named != rank) {
             let named = self.named_rank.map_or("no rank".to_owned(), |it| format!("rank {it}"));
             let text = format!("a certificate for {named} cannot act as rank {rank}");
             return Err(self.turn_away(Code::PermissionDenied, Some(rank), text));
@@ -81,11 +82,12 @@ impl Services {
         reservation: Option<OwnedSemaphorePermit>,
     ) -> Result<Outcome, Status> {
         let omits_payload = request.origin.as_ref().is_some_and(|it| it.omits_payload);
+        let call = request.origin.as_ref().and_then(|it| it.call);
         let (token, purpose) = request.origin.map(|it| (it.token, it.purpose)).unzip();
         let caller = self.caller(request.rank, token)?;
         let payload = Payload { bytes: request.send_buffer.into(), _reservation: reservation };
         let sequence = request.sequence_number;
-        let request = hub::RoundRequest { sequence, method, purpose, payload, omits_payload };
+        let request = hub::RoundRequest { sequence, method, purpose, call, payload, omits_payload };
         self.ask(|waiter| HubMessage::Call(caller, request, waiter)).await.map_err(status::encode)
     }
 }
@@ -105,10 +107,29 @@ impl Membership for Services {
             join: Duration::from_millis(request.join_timeout_ms),
             call: Duration::from_millis(request.call_timeout_ms),
         };
-        let joined = self.ask(|waiter| HubMessage::Join { caller, sequence, timeouts, waiter });
-        let has_request = joined.await.map_err(status::encode)?;
+        let intent = match (request.standing(), request.predecessor) {
+            (_, Some(predecessor)) => Intent::Succeed(predecessor),
+            (Standing::Founder, None) => Intent::Found,
+            (Standing::Unplaced, None) => Intent::Enter,
+            (Standing::Member, None) => Intent::Stay,
+        };
+        let join = |waiter| HubMessage::Join { caller, sequence, timeouts, intent, waiter };
+        let Joined { has_request, is_unplaced } = self.ask(join).await.map_err(status::encode)?;
         let liveness_timeout_ms = self.hub.config.rules.liveness_timeout.as_millis() as u64;
-        Ok(Response::new(JoinReply { liveness_timeout_ms, has_request }))
+        let reply = JoinReply { liveness_timeout_ms, has_request, has_exchange: true, is_unplaced };
+        Ok(Response::new(reply))
+    }
+
+    async fn place(&self, request: Request<Party>) -> Answer<Placement> {
+        let caller = self.member(Some(request.into_inner()))?;
+        let placement = self.ask(|waiter| HubMessage::Place(caller, waiter)).await;
+        Ok(Response::new(Arc::unwrap_or_clone(placement.map_err(status::encode)?)))
+    }
+
+    async fn newcomers(&self, request: Request<Party>) -> Answer<NewcomersReply> {
+        self.member(Some(request.into_inner()))?;
+        let count = self.ask(HubMessage::Newcomers).await.map_err(status::encode)?;
+        Ok(Response::new(NewcomersReply { count: count as u64 }))
     }
 
     type HeartbeatStream = BoxStream<'static, Result<Beat, Status>>;
@@ -146,8 +167,14 @@ impl Membership for Services {
         let request = request.into_inner();
         let caller = self.member(request.party)?;
         let fault = OwnFault { kind: status::kind_of(request.cause), reason: request.reason };
-        let error = fault.blame(caller.rank, None);
-        self.hub.actor.do_send(HubMessage::Abort(caller, error));
+        let sealed_reason = request.sealed_reason;
+        self.hub.actor.do_send(HubMessage::Abort { caller, fault, sealed_reason });
         Ok(Response::new(Done {}))
+    }
+
+    async fn reason(&self, request: Request<Party>) -> Answer<ReasonReply> {
+        let caller = self.member(Some(request.into_inner()))?;
+        let reason = self.ask(|waiter| HubMessage::SealedReason(caller, waiter)).await;
+        Ok(Response::new(ReasonReply { sealed_reason: reason.map_err(status::encode)? }))
     }
 }

@@ -1,5 +1,6 @@
 //! The gRPC schema of federated mode, and how its values map to ours.
 
+pub(crate) mod exchange;
 pub(crate) mod framing;
 pub(crate) mod status;
 
@@ -18,6 +19,8 @@ pub(crate) mod membership {
 
 /// The longest message that protocol buffers allow.
 pub(crate) const MAX_MESSAGE_BYTES: usize = i32::MAX as usize;
+/// Leaves room in a message for the fields beside the payload.
+pub(crate) const MAX_PAYLOAD_BYTES: usize = MAX_MESSAGE_BYTES - 256;
 
 const DATA_TYPES: [(DataType, ElementType); 11] = [
     (DataType::Half, ElementType::F16),
@@ -50,23 +53,26 @@ fn from_wire<W: Copy + Into<i32>, T: Copy>(table: &[(W, T)], number: i32) -> Opt
     table.iter().find(|(wire, _)| (*wire).into() == number).map(|(_, ours)| *ours)
 }
 
-/// The name of XGBoost's service, which has the four methods of [`Method`].
+/// The name of XGBoost's service. Our hub adds [`Method::Exchange`] to its four methods.
 pub(crate) const SERVICE: &str = federated::federated_server::SERVICE_NAME;
 
-/// Stands for the request of any of the four methods. The requests differ only in fields 4 and 5:
-/// the gathers have neither field, and a broadcast has its root in field 4, in place of the data
-/// type.
+/// Stands for the request of any method. The requests differ only in fields 4 and 5: the gathers and
+/// an exchange have neither field, and a broadcast has its root in field 4, in place of the data type.
 pub(crate) type AnyRequest = federated::AllreduceRequest;
-/// Stands for the reply of any of the four methods. All replies have the same single field.
+/// Stands for the reply of any method. All replies have the same single field.
 pub(crate) type AnyReply = federated::AllreduceReply;
 
-/// One of the four methods, with its arguments.
+/// A method that carries payload, with its arguments.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::IntoStaticStr)]
 pub(crate) enum Method {
     Allgather,
     AllgatherV,
     Allreduce(Reduction),
-    Broadcast { root: i32 },
+    Broadcast {
+        root: i32,
+    },
+    /// Passes on parts that the hub need not understand. [`exchange`] has their layout.
+    Exchange,
 }
 
 impl Method {
@@ -79,8 +85,8 @@ impl Method {
         &AnyRequest { data_type, reduce_operation, .. }: &AnyRequest,
     ) -> Option<Self> {
         let reduction = Self::Allreduce(Reduction { data_type, operation: reduce_operation });
-        let all =
-            [Self::Allgather, Self::AllgatherV, reduction, Self::Broadcast { root: data_type }];
+        let broadcast = Self::Broadcast { root: data_type };
+        let all = [Self::Allgather, Self::AllgatherV, reduction, broadcast, Self::Exchange];
         all.into_iter().find(|method| method.name() == name)
     }
 
@@ -89,7 +95,7 @@ impl Method {
         match self {
             Self::Allreduce(Reduction { data_type, operation }) => (data_type, operation),
             Self::Broadcast { root } => (root, 0),
-            Self::Allgather | Self::AllgatherV => (0, 0),
+            Self::Allgather | Self::AllgatherV | Self::Exchange => (0, 0),
         }
     }
 }

@@ -1,6 +1,8 @@
 //! Mutual TLS from PEM files.
 
 mod dates;
+#[cfg(feature = "federated")]
+mod signing;
 mod stream;
 mod trust;
 
@@ -14,6 +16,8 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::{self, AlertDescription, CertificateError, crypto};
 
 use crate::error::{Error, ErrorKind, Result, printable};
+#[cfg(feature = "federated")]
+pub(crate) use signing::{Signed, Signer};
 pub(crate) use stream::Tls;
 pub(crate) use trust::Servers;
 use trust::Trust;
@@ -129,13 +133,16 @@ pub(crate) fn client_config(
 
 /// If `error` came from TLS, its cause in plain words, in which "it" is the other end.
 pub(crate) fn failure(error: &io::Error) -> Option<String> {
+    error.get_ref()?.downcast_ref().map(cause)
+}
+
+fn cause(error: &rustls::Error) -> String {
     use AlertDescription::{CertificateExpired, CertificateRequired, UnknownCA};
     use CertificateError::{BadSignature, UnknownIssuer};
     use rustls::Error::*;
 
-    let error = error.get_ref()?.downcast_ref::<rustls::Error>()?;
     let cause = match error {
-        General(cause) => return Some(printable(cause)),
+        General(cause) => return printable(cause),
         NoCertificatesPresented => "it sent no certificate",
         InvalidCertificate(UnknownIssuer | BadSignature) => {
             "its certificate is not from a CA that we trust"
@@ -148,5 +155,5 @@ pub(crate) fn failure(error: &io::Error) -> Option<String> {
         InvalidMessage(_) => "it does not speak TLS",
         _ => "TLS failed",
     };
-    Some(printable(&format!("{cause} ({error})")))
+    printable(&format!("{cause} ({error})"))
 }

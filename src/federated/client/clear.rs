@@ -1,52 +1,24 @@
-//! Builds every collective from the server's four methods: `Allreduce`, `Broadcast`, `Allgather` and
-//! `AllgatherV`.
+//! Builds every collective from XGBoost's four methods: `Allreduce`, `Broadcast`, `Allgather` and
+//! `AllgatherV`. The server reads all the data, so this is only for a party that trusts the server.
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 
+use super::parts::{check_len, even_range, merge_all};
 use super::session::{Server, Session};
+use super::stop::Stop;
+use super::transcript::Source;
 use super::widen::Widening;
-use crate::call::{Buffer, Buffers, Merge, OwnFault, Received, crossed};
-use crate::error::{Error, ErrorKind};
+use crate::call::{Buffer, Buffers, OwnFault, Received};
+use crate::error::ErrorKind;
 use crate::protocol::collective::{Kind, Shape};
-use crate::protocol::grpc::{MAX_MESSAGE_BYTES, Method, Reduction};
+use crate::protocol::grpc::{Method, Reduction};
 use crate::protocol::signature::Signature;
 use crate::reduce::{self, ElementType, Op};
-
-/// Leaves room in a message for the fields beside the payload.
-const MAX_PAYLOAD_BYTES: usize = MAX_MESSAGE_BYTES - 256;
-/// The memory of a request and its reply is kept for the next round, unless either is larger than
-/// this.
-const MAX_KEPT_BYTES: usize = 32 << 20;
-
-/// Why a call ended early.
-pub(super) enum Stop {
-    /// The server knows of this failure, or cannot be told.
-    Failed(Error),
-    /// A fault of our own, which the server has not been told yet.
-    Own(OwnFault),
-}
-
-impl From<Error> for Stop {
-    fn from(error: Error) -> Self {
-        Self::Failed(error)
-    }
-}
-
-impl From<OwnFault> for Stop {
-    fn from(fault: OwnFault) -> Self {
-        Self::Own(fault)
-    }
-}
 
 /// One collective under way.
 pub(super) struct Composer<'a> {
     pub session: &'a mut Session,
     pub signature: Signature,
-    /// What the hub compares between parties.
-    pub purpose: String,
-    /// The buffers for the request and for the reply. A buffer's memory is used again once its last
-    /// message has been dropped.
-    pub spare: &'a mut [BytesMut; 2],
 }
 
 impl Composer<'_> {
@@ -94,17 +66,15 @@ impl Composer<'_> {
                 Vec::from_iter(inputs.map(|it| even_part(&it, rank, size, unit))).concat().into()
             }
             Kind::AllToAllV => join_parts(&self.all_to_all_v(data, part_bytes).await?, received),
-            Kind::Barrier => return self.all_gather(Bytes::from_static(&[0])).await.map(drop),
-            Kind::Split | Kind::Duplicate | Kind::Admit => {
-                unreachable!("new groups are refused unqueued")
+            Kind::Barrier | Kind::Admit => {
+                return self.all_gather(Bytes::from_static(&[0])).await.map(drop);
             }
+            Kind::Split | Kind::Duplicate => unreachable!("sub-groups are refused unqueued"),
         };
         if description.writes(is_root) {
             output.resize(result.len()).map_err(OwnFault::invalid)?;
-            let fill = |piece: &mut [u8], at| piece.copy_from_slice(&result[at..][..piece.len()]);
-            output.change_pieces(result.len(), fill);
+            output.write_at(0, &result);
         }
-        buffers.finish_reduction(&self.signature, rank, size);
         Ok(())
     }
 
@@ -112,22 +82,17 @@ impl Composer<'_> {
     /// retry needs the bytes again.
     fn stage(&mut self, buffer: &Buffer) -> Result<Bytes, OwnFault> {
         check_len(buffer.len())?;
-        let bytes = &mut self.spare[0];
+        let bytes = &mut self.session.request;
         bytes.reserve(buffer.len());
-        while bytes.len() < buffer.len() {
-            bytes.extend_from_slice(buffer.piece(bytes.len(), buffer.len() - bytes.len()));
-        }
+        buffer.pieces(0..buffer.len()).for_each(|piece| bytes.extend_from_slice(piece));
         Ok(bytes.split().freeze())
     }
 
     /// Takes part in one round, and checks that the reply has `expected` bytes.
     async fn round(&mut self, method: Method, data: Bytes, expected: usize) -> Result<Bytes, Stop> {
         check_len(data.len().max(expected))?;
-        let is_huge = data.len().max(expected) > MAX_KEPT_BYTES;
-        let reply = self.session.exchange(method, &self.purpose, data, &mut self.spare[1]).await?;
-        if crossed("MAX_KEPT_BYTES", is_huge) {
-            *self.spare = Default::default();
-        }
+        let reply = self.session.exchange(method, data).await?;
+        self.session.transcript.record(&self.session.purpose, Source::Server, || &reply)?;
         if reply.len() == expected {
             return Ok(reply);
         }
@@ -199,34 +164,6 @@ impl Composer<'_> {
     }
 }
 
-/// Merges neighbours level by level, which is the order of the tree that other groups use. The
-/// merges run on another thread, since the driver's thread must answer the hub's pings however long
-/// a merge takes.
-async fn merge_all(mut values: Vec<Bytes>, mut merge: Merge) -> Result<Bytes, OwnFault> {
-    let merged = tokio::task::spawn_blocking(move || {
-        while values.len() > 1 {
-            let level = values.chunks(2).map(|pair| match pair {
-                [lower, higher] => merge.apply(lower, higher).map(Bytes::from),
-                _ => Ok(pair[0].clone()),
-            });
-            values = level.collect::<Result<_, _>>()?;
-        }
-        Ok(values.swap_remove(0))
-    });
-    merged
-        .await
-        .unwrap_or_else(|error| Err(OwnFault::invalid(format!("it could not merge: {error}"))))
-}
-
-fn check_len(len: usize) -> Result<(), OwnFault> {
-    if len <= MAX_PAYLOAD_BYTES {
-        return Ok(());
-    }
-    Err(OwnFault::invalid(format!(
-        "{len} bytes exceed the {MAX_PAYLOAD_BYTES} that a message can hold"
-    )))
-}
-
 fn pack_counts(counts: &[u64]) -> Bytes {
     Bytes::copy_from_slice(bytemuck::cast_slice(counts))
 }
@@ -254,10 +191,8 @@ fn join_parts(parts: &[Bytes], received: &mut Received) -> Bytes {
     }
 }
 
-/// Cuts `whole` into `count` parts of whole units, and returns part `index`. The parts are as equal
-/// as possible, and the longer parts come first.
+/// Part `index` of `count` even parts of `whole`, whose elements have `unit` bytes.
 fn even_part(whole: &Bytes, index: usize, count: usize, unit: usize) -> Bytes {
-    let units = whole.len() / unit;
-    let bound = |index: usize| (index * (units / count) + index.min(units % count)) * unit;
-    whole.slice(bound(index)..bound(index + 1))
+    let elements = even_range(whole.len() / unit, index, count);
+    whole.slice(elements.start * unit..elements.end * unit)
 }

@@ -1,0 +1,134 @@
+//! The first round of a group, in which each pair of parties agrees on a secret.
+//!
+//! Each party makes a key for this group alone, and sends the public half to all the others in its
+//! *hello*. With TLS it signs that key, its rank and the group's members with its certificate's key.
+//! The *roster* is the members and all their public keys. Its hash goes into every secret, so parties
+//! that were shown different rosters cannot open each other's messages.
+
+use prost::Message;
+use ring::digest::{Context, SHA256};
+use ring::hkdf::{HKDF_SHA256, Salt};
+use tokio_rustls::rustls::pki_types::CertificateDer;
+use x25519_dalek::{PublicKey, StaticSecret};
+
+use super::keys::{Keys, random_key};
+use crate::error::{Error, ErrorKind, Result};
+use crate::federated::tls::{self, Identity};
+use crate::protocol::grpc::membership::{Hello, Placement};
+use crate::transport::tls::{Signed, Signer};
+
+/// The version of all that parties send each other sealed, including how sums are encoded and divided.
+const VERSION: u32 = 1;
+/// Keeps these signatures apart from anything else that a certificate's key signs.
+const LABEL: &[u8] = b"allhands federated hello\0";
+
+pub(in crate::federated) struct Agreement<'a> {
+    rank: usize,
+    group: &'a Placement,
+    secret: StaticSecret,
+    signer: Option<&'a Signer>,
+}
+
+impl<'a> Agreement<'a> {
+    /// `group` must list every member.
+    pub fn new(rank: usize, group: &'a Placement, signer: Option<&'a Signer>) -> Self {
+        Self { rank, group, secret: random_key().into(), signer }
+    }
+
+    pub fn hello(&self) -> Result<Vec<u8>> {
+        let key = PublicKey::from(&self.secret);
+        let mut hello = Hello {
+            version: VERSION,
+            public_key: key.as_bytes().to_vec().into(),
+            ..Hello::default()
+        };
+        if let Some(signer) = self.signer {
+            let signed = signer.sign(&self.statement(self.rank, &key)).map_err(|why| {
+                Error::new(
+                    ErrorKind::Config,
+                    format!("federated_client_key_path cannot sign: {why}"),
+                )
+            })?;
+            hello.certificates = signed.chain.iter().map(|it| it.to_vec().into()).collect();
+            (hello.scheme, hello.signature) = (signed.scheme.into(), signed.signature.into());
+        }
+        Ok(hello.encode_to_vec())
+    }
+
+    /// Checks the hellos, which are in rank order, and makes the keys. Our own hello is not looked at.
+    /// `hub` is the certificate that the hub has shown.
+    pub fn finish<'h>(
+        &self,
+        hellos: impl Iterator<Item = &'h [u8]>,
+        hub: Option<&CertificateDer<'_>>,
+    ) -> Result<Keys> {
+        let refuse = |rank: usize, why: &str| {
+            let text = format!("the key of rank {rank} cannot be trusted: {why}");
+            Error::blaming(ErrorKind::Join, [rank], text)
+        };
+        let key_of = |(rank, hello)| match rank == self.rank {
+            true => Ok(PublicKey::from(&self.secret)),
+            false => self.check(rank, hello, hub).map_err(|why| refuse(rank, &why)),
+        };
+        let keys: Vec<PublicKey> = hellos.enumerate().map(key_of).collect::<Result<_>>()?;
+        let mut roster = Context::new(&SHA256);
+        keys.iter().enumerate().for_each(|(rank, key)| roster.update(&self.statement(rank, key)));
+        let salt = Salt::new(HKDF_SHA256, roster.finish().as_ref());
+        let secret_with = |(rank, key)| match self.secret.diffie_hellman(key) {
+            secret if secret.was_contributory() => Ok(salt.extract(secret.as_bytes())),
+            _ => Err(refuse(rank, "it would give a secret that anyone can work out")),
+        };
+        let secrets = keys.iter().enumerate().map(secret_with).collect::<Result<_>>()?;
+        Ok(Keys::new(self.rank, secrets))
+    }
+
+    /// What the party with this rank signs.
+    fn statement(&self, rank: usize, key: &PublicKey) -> Vec<u8> {
+        let Placement { parties, survivors } = self.group;
+        let counts = [VERSION.into(), rank as u64, parties.len() as u64, survivors.len() as u64];
+        let parties = parties.iter().map(|&party| party.into());
+        let survivors = survivors.iter().flat_map(|it| [it.earlier_rank.into(), it.finished]);
+        let numbers = counts.into_iter().chain(parties).chain(survivors).flat_map(u64::to_le_bytes);
+        LABEL.iter().chain(key.as_bytes()).copied().chain(numbers).collect()
+    }
+
+    /// The public key in another party's hello. In the error, "it" is that party.
+    fn check(
+        &self,
+        rank: usize,
+        hello: &[u8],
+        hub: Option<&CertificateDer<'_>>,
+    ) -> Result<PublicKey, String> {
+        let hello = Hello::decode(hello).map_err(|_| "its hello is damaged")?;
+        if hello.version != VERSION {
+            let theirs = hello.version;
+            return Err(format!(
+                "it speaks version {theirs} of the protocol, and we speak {VERSION}"
+            ));
+        }
+        let key =
+            <[u8; 32]>::try_from(&hello.public_key[..]).map_err(|_| "its key is damaged")?.into();
+        let Some(signer) = self.signer else { return Ok(key) };
+        let signed = Signed {
+            chain: hello.certificates.iter().map(|it| it.to_vec().into()).collect(),
+            scheme: hello.scheme as u16,
+            signature: hello.signature.into(),
+        };
+        const HINT: &str = "The setting federated_party_ca_path says whom to trust as a party";
+        signer
+            .verify(&self.statement(rank, &key), &signed)
+            .map_err(|why| format!("{why}. {HINT}"))?;
+        // A party that trusts the hub's self-signed certificate would otherwise trust what the hub signs.
+        if hub.is_some_and(|hub| signed.chain.iter().any(|it| tls::depends_on(it, hub))) {
+            return Err(format!("its certificate is the hub's, or the hub has signed it. {HINT}"));
+        }
+        let party = self.group.parties[rank] as usize;
+        match (Identity::of(&signed.chain[0]).rank, Identity::of(&signer.chain[0]).rank) {
+            (Some(named), _) if named != party => {
+                Err(format!("a certificate for rank {named} cannot act as rank {party}"))
+            }
+            (None, Some(_)) => Err("its certificate names no rank, although ours does".to_owned()),
+            _ => Ok(key),
+        }
+    }
+}
