@@ -25,7 +25,8 @@ const DAY: Duration = Duration::from_secs(24 * 3600);
 const CA_DAYS: u32 = 3650;
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
-/// It lists the files that it wrote. Keep ca-key.pem to yourself: whoever has it can admit parties.
+/// It lists the files that it wrote. Whoever has ca-key.pem can pose as any party, so the hub's
+/// operator must not run this.
 #[derive(clap::Args)]
 pub struct Args {
     /// A name or IP address by which parties will dial the hub, or with --group a member; repeat it or list them with commas

@@ -201,8 +201,8 @@ settings! {
     /// A PEM file with this party's certificate.
     federated_client_cert_path(impl Into<PathBuf>): PathBuf, text;
     /// A PEM file with the CA that signed the other parties' certificates, or with those
-    /// certificates. The default is the file of
-    /// [`federated_server_cert_path`](Self::federated_server_cert_path).
+    /// certificates. The default is the CA that signed this party's own certificate, if the file of
+    /// [`federated_server_cert_path`](Self::federated_server_cert_path) has it.
     federated_party_ca_path(impl Into<PathBuf>): PathBuf, text;
     /// A file to which this party appends everything that it learns from the other parties, so that
     /// someone can check what they give away.

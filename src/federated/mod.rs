@@ -1,8 +1,9 @@
 //! Federated mode: parties that cannot reach each other each dial one gRPC server, the [`Hub`].
 //!
 //! A party is an ordinary communicator, joined with the `federated_*` settings of
-//! [`Config`](crate::Config), or one of XGBoost's own federated workers. `docs/federated.md` covers
-//! certificates, what each side can see, and what differs from other groups.
+//! [`Config`](crate::Config), or one of XGBoost's own federated workers. Among allhands parties the
+//! hub can read nothing, and sums are masked. `docs/federated.md` covers certificates and what differs
+//! from other groups, and `docs/who-sees-what.md` says what each side can learn.
 //!
 //! ```
 //! use allhands::federated::{Hub, HubConfig};

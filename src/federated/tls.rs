@@ -46,11 +46,3 @@ impl Identity {
         Self { name: common_name(&certificate).map(printable), rank }
     }
 }
-
-/// Whether `certificate` has the key of `other`, or has been signed with that key.
-pub(super) fn depends_on(certificate: &CertificateDer<'_>, other: &CertificateDer<'_>) -> bool {
-    let parsed = [certificate, other].map(|it| x509_parser::parse_x509_certificate(it));
-    let [Ok((_, certificate)), Ok((_, other))] = parsed else { return true };
-    certificate.public_key().raw == other.public_key().raw
-        || certificate.verify_signature(Some(other.public_key())).is_ok()
-}

@@ -281,20 +281,21 @@ fn a_hub_cannot_give_a_rank_to_anyone_without_that_ranks_certificate() {
 }
 
 #[test]
-fn a_hub_whose_own_certificate_is_trusted_cannot_pose_as_a_party() {
-    let folder = Folder::empty();
-    folder.issue("minted", IN_DATE, Some(&folder.issue("server", IN_DATE, None)));
-    folder.write("ca.pem", "");
-    folder.also_trust("server");
-    for name in ["party-0", "party-1"] {
-        folder.issue(name, IN_DATE, None);
-        folder.also_trust(name);
-    }
-    for name in ["server", "minted"] {
-        assert_impostor_is_refused(
-            &folder,
-            |config| folder.as_holder(name, config),
-            "the hub has signed it",
-        );
+fn a_hub_cannot_pose_as_a_party_among_certificates_that_name_no_rank() {
+    for hub_has_own_ca in [false, true] {
+        let folder = Folder::empty();
+        let (ca, hubs_ca) =
+            (folder.issue("ca", IN_DATE, None), folder.issue("hubs-ca", IN_DATE, None));
+        folder.also_trust("hubs-ca");
+        for name in ["party-0", "party-1"] {
+            folder.issue(name, IN_DATE, Some(&ca));
+        }
+        folder.issue("server", IN_DATE, Some(if hub_has_own_ca { &hubs_ca } else { &ca }));
+        folder.issue("minted", IN_DATE, Some(&hubs_ca));
+        let (name, text) = match hub_has_own_ca {
+            true => ("minted", "not from a CA that we trust"),
+            false => ("server", "its certificate is the hub's"),
+        };
+        assert_impostor_is_refused(&folder, |config| folder.as_holder(name, config), text);
     }
 }

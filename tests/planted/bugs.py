@@ -249,7 +249,7 @@ BUGS = [
     Bug(
         "a repeated request takes the hub's memory twice",
         Patch(
-            "federated/client/session.rs",
+            "federated/client/session/mod.rs",
             "channel.held_call == Some(sequence_number)",
             "false",
         ),
@@ -260,7 +260,9 @@ BUGS = [
     ),
     Bug(
         "sums are sealed but not masked",
-        Patch("federated/privacy/masks.rs", "0..contributors", "0..contributors.min(0)"),
+        Patch(
+            "federated/privacy/masks.rs", "0..contributors", "0..contributors.min(0)"
+        ),
         Test("federated", "a_party_only_those_that_the_call_gives_it"),
     ),
     Bug(

@@ -11,7 +11,8 @@ from .install import HOME
 
 DESCRIPTION = """Measures allhands beside its peers, prints the tables and saves the raw
 times. With no filter it also rewrites the results in docs/performance.md. Given
-`sketch`, `federated`, `links` or `jobs` as its first word, it runs that suite instead."""
+`sketch`, `federated`, `masked`, `boosting`, `links` or `jobs` as its first word, it runs
+that suite instead."""
 EXAMPLE = "example: %(prog)s --libraries allhands,openmpi --ranks 2 --rounds 3"
 
 FILTERS = {

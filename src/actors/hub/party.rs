@@ -203,6 +203,11 @@ impl Party {
         matches!(self.standing, Standing::Placed(_))
     }
 
+    /// Whether its place is in a job that starts afresh.
+    pub fn is_founder(&self) -> bool {
+        matches!(&self.standing, Standing::Placed(placement) if placement.parties.is_empty())
+    }
+
     pub fn application(&self) -> Option<&Application> {
         match &self.standing {
             Standing::Applicant(application) => Some(application),

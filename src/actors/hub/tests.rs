@@ -9,6 +9,7 @@ use tokio::sync::oneshot::{self, Receiver};
 use super::*;
 use crate::error::{ErrorKind, Result};
 use crate::protocol::grpc::federated::{DataType, ReduceOperation};
+use crate::protocol::grpc::membership::Predecessor;
 use crate::protocol::grpc::{Method, Reduction};
 use crate::reduce::{ElementType, Op};
 
@@ -411,4 +412,95 @@ fn a_stock_worker_may_hang_up_when_it_has_been_idle_for_long_but_not_sooner() {
             _ => assert!(bench.add(&callers[0], 1).try_recv().unwrap().is_err()),
         }
     }
+}
+
+impl Bench {
+    /// Three allhands parties that have made call 0. Each party's token is its rank.
+    fn start_parties(&mut self) -> [Caller; 3] {
+        let callers = [0, 1, 2].map(|rank| self.join(rank, rank as u64).unwrap());
+        self.round(&callers, 0);
+        callers
+    }
+
+    /// Has a party of [`start_parties`](Self::start_parties) recover, with a recovery timeout of a minute.
+    fn recover(&mut self, rank: usize) -> Result<(Caller, Receiver<Result<Arc<Placement>>>)> {
+        let predecessor = Predecessor {
+            token: rank as u64,
+            parties: vec![0, 1, 2],
+            min_ranks: 1,
+            recovery_timeout_ms: 60_000,
+            ..Predecessor::default()
+        };
+        let caller = Caller { token: Some(10 + rank as u64), ..stock(rank) };
+        let timeouts = Timeouts { join: Duration::MAX, call: Duration::MAX };
+        self.jobs.join(caller.clone(), 0, timeouts, Intent::Succeed(predecessor))?;
+        let (waiter, placement) = oneshot::channel();
+        self.jobs.place(&caller, waiter);
+        Ok((caller, placement))
+    }
+}
+
+fn parties(placement: &mut Receiver<Result<Arc<Placement>>>) -> Option<Vec<u32>> {
+    Some(placement.try_recv().ok()?.unwrap().parties.clone())
+}
+
+#[test]
+fn recovery_waits_for_a_busy_party_until_the_timeout_and_then_drops_it() {
+    let mut hub = Bench::new();
+    let [busy, _dead, _] = hub.start_parties();
+    let (survivor, mut placement) = hub.recover(2).unwrap();
+    hub.pass(59, &[&busy, &survivor]);
+    assert_eq!(parties(&mut placement), None);
+    hub.pass(2, &[&busy, &survivor]);
+    assert_eq!(parties(&mut placement), Some(vec![2]));
+    assert!(hub.recover(0).is_err_and(|error| error.to_string().contains("gone on without")));
+
+    // The group has no second successor, even after the first has ended.
+    hub.close(&survivor).try_recv().unwrap().unwrap();
+    assert!(hub.recover(0).is_err());
+}
+
+#[test]
+fn recovery_does_not_wait_for_a_dead_party() {
+    let mut hub = Bench::new();
+    let [first, _dead, last] = hub.start_parties();
+    hub.pass(11, &[&first, &last]);
+    let (last, mut placement) = hub.recover(2).unwrap();
+    assert_eq!(parties(&mut placement), None);
+    let (first, _) = hub.recover(0).unwrap();
+    assert_eq!(parties(&mut placement), Some(vec![0, 2]));
+
+    // Errors name the ranks of the new group.
+    hub.jobs.leave(&last);
+    assert_fails(hub.add(&first, 0), ErrorKind::RankLeft, &[1], "rank 1 left");
+}
+
+#[test]
+fn after_an_outage_at_the_hub_all_parties_are_awaited() {
+    let mut hub = Bench::new();
+    hub.start_parties();
+    hub.pass(20, &[]);
+    let (first, mut placement) = hub.recover(0).unwrap();
+    hub.pass(30, &[&first]);
+    let _others = [1, 2].map(|rank| hub.recover(rank).unwrap());
+    assert_eq!(parties(&mut placement), Some(vec![0, 1, 2]));
+}
+
+#[test]
+fn a_restarted_hub_lets_only_a_majority_go_on() {
+    let mut hub = Bench::new();
+    let (alone, placement) = hub.recover(0).unwrap();
+    hub.pass(61, &[&alone]);
+    assert_fails(placement, ErrorKind::Join, &[], "only 1 of 3 ranks came back");
+    let [(first, mut placement), (second, _)] = [1, 2].map(|rank| hub.recover(rank).unwrap());
+    hub.pass(61, &[&first, &second]);
+    assert_eq!(parties(&mut placement), Some(vec![1, 2]));
+}
+
+#[test]
+fn an_exchange_whose_parts_do_not_add_up_fails_the_job() {
+    let mut hub = Bench::new();
+    let [first, ..] = hub.start_parties();
+    let answer = hub.call(&first, 1, Method::Exchange, &[0xff; 16]);
+    assert_fails(answer, ErrorKind::InvalidInput, &[0], "not a list of 4 parts");
 }

@@ -33,7 +33,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::control::Origin;
 use crate::protocol::grpc::membership::{Predecessor, Survivor};
 use crate::runtime::{THREADS, Thread, block_on, block_until, present_panic, wind_down};
-use crate::transport::tls::Signer;
+use crate::transport::tls::{Signer, Signers};
 use driver::{Driver, DriverCommand, GOODBYE_TIMEOUT, Inputs, Protection, Record, unsupported};
 use session::Session;
 
@@ -96,9 +96,11 @@ fn protection(config: &Config) -> Result<Protection> {
     }
     let pem = |(role, path)| Some(Pem { role, path: Option::as_deref(path)? });
     let [server, key, certificate] = config.federated_tls().map(pem);
-    let trusted = pem(("federated_party_ca_path", &config.federated_party_ca_path)).or(server);
+    // The file by which we trust the hub may list a CA that the hub's operator holds.
+    let listed = pem(("federated_party_ca_path", &config.federated_party_ca_path));
+    let signers = listed.map(Signers::Listed).or(server.map(Signers::OfOurCa));
     let signer =
-        certificate.zip(key).zip(trusted).map(|((it, key), trusted)| Signer::new(it, key, trusted));
+        certificate.zip(key).zip(signers).map(|((it, key), signers)| Signer::new(it, key, signers));
     Ok(Protection::Awaited(signer.transpose()?))
 }
 

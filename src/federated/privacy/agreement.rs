@@ -13,9 +13,9 @@ use x25519_dalek::{PublicKey, StaticSecret};
 
 use super::keys::{Keys, random_key};
 use crate::error::{Error, ErrorKind, Result};
-use crate::federated::tls::{self, Identity};
+use crate::federated::tls::Identity;
 use crate::protocol::grpc::membership::{Hello, Placement};
-use crate::transport::tls::{Signed, Signer};
+use crate::transport::tls::{Signed, Signer, depends_on};
 
 /// The version of all that parties send each other sealed, including how sums are encoded and divided.
 const VERSION: u32 = 1;
@@ -118,8 +118,8 @@ impl<'a> Agreement<'a> {
         signer
             .verify(&self.statement(rank, &key), &signed)
             .map_err(|why| format!("{why}. {HINT}"))?;
-        // A party that trusts the hub's self-signed certificate would otherwise trust what the hub signs.
-        if hub.is_some_and(|hub| signed.chain.iter().any(|it| tls::depends_on(it, hub))) {
+        // The hub's own certificate may be from the parties' CA, and be valid for a client too.
+        if hub.is_some_and(|hub| signed.chain.iter().any(|it| depends_on(it, hub))) {
             return Err(format!("its certificate is the hub's, or the hub has signed it. {HINT}"));
         }
         let party = self.group.parties[rank] as usize;

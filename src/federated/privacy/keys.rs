@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use ring::aead::{AES_256_GCM, LessSafeKey, UnboundKey};
+use ring::digest::{SHA256, SHA256_OUTPUT_LEN, digest};
 use ring::hkdf::Prk;
 
 pub(super) const KEY_BYTES: usize = 32;
@@ -28,26 +29,34 @@ pub(in crate::federated) struct Keys {
     /// The secret that is shared with each rank.
     secrets: Arc<[Prk]>,
     rounds: u64,
+    /// The hash of what the parties have last [confirmed](Self::confirm).
+    confirmed: [u8; SHA256_OUTPUT_LEN],
 }
 
 impl Keys {
     pub(super) fn new(rank: usize, secrets: Arc<[Prk]>) -> Self {
-        Self { rank, secrets, rounds: 0 }
+        Self { rank, secrets, rounds: 0, confirmed: Default::default() }
     }
 
     /// The keys of the next round, which is part of the call that `purpose` describes.
     pub fn next_round(&mut self, purpose: &str) -> RoundKeys {
         self.rounds += 1;
-        self.of_round(self.rounds, purpose)
+        self.of_round(self.rounds, &[&self.confirmed, purpose.as_bytes()].concat())
+    }
+
+    /// Makes the next rounds' keys depend on `bytes`, so that those rounds work only among parties that
+    /// have confirmed the same bytes.
+    pub fn confirm(&mut self, bytes: &[u8]) {
+        self.confirmed.copy_from_slice(digest(&SHA256, bytes).as_ref());
     }
 
     /// The keys for the reason with which a party aborts.
     pub fn for_abort(&self) -> RoundKeys {
-        self.of_round(ABORT_ROUND, "")
+        self.of_round(ABORT_ROUND, &[])
     }
 
-    fn of_round(&self, number: u64, purpose: &str) -> RoundKeys {
-        let context = [&number.to_le_bytes(), purpose.as_bytes()].concat();
+    fn of_round(&self, number: u64, context: &[u8]) -> RoundKeys {
+        let context = [&number.to_le_bytes(), context].concat();
         RoundKeys { rank: self.rank, secrets: self.secrets.clone(), context }
     }
 }

@@ -126,6 +126,9 @@ mod tests {
             assert_eq!(read(&first, sent.clone(), 2), None);
             assert_eq!(read(&group[1].next_round("gather"), sent.clone(), 1), None);
             assert_eq!(read(&group[2].next_round("scatter"), sent.clone(), 2), None);
+            let mut misled = for_tests(3).remove(1);
+            misled.confirm(b"another scale");
+            assert_eq!(read(&misled.next_round("gather"), sent.clone(), 1), None);
             assert_eq!(read(&group[1].for_abort(), sent, 1), None);
         }
     }

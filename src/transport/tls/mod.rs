@@ -17,7 +17,7 @@ use tokio_rustls::rustls::{self, AlertDescription, CertificateError, crypto};
 
 use crate::error::{Error, ErrorKind, Result, printable};
 #[cfg(feature = "federated")]
-pub(crate) use signing::{Signed, Signer};
+pub(crate) use signing::{Signed, Signer, Signers, depends_on};
 pub(crate) use stream::Tls;
 pub(crate) use trust::Servers;
 use trust::Trust;

@@ -26,18 +26,34 @@ pub(crate) struct Signed {
 pub(crate) struct Signer {
     pub chain: Vec<CertificateDer<'static>>,
     key: Box<dyn sign::Signer>,
-    trust: Arc<Trust>,
+    /// `None` if we trust nobody.
+    trust: Option<Arc<Trust>>,
+}
+
+/// Which other signers are trusted.
+pub(crate) enum Signers<'a> {
+    /// Those that this file lists, or whose CA it lists.
+    Listed(Pem<'a>),
+    /// Those with the same CA as ourselves, if this file lists that CA.
+    OfOurCa(Pem<'a>),
 }
 
 impl Signer {
-    pub fn new(certificate: Pem, key: Pem, trusted: Pem) -> Result<Self> {
+    pub fn new(certificate: Pem, key: Pem, signers: Signers) -> Result<Self> {
         let loaded = provider().key_provider.load_private_key(key.key()?);
         let signer = loaded.map_err(|why| key.misfit(certificate, why))?.choose_scheme(&SCHEMES);
-        Ok(Self {
-            chain: certificate.chain(trusted)?,
-            key: signer.ok_or_else(|| key.error("is of a kind that TLS 1.3 does not support"))?,
-            trust: trusted.trust(Servers::Peers)?,
-        })
+        let key = signer.ok_or_else(|| key.error("is of a kind that TLS 1.3 does not support"))?;
+        let (Signers::Listed(file) | Signers::OfOurCa(file)) = signers;
+        let chain = certificate.chain(file)?;
+        let trust = match signers {
+            Signers::Listed(_) => Some(file.trust(Servers::Peers)?),
+            Signers::OfOurCa(_) => {
+                let mut listed = file.certificates()?;
+                listed.retain(|ca| *ca != chain[0] && chain.iter().any(|it| depends_on(it, ca)));
+                Trust::new(listed, Servers::Peers, provider()).ok().map(Arc::new)
+            }
+        };
+        Ok(Self { chain, key, trust })
     }
 
     pub fn sign(&self, message: &[u8]) -> Result<Signed, String> {
@@ -50,7 +66,8 @@ impl Signer {
     pub fn verify(&self, message: &[u8], signed: &Signed) -> Result<(), String> {
         let (certificate, intermediates) =
             signed.chain.split_first().ok_or("it has no certificate")?;
-        let trusted = self.trust.verify_client_cert(certificate, intermediates, UnixTime::now());
+        let trust = self.trust.as_ref().ok_or("we know of no CA for the parties")?;
+        let trusted = trust.verify_client_cert(certificate, intermediates, UnixTime::now());
         trusted.map_err(|error| super::cause(&error))?;
         let mut supported = provider().signature_verification_algorithms.mapping.iter();
         let algorithms = supported
@@ -60,4 +77,12 @@ impl Signer {
             .and_then(|it| it.verify_signature(algorithms[0], message, &signed.signature))
             .map_err(|_| "its signature does not fit its key and this group".to_owned())
     }
+}
+
+/// Whether `certificate` has the key of `other`, or has been signed with that key.
+pub(crate) fn depends_on(certificate: &CertificateDer<'_>, other: &CertificateDer<'_>) -> bool {
+    let parsed = [certificate, other].map(|it| x509_parser::parse_x509_certificate(it));
+    let [Ok((_, certificate)), Ok((_, other))] = parsed else { return false };
+    certificate.public_key().raw == other.public_key().raw
+        || certificate.verify_signature(Some(other.public_key())).is_ok()
 }

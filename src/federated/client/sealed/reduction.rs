@@ -114,6 +114,8 @@ impl Sealed<'_> {
         let needs = code.needs();
         let needs =
             self.combine(&Flags::new(&needs, 8), &Recipients::Everyone(needs.len())).await?;
+        // A party that led two others to different scales could tell their values apart in the sum.
+        self.keys.confirm(&needs);
         let has_non_finite = code.agree(&needs);
         let mut sums = self.combine(&code, to).await?;
         if has_non_finite {
