@@ -64,6 +64,12 @@ pub fn group_id(comm: &Communicator) -> Option<u64> {
     comm.backend.place().welcome.as_ref().map(|welcome| welcome.job)
 }
 
+/// This party's own [`federated_min_rows`](Config::federated_min_rows), or `None` if the group is not
+/// federated.
+pub fn federated_min_rows(comm: &Communicator) -> Option<usize> {
+    comm.federated_min_rows()
+}
+
 /// Changes this rank's call timeout in one group, also for the calls that are waiting.
 pub fn set_call_timeout(comm: &Communicator, timeout: Duration) -> Result<()> {
     Config::default().call_timeout(timeout).validate()?;

@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 
 use allhands::aggregate::{self, Split};
+use allhands::sketch::{Batch, ColumnKind, Sketch};
 use allhands::table::Column;
 use allhands::{Communicator, Result};
 use serde::{Deserialize, Serialize};
@@ -11,6 +12,9 @@ use crate::data::{Data, Purpose};
 
 /// Each class costs a tree a round and a score a row.
 const MAX_CLASSES: usize = 1000;
+
+/// The bins of scores from which ranks that split rows work out the AUC. Scores in one bin count as tied.
+const SCORE_BINS: usize = 65_536;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Objective {
@@ -96,14 +100,15 @@ impl Objective {
                 ("accuracy", mean(&right).await?)
             }
             Self::Logistic { above } => {
-                // The AUC compares every row with every other, so it is no sum over ranks.
-                let mut cases: Vec<_> =
+                let cases: Vec<_> =
                     rows().map(|row| (scores[0][row], data.labels[row] > above)).collect();
-                if split == Split::Rows {
-                    cases = comm.all_gather_value(cases).await?.concat();
-                }
-                let measure = || Ok::<_, Infallible>(auc(cases));
-                ("AUC", aggregate::apply_with_labels(comm, split, measure).await?)
+                let area = if split == Split::Rows {
+                    pooled_auc(comm, &cases).await?
+                } else {
+                    let measure = || Ok::<_, Infallible>(auc(cases));
+                    aggregate::apply_with_labels(comm, split, measure).await?
+                };
+                ("AUC", area)
             }
         })
     }
@@ -116,11 +121,32 @@ fn likeliest(scores: &[Vec<f64>], row: usize) -> usize {
 /// The chance that a positive case outscores a negative one, with a tie counting half.
 pub fn auc(mut cases: Vec<(f64, bool)>) -> f64 {
     cases.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let (mut wins, mut negatives) = (0.0, 0.0);
-    for tied in cases.chunk_by(|a, b| a.0 == b.0) {
-        let tied_negatives = tied.iter().filter(|(_, positive)| !positive).count() as f64;
-        wins += (tied.len() as f64 - tied_negatives) * (negatives + tied_negatives / 2.0);
-        negatives += tied_negatives;
+    auc_of_ties(cases.chunk_by(|a, b| a.0 == b.0).map(|tied| {
+        let positives = tied.iter().filter(|(_, positive)| *positive).count();
+        [tied.len() - positives, positives]
+    }))
+}
+
+/// The AUC of all ranks' cases, from sums over bins of scores, so that no rank sends a case.
+async fn pooled_auc(comm: &Communicator, cases: &[(f64, bool)]) -> Result<f64> {
+    let mut sketch = Sketch::new([ColumnKind::Numeric], SCORE_BINS);
+    sketch.push(Batch::dense_f64(&Vec::from_iter(cases.iter().map(|case| case.0)), 1));
+    let cuts = sketch.cuts(comm, Split::Rows).await?;
+    let mut counts = vec![0; 2 * cuts.values().len()];
+    for &(score, positive) in cases {
+        let bin = cuts.bin_f64(0, score).expect("a score is a number");
+        counts[2 * bin + usize::from(positive)] += 1;
     }
-    wins / (negatives * (cases.len() as f64 - negatives))
+    let counts = aggregate::sum(comm, Split::Rows, counts).await?;
+    Ok(auc_of_ties(counts.as_chunks().0.iter().copied()))
+}
+
+/// Takes the numbers of negative and of positive cases that have each score, from the lowest score up.
+fn auc_of_ties(ties: impl Iterator<Item = [usize; 2]>) -> f64 {
+    let (mut wins, mut negatives, mut positives) = (0.0, 0.0, 0.0);
+    for [tied_negatives, tied_positives] in ties.map(|counts| counts.map(|count| count as f64)) {
+        wins += tied_positives * (negatives + tied_negatives / 2.0);
+        (negatives, positives) = (negatives + tied_negatives, positives + tied_positives);
+    }
+    wins / (negatives * positives)
 }

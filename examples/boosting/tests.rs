@@ -63,15 +63,25 @@ fn a_fault_in_the_labels_reaches_ranks_that_cannot_see_them() {
 
 #[cfg(feature = "federated")]
 #[test]
-fn federated_parties_learn_what_any_other_group_does() {
+fn federated_parties_learn_as_well_from_private_bins() {
     use allhands::federated::{Hub, HubConfig};
 
     let hub = Hub::start(HubConfig::new(2)).unwrap();
     let config = Config::default().federated_server_address(hub.address().to_string());
     let config = config.federated_world_size(2);
     let join = |rank| blocking::Communicator::join(config.clone().federated_rank(rank)).unwrap();
-    for flags in ["--split rows", "--split columns", "--split vertical"] {
-        assert_eq!(learn_in(vec![join(0), join(1)], flags).unwrap(), learn_on(2, flags).unwrap());
+    for (label, expected) in [("species", 0.95..=1.0), ("sex", 0.9..=1.0)] {
+        let [by_rows, by_columns, vertical] = ["rows", "columns", "vertical"].map(|split| {
+            learn_in(vec![join(0), join(1)], &format!("--label {label} --split {split}")).unwrap()
+        });
+        assert!(expected.contains(&by_rows.held_out), "{by_rows:?}");
+        assert!(expected.contains(&by_columns.held_out), "{by_columns:?}");
+        assert_eq!(by_columns, vertical);
+        // The bins do not depend on the split, so neither do the trees.
+        assert!(by_rows.gains.keys().eq(by_columns.gains.keys()));
+        for (ours, theirs) in by_rows.gains.values().zip(by_columns.gains.values()) {
+            assert!((ours - theirs).abs() <= 1e-6 * theirs, "{by_rows:?} {by_columns:?}");
+        }
     }
 }
 

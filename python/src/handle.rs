@@ -22,7 +22,8 @@ pub struct Handle {
 /// A rank's place in one group.
 pub struct Member {
     pub comm: ForkGuard<Communicator>,
-    pub is_federated: bool,
+    /// `None` unless the group is federated.
+    pub federated_min_rows: Option<usize>,
     /// The rank in the group that was joined. Errors name ranks by that numbering.
     pub world_rank: usize,
     /// Shared with the sub-groups, since a failure of this group fails them too.
@@ -30,22 +31,18 @@ pub struct Member {
 }
 
 impl Handle {
-    pub fn of_world(comm: Communicator, is_federated: bool) -> Self {
-        Self::new(comm.rank(), comm, is_federated, Arc::default())
+    pub fn of_world(comm: Communicator) -> Self {
+        Self::new(comm.rank(), comm, Arc::default())
     }
 
     pub fn of_sub_group(&self, comm: &Communicator) -> Self {
-        let Member { is_federated, world_rank, ref reported, .. } = *self.member;
-        Self::new(world_rank, comm.clone(), is_federated, reported.clone())
+        Self::new(self.member.world_rank, comm.clone(), self.member.reported.clone())
     }
 
-    fn new(
-        world_rank: usize,
-        comm: Communicator,
-        is_federated: bool,
-        reported: Arc<ReportedFailure>,
-    ) -> Self {
-        let member = Member { comm: ForkGuard::new(comm), is_federated, world_rank, reported };
+    fn new(world_rank: usize, comm: Communicator, reported: Arc<ReportedFailure>) -> Self {
+        let federated_min_rows = binding::federated_min_rows(&comm);
+        let member =
+            Member { comm: ForkGuard::new(comm), federated_min_rows, world_rank, reported };
         Self { member: Arc::new(member), line: None }
     }
 

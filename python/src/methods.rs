@@ -28,16 +28,15 @@ impl Handle {
     #[staticmethod]
     fn join(py: Python<'_>, settings: Settings) -> PyResult<Self> {
         let config = settings.into_config(py)?;
-        let is_federated = config.is_federated();
         let comm = waiting::for_future(py, Communicator::join(config))?.or_raise(py)?;
-        Ok(Self::of_world(comm, is_federated))
+        Ok(Self::of_world(comm))
     }
 
     #[staticmethod]
     fn in_memory(py: Python<'_>, world_size: &Object<'_>) -> PyResult<Vec<Self>> {
         let world_size = whole_number("world_size", world_size).or_raise(py)?;
         let group = waiting::for_future(py, Communicator::in_memory(world_size))?.or_raise(py)?;
-        Ok(group.into_iter().map(|comm| Self::of_world(comm, false)).collect())
+        Ok(group.into_iter().map(Self::of_world).collect())
     }
 
     /// The same handle, for another thread to make calls in the name of the present line.
@@ -62,7 +61,12 @@ impl Handle {
 
     #[getter]
     fn is_federated(&self) -> bool {
-        self.member.is_federated
+        self.member.federated_min_rows.is_some()
+    }
+
+    #[getter]
+    fn federated_min_rows(&self) -> Option<usize> {
+        self.member.federated_min_rows
     }
 
     #[getter]
@@ -246,7 +250,7 @@ impl Handle {
 
     fn recover(&self, py: Python<'_>) -> PyResult<Self> {
         let next = self.call(py, "recover")?.wait(Communicator::recover)?;
-        Ok(Self::of_world(next, self.member.is_federated))
+        Ok(Self::of_world(next))
     }
 
     fn coordinator_address(&self, py: Python<'_>) -> PyResult<Option<String>> {
@@ -263,7 +267,7 @@ impl Handle {
 
     fn admit(&self, py: Python<'_>) -> PyResult<Self> {
         let next = self.call(py, "admit")?.wait(Communicator::admit)?;
-        Ok(Self::of_world(next, self.member.is_federated))
+        Ok(Self::of_world(next))
     }
 
     fn origins(&self, py: Python<'_>) -> PyResult<Vec<(usize, u64)>> {

@@ -167,6 +167,22 @@ impl Quantiles {
         self.0.kind(column).map(|kind| format!("{kind:?}"))
     }
 
+    fn count(&self, column: usize) -> Option<u64> {
+        self.0.count(column)
+    }
+
+    fn missing(&self, column: usize) -> Option<u64> {
+        self.0.missing(column)
+    }
+
+    fn mean(&self, column: usize) -> Option<f64> {
+        self.0.mean(column)
+    }
+
+    fn deviation(&self, column: usize) -> Option<f64> {
+        self.0.deviation(column)
+    }
+
     fn quantile(&self, column: usize, fraction: f64) -> Option<f64> {
         self.0.quantile_f64(column, fraction)
     }

@@ -42,6 +42,8 @@ pub enum Split {
 }
 
 /// Takes the maximum over this rank's rows, and returns the maximum over all rows.
+///
+/// A maximum cannot be masked, so a federated party's `value` is shown to the other parties.
 pub async fn max<T: Element>(comm: &Communicator, split: Split, value: T) -> Result<T> {
     let [largest] = over_rows(comm, split, [value], Op::Max).await?;
     Ok(largest)
@@ -57,7 +59,12 @@ where
 
 /// The ratio of two sums over all rows, or NaN if the divisor's sum is 0 or less.
 pub async fn ratio(comm: &Communicator, split: Split, dividend: f64, divisor: f64) -> Result<f64> {
-    let [dividend, divisor] = sum(comm, split, [dividend, divisor]).await?;
+    let [dividend, divisor] = if comm.federated_min_rows().is_some() {
+        // A masked sum rounds a value that is tiny beside its neighbour, as the divisor may be.
+        [sum(comm, split, [dividend]).await?[0], sum(comm, split, [divisor]).await?[0]]
+    } else {
+        sum(comm, split, [dividend, divisor]).await?
+    };
     Ok(if divisor > 0.0 { dividend / divisor } else { f64::NAN })
 }
 

@@ -127,11 +127,11 @@ impl<'a> Array<'a> {
         if let Values::Text { labels, .. } = self.values { labels } else { &[] }
     }
 
-    /// The labels that some row holds.
-    pub(super) fn used_labels(&self) -> impl Iterator<Item = &'a str> {
-        let mut is_used = vec![false; self.labels().len()];
-        self.visit_labels(|_, label| is_used[label] = true);
-        self.labels().iter().zip(is_used).filter_map(|(&label, is_used)| is_used.then_some(label))
+    /// The labels that some row holds, each with its number of rows.
+    pub(super) fn used_labels(&self) -> impl Iterator<Item = (&'a str, u64)> {
+        let mut rows = vec![0; self.labels().len()];
+        self.visit_labels(|_, label| rows[label] += 1);
+        self.labels().iter().copied().zip(rows).filter(|&(_, rows)| rows > 0)
     }
 
     pub(super) fn has_values(&self) -> bool {

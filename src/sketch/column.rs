@@ -1,8 +1,11 @@
 //! What a rank keeps of one column while values arrive.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::digest::{CATEGORY_LIMIT, Content, Digest};
+use super::statistics::{Moments, Statistics};
 use super::summary::{Summary, Tolerance};
 
 /// How finely a sketch summarises, and how it divides the error that it may make.
@@ -21,6 +24,10 @@ impl Precision {
     pub fn for_bins(bins: usize) -> Self {
         // A summary for fewer bins would give quantiles too coarse to use, and would save little memory.
         Self { bins: bins.max(64) }
+    }
+
+    pub fn bins(self) -> usize {
+        self.bins
     }
 
     fn gaps(self) -> usize {
@@ -80,22 +87,71 @@ impl<T: Copy + PartialOrd + Into<f64> + radsort::Key> Pending<T> {
         }
     }
 
-    fn drain_into(&mut self, summary: &mut Summary, tolerance: Tolerance) {
+    fn drain_into(&mut self, summary: &mut Summary, census: &mut Census, tolerance: Tolerance) {
         if !self.plain.is_empty() {
             if !self.plain.is_sorted() {
                 radsort::sort(&mut self.plain);
             }
-            *summary = summary.merge_sorted(&self.plain, |&value| (value.into(), 1.0), tolerance);
+            let split = |&value: &T| (value.into(), 1.0);
+            for summary in census.unweighted.iter_mut().chain([&mut *summary]) {
+                *summary = summary.merge_sorted(&self.plain, split, tolerance);
+            }
+            census.moments = census.moments.merge(Moments::of_sorted(&self.plain, split));
             self.plain.clear();
         }
         if !self.weighted.is_empty() {
             if !self.weighted.is_sorted_by_key(|&(value, _)| value) {
                 radsort::sort_by_key(&mut self.weighted, |&(value, _)| value);
             }
+            let rows = census.unweighted.as_ref().unwrap_or(summary);
+            let as_row = |&(value, _): &(T, f64)| (value.into(), 1.0);
+            census.unweighted = Some(rows.merge_sorted(&self.weighted, as_row, tolerance));
             let split = |&(value, weight): &(T, f64)| (value.into(), weight);
             *summary = summary.merge_sorted(&self.weighted, split, tolerance);
+            census.moments = census.moments.merge(Moments::of_sorted(&self.weighted, split));
             self.weighted.clear();
         }
+    }
+}
+
+/// What a column keeps for its statistics, and for a federated group's rule on the fewest rows.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Census {
+    /// False if the column was stored in a format that had no census, so that some rows are not in it.
+    is_whole: bool,
+    /// The rows that have a value, whatever their weight. Pending numbers are not counted yet.
+    pub count: u64,
+    pub moments: Moments,
+    /// The summary of the numbers with a weight of 1 for each, once a number has had another weight.
+    pub unweighted: Option<Summary>,
+    /// The rows of each code.
+    codes: Vec<u64>,
+    labels: BTreeMap<String, u64>,
+}
+
+impl Census {
+    /// The name and the rows of each category. The name of a code is its decimal digits.
+    pub fn categories(&self) -> impl Iterator<Item = (String, u64)> {
+        let codes = self.codes.iter().enumerate().filter(|(_, rows)| **rows > 0);
+        codes.map(|(code, &rows)| (code.to_string(), rows)).chain(self.labels.clone())
+    }
+
+    /// The statistics of the column, in a sketch that has taken this many `rows`.
+    pub fn statistics(&self, rows: u64) -> Option<Statistics> {
+        let Self { count, moments, .. } = *self;
+        self.is_whole.then_some(Statistics { count, missing: rows.saturating_sub(count), moments })
+    }
+
+    fn add_code(&mut self, code: usize) {
+        if code >= self.codes.len() {
+            self.codes.resize(code + 1, 0);
+        }
+        self.codes[code] = self.codes[code].saturating_add(1);
+        self.add_rows(1);
+    }
+
+    fn add_rows(&mut self, rows: u64) {
+        self.count = self.count.saturating_add(rows);
     }
 }
 
@@ -108,15 +164,24 @@ pub(super) struct Column {
     wide: Pending<f64>,
     /// The number of values in `narrow` and `wide` together.
     pending: usize,
+    #[serde(default)]
+    census: Census,
 }
 
 impl Column {
     pub fn new(content: Content) -> Self {
-        Self::from_parts(Digest::new(content), Pending::default())
+        let census = Census { is_whole: true, ..Census::default() };
+        Self { census, ..Self::from_parts(Digest::new(content), Pending::default()) }
     }
 
+    /// A column that was stored without a census.
     pub fn from_parts(digest: Digest, narrow: Pending<f32>) -> Self {
-        Self { digest, pending: narrow.len(), narrow, wide: Pending::default() }
+        let (wide, census) = Default::default();
+        Self { digest, pending: narrow.len(), narrow, wide, census }
+    }
+
+    pub fn has_counts(&self) -> bool {
+        self.census.is_whole
     }
 
     pub fn content(&self) -> Content {
@@ -132,6 +197,8 @@ impl Column {
             && self.narrow.is_valid()
             && self.wide.is_valid()
             && self.pending == self.narrow.len() + self.wide.len()
+            && self.census.moments.is_valid()
+            && self.census.unweighted.as_ref().is_none_or(Summary::is_valid)
     }
 
     /// Changes a column that has no values yet into a column of times, durations or text.
@@ -148,14 +215,15 @@ impl Column {
 
     /// Counts the categories of a column of text, or returns false if there are too many.
     #[must_use]
-    pub fn push_labels<'a>(&mut self, labels: impl Iterator<Item = &'a str>) -> bool {
-        let Digest::Labels(known) = &mut self.digest else { return false };
-        for label in labels {
-            if !known.contains(label) {
-                known.insert(label.to_owned());
+    pub fn push_labels<'a>(&mut self, labels: impl Iterator<Item = (&'a str, u64)>) -> bool {
+        for (label, rows) in labels {
+            match self.census.labels.get_mut(label) {
+                Some(known) => *known = known.saturating_add(rows),
+                None => drop(self.census.labels.insert(label.to_owned(), rows)),
             }
+            self.census.add_rows(rows);
         }
-        self.digest.is_valid()
+        self.census.labels.len() <= CATEGORY_LIMIT as usize
     }
 
     /// Counts `value`, or returns false if no column of this kind can hold it.
@@ -171,8 +239,12 @@ impl Column {
             Digest::Numbers { .. } => {}
             Digest::Codes { count } => {
                 let code = value as u32;
-                *count = code.saturating_add(1).max(*count);
-                return f64::from(code) == value && code < CATEGORY_LIMIT;
+                let is_code = f64::from(code) == value && code < CATEGORY_LIMIT;
+                if is_code {
+                    *count = (code + 1).max(*count);
+                    self.census.add_code(code as usize);
+                }
+                return is_code;
             }
             Digest::Labels(_) => return false,
         }
@@ -187,32 +259,36 @@ impl Column {
             if self.pending >= precision.pending_limit() {
                 self.flush(precision);
             }
+        } else {
+            self.census.add_rows(1);
         }
         true
     }
 
     #[inline(never)]
     fn flush(&mut self, precision: Precision) {
-        let Self { digest: Digest::Numbers { summary, is_wide, .. }, narrow, wide, pending } = self
-        else {
-            return;
-        };
+        let Self { digest, narrow, wide, pending, census } = self;
+        let Digest::Numbers { summary, is_wide, .. } = digest else { return };
         if wide.len() == 0 {
-            narrow.drain_into(summary, precision.local());
+            narrow.drain_into(summary, census, precision.local());
         } else {
             *is_wide = true;
             wide.plain.extend(narrow.plain.drain(..).map(f64::from));
             wide.weighted.extend(narrow.weighted.drain(..).map(|(v, weight)| (v.into(), weight)));
-            wide.drain_into(summary, precision.local());
+            wide.drain_into(summary, census, precision.local());
         }
-        *pending = 0;
+        census.add_rows(std::mem::take(pending) as u64);
     }
 
-    /// The digest of every value so far. It flushes a copy, so that the call does not affect later digests.
-    pub fn digest(&self, precision: Precision) -> Digest {
+    /// The digest and the census of every value so far. It flushes a copy, so that the call does not
+    /// affect later digests.
+    pub fn digest(&self, precision: Precision) -> (Digest, Census) {
         let mut copy = self.clone();
         copy.flush(precision);
-        copy.digest
+        if let Digest::Labels(labels) = &mut copy.digest {
+            labels.extend(copy.census.labels.keys().cloned());
+        }
+        (copy.digest, copy.census)
     }
 }
 
@@ -259,7 +335,7 @@ mod tests {
         let mut one_rank = |_| {
             let mut column = Column::new(Content::Numbers);
             assert!((0..10_000).all(|_| column.push(rng.f32().into(), 1.0, precision)));
-            column.digest(precision)
+            column.digest(precision).0
         };
         let mut level: Vec<Digest> = (0..256).map(&mut one_rank).collect();
         let local = entries(&level[0]);

@@ -1,15 +1,19 @@
-//! The sketch's collective calls. The ranks agree on the table's shape, and then merge or gather their
-//! summaries.
+//! The sketch's collective calls. The ranks agree on the table's shape, and then merge their
+//! summaries, or in a federated group make a [`private`] sketch.
 
 use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
-use super::column::Precision;
+use super::column::{Column, Precision};
 use super::digest::{CATEGORY_LIMIT, Content, Digest};
+use super::private::{self, Pool};
+use super::statistics::Statistics;
 use super::{Cuts, Quantiles, Sketch, names};
 use crate::aggregate::Split;
-use crate::aggregate::agreement::{check_equal, gather_outcomes};
+use crate::aggregate::agreement::{
+    agree_on_min_rows, check_equal, exchange_privately, gather_outcomes,
+};
 use crate::{Communicator, Error, ErrorKind, Result};
 
 /// What ranks must agree on.
@@ -38,11 +42,11 @@ impl Shape {
     }
 }
 
-/// The digests of some columns, merged over `ranks` neighbouring ranks.
+/// The digests and statistics of some columns, merged over `ranks` neighbouring ranks.
 #[derive(Serialize, Deserialize)]
 struct Merged {
     ranks: usize,
-    digests: Vec<Digest>,
+    columns: Vec<(Digest, Option<Statistics>)>,
 }
 
 impl Sketch {
@@ -54,6 +58,8 @@ impl Sketch {
     ///
     /// Columns with names are matched by name, and come in the order of the lowest rank that has
     /// names.
+    ///
+    /// In a federated group the cuts are [private](super#federated-groups), in every split.
     ///
     /// This makes several collective calls, so the future must be run to its end.
     ///
@@ -68,43 +74,64 @@ impl Sketch {
 
     /// Like [`cuts`](Self::cuts), but keeps the summaries, which can answer for any quantile.
     pub async fn quantiles(&self, comm: &Communicator, split: Split) -> Result<Quantiles> {
-        let exchange = async |shape| {
-            gather_outcomes(comm.all_gather_value(shape).await?).map_err(cannot_sketch)
-        };
-        let mut shapes = exchange(self.shape(split)).await?;
+        let min_rows = agree_on_min_rows(comm).await?;
+        let mut shapes = self.exchange_shapes(comm, split).await?;
         let mut sketch = Cow::Borrowed(self);
         if shapes.iter().any(|shape| *shape != shapes[0]) {
             if let Some(aligned) = self.aligned_with(&shapes, comm.rank()) {
                 sketch = Cow::Owned(aligned);
             }
-            shapes = exchange(sketch.shape(split)).await?;
+            shapes = sketch.exchange_shapes(comm, split).await?;
         }
         check_shapes(&shapes).map_err(cannot_sketch)?;
 
         let (precision, world_size) = (Precision::for_bins(self.bins), comm.world_size());
+        if let Some(min_rows) = min_rows {
+            let (pool, columns) = (Pool { comm, split, min_rows }, self.digests(&sketch.columns));
+            let columns = private::sketch(pool, self.rows, &columns, precision).await?;
+            return Ok(sketch.quantiles_of(columns));
+        }
         let merge = move |mut lower: Merged, upper: Merged| {
             lower.ranks += upper.ranks;
             let tolerance = precision.merged(lower.ranks, world_size);
-            for (ours, theirs) in lower.digests.iter_mut().zip(&upper.digests) {
-                ours.absorb(theirs, tolerance);
+            for (ours, theirs) in lower.columns.iter_mut().zip(&upper.columns) {
+                ours.0.absorb(&theirs.0, tolerance);
+                ours.1 = ours.1.zip(theirs.1).map(|(ours, theirs)| ours.merge(theirs));
             }
             lower
         };
         let mut digests = Vec::with_capacity(self.columns.len());
         for columns in sketch.columns.chunks(precision.columns_per_merge()) {
-            let mut part = Merged { ranks: 1, digests: self.digests(columns) };
+            let mut part = Merged { ranks: 1, columns: self.describe(columns) };
             if split == Split::Rows && world_size > 1 {
                 part = comm.all_reduce_value(part, merge).await?;
             }
-            digests.extend(part.digests);
+            digests.extend(part.columns);
         }
         let is_too_large = |it: &Digest| it.content() == Content::Labels && !it.is_valid();
-        if let Some(column) = digests.iter().position(is_too_large) {
+        if let Some(column) = digests.iter().position(|(digest, _)| is_too_large(digest)) {
             let column = names::mention(sketch.names.as_deref(), column);
             let text = format!("{column} has more than {CATEGORY_LIMIT} categories");
             return Err(cannot_sketch(Error::new(ErrorKind::InvalidInput, text)));
         }
         Ok(sketch.quantiles_of(digests))
+    }
+
+    async fn exchange_shapes(&self, comm: &Communicator, split: Split) -> Result<Vec<Shape>> {
+        let mut shape = self.shape(split);
+        if comm.federated_min_rows().is_none() {
+            return gather_outcomes(comm.all_gather_value(shape).await?).map_err(cannot_sketch);
+        }
+        if shape.is_ok() && !self.columns.iter().all(Column::has_counts) {
+            let fix = "push its rows into a new sketch";
+            let lack = "was stored without the counts of rows that a federated group needs";
+            shape = Err(format!("the sketch {lack}; {fix}"));
+        }
+        let shapes = exchange_privately(comm, shape, "the sketch has invalid input").await;
+        shapes.map_err(|error| match error.kind() {
+            ErrorKind::InvalidInput => cannot_sketch(error),
+            _ => error,
+        })
     }
 
     /// A copy whose columns are in the group's order, and whose empty columns are of the kind that
@@ -174,6 +201,9 @@ fn check_shapes(shapes: &[Shape]) -> Result<()> {
 impl Cuts {
     /// The cuts of all ranks' columns, numbered in rank order, after a sketch that was split by
     /// columns. All ranks must call it.
+    ///
+    /// It sends these cuts as they are. So a federated party should gather the cuts that
+    /// [`Sketch::cuts`] gave it, which are private, and not those of [`Sketch::local_quantiles`].
     pub async fn gather(&self, comm: &Communicator) -> Result<Self> {
         let mut all = Self::empty();
         for part in comm.all_gather_value(self.clone()).await? {

@@ -31,6 +31,12 @@
 //! The error is also at most 1/16 of the weight between that place and the nearer end of the column. And
 //! it is at most R / 14k, where R is the column's weight without its k heaviest values. All this holds
 //! for any input, in any order, on any number of ranks; nothing is random.
+//!
+//! # Federated groups
+//!
+//! In a federated group no summary leaves a party, and each bin, each end of a column's range and each
+//! category has at least [`federated_min_rows`](crate::Config::federated_min_rows) rows. A quantile may
+//! then be off by a further three times that many rows, plus half of a bin's share of the rows.
 
 mod array;
 mod batch;
@@ -39,8 +45,10 @@ mod cuts;
 mod digest;
 mod group;
 mod names;
+mod private;
 mod quantiles;
 mod shares;
+mod statistics;
 mod stored;
 mod stored_cuts;
 mod summary;
@@ -49,12 +57,15 @@ use rayon::prelude::*;
 
 pub use self::array::Array;
 pub use self::batch::Batch;
-use self::column::{Column, Precision};
+use self::column::{Census, Column, Precision};
 pub use self::cuts::Cuts;
 pub use self::digest::ColumnKind;
 use self::digest::{CATEGORY_LIMIT, Content, Digest};
+#[cfg(feature = "table")]
+pub(crate) use self::private::{Categories, Pool};
 pub use self::quantiles::Quantiles;
 pub(crate) use self::shares::share_columns;
+use self::statistics::Statistics;
 use crate::{Error, ErrorKind};
 
 const BIN_RANGE: std::ops::RangeInclusive<usize> = 2..=65_536;
@@ -144,12 +155,19 @@ impl Sketch {
     pub fn local_quantiles(&self) -> crate::Result<Quantiles> {
         match &self.fault {
             Some(fault) => Err(Error::new(ErrorKind::InvalidInput, fault).context("cannot sketch")),
-            None => Ok(self.quantiles_of(self.digests(&self.columns))),
+            None => Ok(self.quantiles_of(self.describe(&self.columns))),
         }
     }
 
-    fn quantiles_of(&self, digests: Vec<Digest>) -> Quantiles {
-        Quantiles { digests, names: self.names.clone(), bins: self.bins, fills_bins: true }
+    fn quantiles_of(&self, columns: Vec<(Digest, Option<Statistics>)>) -> Quantiles {
+        let (digests, statistics) = columns.into_iter().unzip();
+        let (names, bins) = (self.names.clone(), self.bins);
+        Quantiles { digests, statistics, names, bins, fills_bins: true }
+    }
+
+    fn describe(&self, columns: &[Column]) -> Vec<(Digest, Option<Statistics>)> {
+        let digests = self.digests(columns).into_iter();
+        digests.map(|(digest, census)| (digest, census.statistics(self.rows))).collect()
     }
 
     fn try_push(&mut self, batch: Batch<'_>) -> Result<(), String> {
@@ -217,7 +235,7 @@ impl Sketch {
 
     /// The digests of the given columns. Making a digest sorts the column's pending values, so the work
     /// may be spread over threads.
-    fn digests(&self, columns: &[Column]) -> Vec<Digest> {
+    fn digests(&self, columns: &[Column]) -> Vec<(Digest, Census)> {
         let digest = |column: &Column| column.digest(Precision::for_bins(self.bins));
         match self.thread_count(columns.iter().map(Column::pending).sum()) {
             1 => columns.iter().map(digest).collect(),

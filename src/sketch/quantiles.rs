@@ -2,6 +2,7 @@
 
 use super::cuts::{Details, narrowed};
 use super::digest::Digest;
+use super::statistics::{Moments, Statistics};
 use super::summary::Summary;
 use super::{ColumnKind, Cuts};
 
@@ -16,9 +17,14 @@ const MOST_STEPS: u64 = 1 << 48;
 /// Answers are off by at most 1/16 of a bin's weight, and by at most 1/16 of the weight between
 /// the answer and the nearer end of the column. A quantile or a weight is `None` if there is no such
 /// column, or if the column is categorical.
+///
+/// In a federated group the answers are [coarser](super#federated-groups), and a column with too few
+/// rows has no quantiles, mean or deviation. The count, missing count, mean and deviation are `None` for
+/// data that was stored by a release that did not keep them.
 #[derive(Clone, Debug)]
 pub struct Quantiles {
     pub(super) digests: Vec<Digest>,
+    pub(super) statistics: Vec<Option<Statistics>>,
     pub(super) names: Option<Vec<String>>,
     pub(super) bins: usize,
     /// Whether the bins that repeated values leave unused go to the other values. It is false for
@@ -35,6 +41,32 @@ impl Quantiles {
     /// The kind of a column, if there is such a column.
     pub fn kind(&self, column: usize) -> Option<ColumnKind> {
         Some(self.digests.get(column)?.content().kind())
+    }
+
+    /// The number of rows that have a value in the column, whatever their weight. In a federated group,
+    /// a category with too few rows counts as missing.
+    pub fn count(&self, column: usize) -> Option<u64> {
+        Some(self.statistics.get(column)?.as_ref()?.count)
+    }
+
+    /// The number of rows that have no value in the column.
+    pub fn missing(&self, column: usize) -> Option<u64> {
+        Some(self.statistics.get(column)?.as_ref()?.missing)
+    }
+
+    /// The weighted mean. `None` if the column is categorical or has no weight.
+    pub fn mean(&self, column: usize) -> Option<f64> {
+        self.moments(column).map(|moments| moments.mean)
+    }
+
+    /// The standard deviation, which is the root of the weighted mean of the squared distances from the
+    /// [`mean`](Self::mean). It has no correction for the size of a sample.
+    pub fn deviation(&self, column: usize) -> Option<f64> {
+        self.moments(column).map(|moments| moments.deviation)
+    }
+
+    fn moments(&self, column: usize) -> Option<Moments> {
+        Some(self.statistics.get(column)?.as_ref()?.moments).filter(|moments| moments.weight > 0.0)
     }
 
     /// The value below which `fraction` of the column's weight lies, rounded to `f32`. 0 and 1 give
@@ -113,16 +145,20 @@ impl Quantiles {
             return (MARGIN.into(), vec![above(MARGIN.into())]);
         };
         let largest = values.next_back().unwrap_or(smallest);
-        let mut cuts: Vec<f64> = if summary.values().len() <= self.bins {
+        // A private summary may have rows below its smallest value, which is then a cut too.
+        let has_rows_below = summary.weight_below(smallest) > 0.0;
+        let floor = if has_rows_below { f64::NEG_INFINITY } else { smallest };
+        let bins = summary.values().len() + usize::from(has_rows_below);
+        let mut cuts: Vec<f64> = if bins <= self.bins {
             summary.values().collect()
         } else {
-            summary.values_at_steps(self.steps(summary, smallest)).collect()
+            summary.values_at_steps(self.steps(summary, floor)).collect()
         };
         // The last cut cannot lie above the largest float, so that value's bin starts one float early.
         let ceiling = if is_wide { f64::MAX.next_down() } else { f32::MAX.next_down().into() };
         cuts.iter_mut().for_each(|cut| *cut = cut.min(ceiling));
         cuts.dedup();
-        cuts.retain(|&cut| cut > smallest);
+        cuts.retain(|&cut| cut > floor);
         cuts.push(above(largest));
         (-above(-smallest), cuts)
     }
@@ -130,10 +166,10 @@ impl Quantiles {
     /// The number of equal steps of weight that uses up the bins.
     ///
     /// Several steps may start on one repeated value, and then make a single cut. For example, a
-    /// column of 99% zeros needs about 100 times as many steps as bins.
-    fn steps(&self, summary: &Summary, smallest: f64) -> u64 {
+    /// column of 99% zeros needs about 100 times as many steps as bins. Cuts lie above `floor`.
+    fn steps(&self, summary: &Summary, floor: f64) -> u64 {
         let bins_with =
-            |steps| 1 + summary.values_at_steps(steps).filter(|&cut| cut > smallest).count();
+            |steps| 1 + summary.values_at_steps(steps).filter(|&cut| cut > floor).count();
         let (mut steps, mut too_many) = (self.bins as u64, MOST_STEPS);
         let mut bins = bins_with(steps);
         while self.fills_bins && bins < self.bins && steps + 1 < too_many {

@@ -9,13 +9,15 @@ use serde_bytes::ByteBuf;
 
 use super::column::{Column, Pending};
 use super::digest::{Content, Digest};
+use super::statistics::Statistics;
 use super::summary::Summary;
 use super::{BIN_RANGE, Quantiles, Sketch};
 use crate::error::printable;
 use crate::{Error, ErrorKind, Result};
 
 /// This version must rise with any change to the serde form of a column, a digest or a summary.
-const FORMAT: u32 = 2;
+/// Format 3 added the columns' census and statistics.
+const FORMAT: u32 = 3;
 
 impl Sketch {
     /// The stored form, which has a version. A sketch that is read from these bytes behaves like this sketch.
@@ -53,7 +55,8 @@ impl Sketch {
 impl Quantiles {
     /// The stored form, which has a version.
     pub fn to_bytes(&self) -> Vec<u8> {
-        encode("quantiles", (&self.digests, &self.names, self.bins, self.fills_bins))
+        let Self { digests, names, bins, fills_bins, statistics } = self;
+        encode("quantiles", (digests, names, bins, fills_bins, statistics))
     }
 
     /// Reads what [`to_bytes`](Self::to_bytes) wrote.
@@ -63,20 +66,28 @@ impl Quantiles {
     /// `InvalidInput` if the bytes are not quantiles, are damaged, or have a later format.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         decode("quantiles", bytes, |format, body| {
-            let (digests, names, bins, fills_bins): (Vec<Digest>, Option<Vec<_>>, _, _) =
-                if format == 1 {
+            let (digests, names, bins, fills_bins, statistics): StoredQuantiles = match format {
+                1 => {
                     let (digests, bins): (Vec<FirstDigest>, _) = parse(body)?;
                     let digests = digests.into_iter().map(FirstDigest::migrate);
-                    (digests.collect::<Option<_>>()?, None, bins, false)
-                } else {
-                    parse(body)?
-                };
-            let is_valid =
-                fits(bins, names.as_deref(), digests.len()) && digests.iter().all(Digest::is_valid);
-            is_valid.then_some(Self { digests, names, bins, fills_bins })
+                    (digests.collect::<Option<_>>()?, None, bins, false, Vec::new())
+                }
+                2 => {
+                    let (digests, names, bins, fills_bins) = parse(body)?;
+                    (digests, names, bins, fills_bins, Vec::new())
+                }
+                _ => parse(body)?,
+            };
+            let is_valid = fits(bins, names.as_deref(), digests.len())
+                && digests.iter().all(Digest::is_valid)
+                && [0, digests.len()].contains(&statistics.len())
+                && statistics.iter().flatten().all(|it| it.moments.is_valid());
+            is_valid.then_some(Self { digests, statistics, names, bins, fills_bins })
         })
     }
 }
+
+type StoredQuantiles = (Vec<Digest>, Option<Vec<String>>, usize, bool, Vec<Option<Statistics>>);
 
 /// A column in format 1: its digest, its pending values of weight 1, and its other pending values.
 #[derive(Deserialize)]

@@ -222,12 +222,18 @@ impl Summary {
 
     /// The weight below `value`, off by at most half of a gap.
     pub fn weight_below(&self, value: f64) -> f64 {
+        let [least, most] = self.bounds_below(value);
+        (least + most) / 2.0
+    }
+
+    /// The least and the most weight that may lie below `value`.
+    pub fn bounds_below(&self, value: f64) -> [f64; 2] {
         let next = self.entries.partition_point(|entry| entry.value < value);
         let least = self.entries[..next].last().map_or(0.0, Entry::least_through);
         match self.entries.get(next) {
-            Some(entry) if entry.value == value => (entry.least_below + entry.most_below) / 2.0,
-            Some(entry) => (least + entry.most_below) / 2.0,
-            None => least,
+            Some(entry) if entry.value == value => [entry.least_below, entry.most_below],
+            Some(entry) if next > 0 => [least, entry.most_below],
+            _ => [least; 2],
         }
     }
 }

@@ -33,6 +33,16 @@ pub(super) enum Spelling {
 }
 
 impl Spelling {
+    pub const ALL: [Self; 7] = [
+        Self::Word,
+        Self::Decorated,
+        Self::Plain,
+        Self::Only(Mark::Point),
+        Self::Only(Mark::Comma),
+        Self::Ambiguous(Mark::Point),
+        Self::Ambiguous(Mark::Comma),
+    ];
+
     pub fn is_word(self) -> bool {
         matches!(self, Self::Word | Self::Decorated)
     }

@@ -25,6 +25,8 @@ pub(super) struct Layout {
     /// The lines before the first row of data.
     pub lines_above: u64,
     pub format: Format,
+    /// Whether the row that was taken as the header could as well be data.
+    pub is_header_guessed: bool,
     /// What was assumed, for the user to check.
     pub notes: Vec<String>,
 }
@@ -66,7 +68,8 @@ impl Layout {
         let lines_above = options.skip_lines.unwrap_or(0);
         let open = || open_below(path, lines_above, options);
         let (bytes, format) = (metadata.len(), Format::Libsvm);
-        let mut layout = Self { name, bytes, lines_above, format, notes: Vec::new() };
+        let mut layout =
+            Self { name, bytes, lines_above, format, is_header_guessed: false, notes: Vec::new() };
 
         let (delimiter, rows) = match options.delimiter_byte()? {
             Some(b' ') => guess_spacing(open)?,
@@ -182,6 +185,7 @@ impl Layout {
             "this row of words is taken as the header (if it is data, pass --header no)"
         };
         self.notes.push(self.at(first, note));
+        self.is_header_guessed = !is_data;
         !is_data
     }
 

@@ -3,6 +3,10 @@
 //! [`Table::open`] reads the files once to agree on each column's kind and on one dictionary of
 //! categories. [`Table::read`] then streams this rank's share. Rows are never held in memory.
 //!
+//! In a federated group, no cell leaves its party, except for the name of a category of which the parties
+//! together have [`federated_min_rows`](crate::Config::federated_min_rows) rows. Rarer categories count as
+//! missing, and only the party that has a bad cell sees it in its error.
+//!
 //! ```
 //! use allhands::aggregate::Split;
 //! use allhands::table::{Options, Table};
@@ -27,6 +31,7 @@ mod libsvm;
 mod lines;
 mod open;
 mod options;
+mod private;
 mod read;
 mod scan;
 mod selection;
@@ -61,6 +66,7 @@ pub struct Table {
     label: Option<(usize, Column)>,
     weight_slot: Option<usize>,
     notes: Vec<String>,
+    is_federated: bool,
 }
 
 impl Table {
@@ -99,7 +105,8 @@ impl Table {
     }
 
     /// What was assumed about the files, such as a title that was skipped. Show these to the user.
-    /// They are the same on every rank, and safe to print.
+    /// They are safe to print. They are the same on every rank, except that a federated party's notes on
+    /// its own files stay with that party.
     pub fn notes(&self) -> &[String] {
         &self.notes
     }
@@ -111,7 +118,8 @@ impl Table {
     /// `InvalidInput` on every rank, with the file and line, for an infinite number, a missing or
     /// negative weight, or a file that has changed.
     pub fn read(&self, comm: &Communicator, each: impl FnMut(&Row)) -> Result<()> {
-        open::exchange(comm, read::read(self, each)).map(drop)
+        open::exchange_parts(comm, read::read(self, each), "a row cannot be read", |()| ())
+            .map(drop)
     }
 }
 

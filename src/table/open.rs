@@ -13,12 +13,14 @@ use super::scan::{Pass, Share};
 use super::selection::{Role, Selection, check_same_columns};
 use super::survey::Survey;
 use super::verdict::{Judge, Verdict};
-use super::{Options, Table};
+use super::{Options, Table, private};
 use crate::aggregate::Split;
-use crate::aggregate::agreement::{check_equal, gather_outcomes};
+use crate::aggregate::agreement::{
+    agree_on_min_rows, check_equal, exchange_privately, gather_outcomes,
+};
 use crate::blocking::Communicator;
-use crate::sketch::share_columns;
-use crate::{Error, ErrorKind, Result};
+use crate::sketch::{Pool, share_columns};
+use crate::{Error, ErrorKind, Op, Result};
 
 pub(super) fn open(
     comm: &Communicator,
@@ -34,7 +36,9 @@ pub(super) fn open(
     check_equal(&requests, |_, _| "other options for the table".to_owned())?;
     let paths = if options.own_files { own_paths(paths, rank) } else { paths };
     let detected = paths.iter().map(|path| Layout::detect(path, &options)).collect();
-    let layouts: Vec<Vec<Layout>> = exchange(comm, detected)?;
+    let min_rows = comm.block_on(async |comm| agree_on_min_rows(&comm).await)?;
+    let is_federated = min_rows.is_some();
+    let layouts = exchange_layouts(comm, detected, !options.own_files)?;
     if !options.own_files {
         check_same_files(&layouts, |rank, file| layouts[rank][file].bytes)?;
     }
@@ -53,15 +57,30 @@ pub(super) fn open(
             Ok((survey, pass)) => (survey, Ok(pass)),
             Err(fault) => (Survey::default(), Err(fault)),
         };
-        let passes = exchange(comm, pass)?;
-        let rows = count_rows(&layouts, &passes, &options, side_by_side)?;
-        if !side_by_side {
+        let passes = exchange_parts(comm, pass, "a row cannot be read", |pass| Pass {
+            rows: if split == Split::Rows && options.own_files { 0 } else { pass.rows },
+            fingerprints: if options.own_files { Vec::new() } else { pass.fingerprints.clone() },
+            notes: Vec::new(),
+        })?;
+        let mut rows = count_rows(&layouts, &passes, &options, side_by_side)?;
+        if let Some(min_rows) = min_rows {
+            if options.own_files && !side_by_side {
+                // The other parties have sent 0 as their rows, so `rows` are this party's own.
+                comm.all_reduce(std::slice::from_mut(&mut rows), Op::Sum)?;
+            }
+            let split = if side_by_side { split } else { Split::Rows };
+            survey = comm.block_on(async |comm| {
+                private::pool_survey(Pool { comm: &comm, split, min_rows }, survey, &selection)
+                    .await
+            })?;
+        } else if !side_by_side {
             survey = comm.all_reduce_value(survey, Survey::merge)?;
         }
-        let judge = Judge { layouts: &layouts, selection: &selection, options: &options };
+        let judge = Judge { layouts: &layouts, selection: &selection, options: &options, min_rows };
         let verdict = judge.decide(&survey, rows);
         let outline = verdict.as_ref().map(|verdict| (verdict.mixed.len(), verdict.notes.clone()));
-        let outlines = exchange(comm, outline.map_err(Problem::clone))?;
+        let (outline, cause) = (outline.map_err(Problem::clone), "a column cannot be read");
+        let outlines = exchange_parts(comm, outline, cause, |(mixed, _)| (*mixed, Vec::new()))?;
         let verdict = verdict.map_err(|fault| Error::new(ErrorKind::InvalidInput, fault))?;
         notes.extend(outlines.iter().flat_map(|(_, notes)| notes.clone()));
         if outlines.iter().all(|(mixed, _)| *mixed == 0) {
@@ -72,7 +91,7 @@ pub(super) fn open(
     };
 
     notes.extend(passes.iter().flat_map(|pass| pass.notes.clone()));
-    notes.extend(note_same_own_files(&passes).filter(|_| options.own_files));
+    notes.extend(note_same_own_files(&passes).filter(|_| options.own_files && !is_federated));
     let mut seen = BTreeSet::new();
     notes.retain(|note| seen.insert(note.clone()));
 
@@ -99,11 +118,12 @@ pub(super) fn open(
         columns,
         label,
         notes,
+        is_federated,
     })
 }
 
 /// Gathers every rank's value. If any rank has a problem, all ranks get the same error.
-pub(super) fn exchange<T>(comm: &Communicator, outcome: Result<T, Problem>) -> Result<Vec<T>>
+fn exchange<T>(comm: &Communicator, outcome: Result<T, Problem>) -> Result<Vec<T>>
 where
     T: Serialize + DeserializeOwned + Send + 'static,
 {
@@ -115,6 +135,46 @@ where
         }
         _ => gather_outcomes(outcomes),
     }
+}
+
+/// As [`exchange`], for an outcome that may describe rows. A federated party sends only the `public` part
+/// of its value, or the `public_cause` of its problem. It keeps its own value whole.
+pub(super) fn exchange_parts<T>(
+    comm: &Communicator,
+    outcome: Result<T, Problem>,
+    public_cause: &str,
+    public: impl FnOnce(&T) -> T,
+) -> Result<Vec<T>>
+where
+    T: Serialize + DeserializeOwned + Send + 'static,
+{
+    if comm.0.federated_min_rows().is_none() {
+        return exchange(comm, outcome);
+    }
+    let sent = outcome.as_ref().map(public).map_err(Problem::clone);
+    let mut values =
+        comm.block_on(async |comm| exchange_privately(&comm, sent, public_cause).await)?;
+    values[comm.rank()] = outcome.map_err(|fault| Error::new(ErrorKind::InvalidInput, fault))?;
+    Ok(values)
+}
+
+fn exchange_layouts(
+    comm: &Communicator,
+    mut own: Result<Vec<Layout>, Problem>,
+    is_shared: bool,
+) -> Result<Vec<Vec<Layout>>> {
+    let rank = comm.rank();
+    if comm.0.federated_min_rows().is_some() {
+        let checksums = own.iter().flatten().map(private::header_checksum);
+        let mut others = comm.all_gather_value(Vec::from_iter(checksums))?;
+        others.remove(rank);
+        own = own.and_then(|own| private::check_headers(&own, &others.concat()).map(|()| own));
+    }
+    exchange_parts(comm, own, "a file or its header cannot be read", |own| {
+        let name = |file| format!("file {file} of rank {rank}");
+        let public = |(layout, file)| private::public_layout(layout, name(file), is_shared);
+        own.iter().zip(1..).map(public).collect()
+    })
 }
 
 fn own_paths(paths: Vec<PathBuf>, rank: usize) -> Vec<PathBuf> {
@@ -135,7 +195,8 @@ fn select(
         Selection::new(first, options, side_by_side)
     });
     let unknown = selected.as_ref().map(|(_, unknown)| unknown.clone());
-    let unknown = exchange(comm, unknown.map_err(Problem::clone))?;
+    let cause = "the columns do not fit the options or the other files";
+    let unknown = exchange_parts(comm, unknown.map_err(Problem::clone), cause, Vec::clone)?;
     let selected = match unknown[0].iter().find(|name| unknown.iter().all(|u| u.contains(name))) {
         Some(name) => Err(format!("no rank has a column {}", quoted(name))),
         None => selected.map(|(selection, _)| selection),

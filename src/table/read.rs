@@ -48,6 +48,10 @@ impl<'a> Converter<'a> {
         Self { target, name: &column.name, codes }
     }
 
+    fn is_unlisted(&self, cell: &str) -> bool {
+        self.codes.as_ref().is_some_and(|codes| !codes.contains_key(&*cell::composed(cell)))
+    }
+
     fn convert(&self, cell: &str, mark: Mark) -> Result<f64, String> {
         let value = match &self.codes {
             Some(codes) => codes.get(&*cell::composed(cell)).copied(),
@@ -73,7 +77,8 @@ pub(super) fn read(table: &Table, mut each: impl FnMut(&Row)) -> Result<(), Prob
         let mut weight = table.weight_slot.is_none().then_some(1.0);
         raw.cells(|slot, cell| {
             let Some(Some(converter)) = converters.get(slot) else { return Ok(()) };
-            if !cell::is_missing(cell, &table.options.missing) {
+            let is_rare = table.is_federated && converter.is_unlisted(cell);
+            if !is_rare && !cell::is_missing(cell, &table.options.missing) {
                 let value = converter.convert(cell, table.mark)?;
                 match converter.target {
                     Target::Column(column) => {
@@ -105,7 +110,10 @@ fn converters_by_slot(table: &Table) -> Vec<Option<Converter<'_>>> {
         converters[slot] = Some(converter);
     };
     for ((&slot, column), index) in table.slots.iter().zip(&table.columns).zip(0..) {
-        set(slot, Converter::new(Target::Column(index), column));
+        // A federated table may count a LIBSVM index as absent although a few rows have it.
+        if !table.is_federated || column.missing < table.rows {
+            set(slot, Converter::new(Target::Column(index), column));
+        }
     }
     if let Some((slot, label)) = &table.label {
         set(*slot, Converter::new(Target::Label, label));

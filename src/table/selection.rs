@@ -100,6 +100,10 @@ impl Selection {
         }
     }
 
+    pub fn is_libsvm(&self) -> bool {
+        self.header.is_none()
+    }
+
     /// The slots that exist even if there is no row.
     pub fn least_slots(&self) -> usize {
         self.header.as_ref().map_or(1, Vec::len)
@@ -107,7 +111,7 @@ impl Selection {
 
     /// LIBSVM counts from 1, unless a file uses index 0.
     pub fn exists_only_if_filled(&self, slot: usize) -> bool {
-        self.header.is_none() && slot == 1
+        self.is_libsvm() && slot == 1
     }
 }
 

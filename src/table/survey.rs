@@ -1,6 +1,6 @@
 //! The first pass, which surveys what kinds of cell each column holds. The ranks then merge their surveys.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -13,6 +13,10 @@ use super::selection::{Role, Selection};
 use super::{MAX_CATEGORIES, Options};
 use crate::error::printable;
 
+/// A column of both numbers and words is taken as text only if it has at least this many distinct words.
+/// With fewer, the column may well be numeric, and its words may be ways of saying "unknown".
+const FEWEST_WORDS_OF_MIXED_TEXT: usize = 10;
+
 /// A cell kept as evidence for a message. The earliest sorts first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct Sighting {
@@ -24,6 +28,14 @@ pub(super) struct Sighting {
     pub cell: String,
 }
 
+impl Sighting {
+    /// Stands for a cell that another federated party keeps to itself. It sorts after this party's own
+    /// cells, and by `order` among others of its kind.
+    pub fn at_another_party(order: u64) -> Self {
+        Self { owner: usize::MAX, file: 0, line: order, cell: "…".to_owned() }
+    }
+}
+
 /// What has been seen in one slot.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Tally {
@@ -31,15 +43,23 @@ pub(super) struct Tally {
     pub filled: u64,
     /// The number of cells that are neither bare nor decorated numbers.
     pub words: u64,
-    /// The distinct cells that are not bare numbers. In a categorical slot, this has all distinct cells.
-    pub categories: HashSet<String>,
-    firsts: Vec<(Spelling, Sighting)>,
+    /// The distinct cells that are not bare numbers, each with its number of rows. In a categorical slot,
+    /// this has all distinct cells.
+    pub categories: HashMap<String, u64>,
+    /// Federated parties pool only their common categories, so each party judges its own words' variety.
+    pub is_varied_at_a_party: bool,
+    pub firsts: Vec<(Spelling, Sighting)>,
 }
 
 impl Tally {
     /// The earliest cell with a spelling that is `wanted`.
     pub fn first(&self, wanted: impl Fn(Spelling) -> bool) -> Option<&Sighting> {
         self.firsts.iter().filter(|(spelling, _)| wanted(*spelling)).map(|(_, seen)| seen).min()
+    }
+
+    /// Whether there are enough distinct words for a column that also has numbers to be text.
+    pub fn is_varied(&self) -> bool {
+        self.is_varied_at_a_party || self.categories.len() >= FEWEST_WORDS_OF_MIXED_TEXT
     }
 
     fn count(&mut self, cell: &str, is_categorical: bool, sighting: impl FnOnce() -> Sighting) {
@@ -51,8 +71,9 @@ impl Tally {
         self.words += u64::from(spelling == Spelling::Word);
         if spelling.is_word() {
             let cell = cell::composed(cell);
-            if !self.categories.contains(&*cell) {
-                self.categories.insert(cell.into_owned());
+            match self.categories.get_mut(&*cell) {
+                Some(rows) => *rows += 1,
+                None => drop(self.categories.insert(cell.into_owned(), 1)),
             }
         }
     }
@@ -62,7 +83,9 @@ impl Tally {
         self.words += other.words;
         // Once over the limit, the table will be refused whatever else is in it.
         if self.categories.len() <= MAX_CATEGORIES {
-            self.categories.extend(other.categories);
+            for (category, rows) in other.categories {
+                *self.categories.entry(category).or_default() += rows;
+            }
         }
         self.firsts.extend(other.firsts);
         self.firsts.sort_unstable();

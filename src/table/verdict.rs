@@ -13,15 +13,13 @@ use super::selection::{Role, Selection};
 use super::survey::{Sighting, Survey, Tally, check_category_limit};
 use super::{Column, Options};
 
-/// A column of both numbers and words is taken as text only if it has at least this many distinct words.
-/// With fewer, the column may well be numeric, and its words may be ways of saying "unknown".
-const FEWEST_WORDS_OF_MIXED_TEXT: usize = 10;
-
 pub(super) struct Judge<'a> {
     /// Each rank's files, for messages about cells that other ranks read.
     pub layouts: &'a [Vec<Layout>],
     pub selection: &'a Selection,
     pub options: &'a Options,
+    /// In a federated group, the fewest rows of a category that the survey lists.
+    pub min_rows: Option<u64>,
 }
 
 #[derive(Debug)]
@@ -46,13 +44,21 @@ impl Judge<'_> {
             }
             check_category_limit(tally, self.selection, slot)?;
             let name = self.selection.name(slot);
+            let mut filled = tally.filled;
             let categories = if self.is_text(slot, tally, &name)? {
                 if let Some(number) = tally.first(|spelling| spelling != Spelling::Word) {
                     let column = quoted(&name);
                     notes.push(self.at(number, &format!("is text, like most of column {column}")));
                     mixed.push(slot);
+                } else if let Some(min_rows) = self.min_rows {
+                    filled = tally.categories.values().copied().fold(0, u64::saturating_add);
+                    notes.extend(note_rare_rows(
+                        &name,
+                        tally.filled.saturating_sub(filled),
+                        min_rows,
+                    ));
                 }
-                let mut categories: Vec<String> = tally.categories.iter().cloned().collect();
+                let mut categories: Vec<String> = tally.categories.keys().cloned().collect();
                 categories.sort_unstable();
                 notes.extend(note_near_twins(&name, &categories));
                 Some(categories)
@@ -60,7 +66,7 @@ impl Judge<'_> {
                 numeric.push(tally);
                 None
             };
-            columns.push((slot, Column { name, missing: rows - tally.filled, categories }));
+            columns.push((slot, Column { name, missing: rows.saturating_sub(filled), categories }));
         }
         let mark = self.decimal_mark(&numeric, &mut notes)?;
         Ok(Verdict { mark, columns, mixed, notes })
@@ -71,9 +77,8 @@ impl Judge<'_> {
         let Some(word) = tally.first(Spelling::is_word) else {
             return Ok(self.selection.categorical.contains(&slot));
         };
-        let mostly_words = 2 * tally.words > tally.filled;
-        let varied = tally.categories.len() >= FEWEST_WORDS_OF_MIXED_TEXT;
-        if !is_weight && (tally.words == tally.filled || (mostly_words && varied)) {
+        let mostly_words = tally.words > tally.filled / 2;
+        if !is_weight && (tally.words == tally.filled || (mostly_words && tally.is_varied())) {
             return Ok(true);
         }
         let as_text = format!("--categorical {} to take the column as text", argument(name));
@@ -139,12 +144,20 @@ impl Judge<'_> {
     }
 
     fn place(&self, seen: &Sighting) -> String {
-        format!("{}, line {}", self.layouts[seen.owner][seen.file].name, seen.line)
+        match self.layouts.get(seen.owner) {
+            Some(files) => format!("{}, line {}", files[seen.file].name, seen.line),
+            None => "another party's file".to_owned(),
+        }
     }
 
     fn at(&self, seen: &Sighting, predicate: &str) -> Problem {
         format!("{}: {} {predicate}", self.place(seen), quoted(&seen.cell))
     }
+}
+
+fn note_rare_rows(name: &str, rows: u64, min_rows: u64) -> Option<String> {
+    let rule = format!("categories with fewer than {min_rows} rows count as missing");
+    (rows > 0).then(|| format!("in column {}, {rule} (rows: {rows})", quoted(name)))
 }
 
 /// Notes two categories that are probably two spellings of the same category. Only the user can tell, so

@@ -23,8 +23,11 @@ fn folder_with(table: &str) -> TempDir {
     folder
 }
 
+/// The further environment variables of each rank.
+type Settings<'a> = &'a dyn Fn(usize) -> Vec<(&'static str, String)>;
+
 /// Runs `allhands sketch` as one party for each table, each in a folder of its own.
-fn sketch_as_parties(tables: &[String], flags: &str) -> Vec<Output> {
+pub fn sketch_as_parties(tables: &[String], flags: &str, settings: Settings) -> Vec<Output> {
     let hub = start_hub(tables.len());
     let folders: Vec<_> = tables.iter().map(|table| folder_with(table)).collect();
     let start = |(rank, folder): (usize, &Path)| {
@@ -32,6 +35,7 @@ fn sketch_as_parties(tables: &[String], flags: &str) -> Vec<Output> {
             .env("FEDERATED_SERVER_ADDRESS", hub.address().to_string())
             .env("FEDERATED_WORLD_SIZE", tables.len().to_string())
             .env("FEDERATED_RANK", rank.to_string())
+            .envs(settings(rank))
             .current_dir(folder)
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
@@ -43,16 +47,26 @@ fn sketch_as_parties(tables: &[String], flags: &str) -> Vec<Output> {
 }
 
 #[track_caller]
-fn printed(output: Output) -> String {
+pub fn printed(output: Output) -> String {
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
 }
 
 #[test]
 fn every_party_gets_the_sketch_of_the_whole_table_from_its_own_file() {
-    let whole = folder_with(PENGUINS);
-    let expected = printed(allhands(SKETCH).current_dir(&whole).output().unwrap());
+    let expected = printed(sketch_as_parties(&[PENGUINS.to_owned()], "", &|_| vec![]).remove(0));
     assert!(expected.contains("\"rows\":344"), "{expected}");
+    // Only the cuts differ from those of an ordinary group.
+    let whole = folder_with(PENGUINS);
+    let ordinary = printed(allhands(SKETCH).current_dir(&whole).output().unwrap());
+    let without_cuts = |printed: &str| {
+        let mut table: serde_json::Value = serde_json::from_str(printed).unwrap();
+        for column in table["columns"].as_array_mut().unwrap() {
+            column.as_object_mut().unwrap().retain(|key, _| key != "cuts" && key != "min");
+        }
+        table
+    };
+    assert_eq!(without_cuts(&expected), without_cuts(&ordinary));
 
     let lines: Vec<&str> = PENGUINS.lines().collect();
     let by_rows: Vec<_> =
@@ -65,7 +79,7 @@ fn every_party_gets_the_sketch_of_the_whole_table_from_its_own_file() {
     for (tables, flags) in
         [(&by_rows[..], ""), (&by_columns, "--split columns"), (&copies, "--shared-files")]
     {
-        for output in sketch_as_parties(tables, flags) {
+        for output in sketch_as_parties(tables, flags, &|_| vec![]) {
             assert_eq!(printed(output), expected, "{flags}");
         }
     }
@@ -73,14 +87,16 @@ fn every_party_gets_the_sketch_of_the_whole_table_from_its_own_file() {
 
 #[test]
 fn a_party_cannot_ask_for_ranks_of_its_own() {
-    let output = sketch_as_parties(&[PENGUINS.to_owned()], "-n 2").remove(0);
+    let output = sketch_as_parties(&[PENGUINS.to_owned()], "-n 2", &|_| vec![]).remove(0);
     assert_refused(output, 2, "a federated party is one rank");
 }
 
 #[test]
 fn a_fault_in_one_partys_file_is_told_to_all() {
     let tables = ["x,y\n1,2\n", "x,z\n1,2\n"].map(str::to_owned);
-    sketch_as_parties(&tables, "").into_iter().for_each(|it| assert_refused(it, 1, "\"z\""));
+    sketch_as_parties(&tables, "", &|_| vec![])
+        .into_iter()
+        .for_each(|it| assert_refused(it, 1, "\"z\""));
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod every_call;
 mod failures;
 mod foreign_server;
 mod learning;
+mod private_sketch;
 mod proxy;
 mod tls;
 

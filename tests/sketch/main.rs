@@ -6,6 +6,7 @@ mod frames;
 mod layouts;
 mod refusals;
 mod repeated_values;
+mod statistics;
 mod stored_cuts;
 mod stored_sketches;
 mod wide_values;

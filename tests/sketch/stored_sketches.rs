@@ -1,16 +1,20 @@
 //! The stored forms of a sketch and of its quantiles.
 
 use allhands::ErrorKind;
-use allhands::sketch::{Batch, ColumnKind, Quantiles, Sketch};
+use allhands::sketch::{Array, Batch, ColumnKind, Quantiles, Sketch};
 use serde_json::json;
 
 use crate::{cuts_alone, one_column, sketch_of};
 
 /// Format 1, written without the library.
 fn stored(what: &str, fields: serde_json::Value) -> Vec<u8> {
+    stored_in(1, what, fields)
+}
+
+fn stored_in(format: u8, what: &str, fields: serde_json::Value) -> Vec<u8> {
     let body = rmp_serde::to_vec(&fields).unwrap();
     let checksum = crc32fast::hash(&body).to_le_bytes();
-    [format!("allhands {what}\n\x01\0\0\0").as_bytes(), &checksum, &body].concat()
+    [format!("allhands {what}\n").as_bytes(), &[format, 0, 0, 0], &checksum, &body].concat()
 }
 
 /// The bytes of a summary of exact values, each of weight 1.
@@ -59,6 +63,25 @@ fn format_1_is_read() {
 }
 
 #[test]
+fn format_2_is_read_and_has_no_statistics() {
+    let entry = [7.0_f64, 2.0, 0.0, 0.0].map(f64::to_le_bytes).concat();
+    let digests = [json!({"Numbers": ["Numbers", entry, false]}), json!({"Labels": ["Bern"]})];
+    let columns =
+        json!([[digests[0], [[8.0], []], [[], []], 1], [digests[1], [[], []], [[], []], 0]]);
+    let bytes = stored_in(2, "sketch", json!([columns, null, 4, null, 3, null]));
+    let mut sketch = Sketch::from_bytes(&bytes).unwrap();
+    sketch.push(Batch::columns(&[Array::f32(&[9.0]), Array::text(&[0], &["Aarau"])]));
+    let quantiles = sketch.local_quantiles().unwrap();
+    assert_eq!(quantiles.weight_below(0, f32::INFINITY), Some(4.0));
+    assert_eq!(quantiles.cuts().categories(1).unwrap(), ["Aarau", "Bern"]);
+    assert_eq!((quantiles.count(0), quantiles.missing(1), quantiles.mean(0)), (None, None, None));
+
+    let bytes = stored_in(2, "quantiles", json!([digests, null, 4, true]));
+    let quantiles = Quantiles::from_bytes(&bytes).unwrap();
+    assert_eq!((quantiles.quantile(0, 1.0), quantiles.count(0)), (Some(7.0), None));
+}
+
+#[test]
 fn quantiles_of_format_1_keep_the_cuts_that_they_gave() {
     // Zero has 96 of the weight of 100, so that three steps make a single cut.
     let entries = [
@@ -91,8 +114,10 @@ fn other_bytes_are_refused() {
         let mut flipped = good.clone();
         flipped[index] ^= 1;
         refusal(&good[..index]);
+        refusal(&flipped);
+        flipped[index] ^= 1 | 4;
         let is_format = index == "allhands quantiles\n".len();
-        let is_named = refusal(&flipped).contains("format is 3, but this release reads 1 to 2");
+        let is_named = refusal(&flipped).contains("format is 7, but this release reads 1 to 3");
         assert_eq!(is_named, is_format);
     }
     assert!(refusal(&sketch.to_bytes()).contains("of something else"));

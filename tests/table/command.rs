@@ -31,8 +31,10 @@ fn json_has_the_documented_form() {
     let text = "x,w,town\n100,3,Bern\n200,1,\n300,1,Aarau\n400,1,Bern\nNA,1,Bern\n";
     folder.write("t.csv.gz", gzipped(text.as_bytes()));
     let expected = json!({"format": 1, "rows": 5, "columns": [
-        {"name": "x", "missing": 1, "kind": "numeric", "min": -1e-5, "cuts": [200.0, 800.0]},
-        {"name": "town", "missing": 1, "kind": "categorical", "categories": ["Aarau", "Bern"]},
+        {"name": "x", "count": 4, "missing": 1, "mean": 200.0, "deviation": 115.4700538,
+         "kind": "numeric", "min": -1e-5, "cuts": [200.0, 800.0]},
+        {"name": "town", "count": 4, "missing": 1, "kind": "categorical",
+         "categories": ["Aarau", "Bern"]},
     ]});
     let args = ["sketch", "t.csv.gz", "--bins", "2", "--weight", "w", "--json"];
     assert_eq!(parsed(&folder, &args), expected);
@@ -68,10 +70,10 @@ fn the_table_lines_up_and_shows_a_files_text_as_text() {
     let expected = "\
 rows: 3
 
-column  kind         missing  bins  histogram         values
-長さ    numeric            0     2  █              ▄  0 to 16, median 0
-say     categorical        0     2  █▄                hi 67%, \\u{1b}[2J 33%
-gap     numeric            3     1                    none
+column  kind         count  missing  mean  deviation  bins  histogram         values
+長さ    numeric          3        0  5.33       7.54     2  █              ▄  0 to 16, median 0
+say     categorical      3        0                      2  █▄                hi 67%, \\u{1b}[2J 33%
+gap     numeric          0        3                      1                    none
 ";
     assert_eq!(stdout(&folder, &["sketch", "t.csv", "-n", "2"]), expected);
 }

@@ -147,6 +147,9 @@ class Quantiles:
     An answer is within 1/16 of a bin's weight, and within 1/16 of the weight between it and
     the nearer end. It is `None` if the column is categorical, or if no column has that
     number. Quantiles can be pickled.
+
+    In a federated group the answers are coarser, and a column with too few rows has no
+    quantiles, mean or deviation.
     """
 
     __module__ = "allhands"
@@ -158,6 +161,38 @@ class Quantiles:
     def names(self) -> tuple[str, ...] | None:
         """The names of the columns, if they have names."""
         return self._names.names
+
+    def count(self, column: int | str) -> int | None:
+        """The number of rows that have a value, whatever their weight or the column's kind.
+
+        In a federated group, a category with too few rows counts as missing.
+        """
+        index, kind = self._find(column)
+        return None if kind is None else self._quantiles.count(index)
+
+    def missing(self, column: int | str) -> int | None:
+        """The number of rows that have no value."""
+        index, kind = self._find(column)
+        return None if kind is None else self._quantiles.missing(index)
+
+    def mean(self, column: int | str) -> float | Any:
+        """The weighted mean, in the same type as a quantile; `None` if there is none."""
+        index, kind = self._find(column)
+        mean = None if kind is None else self._quantiles.mean(index)
+        if mean is None or kind not in ("Time", "Duration"):
+            return mean
+        return _frames.from_seconds(np.array(mean), is_duration=kind == "Duration")[()]
+
+    def deviation(self, column: int | str) -> float | Any:
+        """The weighted standard deviation, as `numpy.std` gives it with `ddof=0`.
+
+        For a column of times or durations it is a `numpy.timedelta64`.
+        """
+        index, kind = self._find(column)
+        deviation = None if kind is None else self._quantiles.deviation(index)
+        if deviation is None or kind not in ("Time", "Duration"):
+            return deviation
+        return _frames.from_seconds(np.array(deviation), is_duration=True)[()]
 
     @overload
     def quantile(self, column: int | str, fraction: float) -> float | Any: ...
@@ -292,6 +327,9 @@ class Sketch:
 
         Columns with names are matched by name, and come in the order of the lowest rank that
         has names.
+
+        In a federated group the parties exchange only masked sums, and each bin and each listed
+        category has at least `federated_min_rows` rows.
         """
         return self.quantiles(comm, split).cuts()
 

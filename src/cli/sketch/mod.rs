@@ -115,6 +115,10 @@ fn run_rank(comm: Communicator, args: &Args, speaks: bool) -> crate::Result<(u64
     }?;
     if speaks {
         table.notes().iter().for_each(|note| say(format_args!("note: {note}")));
+        if comm.0.federated_min_rows().is_some() {
+            let rule = "ranges leave out the rows at each end, and a column of few rows has none";
+            say(format_args!("note: in a federated group, {rule} (see federated_min_rows)"));
+        }
     }
     comm.close()?;
     Ok((table.rows(), profiles))

@@ -15,7 +15,10 @@ pub const HISTOGRAM_BARS: usize = 16;
 #[derive(Serialize, Deserialize)]
 pub struct Profile {
     pub name: String,
+    pub count: u64,
     pub missing: u64,
+    pub mean: Option<f64>,
+    pub deviation: Option<f64>,
     pub values: Values,
 }
 
@@ -64,14 +67,14 @@ pub fn profile(
     let quantiles = comm.block_on(async |comm| sketch.quantiles(&comm, split).await)?;
     let category_weights =
         comm.block_on(async |comm| aggregate::sum(&comm, split, category_weights.concat()).await)?;
-    let profiles = describe(columns, &quantiles, category_weights);
+    let profiles = describe(table, &quantiles, category_weights);
     if split == Split::Rows {
         return Ok(profiles);
     }
     Ok(comm.all_gather_value(profiles)?.into_iter().flatten().collect())
 }
 
-fn describe(columns: &[Column], quantiles: &Quantiles, category_weights: Vec<f64>) -> Vec<Profile> {
+fn describe(table: &Table, quantiles: &Quantiles, category_weights: Vec<f64>) -> Vec<Profile> {
     let cuts = quantiles.cuts();
     let mut category_weights = category_weights.into_iter();
     let describe_column = |(index, column): (usize, &Column)| {
@@ -87,16 +90,25 @@ fn describe(columns: &[Column], quantiles: &Quantiles, category_weights: Vec<f64
                 spread: spread(quantiles, index),
             },
         };
-        Profile { name: column.name().to_owned(), missing: column.missing(), values }
+        Profile {
+            name: column.name().to_owned(),
+            count: table.rows() - column.missing(),
+            missing: column.missing(),
+            mean: quantiles.mean(index),
+            deviation: quantiles.deviation(index),
+            values,
+        }
     };
-    columns.iter().enumerate().map(describe_column).collect()
+    table.columns().iter().enumerate().map(describe_column).collect()
 }
 
 fn spread(quantiles: &Quantiles, column: usize) -> Option<Spread> {
     let at = |fraction| quantiles.quantile_f64(column, fraction);
     let (smallest, median, largest) = (at(0.0)?, at(0.5)?, at(1.0)?);
     let step = (largest - smallest) / HISTOGRAM_BARS as f64;
-    let edges = (0..HISTOGRAM_BARS).map(|bar| smallest + step * bar as f64);
+    let edges = (1..HISTOGRAM_BARS).map(|bar| smallest + step * bar as f64);
+    // In a federated group some rows lie beyond each end, and they count in the outer bars.
+    let edges = [f64::NEG_INFINITY].into_iter().chain(edges);
     let below = edges.chain([f64::INFINITY]).map(|edge| quantiles.weight_below_f64(column, edge));
     let below: Vec<f64> = below.collect::<Option<_>>()?;
     let histogram = below.array_windows().map(|[lower, upper]| upper - lower).collect();

@@ -9,6 +9,10 @@ use super::profile::{HISTOGRAM_BARS, Profile, Spread, Values};
 
 const JSON_FORMAT: u32 = 1;
 const CATEGORIES_NAMED: usize = 3;
+/// The significant digits of a deviation in the table, and in JSON. Further digits would depend on how the
+/// rows were divided among the ranks.
+const TABLE_DIGITS: i32 = 3;
+const JSON_DIGITS: i32 = 10;
 const NAME_CHARS: usize = 32;
 
 #[derive(Serialize)]
@@ -21,7 +25,12 @@ struct JsonTable<'a> {
 #[derive(Serialize)]
 struct JsonColumn<'a> {
     name: &'a str,
+    count: u64,
     missing: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    mean: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    deviation: Option<f64>,
     #[serde(flatten)]
     values: JsonValues<'a>,
 }
@@ -45,7 +54,9 @@ enum JsonValues<'a> {
 }
 
 pub fn write_json(out: &mut impl Write, rows: u64, profiles: &[Profile]) -> io::Result<()> {
-    let columns = profiles.iter().map(|Profile { name, missing, values }| {
+    let columns = profiles.iter().map(|profile| {
+        let Profile { name, count, missing, values, .. } = profile;
+        let [mean, deviation] = moments(profile, JSON_DIGITS);
         let values = match values {
             Values::Numeric { is_wide: true, min_value, cuts, .. } => {
                 JsonValues::Wide { wide: true, min: *min_value, cuts }
@@ -56,7 +67,7 @@ pub fn write_json(out: &mut impl Write, rows: u64, profiles: &[Profile]) -> io::
             }
             Values::Categorical { categories, .. } => JsonValues::Categorical { categories },
         };
-        JsonColumn { name, missing: *missing, values }
+        JsonColumn { name, count: *count, missing: *missing, mean, deviation, values }
     });
     let table = JsonTable { format: JSON_FORMAT, rows, columns: columns.collect() };
     serde_json::to_writer(&mut *out, &table)?;
@@ -64,42 +75,65 @@ pub fn write_json(out: &mut impl Write, rows: u64, profiles: &[Profile]) -> io::
 }
 
 pub fn write_table(out: &mut impl Write, rows: u64, profiles: &[Profile]) -> io::Result<()> {
-    let header = ["column", "kind", "missing", "bins", "histogram", "values"].map(str::to_owned);
-    let lines: Vec<[String; 6]> = [header].into_iter().chain(profiles.iter().map(cells)).collect();
+    let header =
+        ["column", "kind", "count", "missing", "mean", "deviation", "bins", "histogram", "values"];
+    let lines = [header.map(str::to_owned)].into_iter().chain(profiles.iter().map(cells));
+    let lines = Vec::from_iter(lines);
     let width = |cell: usize| lines.iter().map(|line| line[cell].width()).max().unwrap_or(0);
-    let [names, kinds, missings, most_bins] = [0, 1, 2, 3].map(width);
+    let [names, kinds, widths @ ..] = [0, 1, 2, 3, 4, 5, 6].map(width);
 
     writeln!(out, "rows: {rows}\n")?;
-    for [name, kind, missing, bins, bars, values] in &lines {
+    for [name, kind, numbers @ .., bars, values] in &lines {
         // Padding by `width$` would count characters, and some take two cells of a terminal.
         write!(out, "{name}{}  {kind:kinds$}  ", " ".repeat(names - name.width()))?;
-        writeln!(
-            out,
-            "{missing:>missings$}  {bins:>most_bins$}  {bars:HISTOGRAM_BARS$}  {values}"
-        )?;
+        for (number, width) in numbers.iter().zip(widths) {
+            write!(out, "{number:>width$}  ")?;
+        }
+        writeln!(out, "{bars:HISTOGRAM_BARS$}  {values}")?;
     }
     Ok(())
 }
 
-fn cells(Profile { name, missing, values }: &Profile) -> [String; 6] {
+fn cells(profile: &Profile) -> [String; 9] {
+    let Profile { name, count, missing, deviation, values, .. } = profile;
     let (kind, bins, (bars, values)) = match values {
         Values::Numeric { cuts, spread, .. } => {
-            ("numeric", cuts.len(), spread.as_ref().map(draw_numbers).unwrap_or_default())
+            let draw = |spread| draw_numbers(spread, *deviation == Some(0.0));
+            ("numeric", cuts.len(), spread.as_ref().map(draw).unwrap_or_default())
         }
         Values::Categorical { categories, weights } => {
             ("categorical", categories.len(), draw_categories(categories, weights))
         }
     };
     let values = if values.is_empty() { "none".to_owned() } else { values };
-    [shown(name), kind.to_owned(), missing.to_string(), bins.to_string(), bars, values]
+    let [mean, deviation] =
+        moments(profile, TABLE_DIGITS).map(|it| it.map(short).unwrap_or_default());
+    let (count, missing, bins) = (count.to_string(), missing.to_string(), bins.to_string());
+    [shown(name), kind.to_owned(), count, missing, mean, deviation, bins, bars, values]
 }
 
-fn draw_numbers(spread: &Spread) -> (String, String) {
-    // Only the debug form switches to an exponent for very large and very small numbers.
-    let short = |number: f64| format!("{number:?}").trim_end_matches(".0").to_owned();
+/// The mean and the deviation, both rounded at the decimal place that leaves the deviation `digits` digits.
+fn moments(&Profile { mean, deviation, .. }: &Profile, digits: i32) -> [Option<f64>; 2] {
+    let Some(deviation) = deviation.filter(|&it| it > 0.0) else { return [mean, deviation] };
+    let place = |number: f64| number.abs().log10().floor();
+    let round = |number: f64| match f64::from(digits - 1) + place(number) - place(deviation) {
+        ..0.0 => Some(0.0),
+        decimals => format!("{number:.*e}", decimals.min(16.0) as usize).parse().ok(),
+    };
+    [mean.and_then(round), round(deviation)]
+}
+
+/// Only the debug form switches to an exponent for very large and very small numbers.
+fn short(number: f64) -> String {
+    format!("{number:?}").trim_end_matches(".0").to_owned()
+}
+
+fn draw_numbers(spread: &Spread, is_constant: bool) -> (String, String) {
     let [smallest, median, largest] = [spread.smallest, spread.median, spread.largest].map(short);
     if smallest == largest {
-        return (bars(&[1.0]), format!("always {smallest}"));
+        // In a federated group, the range leaves out some rows at each end.
+        let how = if is_constant { "always" } else { "around" };
+        return (bars(&[1.0]), format!("{how} {smallest}"));
     }
     (bars(&spread.histogram), format!("{smallest} to {largest}, median {median}"))
 }
