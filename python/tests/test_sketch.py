@@ -179,7 +179,7 @@ def test_a_sketch_and_its_quantiles_pickle():
     assert pickle.loads(pickle.dumps(copy.quantiles())).cuts() == cuts_of(rows)
     for stored in map(pickle.dumps, [sketch, sketch.quantiles()]):
         assert b"_sketch" not in stored
-        with raises(allhands.InvalidInputError, [], "the format is 3"):
+        with raises(allhands.InvalidInputError, [], "the format is 4"):
             pickle.loads(stored.replace(b"\n\2\0\0\0", b"\n\3\0\0\0", 1))
 
 

@@ -52,9 +52,9 @@ impl Precision {
     }
 
     /// The number of values to collect before a sort. With this many, the merge that follows costs little
-    /// compared with the sort.
-    fn pending_limit(self) -> usize {
-        8 * self.gaps()
+    /// compared with the sort. Values with weights are merged into two summaries, so they wait for longer.
+    fn pending_limit(self, weight: f64) -> usize {
+        self.gaps() * if weight == 1.0 { 8 } else { 16 }
     }
 }
 
@@ -88,14 +88,17 @@ impl<T: Copy + PartialOrd + Into<f64> + radsort::Key> Pending<T> {
     }
 
     fn drain_into(&mut self, summary: &mut Summary, census: &mut Census, tolerance: Tolerance) {
+        // Only a federated group needs the summary of rows, so it is coarser, to cost other groups less.
+        let for_rows = Tolerance { share: 2.0 * tolerance.share, ..tolerance };
         if !self.plain.is_empty() {
             if !self.plain.is_sorted() {
                 radsort::sort(&mut self.plain);
             }
             let split = |&value: &T| (value.into(), 1.0);
-            for summary in census.unweighted.iter_mut().chain([&mut *summary]) {
-                *summary = summary.merge_sorted(&self.plain, split, tolerance);
+            if let Some(rows) = &mut census.unweighted {
+                *rows = rows.merge_sorted(&self.plain, split, for_rows);
             }
+            *summary = summary.merge_sorted(&self.plain, split, tolerance);
             census.moments = census.moments.merge(Moments::of_sorted(&self.plain, split));
             self.plain.clear();
         }
@@ -105,7 +108,7 @@ impl<T: Copy + PartialOrd + Into<f64> + radsort::Key> Pending<T> {
             }
             let rows = census.unweighted.as_ref().unwrap_or(summary);
             let as_row = |&(value, _): &(T, f64)| (value.into(), 1.0);
-            census.unweighted = Some(rows.merge_sorted(&self.weighted, as_row, tolerance));
+            census.unweighted = Some(rows.merge_sorted(&self.weighted, as_row, for_rows));
             let split = |&(value, weight): &(T, f64)| (value.into(), weight);
             *summary = summary.merge_sorted(&self.weighted, split, tolerance);
             census.moments = census.moments.merge(Moments::of_sorted(&self.weighted, split));
@@ -119,7 +122,8 @@ impl<T: Copy + PartialOrd + Into<f64> + radsort::Key> Pending<T> {
 pub(super) struct Census {
     /// False if the column was stored in a format that had no census, so that some rows are not in it.
     is_whole: bool,
-    /// The rows that have a value, whatever their weight. Pending numbers are not counted yet.
+    /// The rows that have a value, whatever their weight. Pending numbers and categories are added only by
+    /// [`Column::digest`].
     pub count: u64,
     pub moments: Moments,
     /// The summary of the numbers with a weight of 1 for each, once a number has had another weight.
@@ -147,7 +151,6 @@ impl Census {
             self.codes.resize(code + 1, 0);
         }
         self.codes[code] = self.codes[code].saturating_add(1);
-        self.add_rows(1);
     }
 
     fn add_rows(&mut self, rows: u64) {
@@ -221,7 +224,6 @@ impl Column {
                 Some(known) => *known = known.saturating_add(rows),
                 None => drop(self.census.labels.insert(label.to_owned(), rows)),
             }
-            self.census.add_rows(rows);
         }
         self.census.labels.len() <= CATEGORY_LIMIT as usize
     }
@@ -256,7 +258,7 @@ impl Column {
                 self.wide.push(value, weight);
             }
             self.pending += 1;
-            if self.pending >= precision.pending_limit() {
+            if self.pending >= precision.pending_limit(weight) {
                 self.flush(precision);
             }
         } else {
@@ -288,6 +290,8 @@ impl Column {
         if let Digest::Labels(labels) = &mut copy.digest {
             labels.extend(copy.census.labels.keys().cloned());
         }
+        let categories = self.census.codes.iter().chain(self.census.labels.values());
+        categories.for_each(|&rows| copy.census.add_rows(rows));
         (copy.digest, copy.census)
     }
 }

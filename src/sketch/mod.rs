@@ -36,7 +36,8 @@
 //!
 //! In a federated group no summary leaves a party, and each bin, each end of a column's range and each
 //! category has at least [`federated_min_rows`](crate::Config::federated_min_rows) rows. A quantile may
-//! then be off by a further three times that many rows, plus half of a bin's share of the rows.
+//! then be off by a further three times that many rows, plus half of a bin's share of the rows, or a
+//! whole share if the rows have weights.
 
 mod array;
 mod batch;

@@ -73,7 +73,10 @@ impl Transcripts {
 }
 
 fn quantiles(comm: &blocking::Communicator, sketch: &Sketch, split: Split) -> Result<Quantiles> {
-    comm.block_on(async |comm| sketch.quantiles(&comm, split).await)
+    fn sendable<F: Send>(future: F) -> F {
+        future
+    }
+    comm.block_on(async |comm| sendable(sketch.quantiles(&comm, split)).await)
 }
 
 fn private(sketches: &[Sketch]) -> Quantiles {
@@ -163,6 +166,13 @@ fn sketches_of(parts: &[&[f64]], bins: usize) -> Vec<Sketch> {
 fn of_two_parties(values: &[f64]) -> Quantiles {
     let (first, second) = values.split_at(values.len() / 3);
     private(&sketches_of(&[first, second], 256))
+}
+
+/// How many of the sorted `values` lie between `found` and the value at the index `exact`.
+fn rows_between(values: &[f64], found: f64, exact: usize) -> usize {
+    let below = values.partition_point(|&value| value < found);
+    let at_most = values.partition_point(|&value| value <= found);
+    below.saturating_sub(exact).max(exact.saturating_sub(at_most))
 }
 
 #[track_caller]
@@ -351,6 +361,65 @@ fn a_row_that_outweighs_the_others_shows_in_no_quantile_or_mean() {
 }
 
 #[test]
+fn a_far_outlier_shows_in_no_mean() {
+    let bulk = Vec::from_iter((0..400).map(|row| 100.0 + f64::from(row) / 7.0));
+    for (outlier, has_mean) in [(500.0, true), (987_654.3, false), (-987_654.3, false)] {
+        let quantiles = private(&sketches_of(&[&bulk, &[outlier]], 256));
+        assert_eq!(
+            [quantiles.mean(0), quantiles.deviation(0)].map(|it| it.is_some()),
+            [has_mean; 2]
+        );
+    }
+}
+
+#[test]
+fn any_mix_of_values_keeps_the_rule_and_the_bound() {
+    const COLUMNS: usize = 40;
+    for seed in 0..12 {
+        let rng = &mut fastrand::Rng::with_seed(seed);
+        // The larger tables make each party's summary drop values.
+        let (rows, min_rows) = (rng.usize(1..[60, 600, 9000][seed as usize % 3]), rng.usize(1..30));
+        let columns = [(); COLUMNS].map(|()| {
+            let centers = [(); 4].map(|()| {
+                let center = f64::from(rng.i8(-2..=2)) * 10.0_f64.powi(rng.i32(-30..30));
+                (center, [0.0, 1e-14, 1e-3, 5.0][rng.usize(..4)] * center.abs())
+            });
+            let mut values = Vec::from_iter((0..rows).map(|_| {
+                let (center, spread) = centers[(rng.f64().powi(6) * 4.0) as usize];
+                center + spread * (rng.f64() - 0.5)
+            }));
+            values[..rng.usize(..rows)].sort_by(f64::total_cmp);
+            values
+        });
+        let (bins, first_rows) = (rng.usize(2..64), rng.usize(..rows));
+        let sketches = [0..first_rows, first_rows..rows].map(|part| {
+            let arrays = columns.each_ref().map(|values| Array::f64(&values[part.clone()]));
+            let mut sketch = Sketch::new([ColumnKind::Numeric; COLUMNS], bins);
+            sketch.push(Batch::columns(&arrays));
+            sketch
+        });
+        let quantiles = Transcripts::new().quantiles(&sketches, min_rows);
+        let cuts = quantiles.cuts();
+        for (column, mut values) in columns.into_iter().enumerate() {
+            let context = format!("seed {seed}, column {column}");
+            assert!(cuts.column(column).len() <= bins, "{context}");
+            assert_bins_have_enough_rows(&cuts, column, &values, min_rows);
+            values.sort_by(f64::total_cmp);
+            for step in 0..=100 {
+                let Some(found) = quantiles.quantile_f64(column, step as f64 / 100.0) else {
+                    assert!(rows < 3 * min_rows, "{context}");
+                    continue;
+                };
+                let error = rows_between(&values, found, step * rows / 100);
+                assert!(error <= 3 * min_rows + rows / (2 * bins), "{context}: {error}");
+                let range = values[min_rows - 1]..=values[rows - min_rows];
+                assert!(range.contains(&found), "{context}");
+            }
+        }
+    }
+}
+
+#[test]
 fn codes_end_at_the_last_code_that_has_enough_rows() {
     let sketch_of = |codes: &[f32]| {
         let mut sketch = Sketch::new([ColumnKind::Categorical], 16);
@@ -442,10 +511,7 @@ fn quantiles_are_within_the_bound_and_moments_are_precise_on_unlike_sites() {
             let error = (0..=1000).map(|step| {
                 let fraction = f64::from(step) / 1000.0;
                 let exact = through.partition_point(|&it| it < fraction * through[rows - 1]);
-                let found = quantiles.quantile_f64(column, fraction).unwrap();
-                let [below, at_most] = [found, found.next_up()]
-                    .map(|limit| values.partition_point(|&value| value < limit));
-                below.saturating_sub(exact).max(exact.saturating_sub(at_most))
+                rows_between(&values, quantiles.quantile_f64(column, fraction).unwrap(), exact)
             });
             errors.push(error.max().unwrap());
             assert!(errors[column] <= 3 * MIN_ROWS + rows / (2 * bins), "{name}: {errors:?}");
@@ -456,6 +522,11 @@ fn quantiles_are_within_the_bound_and_moments_are_precise_on_unlike_sites() {
             let [least, most] = [0.0, 1.0].map(|end| quantiles.quantile_f64(column, end).unwrap());
             assert!(values[MIN_ROWS - 1] <= least && most <= values[rows - MIN_ROWS], "{name}");
 
+            let margin = (most - least) * (rows as f64).sqrt();
+            if values[0] < least - margin || values[rows - 1] > most + margin {
+                assert_eq!((*name, quantiles.mean(column)), ("heavy tails", None));
+                continue;
+            }
             let [(mean, deviation), (pooled_mean, pooled_deviation)] = [&quantiles, &whole]
                 .map(|it| (it.mean(column).unwrap(), it.deviation(column).unwrap()));
             let allowed = 1e-10 * pooled_deviation + f64::EPSILON * pooled_mean.abs();

@@ -6,7 +6,7 @@
 
 use sha2::{Digest, Sha256};
 
-use super::descent::{Bounds, Interval, Keys, descend};
+use super::descent::{Bounds, Interval, Keys};
 use super::pool::{Pool, impossible_sums};
 use crate::{Error, ErrorKind, Result};
 
@@ -39,9 +39,10 @@ impl Categories {
     }
 
     /// For each column, the categories that have enough rows, with their rows at all parties together.
+    #[cfg(feature = "table")]
     pub async fn common(pool: Pool<'_>, columns: &[Self]) -> Result<Vec<Counted>> {
         let keys = Vec::from_iter(columns.iter().map(|column| column as &dyn Keys));
-        Self::spell(pool, columns, &descend(pool, &keys).await?).await
+        Self::spell(pool, columns, &super::descent::descend(pool, &keys).await?).await
     }
 
     /// The names of the common keys that the descent has `found`.

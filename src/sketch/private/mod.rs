@@ -3,17 +3,19 @@
 //!
 //! The parties sum their counts of rows, and then find where the rows of all columns lie, in one
 //! [`descent`]. Last come the names of the common [`categories`], the weights between the edges that were
-//! found for [`numbers`], and the means and deviations.
+//! found for [`numbers`], and the [`moments`](mod@moments).
 
 mod categories;
 mod descent;
+mod moments;
 mod numbers;
 mod pool;
 
 pub(crate) use self::categories::Categories;
 use self::categories::Counted;
 use self::descent::{Interval, Keys, descend};
-use self::numbers::{Numbers, has_enough_unknown_rows, summarise};
+use self::moments::{Known, moments};
+use self::numbers::{Numbers, summarise};
 pub(crate) use self::pool::Pool;
 use self::pool::impossible_sums;
 use super::column::{Census, Precision};
@@ -89,64 +91,16 @@ async fn describe_numbers(
     columns: &[Numbers<'_>],
     found: &[Vec<Interval>],
 ) -> Result<Vec<(Summary, Moments)>> {
-    let (mut cells, mut weights) = (Vec::new(), Vec::new());
-    for (column, intervals) in columns.iter().zip(found) {
-        let ours = column.cells(intervals, pool.min_rows);
-        let has_moments = has_enough_unknown_rows(intervals, pool.min_rows);
-        weights.extend(column.weights_in(&ours));
-        weights.extend(has_moments.then_some(column.moments.squared_weight));
-        cells.push((ours, has_moments));
+    let cells = columns.iter().zip(found).map(|(column, found)| column.cells(found, pool.min_rows));
+    let cells = Vec::from_iter(cells);
+    let weights = columns.iter().zip(&cells).flat_map(|(column, cells)| column.weights_in(cells));
+    let mut weights = pool.sum_magnitudes(weights.collect()).await?.into_iter();
+    let mut known = Vec::new();
+    for ((ours, intervals), cells) in columns.iter().zip(found).zip(cells) {
+        let weights = Vec::from_iter(weights.by_ref().take(cells.len()));
+        let (summary, weight) = (summarise(&cells, &weights), weights.iter().sum());
+        known.push(Known { ours, intervals, summary, weight });
     }
-    let mut weights = pool.sum_magnitudes(weights).await?.into_iter();
-
-    let (mut described, mut wanted) = (Vec::new(), Vec::new());
-    for (index, (cells, has_moments)) in cells.into_iter().enumerate() {
-        let in_cells = Vec::from_iter(weights.by_ref().take(cells.len()));
-        let (summary, weight) = (summarise(&cells, &in_cells), in_cells.iter().sum::<f64>());
-        let squared_weight = if has_moments { weights.next() } else { None };
-        // Rows of unequal weights count as fewer rows: this is Kish's effective sample size.
-        let is_spread = |squares: &f64| (weight * weight / squares).round() >= pool.min_rows as f64;
-        if let Some(squared_weight) = squared_weight.filter(is_spread) {
-            let (column, mut values) = (&columns[index], summary.values());
-            let mean = summary.value_at(weight / 2.0).unwrap_or(column.inner_point(&found[index]));
-            let range =
-                values.next().zip(values.next_back()).map(|(low, high)| high / 2.0 - low / 2.0);
-            let deviation = range.filter(|range| range.is_normal()).unwrap_or(1.0);
-            let guess = Moments { weight, squared_weight, mean, mean_error: 0.0, deviation };
-            wanted.push((index, (column.moments, guess)));
-        }
-        described.push((summary, Moments::default()));
-    }
-    let (indices, moments): (Vec<_>, Vec<_>) = wanted.into_iter().unzip();
-    for (index, moments) in indices.into_iter().zip(pool_moments(pool, &moments).await?) {
-        described[index].1 = moments;
-    }
-    Ok(described)
-}
-
-/// Takes this party's moments of each column, with a guess at the pool's moments that all parties share
-/// and whose weights are right. Distances are measured from the guessed mean and in guessed deviations,
-/// so that the sums of all columns are alike in magnitude and nothing cancels.
-async fn pool_moments(pool: Pool<'_>, columns: &[(Moments, Moments)]) -> Result<Vec<Moments>> {
-    let standardise = |(ours, guess): &(Moments, Moments)| {
-        let distance = (ours.mean - guess.mean + ours.mean_error) / guess.deviation;
-        let square = distance.powi(2) + (ours.deviation / guess.deviation).powi(2);
-        let share = ours.weight / guess.weight;
-        if share > 0.0 { (share * distance, share * square) } else { (0.0, 0.0) }
-    };
-    let (mut distances, squares): (Vec<_>, _) = columns.iter().map(standardise).unzip();
-    let mut spreads = pool.sum_magnitudes(squares).await?;
-    for (distance, spread) in distances.iter_mut().zip(&mut spreads) {
-        *spread = spread.sqrt();
-        *distance = if spread.is_normal() { *distance / *spread } else { 0.0 };
-    }
-    let distances = pool.sum(distances).await?;
-    let correct = |((&(_, guess), spread), distance): ((&(Moments, Moments), f64), f64)| {
-        let unit = spread * guess.deviation;
-        let deviation = unit * (1.0 - distance * distance).max(0.0).sqrt();
-        let moments = Moments { mean: guess.mean + unit * distance, deviation, ..guess };
-        // A square overflows if a value lies more than about 1e154 times the column's range away.
-        if moments.is_valid() { moments } else { Moments::default() }
-    };
-    Ok(columns.iter().zip(spreads).zip(distances).map(correct).collect())
+    let moments = moments(pool, &known).await?;
+    Ok(known.into_iter().map(|column| column.summary).zip(moments).collect())
 }

@@ -41,7 +41,7 @@ impl Cell {
 
 impl Numbers<'_> {
     /// The number with this key. Zero has the middle key, so boundaries are round on both sides of it.
-    fn number(&self, key: u64) -> f64 {
+    pub fn number(&self, key: u64) -> f64 {
         let zero = 1 << (self.bits() - 1);
         let magnitude = match (self.is_wide, key.abs_diff(zero)) {
             (true, bits) => f64::from_bits(bits),
@@ -82,11 +82,6 @@ impl Numbers<'_> {
         };
         ends.map(weight_to).collect()
     }
-
-    /// A number that lies among the rows, if they fill a cell.
-    pub fn inner_point(&self, intervals: &[Interval]) -> f64 {
-        intervals.last().map_or(0.0, |last| self.number(last.start))
-    }
 }
 
 impl Keys for Numbers<'_> {
@@ -117,18 +112,6 @@ pub(super) fn summarise(cells: &[Cell], weights: &[f64]) -> Summary {
         Some([cell.edge()?, if is_on_edge { weight } else { 0.0 }, below, below])
     });
     Summary::from_rows(entries)
-}
-
-/// Whether the mean and the deviation would describe enough rows. The common values and their counts are
-/// known, so they could be subtracted: the mean of 299 zeros and one other value gives that value away.
-pub(super) fn has_enough_unknown_rows(intervals: &[Interval], min_rows: u64) -> bool {
-    let (Some(first), Some(last)) = (intervals.first(), intervals.last()) else { return false };
-    let total = first.rows_through(last)[0];
-    let common = intervals.iter().filter(|interval| interval.is_common(min_rows));
-    let [most, least] = common.fold([total; 2], |rest, interval| {
-        [0, 1].map(|end| rest[end].saturating_sub(interval.rows()[end]))
-    });
-    total >= min_rows && (most == 0 || least >= min_rows)
 }
 
 /// The number with the fewest significant bits from `low` to `high`. No row lies between the two, so any
