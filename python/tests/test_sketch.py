@@ -180,7 +180,7 @@ def test_a_sketch_and_its_quantiles_pickle():
     for stored in map(pickle.dumps, [sketch, sketch.quantiles()]):
         assert b"_sketch" not in stored
         with raises(allhands.InvalidInputError, [], "the format is 4"):
-            pickle.loads(stored.replace(b"\n\2\0\0\0", b"\n\3\0\0\0", 1))
+            pickle.loads(stored.replace(b"\n\3\0\0\0", b"\n\4\0\0\0", 1))
 
 
 def test_64_bit_values_stay_apart():

@@ -164,7 +164,7 @@ fn exchange_layouts(
     is_shared: bool,
 ) -> Result<Vec<Vec<Layout>>> {
     let rank = comm.rank();
-    if comm.0.federated_min_rows().is_some() {
+    if comm.0.federated_min_rows().is_some() && comm.world_size() > 1 {
         let checksums = own.iter().flatten().map(private::header_checksum);
         let mut others = comm.all_gather_value(Vec::from_iter(checksums))?;
         others.remove(rank);

@@ -1,7 +1,5 @@
 //! What a party learns from the sketch and from the table reader, and how good the private answers are.
 
-use std::collections::HashSet;
-
 use allhands::aggregate::Split;
 use allhands::sketch::{Array, Batch, ColumnKind, Cuts, Quantiles, Sketch};
 use allhands::table::{Options, Table};
@@ -91,9 +89,8 @@ fn has_text(bytes: &[u8], text: &str) -> bool {
 
 /// How many of the numbers are in `bytes`, in either byte order.
 fn count_numbers(bytes: &[u8], numbers: &[f64]) -> usize {
-    let seen: HashSet<&[u8; 8]> = bytes.array_windows().collect();
-    let is_seen = |it: &&f64| seen.contains(&it.to_le_bytes()) || seen.contains(&it.to_be_bytes());
-    numbers.iter().filter(is_seen).count()
+    let is_seen = |form: &[u8; 8]| memchr::memmem::find(bytes, form).is_some();
+    numbers.iter().filter(|it| [it.to_le_bytes(), it.to_be_bytes()].iter().any(is_seen)).count()
 }
 
 /// A site's patients. Each has a name, a blood value and a weight that nobody else has.
