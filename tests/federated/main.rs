@@ -10,6 +10,7 @@ mod failures;
 mod foreign_server;
 mod learning;
 mod privacy;
+mod private_sketch;
 mod proxy;
 mod recovery;
 mod sums;
