@@ -101,6 +101,7 @@ macro_rules! settings {
         #[derive(Clone, Debug)]
         #[non_exhaustive]
         #[must_use]
+        #[cfg_attr(not(feature = "federated"), allow(dead_code, reason = "the client reads some settings"))]
         pub struct Config {
             $(pub(crate) $optional: Option<$type>,)*
             $(pub(crate) $name: $its_type,)*

@@ -29,6 +29,8 @@ use crate::{assert_fails, party, run, start_hub};
 type Reply = Vec<Vec<u8>>;
 /// Changes the last of the replies that a party has had so far. The first reply has the parties' keys.
 type Cheat = Arc<dyn Fn(&mut [Reply]) + Send + Sync>;
+/// Is given the earlier replies, and the reply to change.
+type Change = fn(&mut [Reply], &mut Reply);
 
 const SIZE: usize = 3;
 
@@ -123,10 +125,7 @@ fn honest() -> Cheat {
 }
 
 /// Cheats in one round, which is counted from the round of the keys.
-fn in_round(
-    round: usize,
-    cheat: impl Fn(&mut [Reply], &mut Reply) + Send + Sync + 'static,
-) -> Cheat {
+fn in_round(round: usize, cheat: Change) -> Cheat {
     Arc::new(move |replies| {
         if let Some((last, earlier)) = replies.split_last_mut().filter(|it| it.1.len() == round) {
             cheat(earlier, last);
@@ -188,7 +187,7 @@ fn a_relay_that_changes_nothing_is_not_noticed() {
 
 #[test]
 fn a_message_that_is_altered_replayed_dropped_or_misdelivered_is_an_error_in_every_round() {
-    let cheats: [fn(&mut [Reply], &mut Reply); 5] = [
+    let cheats: [Change; 5] = [
         |_, reply| *reply[2..4].iter_mut().flatten().next().unwrap() ^= 0x80,
         |earlier, reply| reply.clone_from(earlier.last().unwrap()),
         |_, reply| reply[2..4].fill(Vec::new()),
@@ -211,7 +210,7 @@ fn a_message_that_is_altered_replayed_dropped_or_misdelivered_is_an_error_in_eve
 fn a_key_that_is_swapped_or_unsigned_is_refused() {
     /// A hello begins with its version and with the tag and the length of its key.
     const KEY: std::ops::Range<usize> = 4..36;
-    let cheats: [(fn(&mut [Reply], &mut Reply), &str); 4] = [
+    let cheats: [(Change, &str); 4] = [
         (
             |_, hellos| {
                 hellos[2][KEY].copy_from_slice(&x25519_dalek::x25519(

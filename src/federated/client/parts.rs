@@ -1,10 +1,10 @@
-//! Cuts, merges and limits the parts of a call, whether they travel sealed or in the clear.
+//! Cuts, merges, limits and writes the parts of a call, whether they travel sealed or in the clear.
 
 use std::ops::Range;
 
 use bytes::Bytes;
 
-use crate::call::{Merge, OwnFault};
+use crate::call::{Buffer, Merge, OwnFault};
 use crate::protocol::grpc::MAX_PAYLOAD_BYTES;
 
 /// Cuts `len` items into `count` parts, and returns part `index`. The parts are as equal as possible,
@@ -40,4 +40,12 @@ pub(super) fn check_len(len: usize) -> Result<(), OwnFault> {
     Err(OwnFault::invalid(format!(
         "{len} bytes exceed the {MAX_PAYLOAD_BYTES} that a message can hold"
     )))
+}
+
+/// Writes the parts one after another from `start`, and returns where they end.
+pub(super) fn write_parts(output: &mut Buffer, start: usize, parts: &[Bytes]) -> usize {
+    parts.iter().fold(start, |start, part| {
+        output.write_at(start, part);
+        start + part.len()
+    })
 }

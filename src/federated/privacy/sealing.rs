@@ -2,7 +2,7 @@
 //!
 //! The shared part of a message is encrypted once, under a random key. The part for each other rank is
 //! then encrypted under the key of that pair, together with the shared part's key, and it authenticates
-//! the shared part too. So a party that knows the shared part's key still cannot forge that part.
+//! the shared part's hash too. So a party that knows the shared part's key still cannot forge that part.
 //!
 //! Every party has a part for every other party in every round, even with no data in it. That is how a
 //! party knows that the hub has dropped nothing, and that all parties have made the same call.
@@ -11,6 +11,7 @@ use std::ops::Range;
 
 use bytes::BytesMut;
 use ring::aead::{Aad, LessSafeKey, Nonce};
+use ring::digest::{Digest, SHA256, digest};
 
 use super::keys::{KEY_BYTES, RoundKeys, cipher, random_key};
 use crate::protocol::grpc::exchange;
@@ -24,7 +25,9 @@ fn nonce() -> Nonce {
 pub(in crate::federated) struct Sealer<'a> {
     keys: &'a RoundKeys,
     request: &'a mut BytesMut,
-    shared_key: [u8; KEY_BYTES],
+    /// Set if the shared part is not empty.
+    shared_key: Option<[u8; KEY_BYTES]>,
+    shared_hash: Digest,
     /// The parts that have been written, beginning with the shared part.
     parts: Vec<Range<usize>>,
 }
@@ -40,24 +43,22 @@ impl<'a> Sealer<'a> {
         request.clear();
         request.resize(start, 0);
         write(request);
-        let shared_key = random_key();
-        if request.len() > start {
-            seal(&cipher(&shared_key), request, 0..0, start);
-        }
+        let shared_key = (request.len() > start).then(random_key);
+        shared_key.iter().for_each(|key| seal(&cipher(key), &[], request, start));
+        let shared_hash = digest(&SHA256, &request[start..]);
         let parts = Vec::from_iter(Some(start..request.len()));
-        Self { keys, request, shared_key, parts }
+        Self { keys, request, shared_key, shared_hash, parts }
     }
 
     /// Adds the part for the next rank, which is whatever `write` appends. It is not called for our own rank.
     /// Returns the length of the request so far.
     pub fn add_part(&mut self, write: impl FnOnce(&mut BytesMut)) -> usize {
-        let (to, start, shared) = (self.parts.len() - 1, self.request.len(), self.parts[0].clone());
+        let (to, start) = (self.parts.len() - 1, self.request.len());
         if to != self.keys.rank {
             write(self.request);
-            if !shared.is_empty() {
-                self.request.extend_from_slice(&self.shared_key);
-            }
-            seal(&self.keys.message(to, self.keys.rank), self.request, shared, start);
+            self.shared_key.iter().for_each(|key| self.request.extend_from_slice(key));
+            let key = self.keys.message(to, self.keys.rank);
+            seal(&key, self.shared_hash.as_ref(), self.request, start);
         }
         self.parts.push(start..self.request.len());
         self.request.len()
@@ -70,10 +71,9 @@ impl<'a> Sealer<'a> {
     }
 }
 
-/// Encrypts `request` from `start` on, and appends a tag that covers the earlier bytes in `covered` too.
-fn seal(key: &LessSafeKey, request: &mut BytesMut, covered: Range<usize>, start: usize) {
-    let (earlier, plain) = request.split_at_mut(start);
-    let tag = key.seal_in_place_separate_tag(nonce(), Aad::from(&earlier[covered]), plain);
+/// Encrypts `request` from `start` on, and appends a tag that authenticates `context` too.
+fn seal(key: &LessSafeKey, context: &[u8], request: &mut BytesMut, start: usize) {
+    let tag = key.seal_in_place_separate_tag(nonce(), Aad::from(context), &mut request[start..]);
     request.extend_from_slice(tag.expect("AES-GCM takes far more than a message holds").as_ref());
 }
 
@@ -86,7 +86,8 @@ pub(in crate::federated) fn open(
     [shared_at, own_at]: [Range<usize>; 2],
 ) -> Option<[Range<usize>; 2]> {
     let [shared, own] = bytes.get_disjoint_mut([shared_at.clone(), own_at.clone()]).ok()?;
-    let own = keys.message(sender, sender).open_in_place(nonce(), Aad::from(&*shared), own).ok()?;
+    let hash = Aad::from(digest(&SHA256, shared));
+    let own = keys.message(sender, sender).open_in_place(nonce(), hash, own).ok()?;
     let (shared_len, own_len) = if shared.is_empty() {
         (0, own.len())
     } else {
@@ -152,11 +153,11 @@ mod tests {
         let mut group = for_tests(3);
         let mut sent = request(&group[0].next_round(""), b"pay 100");
         let parts = exchange::parts(&sent, 4).unwrap();
-        let (mut own, covered) =
-            (sent[parts[2].clone()].to_vec(), Aad::from(&sent[parts[0].clone()]));
-        let own = group[1].next_round("").message(0, 0).open_in_place(nonce(), covered, &mut own);
+        let mut own = sent[parts[2].clone()].to_vec();
+        let hash = Aad::from(digest(&SHA256, &sent[parts[0].clone()]));
+        let own = group[1].next_round("").message(0, 0).open_in_place(nonce(), hash, &mut own);
         let mut forged = BytesMut::from("pay 999");
-        seal(&cipher(own.unwrap().last_chunk().unwrap()), &mut forged, 0..0, 0);
+        seal(&cipher(own.unwrap().last_chunk().unwrap()), &[], &mut forged, 0);
         sent[parts[0].clone()].copy_from_slice(&forged);
         assert_eq!(read(&group[2].next_round(""), sent, 2), None);
     }

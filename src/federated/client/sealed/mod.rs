@@ -7,12 +7,12 @@ use std::ops::Range;
 
 use bytes::{Bytes, BytesMut};
 
-use super::parts::{check_len, even_range, merge_all};
+use super::parts::{check_len, even_range, merge_all, write_parts};
 use super::stop::Stop;
 use crate::call::{Buffer, Buffers, OwnFault, Received};
 use crate::protocol::collective::{Cut, Data, Flow, Operator, Shape};
 use crate::protocol::signature::Signature;
-use round::check_part;
+use round::{Message, check_part};
 pub(super) use round::{Sealed, agree_on_keys, open_reason, seal_reason};
 
 /// Every party sends every other party a message in each round, so the hub's work grows with the square
@@ -51,7 +51,7 @@ impl Sealed<'_> {
         let write = |wanted: bool, range: Range<usize>, request: &mut BytesMut| {
             source.pieces(range).filter(|_| wanted).for_each(|it| request.extend_from_slice(it));
         };
-        let inbox = self
+        let messages = self
             .exchange(
                 |request| write(is_shared, part_for(rank), request),
                 |_, to, request| write(!is_shared, part_for(to), request),
@@ -70,26 +70,22 @@ impl Sealed<'_> {
         };
         let mut parts = Vec::with_capacity(senders.len());
         for from in senders {
-            let part = match is_shared {
-                _ if from == rank => &own[..],
-                true => inbox.shared(from),
-                false => inbox.part(from),
+            let Message { shared, part } = &messages[from];
+            let part = if from == rank {
+                &own
+            } else if is_shared {
+                shared
+            } else {
+                part
             };
             check_part(from, part, expected.unwrap_or(part.len() / unit * unit))?;
-            parts.push(part);
+            parts.push(part.clone());
         }
-        let merged;
         if let Some(merge) = merge.take() {
-            merged =
-                merge_all(parts.drain(..).map(Bytes::copy_from_slice).collect(), merge).await?;
-            parts.push(&merged);
+            parts = vec![merge_all(parts, merge).await?];
         }
         output.resize(parts.iter().map(|part| part.len()).sum()).map_err(OwnFault::invalid)?;
-        let mut written = 0;
-        for part in &parts {
-            output.write_at(written, part);
-            written += part.len();
-        }
+        write_parts(output, 0, &parts);
         if expected.is_none() {
             *received = Received::Parts(parts.iter().map(|part| part.len() as u64).collect());
         }

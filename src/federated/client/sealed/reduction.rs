@@ -13,7 +13,7 @@ use bytes::Bytes;
 
 use super::round::{Sealed, check_part};
 use crate::call::{Buffer, Buffers, OwnFault};
-use crate::federated::client::parts::even_range;
+use crate::federated::client::parts::{even_range, write_parts};
 use crate::federated::client::stop::Stop;
 use crate::federated::client::widen::Widening;
 use crate::federated::privacy::codes::{Code, Combination, Flags, Plain};
@@ -34,6 +34,9 @@ const CHUNK_BYTES: usize = 16 << 10;
 /// If all the parties together would send no more than this, every rank owns the whole of an all-reduce.
 /// That saves the second round.
 const ONE_ROUND_BYTES: usize = 1 << 20;
+
+/// A result, in the pieces in which it has arrived. Each piece has whole elements.
+type Pieces = Vec<Bytes>;
 
 /// The elements that one rank combines, from the ranks below `contributors`.
 #[derive(Clone)]
@@ -76,8 +79,7 @@ impl Sealed<'_> {
             let result = self
                 .reduce_values(signature, &values, &recipients(signature, window, size))
                 .await?;
-            buffers.output.write_at(written, &result);
-            written += result.len();
+            written = write_parts(&mut buffers.output, written, &result);
         }
         Ok(())
     }
@@ -87,7 +89,7 @@ impl Sealed<'_> {
         signature: Signature,
         values: &[u8],
         to: &Recipients,
-    ) -> Result<Bytes, Stop> {
+    ) -> Result<Pieces, Stop> {
         use ElementType::{Bf16, F16, F32, F64};
         let (element, op) = (signature.element, signature.op.expect("a reduction has an operator"));
         match (element, op) {
@@ -95,42 +97,47 @@ impl Sealed<'_> {
             (F32, Op::Sum | Op::Average) => self.sum_f32(values, to).await,
             (F16 | Bf16, Op::Sum | Op::Average) => {
                 let Widening { widen, narrow, .. } = Widening::of(element).expect("it has 16 bits");
-                Ok(narrow(&self.sum_f32(&widen(values), to).await?))
+                Ok(self.sum_f32(&widen(values), to).await?.iter().map(|it| narrow(it)).collect())
             }
-            _ => Ok(self.combine(&Plain { values, element, op }, to).await?.into()),
+            _ => self.combine(&Plain { values, element, op }, to).await,
         }
     }
 
-    async fn sum_f32(&mut self, values: &[u8], to: &Recipients) -> Result<Bytes, Stop> {
+    async fn sum_f32(&mut self, values: &[u8], to: &Recipients) -> Result<Pieces, Stop> {
         if self.session.size <= MOST_PARTIES_FOR_F32 {
             return self.sum::<f32>(values, to).await;
         }
         let Widening { widen, narrow, .. } = Widening::OF_F32;
-        Ok(narrow(&self.sum::<f64>(&widen(values), to).await?))
+        Ok(self.sum::<f64>(&widen(values), to).await?.iter().map(|it| narrow(it)).collect())
     }
 
-    async fn sum<F: Float>(&mut self, values: &[u8], to: &Recipients) -> Result<Bytes, Stop> {
+    async fn sum<F: Float>(&mut self, values: &[u8], to: &Recipients) -> Result<Pieces, Stop> {
         let mut code = FixedPoint::<F>::new(values, self.session.size);
         let needs = code.needs();
-        let needs =
-            self.combine(&Flags::new(&needs, 8), &Recipients::Everyone(needs.len())).await?;
+        let needs = self
+            .combine(&Flags::new(&needs, 8), &Recipients::Everyone(needs.len()))
+            .await?
+            .concat();
         // A party that led two others to different scales could tell their values apart in the sum.
         self.keys.confirm(&needs);
         let has_non_finite = code.agree(&needs);
-        let mut sums = self.combine(&code, to).await?;
-        if has_non_finite {
-            let flags =
-                self.combine(&Flags::new(&code.non_finite_flags(), NON_FINITE_FLAGS), to).await?;
-            FixedPoint::<F>::set_non_finite(&mut sums, &flags);
+        let sums = self.combine(&code, to).await?;
+        if !has_non_finite {
+            return Ok(sums);
         }
-        Ok(sums.into())
+        let (mut sums, flags) = (sums.concat(), code.non_finite_flags());
+        let flags = self.combine(&Flags::new(&flags, NON_FINITE_FLAGS), to).await?.concat();
+        FixedPoint::<F>::set_non_finite(&mut sums, &flags);
+        Ok(vec![sums.into()])
     }
 
     /// Reduces what `code` encodes, and returns the elements that this rank gets.
-    async fn combine(&mut self, code: &dyn Code, to: &Recipients) -> Result<Vec<u8>, Stop> {
+    async fn combine(&mut self, code: &dyn Code, to: &Recipients) -> Result<Pieces, Stop> {
         let (rank, size) = (self.session.rank, self.session.size);
         let len = match to {
-            Recipients::Owners(shares) => return self.combine_shares(code, shares).await,
+            Recipients::Owners(shares) => {
+                return Ok(vec![self.combine_shares(code, shares).await?]);
+            }
             Recipients::Everyone(len) => *len,
         };
         let is_small = len * code.encoded_bytes() * size * (size - 1) <= ONE_ROUND_BYTES;
@@ -140,26 +147,27 @@ impl Sealed<'_> {
         );
         let own = self.combine_shares(code, &shares).await?;
         if is_small {
-            return Ok(own);
+            return Ok(vec![own]);
         }
-        let inbox = self.exchange(|request| request.extend_from_slice(&own), |_, _, _| ()).await?;
-        let parts =
-            Vec::from_iter((0..size).map(|it| if it == rank { &own } else { inbox.shared(it) }));
-        for (from, part) in parts.iter().enumerate() {
-            check_part(from, part, elements(from).len() * code.result_bytes())?;
+        let messages =
+            self.exchange(|request| request.extend_from_slice(&own), |_, _, _| ()).await?;
+        let mut pieces = Vec::from_iter(messages.into_iter().map(|message| message.shared));
+        pieces[rank] = own;
+        for (from, piece) in pieces.iter().enumerate() {
+            check_part(from, piece, elements(from).len() * code.result_bytes())?;
         }
-        Ok(parts.concat())
+        Ok(pieces)
     }
 
     /// Sends each owner our words for its share, and returns the result of our own share.
-    async fn combine_shares(&mut self, code: &dyn Code, shares: &[Share]) -> Result<Vec<u8>, Stop> {
+    async fn combine_shares(&mut self, code: &dyn Code, shares: &[Share]) -> Result<Bytes, Stop> {
         let (rank, combination, encoded) =
             (self.session.rank, code.combination(), code.encoded_bytes());
         let chunks = |Range { start, end }: Range<usize>| {
             let len = CHUNK_BYTES / encoded;
             (start..end).step_by(len).map(move |at| at..end.min(at + len))
         };
-        let inbox = self.exchange(
+        let messages = self.exchange(
             |_| (),
             |keys, owner, request| {
                 let Share { elements, contributors } = shares[owner].clone();
@@ -180,11 +188,11 @@ impl Sealed<'_> {
                 }
             },
         );
-        let inbox = inbox.await?;
+        let messages = messages.await?;
 
         let Share { elements, contributors } = shares[rank].clone();
         for from in (0..contributors).filter(|&from| from != rank) {
-            check_part(from, inbox.part(from), elements.len() * encoded)?;
+            check_part(from, &messages[from].part, elements.len() * encoded)?;
         }
         let (mut words, mut result) =
             (Vec::new(), Vec::with_capacity(elements.len() * code.result_bytes()));
@@ -193,7 +201,7 @@ impl Sealed<'_> {
             let at =
                 (chunk.start - elements.start) * encoded..(chunk.end - elements.start) * encoded;
             let mut theirs =
-                (0..contributors).filter(|&it| it != rank).map(|it| &inbox.part(it)[at.clone()]);
+                (0..contributors).filter(|&it| it != rank).map(|it| &messages[it].part[at.clone()]);
             if rank < contributors {
                 code.encode(chunk.clone(), &mut words);
             } else if let Some(first) = theirs.next() {
@@ -207,7 +215,7 @@ impl Sealed<'_> {
             result.resize(start + chunk.len() * code.result_bytes(), 0);
             code.decode(chunk, &words, &mut result[start..]);
         }
-        Ok(result)
+        Ok(result.into())
     }
 }
 

@@ -26,30 +26,20 @@ pub(in crate::federated::client) struct Sealed<'a> {
     pub keys: &'a mut Keys,
 }
 
-/// What the other parties have sent us in one round.
-pub(super) struct Inbox<'a> {
-    bytes: &'a [u8],
-    /// For each rank, where its shared part and its part for us lie.
-    parts: Vec<[Range<usize>; 2]>,
-}
-
-impl<'a> Inbox<'a> {
-    pub fn shared(&self, from: usize) -> &'a [u8] {
-        &self.bytes[self.parts[from][0].clone()]
-    }
-
-    pub fn part(&self, from: usize) -> &'a [u8] {
-        &self.bytes[self.parts[from][1].clone()]
-    }
+/// What another party has sent us in one round. It is empty for our own rank.
+pub(super) struct Message {
+    pub shared: Bytes,
+    pub part: Bytes,
 }
 
 impl Sealed<'_> {
     /// Sends all other ranks what `shared` appends, and each of them what `part` appends for that rank.
+    /// Returns the message from each rank.
     pub(super) async fn exchange(
         &mut self,
         shared: impl FnOnce(&mut BytesMut),
         mut part: impl FnMut(&RoundKeys, usize, &mut BytesMut),
-    ) -> Result<Inbox<'_>, Stop> {
+    ) -> Result<Vec<Message>, Stop> {
         let session = &mut *self.session;
         let keys = self.keys.next_round(&session.purpose);
         // Takes back the memory of the last request, before anything is written that would have to move.
@@ -72,7 +62,13 @@ impl Sealed<'_> {
                 yield_now().await;
             }
         }
-        Ok(Inbox { bytes: reply, parts })
+        parts[*rank] = Default::default();
+        let reply = reply.split().freeze();
+        let message = |[shared, part]: [Range<usize>; 2]| Message {
+            shared: reply.slice(shared),
+            part: reply.slice(part),
+        };
+        Ok(parts.into_iter().map(message).collect())
     }
 }
 
