@@ -34,4 +34,4 @@ pub use hub::{Hub, HubConfig};
 
 /// A certificate names its rank with a subject alternative name of type URI that is this prefix
 /// and the rank, as in `urn:allhands:rank:2`. Its holder can act only as that rank.
-pub const RANK_URI_PREFIX: &str = "urn:allhands:rank:";
+pub const RANK_URI_PREFIX: &str = crate::transport::tls::RANK_URI_PREFIX;

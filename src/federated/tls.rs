@@ -4,14 +4,10 @@ use std::sync::Arc;
 
 use tokio_rustls::rustls::pki_types::CertificateDer;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
-use x509_parser::extensions::GeneralName;
 
-use super::RANK_URI_PREFIX;
 use crate::error::{Result, printable};
 pub(super) use crate::transport::tls::{Pem, failure};
-use crate::transport::tls::{
-    Servers, alternative_names, client_config, common_name, server_config,
-};
+use crate::transport::tls::{Servers, client_config, common_name, named_rank, server_config};
 
 const ALPN_HTTP2: &[u8] = b"h2";
 
@@ -36,13 +32,8 @@ pub(super) struct Identity {
 
 impl Identity {
     pub fn of(certificate: &CertificateDer<'_>) -> Self {
-        let Ok((_, certificate)) = x509_parser::parse_x509_certificate(certificate) else {
-            return Self::default();
-        };
-        let rank = alternative_names(&certificate).iter().find_map(|name| match name {
-            GeneralName::URI(uri) => uri.strip_prefix(RANK_URI_PREFIX)?.parse().ok(),
-            _ => None,
-        });
-        Self { name: common_name(&certificate).map(printable), rank }
+        let parsed = x509_parser::parse_x509_certificate(certificate).ok();
+        let name = parsed.as_ref().and_then(|(_, parsed)| common_name(parsed)).map(printable);
+        Self { name, rank: named_rank(certificate) }
     }
 }

@@ -298,3 +298,26 @@ fn a_hub_cannot_pose_as_a_party_among_certificates_that_name_no_rank() {
         assert_impostor_is_refused(&folder, |config| folder.as_holder(name, config), text);
     }
 }
+
+#[test]
+fn a_party_whose_certificate_is_listed_cannot_sign_itself_another_rank() {
+    let folder = certificates();
+    let read = |name| std::fs::read_to_string(folder.path(name)).unwrap();
+    let key = || rcgen::KeyPair::from_pem(&read("party-1-key.pem")).unwrap();
+    let issuer = rcgen::Issuer::from_ca_cert_pem(&read("party-1.pem"), key()).unwrap();
+    let (mut params, new_key) =
+        (rcgen::CertificateParams::default(), rcgen::KeyPair::generate().unwrap());
+    params.subject_alt_names = vec![rcgen::SanType::URI("urn:allhands:rank:2".try_into().unwrap())];
+    folder.write("party-2.pem", params.signed_by(&new_key, &issuer).unwrap().pem());
+    folder.write("party-2-key.pem", new_key.serialize_pem());
+    folder.write("parties.pem", read("party-0.pem") + &read("party-1.pem"));
+
+    let hub = CheatingHub::new(&folder);
+    let config = |rank| {
+        let config =
+            folder.as_holder(&format!("party-{rank}"), party(hub.address(honest()), SIZE, rank));
+        config.federated_party_ca_path(folder.path("parties.pem"))
+    };
+    let outcome = run((0..SIZE).map(config), |comm| comm.barrier()).remove(0);
+    assert_fails(outcome, ErrorKind::Join, &[2], "not from a CA that we trust");
+}

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use allhands::federated::{Hub, HubConfig};
 use allhands::{Communicator, Config, ErrorKind, Op};
-use futures::future::{join_all, try_join, try_join_all};
+use futures::future::{join, join_all, try_join, try_join_all};
 
 use crate::certificates::Folder;
 use crate::proxy::Proxy;
@@ -181,4 +181,17 @@ async fn a_party_that_is_never_admitted_times_out_or_starts_the_next_job() {
     };
     let (first, second) = try_join(ends, Communicator::join(config(1))).await.unwrap();
     check(&[first, second], &[]).await;
+}
+
+#[tokio::test]
+async fn nobody_waits_for_a_party_that_has_closed_its_failed_group() {
+    let hub = start_hub(2);
+    let config = |rank| party(hub.address(), 2, rank).recovery_timeout(Duration::from_mins(30));
+    let group = start([0, 1].map(config)).await;
+    let closes = async {
+        group[0].barrier().await.unwrap_err();
+        group[0].close().await.unwrap_err();
+    };
+    let both = tokio::time::timeout(Duration::from_mins(2), join(group[1].recover(), closes));
+    check(&[both.await.unwrap().0.unwrap()], &[1]).await;
 }

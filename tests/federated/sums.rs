@@ -27,7 +27,7 @@ fn rounded_once(size: usize, len: usize) -> Vec<f32> {
 #[test]
 fn a_float_sum_is_rounded_once_at_every_magnitude() {
     // The longer buffer takes two windows, and the shares of its second window are not whole blocks.
-    for (size, len) in [(2, 100), (5, 8 << 15), (3, (4 << 20) + (8 << 12))] {
+    for (size, len) in [(2, 100), (5, 8 << 15), (3, (2 << 20) + (8 << 12))] {
         let expected = rounded_once(size, len);
         run_job(&start_hub(size), size, |comm| {
             let mut values = floats(comm.rank(), len);

@@ -101,6 +101,8 @@ pub(super) struct Application {
     /// Whether the hub had given this party up. The fault may then have been the hub's own network,
     /// so the other parties that the hub has given up may be alive too.
     pub was_given_up: bool,
+    /// False if the hub has been restarted since the earlier group formed.
+    pub is_remembered: bool,
 }
 
 pub(super) enum State {

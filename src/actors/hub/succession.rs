@@ -10,18 +10,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::job::Job;
-use super::party::{Party, Standing};
+use super::party::{Application, Party, Standing};
 use crate::error::{Error, ErrorKind};
 use crate::protocol::grpc::membership::{Placement, Survivor};
-
-/// What the hub knows of the job that the applicants come from.
-pub(super) enum Earlier {
-    /// The hub has been restarted since, or has served no job yet.
-    Unknown,
-    Known {
-        has_incumbents: bool,
-    },
-}
 
 /// The newcomers that wait in `forming`.
 pub(super) fn newcomers(forming: &Job) -> impl Iterator<Item = &Party> {
@@ -30,13 +21,13 @@ pub(super) fn newcomers(forming: &Job) -> impl Iterator<Item = &Party> {
 
 /// Makes the decision if it is due. Returns the members of a new group, placed and in rank order,
 /// which it has taken out of `forming`.
-pub(super) fn decide(forming: &mut Job, earlier: Earlier, now: Duration) -> Option<Vec<Party>> {
-    let has_incumbents = matches!(earlier, Earlier::Known { has_incumbents: true });
+pub(super) fn decide(forming: &mut Job, has_incumbents: bool, now: Duration) -> Option<Vec<Party>> {
     let mut applicants: Vec<_> =
         forming.parties().filter_map(|it| Some((it.caller.rank, it.application()?))).collect();
     applicants.sort_by_key(|(_, application)| application.earlier_rank);
     let applications = || applicants.iter().map(|&(_, application)| application);
-    let Some(earlier_parties) = applications().next().map(|it| &it.predecessor.parties) else {
+    let Some(Application { predecessor: earlier, is_remembered, .. }) = applications().next()
+    else {
         let founders = forming.seats.iter_mut().flatten().filter(|it| !it.is_placed());
         founders.filter(|_| !has_incumbents).for_each(|party| party.place(Arc::default()));
         return None;
@@ -45,7 +36,7 @@ pub(super) fn decide(forming: &mut Job, earlier: Earlier, now: Duration) -> Opti
     let is_overdue = applications().any(|it| now >= it.deadline);
     let is_missing = |&party: &u32| forming.seats[party as usize].is_none();
     let expects_more = has_incumbents
-        || applications().any(|it| it.was_given_up) && earlier_parties.iter().any(is_missing);
+        || applications().any(|it| it.was_given_up) && earlier.parties.iter().any(is_missing);
     if expects_more && !is_overdue {
         return None;
     }
@@ -57,9 +48,9 @@ pub(super) fn decide(forming: &mut Job, earlier: Earlier, now: Duration) -> Opti
     };
     let taken = newcomers(forming).take(wanted).map(|party| party.caller.rank);
     let seats: Vec<usize> = applicants.iter().map(|&(seat, _)| seat).chain(taken).collect();
-    let (survived, had) = (applicants.len(), earlier_parties.len());
+    let (survived, had) = (applicants.len(), earlier.parties.len());
     // Before it was restarted, the hub may have let the other half go on.
-    let problem = if matches!(earlier, Earlier::Unknown) && 2 * survived <= had {
+    let problem = if !is_remembered && 2 * survived <= had {
         format!("only {survived} of {had} ranks came back to a restarted hub, which is no majority")
     } else if seats.len() < least {
         format!("only {} of {had} ranks can go on, and min_ranks is {least}", seats.len())
@@ -69,7 +60,8 @@ pub(super) fn decide(forming: &mut Job, earlier: Earlier, now: Duration) -> Opti
             finished: it.predecessor.finished,
         });
         let parties = seats.iter().map(|&seat| seat as u32).collect();
-        let placement = Arc::new(Placement { parties, survivors: survivors.collect() });
+        let epoch = earlier.epoch.saturating_add(1);
+        let placement = Arc::new(Placement { parties, survivors: survivors.collect(), epoch });
         let members = seats.iter().filter_map(|&seat| forming.seats[seat].take());
         let place = |(rank, mut party): (usize, Party)| {
             party.rank = rank;

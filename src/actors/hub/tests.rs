@@ -22,7 +22,10 @@ const RULES: Rules = Rules {
     max_message_bytes: 1024,
 };
 
+const PATIENT: Timeouts = Timeouts { join: Duration::MAX, call: Duration::MAX };
+
 type Answer = Receiver<Result<Outcome>>;
+type Placed = Receiver<Result<Arc<Placement>>>;
 
 struct Bench {
     jobs: Jobs,
@@ -423,24 +426,29 @@ impl Bench {
     }
 
     /// Has a party of [`start_parties`](Self::start_parties) recover, with a recovery timeout of a minute.
-    fn recover(&mut self, rank: usize) -> Result<(Caller, Receiver<Result<Arc<Placement>>>)> {
+    fn recover(&mut self, rank: usize) -> Result<(Caller, Placed)> {
+        self.recover_from(rank, &[0, 1, 2])
+    }
+
+    /// The earlier group has dropped one party in each epoch.
+    fn recover_from(&mut self, rank: usize, parties: &[u32]) -> Result<(Caller, Placed)> {
         let predecessor = Predecessor {
             token: rank as u64,
-            parties: vec![0, 1, 2],
+            parties: parties.to_vec(),
+            epoch: 3 - parties.len() as u64,
             min_ranks: 1,
             recovery_timeout_ms: 60_000,
             ..Predecessor::default()
         };
         let caller = Caller { token: Some(10 + rank as u64), ..stock(rank) };
-        let timeouts = Timeouts { join: Duration::MAX, call: Duration::MAX };
-        self.jobs.join(caller.clone(), 0, timeouts, Intent::Succeed(predecessor))?;
+        self.jobs.join(caller.clone(), 0, PATIENT, Intent::Succeed(predecessor))?;
         let (waiter, placement) = oneshot::channel();
         self.jobs.place(&caller, waiter);
         Ok((caller, placement))
     }
 }
 
-fn parties(placement: &mut Receiver<Result<Arc<Placement>>>) -> Option<Vec<u32>> {
+fn parties(placement: &mut Placed) -> Option<Vec<u32>> {
     Some(placement.try_recv().ok()?.unwrap().parties.clone())
 }
 
@@ -503,4 +511,47 @@ fn an_exchange_whose_parts_do_not_add_up_fails_the_job() {
     let [first, ..] = hub.start_parties();
     let answer = hub.call(&first, 1, Method::Exchange, &[0xff; 16]);
     assert_fails(answer, ErrorKind::InvalidInput, &[0], "not a list of 4 parts");
+}
+
+#[test]
+fn a_founder_that_fails_does_not_end_a_recovery() {
+    for has_restarted in [false, true] {
+        let mut hub = Bench::new();
+        let earlier = (!has_restarted).then(|| hub.start_parties());
+        earlier.iter().for_each(|[.., last]| hub.jobs.leave(last));
+        let (first, mut placement) = hub.recover(0).unwrap();
+        let stray = hub.join(2, 99).unwrap();
+        hub.jobs.abort(&stray, &OwnFault::aborted("no data"), Bytes::new());
+        let (second, _) = hub.recover(1).unwrap();
+        hub.pass(61, &[&first, &second]);
+        assert_eq!(parties(&mut placement), Some(vec![0, 1]));
+    }
+}
+
+#[test]
+fn an_applicant_keeps_its_place_while_it_dials_again() {
+    let mut hub = Bench::new();
+    let earlier = hub.start_parties();
+    let (first, _) = hub.recover(0).unwrap();
+    hub.jobs.leave(&earlier[0]);
+    cut(&first);
+    hub.pass(2, &[]);
+    let [(second, mut placement), _] = [1, 2].map(|rank| hub.recover(rank).unwrap());
+    assert_eq!(parties(&mut placement), Some(vec![0, 1, 2]));
+
+    // It hears of its place even if the new group has failed meanwhile.
+    hub.jobs.abort(&second, &OwnFault::aborted("no data"), Bytes::new());
+    let (first, (waiter, mut placement)) = (redial(&first), oneshot::channel());
+    assert!(hub.jobs.join(first.clone(), 0, PATIENT, Intent::Enter).unwrap().is_unplaced);
+    hub.jobs.place(&first, waiter);
+    assert_eq!(parties(&mut placement), Some(vec![0, 1, 2]));
+}
+
+#[test]
+fn on_a_restarted_hub_a_later_group_displaces_a_party_that_it_had_dropped() {
+    let mut hub = Bench::new();
+    let (_, stale) = hub.recover(2).unwrap();
+    let [(_, mut placement), _] = [0, 1].map(|rank| hub.recover_from(rank, &[0, 1]).unwrap());
+    assert_fails(stale, ErrorKind::Join, &[], "gone on without");
+    assert_eq!(parties(&mut placement), Some(vec![0, 1]));
 }

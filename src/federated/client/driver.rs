@@ -103,9 +103,14 @@ impl Driver {
                 DriverCommand::Retire => (self.session, self.inputs.farewell) = (None, None),
             }
         }
+        self.leave().await;
+    }
+
+    async fn leave(&mut self) {
         if let Some(session) = self.session.take() {
             let _ = timeout(GOODBYE_TIMEOUT, session.leave()).await;
         }
+        self.inputs.farewell = None;
     }
 
     /// This does not wait for the first call, so that an abort before that call can be sealed too.
@@ -201,7 +206,10 @@ impl Driver {
     }
 
     async fn close(&mut self) -> Result<()> {
-        if let Some(session) = self.session.as_mut().filter(|_| !self.has_failed) {
+        if self.has_failed {
+            // The party will not recover, so the others need not wait for it.
+            self.leave().await;
+        } else if let Some(session) = &mut self.session {
             let closed = async { Ok(session.close().await?) };
             match unless_aborted(&mut self.inputs.aborts, closed).await {
                 Ok(()) => {

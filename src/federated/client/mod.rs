@@ -31,7 +31,7 @@ use crate::call::{
 use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::control::Origin;
-use crate::protocol::grpc::membership::{Predecessor, Survivor};
+use crate::protocol::grpc::membership::{Placement, Predecessor, Survivor};
 use crate::runtime::{THREADS, Thread, block_on, block_until, present_panic, wind_down};
 use crate::transport::tls::{Signer, Signers};
 use driver::{Driver, DriverCommand, GOODBYE_TIMEOUT, Inputs, Protection, Record, unsupported};
@@ -79,8 +79,8 @@ async fn start(config: Config, predecessor: Option<Predecessor>) -> Result<Arc<d
     let origins = group.survivors.iter().map(origin).collect();
     let federation = Some(Federation { min_rows: config.federated_min_rows, origins });
     let place = Place { rank, size: group.parties.len(), federation, ..Place::default() };
-    let (commands, gone, parties) = (Some(commands), gone.shared(), group.parties);
-    Ok(Arc::new(Client { place, config, token, parties, record, commands, aborts, gone, thread }))
+    let (commands, gone) = (Some(commands), gone.shared());
+    Ok(Arc::new(Client { place, config, token, group, record, commands, aborts, gone, thread }))
 }
 
 fn protection(config: &Config) -> Result<Protection> {
@@ -109,7 +109,7 @@ struct Client {
     config: Config,
     /// By these the hub knows which group we come from, when we ask for a place in the next.
     token: u64,
-    parties: Vec<u32>,
+    group: Placement,
     record: Arc<Record>,
     /// Dropped to make the driver leave.
     commands: Option<UnboundedSender<DriverCommand>>,
@@ -178,7 +178,8 @@ impl Backend for Client {
         let (config, record, rank) = (self.config.clone(), self.record.clone(), self.place.rank);
         let predecessor = Predecessor {
             token: self.token,
-            parties: self.parties.clone(),
+            parties: self.group.parties.clone(),
+            epoch: self.group.epoch,
             finished: record.history.finished(),
             is_admission: occasion == Occasion::Admission,
             min_ranks: placement::min_ranks(&config) as u64,

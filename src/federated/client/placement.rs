@@ -11,7 +11,7 @@ pub(super) fn seat(config: &Config) -> (usize, usize) {
 
 /// The group with which a job starts.
 pub(super) fn of_all_parties(config: &Config) -> Placement {
-    Placement { parties: (0..seat(config).1 as u32).collect(), survivors: Vec::new() }
+    Placement { parties: (0..seat(config).1 as u32).collect(), ..Placement::default() }
 }
 
 /// The fewer parties a sum has, the more it shows of each. So the hub may not shrink a group at will.
@@ -19,7 +19,7 @@ pub(super) fn min_ranks(config: &Config) -> usize {
     config.min_ranks.unwrap_or(seat(config).1.div_ceil(2))
 }
 
-/// Returns this party's rank in a group that takes over from another. A party can check only its own
+/// Returns this party's rank in a group that takes over from another. A party can be sure only of its own
 /// entry. The other parties check theirs, and the key agreement shows that all were told the same.
 pub(super) fn rank_in(
     group: &Placement,
@@ -35,9 +35,19 @@ pub(super) fn rank_in(
     distinct.sort_unstable();
     distinct.dedup();
     let (size, least) = (group.parties.len(), min_ranks(config));
-    let is_sound = distinct.len() == size
+    // Otherwise the hub could choose which party is the root of a call, even in a job that starts afresh.
+    let (survivors, newcomers) = group.parties.split_at(group.survivors.len().min(size));
+    let is_in_order = group.survivors.is_sorted_by(|a, b| a.earlier_rank < b.earlier_rank)
+        && newcomers.is_sorted()
+        && from.is_none_or(|from| {
+            let earlier =
+                group.survivors.iter().map(|it| from.parties.get(it.earlier_rank as usize));
+            earlier.eq(survivors.iter().map(Some))
+        });
+    let is_sound = is_in_order
+        && distinct.len() == size
         && distinct.last().is_some_and(|&party| (party as usize) < world_size)
-        && group.survivors.len() <= size;
+        && (1..=size).contains(&group.survivors.len());
     let problem = match position(&group.parties) {
         _ if size < least => format!("it has {size} ranks, and min_ranks is {least}"),
         Some(rank) if is_sound && group.survivors.get(rank) == ours.as_ref() => return Ok(rank),
@@ -59,6 +69,7 @@ mod tests {
             let group = Placement {
                 parties: parties.to_vec(),
                 survivors: survivors.iter().map(survivor).collect(),
+                epoch: 1,
             };
             rank_in(&group, &config, from).ok()
         };
@@ -69,6 +80,10 @@ mod tests {
             assert_eq!(rank(parties, &survivors, Some(&from)), None, "{parties:?}");
         }
         assert_eq!(rank(&[0, 3, 2], &survivors, None), None);
+        assert_eq!(rank(&[0, 1, 2, 3], &[], None), None);
+        assert_eq!(rank(&[0, 3, 2], &[(0, 8)], None), None);
+        assert_eq!(rank(&[1, 3, 2], &survivors, Some(&from)), None);
+        assert_eq!(rank(&[3, 0, 2], &[(2, 9), (0, 8)], Some(&from)), None);
         assert_eq!(rank(&[0, 3, 2], &[(0, 8), (2, 8)], Some(&from)), None);
     }
 }

@@ -13,9 +13,8 @@ use x25519_dalek::{PublicKey, StaticSecret};
 
 use super::keys::{Keys, random_key};
 use crate::error::{Error, ErrorKind, Result};
-use crate::federated::tls::Identity;
 use crate::protocol::grpc::membership::{Hello, Placement};
-use crate::transport::tls::{Signed, Signer, depends_on};
+use crate::transport::tls::{Signed, Signer, depends_on, named_rank};
 
 /// The version of all that parties send each other sealed, including how sums are encoded and divided.
 const VERSION: u32 = 1;
@@ -84,7 +83,7 @@ impl<'a> Agreement<'a> {
 
     /// What the party with this rank signs.
     fn statement(&self, rank: usize, key: &PublicKey) -> Vec<u8> {
-        let Placement { parties, survivors } = self.group;
+        let Placement { parties, survivors, .. } = self.group;
         let counts = [VERSION.into(), rank as u64, parties.len() as u64, survivors.len() as u64];
         let parties = parties.iter().map(|&party| party.into());
         let survivors = survivors.iter().flat_map(|it| [it.earlier_rank.into(), it.finished]);
@@ -123,7 +122,7 @@ impl<'a> Agreement<'a> {
             return Err(format!("its certificate is the hub's, or the hub has signed it. {HINT}"));
         }
         let party = self.group.parties[rank] as usize;
-        match (Identity::of(&signed.chain[0]).rank, Identity::of(&signer.chain[0]).rank) {
+        match (named_rank(&signed.chain[0]), named_rank(&signer.chain[0])) {
             (Some(named), _) if named != party => {
                 Err(format!("a certificate for rank {named} cannot act as rank {party}"))
             }

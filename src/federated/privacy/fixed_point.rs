@@ -15,7 +15,7 @@ use crate::reduce::vectorised;
 
 /// A value is exact if its exponent is at most this far below the largest exponent in its block.
 const EXACT_RANGE: u32 = 30;
-/// A short buffer is cut into this many blocks, so that a few unlike numbers each get their own scale.
+/// A short buffer is cut into at least this many blocks, so that a few unlike numbers each get their own scale.
 const FEWEST_BLOCKS: usize = 32;
 const LONGEST_BLOCK: usize = 1024;
 /// The scales go up in steps of several exponents. Each step costs a word for each block, so the steps
@@ -163,8 +163,7 @@ impl<'a, F: Float> FixedPoint<'a, F> {
     pub fn new(values: &'a [u8], parties: usize) -> Self {
         let bits = 16 * Self::BYTES as u32 - 1 - parties.max(2).next_power_of_two().ilog2();
         let step = (bits - F::MANTISSA_BITS - EXACT_RANGE).min(LONGEST_STEP);
-        let block_len =
-            (values.len() / Self::BYTES).div_ceil(FEWEST_BLOCKS).clamp(1, LONGEST_BLOCK);
+        let block_len = (values.len() / Self::BYTES / FEWEST_BLOCKS).clamp(1, LONGEST_BLOCK);
         let surveys = Vec::from_iter(values.chunks(block_len * Self::BYTES).map(F::survey));
         let levels =
             surveys.iter().map(|&(exponent, _)| exponent.saturating_sub(1) / step).collect();

@@ -40,6 +40,6 @@ mod tests {
             sealer.add_part(|request| request.extend_from_slice(&words));
         }
         sealer.finish();
-        assert_eq!(crc32fast::hash(&request), 755_581_527);
+        assert_eq!(crc32fast::hash(&request), 0);
     }
 }

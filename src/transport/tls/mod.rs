@@ -17,12 +17,12 @@ use tokio_rustls::rustls::{self, AlertDescription, CertificateError, crypto};
 
 use crate::error::{Error, ErrorKind, Result, printable};
 #[cfg(feature = "federated")]
-pub(crate) use signing::{Signed, Signer, Signers, depends_on};
+pub(crate) use signing::{Signed, Signer, Signers};
 pub(crate) use stream::Tls;
 pub(crate) use trust::Servers;
 use trust::Trust;
 #[cfg(feature = "federated")]
-pub(crate) use trust::{alternative_names, common_name};
+pub(crate) use trust::{RANK_URI_PREFIX, common_name, depends_on, named_rank};
 
 /// Several times the size of a system's whole CA bundle.
 const MAX_PEM_BYTES: u64 = 4 << 20;

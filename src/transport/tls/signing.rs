@@ -7,7 +7,7 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, UnixTime};
 use tokio_rustls::rustls::server::danger::ClientCertVerifier;
 use tokio_rustls::rustls::sign;
 
-use super::trust::Trust;
+use super::trust::{Trust, depends_on};
 use super::{Pem, Servers, provider};
 use crate::error::Result;
 
@@ -77,12 +77,4 @@ impl Signer {
             .and_then(|it| it.verify_signature(algorithms[0], message, &signed.signature))
             .map_err(|_| "its signature does not fit its key and this group".to_owned())
     }
-}
-
-/// Whether `certificate` has the key of `other`, or has been signed with that key.
-pub(crate) fn depends_on(certificate: &CertificateDer<'_>, other: &CertificateDer<'_>) -> bool {
-    let parsed = [certificate, other].map(|it| x509_parser::parse_x509_certificate(it));
-    let [Ok((_, certificate)), Ok((_, other))] = parsed else { return false };
-    certificate.public_key().raw == other.public_key().raw
-        || certificate.verify_signature(Some(other.public_key())).is_ok()
 }

@@ -24,6 +24,8 @@ use tokio_rustls::rustls::{
 use x509_parser::extensions::GeneralName;
 use x509_parser::prelude::{X509Certificate, X509Version};
 
+pub(crate) const RANK_URI_PREFIX: &str = "urn:allhands:rank:";
+
 pub(super) const VERSION_1: &str = "is of X.509 version 1, and version 3 is needed. `allhands certs` \
     makes such certificates, and so does `openssl x509 -req` if you add \
     `-extfile <(echo subjectAltName=DNS:HOST)`";
@@ -133,6 +135,13 @@ impl ClientCertVerifier for Trust {
     ) -> Result<ClientCertVerified, Error> {
         refuse_version_1(certificate)?;
         if !self.listed.contains(certificate) {
+            // To rustls, every listed certificate is a CA. A party could then sign itself another rank.
+            let mut parties = self.listed.iter().filter(|it| named_rank(it).is_some());
+            if parties.any(|party| {
+                intermediates.iter().chain([certificate]).any(|it| depends_on(it, party))
+            }) {
+                return Err(CertificateError::UnknownIssuer.into());
+            }
             return self.clients.verify_client_cert(certificate, intermediates, now);
         }
         parse_in_date(certificate, now)?;
@@ -176,7 +185,24 @@ pub(crate) fn common_name<'a>(certificate: &'a X509Certificate<'_>) -> Option<&'
     certificate.subject().iter_common_name().next()?.as_str().ok()
 }
 
-pub(crate) fn alternative_names<'a>(certificate: &'a X509Certificate<'_>) -> &'a [GeneralName<'a>] {
+fn alternative_names<'a>(certificate: &'a X509Certificate<'_>) -> &'a [GeneralName<'a>] {
     let extension = certificate.subject_alternative_name().ok().flatten();
     extension.map_or(&[], |extension| &extension.value.general_names)
+}
+
+/// Whether `certificate` has the key of `other`, or has been signed with that key.
+pub(crate) fn depends_on(certificate: &CertificateDer<'_>, other: &CertificateDer<'_>) -> bool {
+    let parsed = [certificate, other].map(|it| x509_parser::parse_x509_certificate(it));
+    let [Ok((_, certificate)), Ok((_, other))] = parsed else { return false };
+    certificate.public_key().raw == other.public_key().raw
+        || certificate.verify_signature(Some(other.public_key())).is_ok()
+}
+
+/// The rank that a federated party's certificate names.
+pub(crate) fn named_rank(certificate: &CertificateDer<'_>) -> Option<usize> {
+    let (_, certificate) = x509_parser::parse_x509_certificate(certificate).ok()?;
+    alternative_names(&certificate).iter().find_map(|name| match name {
+        GeneralName::URI(uri) => uri.strip_prefix(RANK_URI_PREFIX)?.parse().ok(),
+        _ => None,
+    })
 }

@@ -54,6 +54,8 @@ pub(super) struct Jobs {
     ended: VecDeque<Ended>,
     /// The number of the only job that may have a successor, which is the last job that ran.
     latest: Option<u64>,
+    /// Until this is set, the hub may have been restarted in the middle of a job that it does not know.
+    has_run_a_job: bool,
     /// The parties of that job, if it has failed. They stay connected until they recover or leave.
     survivors: Vec<Party>,
     stopped: Option<Error>,
@@ -65,7 +67,16 @@ impl Jobs {
     pub fn new(rules: Rules) -> Self {
         let (live, ended) = ([None, None], VecDeque::new());
         let (latest, survivors) = (None, Vec::new());
-        Self { live, ended, latest, survivors, stopped: None, rules, now: Duration::ZERO }
+        Self {
+            live,
+            ended,
+            latest,
+            has_run_a_job: false,
+            survivors,
+            stopped: None,
+            rules,
+            now: Duration::ZERO,
+        }
     }
 
     pub fn tick(&mut self, now: Duration) {
@@ -86,7 +97,7 @@ impl Jobs {
         let (seat, limit, now) = (caller.rank, self.rules.call_timeout, self.now);
         if let Some(survivor) = self.survivors.iter_mut().find(|party| party.caller.is(&caller)) {
             survivor.hear(caller, now);
-            return Ok(Joined::default());
+            return Ok(Joined { has_request: false, is_unplaced: !survivor.is_founder() });
         }
         let ended = self.ended.iter().find(|job| job.knows(&caller));
         let standing = match (self.find(&caller), ended, intent) {
@@ -177,7 +188,7 @@ impl Jobs {
 
     /// Fails every open call, and all later calls.
     pub fn stop(&mut self) {
-        let error = stopped();
+        let error = self.stopped.insert(stopped()).clone();
         for stage in STAGES {
             // A stock worker never says that it has finished, so a closed connection counts as finished.
             let is_over = |job: &Job| job.parties().all(|it| it.is_done() || !it.is_connected());
@@ -188,7 +199,6 @@ impl Jobs {
             }
         }
         self.survivors.clear();
-        self.stopped = Some(error);
     }
 
     fn job(&mut self, stage: Stage) -> &mut Job {
@@ -225,7 +235,9 @@ impl Jobs {
             for seat in &mut job.seats {
                 seat.take_if(|party| !party.is_placed() && !party.is_present(timeout, now));
             }
-            let is_gone = |it: &Party| matches!(it.state, State::Left) || !it.is_connected();
+            let is_gone = |it: &Party| {
+                matches!(it.state, State::Left) || it.is_placed() && !it.is_connected()
+            };
             if let Err(error) = job.advance(now) {
                 self.end(stage, Err(error));
             } else if matches!(stage, Stage::Forming) && job.sequence > 0 {
@@ -244,7 +256,7 @@ impl Jobs {
 
     fn run(&mut self, job: Job) {
         self.retire_running();
-        (self.latest, self.survivors) = (Some(job.number), Vec::new());
+        (self.latest, self.has_run_a_job, self.survivors) = (Some(job.number), true, Vec::new());
         self.live[Stage::Running as usize] = Some(job);
     }
 
@@ -258,12 +270,21 @@ impl Jobs {
     }
 
     fn end(&mut self, stage: Stage, result: Result<()>) {
-        let Some(job) = self.live[stage as usize].take() else { return };
-        // A job that fails before it has started can recover too, unless another job is running.
+        let Some(mut job) = self.live[stage as usize].take() else { return };
+        // The parties without a place are not part of this job, so they go on waiting.
+        if self.stopped.is_none() && job.parties().any(|party| !party.is_placed()) {
+            let mut next = Job::new(self.next_number().max(job.number + 1), self.rules);
+            next.seats =
+                job.seats.iter_mut().map(|seat| seat.take_if(|it| !it.is_placed())).collect();
+            self.live[stage as usize] = Some(next);
+        }
+        // A job that fails before it has started can recover too, unless an earlier job may still go on.
+        let is_alone = self.live.iter().all(Option::is_none)
+            && !self.survivors.iter().any(|it| self.is_present(it));
         let may_recover = job.can_regroup()
             && result.as_ref().is_err_and(|error| match stage {
                 Stage::Running => true,
-                Stage::Forming => error.is_recoverable() && self.live.iter().all(Option::is_none),
+                Stage::Forming => error.is_recoverable() && is_alone,
             });
         let Job { number, sequence, call, seats, .. } = job;
         match &result {
@@ -276,7 +297,7 @@ impl Jobs {
         let ended = Ended { number, sequence, was_forming, callers, at, result, sealed_reason };
         let mut survivors = Vec::new();
         for mut party in seats.into_iter().flatten() {
-            let stays = party.is_placed() && !matches!(party.state, State::Left);
+            let stays = !matches!(party.state, State::Left);
             let is_calling = party.request().is_some();
             party.dismiss(if is_calling { Err(ended.refusal()) } else { ended.result.clone() });
             party.state = State::Computing;

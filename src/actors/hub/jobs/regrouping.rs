@@ -8,7 +8,7 @@ use super::ended::Ended;
 use super::{Jobs, Stage};
 use crate::actors::hub::job::Job;
 use crate::actors::hub::party::{Application, Caller, Party, Standing, State, Waiter, answer};
-use crate::actors::hub::succession::{self, Earlier};
+use crate::actors::hub::succession;
 use crate::call::OwnFault;
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::grpc::membership::{Placement, Predecessor};
@@ -28,10 +28,7 @@ impl Jobs {
         let earlier = Caller { token: Some(predecessor.token), ..caller.clone() };
         let live = self.find(&earlier);
         let ended = self.ended.iter().find(|job| job.knows(&earlier)).map(|job| job.number);
-        let differs =
-            |it: &Party| it.application().is_some_and(|it| it.predecessor.parties != *parties);
-        let is_of_another_group =
-            self.live[Stage::Forming as usize].iter().flat_map(Job::parties).any(differs);
+        let is_remembered = live.is_some() || ended.is_some();
         match live {
             Some(stage) if !self.job(stage).can_regroup() => {
                 let text = "a job that has stock XGBoost workers cannot change its members";
@@ -43,25 +40,50 @@ impl Jobs {
                 let fault = OwnFault::aborted("it called recover");
                 self.end(stage, Err(fault.blame(earlier_rank, None)));
             }
-            None if ended != self.latest || is_of_another_group => return Err(dropped()),
-            None => {}
+            None if is_remembered && ended == self.latest => {}
+            None if !is_remembered && !self.has_run_a_job => {}
+            None => return Err(dropped()),
         }
-        // A party that asks again takes the place of its first attempt.
-        if let Some(forming) = &mut self.live[Stage::Forming as usize] {
-            let is_first_attempt = |party: &mut Party| {
-                party.application().is_some_and(|it| it.predecessor.token == predecessor.token)
-            };
-            forming.seats[seat].take_if(is_first_attempt);
-        }
+        self.drop_earlier_applicants(&predecessor)?;
         let is_survivor = |party: &Party| party.caller.is(&earlier) && self.is_present(party);
         let was_given_up = live.is_none() && !self.survivors.iter().any(is_survivor);
         let patience = Duration::from_millis(predecessor.recovery_timeout_ms);
         let deadline = self.now + patience.min(self.rules.call_timeout);
-        Ok(Standing::Applicant(Application { predecessor, earlier_rank, deadline, was_given_up }))
+        Ok(Standing::Applicant(Application {
+            predecessor,
+            earlier_rank,
+            deadline,
+            was_given_up,
+            is_remembered,
+        }))
+    }
+
+    /// Makes way for an applicant from `group`, or fails if there are applicants from a later group. Only a
+    /// restarted hub hears from parties of different groups.
+    fn drop_earlier_applicants(&mut self, group: &Predecessor) -> Result<()> {
+        for seat in self.live[Stage::Forming as usize].iter_mut().flat_map(|job| &mut job.seats) {
+            let Some(Application { predecessor: theirs, .. }) =
+                seat.as_ref().and_then(Party::application)
+            else {
+                continue;
+            };
+            // With the same token, this is the first attempt of a party that asks again.
+            if theirs.epoch < group.epoch || theirs.token == group.token {
+                seat.take().iter_mut().for_each(|party| party.dismiss(Err(dropped())));
+            } else if (theirs.epoch, &theirs.parties) != (group.epoch, &group.parties) {
+                return Err(dropped());
+            }
+        }
+        Ok(())
     }
 
     /// Tells the party which group it belongs to, as soon as that has been decided.
     pub fn place(&mut self, caller: &Caller, waiter: Waiter<Arc<Placement>>) {
+        // The party's new group may have failed already, and the party must be in it to recover from that.
+        let survivor = self.survivors.iter().find(|party| party.caller.is(caller));
+        if let Some(Party { standing: Standing::Placed(placement), .. }) = survivor {
+            return answer([waiter], Ok(placement.clone()));
+        }
         let Some(stage) = self.find(caller) else {
             let ended = self.ended.iter().find(|job| job.knows(caller));
             return answer([waiter], Err(ended.map_or_else(dropped, Ended::refusal)));
@@ -83,9 +105,8 @@ impl Jobs {
         let has_incumbents = running.chain(&self.survivors).any(|party| {
             self.is_present(party) && !party.is_done() && forming.seats[party.caller.rank].is_none()
         });
-        let earlier = self.latest.map_or(Earlier::Unknown, |_| Earlier::Known { has_incumbents });
         let now = self.now;
-        if let Some(members) = succession::decide(self.job(Stage::Forming), earlier, now) {
+        if let Some(members) = succession::decide(self.job(Stage::Forming), has_incumbents, now) {
             self.start_successor(members);
         }
         // A founder expects a job of all the parties. That job cannot start while a smaller group runs.
@@ -111,7 +132,7 @@ impl Jobs {
         self.run(job);
     }
 
-    fn is_present(&self, party: &Party) -> bool {
+    pub(super) fn is_present(&self, party: &Party) -> bool {
         party.is_present(self.rules.liveness_timeout, self.now)
     }
 }

@@ -25,10 +25,13 @@ use crate::protocol::collective::{Flow, Operator, Shape};
 use crate::protocol::signature::Signature;
 use crate::reduce::{ElementType, Op};
 
-/// A buffer is reduced in windows of this many bytes, which bounds the memory of the parties and the hub.
-const WINDOW_BYTES: usize = 16 << 20;
+/// A buffer is reduced in windows whose words take at most this many bytes, which bounds the memory of the
+/// parties and the hub.
+const WINDOW_BYTES: usize = 32 << 20;
 /// The windows of all parties together are no larger than this.
 const ALL_WINDOWS_BYTES: usize = 512 << 20;
+/// No code takes more bytes than this for an element.
+const MOST_ENCODED_BYTES: usize = 16;
 /// Words are encoded, masked and added in chunks that stay in the cache.
 const CHUNK_BYTES: usize = 16 << 10;
 /// If all the parties together would send no more than this, every rank owns the whole of an all-reduce.
@@ -69,7 +72,8 @@ impl Sealed<'_> {
                 .map_err(OwnFault::invalid)?;
         }
         let copies = if description.operator == Operator::OverAll { 1 } else { size };
-        let window_len = (WINDOW_BYTES.min(ALL_WINDOWS_BYTES / size) / copies / unit).max(1);
+        let window_len =
+            (WINDOW_BYTES.min(ALL_WINDOWS_BYTES / size) / copies / MOST_ENCODED_BYTES).max(1);
         let mut written = 0;
         // An empty buffer takes its rounds too, since they show that all ranks have made this call.
         for start in (0..len.max(1)).step_by(window_len) {

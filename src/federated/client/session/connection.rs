@@ -20,6 +20,8 @@ use crate::runtime::TokioClock;
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 /// The longest that one attempt to connect may take.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
+/// The hub tells us its liveness timeout, but it may not make us wait for ever.
+const LONGEST_LIVENESS_TIMEOUT: Duration = Duration::from_hours(1);
 
 impl Session {
     /// Dials once, unless connected.
@@ -87,7 +89,8 @@ impl Session {
                 if is_unplaced && self.standing == Standing::Founder && self.server.is_none() {
                     return Err(runs_without_founder().into());
                 }
-                self.liveness_timeout = Duration::from_millis(liveness_timeout_ms);
+                self.liveness_timeout =
+                    Duration::from_millis(liveness_timeout_ms).min(LONGEST_LIVENESS_TIMEOUT);
                 (self.server, self.is_unplaced) = (Some(Server::Hub), is_unplaced);
                 self.server_certificate = line.certificate.clone();
                 line.channel.held_call = has_request.then_some(self.sequence);
