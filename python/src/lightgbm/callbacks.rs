@@ -16,13 +16,15 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use super::library::{Library, Reducer};
 use super::network::{self, Memory};
 
+pub const UNKNOWN_EXCHANGE: &str = "this LightGBM makes an exchange that we do not know";
+
 /// Sends each block of the input to its rank, which reduces them in rank order.
 ///
 /// # Safety
 ///
 /// Only LightGBM may call it.
 pub unsafe extern "C-unwind" fn reduce_scatter(
-    input: *const u8,
+    input: *mut u8,
     input_len: i32,
     item_size: c_int,
     starts: *const i32,
@@ -32,7 +34,7 @@ pub unsafe extern "C-unwind" fn reduce_scatter(
     output_len: i32,
     reducer: &Reducer,
 ) {
-    let outcome = network::call(|comm, Memory { scratch, .. }| {
+    let outcome = network::call(|comm, Memory { scratch, party, .. }| {
         // SAFETY: LightGBM has a start and a length for each block.
         let lens = unsafe { block_lens(comm, starts, lens, blocks, input_len) }?;
         let len = lens[comm.rank()];
@@ -40,7 +42,14 @@ pub unsafe extern "C-unwind" fn reduce_scatter(
             return Err(refuse(comm, "LightGBM's output is too short for its block"));
         }
         // SAFETY: the input has that many bytes, and is not used again once the output is written.
-        let input = unsafe { bytes(input, input_len as usize) };
+        let input = unsafe { bytes_mut(input, input_len as usize) };
+        if let Some(party) = party
+            && let Some(sums) = party.reduce_scatter(comm, input, item_size as usize, &lens)?
+        {
+            // SAFETY: the output has room for a block.
+            unsafe { bytes_mut(output, len) }.copy_from_slice(&cast_slice(&sums)[..len]);
+            return Ok(());
+        }
         for (rank, block) in exchange_blocks(comm, input, &lens, scratch)?.enumerate() {
             // SAFETY: the output has room for a block, and blocks are whole, aligned items.
             unsafe {
@@ -69,18 +78,15 @@ pub unsafe extern "C-unwind" fn all_gather(
     output: *mut u8,
     output_len: i32,
 ) {
-    let outcome = network::call(|comm, Memory { scratch, recording }| {
+    let outcome = network::call(|comm, Memory { scratch, recording, party }| {
         // SAFETY: LightGBM has a start and a length for each block.
         let lens = unsafe { block_lens(comm, starts, lens, blocks, output_len) }?;
-        let output = || match output_len {
-            0 => &mut [],
-            // SAFETY: the output has that many bytes, which nothing else uses during the call.
-            len => unsafe { slice::from_raw_parts_mut(output, len as usize) },
-        };
+        // SAFETY: the output has that many bytes, which nothing else uses during the call.
+        let output = || unsafe { bytes_mut(output, output_len as usize) };
         // A replay must not read the input, since LightGBM takes the input's length from an earlier result.
         if let Some(result) = recording.replay() {
             if result.len() != output_len as usize {
-                return Err(refuse(comm, "this LightGBM makes an exchange that we do not know"));
+                return Err(refuse(comm, UNKNOWN_EXCHANGE));
             }
             output().copy_from_slice(&result);
             return Ok(());
@@ -91,6 +97,11 @@ pub unsafe extern "C-unwind" fn all_gather(
         // SAFETY: the input has that many bytes.
         ours.copy_from_slice(unsafe { bytes(input, ours.len()) });
         let output = output();
+        if let Some(party) = party
+            && party.all_gather(comm, ours, output)?
+        {
+            return Ok(());
+        }
         if lens.iter().all(|&len| len == ours.len()) {
             comm.all_gather_into(ours, output)?;
         } else {
@@ -166,7 +177,7 @@ fn check_lens(
     Err(refuse(comm, &format!("{problem}; the ranks' columns, bins or parameters differ")))
 }
 
-fn refuse(comm: &blocking::Communicator, reason: &str) -> Error {
+pub fn refuse(comm: &blocking::Communicator, reason: &str) -> Error {
     binding::refuse(binding::asynchronous(comm), reason.to_owned())
 }
 
@@ -181,6 +192,14 @@ fn room(scratch: &mut Vec<u64>, words: usize) -> &mut [u64] {
 unsafe fn bytes<'a>(start: *const u8, len: usize) -> &'a [u8] {
     // SAFETY: as promised.
     if len == 0 { &[] } else { unsafe { slice::from_raw_parts(start, len) } }
+}
+
+/// # Safety
+///
+/// Unless `len` is 0, `start` must point to that many bytes, which nothing else uses.
+unsafe fn bytes_mut<'a>(start: *mut u8, len: usize) -> &'a mut [u8] {
+    // SAFETY: as promised.
+    if len == 0 { &mut [] } else { unsafe { slice::from_raw_parts_mut(start, len) } }
 }
 
 /// # Safety

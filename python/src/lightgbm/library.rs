@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 pub type Reducer = unsafe extern "C" fn(*const u8, *mut u8, item_size: c_int, len: i32);
 /// The arguments of this callback and of [`AllGather`] are named in the module `callbacks`.
 pub type ReduceScatter = unsafe extern "C-unwind" fn(
-    *const u8,
+    *mut u8,
     i32,
     c_int,
     *const i32,
@@ -37,6 +37,7 @@ pub struct Library {
     /// then LightGBM refuses to train in parallel.
     pub init: Init,
     pub free: Free,
+    pub uses_libstdcxx: bool,
     throw: Throw,
 }
 
@@ -64,6 +65,7 @@ impl Library {
             Self {
                 init: transmute::<*mut c_void, Init>(init),
                 free: transmute::<*mut c_void, Free>(free),
+                uses_libstdcxx: find(&THROW_NAMES[..1]).is_ok(),
                 throw: transmute::<*mut c_void, Throw>(throw),
             }
         };

@@ -1,6 +1,7 @@
 //! Lends a communicator to LightGBM.
 
 mod callbacks;
+mod federated;
 mod library;
 mod network;
 mod recording;
@@ -10,6 +11,7 @@ use std::ffi::{CString, OsString, c_int};
 use allhands::ErrorKind;
 use pyo3::prelude::*;
 
+use self::federated::Party;
 use self::library::Library;
 use self::recording::Recording;
 use crate::caller;
@@ -25,7 +27,8 @@ pub fn enter_lightgbm(handle: Bound<'_, Handle>, path: OsString) -> PyResult<()>
         .map_err(|error| error.to_string())
         .and_then(|path| Library::open(&path))
         .map_err(|reason| exception(py, ErrorKind::Unsupported, &reason, &[]))?;
-    network::begin(handle.unbind(), caller::line(py)).or_raise(py)?;
+    let party = handle.get().member.is_federated.then(|| Party::new(library.uses_libstdcxx));
+    network::begin(handle.unbind(), caller::line(py), party).or_raise(py)?;
     let (size, rank) = (comm.world_size() as c_int, comm.rank() as c_int);
     (library.init)(size, rank, callbacks::reduce_scatter, callbacks::all_gather);
     Ok(())

@@ -8,6 +8,7 @@ use allhands::binding::{self, ForeignLine};
 use allhands::{Error, blocking};
 use pyo3::prelude::*;
 
+use super::federated::Party;
 use super::recording::Recording;
 use crate::handle::Handle;
 use crate::waiting;
@@ -26,19 +27,25 @@ struct Network {
 }
 
 /// What the callbacks keep from call to call.
-#[derive(Default)]
 pub struct Memory {
     /// This buffer holds words and not bytes, so that LightGBM's numbers are aligned in it.
     pub scratch: Vec<u64>,
     pub recording: Recording,
+    /// This is `None` unless the group is federated.
+    pub party: Option<Party>,
 }
 
-pub fn begin(handle: Py<Handle>, line: &'static ForeignLine) -> Result<(), String> {
+pub fn begin(
+    handle: Py<Handle>,
+    line: &'static ForeignLine,
+    party: Option<Party>,
+) -> Result<(), String> {
     if let Some(earlier) = NETWORK.take() {
         NETWORK.set(Some(earlier));
         return Err("this thread is in a LightGBM network already".to_owned());
     }
-    NETWORK.set(Some(Network { handle, line, memory: Memory::default(), failure: None }));
+    let memory = Memory { scratch: Vec::new(), recording: Recording::default(), party };
+    NETWORK.set(Some(Network { handle, line, memory, failure: None }));
     Ok(())
 }
 

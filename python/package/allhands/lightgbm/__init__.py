@@ -11,7 +11,7 @@ from typing import Any
 
 from .. import _native
 from .._communicator import Communicator
-from .._errors import Error, UnsupportedError, describe_failure
+from .._errors import Error, describe_failure
 
 __all__ = ["network"]
 
@@ -24,15 +24,13 @@ def network(comm: Communicator) -> Iterator[dict[str, Any]]:
     from the rows of all ranks. Every rank must build the same data sets, and train and
     evaluate the same boosters.
 
+    In a federated group, whatever depends on a party's rows is sent only as a masked sum.
+    What cannot be computed from sums raises an `UnsupportedError`.
+
     If the group fails, LightGBM's call stops, and the block raises the group's `Error`. Any
     other exception that leaves the block aborts the group, since the other ranks would wait
     for this one. The block ends once every rank has reached its end with the same models.
     """
-    if comm._handle.is_federated:
-        raise UnsupportedError(
-            "LightGBM cannot train in federated mode, since the hub and the other parties "
-            "would see this party's values and labels"
-        )
     # These modules import LightGBM, which most users of the package do not have.
     from . import _group, _hooks
     from ._parameters import ONLY_IN_THE_BLOCK
@@ -49,6 +47,9 @@ def network(comm: Communicator) -> Iterator[dict[str, Any]]:
     except BaseException as exception:
         _native.exit_lightgbm()
         failure = None if isinstance(exception, Error) else describe_failure(exception)
+        if failure and comm._handle.is_federated:
+            # The exception's text may quote a row, and every party would get it.
+            failure = type(exception).__name__
         if failure and comm.world_size > 1 and not comm._handle.is_inherited:
             comm.abort(failure)
         raise

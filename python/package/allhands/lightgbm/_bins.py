@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from .._communicator import Communicator
 from . import _parameters
 from ._group import recording
-from ._private import Params, basic
+from ._private import Dataset, Params, basic
 
 
 def choose_sample(rank: int, counts: list[int], params: Params) -> tuple[Any, int]:
@@ -47,28 +47,37 @@ def record_bins(
     `columns` has the values of each column in this rank's part of the sample.
     """
     values = _exchange_columns(comm, columns)
+    with recording() as results:
+        from_sample(values, sample_size, total_rows, params)
+    return results
+
+
+def from_sample(
+    values: list[NDArray[np.float64]], sample_size: int, total_rows: int, params: Params
+) -> Dataset:
+    """A data set that has only bins. `values` has each column of the sample, without its zeros."""
     lengths = np.array(list(map(len, values)), np.int32)
     # The row indices below are made up. Only bundling would read them, so it is turned off.
     params = _parameters.replace(params, {"enable_bundle": False})
     rows = np.arange(sample_size, dtype=np.int32)
     pointers = ctypes.c_void_p * len(values)
     handle = ctypes.c_void_p()
-    with recording() as results:
-        basic._safe_call(
-            basic._LIB.LGBM_DatasetCreateFromSampledColumn(
-                pointers(*(it.ctypes.data for it in values)),
-                pointers(*[rows.ctypes.data] * len(values)),
-                ctypes.c_int32(len(values)),
-                ctypes.c_void_p(lengths.ctypes.data),
-                ctypes.c_int32(sample_size),
-                ctypes.c_int32(1),
-                ctypes.c_int64(total_rows),
-                basic._c_str(basic._param_dict_to_str(params)),
-                ctypes.byref(handle),
-            )
+    basic._safe_call(
+        basic._LIB.LGBM_DatasetCreateFromSampledColumn(
+            pointers(*(it.ctypes.data for it in values)),
+            pointers(*[rows.ctypes.data] * len(values)),
+            ctypes.c_int32(len(values)),
+            ctypes.c_void_p(lengths.ctypes.data),
+            ctypes.c_int32(sample_size),
+            ctypes.c_int32(1),
+            ctypes.c_int64(total_rows),
+            basic._c_str(basic._param_dict_to_str(params)),
+            ctypes.byref(handle),
         )
-    basic._safe_call(basic._LIB.LGBM_DatasetFree(handle))
-    return results
+    )
+    dataset = basic.Dataset(None)
+    dataset._handle = handle
+    return dataset
 
 
 def _exchange_columns(

@@ -32,6 +32,12 @@ def create(
         return original(booster, **given)
     params = _parameters.agree(group, given["params"])
     settings = Settings(params)
+    if group.is_federated and settings.objective in QUANTILE_OBJECTIVES:
+        group.refuse(
+            f"the objective `{settings.objective}` cannot be used in federated mode, since "
+            "each leaf would give away the residual of one row. `huber` is a robust "
+            "objective that needs only sums"
+        )
     changes: Params = {"num_machines": group.comm.world_size}
     # LightGBM refuses its `feature` learner itself. Its `voting` learner picks features by each
     # rank's own gains, which are all zero if each rank has one class, so `data` replaces it.
@@ -66,6 +72,11 @@ def _prepare(group: Group, settings: Settings, dataset: Dataset) -> None:
         problem = "`position` cannot be used, since each rank would learn its own position bias"
     if is_placeholder(dataset) and settings.objective == "cross_entropy_lambda":
         problem = "the objective `cross_entropy_lambda` needs rows on every rank"
+    if group.is_federated and not _datasets.has_federated_bins(dataset):
+        problem = (
+            "in federated mode, a training set and its `reference` must be built inside the "
+            "block, since their bins would otherwise come from one party's values"
+        )
     group.refuse(problem)
     has_scores = dataset.get_field("init_score") is not None
     group.agree({"whether the training set has `init_score`": has_scores})
@@ -73,7 +84,8 @@ def _prepare(group: Group, settings: Settings, dataset: Dataset) -> None:
     if settings.objective in _LOG_LINK:
         # LightGBM refuses labels that are all zero, even if other ranks have other labels.
         labels = dataset.get_field("label")
-        if any(group.comm.all_gather_value(bool(labels.any()))) and not labels.any():
+        count = 0 if is_placeholder(dataset) else np.count_nonzero(labels)
+        if group.comm.all_reduce(np.array([count]))[0] and not labels.any():
             dataset.set_field("label", labels + NEGLIGIBLE)
 
 

@@ -5,6 +5,7 @@ from itertools import chain
 from typing import Any
 
 from .._errors import MismatchError
+from . import _federated_names
 from ._group import Group
 
 
@@ -21,10 +22,13 @@ def pool(
 
     `earlier` has the categories of the model that is being trained further. They keep their codes.
     """
-    dtypes = [] if frame is None else frame.dtypes
-    ours = [it.categories.tolist() for it in dtypes if it.name == "category"]
-    by_column = zip(*filter(None, group.comm.all_gather_value(ours)), strict=True)
-    pooled = list(map(_merge, kinds, kinds.values(), by_column))
+    if group.is_federated:
+        pooled = _federated_names.pool_categories(group.comm, frame, kinds)
+    else:
+        dtypes = [] if frame is None else frame.dtypes
+        ours = [it.categories.tolist() for it in dtypes if it.name == "category"]
+        by_column = zip(*filter(None, group.comm.all_gather_value(ours)), strict=True)
+        pooled = list(map(_merge, kinds, kinds.values(), by_column))
     if earlier and len(earlier) == len(pooled):
         return [
             list(dict.fromkeys(chain(*it))) for it in zip(earlier, pooled, strict=True)

@@ -3,13 +3,13 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
 
 from .._errors import InvalidInputError
-from . import _bins, _categories, _parameters, _tables, _text_files
+from . import _bins, _categories, _federated_bins, _parameters, _tables, _text_files
 from ._group import Group, replaying
 from ._parameters import Settings
 from ._private import Dataset, Params
@@ -18,6 +18,7 @@ from ._private import Dataset, Params
 # That row has this weight, which adds nothing to any sum but passes LightGBM's checks against zero.
 NEGLIGIBLE = 1e-30
 _PLACEHOLDERS: WeakSet[Dataset] = WeakSet()
+_WITH_FEDERATED_BINS: WeakSet[Dataset] = WeakSet()
 # LightGBM lets go of a data set's table. We need it to count the rows in each leaf, and the quantile
 # objectives need it in every round.
 _KEPT_TABLES: WeakKeyDictionary[Dataset, Any] = WeakKeyDictionary()
@@ -28,6 +29,15 @@ _KINDS = "the categorical columns of their frames (`True` means ordered)"
 _CATEGORICAL = "the columns in `categorical_feature`"
 _GROUPS = "whether a data set has `group`"
 _SCORES = "the number of values for each row in `init_score`"
+
+
+class _Rows(NamedTuple):
+    """How many rows a data set has."""
+
+    ours: int
+    total: int
+    # This is empty in a federated group, where the parties learn only the total.
+    by_rank: list[int]
 
 
 def build(
@@ -44,60 +54,68 @@ def build(
         given["reference"].construct()
     is_file = isinstance(table, str | os.PathLike)
     group.agree({"whether a data set is a file": is_file})
+    if is_file and group.is_federated:
+        group.refuse(
+            "in federated mode a data set cannot be a file, since LightGBM finds a file's "
+            "bins from its values. Load the rows into an array or a frame"
+        )
     make = _build_from_file if is_file else _build_from_memory
-    counts = make(group, original, dataset, given)
-    if 0 in counts:
-        # The placeholder gets the lowest label of any real row, since the objective must accept that label.
-        rows = counts[group.comm.rank]
-        lowest = np.array([dataset.get_label().min() if rows else np.inf], np.float32)
-        group.comm.all_reduce(lowest, "min")
-        if not rows:
-            _PLACEHOLDERS.add(dataset)
-            dataset.set_label(lowest)
+    rows = make(group, original, dataset, given)
+    # The placeholder gets the lowest label of any real row, since the objective must accept that label.
+    # In a federated group that label would be one row's value, and every objective accepts 1.
+    label = np.ones(1, np.float32)
+    if 0 in rows.by_rank:
+        label[0] = dataset.get_label().min() if rows.ours else np.inf
+        group.comm.all_reduce(label, "min")
+    if not rows.ours:
+        _PLACEHOLDERS.add(dataset)
+        dataset.set_label(label)
     return dataset
 
 
-def _count_rows(group: Group, dataset: Dataset, rows: int) -> list[int]:
+def _count_rows(group: Group, dataset: Dataset, rows: int) -> _Rows:
     # A data set that is built again must not take its placeholder for a row.
-    counts = group.comm.all_gather_value(0 if dataset in _PLACEHOLDERS else rows)
-    if not 0 < sum(counts) < 2**31:
+    rows = 0 if dataset in _PLACEHOLDERS else rows
+    if group.is_federated:
+        total, by_rank = int(group.comm.all_reduce(np.array([rows]))[0]), []
+    else:
+        by_rank = group.comm.all_gather_value(rows)
+        total = sum(by_rank)
+    if not 0 < total < 2**31:
         raise InvalidInputError(
-            f"LightGBM in a group: a data set has {sum(counts)} rows on all ranks together, "
+            f"LightGBM in a group: a data set has {total} rows on all ranks together, "
             "but needs at least one, and fewer than 2**31"
         )
-    return counts
+    return _Rows(rows, total, by_rank)
 
 
 def _build_from_memory(
     group: Group, original: Callable[..., Any], dataset: Dataset, given: Params
-) -> list[int]:
-    """Returns the number of rows on each rank."""
-    rows, columns = _tables.shape(given["data"])
-    counts = _count_rows(group, dataset, rows)
-    rows = counts[group.comm.rank]
-    layout = group.agree(_describe(given, rows, columns) if rows else None)
-    bins = []
-    if given["reference"] is None:
-        bins = _find_bins(group, dataset, given, layout, counts)
-    if not rows:
+) -> _Rows:
+    height, width = _tables.shape(given["data"])
+    rows = _count_rows(group, dataset, height)
+    layout = group.agree(_describe(given, rows.ours, width) if rows.ours else None)
+    if not rows.ours:
         given |= _placeholder(layout)
         dataset.data = given["data"]
+    bins = []
+    if given["reference"] is None:
+        bins = _find_bins(group, dataset, given, layout, rows)
     with replaying(bins):
         original(dataset, **given)
-    return counts
+    return rows
 
 
 def _build_from_file(
     group: Group, original: Callable[..., Any], dataset: Dataset, given: Params
-) -> list[int]:
-    """Returns the number of rows on each rank."""
-    counts = _count_rows(group, dataset, _text_files.count_rows(group, given))
+) -> _Rows:
+    rows = _count_rows(group, dataset, _text_files.count_rows(group, given))
     sample, bins, layout = given["reference"], list[bytes](), None
     if sample is None:
         # Otherwise LightGBM would use only a share of each rank's file.
         given["params"] = _parameters.replace(given["params"], {"pre_partition": True})
-        sample, bins = _text_files.find_bins(group, original, given, counts)
-    if counts[group.comm.rank]:
+        sample, bins = _text_files.find_bins(group, original, given, rows.by_rank)
+    if rows.ours:
         with replaying(bins):
             original(dataset, **given)
         scores = dataset.get_field("init_score")
@@ -107,9 +125,9 @@ def _build_from_file(
             _SCORES: 0 if scores is None else scores.size // dataset.num_data(),
         }
     layout = group.agree(layout)
-    if not counts[group.comm.rank]:
+    if not rows.ours:
         original(dataset, **given | _placeholder(layout) | {"reference": sample})
-    return counts
+    return rows
 
 
 def _describe(given: Params, rows: int, columns: int) -> dict[str, Any]:
@@ -149,23 +167,32 @@ def _find_bins(
     dataset: Dataset,
     given: Params,
     layout: dict[str, Any],
-    counts: list[int],
+    rows: _Rows,
 ) -> list[bytes]:
-    """Finds the bins of the pooled rows. It also sets the data set's categories, whose codes the bins use."""
-    comm, params = group.comm, given["params"]
-    table = given["data"] if counts[comm.rank] else None
+    """Finds the bins of the pooled rows. It also sets the data set's categories, whose codes the bins use.
+
+    It returns the all-gathers to replay. In a federated group, it puts a reference into `given` instead.
+    """
+    comm, params, table = group.comm, given["params"], given["data"]
     if layout[_KINDS] is not None:
         earlier = getattr(given["predictor"], "pandas_categorical", None)
         dataset.pandas_categorical = _categories.pool(
-            group, table, layout[_KINDS], earlier
+            group, table if rows.ours else None, layout[_KINDS], earlier
         )
     if categorical := layout[_CATEGORICAL]:
         params = _parameters.replace(params, {"categorical_feature": categorical})
-    chosen, size = _bins.choose_sample(comm.rank, counts, params)
-    if table is None:
-        table = np.empty((1, layout[_COLUMNS]))
+    if group.is_federated:
+        matrix = _tables.take(table, np.arange(rows.ours), dataset.pandas_categorical)
+        reference = _federated_bins.make_reference(comm, matrix, rows.total, params)
+        # LightGBM copies these from the reference.
+        reference.pandas_categorical = dataset.pandas_categorical
+        reference.categorical_feature = given["categorical_feature"]
+        given["reference"] = reference
+        _WITH_FEDERATED_BINS.add(dataset)
+        return []
+    chosen, size = _bins.choose_sample(comm.rank, rows.by_rank, params)
     sample = _tables.take(table, chosen, dataset.pandas_categorical)
-    return _bins.record_bins(comm, _tables.columns(sample), size, sum(counts), params)
+    return _bins.record_bins(comm, _tables.columns(sample), size, rows.total, params)
 
 
 def _placeholder(layout: dict[str, Any]) -> Params:
@@ -186,6 +213,12 @@ def is_placeholder(dataset: Dataset) -> bool:
     if dataset.used_indices is not None:
         return is_placeholder(dataset.reference)
     return dataset in _PLACEHOLDERS
+
+
+def has_federated_bins(dataset: Dataset) -> bool:
+    if dataset.reference is not None:
+        return has_federated_bins(dataset.reference)
+    return dataset in _WITH_FEDERATED_BINS
 
 
 def labels_and_weights(dataset: Dataset) -> tuple[Any, Any]:

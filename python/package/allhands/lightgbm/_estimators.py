@@ -7,11 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from . import _federated_names
 from ._group import Group
 from ._private import estimators
 
 
 def _count_classes(group: Group, labels: Any) -> dict[Any, int]:
+    if group.is_federated:
+        return _federated_names.count_classes(group.comm, labels)
     classes, counts = np.unique(np.asarray(labels), return_counts=True)
     ours = dict(zip(classes.tolist(), counts.tolist(), strict=True))
     pooled: Counter[Any] = Counter()

@@ -5,11 +5,12 @@ import re
 import reprlib
 import threading
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import chain, takewhile
 from operator import eq
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from .. import _native
@@ -17,6 +18,7 @@ from .._communicator import Communicator
 from .._errors import MismatchError, UnsupportedError
 from ._private import Booster
 
+_Result = TypeVar("_Result")
 _thread = threading.local()
 _brief = reprlib.Repr()
 _brief.maxlist, _brief.maxstring = 12, 100
@@ -27,6 +29,9 @@ class Group:
 
     def __init__(self, comm: Communicator) -> None:
         self.comm = comm
+        # In a federated group, only a sum may depend on this rank's rows. The other ranks can read
+        # the input of any other call, and so all that is passed to `refuse` and `agree`.
+        self.is_federated = comm._handle.is_federated
         self._digests: list[str | None] = []
         self._in_training: WeakKeyDictionary[Booster, int] = WeakKeyDictionary()
 
@@ -116,6 +121,12 @@ def entered(comm: Communicator) -> Iterator[Group]:
         yield group
     finally:
         _thread.group = None
+
+
+def apart(function: Callable[[], _Result]) -> _Result:
+    """Runs the function on another thread, where LightGBM has no network and a separate log level."""
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function).result()
 
 
 @contextmanager

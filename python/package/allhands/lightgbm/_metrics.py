@@ -2,19 +2,17 @@
 
 import zlib
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._communicator import Communicator
+from .._sketch import Sketch
 from . import _datasets, _quantile_loss
-from ._group import Group
+from ._group import Group, apart
 from ._parameters import Settings
 from ._private import Booster, Dataset, basic
-
-_Result = TypeVar("_Result")
 
 # Each of these metrics is a weighted mean over the rows or the queries, or the square root of such a
 # mean. All other metrics, such as AUC, are computed from the predictions of all ranks.
@@ -60,6 +58,8 @@ def evaluate(
     functions = [it for it in ([feval] if callable(feval) else feval or []) if it]
     if group is None:
         custom = _call(functions, rows.local.predictions, rows.dataset)
+    elif group.is_federated:
+        values, custom = rows.pool_by_sums(group, values, functions), []
     else:
         values, custom = rows.pool(group.comm, values, functions)
     results = [(it[1], values[it[1]], it[3]) for it in built_in] + custom
@@ -103,8 +103,8 @@ class _Evaluation:
         pooled = dict(values)
         if not is_copy:
             for name in values.keys() - others:
-                by_rank = [(it[0][name], it[1][name]) for it in reports]
-                pooled[name] = _mean(name, by_rank)
+                by_rank = [_terms(name, it[0][name], it[1][name]) for it in reports]
+                pooled[name] = _mean(name, np.sum(by_rank, axis=0))
         if not others and not functions:
             return pooled, []
         rows = self.local if is_copy else self._gather(comm)
@@ -112,11 +112,44 @@ class _Evaluation:
             pooled |= _measure(rows, others, self.settings)
         dataset = self.dataset
         if functions and not is_copy:
-            dataset = _apart(lambda: _labels_only(rows, self.settings).construct())
+            dataset = apart(lambda: _labels_only(rows, self.settings).construct())
         # Every rank calls the functions, since they may make collectives. They may also be random, so
         # every rank takes rank 0's results.
         custom = _call(functions, rows.predictions, dataset)
         return comm.broadcast_value((pooled, custom))
+
+    def pool_by_sums(
+        self, group: Group, values: dict[str, float], functions: list[Any]
+    ) -> dict[str, float]:
+        """The built-in metrics of the pooled rows in a federated group."""
+        weights = {it: self._weight_in_mean(it) for it in values if it != "auc"}
+        others = [f"the metric `{name}`" for name, it in weights.items() if it is None]
+        if others or functions:
+            group.refuse(
+                f"{[*others, 'a metric function'][0]} cannot be used in federated mode, since "
+                "it needs the label and the prediction of every row. Use `auc`, or a metric "
+                "that is a mean over the rows"
+            )
+        pooled = {}
+        if weights:
+            ours = [_terms(name, values[name], it) for name, it in weights.items()]
+            sums = group.comm.all_reduce(np.array(ours))
+            pooled = dict(zip(weights, map(_mean, weights, sums), strict=True))
+        if "auc" in values:
+            pooled["auc"] = self._binned_auc(group.comm)
+        return pooled
+
+    def _binned_auc(self, comm: Communicator) -> float:
+        """The AUC if the rows in each of the sketch's bins had the same prediction.
+
+        Finer bins would show the labels of single rows.
+        """
+        rows, sketch = self.local, Sketch(1, threads=1)
+        if not _datasets.is_placeholder(self.dataset):
+            sketch.push(rows.predictions[:, None])
+        cuts = sketch.cuts(comm)[0][:-1]
+        levels = cuts.searchsorted(rows.predictions, "right")
+        return _area(comm.all_reduce(_weights_by_class(rows, levels, len(cuts) + 1)))
 
     def _weight_in_mean(self, name: str) -> float | None:
         metric, starts = name.partition("@")[0], self._query_starts
@@ -143,11 +176,14 @@ def _digest(rows: _Rows) -> list[int]:
     return [zlib.crc32(it.ravel("K")) for it in rows if it is not None]
 
 
-def _mean(name: str, values_and_weights: list[tuple[float, Any]]) -> float:
+def _terms(name: str, value: float, weight: float | None) -> tuple[float, float]:
+    """One rank's terms in the two sums that `_mean` divides."""
     power = 2 if name == "rmse" else 1
-    parts = [(value**power * it, it) for value, it in values_and_weights if it]
-    total, weight = np.reshape(parts, (-1, 2)).sum(axis=0)
-    return float((total / weight) ** (1 / power))
+    return (value**power * weight, weight) if weight else (0.0, 0.0)
+
+
+def _mean(name: str, sums: Any) -> float:
+    return float((sums[0] / sums[1]) ** (0.5 if name == "rmse" else 1))
 
 
 def _call(functions: list[Any], predictions: Any, dataset: Dataset) -> list[Any]:
@@ -189,20 +225,23 @@ def _measure(rows: _Rows, names: list[str], settings: Settings) -> dict[str, flo
         if settings.objective not in ("multiclass", "softmax"):
             scores -= np.log(np.maximum(1 - rows.predictions, 1e-300))
     metrics = list(dict.fromkeys(name.partition("@")[0] for name in names))
-    return _apart(lambda: measure(metrics, scores))
+    return apart(lambda: measure(metrics, scores))
 
 
 def _auc(rows: _Rows) -> float:
     """LightGBM's AUC, without the cost of making a data set and a booster in every round."""
-    levels = np.unique(rows.predictions, return_inverse=True)[1]
-    positive = np.bincount(levels, rows.weights * (rows.labels > 0))
-    negative = np.bincount(levels, rows.weights * (rows.labels <= 0))
+    distinct, levels = np.unique(rows.predictions, return_inverse=True)
+    return _area(_weights_by_class(rows, levels, len(distinct)))
+
+
+def _weights_by_class(rows: _Rows, levels: Any, count: int) -> Any:
+    """The weights of the positive and of the negative rows at each of `count` levels of prediction."""
+    classes = rows.labels > 0, rows.labels <= 0
+    return np.array([np.bincount(levels, rows.weights * it, count) for it in classes])
+
+
+def _area(weights_by_class: Any) -> float:
+    positive, negative = weights_by_class
     pairs = positive.sum() * negative.sum()
     in_order = (positive * (negative.cumsum() - negative / 2)).sum()
     return float(in_order / pairs) if pairs else 1.0
-
-
-def _apart(function: Callable[[], _Result]) -> _Result:
-    """Runs the function on another thread, where LightGBM has no network and a separate log level."""
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(function).result()

@@ -56,6 +56,9 @@ class Settings(dict[str, str]):
     def number(self, name: str, default: float) -> float:
         return float(self.get(name) or default)
 
+    def integers(self, name: str) -> list[int]:
+        return [int(it) for it in self.word(name).split(",") if it]
+
     def is_on(self, name: str, default: bool = False) -> bool:
         return self.word(name, str(default)) in ("true", "+")
 

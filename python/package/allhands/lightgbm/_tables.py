@@ -61,6 +61,17 @@ def take(table: Any, rows: NDArray[Any], categories: list[list[Any]] | None) -> 
     return array if array.dtype == np.float64 else array.astype(np.float32, copy=False)
 
 
+def to_sparse(matrix: Any) -> Any:
+    """A CSR copy of what `take` returns, without its zeros."""
+    matrix = _sparse.csr_matrix(matrix, copy=True)
+    matrix.eliminate_zeros()
+    return matrix
+
+
+def to_dense(matrix: Any) -> Any:
+    return matrix.toarray() if _sparse.issparse(matrix) else matrix
+
+
 def columns(matrix: Any) -> Iterator[NDArray[Any]]:
     """The values of each column of what `take` returns. Zeros may be left out."""
     if not _sparse.issparse(matrix):
