@@ -99,16 +99,18 @@ def test_each_objective_gives_the_pooled_model(federated, shares):
     ("form", "settings"),
     [
         (scipy.sparse.csc_matrix, {"categorical_column": "3"}),
-        (lambda rows: rows.astype(np.float32), {"zero_as_missing": True}),
+        (np.float32, {"zero_as_missing": True}),
         (np.array, {"use_missing": False}),
         (np.array, {"bin_construct_sample_cnt": 900}),
     ],
 )
 def test_tables_and_parameters_of_bins_give_the_pooled_model(federated, form, settings):
-    def work(share, params):
-        return train(params | settings, form(STEPS[share]), TARGET[share])
+    rows = STEPS * [0.1, 0.1, 1, 1, 1]
 
-    assert_same_model(federated(work)[1], work(ALL, SETTINGS), STEPS)
+    def work(share, params):
+        return train(params | settings, form(rows[share]), TARGET[share])
+
+    assert_same_model(federated(work)[1], work(ALL, SETTINGS), rows)
 
 
 def test_two_parties_may_have_splits_so_large_that_lightgbm_scatters_them(federated):

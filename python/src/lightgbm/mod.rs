@@ -27,7 +27,8 @@ pub fn enter_lightgbm(handle: Bound<'_, Handle>, path: OsString) -> PyResult<()>
         .map_err(|error| error.to_string())
         .and_then(|path| Library::open(&path))
         .map_err(|reason| exception(py, ErrorKind::Unsupported, &reason, &[]))?;
-    let party = handle.get().member.is_federated.then(|| Party::new(library.uses_libstdcxx));
+    let is_federated = handle.get().member.federated_min_rows.is_some();
+    let party = is_federated.then(|| Party::new(library.uses_libstdcxx));
     network::begin(handle.unbind(), caller::line(py), party).or_raise(py)?;
     let (size, rank) = (comm.world_size() as c_int, comm.rank() as c_int);
     (library.init)(size, rank, callbacks::reduce_scatter, callbacks::all_gather);

@@ -90,6 +90,10 @@ def _find_cuts(
     found, cuts = sketch.cuts(comm), {}
     for place, (column, most) in enumerate(most_bins.items()):
         ends = found[place].astype(float)
+        if found[place].dtype == np.float32:
+            # A cut may be a common value, such as 0.1 in 32 bits. The same value in 64 bits can be
+            # slightly less, and must get the same prediction.
+            ends = (ends + np.nextafter(found[place], np.float32(-np.inf))) / 2
         if len(ends) > most:
             ends = ends[np.arange(1, most + 1) * len(ends) // most - 1]
         inner = ends[:-1]
