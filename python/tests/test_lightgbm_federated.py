@@ -1,5 +1,6 @@
 """LightGBM through the hub: it trains the pooled model, and a party learns only sums."""
 
+import inspect
 import re
 
 import allhands
@@ -236,6 +237,20 @@ def test_metrics_and_early_stopping_are_those_of_the_pooled_rows(federated, shar
     assert results[0][1] == pytest.approx(expected)
 
 
+def test_cross_validation_pools_the_folds_of_a_custom_objective(federated):
+    def gradients(scores, rows):
+        return scores - rows.get_label(), np.ones(len(scores))
+
+    def work(share, params):
+        rows = lightgbm.Dataset(STEPS[share], TARGET[share])
+        is_odd = np.arange(900)[share] % 2 == 1
+        folds = [(np.flatnonzero(it), np.flatnonzero(~it)) for it in (is_odd, ~is_odd)]
+        params = params | {"objective": gradients, "metric": "l1"}
+        return lightgbm.cv(params, rows, 2, folds)["valid l1-mean"]
+
+    assert federated(work)[1] == [pytest.approx(work(ALL, SETTINGS))] * 3
+
+
 def test_only_sums_depend_on_which_party_has_which_rows(federated):
     pytest.importorskip("sklearn")
     labels = np.where(ROWS[:, 0] + ROWS[:, 1] > 1, "ill", "well")
@@ -295,6 +310,19 @@ def test_what_would_show_single_rows_is_refused(federated, tmp_path):
             lightgbm.LGBMClassifier(**params).fit(STEPS[share], labels[share])
 
     federated(work)
+
+
+def test_an_exchange_that_is_not_known_to_be_safe_is_refused(federated, monkeypatch):
+    def work(share, params):
+        # Without our wrapper, LightGBM gathers bins that it has found from this party's values.
+        build = inspect.unwrap(lightgbm.Dataset._lazy_init)
+        monkeypatch.setattr(lightgbm.Dataset, "_lazy_init", build)
+        lightgbm.Dataset(ROWS[share], TARGET[share], params=params).construct()
+
+    with pytest.raises(
+        allhands.InvalidInputError, match="exchange that we do not know"
+    ):
+        federated(work)
 
 
 def test_the_text_of_an_exception_stays_at_home(tmp_path):

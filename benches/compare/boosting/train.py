@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -101,6 +102,31 @@ def take_turn(comm: allhands.Communicator, split: str, side: str) -> None:
     report[key]["seconds"].append(seconds)
 
 
+@contextmanager
+def hub(address: str) -> Iterator[None]:
+    options = ["-n", "3", "--listen", address, "--insecure"]
+    command = [sys.executable, "-m", "allhands", "hub", *options]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        try:
+            yield
+        finally:
+            process.terminate()
+
+
+def train_as_a_party() -> None:
+    address = f"{addresses[0]}:7001"
+    with (
+        hub(address) if rank == 0 else nullcontext(),
+        allhands.join(
+            federated_server_address=address,
+            federated_world_size=3,
+            federated_rank=rank,
+        ) as party,
+    ):
+        for split in SPLITS:
+            take_turn(party, split, "hub")
+
+
 def finish(event: str) -> None:
     print(json.dumps(report | {event: time.monotonic()}), flush=True)
 
@@ -136,4 +162,5 @@ with (
     for turn, split in product(range(turns), SPLITS):
         for side in ["sockets", "allhands"][:: -1 if turn % 2 else 1]:
             take_turn(comm, split, side)
+    train_as_a_party()
     train_until_rank_1_dies(comm)
