@@ -21,8 +21,8 @@ SETTINGS = {
     "objective": "binary",
     "metric": ["binary_logloss", "auc"],
     "num_leaves": 6,
-    "learning_rate": 0.2,
-    "num_iterations": 40,
+    "learning_rate": 0.3,
+    "num_iterations": 20,
     "verbosity": -1,
 }
 CLINICS = [slice(0, 80), slice(80, 400), slice(400, None)]

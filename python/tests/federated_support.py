@@ -113,8 +113,9 @@ class Job:
         """What a party has put into sums of floats, as the hub reads it if masking is off."""
         streams = self._relays[rank].to_hub
         bodies = (body for it in streams for body in _bodies(it, _PREFACE)[1:])
-        # These are the numbers of `AllreduceRequest` in federated.proto, after gRPC's prefix.
-        requests = (_fields(it[5:]) for it in bodies)
+        # gRPC puts a flag and a length before each message.
+        requests = (_fields(it[5:][: int.from_bytes(it[1:5])]) for it in bodies)
+        # These are the numbers of `AllreduceRequest` in federated.proto.
         return [it[3] for it in requests if it.get(4) in (1, 2) and it.get(5) == 2]
 
 
@@ -168,19 +169,22 @@ def _fields(message):
 
 
 def _fingerprints(data, words):
-    """A hash of each run of `words` words of 8 bytes, if at most one of these words is zero."""
+    """A hash of each run of `words` words of 8 bytes, unless two of the words could recur by chance.
+
+    Zeros, small integers and round floats could. Their four middle bytes are zero.
+    """
     data = np.frombuffer(data, np.uint64, len(data) // 8)
     count = max(0, len(data) - words + 1)
-    hashes, zeros = np.zeros(count, np.uint64), np.zeros(count, np.uint8)
+    hashes, plain = np.zeros(count, np.uint64), np.zeros(count, np.uint8)
     for start in range(words):
         part = data[start : start + count]
         hashes = (hashes ^ hashes >> 29 ^ part) * np.uint64(0x9E3779B97F4A7C15)
-        zeros += part == 0
-    return hashes[zeros < min(words, 2)]
+        plain += (part & np.uint64(0xFFFF_FFFF_0000)) == 0
+    return hashes[plain < min(words, 2)]
 
 
 def pieces(buffers, words=4):
-    """Stands for all the aligned pieces of these buffers that are too long to recur by chance."""
+    """Stands for the aligned pieces of these buffers that could not recur by chance."""
     return np.unique(np.concatenate([_fingerprints(it, words) for it in buffers]))
 
 
