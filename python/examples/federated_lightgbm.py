@@ -47,6 +47,7 @@ if __name__ == "__main__":
     training, held_out = load_patients(int(os.environ["FEDERATED_RANK"]))
     with allhands.join() as comm, allhands.lightgbm.network(comm) as params:
         booster = train(training, held_out, params)
-    booster.save_model(sys.argv[1])
+    if len(sys.argv) > 1:
+        booster.save_model(sys.argv[1])
     loss, auc = booster.best_score["valid_0"].values()
     print(f"on all clinics' held-out patients: log loss {loss:.4f}, AUC {auc:.4f}")

@@ -35,7 +35,7 @@ def run_sites(folder, is_masked, arguments):
 def test_lightgbm_scores_as_on_the_pooled_patients_and_shows_none(tmp_path):
     metrics = pytest.importorskip("sklearn.metrics")
     pandas = pytest.importorskip("pandas")
-    clear, _ = run_sites(tmp_path / "clear", False, lambda _: [BOOSTING, "/dev/null"])
+    clear, _ = run_sites(tmp_path / "clear", False, lambda _: [BOOSTING])
     masked, line = run_sites(tmp_path, True, lambda it: [BOOSTING, tmp_path / str(it)])
 
     (model,) = {(tmp_path / str(it)).read_text() for it in range(3)}
