@@ -1,4 +1,4 @@
-"""Three clinics train one LightGBM model, and no patient's row leaves a clinic.
+"""Three clinics train one LightGBM model from masked sums of their patients' rows.
 
     allhands hub -n 3 &
     export FEDERATED_SERVER_ADDRESS=127.0.0.1:9091 FEDERATED_WORLD_SIZE=3

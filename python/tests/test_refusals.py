@@ -203,8 +203,6 @@ def test_a_federated_party_runs_no_code_from_a_pickle():
         address = next(filter(None, lines))[0]
         party = {"federated_world_size": 1, "federated_rank": 0}
         with allhands.join(federated_server_address=address, **party) as comm:
-            with raises(allhands.UnsupportedError, [], "see this party's values"):
-                allhands.lightgbm.network(comm).__enter__()
             assert comm.all_gather_value({"a": (1, 2.0, b"c")}) == [
                 {"a": (1, 2.0, b"c")}
             ]

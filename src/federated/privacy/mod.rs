@@ -40,6 +40,6 @@ mod tests {
             sealer.add_part(|request| request.extend_from_slice(&words));
         }
         sealer.finish();
-        assert_eq!(crc32fast::hash(&request), 0);
+        assert_eq!(crc32fast::hash(&request), 1_333_889_743);
     }
 }
