@@ -31,11 +31,12 @@ def running(command: list[Any], **options: Any) -> Iterator[subprocess.Popen[byt
 
 
 def variables(way: Way, setup: Setup, rank: int, server: str) -> dict[str, str]:
-    if way.name == "hub":
+    if way.name.startswith("hub"):
         return {
             "FEDERATED_SERVER_ADDRESS": server,
             "FEDERATED_WORLD_SIZE": str(setup.size),
             "FEDERATED_RANK": str(rank),
+            "FEDERATED_TRUST_SERVER": str(int(way.name == "hub-clear")),
         }
     settings = dict(setup.settings)
     if setup.ranks_per_host:
@@ -83,7 +84,7 @@ def run(
 
         address = ""
         if way.name != "torch":
-            role = "hub" if way.name == "hub" else "coordinator"
+            role = "hub" if way.name.startswith("hub") else "coordinator"
             options = [role, "-n", str(setup.size), "--listen", "127.0.0.1:0"]
             server = start(
                 role, [build.folder / "allhands", *options], {}, stdout=subprocess.PIPE

@@ -139,7 +139,7 @@ def main() -> None:
     if unlisted := thresholds.unlisted(by_any):
         sys.exit(f"docs/testing.md does not list these thresholds: {sorted(unlisted)}")
     # A part of the ways, seeds or programs is not meant to cross them all.
-    is_whole = {"rust-blocking", "rust-async", "hub"} <= set(options.ways)
+    is_whole = {"rust-blocking", "rust-async", "hub-clear"} <= set(options.ways)
     is_whole &= options.seed is None and options.programs is None
     if is_whole and (missed := listed - by_any):
         sys.exit(f"No job has crossed these thresholds: {sorted(missed)}")

@@ -43,17 +43,19 @@ NOT_IN_TORCH = {
     *["scan", "exclusive_scan", "gather_v", "scatter_v", "all_reduce_value"],
     *["all_reduce_compressed", "probe", "cancel", "send_value", "receive_value"],
 }
+HUB = replace(
+    RUST,
+    name="hub",
+    calls=frozenset(COLLECTIVES) - {"all_reduce_compressed"},
+    operators=RUST.operators - {"product"},
+    started=0.5,
+    quick_seeds=(0,),
+)
 WAYS = [
     RUST,
     replace(RUST, name="rust-async", started=0.9, quick_seeds=(0, 2, 3, 5)),
-    replace(
-        RUST,
-        name="hub",
-        calls=frozenset(COLLECTIVES) - {"all_reduce_compressed"},
-        operators=RUST.operators - {"product"},
-        started=0.5,
-        quick_seeds=(0,),
-    ),
+    HUB,
+    replace(HUB, name="hub-clear"),
     PYTHON,
     replace(PYTHON, name="python-start", started=0.9),
     replace(
