@@ -53,28 +53,36 @@ def average(comm: allhands.Communicator, weights: torch.Tensor) -> torch.Tensor:
     return sums[:-1] / sums[-1]
 
 
+def next_group(comm: allhands.Communicator) -> allhands.Communicator:
+    try:
+        return comm.recover()
+    except allhands.JoinError:
+        # The other sites have gone on without this one, so it comes back as a newcomer.
+        return allhands.join()
+
+
 weights, finished = parameters_to_vector(model.parameters()).detach(), 0
-with allhands.join() as comm:
-    while True:
-        try:
-            # A newcomer has no model, and survivors may be a round apart, so all take the furthest.
-            rounds = comm.all_gather_value(finished)
-            weights = comm.broadcast(weights.clone(), root=rounds.index(max(rounds)))
-            finished = max(rounds)
-            print(f"site {SITE} is one of {comm.world_size} sites at round {finished}")
-            # After a failure, the survivors train a fresh round. If they sent the same inputs again,
-            # the difference between the two sums would be the missing site's model.
-            while finished < ROUNDS and not comm.newcomers():
-                weights = average(comm, train_locally(weights))
-                finished += 1
-            if finished == ROUNDS:
-                comm.barrier()
-                break
-            comm = comm.admit()
-        except allhands.Error as error:
-            if not error.recoverable:
-                raise
-            comm = comm.recover()
+comm = allhands.join()
+while True:
+    try:
+        # A newcomer has no model, and survivors may be a round apart, so all take the furthest.
+        rounds = comm.all_gather_value(finished)
+        weights = comm.broadcast(weights.clone(), root=rounds.index(max(rounds)))
+        finished = max(rounds)
+        print(f"site {SITE} is one of {comm.world_size} sites at round {finished}")
+        # After a failure, the survivors train a fresh round. If they sent the same inputs again,
+        # the difference between the two sums would be the missing site's model.
+        while finished < ROUNDS and not comm.newcomers():
+            weights = average(comm, train_locally(weights))
+            finished += 1
+        if finished == ROUNDS:
+            comm.close()
+            break
+        comm = comm.admit()
+    except allhands.Error as error:
+        if not error.recoverable:
+            raise
+        comm = next_group(comm)
 
 vector_to_parameters(weights, model.parameters())
 accuracy = (model(images[is_test]).argmax(1) == digits[is_test]).float().mean()

@@ -72,7 +72,8 @@ async fn the_others_go_on_without_a_party_and_take_it_back_again_and_again() {
                 drop(leaver)
             }
             for outcome in join_all(group.iter().map(Communicator::barrier)).await {
-                assert_fails(outcome, kind, &[gone], &format!("rank {gone}"));
+                let name = if parties[gone] == gone { "rank" } else { "federated_rank" };
+                assert_fails(outcome, kind, &[gone], &format!("{name} {}", parties[gone]));
             }
             let smaller = recover(&group).await;
             assert_fails(group[0].barrier().await, kind, &[gone], "");
@@ -194,4 +195,27 @@ async fn nobody_waits_for_a_party_that_has_closed_its_failed_group() {
     };
     let both = tokio::time::timeout(Duration::from_mins(2), join(group[1].recover(), closes));
     check(&[both.await.unwrap().0.unwrap()], &[1]).await;
+}
+
+#[tokio::test]
+async fn the_min_ranks_of_a_party_holds_after_it_has_gone() {
+    let hub = start_hub(3);
+    let config = |rank| party(hub.address(), 3, rank).recovery_timeout(Duration::from_secs(2));
+    let mut group = start([config(0).min_ranks(3), config(1), config(2)]).await;
+    group.remove(0).abort("gone");
+    let errors = join_all(group.iter().map(async |comm| comm.recover().await.unwrap_err())).await;
+    assert!(errors.iter().any(|error| error.to_string().contains("min_ranks is 3")), "{errors:?}");
+}
+
+#[tokio::test]
+async fn a_party_that_joined_while_the_hub_was_away_is_sent_to_join_again() {
+    let hub = start_hub(2);
+    let mut group = start([0, 1].map(|rank| party(hub.address(), 2, rank))).await;
+    group.remove(1).abort("gone");
+    let (alone, proxy) = (recover(&group).await, Proxy::to(None));
+    let late = Communicator::join(party(proxy.address, 2, 1)).await.unwrap();
+    proxy.redirect(hub.address());
+    assert_fails(late.barrier().await, ErrorKind::RankLost, &[1], "must join again");
+    assert_fails(late.recover().await, ErrorKind::Join, &[], "may join again");
+    check(&admit(&alone, party(proxy.address, 2, 1)).await, &[0]).await;
 }

@@ -451,7 +451,7 @@ class Communicator(Messages):
         (handle,) = self._latest
         if handle.is_inherited:
             return
-        if failure := describe_failure(exception):
+        if failure := describe_failure(exception, handle.is_federated):
             handle.abort(failure)
         handle.close()
 

@@ -102,8 +102,13 @@ def describe(exception: BaseException) -> str:
     return f"{name}: {exception}" if str(exception) else name
 
 
-def describe_failure(exception: BaseException | None) -> str | None:
-    """As `describe`, but `None` for no exception and for a `SystemExit` that means success."""
+def describe_failure(
+    exception: BaseException | None, is_federated: bool = False
+) -> str | None:
+    """As `describe`, but `None` for no exception and for a `SystemExit` that means success.
+
+    Other federated parties get only the class, since the text may quote a row.
+    """
     if exception is None or isinstance(exception, SystemExit) and not exception.code:
         return None
-    return describe(exception)
+    return type(exception).__name__ if is_federated else describe(exception)

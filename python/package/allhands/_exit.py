@@ -23,8 +23,10 @@ wrap_ups: list[Callable[[], None]] = []
 def _leave_all() -> None:
     # At an interactive prompt, `last_value` is an earlier exception that did not end Python.
     uncaught = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
-    if failure := describe_failure(sys.exception() or uncaught):
-        for handle in list(handles):
+    for handle in list(handles):
+        if failure := describe_failure(
+            sys.exception() or uncaught, handle.is_federated
+        ):
             handle.abort(failure)
     for wrap_up in wrap_ups:
         wrap_up()

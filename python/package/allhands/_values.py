@@ -30,9 +30,13 @@ class Codec:
 
     def encode(self, value: object) -> bytes:
         try:
-            return pickle.dumps(value, protocol=5)
+            data = pickle.dumps(value, protocol=5)
         except Exception as error:  # noqa: BLE001 - an object may raise anything
             self.handle.refuse(self.call, f"cannot pickle the value: {describe(error)}")
+        if self.handle.is_federated:
+            # Otherwise each party that cannot read the value would be blamed for it.
+            self.decode(data)
+        return data
 
     def decode(self, data: bytes | memoryview) -> Any:
         try:

@@ -19,7 +19,7 @@ use crate::call::OwnFault;
 use crate::protocol::grpc::membership::Placement;
 use crate::runtime::RunningTime;
 use jobs::Jobs;
-pub(crate) use jobs::{Joined, runs_without_founder, stopped};
+pub(crate) use jobs::{Joined, runs_without, stopped};
 use party::answer;
 pub(crate) use party::{Caller, Connection, Intent, Rules, STOCK_PING_DELAY, Timeouts, Waiter};
 pub(crate) use round::{Outcome, Payload, RoundRequest};

@@ -140,7 +140,8 @@ fn check_all_or_none_sealed<'a>(
     }
     let text = format!(
         "the data of {} comes in the clear, as XGBoost's workers send it, but the data of {} is \
-         sealed. An allhands party sends in the clear only with the setting federated_trust_server",
+         sealed. Turn federated_trust_server off where it is set, or else set it on every allhands \
+         party if the hub may read all the data",
         name_ranks(&clear),
         name_ranks(&sealed),
     );

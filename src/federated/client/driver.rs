@@ -11,6 +11,7 @@ use tokio::time::timeout;
 use tracing::{Instrument, debug_span};
 
 use super::clear::Composer;
+use super::placement::name_parties;
 use super::sealed::{Sealed, agree_on_keys, open_reason, seal_reason};
 use super::session::Session;
 use super::stop::Stop;
@@ -53,6 +54,9 @@ pub(super) struct Record {
     pub failure: OnceLock<Error>,
     /// Set once the party has closed this group, or has gone on to the next.
     pub closed: OnceLock<()>,
+    /// The highest `min_ranks` of the group's parties, once they have agreed on keys. Later groups keep
+    /// to it, since it protects the inputs of a party that has gone too.
+    pub min_ranks: OnceLock<usize>,
     pub history: CallHistory,
 }
 
@@ -72,6 +76,8 @@ pub(super) struct Driver {
     has_failed: bool,
     protection: Protection,
     rank: usize,
+    /// The `federated_rank` of each rank.
+    parties: Vec<u32>,
     record: Arc<Record>,
     inputs: Inputs,
     calls: u64,
@@ -86,8 +92,18 @@ impl Driver {
         record: Arc<Record>,
         inputs: Inputs,
     ) -> Self {
-        let (rank, session) = (session.rank, Some(session));
-        Self { session, has_failed: false, protection, rank, record, inputs, calls: 0, skipped: 0 }
+        let (rank, parties, session) = (session.rank, session.group.parties.clone(), Some(session));
+        Self {
+            session,
+            has_failed: false,
+            protection,
+            rank,
+            parties,
+            record,
+            inputs,
+            calls: 0,
+            skipped: 0,
+        }
     }
 
     /// Runs until the last handle has been dropped and its calls are done.
@@ -136,7 +152,10 @@ impl Driver {
             }
         };
         match agreed {
-            Some(Ok(keys)) => self.protection = Protection::Sealed(keys),
+            Some(Ok((keys, min_ranks))) => {
+                self.protection = Protection::Sealed(keys);
+                self.record.min_ranks.get_or_init(|| min_ranks);
+            }
             Some(Err(stop)) => drop(self.fail(stop).await),
             None => {}
         }
@@ -245,6 +264,7 @@ impl Driver {
                 (fault.blame(self.rank, None), Some((fault.kind, reason.to_owned(), sealed)))
             }
         };
+        let cause = name_parties(cause, &self.parties);
         let has_gone = told.is_some() || cause.kind() == ErrorKind::CoordinatorLost;
         let cause = self.record.failure.get_or_init(|| cause).clone();
         if has_gone {

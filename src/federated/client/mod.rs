@@ -175,7 +175,9 @@ impl Backend for Client {
     }
 
     fn regroup(&self, occasion: Occasion) -> BoxFuture<'static, Result<Arc<dyn Backend>>> {
-        let (config, record, rank) = (self.config.clone(), self.record.clone(), self.place.rank);
+        let (mut config, record, rank) =
+            (self.config.clone(), self.record.clone(), self.place.rank);
+        config.min_ranks = record.min_ranks.get().copied().or(config.min_ranks);
         let predecessor = Predecessor {
             token: self.token,
             parties: self.group.parties.clone(),

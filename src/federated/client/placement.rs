@@ -1,7 +1,7 @@
 //! What a party asks of the hub about the group that it is to be in, and its checks of the answer.
 
 use crate::config::Config;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, name_all};
 use crate::protocol::grpc::membership::{Placement, Predecessor, Survivor};
 
 /// The rank in the party's settings, and the number of all parties.
@@ -54,6 +54,17 @@ pub(super) fn rank_in(
         _ => "its list of members is wrong".to_owned(),
     };
     Err(Error::new(ErrorKind::Join, format!("the group that the hub offers is refused: {problem}")))
+}
+
+/// Adds to an error who its ranks are, if a new group has renumbered them.
+pub(super) fn name_parties(error: Error, parties: &[u32]) -> Error {
+    let named =
+        Vec::from_iter(error.ranks().iter().filter_map(|&it| Some(*parties.get(it)? as usize)));
+    if named.is_empty() || named == error.ranks() {
+        return error;
+    }
+    let text = format!("{error} ({})", name_all("federated_rank", &named));
+    Error::blaming(error.kind(), error.ranks().to_vec(), text)
 }
 
 #[cfg(test)]

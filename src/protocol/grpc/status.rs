@@ -73,11 +73,11 @@ pub(crate) fn is_verdict(status: &Status) -> bool {
 /// The error for a call of `method` that ended with `status`.
 pub(crate) fn decode(method: &str, status: &Status) -> Error {
     let text = printable(status.message());
-    let cause = match blame(status) {
+    match blame(status) {
         Some(Blame { cause, ranks }) => {
             Error::blaming(kind_of(cause), ranks.into_iter().map(|rank| rank as usize), text)
         }
-        None => Error::new(ErrorKind::CoordinatorLost, text),
-    };
-    cause.context(format_args!("{method} ended with status {:?}", status.code()))
+        None => Error::new(ErrorKind::CoordinatorLost, text)
+            .context(format_args!("{method} ended with status {:?}", status.code())),
+    }
 }

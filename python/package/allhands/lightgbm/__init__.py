@@ -46,10 +46,12 @@ def network(comm: Communicator) -> Iterator[dict[str, Any]]:
             yield params
     except BaseException as exception:
         _native.exit_lightgbm()
-        failure = None if isinstance(exception, Error) else describe_failure(exception)
-        if failure and comm._handle.is_federated:
-            # The exception's text may quote a row, and every party would get it.
-            failure = type(exception).__name__
+        is_federated = comm._handle.is_federated
+        failure = (
+            None
+            if isinstance(exception, Error)
+            else describe_failure(exception, is_federated)
+        )
         if failure and comm.world_size > 1 and not comm._handle.is_inherited:
             comm.abort(failure)
         raise

@@ -27,7 +27,7 @@ use super::round::{Outcome, RoundRequest};
 use crate::call::OwnFault;
 use crate::error::{Error, ErrorKind, Result, name_ranks};
 use ended::{Ended, unknown};
-pub(crate) use regrouping::runs_without_founder;
+pub(crate) use regrouping::runs_without;
 
 const ENDED_JOBS_KEPT: usize = 16;
 
@@ -289,7 +289,11 @@ impl Jobs {
         let Job { number, sequence, call, seats, .. } = job;
         match &result {
             Ok(()) => tracing::info!("job {number} ended after {sequence} rounds"),
-            Err(error) => tracing::warn!("job {number} failed at call {call}: {error}"),
+            Err(error) => {
+                let blamed = seats.iter().flatten().filter(|it| error.ranks().contains(&it.rank));
+                let peers = Vec::from_iter(blamed.map(|it| &it.caller.connection.peer));
+                tracing::warn!(?peers, "job {number} failed at call {call}: {error}");
+            }
         }
         let callers = seats.iter().map(|seat| Some(seat.as_ref()?.caller.clone())).collect();
         let (at, sealed_reason, was_forming) =

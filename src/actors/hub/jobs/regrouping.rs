@@ -115,7 +115,7 @@ impl Jobs {
         {
             let left_out = forming.seats.iter_mut().zip(&running.seats).filter(|it| it.1.is_none());
             for mut founder in left_out.filter_map(|(seat, _)| seat.take_if(|it| it.is_placed())) {
-                founder.dismiss(Err(runs_without_founder()));
+                founder.dismiss(Err(runs_without(founder.rank)));
             }
         }
     }
@@ -137,9 +137,10 @@ impl Jobs {
     }
 }
 
-pub(crate) fn runs_without_founder() -> Error {
-    let text = "a job is running without this party, which must join again to enter it";
-    Error::new(ErrorKind::Join, text)
+/// The error for a founder that has come too late. A program takes it as it takes any other drop.
+pub(crate) fn runs_without(rank: usize) -> Error {
+    let text = format!("a job is running without rank {rank}, which must join again to enter it");
+    Error::blaming(ErrorKind::RankLost, [rank], text)
 }
 
 fn dropped() -> Error {

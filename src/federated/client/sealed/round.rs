@@ -8,6 +8,7 @@ use tokio::task::yield_now;
 use crate::call::OwnFault;
 use crate::error::{Error, ErrorKind};
 use crate::federated::client::parts::check_len;
+use crate::federated::client::placement::min_ranks;
 use crate::federated::client::session::Session;
 use crate::federated::client::stop::Stop;
 use crate::federated::client::transcript::Source;
@@ -103,13 +104,13 @@ pub(super) fn check_part(from: usize, part: &[u8], expected: usize) -> Result<()
     Err(OwnFault { kind: ErrorKind::Mismatch, reason })
 }
 
-/// Makes the first round of a group.
+/// Makes the first round of a group. Returns the keys, and the highest `min_ranks` of its parties.
 pub(in crate::federated::client) async fn agree_on_keys(
     session: &mut Session,
     signer: Option<&Signer>,
-) -> Result<Keys, Stop> {
+) -> Result<(Keys, usize), Stop> {
     let group = session.group.clone();
-    let agreement = Agreement::new(session.rank, &group, signer);
+    let agreement = Agreement::new(session.rank, min_ranks(&session.config), &group, signer);
     let hello = agreement.hello().map_err(Stop::Rejected)?;
     let lengths = [hello.len()].into_iter().chain(std::iter::repeat_n(0, session.size));
     session.request.extend([exchange::head(lengths), hello].concat());

@@ -8,7 +8,7 @@ use tokio::time::{Instant, timeout_at};
 use tonic::{Code, Status};
 
 use super::{Outage, Server, Session};
-use crate::actors::hub::runs_without_founder;
+use crate::actors::hub::runs_without;
 use crate::error::{Error, ErrorKind, Result, printable};
 use crate::federated::client::line::Line;
 use crate::federated::client::placement;
@@ -87,7 +87,7 @@ impl Session {
                 }
                 // The hub has heard an earlier `Join`, whose answer was lost, and has not made us a founder.
                 if is_unplaced && self.standing == Standing::Founder && self.server.is_none() {
-                    return Err(runs_without_founder().into());
+                    return Err(runs_without(self.rank).into());
                 }
                 self.liveness_timeout =
                     Duration::from_millis(liveness_timeout_ms).min(LONGEST_LIVENESS_TIMEOUT);

@@ -88,7 +88,7 @@ pub(super) struct Session {
     /// Set while we leave or abort. We then dial only once, because a goodbye is not worth waiting
     /// for a server that does not answer.
     is_parting: bool,
-    config: Config,
+    pub config: Config,
     /// Our own setting at first, and the hub's setting once the hub has told us.
     liveness_timeout: Duration,
 }
