@@ -5,7 +5,7 @@
 //! neither read nor change it. In a sum, one party adds the other parties' values for each element.
 //! Those values are [encoded](codes) as integers and hidden under [`masks`] that cancel only in the sum.
 //!
-//! The primitives are X25519 from `x25519-dalek`, and HKDF-SHA-256 and AES-256-GCM from `ring`.
+//! The primitives are X25519 from `x25519-dalek`, BLAKE3 from `blake3`, and HKDF-SHA-256 and AES-256-GCM from `ring`.
 
 pub(super) mod agreement;
 pub(super) mod codes;
@@ -40,6 +40,6 @@ mod tests {
             sealer.add_part(|request| request.extend_from_slice(&words));
         }
         sealer.finish();
-        assert_eq!(crc32fast::hash(&request), 1_333_889_743);
+        assert_eq!(crc32fast::hash(&request), 2_981_091_798);
     }
 }

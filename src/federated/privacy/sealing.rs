@@ -11,7 +11,6 @@ use std::ops::Range;
 
 use bytes::BytesMut;
 use ring::aead::{Aad, LessSafeKey, Nonce};
-use ring::digest::{Digest, SHA256, digest};
 
 use super::keys::{KEY_BYTES, RoundKeys, cipher, random_key};
 use crate::protocol::grpc::exchange;
@@ -27,7 +26,8 @@ pub(in crate::federated) struct Sealer<'a> {
     request: &'a mut BytesMut,
     /// Set if the shared part is not empty.
     shared_key: Option<[u8; KEY_BYTES]>,
-    shared_hash: Digest,
+    /// With SHA-256, this hash would take a seventh of a large sum's time.
+    shared_hash: blake3::Hash,
     /// The parts that have been written, beginning with the shared part.
     parts: Vec<Range<usize>>,
 }
@@ -45,7 +45,7 @@ impl<'a> Sealer<'a> {
         write(request);
         let shared_key = (request.len() > start).then(random_key);
         shared_key.iter().for_each(|key| seal(&cipher(key), &[], request, start));
-        let shared_hash = digest(&SHA256, &request[start..]);
+        let shared_hash = blake3::hash(&request[start..]);
         let parts = Vec::from_iter(Some(start..request.len()));
         Self { keys, request, shared_key, shared_hash, parts }
     }
@@ -58,7 +58,7 @@ impl<'a> Sealer<'a> {
             write(self.request);
             self.shared_key.iter().for_each(|key| self.request.extend_from_slice(key));
             let key = self.keys.message(to, self.keys.rank);
-            seal(&key, self.shared_hash.as_ref(), self.request, start);
+            seal(&key, self.shared_hash.as_bytes(), self.request, start);
         }
         self.parts.push(start..self.request.len());
         self.request.len()
@@ -86,7 +86,7 @@ pub(in crate::federated) fn open(
     [shared_at, own_at]: [Range<usize>; 2],
 ) -> Option<[Range<usize>; 2]> {
     let [shared, own] = bytes.get_disjoint_mut([shared_at.clone(), own_at.clone()]).ok()?;
-    let hash = Aad::from(digest(&SHA256, shared));
+    let hash = Aad::from(*blake3::hash(shared).as_bytes());
     let own = keys.message(sender, sender).open_in_place(nonce(), hash, own).ok()?;
     let (shared_len, own_len) = if shared.is_empty() {
         (0, own.len())
@@ -154,7 +154,7 @@ mod tests {
         let mut sent = request(&group[0].next_round(""), b"pay 100");
         let parts = exchange::parts(&sent, 4).unwrap();
         let mut own = sent[parts[2].clone()].to_vec();
-        let hash = Aad::from(digest(&SHA256, &sent[parts[0].clone()]));
+        let hash = Aad::from(*blake3::hash(&sent[parts[0].clone()]).as_bytes());
         let own = group[1].next_round("").message(0, 0).open_in_place(nonce(), hash, &mut own);
         let mut forged = BytesMut::from("pay 999");
         seal(&cipher(own.unwrap().last_chunk().unwrap()), &[], &mut forged, 0);
