@@ -10,13 +10,12 @@ use std::iter::once;
 use std::slice;
 
 use allhands::binding::{self, Collective, Kind};
-use allhands::{Error, Result, blocking};
+use allhands::{Result, blocking};
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::library::{Library, Reducer};
 use super::network::{self, Memory};
-
-pub const UNKNOWN_EXCHANGE: &str = "this LightGBM makes an exchange that we do not know";
+use super::refusal::{UNKNOWN_EXCHANGE, refuse};
 
 /// Sends each block of the input to its rank, which reduces them in rank order.
 ///
@@ -175,10 +174,6 @@ fn check_lens(
     };
     let problem = format!("rank {rank} sent {sent} bytes where LightGBM expected {expected}");
     Err(refuse(comm, &format!("{problem}; the ranks' columns, bins or parameters differ")))
-}
-
-pub fn refuse(comm: &blocking::Communicator, reason: &str) -> Error {
-    binding::refuse(binding::asynchronous(comm), reason.to_owned())
 }
 
 fn room(scratch: &mut Vec<u64>, words: usize) -> &mut [u64] {

@@ -12,7 +12,7 @@ use std::mem::take;
 use allhands::{Op, Result, blocking};
 use bytemuck::{bytes_of, cast_slice, cast_slice_mut, pod_read_unaligned};
 
-use super::callbacks::{UNKNOWN_EXCHANGE, refuse};
+use super::refusal::{UNKNOWN_EXCHANGE, refuse};
 
 const WORD: usize = size_of::<f64>();
 

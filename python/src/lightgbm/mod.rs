@@ -5,6 +5,7 @@ mod federated;
 mod library;
 mod network;
 mod recording;
+mod refusal;
 
 use std::ffi::{CString, OsString, c_int};
 
