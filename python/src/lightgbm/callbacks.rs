@@ -9,7 +9,7 @@ use std::ffi::{CString, c_int};
 use std::iter::once;
 use std::slice;
 
-use allhands::binding::{self, Collective, Kind};
+use allhands::binding::{Collective, Kind};
 use allhands::{Result, blocking};
 use bytemuck::{cast_slice, cast_slice_mut};
 
