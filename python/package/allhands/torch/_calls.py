@@ -25,7 +25,6 @@ from ._work import FOREVER, Finished
 Timeout = timedelta | None
 
 _ALL_REDUCE, _SUM = inspect.unwrap(dist.all_reduce).__code__, dist.ReduceOp.SUM
-_SUM_NUMBER = _SUM.value
 _BROADCAST = inspect.unwrap(dist.broadcast).__code__
 
 
@@ -54,6 +53,17 @@ class Calls:
             and (self._member or self.member).sum_at_once(tensors, caller.f_back)  # type: ignore[arg-type]
         ):
             return None  # type: ignore[return-value]
+        # DDP makes this call for each bucket of gradients.
+        if (
+            type(opts) is dist.AllreduceOptions
+            and opts.asyncOp
+            and opts.reduceOp == _SUM
+            and opts.timeout <= FOREVER
+            and type(tensors) is list
+            and len(tensors) == 1
+            and (work := self.member.sum_later(tensors[:]))
+        ):
+            return work
         ours = [*map(_as_given_to_all_reduce, _listed(tensors))]
         return self._call(collectives.all_reduce, opts, timeout, ours, ours, _op(opts))
 
@@ -245,7 +255,7 @@ class Calls:
 def _op(opts: Any) -> int:
     given: Any = dist.ReduceOp.SUM if opts is None else getattr(opts, "reduceOp", opts)
     # Comparing is quicker than asking for the number.
-    return _SUM_NUMBER if given == _SUM else int(getattr(given, "op", given))
+    return collectives.SUM if given == _SUM else int(getattr(given, "op", given))
 
 
 def _as_given_to_broadcast(tensor: Tensor) -> Tensor:

@@ -30,9 +30,10 @@ from ._tensors import (
 
 Collective: TypeAlias = Callable[..., None]
 
+SUM: int = ReduceOp.SUM.value
 # By number, since hashing or comparing one of torch's enums takes a microsecond.
 _OPS: dict[int, Op] = {
-    ReduceOp.SUM.value: "sum",
+    SUM: "sum",
     ReduceOp.AVG.value: "average",
     ReduceOp.PRODUCT.value: "product",
     ReduceOp.MIN.value: "min",
@@ -44,7 +45,7 @@ _OPS: dict[int, Op] = {
 
 
 def all_reduce(comm: Communicator, tensors: Tensors, _: Tensors, op: int) -> None:
-    is_one_sum = len(tensors) == 1 and _OPS.get(op) == "sum"
+    is_one_sum = len(tensors) == 1 and op == SUM
     if is_one_sum and comm._handle.sum_tensor(tensors[0], sys._getframe()):
         return
     if len(tensors) == 1 and tensors[0].is_sparse:

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable
 from datetime import timedelta
+from functools import partial
 from types import FrameType
 from weakref import WeakSet, finalize
 
@@ -17,13 +18,13 @@ from .._communicator import Communicator
 from .._errors import Error, InvalidInputError, describe, describe_failure
 from .._messages import ANY_SOURCE
 from . import _hosting, _profiling, _staging
-from ._collectives import Collective
+from ._collectives import SUM, Collective, all_reduce
 from ._joining import Joined, clamped
 from ._payload import Payload
 from ._queue import CallQueue
 from ._resizing import ResizeGuard
 from ._staging import Staging
-from ._tensors import BadArgument, Tensors, check_device, unwrapped
+from ._tensors import BadArgument, Tensors, are_plain, check_device, unwrapped
 from ._work import FOREVER, Finished, Message, Queued
 
 _members: list["Member"] = []
@@ -36,8 +37,8 @@ class Member:
         self.rank, self.size = self._comm.rank, self._comm.world_size
         self.global_ranks = global_ranks or list(range(self.size))
         self.calls_made = 0
-        self._latest_error: Error | None = None
-        self._queue = CallQueue()
+        self.latest_error: Error | None = None
+        self.queue = CallQueue()
         self._transfers: WeakSet[_native.Transfer] = WeakSet()
         _members.append(self)
 
@@ -55,19 +56,19 @@ class Member:
             self._handle.place()
         name = collective.__name__.removesuffix("_single")
         written, read, staging = self._prepare(outputs, inputs)
-        comm, self._latest_error, guard = self._comm, None, None
+        comm, self.latest_error, guard = self._comm, None, None
         if is_async:
             if written is not outputs:
                 # At once, since the caller may never wait.
                 unstaged = (it for it in written + read if not _staging.is_needed(it))
-                self._guard(name, comm, lambda: [*map(check_device, unstaged)])
+                self._guard(name, comm._handle, lambda: [*map(check_device, unstaged)])
             comm = Communicator(self._handle.here())
             guard = ResizeGuard(written if read is written else written + read)
         span = _profiling.Span(name, read) if _profiling.is_on() else None
 
         def work() -> None:
             try:
-                if staging and self._queue.is_own_thread:
+                if staging and self.queue.is_own_thread:
                     staging.make_device_current()
                 on_host = staging.copy_in() if staging else (written, read)
                 collective(comm, *on_host, *arguments)
@@ -80,38 +81,55 @@ class Member:
                     span.end()
 
         if is_async:
-            outcome = self._queue.submit(lambda: self._guard(name, comm, work))
-            return Queued(
-                outputs, outcome, self._interrupt, lambda: self._latest_error, timeout
-            )
+            return Queued(outputs, self, lambda: self._guard(name, comm._handle, work), timeout)
         try:
-            self._queue.run(lambda: self._guard(name, comm, work))
+            self.queue.run(lambda: self._guard(name, comm._handle, work))
         except BaseException as raised:
             if not isinstance(raised, Error):
-                self._interrupt(raised)
+                self.interrupt(raised)
             raise
         return Finished(outputs)
 
     def sum_at_once(self, tensors: Tensors, caller: FrameType | None) -> bool:
         """The short path of a blocking sum of one plain tensor. If it returns false, `call` must do it."""
-        queue, tensor = self._queue, tensors[0]
+        queue, tensor = self.queue, tensors[0]
         is_plain = type(tensor) is Tensor and not _profiling.is_on()
         if not is_plain or queue.queued or not queue.turn.acquire(False):
             return False
         try:
-            self._latest_error = None
+            self.latest_error = None
             _increment_version(tensors)
             is_done = self._handle.sum_tensor(tensor, caller)
         except Error as error:
             self.calls_made += 1
             raise self._noted(error) from None
         except BaseException as raised:
-            self._interrupt(raised)
+            self.interrupt(raised)
             raise
         finally:
             queue.turn.release()
         self.calls_made += is_done
         return is_done
+
+    def sum_later(self, tensors: Tensors) -> Queued | None:
+        """The short path of an async sum of one plain tensor. If it returns None, `call` must do it."""
+        tensor = tensors[0]
+        is_plain = are_plain(tensors) and not tensor.is_sparse
+        if not is_plain or _profiling.is_on() or self._handle.is_inherited:
+            return None
+        self.latest_error = None
+        self.calls_made += 1
+        _increment_version(tensors)
+        handle, guard = self._handle.here(), ResizeGuard(tensors)
+
+        def work() -> None:
+            try:
+                if not handle.sum_tensor(tensor, None):
+                    all_reduce(Communicator(handle), tensors, tensors, SUM)
+            finally:
+                guard.end()
+
+        return Queued(tensors, self, partial(self._guard, "all_reduce", handle, work))
 
     def send(self, tensor: torch.Tensor, to: int, tag: int) -> Message:
         return self._transfer("send", [], [tensor], self._handle.start_send, to, tag)
@@ -134,9 +152,9 @@ class Member:
         if self not in _members:
             return
         # This is a `finally`, and the other ranks may never make the calls that are queued.
-        if self._queue.is_busy and (failure := describe_failure(sys.exception())):
+        if self.queue.is_busy and (failure := describe_failure(sys.exception())):
             self.abort(failure)
-        self._queue.close()
+        self.queue.close()
         # The sub-groups would keep this rank in the job, and the coordinator would wait for it.
         self.leave_sub_groups()
         for transfer in list(self._transfers):
@@ -162,7 +180,7 @@ class Member:
         """
         staging = None
         written, read = outputs, inputs
-        if not all(type(it) is torch.Tensor and it.is_cpu for it in outputs + inputs):
+        if not are_plain(outputs + inputs):
             try:
                 plain = {id(it): unwrapped(it) for it in outputs + inputs}
             except BadArgument as fault:
@@ -233,25 +251,25 @@ class Member:
 
         return Message((outputs + inputs)[0], poll)
 
-    def _guard(self, name: str, comm: Communicator, work: Callable[[], object]) -> None:
+    def _guard(self, name: str, handle: _native.Handle, work: Callable[[], object]) -> None:
         try:
             try:
                 work()
             except BadArgument as fault:
-                comm._handle.refuse(name, str(fault))
+                handle.refuse(name, str(fault))
         except Error as error:
             raise self._noted(error) from None
         except Exception as error:
             # The call may not have been made, and then this rank is out of step.
-            self._interrupt(error)
+            self.interrupt(error)
             raise
 
     def _noted(self, error: Error) -> Error:
         explained = self.explained(error)
-        self._latest_error = copy.copy(explained)
+        self.latest_error = copy.copy(explained)
         return explained
 
-    def _interrupt(self, raised: BaseException) -> None:
+    def interrupt(self, raised: BaseException) -> None:
         self.abort(f"it was interrupted by {describe(raised)}")
 
     def _own_fault(self, fault: BadArgument) -> Error:

@@ -35,11 +35,11 @@ class Latch:
 
 
 class Outcome:
-    __slots__ = "_callbacks", "called_back", "error", "ran"
+    __slots__ = "callbacks", "called_back", "error", "ran"
 
     def __init__(self) -> None:
         self.error: Exception | None = None
-        self._callbacks: deque[Job] = deque()
+        self.callbacks: deque[Job] = deque()
         self.ran, self.called_back = Latch(), Latch()
 
     def settle(self, job: Job) -> None:
@@ -62,7 +62,7 @@ class Outcome:
         if self.ran.is_set:
             callback()
         else:
-            self._callbacks.append(callback)
+            self.callbacks.append(callback)
             # The job may have ended meanwhile.
             if self.ran.is_set:
                 self._call_back()
@@ -70,8 +70,8 @@ class Outcome:
     def _call_back(self) -> None:
         # Two threads may be taking them.
         with suppress(IndexError):
-            while self._callbacks:
-                callback = self._callbacks.popleft()
+            while self.callbacks:
+                callback = self.callbacks.popleft()
                 try:
                     callback()
                 except Exception:

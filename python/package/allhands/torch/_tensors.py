@@ -69,6 +69,15 @@ def check_device(tensor: torch.Tensor) -> None:
         )
 
 
+def are_plain(tensors: Tensors) -> bool:
+    """Whether they are all in host memory, and none is of a subclass."""
+    # `all` with a generator takes several times as long.
+    for tensor in tensors:
+        if type(tensor) is not torch.Tensor or not tensor.is_cpu:
+            return False
+    return True
+
+
 def unwrapped(tensor: torch.Tensor) -> torch.Tensor:
     """A plain tensor with the memory of one that may be of a subclass."""
     kind = type(tensor)

@@ -4,7 +4,7 @@ import copy
 import sys
 from collections.abc import Callable
 from datetime import timedelta
-from typing import Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import torch
 import torch.distributed as dist
@@ -13,8 +13,11 @@ from torch._C._distributed_c10d import WorkResult  # type: ignore[attr-defined]
 from .._errors import Error, TimeoutError, UnsupportedError
 from ._compiling import never_compiled
 from ._holding import held
-from ._outcome import Latch, Outcome
+from ._outcome import Job
 from ._tensors import Tensors
+
+if TYPE_CHECKING:
+    from ._member import Member
 
 # As torch spells "no timeout".
 FOREVER = timedelta(0)
@@ -80,16 +83,13 @@ class Finished(dist.Work):
 
 @never_compiled
 class Running(Finished):
-    """A call in the background. `finish` waits some seconds for it, and raises its error."""
+    """A call in the background."""
 
-    def __init__(
-        self,
-        outputs: Tensors,
-        finish: Callable[[float | None], bool],
-        timeout: timedelta = FOREVER,
-    ) -> None:
-        super().__init__(outputs)
-        self._finish, self._timeout = finish, timeout
+    _timeout = FOREVER
+
+    def _finish(self, seconds: float | None) -> bool:
+        """Waits so long for the call, says whether it has ended, and raises its error."""
+        raise NotImplementedError
 
     def wait(self, timeout: timedelta | None = FOREVER) -> bool:
         return self._wait(self._finish, timeout)
@@ -98,7 +98,7 @@ class Running(Finished):
         self, finish: Callable[[float | None], bool], timeout: timedelta | None = None
     ) -> bool:
         limit = timeout if timeout and timeout > FOREVER else self._timeout
-        seconds = limit.total_seconds() or None
+        seconds = limit.total_seconds() if limit else None
         if not finish(seconds):
             raise TimeoutError(f"the call has not finished in {seconds} s, and goes on")
         return True
@@ -124,21 +124,20 @@ class Message(Running):
     def __init__(
         self, tensor: torch.Tensor, poll: Callable[[float | None], int | None]
     ) -> None:
-        listeners: list[Callable[[Exception | None], None]] = []
+        super().__init__([tensor])
+        self._poll = poll
+        self._listeners: list[Callable[[Exception | None], None]] = []
 
-        def finish(seconds: float | None) -> bool:
-            try:
-                has_ended = poll(seconds) is not None
-            except Error as error:
-                while listeners:
-                    listeners.pop()(error)
-                raise
-            while has_ended and listeners:
-                listeners.pop()(None)
-            return has_ended
-
-        super().__init__([tensor], finish)
-        self._poll, self._listeners = poll, listeners
+    def _finish(self, seconds: float | None) -> bool:
+        try:
+            has_ended = self._poll(seconds) is not None
+        except Error as error:
+            while self._listeners:
+                self._listeners.pop()(error)
+            raise
+        while has_ended and self._listeners:
+            self._listeners.pop()(None)
+        return has_ended
 
     def _when_ended(self, tell: Callable[[Exception | None], None]) -> None:
         """As in Gloo, the end of a message is noticed only by `wait` or `is_completed`."""
@@ -167,32 +166,29 @@ class Queued(Running):
     """
 
     def __init__(
-        self,
-        outputs: Tensors,
-        outcome: Outcome,
-        interrupt: Callable[[BaseException], None],
-        latest_error: Callable[[], Exception | None],
-        timeout: timedelta,
+        self, outputs: Tensors, member: "Member", job: Job, timeout: timedelta = FOREVER
     ) -> None:
-        def finish(seconds: float | None, latch: Latch = outcome.ran) -> bool:
-            try:
-                latch.wait(seconds)
-            except BaseException as raised:
-                interrupt(raised)
-                raise
-            if not outcome.ran.is_set:
-                return False
-            if outcome.error:
-                raise copy.copy(outcome.error)
-            return True
+        super().__init__(outputs)
+        self._member, self._timeout = member, timeout
+        self._outcome = member.queue.submit(job)
 
-        super().__init__(outputs, finish, timeout)
-        self._outcome, self._latest_error = outcome, latest_error
-        self._finish_at = finish
+    def _finish(self, seconds: float | None, with_callbacks: bool = False) -> bool:
+        outcome = self._outcome
+        try:
+            self._member.queue.wait(outcome, seconds, with_callbacks)
+        except BaseException as raised:
+            self._member.interrupt(raised)
+            raise
+        if not outcome.ran.is_set:
+            return False
+        if outcome.error:
+            raise copy.copy(outcome.error)
+        return True
 
     def _when_ended(self, tell: Callable[[Exception | None], None]) -> None:
         outcome = self._outcome
         outcome.then(lambda: tell(outcome.error))
+        self._member.queue.hand_over()
 
     def get_future(self) -> torch.futures.Future[Any]:
         is_in_backward, outputs = torch._C._current_graph_task_id() != -1, self._outputs
@@ -212,8 +208,8 @@ class Queued(Running):
 
         def end_backward() -> None:
             # A hook's callbacks may make calls of their own.
-            self._wait(lambda seconds: self._finish_at(seconds, outcome.called_back))
-            if error := self._latest_error():
+            self._wait(lambda seconds: self._finish(seconds, with_callbacks=True))
+            if error := self._member.latest_error:
                 raise copy.copy(error)
 
         outcome.then(pass_on)
@@ -221,6 +217,8 @@ class Queued(Running):
         # Ctrl-C does nothing and an exception loses its class. So we wait just before it does.
         if is_in_backward:
             torch.autograd.Variable._execution_engine.queue_callback(end_backward)
+        else:
+            self._member.queue.hand_over()
         return future
 
 
