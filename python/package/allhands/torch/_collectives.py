@@ -13,6 +13,7 @@ from torch.distributed import ReduceOp
 
 from .._communicator import Communicator, Op
 from .._errors import MismatchError
+from ._pages import advise_huge_pages
 from ._tensors import (
     BYTE_FLOATS,
     BadArgument,
@@ -26,9 +27,13 @@ from ._tensors import (
     is_used_in_place,
     joined,
     overwrite,
+    view,
 )
 
 Collective: TypeAlias = Callable[..., None]
+
+# For a smaller input, cutting the output into pieces takes longer than a copy.
+_LEAST_ITEMS_TO_CUT = 1 << 16
 
 SUM: int = ReduceOp.SUM.value
 # By number, since hashing or comparing one of torch's enums takes a microsecond.
@@ -99,7 +104,7 @@ def all_gather(comm: Communicator, outputs: Tensors, inputs: Tensors) -> None:
 
 def all_gather_single(comm: Communicator, outputs: Tensors, inputs: Tensors) -> None:
     for output, tensor in zip(outputs, inputs, strict=True):
-        _run(comm, "all_gather", [output], [tensor])
+        _run(comm, "all_gather", _around_own_part(comm, output, tensor), [tensor])
 
 
 def gather(comm: Communicator, outputs: Tensors, inputs: Tensors, root: int) -> None:
@@ -151,6 +156,32 @@ def _shared_out(tensors: Tensors, owners: Tensors) -> list[Tensors]:
     return [tensors[start : start + share] for start in range(0, len(tensors), share)]
 
 
+def _around_own_part(
+    comm: Communicator, output: torch.Tensor, own: torch.Tensor
+) -> Tensors:
+    """The pieces into which an all-gather writes `output`.
+
+    FSDP's input is already this rank's part of the output. The call cannot write what it reads, so it
+    writes that part to a spare tensor. Copying the input aside would take one copy more.
+    """
+    length = own.numel()
+    if length < _LEAST_ITEMS_TO_CUT or output.numel() != length * comm.world_size:
+        return [output]
+    # This refuses the tensors that have no address.
+    for tensor in output, own:
+        view(tensor)
+    start = comm.rank * length
+    is_in_place = (
+        is_used_in_place(output)
+        and is_used_in_place(own)
+        and own.data_ptr() == output.data_ptr() + start * output.element_size()
+    )
+    if not is_in_place:
+        return [output]
+    whole = output.detach().view(-1)
+    return [whole[:start], whole.new_empty(length), whole[start + length :]]
+
+
 def _run(
     comm: Communicator,
     name: str,
@@ -168,6 +199,8 @@ def _run(
         # The call itself sees only bytes.
         _check_alike(comm, "the tensors", str(dtype))
     written, read = arrays[: len(outputs)], arrays[len(outputs) :]
+    for tensor in outputs:
+        advise_huge_pages(tensor)
     counts = comm._handle.run_on_pieces(name, written, read, argument)
     for index in copied:
         fill([outputs[index]], written[index])

@@ -11,12 +11,13 @@ before the call ahead of it has ended, so nothing could be put between the two.
 
 import threading
 from collections import deque
+from contextlib import suppress
 from queue import Empty, SimpleQueue
 
 from ._outcome import Job, Outcome
 
-# How often the group's thread checks that waiters are still running the calls. Each check takes the
-# GIL, so a shorter time would slow the program down.
+# How long the group's thread leaves calls to a waiter. A program that makes call after call wakes the
+# thread once in this time, so a shorter time would slow the program down.
 _STAND_BY_SECONDS = 0.001
 
 
@@ -31,7 +32,6 @@ class CallQueue:
         # A program that has waited for one call will probably wait for the next. Otherwise the
         # group's thread starts each call at once.
         self._expects_waiter = False
-        self._waits = 0
         # Whether the group's thread will look at the queue without another ring of the bell.
         self._is_awake = False
         self._bell: SimpleQueue[None] = SimpleQueue()
@@ -88,7 +88,6 @@ class CallQueue:
         if may_run and not outcome.ran.is_set and self.turn.acquire(False):
             try:
                 self._expects_waiter = True
-                self._waits += 1
                 self._catch_up(outcome, with_callbacks)
             finally:
                 self.turn.release()
@@ -116,22 +115,14 @@ class CallQueue:
         is_open = True
         while is_open:
             self._bell.get()
-            self._stand_by()
+            if self._expects_waiter and self._is_open:
+                with suppress(Empty):
+                    self._bell.get(timeout=_STAND_BY_SECONDS)
             self._is_awake, is_open = False, self._is_open
             if self.queued or not is_open:
                 with self.turn:
                     self._expects_waiter &= not self.queued
                     self._catch_up()
-
-    def _stand_by(self) -> None:
-        """Returns when the bell rings, or when no waiter has come for a while."""
-        waits = None
-        while self._is_open and self._expects_waiter and waits != self._waits:
-            waits = self._waits
-            try:
-                return self._bell.get(timeout=_STAND_BY_SECONDS)
-            except Empty:
-                pass
 
     def _catch_up(
         self, last: Outcome | None = None, with_callbacks: bool = True
