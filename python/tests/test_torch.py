@@ -1,4 +1,5 @@
 import json
+import mmap
 import re
 import socket
 import sys
@@ -232,6 +233,28 @@ def alone():
     dist.init_process_group("allhands", store=dist.HashStore(), rank=0, world_size=1)
     yield
     dist.destroy_process_group()
+
+
+@pytest.mark.skipif(
+    not Path("/sys/kernel/mm/transparent_hugepage").exists(),
+    reason="the system has no huge pages",
+)
+def test_a_large_output_gets_huge_pages(alone):
+    def is_advised(tensor):
+        middle = tensor.data_ptr() + tensor.nbytes // 2
+        mappings = re.findall(
+            r"(?ms)^(\w+)-(\w+) .*?^VmFlags:(.*?)$",
+            Path("/proc/self/smaps").read_text(),
+        )
+        return any(
+            int(start, 16) <= middle < int(end, 16) and "hg" in flags.split()
+            for start, end, flags in mappings
+        )
+
+    output = torch.frombuffer(mmap.mmap(-1, 32 << 20), dtype=torch.float32)
+    assert not is_advised(output)
+    dist.all_gather_single(output, torch.ones(8 << 20))
+    assert is_advised(output) and output.eq(1).all()
 
 
 def cut_short(step):

@@ -129,6 +129,12 @@ def lists_that_overlap():
     assert rows[:, 1].tolist() == [3 * (rank + 1), 2, 3]
     dist.all_gather([last := torch.zeros(1)] * size, torch.ones(1) * rank)
     assert last == 2
+    # A large input that is this rank's own part is not copied aside, but any other part is.
+    for own in rank, (rank + 1) % size:
+        whole = torch.zeros(size, 1 << 16)
+        whole[own] = counting = torch.arange(1 << 16) + rank
+        dist.all_gather_single(whole.view(-1), whole[own])
+        assert whole.eq(counting - rank + torch.arange(size)[:, None]).all()
     columns = torch.zeros(2, size)
     dist.all_to_all([*columns.T], [torch.ones(2) * rank] * size)
     assert columns.tolist() == [[0, 1, 2]] * 2
@@ -450,20 +456,23 @@ def memory_in_use_cannot_be_resized():
 
     # Rank 0 holds back each call, so the others' cannot have finished.
     halves, whole, inbox = torch.ones(2, 50), torch.zeros(150), torch.zeros(1)
+    forgotten = torch.zeros(1)
     if rank == 0:
         dist.barrier(gloo)
         dist.all_reduce(halves[0])
         dist.barrier(gloo)
         dist.all_gather_single(whole, halves[1])
         for other in 1, 2:
+            dist.send(torch.ones(1), other, tag=1)
             dist.send(torch.ones(1), other)
     else:
+        dist.irecv(forgotten, 0, tag=1)
         first = dist.all_reduce(halves[0], async_op=True)
         second = dist.all_gather_single(whole, halves[1], async_op=True)
         received = dist.irecv(inbox, 0)
         dist.barrier(gloo)
         first.wait()
-        for tensor in halves, whole, inbox:
+        for tensor in halves, whole, inbox, forgotten:
             assert_fixed(tensor)
         dist.barrier(gloo)
         assert second.wait() and received.wait() and inbox == 1

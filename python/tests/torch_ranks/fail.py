@@ -52,7 +52,7 @@ def killed_between_a_hooks_calls():
                 dist.all_reduce(bucket.buffer(), async_op=True).get_future().wait()[0]
             )
 
-        # Rank 0 holds back, so that the others' callbacks run on their queues' threads.
+        # Rank 0 holds back, so that the others' callbacks run as their calls end.
         if rank == 0:
             for other in 1, 2:
                 dist.recv(torch.ones(1), other)
@@ -80,7 +80,9 @@ def interrupted():
     def once_it_waits(main):
         def is_waiting():
             stack = traceback.extract_stack(sys._current_frames()[main])
-            return [frame.name for frame in stack[-2:]] == ["finish", "wait"]
+            names = [frame.name for frame in stack]
+            # It is running the call itself, or else waiting for the group's thread.
+            return "end_backward" in names and names[-1] in ("work", "wait")
 
         while not is_waiting():
             time.sleep(0.01)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from functools import partial
 from types import FrameType
-from weakref import WeakSet, finalize
+from weakref import WeakSet
 
 import torch
 from torch import Tensor
@@ -81,7 +81,9 @@ class Member:
                     span.end()
 
         if is_async:
-            return Queued(outputs, self, lambda: self._guard(name, comm._handle, work), timeout)
+            return Queued(
+                outputs, self, lambda: self._guard(name, comm._handle, work), timeout
+            )
         try:
             self.queue.run(lambda: self._guard(name, comm._handle, work))
         except BaseException as raised:
@@ -213,10 +215,6 @@ class Member:
         except BadArgument as fault:
             raise self._own_fault(fault) from None
         span = _profiling.Span(name, [tensor]) if _profiling.is_on() else None
-        guard = ResizeGuard([tensor])
-        # A transfer that nobody waits for goes on, and holds the array until it has ended.
-        end_guard = finalize(payload.values, guard.end)
-        end_guard.atexit = False
         transfer = start(payload.values, *arguments)
         self._transfers.add(transfer)
         source = None
@@ -229,7 +227,7 @@ class Member:
                 if (status := transfer.status(seconds)) is None:
                     return None
                 sender = status[0]
-                end_guard()
+                payload.guard.end()
                 if written:
                     # `explained` renumbers an error only in a sub-group with its own coordinator.
                     ranks = (
@@ -237,7 +235,7 @@ class Member:
                     )
                     payload.deliver(ranks[sender], ranks[self.rank])
             except Error as error:
-                end_guard()
+                payload.guard.end()
                 raise self.explained(error) from None
             try:
                 if staging:
@@ -251,7 +249,9 @@ class Member:
 
         return Message((outputs + inputs)[0], poll)
 
-    def _guard(self, name: str, handle: _native.Handle, work: Callable[[], object]) -> None:
+    def _guard(
+        self, name: str, handle: _native.Handle, work: Callable[[], object]
+    ) -> None:
         try:
             try:
                 work()

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from .._errors import MismatchError
+from ._resizing import ResizeGuard
 from ._tensors import BYTE_FLOATS, fill, flat, is_used_in_place
 
 # Enough for the name of any dtype.
@@ -17,7 +18,9 @@ class Payload:
     """
 
     def __init__(self, tensor: torch.Tensor) -> None:
-        self._tensor, self.values = tensor, flat(tensor)
+        self._tensor, self.guard = tensor, ResizeGuard([tensor])
+        # A transfer that nobody waits for goes on, and holds the array until it has ended.
+        self.values = flat(tensor, self.guard)
         self._is_labelled = tensor.dtype in BYTE_FLOATS
         if self._is_labelled:
             label = str(tensor.dtype).encode().ljust(_LABEL_BYTES)

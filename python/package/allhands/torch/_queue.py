@@ -29,9 +29,9 @@ class CallQueue:
         self._runner: int | None = None
         self._last: Outcome | None = None
         self._interruption: BaseException | None = None
-        # A program that has waited for one call will probably wait for the next. Otherwise the
-        # group's thread starts each call at once.
-        self._expects_waiter = False
+        # A program that has left one call to the group's thread will probably leave it the next too.
+        # The thread then starts each call at once, until a waiter gets to a call first.
+        self._expects_waiter = True
         # Whether the group's thread will look at the queue without another ring of the bell.
         self._is_awake = False
         self._bell: SimpleQueue[None] = SimpleQueue()

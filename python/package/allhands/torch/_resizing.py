@@ -32,7 +32,7 @@ _lock = threading.RLock()
 
 
 class ResizeGuard:
-    """Until `end`, PyTorch raises an error instead of resizing these tensors' memory."""
+    """Until it is ended or dropped, PyTorch raises an error instead of resizing these tensors' memory."""
 
     def __init__(self, tensors: Tensors) -> None:
         self._held: list[_Loan] = []
@@ -52,6 +52,10 @@ class ResizeGuard:
                 loan = _loans[key] = _Loan(storage, owner)
             loan.calls += 1
             self._held.append(loan)
+
+    def __del__(self) -> None:
+        if self._held:
+            self.end()
 
     def end(self) -> None:
         with _lock:

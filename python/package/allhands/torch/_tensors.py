@@ -19,6 +19,7 @@ _DTYPES[torch.bfloat16] = np.dtype([("bfloat16", np.uint16)], align=True)
 # These can be moved as bytes, but not added up.
 BYTE_FLOATS = {it for name, it in vars(torch).items() if name.startswith("float8_")}
 _DTYPES |= dict.fromkeys(BYTE_FLOATS, np.dtype(np.uint8))
+_TYPE_STRINGS = {theirs: ours.str for theirs, ours in _DTYPES.items()}
 _NO_MEMORY = "the tensor's memory is missing, or has been cut short"
 
 
@@ -32,23 +33,10 @@ class _Memory:
     `Tensor.numpy` would do, but it leaves the tensor unable to be resized, for good.
     """
 
-    __slots__ = ("__array_interface__", "_storage")
+    __slots__ = ("__array_interface__", "_kept")
 
-    def __init__(self, tensor: torch.Tensor, dtype: np.dtype[Any]) -> None:
-        self._storage, address = tensor.untyped_storage(), tensor.data_ptr()
-        if address == 0:
-            raise BadArgument(_NO_MEMORY)
-        check_memory(tensor)
-        strides = None
-        if not tensor.is_contiguous():
-            strides = tuple(step * dtype.itemsize for step in tensor.stride())
-        self.__array_interface__ = {
-            "version": 3,
-            "data": (address, False),
-            "typestr": dtype.str,
-            "shape": tensor.shape,
-            "strides": strides,
-        }
+    def __init__(self, interface: dict[str, object], *kept: object) -> None:
+        self.__array_interface__, self._kept = interface, kept
 
 
 def check_memory(tensor: torch.Tensor) -> None:
@@ -102,8 +90,8 @@ def overwrite(
         tensor.copy_(values, non_blocking)
 
 
-def view(tensor: torch.Tensor) -> Array:
-    """The tensor's own memory, in whatever layout it has."""
+def view(tensor: torch.Tensor, kept: object = None) -> Array:
+    """The tensor's own memory, in whatever layout it has. The array keeps `kept` alive."""
     check_device(tensor)
     dtype = _DTYPES.get(tensor.dtype)
     if dtype is None:
@@ -114,7 +102,19 @@ def view(tensor: torch.Tensor) -> Array:
         raise BadArgument("the tensor needs resolve_conj() or resolve_neg() first")
     if tensor.numel() == 0:
         return np.empty(tuple(tensor.shape), dtype)
-    return np.asarray(_Memory(tensor, dtype)).view(dtype)
+    if (address := tensor.data_ptr()) == 0:
+        raise BadArgument(_NO_MEMORY)
+    check_memory(tensor)
+    interface = {
+        "version": 3,
+        "data": (address, False),
+        "typestr": _TYPE_STRINGS[tensor.dtype],
+        "shape": tensor.shape,
+    }
+    if not tensor.is_contiguous():
+        interface["strides"] = tuple(step * dtype.itemsize for step in tensor.stride())
+    values = np.asarray(_Memory(interface, tensor.untyped_storage(), kept))
+    return values if values.dtype is dtype else values.view(dtype)
 
 
 def is_used_in_place(tensor: torch.Tensor) -> bool:
@@ -122,9 +122,9 @@ def is_used_in_place(tensor: torch.Tensor) -> bool:
     return tensor.is_contiguous() and tensor.data_ptr() % tensor.element_size() == 0
 
 
-def flat(tensor: torch.Tensor) -> Array:
+def flat(tensor: torch.Tensor, kept: object = None) -> Array:
     """The tensor's values in order. It is a copy unless the tensor `is_used_in_place`."""
-    values = view(tensor)
+    values = view(tensor, kept)
     return values.ravel() if is_used_in_place(tensor) else values.flatten()
 
 
@@ -136,7 +136,7 @@ def joined(tensors: Tensors) -> Array:
 
 
 def check_one_dtype(tensors: Tensors) -> None:
-    if len({tensor.dtype for tensor in tensors}) > 1:
+    if len(tensors) > 1 and len({tensor.dtype for tensor in tensors}) > 1:
         raise BadArgument("the tensors must have one dtype")
 
 
@@ -150,20 +150,22 @@ def flat_and_apart(outputs: Tensors, inputs: Tensors) -> tuple[list[Array], list
 
     It is usual for an input to be this rank's part of the output, or the reverse. The smaller is copied.
     """
-    tensors = outputs + inputs
-    arrays = [*map(flat, tensors)]
-    copied = {index for index, it in enumerate(tensors) if not is_used_in_place(it)}
-    spans = sorted(
-        (it.data_ptr(), -it.nbytes, index)
-        for index, it in enumerate(tensors)
-        if index not in copied and it.nbytes
-    )
+    arrays, copied, spans = [], [], []
+    for index, tensor in enumerate(outputs + inputs):
+        values = view(tensor)
+        if is_used_in_place(tensor):
+            arrays.append(values.ravel())
+            if values.size:
+                spans.append((tensor.data_ptr(), -values.nbytes, index))
+        else:
+            arrays.append(values.flatten())
+            copied.append(index)
     end_of_written = end_of_used = 0
-    for start, negated_size, index in spans:
+    for start, negated_size, index in sorted(spans):
         is_output = index < len(outputs)
         if start < (end_of_used if is_output else end_of_written):
             arrays[index] = arrays[index].copy()
-            copied.add(index)
+            copied.append(index)
         else:
             end_of_used = max(end_of_used, start - negated_size)
             end_of_written = end_of_used if is_output else end_of_written
