@@ -7,15 +7,16 @@ from queue import SimpleQueue
 import pytest
 import torch
 import torch.distributed as dist
-from allhands.torch import _queue
+from allhands.torch import _alarm, _queue
 from support import PATIENCE
 from torch.nn.parallel import DistributedDataParallel
 
 HERE, BACKGROUND = threading.current_thread().name, "allhands"
 
 
-@pytest.fixture
-def member():
+@pytest.fixture(params=[_alarm.new_alarm, _alarm.PortableAlarm])
+def member(request, monkeypatch):
+    monkeypatch.setattr(_queue, "new_alarm", request.param)
     dist.init_process_group("allhands", store=dist.HashStore(), rank=0, world_size=1)
     yield dist.group.WORLD.member
     dist.destroy_process_group()
@@ -44,12 +45,23 @@ def test_a_waiter_runs_the_calls_up_to_its_own(patient, member):
     assert threads.next() == BACKGROUND
 
 
-def test_a_call_that_nobody_waits_for_is_run(member):
+@pytest.mark.parametrize("rapid_seconds", [0, PATIENCE])
+def test_a_call_that_nobody_waits_for_is_run(member, monkeypatch, rapid_seconds):
+    monkeypatch.setattr(_queue, "_RAPID_SECONDS", rapid_seconds)
     threads = Threads()
     for _ in range(3):
         dist.all_reduce(torch.ones(1), async_op=True).wait()
         member.call(threads.note, True, [], [])
         assert threads.next() == BACKGROUND
+
+
+def test_a_call_that_a_waiter_leaves_behind_is_run(member, monkeypatch):
+    monkeypatch.setattr(_queue, "_RAPID_SECONDS", 0)
+    threads = Threads()
+    first = dist.all_reduce(torch.ones(1), async_op=True)
+    member.call(threads.note, True, [], [])
+    first.wait()
+    assert threads.next() == BACKGROUND
 
 
 @pytest.mark.parametrize(

@@ -11,14 +11,16 @@ before the call ahead of it has ended, so nothing could be put between the two.
 
 import threading
 from collections import deque
-from contextlib import suppress
-from queue import Empty, SimpleQueue
+from time import monotonic
 
+from ._alarm import new_alarm
 from ._outcome import Job, Outcome
 
-# How long the group's thread leaves calls to a waiter. A program that makes call after call wakes the
-# thread once in this time, so a shorter time would slow the program down.
+# How long the group's thread leaves a call to a waiter. That covers the end of a backward pass.
 _STAND_BY_SECONDS = 0.001
+# For calls that follow each other this closely, cancelling every alarm would cost more than letting
+# one alarm ring now and then.
+_RAPID_SECONDS = 0.0002
 
 
 class CallQueue:
@@ -29,12 +31,11 @@ class CallQueue:
         self._runner: int | None = None
         self._last: Outcome | None = None
         self._interruption: BaseException | None = None
-        # A program that has left one call to the group's thread will probably leave it the next too.
-        # The thread then starts each call at once, until a waiter gets to a call first.
+        # A program that was slow to wait for one call will probably be as slow with the next. The
+        # group's thread then starts each call at once, until a waiter comes soon after its call.
         self._expects_waiter = True
-        # Whether the group's thread will look at the queue without another ring of the bell.
-        self._is_awake = False
-        self._bell: SimpleQueue[None] = SimpleQueue()
+        self._submitted_at, self._is_rapid = 0.0, False
+        self._alarm, self._is_alarm_set = new_alarm(), False
         self._is_open = True
         # An exit hook ends this thread, and Python runs that hook only after its non-daemon threads have ended.
         self._thread = threading.Thread(
@@ -69,10 +70,10 @@ class CallQueue:
                 raise
         else:
             self.queued.append((job, outcome))
-            self._last = outcome
-            if not self._is_awake:
-                self._is_awake = True
-                self._bell.put(None)
+            self._is_rapid = (now := monotonic()) - self._submitted_at < _RAPID_SECONDS
+            self._last, self._submitted_at = outcome, now
+            if not self._is_alarm_set:
+                self._set_alarm(self._expects_waiter)
         return outcome
 
     def wait(
@@ -84,29 +85,37 @@ class CallQueue:
         if it waits for them too.
         """
         # A thread that is running a call cannot give up at a time limit.
-        may_run = seconds is None and self.queued and not self._is_in_callback()
-        if may_run and not outcome.ran.is_set and self.turn.acquire(False):
-            try:
-                self._expects_waiter = True
-                self._catch_up(outcome, with_callbacks)
-            finally:
-                self.turn.release()
+        if seconds is None and not outcome.ran.is_set and not self._is_in_callback():
+            self._expects_waiter = monotonic() - self._submitted_at < _STAND_BY_SECONDS
+            if self.turn.acquire(False):
+                try:
+                    if not self._is_rapid:
+                        self._is_alarm_set = False
+                        self._alarm.cancel()
+                    self._catch_up(outcome, with_callbacks)
+                finally:
+                    self.turn.release()
+                    if self.queued or not self._is_open:
+                        self._set_alarm(self._expects_waiter and self._is_open)
         if not (latch := outcome.called_back if with_callbacks else outcome.ran).is_set:
             self.hand_over()
             latch.wait(seconds)
 
     def hand_over(self) -> None:
         """Has the group's thread run the queued calls now, and not stand by for a waiter."""
-        if self._expects_waiter:
-            self._expects_waiter = False
-            self._bell.put(None)
+        if self.queued:
+            self._set_alarm(stands_by=False)
 
     def close(self) -> None:
         """Returns once the queued jobs are done."""
         self._is_open = False
-        self._bell.put(None)
+        self._set_alarm(stands_by=False)
         if not self._is_in_callback():
             self._thread.join()
+
+    def _set_alarm(self, stands_by: bool) -> None:
+        self._is_alarm_set = True
+        self._alarm.set(_STAND_BY_SECONDS if stands_by else 0)
 
     def _is_in_callback(self) -> bool:
         return self._runner == threading.get_ident()
@@ -114,15 +123,13 @@ class CallQueue:
     def _serve(self) -> None:
         is_open = True
         while is_open:
-            self._bell.get()
-            if self._expects_waiter and self._is_open:
-                with suppress(Empty):
-                    self._bell.get(timeout=_STAND_BY_SECONDS)
-            self._is_awake, is_open = False, self._is_open
+            self._alarm.wait()
+            self._is_alarm_set, is_open = False, self._is_open
             if self.queued or not is_open:
                 with self.turn:
                     self._expects_waiter &= not self.queued
                     self._catch_up()
+        self._alarm.close()
 
     def _catch_up(
         self, last: Outcome | None = None, with_callbacks: bool = True

@@ -145,7 +145,9 @@ def check_room(outputs: Tensors, length: int) -> None:
         raise BadArgument(f"the output has {room} elements, not {length}")
 
 
-def flat_and_apart(outputs: Tensors, inputs: Tensors) -> tuple[list[Array], list[int]]:
+def flat_and_apart(
+    outputs: Tensors, inputs: Tensors, reads_outputs: bool
+) -> tuple[list[Array], list[int]]:
     """All of them as flat arrays, of which none overlaps an output, and which outputs are copies.
 
     It is usual for an input to be this rank's part of the output, or the reverse. The smaller is copied.
@@ -158,7 +160,10 @@ def flat_and_apart(outputs: Tensors, inputs: Tensors) -> tuple[list[Array], list
             if values.size:
                 spans.append((tensor.data_ptr(), -values.nbytes, index))
         else:
-            arrays.append(values.flatten())
+            is_read = reads_outputs or index >= len(outputs)
+            arrays.append(
+                values.flatten() if is_read else np.empty(values.size, values.dtype)
+            )
             copied.append(index)
     end_of_written = end_of_used = 0
     for start, negated_size, index in sorted(spans):
