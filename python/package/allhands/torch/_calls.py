@@ -57,7 +57,7 @@ class Calls:
         if (
             type(opts) is dist.AllreduceOptions
             and opts.asyncOp
-            and opts.reduceOp == _SUM
+            and _op(opts) == collectives.SUM
             and opts.timeout <= FOREVER
             and type(tensors) is list
             and len(tensors) == 1

@@ -87,16 +87,7 @@ class CallQueue:
         # A thread that is running a call cannot give up at a time limit.
         if seconds is None and not outcome.ran.is_set and not self._is_in_callback():
             self._expects_waiter = monotonic() - self._submitted_at < _STAND_BY_SECONDS
-            if self.turn.acquire(False):
-                try:
-                    if not self._is_rapid:
-                        self._is_alarm_set = False
-                        self._alarm.cancel()
-                    self._catch_up(outcome, with_callbacks)
-                finally:
-                    self.turn.release()
-                    if self.queued or not self._is_open:
-                        self._set_alarm(self._expects_waiter and self._is_open)
+            self._attend(outcome, with_callbacks)
         if not (latch := outcome.called_back if with_callbacks else outcome.ran).is_set:
             self.hand_over()
             latch.wait(seconds)
@@ -112,6 +103,23 @@ class CallQueue:
         self._set_alarm(stands_by=False)
         if not self._is_in_callback():
             self._thread.join()
+
+    def _attend(self, last: Outcome, with_callbacks: bool) -> None:
+        """Runs the calls up to `last`, unless another thread is making a call."""
+        # Ctrl-C may come just as the turn is taken, so taking it is inside the `try`.
+        try:
+            if self.turn.acquire(False):
+                if not self._is_rapid:
+                    self._is_alarm_set = False
+                    self._alarm.cancel()
+                self._catch_up(last, with_callbacks)
+        finally:
+            try:
+                self.turn.release()
+            except RuntimeError:
+                pass
+            if self.queued or not self._is_open:
+                self._set_alarm(self._expects_waiter and self._is_open)
 
     def _set_alarm(self, stands_by: bool) -> None:
         self._is_alarm_set = True
