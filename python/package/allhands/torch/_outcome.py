@@ -47,6 +47,9 @@ class Outcome:
         try:
             job()
         except Exception as error:  # noqa: BLE001 - its waiter raises it
+            # A traceback would hold the waiter's frames, and they hold this outcome through DDP's C++,
+            # in a cycle that Python cannot collect.
+            error.__traceback__ = error.__context__ = error.__cause__ = None
             self.error = error
         except BaseException:
             self.error = RuntimeError("the call was interrupted")
