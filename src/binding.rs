@@ -9,9 +9,7 @@ use crate::call::OwnFault;
 pub use crate::call::{ForeignLine, Intake};
 pub use crate::communicator::calls::Collective;
 pub use crate::communicator::described::Outcome;
-pub use crate::communicator::transfer::{
-    MessageId, Transfer, cancel, receive, receive_bytes, receive_now, send,
-};
+pub use crate::communicator::started::Started;
 pub use crate::config::ambient_variables;
 pub use crate::error::RECOVERABLE_KINDS;
 pub use crate::protocol::collective::{Cut, Data, Description, Flow, Kind, Operator, Shape};
@@ -52,11 +50,6 @@ pub fn coordinator_address(comm: &Communicator) -> Option<String> {
 /// only the sub-group. A failure of the group that was joined fails the sub-group too.
 pub fn sub_group(comm: &Communicator, ranks: &[usize]) -> Result<Communicator> {
     Ok(Communicator::new(comm.backend.sub_group(ranks)?, comm.is_distributed()))
-}
-
-/// The program counts as awaiting a collective of this group for as long as it keeps this.
-pub fn awaiting(comm: &Communicator) -> impl Send + use<> {
-    comm.backend.awaiting()
 }
 
 /// A number that the members of a joined group share with no other group.

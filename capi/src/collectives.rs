@@ -1,4 +1,4 @@
-//! The collectives.
+//! The blocking collectives.
 #![allow(clippy::too_many_arguments, reason = "they follow NCCL and MPI")]
 
 use std::ffi::{c_int, c_void};
@@ -7,9 +7,11 @@ use allhands::Op;
 use allhands::binding::{Collective, Kind};
 use allhands::blocking::Communicator;
 
+use crate::arguments;
 use crate::comm::{allhands_comm_t, collective};
 use crate::error::{Failure, allhands_result_t};
-use crate::memory::{Parts, Region, run};
+use crate::memory::Region;
+use crate::plan::Plan;
 use crate::types::*;
 
 /// Combines the ranks' buffers element by element. Every rank gets the same bits.
@@ -22,9 +24,8 @@ pub unsafe extern "C" fn allhands_all_reduce(
     op: allhands_op_t,
     comm: allhands_comm_t,
 ) -> allhands_result_t {
-    collective("allhands_all_reduce", comm, |comm| {
-        let call = Collective::of(Kind::AllReduce).op(operator(op)?);
-        in_place(comm, call, sendbuf, recvbuf, count, datatype)
+    run("allhands_all_reduce", comm, |_| {
+        arguments::all_reduce(sendbuf, recvbuf, count, datatype, op)
     })
 }
 
@@ -60,13 +61,8 @@ pub unsafe extern "C" fn allhands_reduce(
     root: c_int,
     comm: allhands_comm_t,
 ) -> allhands_result_t {
-    collective("allhands_reduce", comm, |comm| {
-        let root = rank_among(comm.world_size(), "root", root)?;
-        let call = Collective::of(Kind::Reduce).op(operator(op)?).root(root);
-        if comm.rank() == root {
-            return in_place(comm, call, sendbuf, recvbuf, count, datatype);
-        }
-        run(comm, call, &[Region::new("sendbuf", sendbuf, count, datatype)?], &mut []).map(drop)
+    run("allhands_reduce", comm, |comm| {
+        arguments::reduce(comm, sendbuf, recvbuf, count, datatype, op, root)
     })
 }
 
@@ -80,11 +76,8 @@ pub unsafe extern "C" fn allhands_reduce_scatter(
     op: allhands_op_t,
     comm: allhands_comm_t,
 ) -> allhands_result_t {
-    collective("allhands_reduce_scatter", comm, |comm| {
-        let input = Region::new("sendbuf", sendbuf, for_all(comm, recvcount), datatype)?;
-        let output = Region::new("recvbuf", recvbuf, recvcount, datatype)?;
-        let call = Collective::of(Kind::ReduceScatter).op(operator(op)?);
-        run(comm, call, &[input], &mut [output]).map(drop)
+    run("allhands_reduce_scatter", comm, |comm| {
+        arguments::reduce_scatter(comm, sendbuf, recvbuf, recvcount, datatype, op)
     })
 }
 
@@ -98,10 +91,7 @@ pub unsafe extern "C" fn allhands_scan(
     op: allhands_op_t,
     comm: allhands_comm_t,
 ) -> allhands_result_t {
-    collective("allhands_scan", comm, |comm| {
-        let call = Collective::of(Kind::Scan).op(operator(op)?);
-        in_place(comm, call, sendbuf, recvbuf, count, datatype)
-    })
+    run("allhands_scan", comm, |_| arguments::scan(sendbuf, recvbuf, count, datatype, op))
 }
 
 /// As `allhands_scan`, without this rank's own buffer. Rank 0 gets the identity, such as 0 for a sum.
@@ -114,10 +104,7 @@ pub unsafe extern "C" fn allhands_exscan(
     op: allhands_op_t,
     comm: allhands_comm_t,
 ) -> allhands_result_t {
-    collective("allhands_exscan", comm, |comm| {
-        let call = Collective::of(Kind::ExclusiveScan).op(operator(op)?);
-        in_place(comm, call, sendbuf, recvbuf, count, datatype)
-    })
+    run("allhands_exscan", comm, |_| arguments::exscan(sendbuf, recvbuf, count, datatype, op))
 }
 
 /// Fills every rank's buffer with that of `root`, which is only read.
@@ -129,12 +116,7 @@ pub unsafe extern "C" fn allhands_broadcast(
     root: c_int,
     comm: allhands_comm_t,
 ) -> allhands_result_t {
-    collective("allhands_broadcast", comm, |comm| {
-        let root = rank_among(comm.world_size(), "root", root)?;
-        let data = &mut [Region::new("buf", buf, count, datatype)?][..];
-        let (inputs, outputs) = data.split_at_mut(usize::from(comm.rank() == root));
-        run(comm, Collective::of(Kind::Broadcast).root(root), inputs, outputs).map(drop)
-    })
+    run("allhands_broadcast", comm, |comm| arguments::broadcast(comm, buf, count, datatype, root))
 }
 
 /// Joins the ranks' buffers in rank order. `recvbuf` has `sendcount` elements for each rank.
@@ -146,10 +128,8 @@ pub unsafe extern "C" fn allhands_all_gather(
     datatype: allhands_datatype_t,
     comm: allhands_comm_t,
 ) -> allhands_result_t {
-    collective("allhands_all_gather", comm, |comm| {
-        let input = Region::new("sendbuf", sendbuf, sendcount, datatype)?;
-        let output = Region::new("recvbuf", recvbuf, for_all(comm, sendcount), datatype)?;
-        run(comm, Collective::of(Kind::AllGather), &[input], &mut [output]).map(drop)
+    run("allhands_all_gather", comm, |comm| {
+        arguments::all_gather(comm, sendbuf, recvbuf, sendcount, datatype)
     })
 }
 
@@ -165,10 +145,8 @@ pub unsafe extern "C" fn allhands_all_gather_v(
     datatype: allhands_datatype_t,
     comm: allhands_comm_t,
 ) -> allhands_result_t {
-    collective("allhands_all_gather_v", comm, |comm| {
-        let input = Region::new("sendbuf", sendbuf, sendcount, datatype)?;
-        let output = Parts::new("recvbuf", recvbuf, recvcounts, displs, comm, datatype)?;
-        into_parts(comm, Collective::of(Kind::AllGatherV), &[input], output)
+    run("allhands_all_gather_v", comm, |comm| {
+        arguments::all_gather_v(comm, sendbuf, sendcount, recvbuf, recvcounts, displs, datatype)
     })
 }
 
@@ -182,12 +160,8 @@ pub unsafe extern "C" fn allhands_gather(
     root: c_int,
     comm: allhands_comm_t,
 ) -> allhands_result_t {
-    collective("allhands_gather", comm, |comm| {
-        let root = rank_among(comm.world_size(), "root", root)?;
-        let total = if comm.rank() == root { for_all(comm, sendcount) } else { 0 };
-        let input = Region::new("sendbuf", sendbuf, sendcount, datatype)?;
-        let output = Region::new("recvbuf", recvbuf, total, datatype)?;
-        run(comm, Collective::of(Kind::Gather).root(root), &[input], &mut [output]).map(drop)
+    run("allhands_gather", comm, |comm| {
+        arguments::gather(comm, sendbuf, recvbuf, sendcount, datatype, root)
     })
 }
 
@@ -203,14 +177,8 @@ pub unsafe extern "C" fn allhands_gather_v(
     root: c_int,
     comm: allhands_comm_t,
 ) -> allhands_result_t {
-    collective("allhands_gather_v", comm, |comm| {
-        let root = rank_among(comm.world_size(), "root", root)?;
-        let inputs = [Region::new("sendbuf", sendbuf, sendcount, datatype)?];
-        if comm.rank() != root {
-            return run(comm, Collective::of(Kind::GatherV).root(root), &inputs, &mut []).map(drop);
-        }
-        let output = Parts::new("recvbuf", recvbuf, recvcounts, displs, comm, datatype)?;
-        into_parts(comm, Collective::of(Kind::GatherV).root(root), &inputs, output)
+    run("allhands_gather_v", comm, |comm| {
+        arguments::gather_v(comm, sendbuf, sendcount, recvbuf, recvcounts, displs, datatype, root)
     })
 }
 
@@ -225,13 +193,8 @@ pub unsafe extern "C" fn allhands_scatter(
     root: c_int,
     comm: allhands_comm_t,
 ) -> allhands_result_t {
-    collective("allhands_scatter", comm, |comm| {
-        let root = rank_among(comm.world_size(), "root", root)?;
-        let total = if comm.rank() == root { for_all(comm, recvcount) } else { 0 };
-        let input = Region::new("sendbuf", sendbuf, total, datatype)?;
-        let output = Region::new("recvbuf", recvbuf, recvcount, datatype)?;
-        let counts = run(comm, Collective::of(Kind::Scatter).root(root), &[input], &mut [output])?;
-        check_count(root, counts[0], recvcount)
+    run("allhands_scatter", comm, |comm| {
+        arguments::scatter(comm, sendbuf, recvbuf, recvcount, datatype, root)
     })
 }
 
@@ -248,16 +211,8 @@ pub unsafe extern "C" fn allhands_scatter_v(
     root: c_int,
     comm: allhands_comm_t,
 ) -> allhands_result_t {
-    collective("allhands_scatter_v", comm, |comm| {
-        let root = rank_among(comm.world_size(), "root", root)?;
-        let Parts { counts, regions } = match comm.rank() == root {
-            true => Parts::new("sendbuf", sendbuf, sendcounts, displs, comm, datatype)?,
-            false => Parts::default(),
-        };
-        let output = Region::new("recvbuf", recvbuf, recvcount, datatype)?;
-        let call = Collective::of(Kind::ScatterV).counts(counts).root(root);
-        let counts = run(comm, call, &regions, &mut [output])?;
-        check_count(root, counts[0], recvcount)
+    run("allhands_scatter_v", comm, |comm| {
+        arguments::scatter_v(comm, sendbuf, sendcounts, displs, recvbuf, recvcount, datatype, root)
     })
 }
 
@@ -270,10 +225,8 @@ pub unsafe extern "C" fn allhands_all_to_all(
     datatype: allhands_datatype_t,
     comm: allhands_comm_t,
 ) -> allhands_result_t {
-    collective("allhands_all_to_all", comm, |comm| {
-        let input = Region::new("sendbuf", sendbuf, for_all(comm, count), datatype)?;
-        let output = Region::new("recvbuf", recvbuf, for_all(comm, count), datatype)?;
-        run(comm, Collective::of(Kind::AllToAll), &[input], &mut [output]).map(drop)
+    run("allhands_all_to_all", comm, |comm| {
+        arguments::all_to_all(comm, sendbuf, recvbuf, count, datatype)
     })
 }
 
@@ -289,56 +242,24 @@ pub unsafe extern "C" fn allhands_all_to_all_v(
     datatype: allhands_datatype_t,
     comm: allhands_comm_t,
 ) -> allhands_result_t {
-    collective("allhands_all_to_all_v", comm, |comm| {
-        let input = Parts::new("sendbuf", sendbuf, sendcounts, sdispls, comm, datatype)?;
-        let output = Parts::new("recvbuf", recvbuf, recvcounts, rdispls, comm, datatype)?;
-        let call = Collective::of(Kind::AllToAllV).counts(input.counts);
-        into_parts(comm, call, &input.regions, output)
+    run("allhands_all_to_all_v", comm, |comm| {
+        arguments::all_to_all_v(
+            comm, sendbuf, sendcounts, sdispls, recvbuf, recvcounts, rdispls, datatype,
+        )
     })
 }
 
 /// Returns once every rank has called it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allhands_barrier(comm: allhands_comm_t) -> allhands_result_t {
-    collective("allhands_barrier", comm, |comm| Ok(comm.barrier()?))
+    run("allhands_barrier", comm, |_| Ok(arguments::barrier()))
 }
 
-/// Copies `sendbuf` to `recvbuf`, and then makes a call that works in place on `recvbuf`.
-#[inline]
-unsafe fn in_place(
-    comm: &Communicator,
-    call: Collective,
-    sendbuf: *const c_void,
-    recvbuf: *mut c_void,
-    count: usize,
-    datatype: allhands_datatype_t,
-) -> Result<(), Failure> {
-    let input = Region::new("sendbuf", sendbuf, count, datatype)?;
-    let mut output = Region::new("recvbuf", recvbuf, count, datatype)?;
-    output.fill_from(&input);
-    run(comm, call, &[], &mut [output]).map(drop)
-}
-
-fn into_parts(
-    comm: &Communicator,
-    call: Collective,
-    inputs: &[Region],
-    output: Parts,
-) -> Result<(), Failure> {
-    let Parts { counts, mut regions } = output.disjoint()?;
-    let received = run(comm, call, inputs, &mut regions)?;
-    (0..counts.len()).try_for_each(|rank| check_count(rank, received[rank], counts[rank]))
-}
-
-fn check_count(rank: usize, sent: usize, expected: usize) -> Result<(), Failure> {
-    match sent == expected {
-        true => Ok(()),
-        false => Err(format!("rank {rank} sent {sent} elements, not {expected}").into()),
-    }
-}
-
-/// The number of elements in a buffer that has `count` for each rank. If that overflows, the result
-/// saturates, and [`Region::new`] refuses it.
-fn for_all(comm: &Communicator, count: usize) -> usize {
-    count.saturating_mul(comm.world_size())
+#[inline(always)]
+unsafe fn run(
+    name: &str,
+    comm: allhands_comm_t,
+    plan: impl FnOnce(&Communicator) -> Result<Plan, Failure>,
+) -> allhands_result_t {
+    collective(name, comm, |comm| plan(comm)?.run(comm))
 }

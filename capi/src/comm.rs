@@ -11,6 +11,7 @@ use crate::process::{forks, watch_for_forks};
 
 static UNKNOWN_LINE: ForeignLine = ForeignLine("an unknown C line");
 
+#[derive(Clone)]
 pub struct allhands_comm {
     inner: Communicator,
     forks: u32,
@@ -59,12 +60,18 @@ pub unsafe fn collective(
     comm: allhands_comm_t,
     work: impl FnOnce(&Communicator) -> Result<(), Failure>,
 ) -> allhands_result_t {
-    call(name, comm, |comm| match work(comm) {
-        Err(Failure::Invalid(reason)) if comm.world_size() > 1 => {
-            Err(binding::refuse(binding::asynchronous(comm), format!("{reason} ({name})")).into())
+    call(name, comm, |comm| work(comm).map_err(|failure| refusing(name, comm, failure)))
+}
+
+/// Fails the group if `failure` is a bad argument, and returns the failure to report.
+#[cold]
+pub fn refusing(name: &str, comm: &Communicator, failure: Failure) -> Failure {
+    match failure {
+        Failure::Invalid(reason) if comm.world_size() > 1 => {
+            binding::refuse(binding::asynchronous(comm), format!("{reason} ({name})")).into()
         }
-        outcome => outcome,
-    })
+        other => other,
+    }
 }
 
 #[cfg(test)]

@@ -67,15 +67,23 @@ thread_local! {
 /// and is kept as this thread's last error.
 #[inline]
 pub fn report(name: &str, work: impl FnOnce() -> Result<(), Failure>) -> allhands_result_t {
-    let (code, text, ranks) = match catch_unwind(AssertUnwindSafe(work)) {
-        Ok(Ok(())) => return ALLHANDS_SUCCESS,
-        Ok(Err(Failure::Other(error))) => {
+    match catch_unwind(AssertUnwindSafe(work)) {
+        Ok(Ok(())) => ALLHANDS_SUCCESS,
+        Ok(Err(failure)) => keep(name, Ok(failure)),
+        Err(panic) => keep(name, Err(panic)),
+    }
+}
+
+#[cold]
+fn keep(name: &str, failure_or_panic: std::thread::Result<Failure>) -> allhands_result_t {
+    let (code, text, ranks) = match failure_or_panic {
+        Ok(Failure::Other(error)) => {
             (code(error.kind()), error.to_string(), error.ranks().to_vec())
         }
-        Ok(Err(Failure::Invalid(reason))) => {
+        Ok(Failure::Invalid(reason)) => {
             (ALLHANDS_ERROR_INVALID_INPUT, format!("{name}: {reason}"), Vec::new())
         }
-        Ok(Err(Failure::Forked)) => {
+        Ok(Failure::Forked) => {
             let text = format!("{name}: a forked child cannot use its parent's handles");
             (ALLHANDS_ERROR_UNSUPPORTED, text, Vec::new())
         }

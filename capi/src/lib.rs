@@ -5,11 +5,16 @@
 //! other arguments are checked, and only the `memory` module makes slices from pointers.
 #![allow(non_camel_case_types, unsafe_op_in_unsafe_fn)]
 
+mod arguments;
 mod collectives;
 mod comm;
 mod error;
 mod group;
 mod memory;
 mod messages;
+mod nonblocking;
+mod plan;
 mod process;
+mod requests;
+mod status;
 mod types;

@@ -1,12 +1,10 @@
 //! Turns a caller's pointers into values and slices.
 
 use std::ffi::c_void;
-use std::iter::once;
 use std::ptr::{NonNull, null_mut};
 use std::slice;
 
 use allhands::Element;
-use allhands::binding::Collective;
 use allhands::blocking::Communicator;
 
 use crate::error::Failure;
@@ -43,16 +41,13 @@ pub struct Region {
     pub datatype: allhands_datatype_t,
 }
 
-// SAFETY: the pointer stands for plain numbers, which belong to no thread.
-unsafe impl Send for Region {}
-
 impl Region {
     /// # Safety
     ///
     /// Unless it is null, `start` must be valid for `count` elements until the region is dropped. If
     /// the region is used as an output, `start` must be valid for writing too. Meanwhile no other code
     /// may write to the region, or read a region that is an output.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn new(
         name: &str,
         start: *const c_void,
@@ -72,9 +67,53 @@ impl Region {
         Ok(Self { start, bytes, datatype })
     }
 
+    #[inline]
     pub fn overlaps(&self, other: &Self) -> bool {
         let (ours, theirs) = (self.start.addr().get(), other.start.addr().get());
         ours.max(theirs) < ours.saturating_add(self.bytes).min(theirs.saturating_add(other.bytes))
+    }
+
+    /// Whether the span of the inputs overlaps the span of the outputs.
+    #[inline(always)]
+    pub fn any_overlap(inputs: &[Self], outputs: &[Self]) -> bool {
+        match (inputs, outputs) {
+            ([], _) | (_, []) => false,
+            ([input], [output]) => input.overlaps(output),
+            _ => extent(inputs).zip(extent(outputs)).is_some_and(|(a, b)| a.overlaps(&b)),
+        }
+    }
+
+    /// Joins these regions in new memory that is aligned for any datatype.
+    ///
+    /// # Safety
+    ///
+    /// The vector must be kept for as long as the region is used.
+    #[cold]
+    pub unsafe fn copy_of(regions: &[Self], datatype: allhands_datatype_t) -> (Vec<u64>, Self) {
+        let bytes = regions.iter().map(|region| region.bytes).sum::<usize>();
+        let mut copy = vec![0u64; bytes.div_ceil(size_of::<u64>())];
+        let start = NonNull::new_unchecked(copy.as_mut_ptr()).cast::<u8>();
+        regions.iter().fold(start, |next, region| {
+            next.copy_from(region.start, region.bytes);
+            next.add(region.bytes)
+        });
+        (copy, Self { start, bytes, datatype })
+    }
+
+    /// The elements, for a call that is left running.
+    ///
+    /// # Safety
+    ///
+    /// The promise made to [`new`](Self::new) must hold until that call has finished.
+    #[inline]
+    pub unsafe fn lend<T: Element>(&self) -> &'static [T] {
+        self.elements().as_ref()
+    }
+
+    /// As [`lend`](Self::lend), for an output.
+    #[inline]
+    pub unsafe fn lend_mut<T: Element>(&mut self) -> &'static mut [T] {
+        self.elements().as_mut()
     }
 
     /// Makes this output a copy of an input of the same length.
@@ -157,27 +196,6 @@ impl Parts {
             false => Ok(self),
         }
     }
-}
-
-/// Makes a call on regions of one datatype, and returns the counts of its outcome. An input that overlaps
-/// an output is copied first.
-#[inline]
-pub fn run(
-    comm: &Communicator,
-    call: Collective,
-    inputs: &[Region],
-    outputs: &mut [Region],
-) -> Result<Vec<usize>, Failure> {
-    let first = inputs.iter().chain(&*outputs).next().expect("every such call has a buffer");
-    let overlap = extent(inputs).zip(extent(outputs)).is_some_and(|(a, b)| a.overlaps(&b));
-    with_type!(first.datatype, T => {
-        let (inputs, outputs) = (inputs.iter().map(AsRef::<[T]>::as_ref), outputs.iter_mut().map(AsMut::as_mut));
-        let outcome = match overlap {
-            true => call.run(comm, once(&Vec::from_iter(inputs).concat()[..]), outputs),
-            false => call.run(comm, inputs, outputs),
-        };
-        Ok(outcome?.counts)
-    })
 }
 
 /// The span from the lowest byte of the regions to their highest byte. It includes the gaps between the

@@ -5,38 +5,15 @@
 use std::ffi::{c_int, c_void};
 
 use allhands::MessageStatus;
-use allhands::binding::{self, Intake, Transfer, block_on};
+use allhands::binding::{self, Intake, Started};
 use allhands::blocking::Communicator;
 
-use crate::comm::{allhands_comm, allhands_comm_t, call};
-use crate::error::{Failure, allhands_result_t, report};
-use crate::memory::{Region, create, required};
+use crate::comm::{allhands_comm_t, call};
+use crate::error::{Failure, allhands_result_t};
+use crate::memory::{Region, create};
+use crate::requests::{allhands_request, allhands_request_t};
+use crate::status::*;
 use crate::types::{allhands_datatype_t, rank_among, with_type};
-
-/// As a source: whichever rank sends first. It is not -1, so `rank - 1` is never mistaken for it.
-pub const ALLHANDS_ANY_SOURCE: c_int = -1000;
-/// As a source or a destination: nobody, as at the edge of a grid. Such a call ends at once.
-pub const ALLHANDS_PROC_NULL: c_int = -1001;
-/// As a receive's tag: any tag. The receive takes the sender's earliest message.
-pub const ALLHANDS_ANY_TAG: u64 = u64::MAX;
-
-/// Where a message came from, and how long it is. Pass NULL if you do not need the status.
-#[repr(C)]
-pub struct allhands_status_t {
-    pub source: c_int,
-    pub tag: u64,
-    /// In elements, of the datatype that was sent.
-    pub count: usize,
-}
-
-pub struct allhands_request {
-    comm: allhands_comm,
-    /// `None` if the peer is `ALLHANDS_PROC_NULL`.
-    transfer: Option<Transfer>,
-}
-
-/// A send or a receive that goes on in the background. Its buffer is in use until `allhands_wait`.
-pub type allhands_request_t = *mut allhands_request;
 
 type Pattern = (Option<usize>, Option<u64>);
 
@@ -102,9 +79,13 @@ pub unsafe extern "C" fn allhands_sendrecv(
         }
         let sending = start_send(comm, input, dest, sendtag)?;
         // The send uses its buffer until it ends, so we wait for the send even if the receive fails.
-        let (received, sent) = (receive(comm, output, pattern), finish(sending));
+        let received = receive(comm, output, pattern);
+        let sent = sending.map(|it| {
+            it.wait(binding::asynchronous(comm), None);
+            it.status()
+        });
         tell(status, received?);
-        sent.map(drop)
+        Ok(sent.transpose().map(drop)?)
     })
 }
 
@@ -123,7 +104,7 @@ pub unsafe extern "C" fn allhands_probe(
     })
 }
 
-/// As `allhands_send`, in the background. After an error, `*request` is NULL.
+/// Starts `allhands_send`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allhands_isend(
     buf: *const c_void,
@@ -134,14 +115,12 @@ pub unsafe extern "C" fn allhands_isend(
     comm: allhands_comm_t,
     request: *mut allhands_request_t,
 ) -> allhands_result_t {
-    call("allhands_isend", comm, |comm| {
-        start(comm, request, || {
-            start_send(comm, Region::new("buf", buf, count, datatype)?, dest, tag)
-        })
+    start("allhands_isend", comm, request, |comm| {
+        start_send(comm, Region::new("buf", buf, count, datatype)?, dest, tag)
     })
 }
 
-/// As `allhands_recv`, in the background. After an error, `*request` is NULL.
+/// Starts `allhands_recv`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allhands_irecv(
     buf: *mut c_void,
@@ -152,31 +131,15 @@ pub unsafe extern "C" fn allhands_irecv(
     comm: allhands_comm_t,
     request: *mut allhands_request_t,
 ) -> allhands_result_t {
-    call("allhands_irecv", comm, |comm| {
-        start(comm, request, || {
-            let output = Region::new("buf", buf, count, datatype)?;
-            let Some(pattern) = pattern(comm, source, tag)? else { return Ok(None) };
-            let comm = binding::asynchronous(comm);
-            with_type!(datatype, T => Ok(Some(binding::receive::<T, _>(comm, output, pattern, Intake::AtMost).0)))
-        })
+    start("allhands_irecv", comm, request, |comm| {
+        let mut output = Region::new("buf", buf, count, datatype)?;
+        let Some(pattern) = pattern(comm, source, tag)? else { return Ok(None) };
+        let comm = binding::asynchronous(comm);
+        with_type!(datatype, T => Ok(Some(Started::receive_slice::<T>(comm, output.lend_mut(), pattern, Intake::AtMost))))
     })
 }
 
-/// Waits until a request has finished or failed. It frees `*request`, and sets it to NULL.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn allhands_wait(
-    request: *mut allhands_request_t,
-    status: *mut allhands_status_t,
-) -> allhands_result_t {
-    report("allhands_wait", || {
-        let place = required("request", request.as_mut())?;
-        required("*request", place.as_ref())?.comm.get()?;
-        let request = Box::from_raw(std::mem::take(place));
-        tell(status, finish(request.transfer)?);
-        Ok(())
-    })
-}
-
+#[inline]
 fn destination(comm: &Communicator, dest: c_int, tag: u64) -> Result<Option<usize>, String> {
     match (dest, tag) {
         (_, ALLHANDS_ANY_TAG) => Err("only a receive can have ALLHANDS_ANY_TAG".to_owned()),
@@ -185,6 +148,7 @@ fn destination(comm: &Communicator, dest: c_int, tag: u64) -> Result<Option<usiz
     }
 }
 
+#[inline]
 fn pattern(comm: &Communicator, source: c_int, tag: u64) -> Result<Option<Pattern>, String> {
     let from = match source {
         ALLHANDS_PROC_NULL => return Ok(None),
@@ -194,47 +158,39 @@ fn pattern(comm: &Communicator, source: c_int, tag: u64) -> Result<Option<Patter
     Ok(Some((from, (tag != ALLHANDS_ANY_TAG).then_some(tag))))
 }
 
+#[inline]
 fn receive(
     comm: &Communicator,
     mut output: Region,
     pattern: Option<Pattern>,
 ) -> Result<Option<MessageStatus>, Failure> {
-    let Some(pattern) = pattern else { return Ok(None) };
+    let Some((from, tag)) = pattern else { return Ok(None) };
     with_type!(output.datatype, T => {
-        Ok(Some(binding::receive_now::<T>(comm, output.as_mut(), pattern, Intake::AtMost)?))
+        Ok(Some(comm.receive_any_into::<T>(output.as_mut(), from, tag)?))
     })
 }
 
-fn start_send(
+/// The input must stay valid until the send has finished.
+#[inline]
+unsafe fn start_send(
     comm: &Communicator,
     input: Region,
     dest: c_int,
     tag: u64,
-) -> Result<Option<Transfer>, Failure> {
+) -> Result<Option<Started>, Failure> {
     let Some(to) = destination(comm, dest, tag)? else { return Ok(None) };
     let comm = binding::asynchronous(comm);
-    with_type!(input.datatype, T => Ok(Some(binding::send::<T, _>(comm, input, to, tag).0)))
+    with_type!(input.datatype, T => Ok(Some(Started::send_slice::<T>(comm, input.lend(), to, tag))))
 }
 
+#[inline]
 unsafe fn start(
-    comm: &Communicator,
-    place: *mut allhands_request_t,
-    make: impl FnOnce() -> Result<Option<Transfer>, Failure>,
-) -> Result<(), Failure> {
-    create("request", place, || {
-        Ok(allhands_request { comm: allhands_comm::new(comm), transfer: make()? })
+    name: &str,
+    handle: allhands_comm_t,
+    request: *mut allhands_request_t,
+    make: impl FnOnce(&Communicator) -> Result<Option<Started>, Failure>,
+) -> allhands_result_t {
+    call(name, handle, |comm| {
+        create("request", request, || Ok(allhands_request::new(&*handle, make(comm)?, None)))
     })
-}
-
-fn finish(transfer: Option<Transfer>) -> Result<Option<MessageStatus>, Failure> {
-    Ok(transfer.map(block_on).transpose()?)
-}
-
-unsafe fn tell(status: *mut allhands_status_t, found: Option<MessageStatus>) {
-    let (source, tag, count) = found.map_or((ALLHANDS_PROC_NULL, ALLHANDS_ANY_TAG, 0), |it| {
-        (it.source as c_int, it.tag, it.len)
-    });
-    if !status.is_null() {
-        status.write(allhands_status_t { source, tag, count });
-    }
 }

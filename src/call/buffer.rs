@@ -224,7 +224,7 @@ impl Buffer {
 ///
 /// A [`Buffer`] has no lifetime, since the engine outlives any borrow. This type holds the borrow
 /// instead. Its buffers are in use only inside [`run`](Self::run), and [`Backend::run`] releases them
-/// before it returns.
+/// before it returns. Only a loan that never ends gives its buffers away.
 #[derive(Default)]
 pub(crate) struct Loan<'a> {
     input: Buffer,
@@ -279,5 +279,13 @@ impl<'a> Loan<'a> {
             }
         }
         Ok(buffers)
+    }
+}
+
+impl Loan<'static> {
+    /// The input and the output.
+    #[inline]
+    pub fn into_buffers(self) -> (Buffer, Buffer) {
+        (self.input, self.output)
     }
 }

@@ -1,31 +1,27 @@
 //! Which point-to-point message a call is about.
 
 use std::fmt;
-use std::sync::Arc;
 
-use super::attention::Ticket;
 use crate::protocol::control::MessageWait;
 use crate::reduce::ElementType;
 
-/// Which message a call sends or waits for.
-#[derive(Clone)]
+/// Where a send goes, and what it carries.
+#[derive(Clone, Copy)]
 pub(crate) struct Envelope {
     pub peer: usize,
     pub tag: u64,
     pub element: ElementType,
-    pub ticket: Option<Arc<Ticket>>,
 }
 
 /// The source and the tag of the messages that a call matches, where `None` stands for any.
 pub(crate) type Pattern = (Option<usize>, Option<u64>);
 
-/// A receive or a probe in its most general form.
-#[derive(Clone)]
+/// Which message a receive or a probe waits for.
+#[derive(Clone, Copy)]
 pub(crate) struct Selector {
     pub pattern: Pattern,
     pub element: ElementType,
     pub intake: Intake,
-    pub ticket: Option<Arc<Ticket>>,
 }
 
 /// As in `receive from any rank with tag 7`.
@@ -46,13 +42,6 @@ pub enum Intake {
     AtMost,
     /// Leaves the message for a later receive.
     Probe,
-}
-
-/// Which unmatched receives to cancel: all with this pattern, or only the receive that has this ticket.
-#[derive(Clone)]
-pub(crate) struct Withdrawal {
-    pub pattern: Pattern,
-    pub ticket: Option<Arc<Ticket>>,
 }
 
 /// Where a message came from, and how long it is.

@@ -5,36 +5,43 @@
 
 mod attention;
 mod buffer;
+mod buffers;
 mod message;
+mod own_fault;
 mod site;
 mod stats;
 mod threshold;
+mod ticket;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::channel::mpsc::{UnboundedReceiver, unbounded};
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
-use tracing::Span;
 
-pub(crate) use attention::{Callers, Ticket, await_with};
+pub(crate) use attention::{Awaiting, Callers, await_with, will_wait};
 pub(crate) use buffer::{Buffer, Loan};
-pub(crate) use message::{Envelope, Pattern, Selector, Withdrawal};
+pub(crate) use buffers::{Buffers, Merge, Received};
+pub(crate) use message::{Envelope, Pattern, Selector};
 pub use message::{Intake, MessageStatus};
+pub(crate) use own_fault::OwnFault;
 pub use site::ForeignLine;
 pub(crate) use site::Site;
-pub(crate) use stats::Meter;
 pub use stats::{CallRecord, Stats};
+pub(crate) use stats::{Counter, Meter};
 pub(crate) use threshold::crossed;
+pub(crate) use ticket::{Stub, Ticket, Withdrawal};
 
-use crate::error::{Error, ErrorKind, Result, panic_text, printable};
-use crate::protocol::collective::{Kind, Operator};
-use crate::protocol::control::{Contact, Origin, Relocation, Welcome};
+use crate::error::{Error, ErrorKind, Result};
+use crate::protocol::collective::Kind;
+use crate::protocol::control::{Origin, Relocation, Welcome};
 use crate::protocol::event::Event;
 use crate::protocol::signature::Signature;
-use crate::reduce::{self, Op};
+
+/// The most bytes of a *small* call, which a thread may work on though it has other things to do. For a
+/// larger call, a hand-over to another thread takes a negligible time.
+pub(crate) const MAX_SMALL_BYTES: usize = 256 * 1024;
 
 pub(crate) struct Call {
     pub request: Request,
@@ -46,19 +53,26 @@ pub(crate) struct Call {
 impl Call {
     #[inline]
     pub fn new(request: Request, input: Buffer, output: Buffer, site: Site) -> Self {
-        let (part_bytes, merge, received, caller) = Default::default();
-        let buffers = Box::new(Buffers { input, output, part_bytes, merge, received, caller });
-        Self { request, buffers, site }
+        Self { request, buffers: Box::new(Buffers { input, output, ..Buffers::default() }), site }
     }
 
-    /// The place for the ticket of a send or receive. A collective has none.
     #[inline]
-    pub fn ticket(&mut self) -> Option<&mut Option<Arc<Ticket>>> {
-        match &mut self.request {
-            Request::Send(it) | Request::Receive(it) => Some(&mut it.ticket),
-            Request::ReceiveAny(it) => Some(&mut it.ticket),
-            _ => None,
-        }
+    pub fn is_message(&self) -> bool {
+        matches!(self.request, Request::Send(_) | Request::Receive(_))
+    }
+
+    /// A call with a merge function is never small, because that function may take any time.
+    #[inline]
+    pub fn is_small(&self) -> bool {
+        let Buffers { input, output, merge, .. } = &*self.buffers;
+        merge.is_none()
+            && !crossed("MAX_SMALL_BYTES", input.len().max(output.len()) > MAX_SMALL_BYTES)
+    }
+
+    /// A ticket for this call, if it is left running.
+    #[inline]
+    pub fn ticket(&self) -> Arc<Ticket> {
+        Ticket::new(self.site, self.is_message(), false)
     }
 }
 
@@ -71,121 +85,7 @@ pub(crate) enum Request {
         reason: String,
     },
     Send(Envelope),
-    Receive(Envelope),
-    /// Boxed, so that it does not make every call larger.
-    ReceiveAny(Box<Selector>),
-}
-
-/// The memory of one call. A back end hands it back with the result in it.
-///
-/// A collective's [`Shape`](crate::protocol::collective::Shape) says how it uses the input and the
-/// output. A send has only an input, and a receive only an output. The back end gives a result its
-/// length, with [`Buffer::resize`].
-#[derive(Default)]
-pub(crate) struct Buffers {
-    /// For a compressed sum, this is the residual, and is written.
-    pub input: Buffer,
-    pub output: Buffer,
-    /// The bytes of each rank's part of the input, if the caller has cut it by counts.
-    pub part_bytes: Vec<u64>,
-    pub merge: Option<Merge>,
-    pub received: Received,
-    /// The span in which an async call was made, if calls are traced. The call may start on another thread.
-    pub caller: Option<Box<Span>>,
-}
-
-/// What a finished call tells the caller about its output.
-#[derive(Debug, Default, PartialEq)]
-pub(crate) enum Received {
-    /// The caller's own arguments say all there is to know.
-    #[default]
-    AsAgreed,
-    /// The bytes of each part of the output. A scatter's output has one part, and the output of a
-    /// gather or an all-to-all has a part from each rank.
-    Parts(Vec<u64>),
-    Message(MessageStatus),
-}
-
-impl Buffers {
-    /// The number of elements in each part of the output, if the ranks' parts may differ.
-    #[inline]
-    pub fn counts<T>(&self) -> Vec<usize> {
-        let Received::Parts(parts) = &self.received else { return Vec::new() };
-        parts.iter().map(|&bytes| bytes as usize / size_of::<T>()).collect()
-    }
-
-    pub fn status(&self) -> MessageStatus {
-        let Received::Message(status) = self.received else {
-            unreachable!("a receive or a probe that succeeds leaves its status");
-        };
-        status
-    }
-
-    /// The last step of a reduction. It turns a sum into an average if that was asked for, and gives
-    /// the operator's identity to a rank that had no data to reduce.
-    #[inline]
-    pub fn finish_reduction(&mut self, signature: &Signature, rank: usize, size: usize) {
-        let description = || signature.kind.describe();
-        match signature.op {
-            Some(Op::Average) if description().writes(signature.root as usize == rank) => {
-                let divide = |piece: &mut [u8], _| reduce::divide(signature.element, piece, size);
-                self.output.change_pieces(self.output.len(), divide);
-            }
-            Some(op) if rank == 0 && description().operator == Operator::BelowOwnRank => {
-                let fill =
-                    |piece: &mut [u8], _| reduce::fill_with_identity(signature.element, op, piece);
-                self.output.change_pieces(self.output.len(), fill);
-            }
-            _ => {}
-        }
-    }
-}
-
-type MergeFn = dyn FnMut(&[u8], &[u8]) -> Result<Vec<u8>, String> + Send;
-
-/// The caller's merge function, on encoded values.
-pub(crate) struct Merge(pub Box<MergeFn>);
-
-impl Merge {
-    /// Merges the value of some lower ranks with that of the ranks just above them.
-    pub fn apply(&mut self, lower: &[u8], higher: &[u8]) -> Result<Vec<u8>, OwnFault> {
-        match catch_unwind(AssertUnwindSafe(|| (self.0)(lower, higher))) {
-            Ok(merged) => merged.map_err(OwnFault::invalid),
-            Err(panic) => Err(OwnFault::aborted(format!(
-                "its merge function panicked: {}",
-                panic_text(&*panic)
-            ))),
-        }
-    }
-}
-
-/// Why this rank cannot go on. It becomes the whole group's error, naming this rank.
-#[derive(Debug)]
-pub(crate) struct OwnFault {
-    pub kind: ErrorKind,
-    pub reason: String,
-}
-
-impl OwnFault {
-    pub fn invalid(reason: String) -> Self {
-        Self { kind: ErrorKind::InvalidInput, reason }
-    }
-
-    pub fn aborted(reason: impl ToString) -> Self {
-        Self { kind: ErrorKind::Aborted, reason: reason.to_string() }
-    }
-
-    /// The group's error. Federated parties do not know each other's contacts.
-    pub fn blame(&self, rank: usize, contact: Option<&Contact>) -> Error {
-        let deed = match self.kind {
-            ErrorKind::InvalidInput => "made an invalid call",
-            ErrorKind::Mismatch => "is out of step",
-            _ => "aborted",
-        };
-        let contact = contact.map_or(String::new(), |contact| format!(" ({contact})"));
-        let text = format!("rank {rank}{contact} {deed}: {}", self.reason);
-        Error::blaming(self.kind, [rank], printable(&text))
-    }
+    Receive(Selector),
 }
 
 /// Takes a call's outcome. It is called exactly once, when the back end has let go of the buffers.
@@ -196,18 +96,39 @@ pub(crate) type Reply = Box<dyn FnOnce(Result<Box<Buffers>>) + Send>;
 pub(crate) trait Backend: Send + Sync {
     fn place(&self) -> &Place;
 
-    /// Queues a call behind those made before it.
-    fn submit(&self, call: Call, reply: Reply);
-
-    /// Works on the queued calls for a moment, if they would run on this thread anyway.
-    fn assist(&self) {}
-
     /// Makes a call and waits for it on this thread. The buffers may be borrowed, so nothing may
     /// touch them once this returns or unwinds.
     fn run(&self, call: Call) -> Result<Box<Buffers>>;
 
-    /// Returns a guard. The program counts as awaiting a collective of this group while it keeps the guard.
-    fn awaiting(&self) -> Option<Arc<()>> {
+    /// Queues a call behind those made before it, for a caller that will do nothing to see it through.
+    fn submit(&self, call: Call, reply: Reply);
+
+    /// Starts a call behind those made before it, and leaves it running. It finishes even if nobody
+    /// waits for it.
+    fn start(&self, call: Call) -> Arc<Ticket> {
+        let ticket = call.ticket();
+        let stub = Stub::of(&ticket);
+        self.submit(call, Box::new(|outcome| stub.finish(outcome)));
+        ticket
+    }
+
+    /// Blocks until one of these calls of this group has finished, or until `limit` has passed.
+    fn wait(&self, tickets: &[&Arc<Ticket>], limit: Option<Duration>) {
+        Ticket::sleep_until_any(tickets, limit);
+    }
+
+    /// Does the work on started calls that can be done without waiting.
+    fn advance(&self) {}
+
+    /// Works on a call for a moment, and [hands it over](Self::hand_over) unless it then has finished.
+    fn assist(&self, _: &Ticket) {}
+
+    /// Says that the caller will wait to be woken by this ticket, and will not work on the call.
+    fn hand_over(&self, _: &Ticket) {}
+
+    /// Returns a guard. While the program keeps it, the program counts as awaiting the call of this
+    /// ticket, or with `None` a collective of this group.
+    fn awaiting(&self, _: Option<&Arc<Ticket>>) -> Option<Awaiting> {
         None
     }
 

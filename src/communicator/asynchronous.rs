@@ -1,10 +1,10 @@
 //! The async handle.
 
 use std::fmt;
+use std::future::poll_fn;
 use std::panic::Location;
 use std::sync::Arc;
 
-use futures::channel::oneshot;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tracing::{Level, Span, enabled};
@@ -13,19 +13,16 @@ use super::calls::{self, Calls, Collective, new_vec};
 use super::rank::Placement;
 use super::{Ragged, join};
 use crate::call::{
-    Backend, Buffer, Buffers, Call, ForeignLine, OwnFault, Place, Site, Stats, await_with, crossed,
+    Backend, Buffer, Buffers, Call, ForeignLine, OwnFault, Place, Site, Stats, await_with,
+    will_wait,
 };
 use crate::compress::Compressor;
 use crate::config::Config;
+use crate::error::Result;
 #[cfg(doc)]
-use crate::error::ErrorKind;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind};
 use crate::protocol::collective::Kind;
 use crate::reduce::{Element, Op};
-
-/// The largest call whose own future drives the engine. For a larger call, a trip through the executor is
-/// negligible.
-const MAX_ASSISTED_BYTES: usize = 256 * 1024;
 
 /// One rank's handle to its group, for async code on any executor.
 ///
@@ -76,8 +73,11 @@ impl Communicator {
         Self { rank, world_size, backend, is_distributed, line: None }
     }
 
-    /// Joins the group that `config` describes, once all its ranks have arrived. Calls run on a
-    /// thread of their own.
+    /// Joins the group that `config` describes, once all its ranks have arrived. It works on any executor.
+    ///
+    /// The future of a call of up to 256 KiB runs the call on the thread that polls it, and waits there for
+    /// the other ranks for up to 0.1 ms. A thread of the communicator takes over a call that needs longer,
+    /// and runs larger calls and calls that nobody polls.
     ///
     /// # Errors
     ///
@@ -88,8 +88,8 @@ impl Communicator {
         Ok(Self::new(backend, is_distributed))
     }
 
-    /// As [`join`](Self::join), but calls run on the caller's thread, between its other tasks. That
-    /// saves two thread switches a call. It needs a tokio `LocalSet` or an actix system.
+    /// As [`join`](Self::join), but all calls run on the caller's thread, between its other tasks. That
+    /// saves two thread switches for each call that is large or has to wait. It needs a tokio `LocalSet` or an actix system.
     pub async fn join_local(config: Config) -> Result<Self> {
         let (backend, is_distributed) = join::join(config, Placement::CallersThread).await?;
         Ok(Self::new(backend, is_distributed))
@@ -178,6 +178,23 @@ impl Communicator {
         op: Op,
     ) -> impl Future<Output = Result<Vec<T>>> + Send + use<T, B> {
         self.submit(self.collecting(Collective::of(Kind::ReduceScatter).op(op), buffer), output)
+    }
+
+    /// As [`reduce_scatter`](Self::reduce_scatter), into an `output` of exactly the part's length. Hands
+    /// back both buffers.
+    #[track_caller]
+    pub fn reduce_scatter_into<T, B, O>(
+        &self,
+        buffer: B,
+        output: O,
+        op: Op,
+    ) -> impl Future<Output = Result<(B, O)>> + Send + use<T, B, O>
+    where
+        T: Element,
+        B: AsRef<[T]> + Send + 'static,
+        O: AsMut<[T]> + Send + 'static,
+    {
+        self.submit(self.filling(Collective::of(Kind::ReduceScatter).op(op), buffer, output), both)
     }
 
     /// Gives rank r the combination of the buffers of ranks 0 to r, element by element. Any operator
@@ -343,6 +360,21 @@ impl Communicator {
         buffer: B,
     ) -> impl Future<Output = Result<Vec<T>>> + Send + use<T, B> {
         self.submit(self.collecting(Collective::of(Kind::AllToAll), buffer), output)
+    }
+
+    /// As [`all_to_all`](Self::all_to_all), into an `output` of the same length. Hands back both buffers.
+    #[track_caller]
+    pub fn all_to_all_into<T, B, O>(
+        &self,
+        buffer: B,
+        output: O,
+    ) -> impl Future<Output = Result<(B, O)>> + Send + use<T, B, O>
+    where
+        T: Element,
+        B: AsRef<[T]> + Send + 'static,
+        O: AsMut<[T]> + Send + 'static,
+    {
+        self.submit(self.filling(Collective::of(Kind::AllToAll), buffer, output), both)
     }
 
     /// As [`all_to_all`](Self::all_to_all), with `counts[r]` elements in the part for rank r.
@@ -520,7 +552,7 @@ impl Communicator {
     ) -> impl Future<Output = Result<Self>> + Send + use<> {
         let (parent, split) = (self.clone(), self.backend.split(choice, self.site()));
         async move {
-            let backend = await_with(split, || parent.backend.awaiting()).await?;
+            let backend = await_with(split, || parent.backend.awaiting(None)).await?;
             Ok(Self::new(backend, parent.is_distributed))
         }
     }
@@ -534,25 +566,33 @@ impl Communicator {
     where
         F: FnOnce(Buffers, &dyn Backend) -> Result<R> + Send + 'static,
     {
-        let (reply, outcome) = oneshot::channel();
         call.buffers.caller = enabled!(Level::DEBUG).then(|| Box::new(Span::current()));
-        let bytes = call.buffers.input.len().max(call.buffers.output.len());
-        let is_small = !crossed("MAX_ASSISTED_BYTES", bytes > MAX_ASSISTED_BYTES);
-        let ticket = call.ticket().map(|place| place.insert(Arc::default()).clone());
-        self.backend.submit(call, Box::new(|outcome| drop(reply.send(outcome))));
-        let backend = self.backend.clone();
+        let (is_small, backend) = (call.is_small(), self.backend.clone());
+        let ticket = backend.start(call);
+        if !is_small {
+            backend.hand_over(&ticket);
+        }
         async move {
-            if is_small {
-                // A loop of calls that never wait must still let the thread's other tasks run.
-                tokio::task::coop::consume_budget().await;
-                backend.assist();
-            }
-            let begin_wait = || match &ticket {
-                Some(ticket) => (Some(ticket.awaiting()), None),
-                None => (None, backend.awaiting()),
-            };
-            let outcome = await_with(outcome, begin_wait);
-            finish(*outcome.await.map_err(Error::unanswered)??, &*backend)
+            // A loop of calls that never wait must still let the thread's other tasks run.
+            tokio::task::coop::consume_budget().await;
+            let mut awaiting = None;
+            let finished = poll_fn(|cx| {
+                match will_wait(cx) {
+                    _ if ticket.is_finished() => {}
+                    false => awaiting = None,
+                    true if awaiting.is_some() => {}
+                    true => {
+                        if is_small {
+                            backend.assist(&ticket);
+                        }
+                        awaiting = (!ticket.is_finished()).then(|| backend.awaiting(Some(&ticket)));
+                    }
+                }
+                ticket.poll(cx)
+            });
+            finished.await;
+            drop(awaiting);
+            finish(*ticket.take()?, &*backend)
         }
     }
 }

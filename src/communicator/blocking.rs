@@ -145,6 +145,18 @@ impl Communicator {
         self.collect(Collective::of(Kind::ReduceScatter).op(op), buffer).map(into_vec)
     }
 
+    /// As [`reduce_scatter`](Self::reduce_scatter), into an `output` of exactly the part's length.
+    #[track_caller]
+    pub fn reduce_scatter_into<T: Element>(
+        &self,
+        buffer: &[T],
+        output: &mut [T],
+        op: Op,
+    ) -> Result<()> {
+        let loan = Loan::default().input(buffer).output(output);
+        self.on_loan::<T>(Collective::of(Kind::ReduceScatter).op(op), loan).map(drop)
+    }
+
     /// Gives rank r the combination of the buffers of ranks 0 to r, in place.
     #[track_caller]
     pub fn scan<T: Element>(&self, buffer: &mut [T], op: Op) -> Result<()> {
@@ -237,6 +249,13 @@ impl Communicator {
     #[track_caller]
     pub fn all_to_all<T: Element>(&self, buffer: &[T]) -> Result<Vec<T>> {
         self.collect(Collective::of(Kind::AllToAll), buffer).map(into_vec)
+    }
+
+    /// As [`all_to_all`](Self::all_to_all), into an `output` of the same length.
+    #[track_caller]
+    pub fn all_to_all_into<T: Element>(&self, buffer: &[T], output: &mut [T]) -> Result<()> {
+        let loan = Loan::default().input(buffer).output(output);
+        self.on_loan::<T>(Collective::of(Kind::AllToAll), loan).map(drop)
     }
 
     /// As [`all_to_all`](Self::all_to_all), with `counts[r]` elements in the part for rank r.

@@ -92,19 +92,21 @@ impl Calls {
         self.collective(&Collective::of(kind), Buffer::default(), Buffer::default())
     }
 
+    #[inline]
     pub fn send(self, input: Buffer, to: usize, tag: u64) -> Call {
-        let envelope = Envelope { peer: to, tag, element: self.element, ticket: None };
+        let envelope = Envelope { peer: to, tag, element: self.element };
         Call::new(Request::Send(envelope), input, Buffer::default(), self.site)
     }
 
+    #[inline]
     pub fn receive(self, output: Buffer, from: usize, tag: u64) -> Call {
-        let envelope = Envelope { peer: from, tag, element: self.element, ticket: None };
-        Call::new(Request::Receive(envelope), Buffer::default(), output, self.site)
+        self.receive_any(output, (Some(from), Some(tag)), Intake::Exact)
     }
 
+    #[inline]
     pub fn receive_any(self, output: Buffer, pattern: Pattern, intake: Intake) -> Call {
-        let selector = Box::new(Selector { pattern, element: self.element, intake, ticket: None });
-        Call::new(Request::ReceiveAny(selector), Buffer::default(), output, self.site)
+        let selector = Selector { pattern, element: self.element, intake };
+        Call::new(Request::Receive(selector), Buffer::default(), output, self.site)
     }
 
     pub fn broadcast_value<V: Serialize + DeserializeOwned>(
@@ -217,11 +219,16 @@ impl Calls {
         let (len, room) = (|| self.len(input), || self.len(output));
         let is_cut_by_counts = description.cut(is_root) == Some(Cut::ByCounts);
         let total = || counts.iter().map(|&count| count as u128).sum::<u128>();
-        // The caller's own output must fit a part from every rank exactly.
-        let gathers_equal_parts = (description.shape, description.data)
-            == (Shape::Gather, Data::EqualArrays)
+        // The caller's own output must fit a result of equal parts exactly.
+        let has_own_output = description.data == Data::EqualArrays
             && description.writes(is_root)
             && !output.is_resizable();
+        let result_len = || match description.shape {
+            Shape::InPlace => room(),
+            Shape::Gather => len() * size,
+            Shape::Exchange(_) => len(),
+            Shape::Scatter(_) => len() / size + usize::from(self.rank < len() % size),
+        };
         Err(match collective.op {
             Some(Op::Average) if description.operator != Operator::OverAll => {
                 "a scan cannot take an average".to_owned()
@@ -235,11 +242,11 @@ impl Calls {
             _ if collective.compression.is_some() && len() != room() => {
                 format!("the compressor belongs to a buffer of {} values, not {}", len(), room())
             }
-            _ if gathers_equal_parts && room() != len() * size => {
-                format!("the output has {} elements, not {}", room(), len() * size)
-            }
             _ if description.shape == Shape::Exchange(Cut::Evenly) && len() % size != 0 => {
                 format!("{} elements do not make {size} equal parts", len())
+            }
+            _ if has_own_output && room() != result_len() => {
+                format!("the output has {} elements, not {}", room(), result_len())
             }
             _ if is_cut_by_counts && counts.len() != size => {
                 format!("there are {} counts for {size} ranks", counts.len())

@@ -1,10 +1,9 @@
 //! Lets the Python and C bindings make any collective on arrays through one set of methods, in place of a
 //! method for each kind.
 
-use futures::future::BoxFuture;
-
 use super::calls::{Calls, Collective, new_vec};
-use super::{Communicator, blocking, transfer};
+use super::started::Started;
+use super::{Communicator, blocking};
 use crate::call::{Buffer, Buffers, Call, Loan};
 use crate::error::Result;
 use crate::protocol::collective::Shape;
@@ -24,6 +23,13 @@ impl<T: Element> Outcome<T> {
     fn of(buffers: &mut Buffers) -> Self {
         let (counts, is_new) = (buffers.counts::<T>(), buffers.output.is_resizable());
         Self { values: is_new.then(|| std::mem::take(&mut buffers.output).into_inner()), counts }
+    }
+}
+
+impl Started {
+    /// The outcome of a finished call on elements of the type `T`. Only the first call gets the values.
+    pub fn outcome<T: Element>(&self) -> Result<Outcome<T>> {
+        self.ticket.read(Outcome::of)
     }
 }
 
@@ -52,18 +58,29 @@ impl Collective {
         self.run_on(&comm.0, Loan::default().residual(residual).output(data), true)
     }
 
-    /// Queues the call. It drops its buffers the moment it ends, and not when it is awaited.
+    /// Starts the call, and leaves it running.
     pub fn start<T: Element, B: AsRef<[T]> + AsMut<[T]> + Send + 'static>(
-        self,
+        &self,
         comm: &Communicator,
         input: Option<B>,
         output: Option<B>,
-    ) -> BoxFuture<'static, Result<Outcome<T>>> {
+    ) -> Started {
         let is_residual = self.compression.is_some();
         let input = input.map(if is_residual { Buffer::owned } else { Buffer::read_only });
         let (input, output) = (input.unwrap_or_default(), output.map(Buffer::owned));
-        let call = self.call::<T>(comm.calls::<T>(), input, output);
-        transfer::start(comm, call, |mut buffers| Outcome::of(&mut buffers))
+        Started::new(comm, self.call::<T>(comm.calls::<T>(), input, output))
+    }
+
+    /// As [`start`](Self::start), for memory that needs no owner. Each buffer is its slices joined end to end.
+    pub fn start_on_slices<T: Element>(
+        &self,
+        comm: &Communicator,
+        inputs: impl ExactSizeIterator<Item = &'static [T]>,
+        outputs: impl ExactSizeIterator<Item = &'static mut [T]>,
+    ) -> Started {
+        let has_output = outputs.len() > 0;
+        let (input, output) = Loan::default().inputs(inputs).outputs(outputs).into_buffers();
+        Started::new(comm, self.call::<T>(comm.calls::<T>(), input, has_output.then_some(output)))
     }
 
     #[inline]

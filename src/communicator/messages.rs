@@ -207,6 +207,20 @@ impl blocking::Communicator {
             .map(into_message)
     }
 
+    /// As [`receive_any`](Self::receive_any), into the start of a `buffer` that is long enough. A longer
+    /// message fails the group with [`ErrorKind::Mismatch`].
+    #[track_caller]
+    pub fn receive_any_into<T: Element>(
+        &self,
+        buffer: &mut [T],
+        from: Option<usize>,
+        tag: Option<u64>,
+    ) -> Result<MessageStatus> {
+        let (calls, loan) = (self.0.calls::<T>(), Loan::default().output(buffer));
+        let describe = |_, output| calls.receive_any(output, (from, tag), Intake::AtMost);
+        Ok(loan.run(self.backend(), describe)?.status())
+    }
+
     /// Waits for a message that [`receive_any`](Self::receive_any) would take, and leaves it.
     #[track_caller]
     pub fn probe(&self, from: Option<usize>, tag: Option<u64>) -> Result<MessageStatus> {

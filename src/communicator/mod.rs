@@ -10,7 +10,7 @@ mod membership;
 mod messages;
 mod ragged;
 pub(crate) mod rank;
-pub(crate) mod transfer;
+pub(crate) mod started;
 
 pub use asynchronous::Communicator;
 pub use ragged::Ragged;

@@ -3,7 +3,7 @@
 //! Calls start in order and finish in order. A call starts as soon as the previous call has started all
 //! its transfers, so the links see no gap between calls.
 //!
-//! A blocking caller that finds nothing else under way takes the *short path*. It performs the remembered
+//! A caller that finds nothing else under way takes the *short path*. It performs the remembered
 //! steps of a short call one after another, with no state machine. Both paths send the same frames, so a
 //! state machine can take the call over at any step that would have to wait for long.
 
@@ -109,7 +109,7 @@ impl Collectives {
     pub fn run_or_submit(
         &mut self,
         call: Call,
-        waiter: Waiter,
+        waiter: impl FnOnce() -> Waiter,
         mut goes_on: impl FnMut(usize) -> bool,
         out: &mut Outbox,
     ) -> Option<Box<Buffers>> {
@@ -124,7 +124,7 @@ impl Collectives {
             _ => None,
         };
         let Some((schedule, signature)) = known else {
-            self.submit(call, waiter, None, out);
+            self.submit(call, waiter(), None, out);
             return None;
         };
         let synchronises = !signature.kind.is_rooted();
@@ -145,7 +145,7 @@ impl Collectives {
         if crossed("short path left", taken < steps.len()) {
             let rest = replay(steps[taken..].to_vec());
             debug!(parent: &span, "left the short path after {taken} steps");
-            self.launch(payload, rest, synchronises, call.site, waiter, span);
+            self.launch(payload, rest, synchronises, call.site, waiter(), span);
             return None;
         }
         crossed("short path finished", true);
@@ -291,7 +291,7 @@ impl Collectives {
         self.next_call += 1;
         self.hash = signature.extend(self.hash);
         self.history.start(signature, site);
-        Stamp::new(self.generation, self.next_call - 1, signature, self.hash)
+        Stamp { generation: self.generation, call: self.next_call - 1, signature, hash: self.hash }
     }
 
     fn launch(

@@ -1,9 +1,9 @@
 //! The engine runs one rank's calls in one group. It is a plain struct that holds the links and the calls.
 //!
 //! The engine has no thread, clock or mailbox. Its *driver* gives it [`Input`]s, calls
-//! [`step`](Engine::step) for as long as that makes progress, and empties the [`Outbox`]. The driver is a
-//! task for async calls, and the caller's own thread for blocking calls. Payload goes straight between
-//! the caller's buffer and the link.
+//! [`step`](Engine::step) for as long as that makes progress, and empties the [`Outbox`]. The
+//! [data plane](data_plane) says who the driver is. Payload goes straight between the caller's buffer and
+//! the link.
 
 mod collectives;
 pub(crate) mod data_plane;
@@ -19,7 +19,11 @@ mod wire;
 
 /// The primitives that a data plane uses. `loom_tests` replaces them with loom's.
 mod sync {
-    pub(super) use {crate::runtime::block_on, parking_lot::Mutex, std::sync::atomic::AtomicBool};
+    pub(super) use std::sync::atomic::{AtomicBool, AtomicU64};
+
+    pub(super) use parking_lot::Mutex;
+
+    pub(super) use crate::runtime::block_until;
 }
 
 use std::sync::Arc;
@@ -36,7 +40,7 @@ pub(crate) use wire::LinkCounts;
 use wire::Wire;
 
 use crate::algorithms::Planner;
-use crate::call::{Buffers, Call, Callers, Meter, Reply, Request, Withdrawal};
+use crate::call::{Buffers, Call, Callers, Meter, Withdrawal};
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::control::{AwaitedMessage, Departure, Exchange};
 use crate::protocol::handshake::TrafficClass;
@@ -44,7 +48,7 @@ use crate::transport::Link;
 
 /// Something that has happened outside the engine. Ranks are in the world's numbering.
 pub(crate) enum Input {
-    Call(Call, Reply),
+    Call(Call, Waiter),
     /// A link has opened, or could not for this reason.
     Link {
         class: TrafficClass,
@@ -91,7 +95,6 @@ pub(crate) struct Engine {
     /// Whether sends and receives go on after a failure, until the rank leaves. The members of a fleet can
     /// then talk while their next group forms, which may take seconds.
     spares_messages: bool,
-    next_caller: u64,
     is_armed: bool,
 }
 
@@ -114,7 +117,6 @@ impl Engine {
             membership: Membership::Member,
             has_announced_closing: false,
             failure: None,
-            next_caller: 0,
             is_armed: false,
         }
     }
@@ -122,10 +124,7 @@ impl Engine {
     pub fn handle(&mut self, input: Input) {
         let out = &mut self.outbox;
         match input {
-            Input::Call(call, reply) => {
-                out.unanswered += 1;
-                self.submit(call, Waiter::Reply(reply));
-            }
+            Input::Call(call, waiter) => self.submit(call, waiter),
             Input::Link { .. } if self.membership == Membership::Gone => {}
             Input::Link { class, peer, link } => {
                 let wire = link.map(|link| Wire::new(link, class, peer, self.meter.clone()));
@@ -168,40 +167,31 @@ impl Engine {
         }
     }
 
-    /// Makes a call for a thread that will drive the engine. The call may finish before this returns, and
-    /// may wait here for as long as `goes_on` allows. If it does not finish, the `Err` holds the number
-    /// by which to [`collect`](Self::collect) it. `calls_made` is the rank's count of calls, including
-    /// this call.
+    /// Makes a call, on the short path if it can take that. Returns the buffers if the call finishes there.
+    /// Otherwise the call goes on as after [`Input::Call`], with the waiter that `waiter` then makes.
+    ///
+    /// The short path tells `goes_on` the bytes that each attempt to receive has moved, and is left when
+    /// that returns false. A call that is not `is_blocking` takes it only to get its first frames out.
     #[inline]
-    pub fn run_for_caller(
+    pub fn begin(
         &mut self,
-        call: Call,
-        calls_made: u64,
+        mut call: Call,
+        is_blocking: bool,
         goes_on: impl FnMut(usize) -> bool,
-    ) -> Result<Box<Buffers>, u64> {
-        self.next_caller += 1;
-        let waiter = Waiter::Caller(self.next_caller);
-        let is_free = self.membership == Membership::Member
-            && self.failure.is_none()
-            && !(self.is_armed || self.outbox.has_news || self.messages.has_work());
-        if is_free && matches!(call.request, Request::Collective(_)) {
-            let finished = self.collectives.run_or_submit(call, waiter, goes_on, &mut self.outbox);
-            return finished.ok_or(self.next_caller);
+        waiter: impl FnOnce() -> Waiter,
+    ) -> Option<Box<Buffers>> {
+        let is_healthy = self.membership == Membership::Member && self.failure.is_none();
+        // A call that waits on the short path lets no other call move.
+        let may_wait = is_blocking && !self.outbox.has_news && !self.is_armed && self.is_idle();
+        if is_healthy && call.is_message() {
+            if self.messages.run(&mut call, may_wait.then_some(goes_on), &mut self.outbox) {
+                return Some(call.buffers);
+            }
+        } else if is_healthy && (may_wait || !is_blocking && call.is_small()) {
+            return self.collectives.run_or_submit(call, waiter, goes_on, &mut self.outbox);
         }
-        self.messages.calls_made = calls_made;
-        self.submit(call, waiter);
-        Err(self.next_caller)
-    }
-
-    /// A caller's outcome. Once it is here, the engine no longer holds that call's buffers.
-    #[inline]
-    pub fn collect(&mut self, number: u64) -> Option<Result<Box<Buffers>>> {
-        let finished = &mut self.outbox.for_callers;
-        match finished.iter().position(|&(caller, _)| caller == number) {
-            Some(index) => Some(finished.swap_remove(index).1),
-            // A panic may have dropped the call unanswered.
-            None => self.failure.as_ref().filter(|_| self.is_idle()).cloned().map(Err),
-        }
+        self.submit(call, waiter());
+        None
     }
 
     /// Does a bounded amount of whatever can be done now. Returns roughly the bytes moved, which is
@@ -244,9 +234,10 @@ impl Engine {
         self.messages.part_from(peer, Parting { error, sent, has_left });
     }
 
-    /// Whether there is work that no blocking caller is waiting for.
-    pub fn needs_task(&self) -> bool {
-        self.outbox.unanswered > 0 && !self.is_idle()
+    /// Whether someone must drive the engine.
+    #[inline]
+    pub fn needs_driver(&self) -> bool {
+        !self.is_idle()
             || matches!(self.membership, Membership::Leaving { .. })
             || self.messages.works_in_background()
     }
@@ -284,6 +275,7 @@ impl Engine {
         }
     }
 
+    #[inline]
     fn is_idle(&self) -> bool {
         self.collectives.is_idle() && !self.messages.has_work()
     }
@@ -298,12 +290,11 @@ impl Engine {
             let error = self.collectives.error().cloned().unwrap_or_else(|| Error::closed(own()));
             return self.outbox.finish(waiter, Err(error));
         }
-        match call.request {
-            Request::Send(_) | Request::Receive(_) | Request::ReceiveAny(_) => {
-                let refusal = refusal.filter(|_| !self.spares_messages);
-                self.messages.submit(call, waiter, refusal, &mut self.outbox);
-            }
-            _ => self.collectives.submit(call, waiter, refusal, &mut self.outbox),
+        if call.is_message() {
+            let refusal = refusal.filter(|_| !self.spares_messages);
+            self.messages.submit(call, waiter, refusal, &mut self.outbox);
+        } else {
+            self.collectives.submit(call, waiter, refusal, &mut self.outbox);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The engine's outputs: the outcomes of calls, and events for the rank actor.
 
 use super::members::Members;
-use crate::call::{Buffers, Reply};
+use crate::call::{Buffers, Reply, Stub};
 use crate::error::{Error, Result};
 use crate::protocol::control::{Departure, LostLink, MessageBytes, Symptom};
 use crate::protocol::handshake::TrafficClass;
@@ -9,10 +9,8 @@ use crate::transport::Link;
 
 /// Who gets a call's outcome.
 pub(crate) enum Waiter {
-    /// A future. The driver task drives the engine for it.
+    Ticket(Stub),
     Reply(Reply),
-    /// A thread that drives the engine itself, and collects its outcome by this number.
-    Caller(u64),
 }
 
 /// Work for the rank's actor. Ranks are in the world's numbering.
@@ -49,10 +47,7 @@ pub(crate) enum EngineEvent {
 #[derive(Default)]
 pub(crate) struct Outbox {
     pub events: Vec<EngineEvent>,
-    pub replies: Vec<(Reply, Result<Box<Buffers>>)>,
-    pub(super) for_callers: Vec<(u64, Result<Box<Buffers>>)>,
-    /// Calls with a [`Waiter::Reply`] that have not finished.
-    pub(super) unanswered: usize,
+    outcomes: Vec<(Waiter, Result<Box<Buffers>>)>,
     /// Whether anything was added since the driver last cleared this.
     pub has_news: bool,
 }
@@ -61,11 +56,16 @@ impl Outbox {
     #[inline(always)]
     pub(super) fn finish(&mut self, waiter: Waiter, outcome: Result<Box<Buffers>>) {
         self.has_news = true;
-        match waiter {
-            Waiter::Caller(number) => self.for_callers.push((number, outcome)),
-            Waiter::Reply(reply) => {
-                self.unanswered -= 1;
-                self.replies.push((reply, outcome));
+        self.outcomes.push((waiter, outcome));
+    }
+
+    /// Gives the outcomes of the calls that have ended to their waiters.
+    #[inline]
+    pub fn answer(&mut self) {
+        for (waiter, outcome) in self.outcomes.drain(..) {
+            match waiter {
+                Waiter::Ticket(stub) => stub.finish(outcome),
+                Waiter::Reply(reply) => reply(outcome),
             }
         }
     }

@@ -55,7 +55,7 @@ impl Wire {
             counts: LinkCounts { class, peer, sent: 0, received: 0, wanted: Interest::default() },
             meter,
             sent: 0,
-            header: [0; 6],
+            header: Header::default(),
             header_len: 0,
             landed: 0,
             carry: [0; 8],
@@ -110,6 +110,14 @@ impl Wire {
     #[inline]
     pub fn header(&self) -> Option<&Header> {
         (self.header_len == HEADER_BYTES).then_some(&self.header)
+    }
+
+    /// As [`header`](Self::header), for a reader that remembers by itself which payload follows.
+    #[inline]
+    pub fn take_header(&mut self) -> Option<Header> {
+        let header = *self.header()?;
+        self.header_len = 0;
+        Some(header)
     }
 
     /// Reads more of a header, and returns the number of bytes read. `payload_len` is the expected

@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use super::script::Script;
 use crate::algorithms::{Medium, Planner, Tuning};
-use crate::call::{Buffer, Call, Envelope, Request, Site};
+use crate::call::{Buffer, Call, Envelope, Intake, Request, Selector, Site, Stub, Ticket};
 use crate::config::Algorithm;
-use crate::engine::{Engine, Input, Members};
+use crate::engine::{Engine, Input, Members, Waiter};
 use crate::error::{Error, ErrorKind};
 use crate::protocol::collective::Kind;
 use crate::protocol::frame::{Label, Note, Stamp};
@@ -32,7 +32,7 @@ fn signatures() -> [Signature; 2] {
 /// Inputs that finish every call of one class.
 pub fn seeds() -> Vec<Vec<u8>> {
     let [sum, gather] = signatures();
-    let stamp = |call, signature, hash| Stamp::new(0, call, signature, hash);
+    let stamp = |call, signature, hash| Stamp { generation: 0, call, signature, hash };
     let (sum, gather) =
         (stamp(0, sum, sum.extend(0)), stamp(1, gather, gather.extend(sum.extend(0))));
     let label = |tag| Label { tag, element: ELEMENT, bytes: BYTES };
@@ -47,9 +47,9 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let messages = [
         &Note::Eager(label(1)).header(0)[..],
         &[1, 2],
-        &Note::Offer { id: 9, label: label(0) }.header(0),
-        &Note::Accept { id: 2 }.header(0),
-        &Note::Delivery { id: 9 }.header(0),
+        &Note::Offer(label(0)).header(0),
+        &Note::Accept { id: 0 }.header(0),
+        &Note::Delivery { id: 0 }.header(0),
         &[3, 4],
     ];
     let seed =
@@ -73,13 +73,22 @@ fn outcomes(bytes: &[u8]) -> Vec<bool> {
     let link = if mode & 2 == 0 { link } else { with_checksums(link) };
     engine.handle(Input::Link { class, peer: 1, link: Ok(link) });
 
-    let begin = |call| engine.run_for_caller(call, 0, |moved| moved > 0);
-    let begun: Vec<_> = calls(class).into_iter().map(begin).collect();
+    let begin = |call: Call| {
+        let ticket = Ticket::new(call.site, call.is_message(), false);
+        let waiter = || Waiter::Ticket(Stub::of(&ticket));
+        engine
+            .begin(call, true, |moved| moved > 0, waiter)
+            .into_iter()
+            .for_each(|it| ticket.finish(Ok(it)));
+        ticket
+    };
+    let tickets: Vec<_> = calls(class).into_iter().map(begin).collect();
     while engine.step() > 0 {}
     engine.handle(Input::Cancel(Error::new(ErrorKind::LinkLost, "the input has ended")));
     engine.step();
-    let mut succeeded = |caller| engine.collect(caller).expect("a call hangs").is_ok();
-    begun.into_iter().map(|begun| begun.err().is_none_or(&mut succeeded)).collect()
+    engine.outbox.answer();
+    assert!(tickets.iter().all(|ticket| ticket.is_finished()), "a call hangs");
+    tickets.iter().map(|ticket| ticket.take().is_ok()).collect()
 }
 
 /// The calls' outputs have fixed sizes, since a peer may rightly send gigabytes to an output that
@@ -90,13 +99,19 @@ fn calls(class: TrafficClass) -> Vec<Call> {
         Call::new(request, input, output, Site { location: Location::caller(), foreign: None })
     };
     let [sum, gather] = signatures().map(Request::Collective);
-    let envelope = |tag| Envelope { peer: 1, tag, element: ELEMENT, ticket: None };
+    let receive = |tag| {
+        Request::Receive(Selector {
+            pattern: (Some(1), Some(tag)),
+            element: ELEMENT,
+            intake: Intake::Exact,
+        })
+    };
     match class {
         TrafficClass::Collectives => vec![call(sum, 0, LEN), call(gather, LEN, 2 * LEN)],
         TrafficClass::Messages => vec![
-            call(Request::Receive(envelope(0)), 0, LEN),
-            call(Request::Receive(envelope(1)), 0, LEN),
-            call(Request::Send(envelope(0)), 20_000, 0),
+            call(receive(0), 0, LEN),
+            call(receive(1), 0, LEN),
+            call(Request::Send(Envelope { peer: 1, tag: 0, element: ELEMENT }), 20_000, 0),
         ],
     }
 }

@@ -60,9 +60,9 @@ fn handshake() -> [String; 6] {
 }
 
 fn frames() -> [String; 2] {
-    let stamp = Stamp::new(1, 2, reduce(), reduce().extend(0));
+    let stamp = Stamp { generation: 1, call: 2, signature: reduce(), hash: reduce().extend(0) };
     let label = Label { tag: 3, element: ElementType::I16, bytes: 4 };
-    let (offer, accept) = (Note::Offer { id: 5, label }, Note::Accept { id: 5 });
+    let (offer, accept) = (Note::Offer(label), Note::Accept { id: 5 });
     let (delivery, decline) = (Note::Delivery { id: 5 }, Note::Decline { id: 5 });
     let notes = [Note::Eager(label), offer, accept, delivery, decline, Note::Cleared(6)];
     [

@@ -54,7 +54,7 @@ struct PeriodicCheck {
     panic: Option<Box<dyn Any + Send>>,
 }
 
-/// Runs `work`, and calls `check` once a `period` whenever it waits without a deadline. No lock is
+/// Runs `work`, and calls `check` once a `period` whenever it waits. No lock is
 /// held then, so `check` may abort the group to end the wait.
 ///
 /// A panic of `check` is held back until `work` has returned, since the call that is waiting may
@@ -81,10 +81,10 @@ pub fn block_until<T>(limit: Option<Duration>, future: impl Future<Output = T>) 
         (signal.clone(), signal.into())
     });
     let (mut future, mut next_check) = (pin!(future), None);
-    let deadline = limit.map(|limit| Instant::now() + limit);
-    let output = loop {
+    let deadline = limit.and_then(|limit| Instant::now().checked_add(limit));
+    let output = 'waiting: loop {
         if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
-            break output;
+            break Some(output);
         }
         if let Some(wait) = simulated_wait() {
             let mut output = None;
@@ -92,20 +92,24 @@ pub fn block_until<T>(limit: Option<Duration>, future: impl Future<Output = T>) 
             return output;
         }
         loop {
-            let until_check = deadline.map_or_else(|| check_if_due(&mut next_check), |_| None);
+            let until_check = check_if_due(&mut next_check);
+            // This comes before the signal, which a future that is making progress raises all the time.
+            let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            if left == Some(Duration::ZERO) {
+                break 'waiting None;
+            }
             if signal.is_raised.swap(false, Ordering::Acquire) {
                 break;
             }
-            let pause = match deadline {
-                Some(deadline) => Some(deadline.checked_duration_since(Instant::now())?),
-                None => until_check,
-            };
-            pause.map_or_else(thread::park, thread::park_timeout);
+            left.into_iter()
+                .chain(until_check)
+                .min()
+                .map_or_else(thread::park, thread::park_timeout);
         }
     };
     // This fails only while the thread is being torn down.
     let _ = SPARE.try_with(|spare| spare.set(Some((signal, waker))));
-    Some(output)
+    output
 }
 
 /// Calls this thread's check if it is `due`, and returns the time until it is due again.

@@ -25,6 +25,16 @@ impl AtomicU64 {
         self.swap(value, ordering);
     }
 
+    pub fn fetch_add(&self, amount: u64, ordering: Ordering) -> u64 {
+        let old = self.0.fetch_add(amount, ordering);
+        order(ordering);
+        old
+    }
+
+    pub fn fetch_sub(&self, amount: u64, ordering: Ordering) -> u64 {
+        self.fetch_add(amount.wrapping_neg(), ordering)
+    }
+
     pub fn swap(&self, value: u64, ordering: Ordering) -> u64 {
         let old = self.0.swap(value, ordering);
         order(ordering);

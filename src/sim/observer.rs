@@ -1,7 +1,8 @@
 //! Wraps a handle's real back end, to record its calls on the timeline and to cue faults.
 
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::task::{Context, Wake};
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -9,10 +10,11 @@ use futures::channel::mpsc::UnboundedReceiver;
 use futures::future::{BoxFuture, maybe_done};
 
 use super::fault::Cue;
-use super::timeline::{Activity, Ticket};
+use super::timeline::{self, Activity};
 use super::world::{Node, World};
 use crate::call::{
-    Backend, Buffers, Call, Occasion, OwnFault, Place, Reply, Site, Stats, Withdrawal,
+    Awaiting, Backend, Buffers, Call, Occasion, OwnFault, Place, Reply, Site, Stats, Ticket,
+    Withdrawal,
 };
 use crate::communicator::rank::JoinParams;
 use crate::runtime::Clock;
@@ -37,7 +39,7 @@ pub(super) async fn join(
 
 /// An activity that is under way on the timeline. Dropping it before its end records it as
 /// unfinished.
-struct OpenActivity(Node, Ticket);
+struct OpenActivity(Node, timeline::Ticket);
 
 impl OpenActivity {
     fn begin(node: &Node, activity: Activity) -> Self {
@@ -79,6 +81,17 @@ impl Drop for OpenActivity {
     }
 }
 
+/// Is woken by a ticket as its call ends, and records that end.
+struct Recorder(OpenActivity, Weak<Ticket>);
+
+impl Wake for Recorder {
+    fn wake(self: Arc<Self>) {
+        if let Some(ticket) = self.1.upgrade() {
+            let _ = self.0.end(ticket.read(|_| ()));
+        }
+    }
+}
+
 struct Observed {
     real: Arc<dyn Backend>,
     node: Node,
@@ -94,16 +107,37 @@ impl Backend for Observed {
         self.real.submit(call, Box::new(move |outcome| reply(activity.end(outcome))));
     }
 
-    fn assist(&self) {
-        self.real.assist();
+    fn start(&self, call: Call) -> Arc<Ticket> {
+        let (activity, ticket) = (OpenActivity::of_call(&self.node, &call), self.real.start(call));
+        let recorder = Arc::new(Recorder(activity, Arc::downgrade(&ticket)));
+        if ticket.poll(&mut Context::from_waker(&recorder.clone().into())).is_ready() {
+            recorder.wake();
+        }
+        ticket
+    }
+
+    fn wait(&self, tickets: &[&Arc<Ticket>], limit: Option<Duration>) {
+        self.real.wait(tickets, limit);
+    }
+
+    fn advance(&self) {
+        self.real.advance();
+    }
+
+    fn assist(&self, ticket: &Ticket) {
+        self.real.assist(ticket);
+    }
+
+    fn hand_over(&self, ticket: &Ticket) {
+        self.real.hand_over(ticket);
     }
 
     fn run(&self, call: Call) -> Result<Box<Buffers>> {
         OpenActivity::of_call(&self.node, &call).end(self.real.run(call))
     }
 
-    fn awaiting(&self) -> Option<Arc<()>> {
-        self.real.awaiting()
+    fn awaiting(&self, ticket: Option<&Arc<Ticket>>) -> Option<Awaiting> {
+        self.real.awaiting(ticket)
     }
 
     fn withdraw(&self, which: Withdrawal) {

@@ -29,10 +29,7 @@ impl fmt::Display for Activity {
             Self::Call(Request::Send(it), _) => {
                 write!(f, "send to rank {} with tag {}", it.peer, it.tag)
             }
-            Self::Call(Request::Receive(it), _) => {
-                write!(f, "receive from rank {} with tag {}", it.peer, it.tag)
-            }
-            Self::Call(Request::ReceiveAny(it), _) => write!(f, "{it}"),
+            Self::Call(Request::Receive(it), _) => write!(f, "{it}"),
             Self::Split(_) => f.write_str("split"),
             Self::Close => f.write_str("close"),
             Self::Forming(name) => f.write_str(name),

@@ -67,6 +67,12 @@ impl Waiting {
         Self { strategy, polls: 0, since: None, elapsed: Duration::ZERO, is_spinning }
     }
 
+    /// How long the wait had lasted at its latest pause that read the clock.
+    #[inline]
+    pub fn elapsed(&self) -> Duration {
+        self.elapsed
+    }
+
     /// Ends the wait, because bytes have moved, and returns how long it took. The next wait starts
     /// afresh.
     #[inline]

@@ -16,7 +16,7 @@ MODEL = Test("lib", "no_group_of_two_or_three_ranks_has_two_successors")
 FRAME_CHECK = Patch(
     "protocol/frame.rs",
     "self.header(payload_bytes)",
-    "[header[0], header[1], header[2], header[3], header[4], payload_bytes as u64]",
+    "[header[0], header[1], payload_bytes as u64]",
 )
 ELECTION = "succession/election.rs"
 REPLACEMENTS_QUORUM = "is_majority(applicants.len(), self.size)"
@@ -193,7 +193,7 @@ BUGS = [
         "a small send waits for room on the link",
         Patch(
             "engine/p2p/peer.rs",
-            "!self.cannot_send && self.outgoing.copy_eager(&mut self.calls, out)",
+            "!self.cannot_send && self.outgoing.copy_eager(out)",
             "false",
         ),
         Patch("engine/mod.rs", "self.messages.read_ahead()", "()"),

@@ -222,7 +222,7 @@ impl RankActor {
                 Output::Abandon(group) => {
                     let plane = planes[&group].clone();
                     plane.post(Input::Leave { wait: false });
-                    ctx.spawn(wrap_future(async move { plane.attend().await }));
+                    ctx.spawn(wrap_future(async move { plane.drive_to_the_end().await }));
                 }
                 Output::CancelAfter { delay, only, error } => {
                     let sleep = wrap_future(self.dialer.env.clock.sleep(delay));

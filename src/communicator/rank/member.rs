@@ -11,13 +11,13 @@ use futures::future::{BoxFuture, Shared, ready};
 use futures::{FutureExt, TryFutureExt};
 use parking_lot::Mutex;
 
-use super::params::{JoinParams, Placement};
+use super::params::JoinParams;
 use super::regroup::regroup;
 use super::session::Session;
 use crate::actors::rank::RankCommand;
 use crate::call::{
-    Backend, Buffer, Buffers, Call, Occasion, OwnFault, Place, Reply, Request, Site, Stats,
-    Withdrawal,
+    Awaiting, Backend, Buffer, Buffers, Call, Occasion, OwnFault, Place, Reply, Request, Site,
+    Stats, Ticket, Withdrawal,
 };
 use crate::engine::data_plane::{DataPlane, Owner};
 use crate::engine::{Input, Members};
@@ -113,10 +113,25 @@ impl Backend for Member {
         self.seat.plane.submit(call, reply);
     }
 
-    fn assist(&self) {
-        if self.session.placement == Placement::CallersThread {
-            self.seat.plane.assist();
-        }
+    fn start(&self, call: Call) -> Arc<Ticket> {
+        self.note_call();
+        self.seat.plane.start(call)
+    }
+
+    fn wait(&self, tickets: &[&Arc<Ticket>], limit: Option<Duration>) {
+        self.seat.plane.wait(tickets, limit);
+    }
+
+    fn advance(&self) {
+        self.seat.plane.advance();
+    }
+
+    fn assist(&self, ticket: &Ticket) {
+        self.seat.plane.assist(ticket);
+    }
+
+    fn hand_over(&self, ticket: &Ticket) {
+        self.seat.plane.hand_over(ticket);
     }
 
     fn run(&self, call: Call) -> Result<Box<Buffers>> {
@@ -124,8 +139,8 @@ impl Backend for Member {
         self.seat.plane.run(call)
     }
 
-    fn awaiting(&self) -> Option<Arc<()>> {
-        Some(self.seat.plane.awaiting())
+    fn awaiting(&self, ticket: Option<&Arc<Ticket>>) -> Option<Awaiting> {
+        Some(self.seat.plane.awaiting(ticket))
     }
 
     fn withdraw(&self, which: Withdrawal) {

@@ -8,7 +8,7 @@ use crate::actors::rank::{EventBus, Hosted};
 use crate::config::Config;
 use crate::net::Environment;
 
-/// Where async calls are driven.
+/// Where the driver task runs.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Placement {
     OwnThread,

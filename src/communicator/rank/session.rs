@@ -1,5 +1,5 @@
 //! A *session* is one rank's stay in a group, from joining to leaving. It owns the rank actor, the task
-//! that drives async calls, and their threads.
+//! that drives unattended calls, and their threads.
 
 use std::net::IpAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -34,7 +34,6 @@ const ACKNOWLEDGE_TIMEOUT: Duration = Duration::from_secs(2);
 pub(super) struct Session {
     pub welcome: Welcome,
     pub owner: Arc<Owner>,
-    pub placement: Placement,
     pub observers: Observers,
     /// The coordinator's address as we dialled it. `coordinator_ip` is the IP address that we reached.
     pub address: String,
@@ -122,6 +121,7 @@ impl Session {
         let owner = Arc::new(Owner {
             notify: Box::new(move |notice| drop(actor.unbounded_send(RankCommand::Notice(notice)))),
             driver: threads.duties.clone(),
+            shares_thread: params.placement == Placement::CallersThread,
             clock: params.env.clock.clone(),
             callers: Arc::default(),
             job: welcome.job,
@@ -133,7 +133,6 @@ impl Session {
                 Some(_) => WaitStrategy::Yield,
             },
         });
-        let placement = params.placement;
         *observers.listing.lock() = list(&address);
         let params = Mutex::new(Some(JoinParams { address: address.clone(), ..params }));
         let voter =
@@ -141,7 +140,6 @@ impl Session {
         Ok(Arc::new(Self {
             welcome,
             owner,
-            placement,
             observers,
             address,
             coordinator_ip,
@@ -170,7 +168,7 @@ impl Session {
     }
 }
 
-/// Starts the task that drives the rank's async calls. If it ends too soon, the actor takes over.
+/// Starts the task that drives the calls that nobody waits for. If it ends too soon, the actor takes over.
 fn start_driver(params: &JoinParams, duties: mpsc::UnboundedReceiver<Duty>) -> Result<Thread> {
     let (run, spawner) = (|| duties.for_each_concurrent(None, Duty::run), &params.env.spawner);
     if params.placement == Placement::OwnThread {

@@ -5,24 +5,29 @@ mod outgoing;
 mod peer;
 mod pending;
 mod stash;
+mod unmatched;
 mod waits;
 mod wildcards;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
 use peer::Exchange;
 pub(super) use peer::Parting;
-use pending::Pending;
+use pending::{Pending, note_match};
 use wildcards::Wildcards;
 
 use super::history::SharedHistory;
 use super::members::Members;
 use super::outbox::{EngineEvent, Outbox, Waiter};
 use super::wire::Wire;
-use crate::call::{Call, Intake, Pattern, Request, Withdrawal};
+use crate::call::{
+    Call, Envelope, Intake, Pattern, Request, Selector, Site, Stub, Withdrawal, crossed,
+};
 use crate::error::{Error, ErrorKind};
 use crate::protocol::control::{self, MessageBytes, MessageWait, SMALL_GROUP};
+use crate::protocol::frame::Label;
 use crate::transport::Link;
 
 #[derive(Default)]
@@ -32,7 +37,7 @@ pub(super) struct Messages {
     history: SharedHistory,
     exchanges: BTreeMap<usize, Exchange>,
     /// The peers whose links are being read. The other links fill up, and so hold their senders back.
-    busy: BTreeSet<usize>,
+    busy: Vec<usize>,
     wildcards: Wildcards,
     /// The peer whose message last matched a wildcard. It is asked last next time, so that senders take
     /// turns.
@@ -41,8 +46,6 @@ pub(super) struct Messages {
     watched: BTreeSet<usize>,
     /// Whether this rank is closing, so that no further call will come.
     pub is_closing: bool,
-    /// The rank's count of calls when the latest blocking call was made.
-    pub calls_made: u64,
     next_serial: u64,
 }
 
@@ -51,82 +54,117 @@ impl Messages {
         Self { members, generation, history, ..Self::default() }
     }
 
-    /// Queues a send, a receive or a probe, or fails it at once with `refusal`.
-    pub fn submit(
+    /// Tries the short path, which needs no queue, and says whether the call has finished there. If not,
+    /// the call must be [submitted](Self::submit) next. Only a receive with `goes_on` takes that path.
+    #[inline]
+    pub fn run(
         &mut self,
-        mut call: Call,
-        waiter: Waiter,
-        refusal: Option<Error>,
+        call: &mut Call,
+        goes_on: Option<impl FnMut(usize) -> bool>,
         out: &mut Outbox,
-    ) {
-        let (pattern, element, intake) = match &call.request {
-            Request::Send(it) | Request::Receive(it) => {
-                ((Some(it.peer), Some(it.tag)), it.element, Intake::Exact)
+    ) -> bool {
+        let (peer, tag, is_send, is_done) = match (&call.request, goes_on) {
+            (&Request::Send(Envelope { peer, tag, element }), _) => {
+                let payload = call.buffers.input.piece(0, call.buffers.input.len());
+                let label = Label { tag, element, bytes: payload.len() };
+                let send = |it: &mut Exchange| it.send_at_once(label, payload);
+                (peer, tag, true, self.exchanges.get_mut(&peer).is_some_and(send))
             }
-            Request::ReceiveAny(it) => (it.pattern, it.element, it.intake),
+            (Request::Receive(selector), Some(goes_on)) if selector.intake != Intake::Probe => {
+                let (Some(peer), Some(tag)) = selector.pattern else { return false };
+                let receive = |it: &mut Exchange| {
+                    it.receive_at_once(selector, &mut call.buffers, goes_on, out)
+                };
+                (peer, tag, false, self.exchanges.get_mut(&peer).is_some_and(receive))
+            }
+            _ => return false,
+        };
+        if crossed("message on the short path", is_done) {
+            self.record((Some(peer), Some(tag)), is_send, call.site);
+        }
+        is_done
+    }
+
+    /// Numbers a call, and notes it as the rank's latest.
+    #[inline]
+    fn record(&mut self, (peer, tag): Pattern, is_send: bool, site: Site) -> MessageWait {
+        let wait = MessageWait {
+            serial: self.next_serial,
+            peer: peer.map_or(MessageWait::ANY_RANK, |peer| self.members.world_ranks.at(peer)),
+            tag: tag.unwrap_or(MessageWait::ANY_TAG),
+            is_send,
+        };
+        self.next_serial += 1;
+        self.history.log.lock().note_message((wait, site));
+        wait
+    }
+
+    /// Queues a send, a receive or a probe, or fails it at once with `refusal`.
+    #[inline]
+    pub fn submit(&mut self, call: Call, waiter: Waiter, refusal: Option<Error>, out: &mut Outbox) {
+        let Call { request, buffers, site } = call;
+        let Selector { pattern, element, intake } = match request {
+            Request::Send(Envelope { peer, tag, element }) => {
+                Selector { pattern: (Some(peer), Some(tag)), element, intake: Intake::Exact }
+            }
+            Request::Receive(selector) => selector,
             _ => unreachable!("the engine sorts the calls"),
         };
-        let (serial, size) = (self.next_serial, self.members.world_ranks.len());
-        self.next_serial += 1;
-        let ticket = call.ticket().and_then(Option::take);
-        if let (Some(ticket), Request::ReceiveAny(_)) = (&ticket, &call.request) {
-            let _ = ticket.serial.set(serial);
-        }
+        let size = self.members.world_ranks.len();
         if let Some(peer) = pattern.0.filter(|&peer| peer >= size) {
             // No other rank is waiting on this call, so the group goes on.
             let text = format!("there is no rank {peer} in a group of {size}");
             let error = Error::blaming(ErrorKind::InvalidInput, [self.members.world_rank()], text);
             return out.finish(waiter, Err(error));
         }
-        let wait = MessageWait {
-            serial,
-            peer: pattern.0.map_or(MessageWait::ANY_RANK, |peer| self.members.world_ranks.at(peer)),
-            tag: pattern.1.unwrap_or(MessageWait::ANY_TAG),
-            is_send: matches!(call.request, Request::Send(_)),
-        };
+        let wait = self.record(pattern, matches!(request, Request::Send(_)), site);
+        if let Waiter::Ticket(Stub(ticket)) = &waiter {
+            ticket.serial.store(wait.serial, Relaxed);
+        }
         if size > SMALL_GROUP && self.watched.insert(wait.peer) {
             out.emit(EngineEvent::Watch(wait.peer));
         }
-        self.history.log.lock().note_message((wait, call.site));
-        let pending = Pending {
-            wait,
-            site: call.site,
-            element,
-            intake,
-            buffers: call.buffers,
-            waiter,
-            ticket,
-            calls_made: self.calls_made,
-        };
+        let pending = Pending { wait, site, element, intake, buffers, waiter };
         match (refusal, pattern) {
             (Some(error), _) => pending.fail(&error, out),
-            (None, (Some(peer), Some(tag))) if intake != Intake::Probe => {
-                self.exchange(peer).submit(pending, out);
+            (None, (Some(peer), Some(_))) if intake != Intake::Probe => {
+                let exchange = self.exchange(peer);
+                exchange.submit(pending, out);
                 // A send to this rank itself is stashed at once, and may match a wildcard.
-                self.offer_to_wildcards(peer, tag, out);
+                if let Some(tag) = exchange.stashed_tag.take() {
+                    self.offer_to_wildcards(peer, tag, out);
+                }
             }
             (None, _) => {
                 self.wildcards.insert(pattern, pending);
-                self.match_wildcard(serial, pattern, out);
+                self.match_wildcard(wait.serial, pattern, out);
             }
         }
     }
 
     #[inline]
     pub fn step(&mut self, out: &mut Outbox) -> usize {
-        if self.is_idle() { 0 } else { self.step_busy(out) }
+        if !self.wildcards.is_empty() || self.is_closing {
+            return self.step_all(out);
+        }
+        let mut moved = 0;
+        self.busy.retain(|peer| {
+            let exchange = self.exchanges.get_mut(peer).expect("busy peers have an exchange");
+            moved += exchange.step(false, out);
+            exchange.stashed_tag = None;
+            exchange.is_busy = exchange.has_work() || exchange.works_in_background();
+            exchange.is_busy
+        });
+        moved
     }
 
-    fn step_busy(&mut self, out: &mut Outbox) -> usize {
+    /// A wildcard may match a message on any link. A closing rank reads all links too, or closing ranks
+    /// could each wait for the next to read.
+    fn step_all(&mut self, out: &mut Outbox) -> usize {
         let (mut moved, wildcards) = (0, self.wildcards.len());
         let (mut stashed, mut exhausted) = (Vec::new(), Vec::new());
-        // A closing rank reads all links, or closing ranks could each wait for the next to read.
-        let reads_all = wildcards > 0 || self.is_closing;
-        if reads_all {
-            self.busy.extend(self.exchanges.keys());
-        }
-        self.busy.retain(|&peer| {
-            let exchange = self.exchanges.get_mut(&peer).expect("busy peers have an exchange");
+        for (&peer, exchange) in &mut self.exchanges {
+            mark_busy(&mut self.busy, peer, exchange);
             if self.is_closing {
                 exchange.decline_offers();
             }
@@ -136,8 +174,7 @@ impl Messages {
                 exchange.stashed_tag.take().filter(|_| has_wildcards).map(|tag| (peer, tag)),
             );
             exhausted.extend((has_wildcards && exchange.is_exhausted()).then_some(peer));
-            reads_all || exchange.unfinished() > 0 || exchange.works_in_background()
-        });
+        }
         for (peer, tag) in stashed {
             self.offer_to_wildcards(peer, tag, out);
         }
@@ -151,7 +188,7 @@ impl Messages {
     }
 
     pub fn unfinished(&self) -> usize {
-        self.wildcards.len() + self.exchanges.values().map(Exchange::unfinished).sum::<usize>()
+        self.wildcards.len() + self.exchanges.values().flat_map(Exchange::calls).count()
     }
 
     pub fn traffic(&self) -> Vec<(usize, control::Exchange)> {
@@ -190,7 +227,7 @@ impl Messages {
         }
         (call.wait.peer, call.wait.tag) = (self.members.world_ranks.at(peer), label.tag);
         if call.intake == Intake::Probe {
-            call.note_match(peer, label);
+            note_match(&mut call.buffers, peer, label);
             call.finish(out);
         } else {
             self.exchange(peer).submit(call, out);
@@ -225,12 +262,7 @@ impl Messages {
         others.all(is_exhausted).then(|| parting.error.clone())
     }
 
-    /// Whether there is nothing to step.
     #[inline]
-    pub fn is_idle(&self) -> bool {
-        self.busy.is_empty() && self.wildcards.is_empty()
-    }
-
     fn busy(&self) -> impl Iterator<Item = &Exchange> {
         self.busy.iter().map(|peer| &self.exchanges[peer])
     }
@@ -240,6 +272,7 @@ impl Messages {
         !self.wildcards.is_empty() || self.busy().any(Exchange::has_work)
     }
 
+    #[inline]
     pub fn works_in_background(&self) -> bool {
         self.busy().any(Exchange::works_in_background)
     }
@@ -255,7 +288,7 @@ impl Messages {
     pub fn read_ahead(&mut self) {
         for (&peer, exchange) in self.exchanges.iter_mut().filter(|(_, it)| it.wire().is_some()) {
             exchange.read_ahead();
-            self.busy.insert(peer);
+            mark_busy(&mut self.busy, peer, exchange);
         }
     }
 
@@ -272,8 +305,7 @@ impl Messages {
     }
 
     pub fn withdraw(&mut self, Withdrawal { pattern, ticket }: Withdrawal, out: &mut Outbox) {
-        // A call that has no serial number was refused, and has ended already.
-        let serial = ticket.map(|it| it.serial.get().copied().unwrap_or(u64::MAX));
+        let serial = ticket.map(|it| it.serial.load(Relaxed));
         let error = Error::new(ErrorKind::Cancelled, "it was cancelled");
         let wildcards =
             serial.map_or_else(|| self.wildcards.with_pattern(pattern).collect(), |it| vec![it]);
@@ -303,8 +335,8 @@ impl Messages {
     }
 
     pub fn arm(&mut self, cx: &mut Context<'_>, out: &mut Outbox) -> Poll<()> {
-        let mut busy = self.exchanges.iter_mut().filter(|(peer, _)| self.busy.contains(peer));
-        if busy.any(|(_, exchange)| exchange.arm(cx, out).is_ready()) {
+        let mut busy = self.exchanges.values_mut().filter(|it| it.is_busy);
+        if busy.any(|exchange| exchange.arm(cx, out).is_ready()) {
             Poll::Ready(())
         } else {
             Poll::Pending
@@ -316,10 +348,19 @@ impl Messages {
     }
 
     /// The exchange with a peer, which the next step will look at.
+    #[inline]
     fn exchange(&mut self, peer: usize) -> &mut Exchange {
-        self.busy.insert(peer);
         let meter = &self.history.meter;
         let new = || Exchange::new(self.members.clone(), self.generation, meter.clone(), peer);
-        self.exchanges.entry(peer).or_insert_with(new)
+        let exchange = self.exchanges.entry(peer).or_insert_with(new);
+        mark_busy(&mut self.busy, peer, exchange);
+        exchange
+    }
+}
+
+#[inline]
+fn mark_busy(busy: &mut Vec<usize>, peer: usize, exchange: &mut Exchange) {
+    if !std::mem::replace(&mut exchange.is_busy, true) {
+        busy.push(peer);
     }
 }

@@ -1,7 +1,7 @@
 //! Sends tagged messages to one peer, and receives that peer's messages.
 //!
-//! A small message is *eager*: it is sent at once, and waits in the receiver's *stash* until a receive
-//! asks for it. A large message is only *offered*, and its payload is sent when the receiver accepts the
+//! A small message is *eager*: it is sent at once, and goes straight to the buffer of its receive. If no
+//! receive has asked for it yet, it waits in the receiver's *stash*. A large message is only *offered*, and its payload is sent when the receiver accepts the
 //! offer. So the link never holds payload that would block the messages behind it.
 //!
 //! The sender keeps the stash bounded. The receiver reports how much it has cleared from the stash, and
@@ -16,9 +16,10 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use super::outgoing::Outgoing;
-use super::pending::{ByTag, Pending};
+use super::pending::{Pending, fits, note_match};
 use super::stash::{Arrival, Body, Stash};
-use crate::call::{Meter, OwnFault, crossed};
+use super::unmatched::Unmatched;
+use crate::call::{Buffers, Meter, OwnFault, Selector, crossed};
 use crate::engine::members::Members;
 use crate::engine::outbox::{EngineEvent, Outbox};
 use crate::engine::wire::Wire;
@@ -35,6 +36,9 @@ const STASH_BYTES: u64 = 9 << 20;
 /// How many bytes a receiver clears from its stash before it tells the sender.
 const REPORTED_BYTES: u64 = 512 << 10;
 
+/// How much of a payload is fetched together with its header, where each read costs a system call.
+const LOOKAHEAD_BYTES: usize = 8 * 1024;
+
 /// The peer will make no more calls.
 pub(crate) struct Parting {
     /// The error for the calls that the peer can no longer match.
@@ -47,8 +51,9 @@ pub(crate) struct Parting {
 
 /// Where the payload of the incoming frame goes.
 enum Incoming {
-    Eager(Label, Vec<u8>),
-    Delivery { serial: u64, bytes: usize },
+    ToStash(Label, Vec<u8>),
+    /// To the buffer of this receive. The flag says whether the message is eager.
+    ToCall(Pending, Label, bool),
 }
 
 #[derive(Default)]
@@ -63,22 +68,24 @@ pub(super) struct Exchange {
     cannot_receive: bool,
     /// What went wrong with the link. It is reported once something depends on the link.
     trouble: Option<String>,
-    /// A receive has failed the group. The receive waits for the verdict on that failure, even if the
-    /// peer has left since.
+    /// Whether this exchange has failed the group. Its calls then wait for the verdict on that failure,
+    /// even if the peer has left since.
     awaits_verdict: bool,
     pub parting: Option<Parting>,
-    /// Every unfinished call, by serial number. The other fields refer to calls by that number.
-    calls: BTreeMap<u64, Pending>,
-    /// Whether `calls` may hold a send. Once the peer has left, this saves a search of the calls at
-    /// every step.
-    may_have_sends: bool,
+    pub is_busy: bool,
     outgoing: Outgoing,
-    unmatched: ByTag<()>,
+    /// The sends whose offers are unanswered, by id.
+    offered: BTreeMap<u64, Pending>,
+    offers_made: u64,
+    offers_heard: u64,
+    unmatched: Unmatched,
+    /// The receives that could not take the messages that they matched.
+    refused: Vec<Pending>,
     pub stash: Stash,
     /// The tag of a message that has just been stashed.
     pub stashed_tag: Option<u64>,
-    /// The receive that accepted each of the peer's offers, and the message's length.
-    accepted: BTreeMap<u64, (u64, usize)>,
+    /// The receive that has accepted each of the peer's offers.
+    accepted: BTreeMap<u64, (Pending, Label)>,
     incoming: Option<Incoming>,
     /// While we read ahead, this is the count of bytes that had arrived by the last heartbeat.
     read_ahead_from: Option<u64>,
@@ -100,35 +107,145 @@ impl Exchange {
         Self { members, generation, meter, peer, ..Self::default() }
     }
 
+    /// The short path of a send. It says whether the whole message has gone. If not, the send must be
+    /// [submitted](Self::submit) next, and goes on from where it is.
+    #[inline]
+    pub fn send_at_once(&mut self, label: Label, payload: &[u8]) -> bool {
+        let is_plain = self.is_plain() && self.may_be_eager(label);
+        let Some(wire) = self.wire.as_mut().filter(|_| is_plain) else { return false };
+        let header = Note::Eager(label).header(self.generation);
+        loop {
+            match wire.send(&header, &payload[wire.payload_sent()..], payload.len()) {
+                Ok((_, true)) => break,
+                Ok((0, false)) => return false,
+                Ok(_) => {}
+                Err(error) => {
+                    (self.cannot_send, self.trouble) = (true, Some(error.to_string()));
+                    return false;
+                }
+            }
+        }
+        self.sent += cost(label);
+        true
+    }
+
+    /// The short path of a receive, which takes the next frame if that is the eager message that it asks
+    /// for. It waits for as long as `goes_on` allows, and says whether it has the whole message. If not,
+    /// the receive must be [submitted](Self::submit) next, and goes on from where it is.
+    #[inline]
+    pub fn receive_at_once(
+        &mut self,
+        selector: &Selector,
+        buffers: &mut Buffers,
+        goes_on: impl FnMut(usize) -> bool,
+        out: &mut Outbox,
+    ) -> bool {
+        if !(self.is_plain() && self.stash.is_empty() && self.incoming.is_none()) {
+            return false;
+        }
+        self.read_ahead_from = None;
+        let received = self.receive_next(selector, buffers, goes_on).unwrap_or_else(|error| {
+            (self.cannot_receive, self.trouble) = (true, Some(error.to_string()));
+            None
+        });
+        let Some(label) = received else { return false };
+        note_match(buffers, self.peer, label);
+        self.meter.taken.add(1);
+        self.received += cost(label);
+        self.clear(label);
+        self.send(out);
+        true
+    }
+
+    /// The header stays in the wire until the whole frame has been read.
+    #[inline]
+    fn receive_next(
+        &mut self,
+        selector: &Selector,
+        buffers: &mut Buffers,
+        mut goes_on: impl FnMut(usize) -> bool,
+    ) -> io::Result<Option<Label>> {
+        let Some(wire) = &mut self.wire else { return Ok(None) };
+        let header = loop {
+            let moved = wire.receive_header(LOOKAHEAD_BYTES, false)?;
+            match (goes_on(moved), wire.header()) {
+                (_, Some(header)) => break header,
+                (true, None) => {}
+                (false, None) => return Ok(None),
+            }
+        };
+        let Some(Note::Eager(label)) = Note::parse(header, self.generation) else {
+            return Ok(None);
+        };
+        let is_wanted = (Some(label.tag), label.element) == (selector.pattern.1, selector.element)
+            && label.bytes <= MAX_EAGER_BYTES
+            && fits(label, buffers, selector.intake);
+        if !is_wanted || buffers.output.resize(label.bytes).is_err() {
+            return Ok(None);
+        }
+        let target = buffers.output.piece_mut(0, label.bytes);
+        while wire.landed() < target.len() {
+            if !goes_on(wire.receive(&mut target[wire.landed()..], None)?) {
+                return Ok(None);
+            }
+        }
+        wire.finish_receive();
+        Ok(Some(label))
+    }
+
+    #[inline]
+    fn is_plain(&self) -> bool {
+        !(self.cannot_send || self.cannot_receive)
+            && self.parting.is_none()
+            && self.outgoing.is_empty()
+    }
+
+    #[inline]
+    fn may_be_eager(&self, label: Label) -> bool {
+        !crossed("MAX_EAGER_BYTES", label.bytes > MAX_EAGER_BYTES)
+            && !crossed("STASH_BYTES", self.sent + cost(label) > self.cleared_by_peer + STASH_BYTES)
+    }
+
+    /// Takes a send or receive. An offer, or the acceptance of one, goes out at once if the link is free.
+    #[inline]
     pub fn submit(&mut self, call: Pending, out: &mut Outbox) {
-        let MessageWait { serial, peer, tag, is_send } = call.wait;
+        let is_free = self.outgoing.is_empty();
+        if call.wait.is_send {
+            self.submit_send(call, out);
+        } else if let Some(arrival) = self.stash.pop(call.wait.tag) {
+            self.pair(call, arrival, out);
+        } else {
+            // The program has caught up, and a second driver would only slow it down.
+            self.read_ahead_from = None;
+            self.unmatched.push(call);
+            // The short path may have put a part of the message in this receive's buffer.
+            if self.wire.as_ref().is_some_and(|wire| wire.header().is_some()) {
+                self.receive(out);
+            }
+        }
+        if is_free {
+            self.send(out);
+        }
+    }
+
+    fn submit_send(&mut self, call: Pending, out: &mut Outbox) {
+        let MessageWait { peer, tag, .. } = call.wait;
         let label = Label { tag, element: call.element, bytes: call.buffers.input.len() };
-        if is_send && self.peer == self.members.rank {
+        if self.peer == self.members.rank {
             let body = Body::Here(call.payload().to_vec());
             call.finish(out);
             return self.arrive(Arrival { label, body }, out);
         }
-        self.calls.insert(serial, call);
-        if !is_send {
-            if let Some(arrival) = self.stash.pop(tag) {
-                return self.pair(serial, arrival, out);
-            }
-            // The program has caught up, and a second driver would only slow it down.
-            self.read_ahead_from = None;
-            self.unmatched.0.insert((tag, serial), ());
-            return;
-        }
-        self.may_have_sends = true;
-        if !crossed("MAX_EAGER_BYTES", label.bytes > MAX_EAGER_BYTES)
-            && !crossed("STASH_BYTES", self.sent + cost(label) > self.cleared_by_peer + STASH_BYTES)
-        {
+        if self.may_be_eager(label) {
             self.sent += cost(label);
-            self.outgoing.push(Note::Eager(label), Some(serial));
+            self.outgoing.push(Note::Eager(label), Some(call));
             if self.outgoing.has_copies() {
-                self.outgoing.copy_eager(&mut self.calls, out);
+                self.outgoing.copy_eager(out);
             }
         } else {
-            self.outgoing.push(Note::Offer { id: serial, label }, None);
+            self.outgoing.push(Note::Offer(label), None);
+            self.offered.insert(self.offers_made, call);
+            self.offers_made += 1;
         }
         if self.wire.is_none() && !std::mem::replace(&mut self.is_dialled, true) {
             out.emit(EngineEvent::Dial { class: TrafficClass::Messages, peer });
@@ -137,19 +254,37 @@ impl Exchange {
 
     /// Sends and receives what the link allows. `has_wildcards` says that a wildcard may match this
     /// peer's messages.
+    #[inline]
     pub fn step(&mut self, has_wildcards: bool, out: &mut Outbox) -> usize {
-        let mut moved = 0;
-        let has_left = self.parting.as_ref().is_some_and(|parting| parting.has_left);
-        if let Some(wire) = self.wire.as_mut().filter(|_| !self.cannot_send && !has_left) {
-            let sent = self.outgoing.send(wire, self.generation, &mut self.calls, out);
-            self.cannot_send = sent.is_err();
-            moved += self.note_trouble(sent);
+        let moved = self.send(out) + self.receive(out);
+        if self.trouble.is_some() || self.parting.is_some() {
+            self.settle(has_wildcards, out);
         }
-        if !self.cannot_receive {
-            let received = self.receive(out);
-            self.cannot_receive = received.is_err();
-            moved += self.note_trouble(received);
+        moved
+    }
+
+    #[inline]
+    fn send(&mut self, out: &mut Outbox) -> usize {
+        let has_left = || self.parting.as_ref().is_some_and(|parting| parting.has_left);
+        let may_send = !(self.outgoing.is_empty() || self.cannot_send || has_left());
+        let Some(wire) = self.wire.as_mut().filter(|_| may_send) else { return 0 };
+        let sent = self.outgoing.send(wire, self.generation, out);
+        self.cannot_send = sent.is_err();
+        self.note_trouble(sent)
+    }
+
+    #[inline]
+    fn receive(&mut self, out: &mut Outbox) -> usize {
+        if self.cannot_receive {
+            return 0;
         }
+        let received = self.receive_frame(out);
+        self.cannot_receive = received.is_err();
+        self.note_trouble(received)
+    }
+
+    #[cold]
+    fn settle(&mut self, has_wildcards: bool, out: &mut Outbox) {
         let is_needed = has_wildcards || self.has_work();
         if let Some(reason) = self.trouble.take_if(|_| is_needed) {
             out.suspect(&self.members, self.peer, None, reason);
@@ -157,9 +292,9 @@ impl Exchange {
         if self.parting.is_some() && !self.awaits_verdict {
             self.settle_parting(is_needed, out);
         }
-        moved
     }
 
+    #[inline]
     fn note_trouble(&mut self, moved: io::Result<usize>) -> usize {
         moved.unwrap_or_else(|error| {
             self.trouble.get_or_insert(error.to_string());
@@ -174,13 +309,12 @@ impl Exchange {
         let Some(Parting { error, sent, has_left }) = &self.parting else { return };
         // A message with another tag is the likeliest reason why the peer did not wait, so the error
         // names it.
-        let stashed = self.stash.peek(None).filter(|_| is_drained && !self.unmatched.0.is_empty());
+        let stashed = self.stash.peek(None).filter(|_| is_drained && !self.unmatched.is_empty());
         let hinted = stashed
             .map(|it| error.context(format_args!("a message with tag {} lies unreceived", it.tag)));
         let error = hinted.as_ref().unwrap_or(error);
         if !has_left {
             let doomed = is_drained.then(|| self.unmatched.drain()).into_iter().flatten();
-            let doomed = doomed.filter_map(|(serial, ())| self.calls.remove(&serial));
             return doomed.for_each(|call| call.fail(error, out));
         }
         if is_drained && self.bytes_received() < *sent && is_needed {
@@ -189,79 +323,84 @@ impl Exchange {
             let reason = "it ended before all messages had arrived".to_owned();
             return out.emit(EngineEvent::LinkLost(LostLink { ends, reason }));
         }
-        if std::mem::take(&mut self.may_have_sends) || is_drained {
-            let doomed = self.calls.extract_if(.., |_, call| is_drained || call.wait.is_send);
-            doomed.for_each(|(_, call)| call.fail(error, out));
-        }
+        let error = error.clone();
+        self.fail_sends(&error, out);
         if is_drained {
-            self.unmatched.0.clear();
+            self.fail_receives(&error, out);
         }
-        self.outgoing = Outgoing::default();
     }
 
-    fn receive(&mut self, out: &mut Outbox) -> io::Result<usize> {
+    /// Reads more of the incoming frame, and returns the bytes moved.
+    #[inline]
+    fn receive_frame(&mut self, out: &mut Outbox) -> io::Result<usize> {
         let Some(wire) = &mut self.wire else { return Ok(0) };
-        let target = match &mut self.incoming {
-            Some(Incoming::Eager(_, bytes)) => &mut bytes[..],
-            Some(Incoming::Delivery { serial, bytes }) => {
-                let output = &mut self.calls.get_mut(serial).ok_or_else(malformed)?.buffers.output;
-                output.piece_mut(0, *bytes)
+        let mut moved = 0;
+        if self.incoming.is_none() {
+            if wire.header().is_none() {
+                moved = wire.receive_header(LOOKAHEAD_BYTES, false)?;
             }
-            None => {
-                let moved = wire.receive_header(0, false)?;
-                if let Some(&header) = wire.header() {
-                    wire.finish_receive();
-                    let note = Note::parse(header, self.generation).ok_or_else(malformed)?;
-                    self.read_note(note, out)?;
-                }
-                return Ok(moved);
-            }
-        };
-        let moved = wire.receive(&mut target[wire.landed()..], None)?;
-        let is_whole = wire.landed() == target.len();
-        if matches!(self.incoming, Some(Incoming::Delivery { .. })) {
-            self.meter.taken.add(moved as u64);
+            let Some(header) = wire.take_header() else { return Ok(moved) };
+            self.read_note(Note::parse(&header, self.generation).ok_or_else(malformed)?, out)?;
         }
-        if !is_whole {
+        let (Some(wire), Some(incoming)) = (&mut self.wire, &mut self.incoming) else {
             return Ok(moved);
+        };
+        let target = match incoming {
+            Incoming::ToStash(_, bytes) => &mut bytes[..],
+            Incoming::ToCall(call, label, _) => call.buffers.output.piece_mut(0, label.bytes),
+        };
+        let landed = wire.receive(&mut target[wire.landed()..], None)?;
+        let is_whole = wire.landed() == target.len();
+        if matches!(incoming, Incoming::ToCall(..)) {
+            self.meter.taken.add(landed as u64);
         }
+        let Some(incoming) = self.incoming.take_if(|_| is_whole) else { return Ok(moved + landed) };
         wire.finish_receive();
-        match self.incoming.take() {
-            Some(Incoming::Eager(label, bytes)) => {
+        match incoming {
+            Incoming::ToStash(label, bytes) => {
                 self.arrive(Arrival { label, body: Body::Here(bytes) }, out)
             }
-            Some(Incoming::Delivery { serial, .. }) => {
-                self.calls.remove(&serial).ok_or_else(malformed)?.finish(out)
+            Incoming::ToCall(call, label, is_eager) => {
+                call.finish(out);
+                if is_eager {
+                    self.clear(label);
+                }
             }
-            None => {}
         }
-        Ok(moved + 1)
+        Ok(moved + landed + 1)
     }
 
+    #[inline]
     fn read_note(&mut self, note: Note, out: &mut Outbox) -> io::Result<()> {
-        // The send is gone if the peer has left since.
-        let is_send = |id| self.calls.get(&id).is_some_and(|call| call.wait.is_send);
         match note {
             Note::Eager(label) if label.bytes <= MAX_EAGER_BYTES => {
                 self.received += cost(label);
                 if self.received > self.cleared + STASH_BYTES {
                     return Err(malformed());
                 }
-                self.incoming = Some(Incoming::Eager(label, vec![0; label.bytes]));
+                let call =
+                    self.unmatched.pop(label.tag).and_then(|it| self.prepare(it, label, out));
+                self.incoming = Some(match call {
+                    Some(call) => Incoming::ToCall(call, label, true),
+                    None => Incoming::ToStash(label, vec![0; label.bytes]),
+                });
             }
-            Note::Offer { id, label } => {
-                self.arrive(Arrival { label, body: Body::Offered(id) }, out)
+            Note::Offer(label) => {
+                self.offers_heard += 1;
+                self.arrive(Arrival { label, body: Body::Offered(self.offers_heard - 1) }, out)
             }
-            Note::Accept { id } | Note::Decline { id } if !is_send(id) => {}
-            Note::Accept { id } => self.outgoing.push(Note::Delivery { id }, Some(id)),
+            // The send is gone if the peer has left since.
+            Note::Accept { id } | Note::Decline { id } if !self.offered.contains_key(&id) => {}
+            Note::Accept { id } => {
+                self.outgoing.push(Note::Delivery { id }, self.offered.remove(&id))
+            }
             Note::Decline { id } => {
-                let rank = self.members.world_ranks.at(self.peer);
-                let call = self.calls.remove(&id).expect("it was just seen");
-                call.fail(&Error::closed(rank), out);
+                let error = Error::closed(self.members.world_ranks.at(self.peer));
+                self.offered.remove(&id).into_iter().for_each(|call| call.fail(&error, out));
             }
             Note::Delivery { id } => {
-                let (serial, bytes) = self.accepted.remove(&id).ok_or_else(malformed)?;
-                self.incoming = Some(Incoming::Delivery { serial, bytes });
+                let (call, label) = self.accepted.remove(&id).ok_or_else(malformed)?;
+                self.incoming = Some(Incoming::ToCall(call, label, false));
             }
             Note::Cleared(total) if total <= self.sent => self.cleared_by_peer = total,
             Note::Eager(_) | Note::Cleared(_) => return Err(malformed()),
@@ -271,48 +410,61 @@ impl Exchange {
 
     fn arrive(&mut self, arrival: Arrival, out: &mut Outbox) {
         let tag = arrival.label.tag;
-        if let Some((serial, ())) = self.unmatched.pop(tag) {
-            return self.pair(serial, arrival, out);
+        if let Some(call) = self.unmatched.pop(tag) {
+            return self.pair(call, arrival, out);
         }
         self.stash.push(arrival);
         self.stashed_tag = Some(tag);
     }
 
-    /// Gives a message to the receive that it matches. If that fails, the receive waits for the
-    /// group's verdict.
-    fn pair(&mut self, serial: u64, Arrival { label, body }: Arrival, out: &mut Outbox) {
-        let call = self.calls.get_mut(&serial).expect("only unfinished receives are matched");
-        if let Some((sent, asked)) = call.disagreement(label) {
-            self.awaits_verdict = true;
+    /// Gives a message to the receive that it matches.
+    fn pair(&mut self, call: Pending, Arrival { label, body }: Arrival, out: &mut Outbox) {
+        let Some(mut call) = self.prepare(call, label, out) else { return };
+        match body {
+            Body::Here(bytes) => {
+                call.buffers.output.piece_mut(0, bytes.len()).copy_from_slice(&bytes);
+                call.finish(out);
+                self.clear(label);
+            }
+            Body::Offered(id) => {
+                self.accepted.insert(id, (call, label));
+                self.outgoing.push(Note::Accept { id }, None);
+            }
+        }
+    }
+
+    /// Makes a receive ready for the message that it has matched. If it cannot take that message, the
+    /// group fails, and the receive waits for the verdict.
+    #[inline]
+    fn prepare(&mut self, mut call: Pending, label: Label, out: &mut Outbox) -> Option<Pending> {
+        let error = if let Some((sent, asked)) = call.disagreement(label) {
             let (sender, receiver) = (call.wait.peer, self.members.world_rank());
             let text = format!(
                 "rank {sender} sent {sent} with tag {}, but rank {receiver} asked for {asked}",
                 label.tag
             );
-            let error = Error::blaming(ErrorKind::Mismatch, [sender, receiver], text);
-            return out.emit(EngineEvent::Fail(error));
-        }
-        if let Err(reason) = call.buffers.output.resize(label.bytes) {
-            self.awaits_verdict = true;
-            return out.emit(EngineEvent::Fail(self.members.blame_self(OwnFault::invalid(reason))));
-        }
-        call.note_match(self.peer, label);
-        self.meter.taken.add(1);
-        match body {
-            Body::Here(bytes) => {
-                call.buffers.output.piece_mut(0, bytes.len()).copy_from_slice(&bytes);
-                self.calls.remove(&serial).into_iter().for_each(|call| call.finish(out));
-                self.cleared += cost(label);
-                if self.cleared >= self.reported + REPORTED_BYTES && self.wire.is_some() {
-                    crossed("REPORTED_BYTES", true);
-                    self.reported = self.cleared;
-                    self.outgoing.push(Note::Cleared(self.cleared), None);
-                }
-            }
-            Body::Offered(id) => {
-                self.accepted.insert(id, (serial, label.bytes));
-                self.outgoing.push(Note::Accept { id }, None);
-            }
+            Error::blaming(ErrorKind::Mismatch, [sender, receiver], text)
+        } else if let Err(reason) = call.buffers.output.resize(label.bytes) {
+            self.members.blame_self(OwnFault::invalid(reason))
+        } else {
+            note_match(&mut call.buffers, self.peer, label);
+            self.meter.taken.add(1);
+            return Some(call);
+        };
+        self.awaits_verdict = true;
+        self.refused.push(call);
+        out.emit(EngineEvent::Fail(error));
+        None
+    }
+
+    /// Counts an eager message as received, and tells the sender now and then.
+    #[inline]
+    fn clear(&mut self, label: Label) {
+        self.cleared += cost(label);
+        if self.cleared >= self.reported + REPORTED_BYTES && self.wire.is_some() {
+            crossed("REPORTED_BYTES", true);
+            self.reported = self.cleared;
+            self.outgoing.push(Note::Cleared(self.cleared), None);
         }
     }
 
@@ -333,7 +485,8 @@ impl Exchange {
     fn is_drained(&self) -> bool {
         match self.parting {
             Some(Parting { sent, has_left: false, .. }) => {
-                self.bytes_received() >= sent && !matches!(self.incoming, Some(Incoming::Eager(..)))
+                self.bytes_received() >= sent
+                    && !matches!(self.incoming, Some(Incoming::ToStash(..)))
             }
             _ => self.cannot_receive || self.wire.is_none(),
         }
@@ -344,8 +497,12 @@ impl Exchange {
     }
 
     /// Whether there are unfinished calls, or unsent messages of sends that have returned.
+    #[inline]
     pub fn has_work(&self) -> bool {
-        !self.calls.is_empty() || self.outgoing.has_copies()
+        !(self.unmatched.is_empty() && self.offered.is_empty())
+            || !(self.accepted.is_empty() && self.refused.is_empty())
+            || matches!(self.incoming, Some(Incoming::ToCall(..)))
+            || self.outgoing.has_payload()
     }
 
     pub fn has_sent_all(&self) -> bool {
@@ -358,17 +515,24 @@ impl Exchange {
     }
 
     /// Whether this exchange must be driven even when no call is waiting.
+    #[inline]
     pub fn works_in_background(&self) -> bool {
         let is_reading = self.read_ahead_from.is_some_and(|from| self.bytes_received() > from);
         self.outgoing.has_copies() || is_reading && !self.cannot_receive
     }
 
     pub fn calls(&self) -> impl Iterator<Item = &Pending> {
-        self.calls.values()
-    }
-
-    pub fn unfinished(&self) -> usize {
-        self.calls.len()
+        let landing = match &self.incoming {
+            Some(Incoming::ToCall(call, ..)) => Some(call),
+            _ => None,
+        };
+        let matched =
+            self.accepted.values().map(|(call, _)| call).chain(landing).chain(&self.refused);
+        self.outgoing
+            .calls()
+            .chain(self.offered.values())
+            .chain(self.unmatched.iter())
+            .chain(matched)
     }
 
     pub fn connect(&mut self, wire: Result<Wire, String>, out: &mut Outbox) {
@@ -380,19 +544,32 @@ impl Exchange {
 
     /// Removes the receives with this tag that no message has matched. With a `serial`, only that receive.
     pub fn withdraw(&mut self, tag: u64, serial: Option<u64>) -> impl Iterator<Item = Pending> {
-        let keys = (tag, serial.unwrap_or(0))..=(tag, serial.unwrap_or(u64::MAX));
-        let unmatched = self.unmatched.0.extract_if(keys, |_, ()| true);
-        unmatched.filter_map(|((_, serial), ())| self.calls.remove(&serial))
+        self.unmatched.withdraw(tag, serial)
     }
 
     pub fn withdraw_all(&mut self) -> impl Iterator<Item = Pending> {
-        self.unmatched.drain().filter_map(|(serial, ())| self.calls.remove(&serial))
+        self.unmatched.drain()
     }
 
     pub fn cancel(&mut self, error: &Error, out: &mut Outbox) {
         (self.cannot_send, self.cannot_receive) = (true, true);
-        (self.unmatched, self.outgoing) = Default::default();
-        std::mem::take(&mut self.calls).into_values().for_each(|call| call.fail(error, out));
+        self.fail_sends(error, out);
+        self.fail_receives(error, out);
+    }
+
+    fn fail_sends(&mut self, error: &Error, out: &mut Outbox) {
+        let offered = std::mem::take(&mut self.offered).into_values();
+        self.outgoing.drain().chain(offered).for_each(|call| call.fail(error, out));
+    }
+
+    /// Nothing may be read from the link after this.
+    fn fail_receives(&mut self, error: &Error, out: &mut Outbox) {
+        if let Some(Incoming::ToCall(call, ..)) = self.incoming.take() {
+            call.fail(error, out);
+        }
+        let accepted = std::mem::take(&mut self.accepted).into_values().map(|(call, _)| call);
+        let calls = accepted.chain(self.refused.drain(..)).chain(self.unmatched.drain());
+        calls.for_each(|call| call.fail(error, out));
     }
 
     pub fn wire(&self) -> Option<&Wire> {
@@ -407,7 +584,7 @@ impl Exchange {
     /// copied and ended.
     pub fn arm(&mut self, cx: &mut Context<'_>, out: &mut Outbox) -> Poll<()> {
         let Some(wire) = &mut self.wire else { return Poll::Pending };
-        if !self.cannot_send && self.outgoing.copy_eager(&mut self.calls, out) {
+        if !self.cannot_send && self.outgoing.copy_eager(out) {
             return Poll::Ready(());
         }
         let room = !self.cannot_send && !self.outgoing.is_empty();

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use super::Messages;
 use super::pending::Pending;
-use crate::call::Callers;
+use crate::call::{Callers, Stub};
 use crate::engine::outbox::Waiter;
 use crate::protocol::control::{Attention, AwaitedMessage, MAX_AWAITED, MessageWait};
 
@@ -29,12 +29,13 @@ impl Messages {
     }
 
     fn attention(&self, call: &Pending, callers: &Callers) -> Attention {
-        let wait = match call.waiter {
-            Waiter::Caller(_) => Some((Attention::Blocked, call.calls_made)),
-            Waiter::Reply(_) => {
-                let began = call.ticket.as_ref().and_then(|ticket| ticket.awaited_since());
-                began.map(|began| (Attention::Awaited, began))
+        let wait = match &call.waiter {
+            Waiter::Ticket(Stub(ticket)) => {
+                let attention =
+                    if ticket.is_blocking { Attention::Blocked } else { Attention::Awaited };
+                ticket.awaited_since().map(|began| (attention, began))
             }
+            Waiter::Reply(_) => None,
         };
         match wait {
             Some((attention, began)) if !callers.is_overtaken(began, call.site) => attention,

@@ -188,7 +188,7 @@ impl Driver {
         let (kind, signature) = match &call.request {
             Request::Collective(signature) => (signature.kind, Ok(*signature)),
             Request::Refused { kind, reason } => (*kind, Err(OwnFault::invalid(reason.clone()))),
-            Request::Send(_) | Request::Receive(_) | Request::ReceiveAny(_) => {
+            Request::Send(_) | Request::Receive(_) => {
                 return Err(unsupported("send and receive"));
             }
         };

@@ -32,7 +32,7 @@ use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::control::Origin;
 use crate::protocol::grpc::membership::{Placement, Predecessor, Survivor};
-use crate::runtime::{THREADS, Thread, block_on, block_until, present_panic, wind_down};
+use crate::runtime::{THREADS, Thread, block_until, present_panic, wind_down};
 use crate::transport::tls::{Signer, Signers};
 use driver::{Driver, DriverCommand, GOODBYE_TIMEOUT, Inputs, Protection, Record, unsupported};
 use session::Session;
@@ -144,9 +144,9 @@ impl Backend for Client {
     }
 
     fn run(&self, call: Call) -> Result<Box<Buffers>> {
-        let (reply, outcome) = oneshot::channel();
-        self.submit(call, Box::new(|outcome| drop(reply.send(outcome))));
-        block_on(outcome).map_err(Error::unanswered)?
+        let ticket = self.start(call);
+        self.wait(&[&ticket], None);
+        ticket.take()
     }
 
     fn split(

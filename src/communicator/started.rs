@@ -1,0 +1,152 @@
+//! The calls that the Python and C bindings leave running, and wait for on a thread.
+//!
+//! Such a call drops its buffers the moment it ends, and not when it is waited for.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Communicator;
+use super::calls::new_vec;
+use crate::call::{
+    Buffer, Call, Intake, Loan, MessageStatus, Pattern, Received, Request, Ticket, Withdrawal,
+};
+use crate::error::Result;
+use crate::reduce::Element;
+
+/// A call that has been left running. It does not keep the rank in its group.
+///
+/// Its methods take a handle to the group in which the call was made.
+pub struct Started {
+    pub(super) ticket: Arc<Ticket>,
+    /// A receive's source and tag.
+    pattern: Option<Pattern>,
+}
+
+impl Started {
+    /// As [`Communicator::send`].
+    #[inline]
+    pub fn send<T: Element>(
+        comm: &Communicator,
+        buffer: impl AsRef<[T]> + Send + 'static,
+        to: usize,
+        tag: u64,
+    ) -> Self {
+        Self::sending::<T>(comm, Buffer::read_only(buffer), to, tag)
+    }
+
+    /// As [`send`](Self::send), and quicker, for memory that needs no owner.
+    #[inline]
+    pub fn send_slice<T: Element>(
+        comm: &Communicator,
+        values: &'static [T],
+        to: usize,
+        tag: u64,
+    ) -> Self {
+        Self::sending::<T>(comm, Loan::default().input(values).into_buffers().0, to, tag)
+    }
+
+    /// As [`Communicator::receive_any`], into `buffer`.
+    #[inline]
+    pub fn receive<T: Element>(
+        comm: &Communicator,
+        buffer: impl AsMut<[T]> + Send + 'static,
+        pattern: Pattern,
+        intake: Intake,
+    ) -> Self {
+        Self::new(comm, comm.calls::<T>().receive_any(Buffer::owned(buffer), pattern, intake))
+    }
+
+    /// As [`receive`](Self::receive), and quicker, for memory that needs no owner.
+    #[inline]
+    pub fn receive_slice<T: Element>(
+        comm: &Communicator,
+        values: &'static mut [T],
+        pattern: Pattern,
+        intake: Intake,
+    ) -> Self {
+        let (_, output) = Loan::default().output(values).into_buffers();
+        Self::new(comm, comm.calls::<T>().receive_any(output, pattern, intake))
+    }
+
+    /// As [`Communicator::receive_any`], for bytes. They are the values of its [`outcome`](Self::outcome).
+    pub fn receive_bytes(comm: &Communicator, pattern: Pattern) -> Self {
+        Self::new(comm, comm.calls::<u8>().receive_any(new_vec::<u8>(), pattern, Intake::Exact))
+    }
+
+    #[inline]
+    fn sending<T: Element>(comm: &Communicator, input: Buffer, to: usize, tag: u64) -> Self {
+        let (source, bytes) = (comm.rank(), input.len());
+        let mut call = comm.calls::<T>().send(input, to, tag);
+        let status = MessageStatus { source, tag, len: bytes / size_of::<T>(), bytes };
+        call.buffers.received = Received::Message(status);
+        Self::new(comm, call)
+    }
+
+    #[inline]
+    pub(super) fn new(comm: &Communicator, mut call: Call) -> Self {
+        call.buffers.are_released = true;
+        let pattern =
+            if let Request::Receive(it) = &call.request { Some(it.pattern) } else { None };
+        Self { ticket: comm.backend.start(call), pattern }
+    }
+
+    /// Whether the call has succeeded or failed. This does no work on it.
+    #[inline]
+    pub fn is_finished(&self) -> bool {
+        self.ticket.is_finished()
+    }
+
+    /// Does the work that needs no waiting, and says whether the call has finished. The program does not
+    /// count as waiting for the call.
+    #[inline]
+    pub fn test(&self, comm: &Communicator) -> bool {
+        if !self.is_finished() {
+            comm.backend.advance();
+        }
+        self.is_finished()
+    }
+
+    /// Runs the call on this thread until it has finished or `limit` has passed, and says whether it has
+    /// finished.
+    #[inline]
+    pub fn wait(&self, comm: &Communicator, limit: Option<Duration>) -> bool {
+        if !self.is_finished() {
+            comm.backend.wait(&[&self.ticket], limit);
+        }
+        self.is_finished()
+    }
+
+    /// Waits until one of these calls has finished, and returns the index of the first that has. The calls
+    /// may belong to different groups. Returns `None` if there are none.
+    pub fn wait_any(calls: &[(&Self, &Communicator)]) -> Option<usize> {
+        let finished = || calls.iter().position(|(call, _)| call.is_finished());
+        let backend = &calls.first()?.1.backend;
+        if finished().is_none() {
+            let tickets = Vec::from_iter(calls.iter().map(|(call, _)| &call.ticket));
+            if calls.iter().all(|(_, comm)| Arc::ptr_eq(&comm.backend, backend)) {
+                backend.wait(&tickets, None);
+            } else {
+                // A thread can sleep on the links of only one group.
+                let hand_over = |(call, comm): &(&Self, &Communicator)| {
+                    comm.backend.hand_over(&call.ticket);
+                    comm.backend.awaiting(Some(&call.ticket))
+                };
+                let _awaiting = Vec::from_iter(calls.iter().map(hand_over));
+                Ticket::sleep_until_any(&tickets, None);
+            }
+        }
+        finished()
+    }
+
+    /// If this is a receive, cancels it as [`Communicator::cancel_receives`] does, and returns true.
+    pub fn cancel(&self, comm: &Communicator) -> bool {
+        let withdrawal = |pattern| Withdrawal { pattern, ticket: Some(self.ticket.clone()) };
+        self.pattern.map(|pattern| comm.backend.withdraw(withdrawal(pattern))).is_some()
+    }
+
+    /// The error of a finished call, or else the status of its message. A collective has no status.
+    #[inline]
+    pub fn status(&self) -> Result<Option<MessageStatus>> {
+        self.ticket.read(|buffers| self.ticket.is_message.then(|| buffers.status()))
+    }
+}
