@@ -9,7 +9,7 @@ use crate::call::OwnFault;
 pub use crate::call::{ForeignLine, Intake};
 pub use crate::communicator::calls::Collective;
 pub use crate::communicator::described::Outcome;
-pub use crate::communicator::started::Started;
+pub use crate::communicator::started::{Posted, Started};
 pub use crate::config::ambient_variables;
 pub use crate::error::RECOVERABLE_KINDS;
 pub use crate::protocol::collective::{Cut, Data, Description, Flow, Kind, Operator, Shape};

@@ -1,6 +1,7 @@
 //! The communicator handle of the C API, and the checks and error reporting that all calls on it share.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
 
 use allhands::binding::{self, ForeignLine};
 use allhands::blocking::Communicator;
@@ -13,7 +14,8 @@ static UNKNOWN_LINE: ForeignLine = ForeignLine("an unknown C line");
 
 #[derive(Clone)]
 pub struct allhands_comm {
-    inner: Communicator,
+    /// Shared, so that a request can have a clone cheaply.
+    inner: Arc<Communicator>,
     forks: u32,
 }
 
@@ -25,7 +27,7 @@ impl allhands_comm {
     pub fn new(comm: &Communicator) -> Self {
         watch_for_forks();
         let inner = binding::called_from(binding::asynchronous(comm).clone(), &UNKNOWN_LINE);
-        Self { inner, forks: forks() }
+        Self { inner: Arc::new(inner), forks: forks() }
     }
 
     /// Fails in a forked child, which has none of the rank's threads and shares the rank's rings with
@@ -37,7 +39,7 @@ impl allhands_comm {
 }
 
 /// Runs `work` on a handle, as the body of the exported function `name`. A panic aborts the group.
-#[inline]
+#[inline(always)]
 pub unsafe fn call(
     name: &str,
     comm: allhands_comm_t,
@@ -54,7 +56,7 @@ pub unsafe fn call(
 
 /// As [`call`], except that a bad argument fails the group. Otherwise this rank's next call could pair
 /// up with the call that the other ranks are making now.
-#[inline]
+#[inline(always)]
 pub unsafe fn collective(
     name: &str,
     comm: allhands_comm_t,

@@ -65,7 +65,7 @@ thread_local! {
 
 /// Runs `work` as the body of the exported function `name`. An error or a panic becomes a result code,
 /// and is kept as this thread's last error.
-#[inline]
+#[inline(always)]
 pub fn report(name: &str, work: impl FnOnce() -> Result<(), Failure>) -> allhands_result_t {
     match catch_unwind(AssertUnwindSafe(work)) {
         Ok(Ok(())) => ALLHANDS_SUCCESS,

@@ -10,11 +10,13 @@ use allhands::blocking::Communicator;
 use crate::error::Failure;
 use crate::types::{allhands_datatype_t, with_type};
 
+#[inline(always)]
 pub fn required<T>(name: &str, pointee: Option<T>) -> Result<T, String> {
     pointee.ok_or_else(|| format!("{name} is NULL"))
 }
 
 /// Writes the result of `make` to `place`. If `place` is null, `make` is not called.
+#[inline(always)]
 pub unsafe fn store<T>(
     name: &str,
     place: *mut T,

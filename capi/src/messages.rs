@@ -5,13 +5,13 @@
 use std::ffi::{c_int, c_void};
 
 use allhands::MessageStatus;
-use allhands::binding::{self, Intake, Started};
+use allhands::binding::{self, Posted, Started};
 use allhands::blocking::Communicator;
 
 use crate::comm::{allhands_comm_t, call};
 use crate::error::{Failure, allhands_result_t};
-use crate::memory::{Region, create};
-use crate::requests::{allhands_request, allhands_request_t};
+use crate::memory::Region;
+use crate::requests::{State, allhands_request, allhands_request_t};
 use crate::status::*;
 use crate::types::{allhands_datatype_t, rank_among, with_type};
 
@@ -116,7 +116,8 @@ pub unsafe extern "C" fn allhands_isend(
     request: *mut allhands_request_t,
 ) -> allhands_result_t {
     start("allhands_isend", comm, request, |comm| {
-        start_send(comm, Region::new("buf", buf, count, datatype)?, dest, tag)
+        Ok(start_send(comm, Region::new("buf", buf, count, datatype)?, dest, tag)?
+            .map(State::Message))
     })
 }
 
@@ -135,11 +136,13 @@ pub unsafe extern "C" fn allhands_irecv(
         let mut output = Region::new("buf", buf, count, datatype)?;
         let Some(pattern) = pattern(comm, source, tag)? else { return Ok(None) };
         let comm = binding::asynchronous(comm);
-        with_type!(datatype, T => Ok(Some(Started::receive_slice::<T>(comm, output.lend_mut(), pattern, Intake::AtMost))))
+        let posted =
+            with_type!(datatype, T => Posted::receive::<T>(comm, output.lend_mut(), pattern));
+        Ok(Some(posted.map_or_else(State::Message, State::Posted)))
     })
 }
 
-#[inline]
+#[inline(always)]
 fn destination(comm: &Communicator, dest: c_int, tag: u64) -> Result<Option<usize>, String> {
     match (dest, tag) {
         (_, ALLHANDS_ANY_TAG) => Err("only a receive can have ALLHANDS_ANY_TAG".to_owned()),
@@ -148,7 +151,7 @@ fn destination(comm: &Communicator, dest: c_int, tag: u64) -> Result<Option<usiz
     }
 }
 
-#[inline]
+#[inline(always)]
 fn pattern(comm: &Communicator, source: c_int, tag: u64) -> Result<Option<Pattern>, String> {
     let from = match source {
         ALLHANDS_PROC_NULL => return Ok(None),
@@ -158,7 +161,7 @@ fn pattern(comm: &Communicator, source: c_int, tag: u64) -> Result<Option<Patter
     Ok(Some((from, (tag != ALLHANDS_ANY_TAG).then_some(tag))))
 }
 
-#[inline]
+#[inline(always)]
 fn receive(
     comm: &Communicator,
     mut output: Region,
@@ -171,7 +174,7 @@ fn receive(
 }
 
 /// The input must stay valid until the send has finished.
-#[inline]
+#[inline(always)]
 unsafe fn start_send(
     comm: &Communicator,
     input: Region,
@@ -180,17 +183,15 @@ unsafe fn start_send(
 ) -> Result<Option<Started>, Failure> {
     let Some(to) = destination(comm, dest, tag)? else { return Ok(None) };
     let comm = binding::asynchronous(comm);
-    with_type!(input.datatype, T => Ok(Some(Started::send_slice::<T>(comm, input.lend(), to, tag))))
+    with_type!(input.datatype, T => Ok(Started::send_slice::<T>(comm, input.lend(), to, tag)))
 }
 
-#[inline]
+#[inline(always)]
 unsafe fn start(
     name: &str,
     handle: allhands_comm_t,
     request: *mut allhands_request_t,
-    make: impl FnOnce(&Communicator) -> Result<Option<Started>, Failure>,
+    make: impl FnOnce(&Communicator) -> Result<Option<State>, Failure>,
 ) -> allhands_result_t {
-    call(name, handle, |comm| {
-        create("request", request, || Ok(allhands_request::new(&*handle, make(comm)?, None)))
-    })
+    call(name, handle, |comm| allhands_request::create(&*handle, request, || make(comm)))
 }

@@ -8,9 +8,8 @@ use allhands::blocking::Communicator;
 use crate::arguments;
 use crate::comm::{allhands_comm_t, collective};
 use crate::error::{Failure, allhands_result_t};
-use crate::memory::create;
 use crate::plan::Plan;
-use crate::requests::{allhands_request, allhands_request_t};
+use crate::requests::{State, allhands_request, allhands_request_t};
 use crate::types::*;
 
 /// Starts `allhands_all_reduce`.
@@ -260,9 +259,9 @@ unsafe fn start(
     plan: impl FnOnce(&Communicator) -> Result<Plan, Failure>,
 ) -> allhands_result_t {
     collective(name, handle, |comm| {
-        create("request", request, || {
+        allhands_request::create(&*handle, request, || {
             let (started, remainder) = plan(comm)?.start(comm)?;
-            Ok(allhands_request::new(&*handle, Some(started), Some(Box::new((name, remainder)))))
+            Ok(Some(State::Collective(started, Box::new((name, remainder)))))
         })
     })
 }

@@ -76,6 +76,15 @@ impl Plan {
     #[inline(always)]
     pub fn run(mut self, comm: &Communicator) -> Result<(), Failure> {
         let (inputs, outputs) = (self.inputs.as_mut_slice(), self.outputs.as_mut_slice());
+        if let ([] | [_], [] | [_]) = (&*inputs, &*outputs) {
+            let repeated = with_type!(self.remainder.datatype, T => {
+                let input = inputs.first().map_or(&[][..], AsRef::<[T]>::as_ref);
+                self.call.repeat(comm, input, outputs.first_mut().map_or(&mut [], AsMut::as_mut))
+            });
+            if let Some(outcome) = repeated {
+                return Ok(outcome?);
+            }
+        }
         let counts = run(&self.call, comm, self.remainder.datatype, inputs, outputs)?;
         self.remainder.check_counts(&counts)
     }
@@ -93,6 +102,7 @@ impl Plan {
     }
 }
 
+#[inline(never)]
 fn run(
     call: &Collective,
     comm: &Communicator,

@@ -1,9 +1,10 @@
 //! Waiting for the calls that have been left running, and testing them.
 
 use std::ffi::c_int;
+use std::ptr::null_mut;
 use std::slice;
 
-use allhands::binding::{self, Started};
+use allhands::binding::{self, Posted, Started};
 use allhands::{Communicator, MessageStatus};
 
 use crate::comm::{allhands_comm, refusing};
@@ -14,11 +15,19 @@ use crate::status::{allhands_status_t, tell};
 
 pub struct allhands_request {
     comm: allhands_comm,
-    /// `None` if the peer is `ALLHANDS_PROC_NULL`.
-    started: Option<Started>,
-    /// For a collective, the name of the function that has started it, and the rest of its plan.
-    collective: Option<Box<(&'static str, Remainder)>>,
+    state: State,
 }
+
+pub enum State {
+    Posted(Posted),
+    Received(MessageStatus),
+    Message(Started),
+    /// With the name of the function that has started it, and the rest of its plan.
+    Collective(Started, Box<(&'static str, Remainder)>),
+}
+
+/// Stands for every request that has finished as it was started. It points to nothing.
+const FINISHED: allhands_request_t = std::ptr::dangling_mut();
 
 /// A call that has been started, and goes on whatever the program does. A function that fails to start a
 /// call sets its request to NULL. The call's buffers are in use until a wait or a test has freed the
@@ -26,37 +35,54 @@ pub struct allhands_request {
 pub type allhands_request_t = *mut allhands_request;
 
 impl allhands_request {
-    #[inline]
-    pub fn new(
+    /// Stores a request for the call that `start` starts. That returns `None` if the call has finished.
+    #[inline(always)]
+    pub unsafe fn create(
         comm: &allhands_comm,
-        started: Option<Started>,
-        collective: Option<Box<(&'static str, Remainder)>>,
-    ) -> Self {
-        Self { comm: comm.clone(), started, collective }
+        place: *mut allhands_request_t,
+        start: impl FnOnce() -> Result<Option<State>, Failure>,
+    ) -> Result<(), Failure> {
+        store("request", place, || Ok(null_mut()))?;
+        let new = |state| Box::into_raw(Box::new(Self { comm: comm.clone(), state }));
+        store("request", place, || Ok(start()?.map_or(FINISHED, new)))
     }
 
-    /// The call and its group, if it has one. It fails in a forked child.
-    #[inline]
-    fn call(&self) -> Result<Option<(&Started, &Communicator)>, Failure> {
-        let comm = binding::asynchronous(self.comm.get()?);
-        Ok(self.started.as_ref().map(|started| (started, comm)))
-    }
-
-    #[inline]
+    #[inline(always)]
     fn outcome(&self) -> Result<Option<MessageStatus>, Failure> {
-        match (&self.started, self.collective.as_deref()) {
-            (None, _) => Ok(None),
-            (Some(started), None) => Ok(started.status()?),
-            (Some(started), Some((name, remainder))) => match remainder.check(started) {
+        match &self.state {
+            State::Posted(_) => unreachable!("it has been collected"),
+            State::Received(status) => Ok(Some(*status)),
+            State::Message(started) => Ok(started.status()?),
+            State::Collective(started, plan) => match plan.1.check(started) {
                 Ok(()) => Ok(None),
-                Err(failure) => Err(refusing(name, self.comm.get()?, failure)),
+                Err(failure) => Err(refusing(plan.0, self.comm.get()?, failure)),
             },
         }
     }
 }
 
-/// Waits until a request has finished or failed. It frees `*request`, and sets it to NULL. The status of a
-/// collective has the source `ALLHANDS_PROC_NULL`.
+/// The call of a request and its group, unless the call is known to have succeeded. It fails in a forked child.
+#[inline(always)]
+unsafe fn unfinished<'a>(
+    request: allhands_request_t,
+    may_wait: bool,
+) -> Result<Option<(&'a Started, &'a Communicator)>, Failure> {
+    if request == FINISHED {
+        return Ok(None);
+    }
+    let allhands_request { comm, state } = required("*request", request.as_mut())?;
+    let comm = binding::asynchronous(comm.get()?);
+    if let State::Posted(posted) = state {
+        *state = posted.collect(comm, may_wait).map_or_else(State::Message, State::Received);
+    }
+    Ok(match state {
+        State::Message(started) | State::Collective(started, _) => Some((started, comm)),
+        State::Posted(_) | State::Received(_) => None,
+    })
+}
+
+/// Waits until a request has finished or failed. It frees `*request`, and sets it to NULL. Only a receive
+/// has a status. For other calls, the status has the source `ALLHANDS_PROC_NULL`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allhands_wait(
     request: *mut allhands_request_t,
@@ -76,7 +102,7 @@ pub unsafe extern "C" fn allhands_test(
 ) -> allhands_result_t {
     report("allhands_test", || {
         let place = required("request", request.as_mut())?;
-        let call = required("*request", place.as_ref())?.call()?;
+        let call = unfinished(*place, false)?;
         let is_finished = call.is_none_or(|(started, comm)| started.test(comm));
         store("flag", flag, || Ok(is_finished.into()))?;
         if is_finished { wait(place, status) } else { Ok(()) }
@@ -128,28 +154,29 @@ pub unsafe extern "C" fn allhands_waitany(
 
 unsafe fn first_to_finish(requests: &[allhands_request_t]) -> Result<Option<usize>, Failure> {
     let (mut positions, mut calls) = (Vec::new(), Vec::new());
-    for (position, request) in requests.iter().enumerate() {
-        match request.as_ref().map(allhands_request::call).transpose()? {
-            None => {}
-            Some(Some(call)) if !call.0.is_finished() => {
-                positions.push(position);
-                calls.push(call);
-            }
-            Some(_) => return Ok(Some(position)),
-        }
+    for (position, &request) in requests.iter().enumerate().filter(|(_, it)| !it.is_null()) {
+        let Some(call) = unfinished(request, false)?.filter(|(started, _)| !started.is_finished())
+        else {
+            return Ok(Some(position));
+        };
+        positions.push(position);
+        calls.push(call);
     }
     Ok(Started::wait_any(&calls).map(|index| positions[index]))
 }
 
-#[inline]
+#[inline(always)]
 unsafe fn wait(
     place: &mut allhands_request_t,
     status: *mut allhands_status_t,
 ) -> Result<(), Failure> {
-    if let Some((started, comm)) = required("*request", place.as_ref())?.call()? {
+    if let Some((started, comm)) = unfinished(*place, true)? {
         started.wait(comm, None);
     }
-    tell(status, Box::from_raw(std::mem::take(place)).outcome()?);
+    match std::mem::take(place) {
+        request if request == FINISHED => tell(status, None),
+        request => tell(status, Box::from_raw(request).outcome()?),
+    }
     Ok(())
 }
 

@@ -88,6 +88,7 @@ pub fn format(compression: allhands_compression_t) -> Result<Compression, String
     })
 }
 
+#[inline(always)]
 pub fn rank_among(size: usize, name: &str, rank: c_int) -> Result<usize, String> {
     let found = usize::try_from(rank).ok().filter(|&rank| rank < size);
     found.ok_or_else(|| format!("{name} is {rank}, which is no rank in a group of {size}"))

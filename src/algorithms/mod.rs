@@ -42,7 +42,7 @@ pub(crate) use layout::{Medium, Tuning};
 pub(crate) use machine::{Action, Machine, StepDone, Ticket};
 pub(crate) use schedule::{Schedule, Schedules};
 pub(crate) use sequence::replay;
-pub(crate) use step::{Direction, Fanout, Landing, Span, Step, Transfer};
+pub(crate) use step::{Area, Direction, Fanout, Landing, Local, Span, Step, Transfer};
 pub(crate) use workspace::Workspace;
 
 use step::Round;

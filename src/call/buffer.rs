@@ -5,7 +5,9 @@ use std::any::Any;
 use std::marker::PhantomData;
 use std::ptr::NonNull;
 
-use super::{Backend, Buffers, Call};
+#[cfg(doc)]
+use super::Backend;
+use super::Buffers;
 use crate::error::Result;
 use crate::reduce::Element;
 
@@ -129,6 +131,26 @@ impl Buffer {
         matches!(self.memory, Memory::Owned { allocate: Some(_), .. })
     }
 
+    #[inline]
+    pub fn is_writable(&self) -> bool {
+        let (Memory::Owned { writable, .. }
+        | Memory::Lent { writable, .. }
+        | Memory::LentPieces { writable, .. }) = self.memory;
+        writable
+    }
+
+    /// All the bytes, if they are in one piece.
+    #[inline]
+    pub fn whole(&self) -> Option<&[u8]> {
+        Some(self.piece(0, self.len)).filter(|piece| piece.len() == self.len)
+    }
+
+    #[inline]
+    pub fn whole_mut(&mut self) -> Option<&mut [u8]> {
+        let len = self.len;
+        Some(self.piece_mut(0, len)).filter(|piece| piece.len() == len)
+    }
+
     /// Makes room for a result of `len` bytes. A resizable buffer is replaced if its length differs,
     /// and then loses its contents. The caller's own memory cannot grow, so it must be long enough
     /// already.
@@ -156,10 +178,7 @@ impl Buffer {
     /// As [`piece`](Self::piece), for writing.
     #[inline]
     pub fn piece_mut(&mut self, start: usize, len: usize) -> &mut [u8] {
-        let (Memory::Owned { writable, .. }
-        | Memory::Lent { writable, .. }
-        | Memory::LentPieces { writable, .. }) = self.memory;
-        assert!(writable, "no call writes to its input");
+        assert!(self.is_writable(), "no call writes to its input");
         // SAFETY: the piece lies in live memory that this buffer alone may use, and every bit
         // pattern is a valid element.
         unsafe { self.locate(start, len).as_mut() }
@@ -233,15 +252,22 @@ pub(crate) struct Loan<'a> {
 }
 
 impl<'a> Loan<'a> {
+    #[inline]
     pub fn input<T: Element>(self, values: &'a [T]) -> Self {
         let memory = Memory::Lent { start: NonNull::from(values).cast(), writable: false };
         Self { input: Buffer { len: size_of_val(values), memory }, ..self }
     }
 
+    #[inline]
     pub fn output<T: Element>(self, values: &'a mut [T]) -> Self {
         let len = size_of_val(values);
         let memory = Memory::Lent { start: NonNull::from(values).cast(), writable: true };
         Self { output: Buffer { len, memory }, ..self }
+    }
+
+    /// The buffer of a call that works in place, on a rank where the call only reads it.
+    pub fn unwritten_output<T: Element>(self, values: &'a [T]) -> Self {
+        Self { output: Self::default().input(values).input, ..self }
     }
 
     /// An input that the call also writes.
@@ -262,17 +288,16 @@ impl<'a> Loan<'a> {
         Self { output: Buffer::lent(pieces, true), ..self }
     }
 
-    /// Runs the call that `describe` builds from the input and the output. `describe` must not keep
-    /// either buffer. The returned buffers hold no borrowed memory.
+    /// Gives the input and the output to `run`, which must pass them on to a call like [`Backend::run`],
+    /// and must not keep them. The returned buffers hold no borrowed memory.
     ///
-    /// Inlining this and `describe` lets the compiler keep only the checks of one kind of collective.
+    /// Inlining this and `run` lets the compiler keep only the checks of one kind of collective.
     #[inline(always)]
     pub fn run(
         self,
-        backend: &dyn Backend,
-        describe: impl FnOnce(Buffer, Buffer) -> Call,
+        run: impl FnOnce(Buffer, Buffer) -> Result<Box<Buffers>>,
     ) -> Result<Box<Buffers>> {
-        let mut buffers = backend.run(describe(self.input, self.output))?;
+        let mut buffers = run(self.input, self.output)?;
         for buffer in [&mut buffers.input, &mut buffers.output] {
             if !matches!(buffer.memory, Memory::Owned { .. }) {
                 *buffer = Buffer::default();

@@ -70,24 +70,44 @@ impl Buffers {
         status
     }
 
-    /// The last step of a reduction. It turns a sum into an average if that was asked for, and gives
-    /// the operator's identity to a rank that had no data to reduce.
+    /// Applies the [`last_step`] of a reduction to the output.
     #[inline]
     pub fn finish_reduction(&mut self, signature: &Signature, rank: usize, size: usize) {
-        let description = || signature.kind.describe();
-        match signature.op {
-            Some(Op::Average) if description().writes(signature.root as usize == rank) => {
-                let divide = |piece: &mut [u8], _| reduce::divide(signature.element, piece, size);
-                self.output.change_pieces(self.output.len(), divide);
-            }
-            Some(op) if rank == 0 && description().operator == Operator::BelowOwnRank => {
-                let fill =
-                    |piece: &mut [u8], _| reduce::fill_with_identity(signature.element, op, piece);
-                self.output.change_pieces(self.output.len(), fill);
-            }
-            _ => {}
+        if let Some(step) = last_step(signature, rank, size) {
+            self.output.change_pieces(self.output.len(), |piece, _| step(piece));
         }
     }
+
+    /// The bytes that a call may only read, and those that it may write, if each buffer is in one piece.
+    /// An output that the call does not write, such as the root's in a broadcast, may count as the former.
+    #[inline]
+    pub fn as_slices(&mut self) -> Option<(&[u8], &mut [u8])> {
+        if self.output.is_writable() {
+            self.input.whole().zip(self.output.whole_mut())
+        } else {
+            self.output.whole().zip(Some(&mut [][..]))
+        }
+    }
+}
+
+/// What a reduction must still do to a rank's output, if anything. It turns a sum into an average if that
+/// was asked for, and gives the operator's identity to a rank that had no data to reduce.
+#[inline]
+pub(crate) fn last_step(
+    signature: &Signature,
+    rank: usize,
+    size: usize,
+) -> Option<impl Fn(&mut [u8]) + use<>> {
+    let (element, op, description) =
+        (signature.element, signature.op?, || signature.kind.describe());
+    let is_needed = match op {
+        Op::Average => description().writes(signature.root as usize == rank),
+        _ => rank == 0 && description().operator == Operator::BelowOwnRank,
+    };
+    is_needed.then_some(move |piece: &mut [u8]| match op {
+        Op::Average => reduce::divide(element, piece, size),
+        _ => reduce::fill_with_identity(element, op, piece),
+    })
 }
 
 type MergeFn = dyn FnMut(&[u8], &[u8]) -> Result<Vec<u8>, String> + Send;

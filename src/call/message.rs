@@ -5,7 +5,7 @@ use std::fmt;
 use crate::protocol::control::MessageWait;
 use crate::reduce::ElementType;
 
-/// Where a send goes, and what it carries.
+/// The other rank of a message, its tag, and what it carries.
 #[derive(Clone, Copy)]
 pub(crate) struct Envelope {
     pub peer: usize,
@@ -22,6 +22,20 @@ pub(crate) struct Selector {
     pub pattern: Pattern,
     pub element: ElementType,
     pub intake: Intake,
+}
+
+/// A receive that names both its source and its tag.
+#[derive(Clone, Copy)]
+pub(crate) struct Posting {
+    pub envelope: Envelope,
+    pub intake: Intake,
+}
+
+impl Posting {
+    pub fn selector(&self) -> Selector {
+        let Envelope { peer, tag, element } = self.envelope;
+        Selector { pattern: (Some(peer), Some(tag)), element, intake: self.intake }
+    }
 }
 
 /// As in `receive from any rank with tag 7`.

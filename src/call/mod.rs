@@ -22,8 +22,8 @@ use parking_lot::Mutex;
 
 pub(crate) use attention::{Awaiting, Callers, await_with, will_wait};
 pub(crate) use buffer::{Buffer, Loan};
-pub(crate) use buffers::{Buffers, Merge, Received};
-pub(crate) use message::{Envelope, Pattern, Selector};
+pub(crate) use buffers::{Buffers, Merge, Received, last_step};
+pub(crate) use message::{Envelope, Pattern, Posting, Selector};
 pub use message::{Intake, MessageStatus};
 pub(crate) use own_fault::OwnFault;
 pub use site::ForeignLine;
@@ -37,7 +37,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::collective::Kind;
 use crate::protocol::control::{Origin, Relocation, Welcome};
 use crate::protocol::event::Event;
-use crate::protocol::signature::Signature;
+use crate::protocol::signature::{Key, Signature};
 
 /// The most bytes of a *small* call, which a thread may work on though it has other things to do. For a
 /// larger call, a hand-over to another thread takes a negligible time.
@@ -54,6 +54,11 @@ impl Call {
     #[inline]
     pub fn new(request: Request, input: Buffer, output: Buffer, site: Site) -> Self {
         Self { request, buffers: Box::new(Buffers { input, output, ..Buffers::default() }), site }
+    }
+
+    pub fn lending(request: Request, loan: Loan<'static>, site: Site) -> Self {
+        let (input, output) = loan.into_buffers();
+        Self::new(request, input, output, site)
     }
 
     #[inline]
@@ -100,6 +105,28 @@ pub(crate) trait Backend: Send + Sync {
     /// touch them once this returns or unwinds.
     fn run(&self, call: Call) -> Result<Box<Buffers>>;
 
+    /// As [`run`](Self::run), and quicker, for a collective that repeats an earlier call whose buffers had
+    /// these lengths. For any other call it does nothing, and returns `None`. The slices are as in
+    /// [`Buffers::as_slices`].
+    fn repeat(&self, _: Key, _input: &[u8], _output: &mut [u8], _: Site) -> Option<Result<()>> {
+        None
+    }
+
+    /// As [`run`](Self::run), and quicker, for a send.
+    fn send(&self, envelope: &Envelope, bytes: &[u8], site: Site) -> Result<()> {
+        let run =
+            |input, output| self.run(Call::new(Request::Send(*envelope), input, output, site));
+        Loan::default().input(bytes).run(run).map(drop)
+    }
+
+    /// As [`run`](Self::run), and quicker, for a receive. Returns the message's length in bytes.
+    fn receive(&self, posting: &Posting, bytes: &mut [u8], site: Site) -> Result<usize> {
+        let run = |input, output| {
+            self.run(Call::new(Request::Receive(posting.selector()), input, output, site))
+        };
+        Ok(Loan::default().output(bytes).run(run)?.status().bytes)
+    }
+
     /// Queues a call behind those made before it, for a caller that will do nothing to see it through.
     fn submit(&self, call: Call, reply: Reply);
 
@@ -110,6 +137,38 @@ pub(crate) trait Backend: Send + Sync {
         let stub = Stub::of(&ticket);
         self.submit(call, Box::new(|outcome| stub.finish(outcome)));
         ticket
+    }
+
+    /// As [`start`](Self::start), and quicker, for a send. A send that finishes at once gets no ticket.
+    fn start_send(
+        &self,
+        envelope: &Envelope,
+        bytes: &'static [u8],
+        site: Site,
+    ) -> Option<Arc<Ticket>> {
+        Some(self.start(Call::lending(
+            Request::Send(*envelope),
+            Loan::default().input(bytes),
+            site,
+        )))
+    }
+
+    /// As [`start`](Self::start), and quicker, for a receive. In place of a ticket, it returns a number
+    /// with which the caller must [`collect`](Self::collect) the receive. If it cannot do that, it does
+    /// nothing, and returns the buffer.
+    fn post(
+        &self,
+        _: &Posting,
+        bytes: &'static mut [u8],
+        _: Site,
+    ) -> Result<u64, &'static mut [u8]> {
+        Err(bytes)
+    }
+
+    /// Finishes a [posted](Self::post) receive if that is quick, and returns the message's length in bytes.
+    /// Otherwise it returns a ticket for the receive. It waits for a moment if it `may_wait`.
+    fn collect(&self, _number: u64, _may_wait: bool) -> Result<usize, Arc<Ticket>> {
+        unreachable!("this back end posts no receives")
     }
 
     /// Blocks until one of these calls of this group has finished, or until `limit` has passed.

@@ -153,8 +153,7 @@ impl Communicator {
         output: &mut [T],
         op: Op,
     ) -> Result<()> {
-        let loan = Loan::default().input(buffer).output(output);
-        self.on_loan::<T>(Collective::of(Kind::ReduceScatter).op(op), loan).map(drop)
+        self.filling(Collective::of(Kind::ReduceScatter).op(op), buffer, output)
     }
 
     /// Gives rank r the combination of the buffers of ranks 0 to r, in place.
@@ -184,8 +183,7 @@ impl Communicator {
     /// As [`all_gather`](Self::all_gather), into an `output` of exactly the right length.
     #[track_caller]
     pub fn all_gather_into<T: Element>(&self, part: &[T], output: &mut [T]) -> Result<()> {
-        let loan = Loan::default().input(part).output(output);
-        self.on_loan::<T>(Collective::of(Kind::AllGather), loan).map(drop)
+        self.filling(Collective::of(Kind::AllGather), part, output)
     }
 
     /// Joins the ranks' parts, of any lengths, in rank order.
@@ -217,8 +215,7 @@ impl Communicator {
     /// `output` is used, so the other ranks may pass an empty slice.
     #[track_caller]
     pub fn gather_into<T: Element>(&self, part: &[T], output: &mut [T], root: usize) -> Result<()> {
-        let loan = Loan::default().input(part).output(output);
-        self.on_loan::<T>(Collective::of(Kind::Gather).root(root), loan).map(drop)
+        self.filling(Collective::of(Kind::Gather).root(root), part, output)
     }
 
     /// Joins the ranks' parts, of any lengths, at `root`. The others get `None`.
@@ -254,8 +251,7 @@ impl Communicator {
     /// As [`all_to_all`](Self::all_to_all), into an `output` of the same length.
     #[track_caller]
     pub fn all_to_all_into<T: Element>(&self, buffer: &[T], output: &mut [T]) -> Result<()> {
-        let loan = Loan::default().input(buffer).output(output);
-        self.on_loan::<T>(Collective::of(Kind::AllToAll), loan).map(drop)
+        self.filling(Collective::of(Kind::AllToAll), buffer, output)
     }
 
     /// As [`all_to_all`](Self::all_to_all), with `counts[r]` elements in the part for rank r.
@@ -267,7 +263,7 @@ impl Communicator {
     /// Returns once every rank has called it.
     #[track_caller]
     pub fn barrier(&self) -> Result<()> {
-        self.run(self.0.calls::<u8>().without_data(Kind::Barrier)).map(drop)
+        self.in_place::<u8>(Collective::of(Kind::Barrier), &mut [])
     }
 
     /// Gives every rank the root's value. What the others pass is ignored.
@@ -386,16 +382,32 @@ impl Communicator {
     fn on_loan<T: Element>(&self, collective: Collective, loan: Loan<'_>) -> Result<Box<Buffers>> {
         let calls = self.0.calls::<T>();
         loan.run(
-            self.backend(),
             #[inline(always)]
-            |input, output| calls.collective(&collective, input, output),
+            |input, output| self.backend().run(calls.collective(&collective, input, output)),
         )
     }
 
     #[track_caller]
     #[inline(always)]
     fn in_place<T: Element>(&self, collective: Collective, data: &mut [T]) -> Result<()> {
-        self.on_loan::<T>(collective, Loan::default().output(data)).map(drop)
+        self.filling(collective, &[], data)
+    }
+
+    /// Runs a call that reads `input` and fills the caller's `output`.
+    #[track_caller]
+    #[inline(always)]
+    fn filling<T: Element>(
+        &self,
+        collective: Collective,
+        input: &[T],
+        output: &mut [T],
+    ) -> Result<()> {
+        match self.0.calls::<T>().repeat(self.backend(), &collective, input, output) {
+            Some(outcome) => outcome,
+            None => {
+                self.on_loan::<T>(collective, Loan::default().input(input).output(output)).map(drop)
+            }
+        }
     }
 
     /// Runs a call that reads `input` and makes a new vector.
@@ -403,15 +415,17 @@ impl Communicator {
     #[inline(always)]
     fn collect<T: Element>(&self, collective: Collective, input: &[T]) -> Result<Buffers> {
         let calls = self.0.calls::<T>();
-        let describe = |input, _| calls.collective(&collective, input, new_vec::<T>());
-        Loan::default().input(input).run(self.backend(), describe).map(|buffers| *buffers)
+        let run =
+            |input, _| self.backend().run(calls.collective(&collective, input, new_vec::<T>()));
+        Loan::default().input(input).run(run).map(|buffers| *buffers)
     }
 
     /// Runs a scatter, and returns this rank's part of the root's `data`.
     #[track_caller]
     fn take_part<T: Element>(&self, scatter: Collective, data: Option<&[T]>) -> Result<Vec<T>> {
         let (calls, loan) = (self.0.calls::<T>(), Loan::default().input(data.unwrap_or_default()));
-        let describe = |input, _| calls.scatter::<T>(&scatter, data.and(Some(input)));
-        loan.run(self.backend(), describe).map(|buffers| into_vec(*buffers))
+        let run =
+            |input, _| self.backend().run(calls.scatter::<T>(&scatter, data.and(Some(input))));
+        loan.run(run).map(|buffers| into_vec(*buffers))
     }
 }

@@ -1,6 +1,7 @@
 //! Turns a method's arguments into a [`Call`], and the call's buffers back into a result. Both handles
 //! use this code, so they make the same checks.
 
+use bytemuck::{cast_slice, cast_slice_mut};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -60,7 +61,7 @@ pub(super) struct Calls {
     element: ElementType,
     rank: usize,
     size: usize,
-    site: Site,
+    pub site: Site,
 }
 
 impl Calls {
@@ -81,6 +82,28 @@ impl Calls {
         self.checked(collective, len as u64, Ok(input), output)
     }
 
+    /// Makes a collective by [`Backend::repeat`] if it can.
+    #[inline(always)]
+    pub fn repeat<T: Element>(
+        self,
+        backend: &dyn Backend,
+        &Collective { kind, op, root, compression, .. }: &Collective,
+        input: &[T],
+        output: &mut [T],
+    ) -> Option<Result<()>> {
+        // A call that works in place has only one of the two.
+        let len = if input.is_empty() { output.len() } else { input.len() } as u64;
+        let signature = Signature {
+            kind,
+            element: self.element,
+            op,
+            compression,
+            root: root.try_into().ok()?,
+            len,
+        };
+        backend.repeat(signature.key(), cast_slice(input), cast_slice_mut(output), self.site)
+    }
+
     /// As [`collective`](Self::collective), for an input that only the root has to pass.
     pub fn scatter<T: Element>(self, collective: &Collective, input: Option<Buffer>) -> Call {
         let input = self.of_root(collective, input, "data").map(Option::unwrap_or_default);
@@ -94,8 +117,12 @@ impl Calls {
 
     #[inline]
     pub fn send(self, input: Buffer, to: usize, tag: u64) -> Call {
-        let envelope = Envelope { peer: to, tag, element: self.element };
-        Call::new(Request::Send(envelope), input, Buffer::default(), self.site)
+        Call::new(Request::Send(self.envelope(to, tag)), input, Buffer::default(), self.site)
+    }
+
+    #[inline(always)]
+    pub fn envelope(self, peer: usize, tag: u64) -> Envelope {
+        Envelope { peer, tag, element: self.element }
     }
 
     #[inline]

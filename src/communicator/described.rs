@@ -48,6 +48,19 @@ impl Collective {
         self.run_on(&comm.0, Loan::default().inputs(inputs).outputs(outputs), has_output)
     }
 
+    /// As [`run`](Self::run), and much quicker, for a small call that repeats a recent call on arrays of
+    /// equal lengths. For any other call it does nothing, and returns `None`. A buffer that the call does
+    /// not have is an empty slice, but a result must have an output.
+    #[inline(always)]
+    pub fn repeat<T: Element>(
+        &self,
+        comm: &blocking::Communicator,
+        input: &[T],
+        output: &mut [T],
+    ) -> Option<Result<()>> {
+        comm.0.calls::<T>().repeat(comm.backend(), self, input, output)
+    }
+
     /// As [`run`](Self::run), for a compressed sum.
     pub fn run_compressed<T: Element>(
         &self,
@@ -91,8 +104,10 @@ impl Collective {
         has_output: bool,
     ) -> Result<Outcome<T>> {
         let calls = comm.calls::<T>();
-        let describe = |input, output| self.call::<T>(calls, input, has_output.then_some(output));
-        Ok(Outcome::of(&mut *loan.run(&*comm.backend, describe)?))
+        let run = |input, output| {
+            comm.backend.run(self.call::<T>(calls, input, has_output.then_some(output)))
+        };
+        Ok(Outcome::of(&mut *loan.run(run)?))
     }
 
     #[inline]

@@ -1,12 +1,15 @@
 //! Point-to-point calls, on both handles.
 
+use bytemuck::{cast_slice, cast_slice_mut};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::asynchronous::output;
 use super::calls::{into_vec, new_vec};
 use super::{Communicator, blocking};
-use crate::call::{Buffer, Buffers, Call, Intake, Loan, MessageStatus, OwnFault, Withdrawal};
+use crate::call::{
+    Buffer, Buffers, Call, Intake, Loan, MessageStatus, OwnFault, Posting, Withdrawal,
+};
 use crate::error::{Error, ErrorKind, Result, printable};
 use crate::protocol::value;
 use crate::reduce::Element;
@@ -166,9 +169,10 @@ impl blocking::Communicator {
     /// [`receive`](Self::receive), so two ranks that swap such messages should use
     /// [`block_on`](Self::block_on).
     #[track_caller]
+    #[inline]
     pub fn send<T: Element>(&self, buffer: &[T], to: usize, tag: u64) -> Result<()> {
-        let (calls, loan) = (self.0.calls::<T>(), Loan::default().input(buffer));
-        loan.run(self.backend(), |input, _| calls.send(input, to, tag)).map(drop)
+        let calls = self.0.calls::<T>();
+        self.backend().send(&calls.envelope(to, tag), cast_slice(buffer), calls.site)
     }
 
     /// Receives the next message with this tag from rank `from`, whatever its length.
@@ -179,9 +183,11 @@ impl blocking::Communicator {
 
     /// As [`receive`](Self::receive), into a `buffer` of exactly the message's length.
     #[track_caller]
+    #[inline]
     pub fn receive_into<T: Element>(&self, buffer: &mut [T], from: usize, tag: u64) -> Result<()> {
-        let (calls, loan) = (self.0.calls::<T>(), Loan::default().output(buffer));
-        loan.run(self.backend(), |_, output| calls.receive(output, from, tag)).map(drop)
+        let calls = self.0.calls::<T>();
+        let posting = Posting { envelope: calls.envelope(from, tag), intake: Intake::Exact };
+        self.backend().receive(&posting, cast_slice_mut(buffer), calls.site).map(drop)
     }
 
     /// Cancels another thread's receives from rank `from` with this tag, unless they are matched.
@@ -210,15 +216,22 @@ impl blocking::Communicator {
     /// As [`receive_any`](Self::receive_any), into the start of a `buffer` that is long enough. A longer
     /// message fails the group with [`ErrorKind::Mismatch`].
     #[track_caller]
+    #[inline]
     pub fn receive_any_into<T: Element>(
         &self,
         buffer: &mut [T],
         from: Option<usize>,
         tag: Option<u64>,
     ) -> Result<MessageStatus> {
-        let (calls, loan) = (self.0.calls::<T>(), Loan::default().output(buffer));
-        let describe = |_, output| calls.receive_any(output, (from, tag), Intake::AtMost);
-        Ok(loan.run(self.backend(), describe)?.status())
+        let (calls, intake) = (self.0.calls::<T>(), Intake::AtMost);
+        let (Some(source), Some(tag)) = (from, tag) else {
+            let run =
+                |_, output| self.backend().run(calls.receive_any(output, (from, tag), intake));
+            return Ok(Loan::default().output(buffer).run(run)?.status());
+        };
+        let posting = Posting { envelope: calls.envelope(source, tag), intake };
+        let bytes = self.backend().receive(&posting, cast_slice_mut(buffer), calls.site)?;
+        Ok(MessageStatus { source, tag, len: bytes / size_of::<T>(), bytes })
     }
 
     /// Waits for a message that [`receive_any`](Self::receive_any) would take, and leaves it.

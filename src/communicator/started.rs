@@ -5,10 +5,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytemuck::{cast_slice, cast_slice_mut};
+
 use super::Communicator;
 use super::calls::new_vec;
 use crate::call::{
-    Buffer, Call, Intake, Loan, MessageStatus, Pattern, Received, Request, Ticket, Withdrawal,
+    Buffer, Call, Intake, Loan, MessageStatus, Pattern, Posting, Received, Request, Ticket,
+    Withdrawal,
 };
 use crate::error::Result;
 use crate::reduce::Element;
@@ -31,18 +34,27 @@ impl Started {
         to: usize,
         tag: u64,
     ) -> Self {
-        Self::sending::<T>(comm, Buffer::read_only(buffer), to, tag)
+        let (source, input) = (comm.rank(), Buffer::read_only(buffer));
+        let status =
+            MessageStatus { source, tag, len: input.len() / size_of::<T>(), bytes: input.len() };
+        let mut call = comm.calls::<T>().send(input, to, tag);
+        call.buffers.received = Received::Message(status);
+        Self::new(comm, call)
     }
 
-    /// As [`send`](Self::send), and quicker, for memory that needs no owner.
-    #[inline]
+    /// As [`send`](Self::send), and quicker, for memory that needs no owner. Returns `None` if the send has
+    /// finished already. The call has no status.
+    #[inline(always)]
     pub fn send_slice<T: Element>(
         comm: &Communicator,
         values: &'static [T],
         to: usize,
         tag: u64,
-    ) -> Self {
-        Self::sending::<T>(comm, Loan::default().input(values).into_buffers().0, to, tag)
+    ) -> Option<Self> {
+        let calls = comm.calls::<T>();
+        let ticket =
+            comm.backend.start_send(&calls.envelope(to, tag), cast_slice(values), calls.site)?;
+        Some(Self { ticket, pattern: None })
     }
 
     /// As [`Communicator::receive_any`], into `buffer`.
@@ -56,30 +68,9 @@ impl Started {
         Self::new(comm, comm.calls::<T>().receive_any(Buffer::owned(buffer), pattern, intake))
     }
 
-    /// As [`receive`](Self::receive), and quicker, for memory that needs no owner.
-    #[inline]
-    pub fn receive_slice<T: Element>(
-        comm: &Communicator,
-        values: &'static mut [T],
-        pattern: Pattern,
-        intake: Intake,
-    ) -> Self {
-        let (_, output) = Loan::default().output(values).into_buffers();
-        Self::new(comm, comm.calls::<T>().receive_any(output, pattern, intake))
-    }
-
     /// As [`Communicator::receive_any`], for bytes. They are the values of its [`outcome`](Self::outcome).
     pub fn receive_bytes(comm: &Communicator, pattern: Pattern) -> Self {
         Self::new(comm, comm.calls::<u8>().receive_any(new_vec::<u8>(), pattern, Intake::Exact))
-    }
-
-    #[inline]
-    fn sending<T: Element>(comm: &Communicator, input: Buffer, to: usize, tag: u64) -> Self {
-        let (source, bytes) = (comm.rank(), input.len());
-        let mut call = comm.calls::<T>().send(input, to, tag);
-        let status = MessageStatus { source, tag, len: bytes / size_of::<T>(), bytes };
-        call.buffers.received = Received::Message(status);
-        Self::new(comm, call)
     }
 
     #[inline]
@@ -147,6 +138,62 @@ impl Started {
     /// The error of a finished call, or else the status of its message. A collective has no status.
     #[inline]
     pub fn status(&self) -> Result<Option<MessageStatus>> {
-        self.ticket.read(|buffers| self.ticket.is_message.then(|| buffers.status()))
+        self.ticket.read(|buffers| match buffers.received {
+            Received::Message(status) => Some(status),
+            _ => None,
+        })
+    }
+}
+
+/// A receive that has been left running, in a form that is quicker than [`Started`] if it is soon waited for.
+/// It must be [collected](Self::collect) once, with a handle to its group.
+#[derive(Clone, Copy)]
+pub struct Posted {
+    number: u64,
+    source: usize,
+    tag: u64,
+    element_bytes: usize,
+}
+
+impl Posted {
+    /// As [`Started::receive`], for memory that needs no owner. The message may be shorter than `values`.
+    #[inline(always)]
+    pub fn receive<T: Element>(
+        comm: &Communicator,
+        values: &'static mut [T],
+        pattern: Pattern,
+    ) -> Result<Self, Started> {
+        let (calls, intake) = (comm.calls::<T>(), Intake::AtMost);
+        let mut bytes = cast_slice_mut(values);
+        if let (Some(source), Some(tag)) = pattern {
+            match comm.backend.post(
+                &Posting { envelope: calls.envelope(source, tag), intake },
+                bytes,
+                calls.site,
+            ) {
+                Ok(number) => {
+                    return Ok(Self { number, source, tag, element_bytes: size_of::<T>() });
+                }
+                Err(returned) => bytes = returned,
+            }
+        }
+        let (_, output) = Loan::default().output(bytes).into_buffers();
+        Err(Started::new(comm, calls.receive_any(output, pattern, intake)))
+    }
+
+    /// Finishes the receive if that is quick, and otherwise returns it in the general form. It waits for a
+    /// moment if it `may_wait`.
+    #[inline(always)]
+    pub fn collect(&self, comm: &Communicator, may_wait: bool) -> Result<MessageStatus, Started> {
+        let Self { number, source, tag, element_bytes } = *self;
+        match comm.backend.collect(number, may_wait) {
+            Ok(bytes) => Ok(MessageStatus {
+                source,
+                tag,
+                len: bytes >> element_bytes.trailing_zeros(),
+                bytes,
+            }),
+            Err(ticket) => Err(Started { ticket, pattern: Some((Some(source), Some(tag))) }),
+        }
     }
 }

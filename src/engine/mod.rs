@@ -123,6 +123,7 @@ impl Engine {
 
     pub fn handle(&mut self, input: Input) {
         let out = &mut self.outbox;
+        self.messages.submit_posted(out);
         match input {
             Input::Call(call, waiter) => self.submit(call, waiter),
             Input::Link { .. } if self.membership == Membership::Gone => {}
@@ -167,27 +168,22 @@ impl Engine {
         }
     }
 
-    /// Makes a call, on the short path if it can take that. Returns the buffers if the call finishes there.
+    /// Makes a call. If it is a collective that finishes on the short path, this returns its buffers.
     /// Otherwise the call goes on as after [`Input::Call`], with the waiter that `waiter` then makes.
     ///
-    /// The short path tells `goes_on` the bytes that each attempt to receive has moved, and is left when
-    /// that returns false. A call that is not `is_blocking` takes it only to get its first frames out.
+    /// The short path tells `goes_on` the bytes that each attempt to receive has moved, and stops when
+    /// that returns false. It may wait only if the call `is_blocking`.
     #[inline]
     pub fn begin(
         &mut self,
-        mut call: Call,
+        call: Call,
         is_blocking: bool,
         goes_on: impl FnMut(usize) -> bool,
         waiter: impl FnOnce() -> Waiter,
     ) -> Option<Box<Buffers>> {
-        let is_healthy = self.membership == Membership::Member && self.failure.is_none();
-        // A call that waits on the short path lets no other call move.
-        let may_wait = is_blocking && !self.outbox.has_news && !self.is_armed && self.is_idle();
-        if is_healthy && call.is_message() {
-            if self.messages.run(&mut call, may_wait.then_some(goes_on), &mut self.outbox) {
-                return Some(call.buffers);
-            }
-        } else if is_healthy && (may_wait || !is_blocking && call.is_small()) {
+        let is_short =
+            if is_blocking { self.is_free() } else { self.is_healthy() && call.is_small() };
+        if is_short && !call.is_message() {
             return self.collectives.run_or_submit(call, waiter, goes_on, &mut self.outbox);
         }
         self.submit(call, waiter());
@@ -198,6 +194,7 @@ impl Engine {
     /// 0 only if nothing can happen before a link is ready or an input arrives.
     #[inline]
     pub fn step(&mut self) -> usize {
+        self.messages.submit_posted(&mut self.outbox);
         let moved = self.collectives.step(&mut self.outbox) + self.messages.step(&mut self.outbox);
         if let Membership::Leaving { wait } = self.membership
             && self.collectives.is_idle()
@@ -281,7 +278,19 @@ impl Engine {
     }
 
     #[inline(always)]
+    fn is_healthy(&self) -> bool {
+        self.membership == Membership::Member && self.failure.is_none()
+    }
+
+    /// Whether a call may wait on the short path, where it lets no other call move.
+    #[inline(always)]
+    fn is_free(&self) -> bool {
+        self.is_healthy() && !self.is_armed && self.is_idle()
+    }
+
+    #[inline(always)]
     fn submit(&mut self, call: Call, waiter: Waiter) {
+        self.messages.submit_posted(&mut self.outbox);
         let refusal = self.failure.clone();
         // Leaving may have cancelled the calls in this rank's name, which is no failure of the group.
         let own = || self.members.world_rank();

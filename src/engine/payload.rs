@@ -39,11 +39,7 @@ impl Payload {
         multicast: Option<Multicast<'_>>,
     ) -> io::Result<(usize, bool)> {
         let next = self.workspace.piece(span.from(wire.payload_sent()));
-        let header = &self.stamp.header(span.len);
-        match multicast.filter(|_| next.len() == span.len) {
-            Some(which) => wire.multicast(header, next, which),
-            None => wire.send(header, next, span.len),
-        }
+        send_frame(wire, &self.stamp, span.len, next, multicast)
     }
 
     /// Receives more of the frame for `span`, up to `end` within it. Returns the bytes moved, and
@@ -56,14 +52,6 @@ impl Payload {
         landing: Landing,
         end: usize,
     ) -> io::Result<(usize, bool)> {
-        let mut moved = 0;
-        if wire.header().is_none() {
-            moved = wire.receive_header(span.len, landing != Landing::Copy)?;
-        }
-        let Some(header) = wire.header() else { return Ok((moved, false)) };
-        if !self.stamp.matches(header, span.len) {
-            return Err(io::Error::other("a frame arrived that does not belong to the call"));
-        }
         let reduction = match landing {
             Landing::Copy if self.workspace.bypasses_cache => {
                 Some(Reduction { kernel: reduce::copy_past_cache, unit: 1 })
@@ -72,11 +60,47 @@ impl Payload {
             _ => self.reduction,
         };
         let next = self.workspace.piece_mut(span.window(0, end).from(wire.landed()));
-        moved += wire.receive(next, reduction)?;
-        let is_done = wire.landed() == span.len;
-        if is_done {
-            wire.finish_receive();
-        }
-        Ok((moved, is_done))
+        receive_frame(wire, &self.stamp, span.len, next, reduction)
+    }
+}
+
+/// Checks the header of a frame with `len` bytes of payload, and receives more of that payload into
+/// `next`, as [`Wire::receive`] does. Returns the bytes moved, and whether the frame is done.
+#[inline(always)]
+pub(super) fn receive_frame(
+    wire: &mut Wire,
+    stamp: &Stamp,
+    len: usize,
+    next: &mut [u8],
+    reduction: Option<Reduction>,
+) -> io::Result<(usize, bool)> {
+    let mut moved = 0;
+    if wire.header().is_none() {
+        moved = wire.receive_header(len, reduction.is_some())?;
+    }
+    let Some(header) = wire.header() else { return Ok((moved, false)) };
+    if !stamp.matches(header, len) {
+        return Err(io::Error::other("a frame arrived that does not belong to the call"));
+    }
+    moved += wire.receive(next, reduction)?;
+    let is_done = wire.landed() == len;
+    if is_done {
+        wire.finish_receive();
+    }
+    Ok((moved, is_done))
+}
+
+/// Sends more of a frame with `len` bytes of payload, as [`Wire::send`] does.
+#[inline(always)]
+pub(super) fn send_frame(
+    wire: &mut Wire,
+    stamp: &Stamp,
+    len: usize,
+    next: &[u8],
+    multicast: Option<Multicast<'_>>,
+) -> io::Result<(usize, bool)> {
+    match multicast.filter(|_| next.len() == len) {
+        Some(which) => wire.multicast(&stamp.header(len), next, which),
+        None => wire.send(&stamp.header(len), next, len),
     }
 }

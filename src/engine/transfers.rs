@@ -6,10 +6,11 @@ use std::task::{Context, Poll};
 
 use super::members::Members;
 use super::outbox::{EngineEvent, Outbox, Waiter};
-use super::payload::Payload;
-use super::wire::Wire;
+use super::payload::{Payload, receive_frame, send_frame};
+use super::wire::{Reduction, Wire};
 use crate::algorithms::{Direction, Fanout, Landing, Machine, Span, StepDone, Ticket, Transfer};
 use crate::call::Site;
+use crate::protocol::frame::Stamp;
 use crate::protocol::handshake::TrafficClass;
 use crate::transport::{Common, Interest, Link, Multicast};
 
@@ -85,6 +86,19 @@ impl Queue {
     fn next(&self) -> Option<Frame> {
         self.frames.front().copied().filter(|_| !self.is_broken)
     }
+
+    #[cold]
+    fn break_off(
+        &mut self,
+        members: &Members,
+        peer: usize,
+        call: Option<u64>,
+        error: io::Error,
+        out: &mut Outbox,
+    ) {
+        self.is_broken = true;
+        out.suspect(members, peer, call, error.to_string());
+    }
 }
 
 impl Transfers {
@@ -127,44 +141,55 @@ impl Transfers {
         }
     }
 
-    /// Carries out one transfer for the short path, and says whether it is complete. An incomplete
-    /// transfer can be [started](Self::start) in the usual way, and goes on from where it is. `goes_on`
-    /// is told the bytes moved by each attempt to receive.
-    #[inline]
-    pub fn carry_out(
+    /// Sends one frame for the short path, and says whether it is complete. An incomplete transfer can be
+    /// [started](Self::start) in the usual way, and goes on from where it is.
+    ///
+    /// It does not wait for room in a full link, because the peer may itself be waiting to send to us.
+    #[inline(always)]
+    pub fn send_now(
         &mut self,
-        Transfer { peer: rank, span, direction, fanout }: Transfer,
-        call: &mut Payload,
+        transfer: &Transfer,
+        stamp: &Stamp,
+        payload: &[u8],
+        out: &mut Outbox,
+    ) -> bool {
+        let index = self.index_of(transfer.peer);
+        let Peer { wire: Some(wire), sends, .. } = &mut self.peers[index] else { return false };
+        let multicast = self.multicasts.number(transfer.fanout);
+        while !sends.is_broken {
+            let next = &payload[wire.payload_sent()..];
+            match send_frame(wire, stamp, payload.len(), next, self.multicasts.of(multicast)) {
+                Ok((moved, is_done)) if is_done || moved == 0 => return is_done,
+                Ok(_) => {}
+                Err(error) => {
+                    sends.break_off(&self.members, transfer.peer, Some(stamp.call), error, out)
+                }
+            }
+        }
+        false
+    }
+
+    /// As [`send_now`](Self::send_now), for a receive. It tells `goes_on` the bytes that each attempt has moved.
+    #[inline(always)]
+    pub fn receive_now(
+        &mut self,
+        rank: usize,
+        stamp: &Stamp,
+        (target, reduction): (&mut [u8], Option<Reduction>),
         goes_on: &mut impl FnMut(usize) -> bool,
         out: &mut Outbox,
     ) -> bool {
-        let index = self.index_of(rank);
-        let Peer { wire: Some(wire), sends, receives, .. } = &mut self.peers[index] else {
-            return false;
-        };
-        let queue = if direction == Direction::Send { sends } else { receives };
-        let multicast = self.multicasts.number(fanout);
-        while !queue.is_broken {
-            let attempt = match direction {
-                Direction::Send => call.send(wire, span, self.multicasts.of(multicast)),
-                Direction::Receive(landing) => call.receive(wire, span, landing, span.len),
-            };
-            match attempt {
-                // Do not wait for room in a full link, because the peer may itself be waiting to send to us.
-                Ok((moved, is_done)) if direction == Direction::Send => {
-                    if is_done || moved == 0 {
-                        return is_done;
-                    }
-                }
+        let (index, len) = (self.index_of(rank), target.len());
+        let Peer { wire: Some(wire), receives, .. } = &mut self.peers[index] else { return false };
+        while !receives.is_broken {
+            let next = &mut target[wire.landed()..];
+            match receive_frame(wire, stamp, len, next, reduction) {
                 Ok((moved, is_done)) => {
                     if !goes_on(moved) || is_done {
                         return is_done;
                     }
                 }
-                Err(error) => {
-                    queue.is_broken = true;
-                    out.suspect(&self.members, rank, Some(call.stamp.call), error.to_string());
-                }
+                Err(error) => receives.break_off(&self.members, rank, Some(stamp.call), error, out),
             }
         }
         false
@@ -178,9 +203,8 @@ impl Transfers {
         self.busy.retain(|&index| {
             let peer = &mut self.peers[index];
             let mut break_off = |queue: &mut Queue, rank, error: io::Error| {
-                queue.is_broken = true;
                 let call = queue.frames.front().map(|frame| frame.call);
-                out.suspect(&self.members, rank, call, error.to_string());
+                queue.break_off(&self.members, rank, call, error, out);
             };
             if let Err(error) = peer.send(calls, &mut self.multicasts, &mut moved) {
                 break_off(&mut peer.sends, peer.rank, error);

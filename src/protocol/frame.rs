@@ -68,6 +68,13 @@ pub(crate) struct Label {
     pub bytes: usize,
 }
 
+impl Label {
+    #[inline]
+    fn has_whole_elements(&self) -> bool {
+        self.bytes & (self.element.size() - 1) == 0
+    }
+}
+
 impl Note {
     /// The first word holds the note's kind, its element type, and the lower 48 bits of the generation.
     #[inline]
@@ -86,6 +93,20 @@ impl Note {
         }
     }
 
+    /// As [`parse`](Self::parse), and quicker, if the header is that of an eager message with this tag
+    /// and element type.
+    #[inline(always)]
+    pub fn eager_label(
+        header: &Header,
+        generation: u64,
+        tag: u64,
+        element: ElementType,
+    ) -> Option<Label> {
+        let label = Label { tag, element, bytes: header[2] as usize };
+        (are_equal(header, Self::Eager(label).header(generation)) && label.has_whole_elements())
+            .then_some(label)
+    }
+
     /// Reads a header. Returns `None` if the header is malformed or belongs to another group.
     #[inline]
     pub fn parse(header: &Header, generation: u64) -> Option<Self> {
@@ -102,8 +123,7 @@ impl Note {
             6 => Self::Cleared(word),
             _ => return None,
         };
-        let has_whole_elements = bytes & (element.size() - 1) == 0;
-        (are_equal(header, note.header(generation)) && has_whole_elements).then_some(note)
+        (are_equal(header, note.header(generation)) && label.has_whole_elements()).then_some(note)
     }
 }
 

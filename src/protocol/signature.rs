@@ -22,6 +22,9 @@ pub(crate) struct Signature {
     pub len: u64,
 }
 
+/// A signature in two words, which fit in registers. Different signatures have different keys.
+pub(crate) type Key = (u64, u64);
+
 impl Signature {
     pub fn new(kind: Kind, element: ElementType, len: u64) -> Self {
         Self { kind, element, op: None, compression: None, root: 0, len }
@@ -34,6 +37,11 @@ impl Signature {
         let compression = self.compression.map_or(0, |it| it as u64 + 1);
         let (element, root) = (self.element as u64, u64::from(self.root));
         self.kind as u64 | element << 8 | op << 16 | compression << 24 | root << 32
+    }
+
+    #[inline]
+    pub fn key(&self) -> Key {
+        (self.shape(), self.len)
     }
 
     /// Adds this signature to `hash`, the running hash of a group's calls, and returns the new hash.

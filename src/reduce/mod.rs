@@ -98,6 +98,7 @@ impl ElementType {
     }
 
     /// The size of one element in bytes.
+    #[inline]
     pub(crate) fn size(self) -> usize {
         match self {
             Self::I8 | Self::U8 => 1,

@@ -13,8 +13,8 @@ use super::fault::Cue;
 use super::timeline::{self, Activity};
 use super::world::{Node, World};
 use crate::call::{
-    Awaiting, Backend, Buffers, Call, Occasion, OwnFault, Place, Reply, Site, Stats, Ticket,
-    Withdrawal,
+    Awaiting, Backend, Buffers, Call, Envelope, Occasion, OwnFault, Place, Posting, Reply, Request,
+    Site, Stats, Ticket, Withdrawal,
 };
 use crate::communicator::rank::JoinParams;
 use crate::runtime::Clock;
@@ -114,6 +114,17 @@ impl Backend for Observed {
             recorder.wake();
         }
         ticket
+    }
+
+    fn send(&self, envelope: &Envelope, bytes: &[u8], site: Site) -> Result<()> {
+        let activity =
+            OpenActivity::begin(&self.node, Activity::Call(Request::Send(*envelope), site));
+        activity.end(self.real.send(envelope, bytes, site))
+    }
+
+    fn receive(&self, posting: &Posting, bytes: &mut [u8], site: Site) -> Result<usize> {
+        let call = Activity::Call(Request::Receive(posting.selector()), site);
+        OpenActivity::begin(&self.node, call).end(self.real.receive(posting, bytes, site))
     }
 
     fn wait(&self, tickets: &[&Arc<Ticket>], limit: Option<Duration>) {

@@ -62,6 +62,7 @@ pub(crate) struct Waiting {
 }
 
 impl Waiting {
+    #[inline]
     pub fn new(strategy: WaitStrategy) -> Self {
         let is_spinning = strategy == WaitStrategy::Spin;
         Self { strategy, polls: 0, since: None, elapsed: Duration::ZERO, is_spinning }
@@ -73,19 +74,21 @@ impl Waiting {
         self.elapsed
     }
 
-    /// Ends the wait, because bytes have moved, and returns how long it took. The next wait starts
-    /// afresh.
-    #[inline]
-    pub fn end(&mut self, now: impl Fn() -> Duration) -> Duration {
+    /// Ends the wait, because bytes have moved, and returns how long it took, unless it was too short to
+    /// time. The next wait starts afresh.
+    #[inline(always)]
+    pub fn end(&mut self, now: impl Fn() -> Duration) -> Option<Duration> {
+        self.polls = 0;
+        self.since?;
         // While we still spin, the last reading of the clock is close enough, and a new reading
         // would delay the caller.
-        if !self.is_spinning && self.since.is_some() {
+        if !self.is_spinning {
             self.read_clock(now);
         }
-        std::mem::replace(self, Self::new(self.strategy)).elapsed
+        Some(std::mem::replace(self, Self::new(self.strategy)).elapsed)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn pause(&mut self, now: impl Fn() -> Duration) -> Pause {
         if self.is_spinning {
             self.polls += 1;

@@ -192,7 +192,7 @@ BUGS = [
     Bug(
         "a small send waits for room on the link",
         Patch(
-            "engine/p2p/peer.rs",
+            "engine/p2p/peer/mod.rs",
             "!self.cannot_send && self.outgoing.copy_eager(out)",
             "false",
         ),

@@ -16,8 +16,8 @@ use super::regroup::regroup;
 use super::session::Session;
 use crate::actors::rank::RankCommand;
 use crate::call::{
-    Awaiting, Backend, Buffer, Buffers, Call, Occasion, OwnFault, Place, Reply, Request, Site,
-    Stats, Ticket, Withdrawal,
+    Awaiting, Backend, Buffer, Buffers, Call, Envelope, Occasion, OwnFault, Place, Posting, Reply,
+    Request, Site, Stats, Ticket, Withdrawal,
 };
 use crate::engine::data_plane::{DataPlane, Owner};
 use crate::engine::{Input, Members};
@@ -25,7 +25,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::collective::Kind;
 use crate::protocol::control::{ToCoordinator, WORLD, Welcome};
 use crate::protocol::event::Event;
-use crate::protocol::signature::{Signature, mix};
+use crate::protocol::signature::{Key, Signature, mix};
 use crate::reduce::ElementType;
 use crate::runtime::present_panic;
 
@@ -116,6 +116,45 @@ impl Backend for Member {
     fn start(&self, call: Call) -> Arc<Ticket> {
         self.note_call();
         self.seat.plane.start(call)
+    }
+
+    fn repeat(&self, key: Key, input: &[u8], output: &mut [u8], site: Site) -> Option<Result<()>> {
+        self.note_call();
+        self.seat.plane.repeat(key, input, output, site)
+    }
+
+    fn send(&self, envelope: &Envelope, bytes: &[u8], site: Site) -> Result<()> {
+        self.note_call();
+        self.seat.plane.send(envelope, bytes, site)
+    }
+
+    fn receive(&self, posting: &Posting, bytes: &mut [u8], site: Site) -> Result<usize> {
+        self.note_call();
+        self.seat.plane.receive(posting, bytes, site)
+    }
+
+    fn start_send(
+        &self,
+        envelope: &Envelope,
+        bytes: &'static [u8],
+        site: Site,
+    ) -> Option<Arc<Ticket>> {
+        self.note_call();
+        self.seat.plane.start_send(envelope, bytes, site)
+    }
+
+    fn post(
+        &self,
+        posting: &Posting,
+        bytes: &'static mut [u8],
+        site: Site,
+    ) -> Result<u64, &'static mut [u8]> {
+        self.note_call();
+        self.seat.plane.post_receive(posting, bytes, site)
+    }
+
+    fn collect(&self, number: u64, may_wait: bool) -> Result<usize, Arc<Ticket>> {
+        self.seat.plane.collect(number, may_wait)
     }
 
     fn wait(&self, tickets: &[&Arc<Ticket>], limit: Option<Duration>) {

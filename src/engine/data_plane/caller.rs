@@ -28,28 +28,45 @@ impl DataPlane {
     #[inline]
     pub fn run(self: &Arc<Self>, call: Call) -> Result<Box<Buffers>> {
         self.owner.callers.note_call();
-        let (mut waiting, now) = (Waiting::new(self.owner.strategy), || self.owner.clock.now());
+        let mut waiting = Waiting::new(self.owner.strategy);
         let (site, is_message, mut ticket) = (call.site, call.is_message(), None);
         let mut waiter =
             || Waiter::Ticket(Stub::of(ticket.insert(Ticket::new(site, is_message, true))));
         match self.engine.try_lock() {
             Some(mut engine) => {
-                let goes_on = |moved| {
-                    if moved > 0 {
-                        self.meter.waited_nanos.add(waiting.end(now).as_nanos() as u64);
-                    }
-                    moved > 0 || !self.has_input.load(Relaxed) && waiting.pause(now) != Pause::Park
-                };
-                if let Some(buffers) = self.begin(&mut engine, call, true, goes_on, waiter)? {
+                if let Some(buffers) =
+                    self.begin(&mut engine, call, true, self.patience(&mut waiting), waiter)?
+                {
                     return Ok(buffers);
                 }
             }
             None => self.post(Input::Call(call, waiter())),
         }
-        let ticket = ticket.expect("an unfinished call has a waiter");
-        let _awaiting = self.awaiting(Some(&ticket));
-        self.drive_until(&[&ticket], None, waiting);
+        self.finish(&ticket.expect("an unfinished call has a waiter"), waiting)
+    }
+
+    /// Drives the engine until a blocking call is done.
+    pub(super) fn finish(
+        self: &Arc<Self>,
+        ticket: &Arc<Ticket>,
+        waiting: Waiting,
+    ) -> Result<Box<Buffers>> {
+        let _awaiting = self.awaiting(Some(ticket));
+        self.drive_until(&[ticket], None, waiting);
         ticket.take()
+    }
+
+    /// Lets the short path wait until it is time to sleep, or until an input arrives.
+    #[inline(always)]
+    pub(super) fn patience(&self, waiting: &mut Waiting) -> impl FnMut(usize) -> bool {
+        let now = || self.owner.clock.now();
+        #[inline(always)]
+        move |moved| {
+            if moved > 0 {
+                self.note_waited(waiting);
+            }
+            moved > 0 || !self.has_input.load(Relaxed) && waiting.pause(now) != Pause::Park
+        }
     }
 
     /// Starts a call, and does only what needs no waiting.
@@ -112,7 +129,7 @@ impl DataPlane {
         };
         let goes_on = |moved| !ticket.is_finished() && (moved > 0 || may_wait && goes_on());
         self.drive_briefly(MAX_SMALL_BYTES, goes_on);
-        self.meter.waited_nanos.add(waiting.end(now).as_nanos() as u64);
+        self.note_waited(&mut waiting);
         if ticket.is_finished() {
             self.failed_assists.store(0, Relaxed);
         } else {

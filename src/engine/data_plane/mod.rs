@@ -10,6 +10,7 @@
 
 mod caller;
 mod report;
+mod short_path;
 mod sleepers;
 mod task;
 
@@ -216,7 +217,7 @@ impl DataPlane {
             let moved = self.step(engine);
             let outcome = outcome(engine, moved);
             if moved > 0 || outcome.is_some() {
-                self.meter.waited_nanos.add(waiting.end(now).as_nanos() as u64);
+                self.note_waited(waiting);
             }
             if let Some(outcome) = outcome {
                 // Sleepers must arm the links that we disarmed.
@@ -245,6 +246,13 @@ impl DataPlane {
         }
         cx.waker().wake_by_ref();
         Poll::Pending
+    }
+
+    #[inline(always)]
+    fn note_waited(&self, waiting: &mut Waiting) {
+        if let Some(waited) = waiting.end(|| self.owner.clock.now()) {
+            self.meter.waited_nanos.add(waited.as_nanos() as u64);
+        }
     }
 
     #[inline(always)]

@@ -4,12 +4,14 @@
 mod outgoing;
 mod peer;
 mod pending;
+mod short_path;
 mod stash;
 mod unmatched;
 mod waits;
 mod wildcards;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
@@ -23,11 +25,10 @@ use super::members::Members;
 use super::outbox::{EngineEvent, Outbox, Waiter};
 use super::wire::Wire;
 use crate::call::{
-    Call, Envelope, Intake, Pattern, Request, Selector, Site, Stub, Withdrawal, crossed,
+    Call, Envelope, Intake, Pattern, Posting, Request, Selector, Site, Stub, Ticket, Withdrawal,
 };
 use crate::error::{Error, ErrorKind};
 use crate::protocol::control::{self, MessageBytes, MessageWait, SMALL_GROUP};
-use crate::protocol::frame::Label;
 use crate::transport::Link;
 
 #[derive(Default)]
@@ -47,6 +48,17 @@ pub(super) struct Messages {
     /// Whether this rank is closing, so that no further call will come.
     pub is_closing: bool,
     next_serial: u64,
+    /// The receives that wait to take the short path, oldest first. They are the only unfinished calls.
+    posted: VecDeque<Posted>,
+    /// The tickets of posted receives that have been submitted instead, until their callers collect them.
+    tickets: BTreeMap<u64, Arc<Ticket>>,
+}
+
+struct Posted {
+    serial: u64,
+    posting: Posting,
+    buffer: &'static mut [u8],
+    site: Site,
 }
 
 impl Messages {
@@ -54,49 +66,19 @@ impl Messages {
         Self { members, generation, history, ..Self::default() }
     }
 
-    /// Tries the short path, which needs no queue, and says whether the call has finished there. If not,
-    /// the call must be [submitted](Self::submit) next. Only a receive with `goes_on` takes that path.
-    #[inline]
-    pub fn run(
-        &mut self,
-        call: &mut Call,
-        goes_on: Option<impl FnMut(usize) -> bool>,
-        out: &mut Outbox,
-    ) -> bool {
-        let (peer, tag, is_send, is_done) = match (&call.request, goes_on) {
-            (&Request::Send(Envelope { peer, tag, element }), _) => {
-                let payload = call.buffers.input.piece(0, call.buffers.input.len());
-                let label = Label { tag, element, bytes: payload.len() };
-                let send = |it: &mut Exchange| it.send_at_once(label, payload);
-                (peer, tag, true, self.exchanges.get_mut(&peer).is_some_and(send))
-            }
-            (Request::Receive(selector), Some(goes_on)) if selector.intake != Intake::Probe => {
-                let (Some(peer), Some(tag)) = selector.pattern else { return false };
-                let receive = |it: &mut Exchange| {
-                    it.receive_at_once(selector, &mut call.buffers, goes_on, out)
-                };
-                (peer, tag, false, self.exchanges.get_mut(&peer).is_some_and(receive))
-            }
-            _ => return false,
-        };
-        if crossed("message on the short path", is_done) {
-            self.record((Some(peer), Some(tag)), is_send, call.site);
-        }
-        is_done
-    }
-
     /// Numbers a call, and notes it as the rank's latest.
-    #[inline]
-    fn record(&mut self, (peer, tag): Pattern, is_send: bool, site: Site) -> MessageWait {
-        let wait = MessageWait {
-            serial: self.next_serial,
-            peer: peer.map_or(MessageWait::ANY_RANK, |peer| self.members.world_ranks.at(peer)),
-            tag: tag.unwrap_or(MessageWait::ANY_TAG),
-            is_send,
-        };
+    #[inline(always)]
+    fn record(&mut self, pattern: Pattern, is_send: bool, site: Site) -> u64 {
+        let wait = self.describe(self.next_serial, pattern, is_send);
         self.next_serial += 1;
         self.history.log.lock().note_message((wait, site));
-        wait
+        wait.serial
+    }
+
+    #[inline(always)]
+    fn describe(&self, serial: u64, (peer, tag): Pattern, is_send: bool) -> MessageWait {
+        let peer = peer.map_or(MessageWait::ANY_RANK, |peer| self.members.world_ranks.at(peer));
+        MessageWait { serial, peer, tag: tag.unwrap_or(MessageWait::ANY_TAG), is_send }
     }
 
     /// Queues a send, a receive or a probe, or fails it at once with `refusal`.
@@ -117,14 +99,32 @@ impl Messages {
             let error = Error::blaming(ErrorKind::InvalidInput, [self.members.world_rank()], text);
             return out.finish(waiter, Err(error));
         }
-        let wait = self.record(pattern, matches!(request, Request::Send(_)), site);
-        if let Waiter::Ticket(Stub(ticket)) = &waiter {
+        let is_send = matches!(request, Request::Send(_));
+        let serial = self.record(pattern, is_send, site);
+        let wait = self.describe(serial, pattern, is_send);
+        self.enqueue(
+            Pending { wait, site, element, intake, buffers, waiter },
+            pattern,
+            refusal,
+            out,
+        );
+    }
+
+    #[inline]
+    fn enqueue(
+        &mut self,
+        pending: Pending,
+        pattern: Pattern,
+        refusal: Option<Error>,
+        out: &mut Outbox,
+    ) {
+        let Pending { wait, intake, .. } = pending;
+        if let Waiter::Ticket(Stub(ticket)) = &pending.waiter {
             ticket.serial.store(wait.serial, Relaxed);
         }
-        if size > SMALL_GROUP && self.watched.insert(wait.peer) {
+        if self.members.world_ranks.len() > SMALL_GROUP && self.watched.insert(wait.peer) {
             out.emit(EngineEvent::Watch(wait.peer));
         }
-        let pending = Pending { wait, site, element, intake, buffers, waiter };
         match (refusal, pattern) {
             (Some(error), _) => pending.fail(&error, out),
             (None, (Some(peer), Some(_))) if intake != Intake::Probe => {
@@ -188,7 +188,9 @@ impl Messages {
     }
 
     pub fn unfinished(&self) -> usize {
-        self.wildcards.len() + self.exchanges.values().flat_map(Exchange::calls).count()
+        self.wildcards.len()
+            + self.posted.len()
+            + self.exchanges.values().flat_map(Exchange::calls).count()
     }
 
     pub fn traffic(&self) -> Vec<(usize, control::Exchange)> {
@@ -269,12 +271,17 @@ impl Messages {
 
     #[inline]
     pub fn has_work(&self) -> bool {
-        !self.wildcards.is_empty() || self.busy().any(Exchange::has_work)
+        !self.posted.is_empty() || self.has_queued_work()
+    }
+
+    #[inline]
+    fn has_queued_work(&self) -> bool {
+        !self.wildcards.is_empty() || !self.busy.is_empty() && self.busy().any(Exchange::has_work)
     }
 
     #[inline]
     pub fn works_in_background(&self) -> bool {
-        self.busy().any(Exchange::works_in_background)
+        !self.busy.is_empty() && self.busy().any(Exchange::works_in_background)
     }
 
     pub fn has_sent_all(&self) -> bool {

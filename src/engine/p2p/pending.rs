@@ -38,7 +38,9 @@ impl Pending {
         let describe = |bytes: usize| format!("{} x {}", bytes / self.element.size(), self.element);
         if label.element != self.element {
             Some((label.element.to_string(), self.element.to_string()))
-        } else if !fits(label, &self.buffers, self.intake) {
+        } else if !(self.buffers.output.is_resizable()
+            || fits(label, self.buffers.output.len(), self.intake))
+        {
             Some((describe(label.bytes), describe(self.buffers.output.len())))
         } else {
             None
@@ -46,12 +48,10 @@ impl Pending {
     }
 }
 
-/// Whether a receive can take a message of this length.
+/// Whether a receive with `room` bytes can take a message of this length.
 #[inline]
-pub(super) fn fits(label: Label, Buffers { output, .. }: &Buffers, intake: Intake) -> bool {
-    output.len() == label.bytes
-        || output.len() > label.bytes && intake == Intake::AtMost
-        || output.is_resizable()
+pub(super) fn fits(label: Label, room: usize, intake: Intake) -> bool {
+    room == label.bytes || room > label.bytes && intake == Intake::AtMost
 }
 
 /// Tells the caller which message its call has matched.

@@ -3,24 +3,22 @@
 //! Calls start in order and finish in order. A call starts as soon as the previous call has started all
 //! its transfers, so the links see no gap between calls.
 //!
-//! A caller that finds nothing else under way takes the *short path*. It performs the remembered
-//! steps of a short call one after another, with no state machine. Both paths send the same frames, so a
-//! state machine can take the call over at any step that would have to wait for long.
+//! A call that finds nothing else under way may take the [`short_path`], which has no state machine.
+
+mod short_path;
 
 use std::collections::VecDeque;
 use std::task::{Context, Poll};
 
-use tracing::{Level, Span, debug, debug_span, enabled};
+use tracing::{Span, debug, debug_span};
 
-use super::history::SharedHistory;
-use super::members::Members;
-use super::outbox::{EngineEvent, Outbox, Waiter};
-use super::payload::Payload;
-use super::transfers::{Running, Transfers};
-use crate::algorithms::{
-    Action, Algorithm, Direction, Machine, Planner, Schedule, Schedules, Step, replay,
-};
+use crate::algorithms::{Action, Algorithm, Direction, Machine, Planner, Schedules};
 use crate::call::{Buffer, Buffers, Call, OwnFault, Request, Site, crossed};
+use crate::engine::history::SharedHistory;
+use crate::engine::members::Members;
+use crate::engine::outbox::{EngineEvent, Outbox, Waiter};
+use crate::engine::payload::Payload;
+use crate::engine::transfers::{Running, Transfers};
 use crate::error::Error;
 use crate::protocol::collective::{Kind, Shape};
 use crate::protocol::control::WORLD;
@@ -38,8 +36,12 @@ pub(super) struct Collectives {
     generation: u64,
     planner: Planner,
     schedules: Schedules,
-    /// The scratch area of the last call on the short path.
-    spare_scratch: Option<Box<Buffer>>,
+    /// The scratch area of the short path.
+    scratch: Buffer,
+    /// The call that is on the short path while nobody drives it. There are then no other calls.
+    paused: Option<Paused>,
+    /// Where a call has left the short path, until the call is handed in with its buffers.
+    left_at: Option<Progress>,
     history: SharedHistory,
     queued: VecDeque<(Call, Waiter)>,
     running: VecDeque<Running>,
@@ -59,6 +61,22 @@ pub(super) struct Collectives {
     is_halted: bool,
 }
 
+/// How far a call has come on the short path.
+struct Progress {
+    stamp: Stamp,
+    schedule: usize,
+    /// The number of steps that are done.
+    taken: usize,
+}
+
+struct Paused {
+    progress: Progress,
+    buffers: Box<Buffers>,
+    site: Site,
+    waiter: Waiter,
+    span: Span,
+}
+
 impl Collectives {
     pub fn new(
         members: Members,
@@ -72,7 +90,9 @@ impl Collectives {
             generation,
             planner,
             schedules: Schedules::default(),
-            spare_scratch: None,
+            scratch: Buffer::resizable::<u8>(Vec::new()),
+            paused: None,
+            left_at: None,
             history,
             queued: VecDeque::new(),
             running: VecDeque::new(),
@@ -90,6 +110,7 @@ impl Collectives {
     /// Queues a call, or fails it at once with `refusal`.
     #[inline(always)]
     pub fn submit(&mut self, call: Call, waiter: Waiter, refusal: Option<Error>, out: &mut Outbox) {
+        self.leave_short_path();
         self.is_blocked = false;
         match refusal {
             None if self.queued.is_empty() && self.may_start(&call) => {
@@ -101,57 +122,6 @@ impl Collectives {
                 self.fail(kind_of(&call), number, String::new(), &error, waiter, out);
             }
         }
-    }
-
-    /// Runs the call on the short path if it can, for as long as `goes_on` allows. Returns the buffers if
-    /// the call finishes there. Otherwise the call goes on as after [`submit`](Self::submit).
-    #[inline]
-    pub fn run_or_submit(
-        &mut self,
-        call: Call,
-        waiter: impl FnOnce() -> Waiter,
-        mut goes_on: impl FnMut(usize) -> bool,
-        out: &mut Outbox,
-    ) -> Option<Box<Buffers>> {
-        let is_plain = self.is_idle()
-            && !self.is_halted
-            && self.limit.is_none()
-            && self.unsynchronised < MAX_UNSYNCHRONISED;
-        let known = match call.request {
-            Request::Collective(signature) if is_plain => {
-                self.schedules.find(&self.planner, &signature, &call.buffers).zip(Some(signature))
-            }
-            _ => None,
-        };
-        let Some((schedule, signature)) = known else {
-            self.submit(call, waiter(), None, out);
-            return None;
-        };
-        let synchronises = !signature.kind.is_rooted();
-        let mut payload =
-            Payload::new(self.stamp(signature, synchronises, call.site), call.buffers);
-        payload.workspace.scratch = self.spare_scratch.take();
-        let Schedule { steps, algorithm } = self.schedules.get(schedule);
-        let is_traced = enabled!(Level::DEBUG);
-        let span = if is_traced { self.trace(&payload.stamp, algorithm) } else { Span::none() };
-        let mut take = |step: &Step| match *step {
-            Step::Transfer(transfer) => {
-                self.transfers.carry_out(transfer, &mut payload, &mut goes_on, out)
-            }
-            Step::Local(local) => payload.workspace.perform(local).is_ok(),
-            Step::Wait => true,
-        };
-        let taken = steps.iter().take_while(|step| take(step)).count();
-        if crossed("short path left", taken < steps.len()) {
-            let rest = replay(steps[taken..].to_vec());
-            debug!(parent: &span, "left the short path after {taken} steps");
-            self.launch(payload, rest, synchronises, call.site, waiter(), span);
-            return None;
-        }
-        crossed("short path finished", true);
-        debug!(parent: &span, "finished on the short path");
-        self.spare_scratch = payload.workspace.scratch.take();
-        Some(self.finish(payload, synchronises))
     }
 
     #[inline]
@@ -167,6 +137,9 @@ impl Collectives {
     pub fn step(&mut self, out: &mut Outbox) -> usize {
         if self.is_idle() {
             return 0;
+        }
+        if self.paused.is_some() {
+            return self.resume(out);
         }
         let mut moved = if self.is_blocked { 0 } else { self.issue(out) };
         let transferred = self.transfers.pump(&mut self.running, out);
@@ -326,6 +299,7 @@ impl Collectives {
     /// A member has left after `finished` calls. Calls up to that count can still finish, and later calls
     /// fail.
     pub fn limit(&mut self, finished: u64, error: &Error, out: &mut Outbox) {
+        self.leave_short_path();
         if self.limit.as_ref().is_none_or(|(limit, _)| finished < *limit) {
             self.limit = Some((finished, error.clone()));
             // A halted call waits for the verdict on its own fault, and must not fail with this error.
@@ -336,6 +310,7 @@ impl Collectives {
     }
 
     pub fn cancel(&mut self, error: &Error, out: &mut Outbox) {
+        self.leave_short_path();
         self.fail_running(0, error, out);
         while let Some((call, waiter)) = self.queued.pop_front() {
             self.next_call += 1;
@@ -395,14 +370,19 @@ impl Collectives {
 
     #[inline]
     pub fn is_idle(&self) -> bool {
-        self.running.is_empty() && self.queued.is_empty()
+        self.running.is_empty() && self.queued.is_empty() && self.paused.is_none()
     }
 
     pub fn unfinished(&self) -> usize {
-        self.running.len() + self.queued.len()
+        self.running.len() + self.queued.len() + usize::from(self.paused.is_some())
     }
 
     pub fn arm(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if self.paused.is_some() {
+            // The state machine must start its transfers before there is anything to arm.
+            self.leave_short_path();
+            return Poll::Ready(());
+        }
         self.transfers.arm(cx, &self.running)
     }
 }

@@ -10,16 +10,18 @@
 //! A link holds less than a stash. When the link is full, the sender copies its eager messages and sends
 //! them in the background. A receiver that is not in a call reads ahead at its next heartbeat.
 
+mod short_path;
+
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use super::outgoing::Outgoing;
-use super::pending::{Pending, fits, note_match};
+use super::pending::{Pending, note_match};
 use super::stash::{Arrival, Body, Stash};
 use super::unmatched::Unmatched;
-use crate::call::{Buffers, Meter, OwnFault, Selector, crossed};
+use crate::call::{Meter, OwnFault, crossed};
 use crate::engine::members::Members;
 use crate::engine::outbox::{EngineEvent, Outbox};
 use crate::engine::wire::Wire;
@@ -29,7 +31,7 @@ use crate::protocol::frame::{Label, Note};
 use crate::protocol::handshake::TrafficClass;
 use crate::transport::{Interest, Link};
 
-const MAX_EAGER_BYTES: usize = 64 * 1024;
+pub(super) const MAX_EAGER_BYTES: usize = 64 * 1024;
 /// `send` promises room for 4 MiB. This is over twice that, since the sender hears late what has been
 /// cleared.
 const STASH_BYTES: u64 = 9 << 20;
@@ -105,99 +107,6 @@ fn cost(label: Label) -> u64 {
 impl Exchange {
     pub fn new(members: Members, generation: u64, meter: Arc<Meter>, peer: usize) -> Self {
         Self { members, generation, meter, peer, ..Self::default() }
-    }
-
-    /// The short path of a send. It says whether the whole message has gone. If not, the send must be
-    /// [submitted](Self::submit) next, and goes on from where it is.
-    #[inline]
-    pub fn send_at_once(&mut self, label: Label, payload: &[u8]) -> bool {
-        let is_plain = self.is_plain() && self.may_be_eager(label);
-        let Some(wire) = self.wire.as_mut().filter(|_| is_plain) else { return false };
-        let header = Note::Eager(label).header(self.generation);
-        loop {
-            match wire.send(&header, &payload[wire.payload_sent()..], payload.len()) {
-                Ok((_, true)) => break,
-                Ok((0, false)) => return false,
-                Ok(_) => {}
-                Err(error) => {
-                    (self.cannot_send, self.trouble) = (true, Some(error.to_string()));
-                    return false;
-                }
-            }
-        }
-        self.sent += cost(label);
-        true
-    }
-
-    /// The short path of a receive, which takes the next frame if that is the eager message that it asks
-    /// for. It waits for as long as `goes_on` allows, and says whether it has the whole message. If not,
-    /// the receive must be [submitted](Self::submit) next, and goes on from where it is.
-    #[inline]
-    pub fn receive_at_once(
-        &mut self,
-        selector: &Selector,
-        buffers: &mut Buffers,
-        goes_on: impl FnMut(usize) -> bool,
-        out: &mut Outbox,
-    ) -> bool {
-        if !(self.is_plain() && self.stash.is_empty() && self.incoming.is_none()) {
-            return false;
-        }
-        self.read_ahead_from = None;
-        let received = self.receive_next(selector, buffers, goes_on).unwrap_or_else(|error| {
-            (self.cannot_receive, self.trouble) = (true, Some(error.to_string()));
-            None
-        });
-        let Some(label) = received else { return false };
-        note_match(buffers, self.peer, label);
-        self.meter.taken.add(1);
-        self.received += cost(label);
-        self.clear(label);
-        self.send(out);
-        true
-    }
-
-    /// The header stays in the wire until the whole frame has been read.
-    #[inline]
-    fn receive_next(
-        &mut self,
-        selector: &Selector,
-        buffers: &mut Buffers,
-        mut goes_on: impl FnMut(usize) -> bool,
-    ) -> io::Result<Option<Label>> {
-        let Some(wire) = &mut self.wire else { return Ok(None) };
-        let header = loop {
-            let moved = wire.receive_header(LOOKAHEAD_BYTES, false)?;
-            match (goes_on(moved), wire.header()) {
-                (_, Some(header)) => break header,
-                (true, None) => {}
-                (false, None) => return Ok(None),
-            }
-        };
-        let Some(Note::Eager(label)) = Note::parse(header, self.generation) else {
-            return Ok(None);
-        };
-        let is_wanted = (Some(label.tag), label.element) == (selector.pattern.1, selector.element)
-            && label.bytes <= MAX_EAGER_BYTES
-            && fits(label, buffers, selector.intake);
-        if !is_wanted || buffers.output.resize(label.bytes).is_err() {
-            return Ok(None);
-        }
-        let target = buffers.output.piece_mut(0, label.bytes);
-        while wire.landed() < target.len() {
-            if !goes_on(wire.receive(&mut target[wire.landed()..], None)?) {
-                return Ok(None);
-            }
-        }
-        wire.finish_receive();
-        Ok(Some(label))
-    }
-
-    #[inline]
-    fn is_plain(&self) -> bool {
-        !(self.cannot_send || self.cannot_receive)
-            && self.parting.is_none()
-            && self.outgoing.is_empty()
     }
 
     #[inline]
