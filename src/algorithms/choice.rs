@@ -117,7 +117,10 @@ impl Planner {
             Kind::Broadcast => rules.broadcast(team.rooted_at(root), output),
             Kind::Reduce => {
                 let (team, block) = (team.rooted_at(root), rules.tuning.pace.block);
-                let Some(how) = self.rounds_once_on_host(signature) else {
+                let is_one_hop = rules.suits_one_hop(&team, output) && rules.has_free_order();
+                let in_one_hop =
+                    signature.op.filter(|_| is_one_hop).map(|op| (signature.element, op));
+                let Some(how) = self.rounds_once_on_host(signature).or(in_one_hop) else {
                     let tree = tree_reduce(team, output, block, Others::Preserved);
                     return Plan::new("tree", tree);
                 };
@@ -292,6 +295,13 @@ impl Rules {
             && !matches!(self.forced, RecursiveDoubling | HalvingDoubling | Ring | TwoLevel)
     }
 
+    /// Whether the root of a call on `span` is to exchange with every other rank itself, and not by a tree.
+    fn suits_one_hop(self, team: &Team, span: Span) -> bool {
+        let Tuning { all_pairs_max, one_hop_max_over_doubling, .. } = self.tuning;
+        (4..=all_pairs_max).contains(&team.size)
+            && span.len * (team.size - 1) <= one_hop_max_over_doubling
+    }
+
     #[inline]
     fn flat_all_reduce(self, team: Team, span: Span, unit: usize) -> Plan {
         let Tuning { all_reduce_pace: pace, doubling_max, direct_part_max, ring_part_min, .. } =
@@ -343,8 +353,13 @@ impl Rules {
 
     fn reduce_scatter(self, team: Team, input: Span, unit: usize) -> Plan {
         let parts = Parts::even(input, team.size, unit);
+        let Tuning { pace, all_pairs_max, one_hop_max, .. } = self.tuning;
+        let is_few = (3..=all_pairs_max).contains(&team.size) && !self.reproducible;
+        if is_few && (team.size <= direct::MAX_ON_HOST || input.len <= one_hop_max) {
+            return Plan::new("direct", direct::reduce_scatter(team, parts, pace.block));
+        }
         if team.size > 1 && !self.reproducible {
-            return Plan::new("ring", ring_reduce_scatter(team, parts, self.tuning.pace));
+            return Plan::new("ring", ring_reduce_scatter(team, parts, pace));
         }
         // A ring's order of addition depends on whose part an element is in, and so on the length.
         // Instead, all-reduce a copy of each window and keep our share of it.
@@ -386,6 +401,8 @@ impl Rules {
         };
         if scatters {
             Plan::new("scatter_gather", scatter_gather(team, span, pace))
+        } else if self.forced != Forced::Tree && self.suits_one_hop(&team, span) {
+            Plan::new("direct", direct::broadcast(team, span))
         } else {
             let only_writes = self.tuning.all_pairs_max > 0 && team.children().next().is_none();
             let tree = tree_broadcast(team, span, pace.block);

@@ -1,6 +1,7 @@
-//! All-reduce in two hops, or in four for many members.
+//! The algorithms in which every part goes straight to the rank that needs it. An all-reduce then takes two
+//! hops, or four for many members.
 //!
-//! The buffer has one part for each member, the part's *owner*. Every member sends each part straight to
+//! In an all-reduce, the buffer has one part for each member, the part's *owner*. Every member sends each part straight to
 //! its owner, which adds the parts up and sends the sum to all. That sends as few bytes as a ring, in 2
 //! rounds where the ring takes 2(n - 1). So it suits long and short links alike, and choosing it needs no
 //! measurement of latency, which could change the order of a sum. Each rank needs n - 1 links.
@@ -10,7 +11,7 @@
 
 use super::parts::Parts;
 use super::sequence::{Boxed, once, rounds};
-use super::step::{Round, Span};
+use super::step::{Area, Round, Span};
 use super::team::Team;
 
 /// A team with more members than this becomes a grid, if its size has a suitable divisor.
@@ -70,5 +71,31 @@ pub(super) fn all_gather(team: Team, input: Span, parts: Parts, block: usize) ->
         round.multicast(&team, ours);
         round.copy(ours, block_of(team.me));
         team.all_behind().for_each(|member| round.receive(team.rank(member), block_of(member)));
+    })
+}
+
+/// Reduce-scatter in one hop, a block at a time. It leaves the input alone.
+pub(super) fn reduce_scatter(team: Team, input: Parts, block: usize) -> Boxed {
+    let output = Span::of(Area::Output, input.part(team.me).len);
+    rounds((0..input.longest().max(1)).step_by(block), move |round, offset| {
+        let (block_of, sum) =
+            (|member| input.part(member).window(offset, block), output.window(offset, block));
+        if offset == 0 {
+            round.resize(Area::Output, output.len);
+        }
+        team.all_ahead().for_each(|owner| round.send(team.rank(owner), block_of(owner)));
+        round.copy(block_of(team.me), sum);
+        team.all_behind().for_each(|member| round.reduce(team.rank(member), sum));
+    })
+}
+
+/// Broadcast in one hop. Member 0 is the root.
+pub(super) fn broadcast(team: Team, span: Span) -> Boxed {
+    once(move |round| {
+        match team.me {
+            0 => round.multicast(&team, span),
+            _ => round.receive(team.rank(0), span),
+        }
+        None
     })
 }

@@ -66,13 +66,13 @@ pub(crate) struct Tuning {
     pub(super) pair_doubling_max: usize,
     /// The largest part per rank for an all-reduce in two hops.
     pub(super) direct_part_max: usize,
-    /// The most ranks that each send to all the others, in an all-gather or a small all-reduce.
+    /// The most ranks that each send to all the others, in an all-gather or another small call.
     pub(super) all_pairs_max: usize,
     /// The most bytes that such a rank sends in an all-reduce of one hop.
     pub(super) one_hop_max: usize,
     /// Takes the place of `one_hop_max` where recursive doubling suits the buffer and would leave no
     /// rank idle. This limit is lower, because recursive doubling adds up only log n buffers, where one
-    /// hop adds up n - 1.
+    /// hop adds up n - 1. It is also the limit for a reduce or a broadcast in one hop.
     pub(super) one_hop_max_over_doubling: usize,
     /// The smallest part per rank at which a ring is faster despite its many rounds.
     pub(super) ring_part_min: usize,

@@ -80,7 +80,7 @@ impl Buffers {
 
     /// The bytes that a call may only read, and those that it may write, if each buffer is in one piece.
     /// An output that the call does not write, such as the root's in a broadcast, may count as the former.
-    #[inline]
+    #[inline(always)]
     pub fn as_slices(&mut self) -> Option<(&[u8], &mut [u8])> {
         if self.output.is_writable() {
             self.input.whole().zip(self.output.whole_mut())

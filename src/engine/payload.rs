@@ -2,10 +2,10 @@
 
 use std::io;
 
-use super::wire::{Reduction, Wire};
+use super::wire::{MIN_PADDED_BYTES, Reduction, Wire};
 use crate::algorithms::{Landing, Span, Workspace};
 use crate::call::Buffers;
-use crate::protocol::frame::Stamp;
+use crate::protocol::frame::{Header, Stamp};
 use crate::reduce;
 use crate::transport::Multicast;
 
@@ -74,6 +74,19 @@ pub(super) fn receive_frame(
     next: &mut [u8],
     reduction: Option<Reduction>,
 ) -> io::Result<(usize, bool)> {
+    if len < MIN_PADDED_BYTES && next.len() == len {
+        let land = |header: &Header, rest: &[u8]| {
+            let payload = rest.get(..len).filter(|_| stamp.matches(header, len))?;
+            match reduction {
+                Some(Reduction { kernel, .. }) if len > 0 => kernel(next, payload),
+                _ => reduce::copy(next, payload),
+            }
+            Some(len)
+        };
+        if let Some(moved) = wire.receive_whole(len, land)? {
+            return Ok((moved, moved > 0));
+        }
+    }
     let mut moved = 0;
     if wire.header().is_none() {
         moved = wire.receive_header(len, reduction.is_some())?;

@@ -8,12 +8,21 @@ use std::task::{Context, Poll};
 use crate::call::Meter;
 use crate::protocol::frame::{HEADER_BYTES, Header};
 use crate::protocol::handshake::TrafficClass;
-use crate::reduce::Kernel;
-use crate::transport::{Interest, Link, Multicast, read_peeked};
+use crate::reduce::{self, Kernel};
+use crate::transport::{Interest, Link, Multicast};
 
 /// Up to this size, a payload to be copied is fetched together with its header. A longer payload is worth
 /// a second read that goes straight to its place.
 const LOOKAHEAD_BYTES: usize = 16 * 1024;
+
+/// A payload of this size or more follows a header that is padded to twice its length.
+///
+/// The kernel copies a socket's bytes with `rep movsb`, which some processors run very slowly if the target
+/// is 1 to 31 bytes further into its page than the source. A frame tends to begin a page, and a large buffer
+/// begins 0 or 16 bytes into a page, so a plain header would double the time of a transfer.
+pub(super) const MIN_PADDED_BYTES: usize = 2048;
+/// This bit of a header's last word says that padding follows. Only a `Wire` sees it.
+const IS_PADDED: u64 = 1 << 63;
 
 /// A kernel, and the size of the elements that it takes.
 #[derive(Clone, Copy)]
@@ -37,10 +46,13 @@ pub(super) struct Wire {
     link: Box<dyn Link>,
     pub counts: LinkCounts,
     meter: Arc<Meter>,
-    /// Bytes of the outgoing frame that the link has taken, its header included.
-    sent: usize,
-    header: Header,
-    header_len: usize,
+    /// The bytes of the outgoing frame's header and of its payload that the link has taken.
+    head_sent: usize,
+    payload_sent: usize,
+    /// The incoming header and its padding, how much of them has arrived, and how long they are.
+    head: [Header; 2],
+    head_len: usize,
+    head_end: usize,
     /// Payload bytes of the incoming frame that are in their place.
     landed: usize,
     /// The start of an element whose rest has not arrived.
@@ -54,9 +66,11 @@ impl Wire {
             link,
             counts: LinkCounts { class, peer, sent: 0, received: 0, wanted: Interest::default() },
             meter,
-            sent: 0,
-            header: Header::default(),
-            header_len: 0,
+            head_sent: 0,
+            payload_sent: 0,
+            head: Default::default(),
+            head_len: 0,
+            head_end: HEADER_BYTES,
             landed: 0,
             carry: [0; 8],
             carry_len: 0,
@@ -70,16 +84,14 @@ impl Wire {
     /// Payload bytes of the outgoing frame that have gone.
     #[inline]
     pub fn payload_sent(&self) -> usize {
-        self.sent.saturating_sub(HEADER_BYTES)
+        self.payload_sent
     }
 
     /// Sends more of a frame with `len` bytes of payload, of which `next` starts at
     /// [`payload_sent`](Self::payload_sent). Returns the bytes moved, and whether the frame is done.
-    #[inline]
+    #[inline(always)]
     pub fn send(&mut self, header: &Header, next: &[u8], len: usize) -> io::Result<(usize, bool)> {
-        let head = &bytemuck::bytes_of(header)[self.sent.min(HEADER_BYTES)..];
-        let moved = self.link.send(head, next)?;
-        Ok(self.count_sent(moved, len))
+        self.send_with(header, len, |link, head| link.send(head, next))
     }
 
     /// As [`send`](Self::send), when the whole payload is still to go and is in one piece.
@@ -89,34 +101,73 @@ impl Wire {
         payload: &[u8],
         which: Multicast<'_>,
     ) -> io::Result<(usize, bool)> {
-        let moved =
-            self.link.multicast(&bytemuck::bytes_of(header)[self.sent..], payload, which)?;
-        Ok(self.count_sent(moved, payload.len()))
+        self.send_with(header, payload.len(), |link, head| link.multicast(head, payload, which))
     }
 
     #[inline(always)]
-    fn count_sent(&mut self, moved: usize, len: usize) -> (usize, bool) {
-        self.sent += moved;
+    fn send_with(
+        &mut self,
+        &[first, second, last]: &Header,
+        len: usize,
+        send: impl FnOnce(&mut dyn Link, &[u8]) -> io::Result<usize>,
+    ) -> io::Result<(usize, bool)> {
+        let (flag, head_end) =
+            if len < MIN_PADDED_BYTES { (0, HEADER_BYTES) } else { (IS_PADDED, 2 * HEADER_BYTES) };
+        let head = [[first, second, last | flag], Header::default()];
+        let head = &bytemuck::bytes_of(&head)[self.head_sent..head_end];
+        let moved = send(&mut *self.link, head)?;
         self.counts.sent += moved as u64;
         self.meter.class(self.counts.class).sent.add(moved as u64);
-        let is_done = self.sent == HEADER_BYTES + len;
-        if is_done {
-            self.sent = 0;
+        let is_done = self.payload_sent + moved == head.len() + len;
+        (self.head_sent, self.payload_sent) = match is_done {
+            true => (0, 0),
+            false => (
+                self.head_sent + moved.min(head.len()),
+                self.payload_sent + moved.saturating_sub(head.len()),
+            ),
+        };
+        Ok((moved, is_done))
+    }
+
+    /// See [`Link::expect_send`].
+    #[inline]
+    pub fn expect_send(&mut self) {
+        self.link.expect_send();
+    }
+
+    /// The quick way to receive a small frame, which often arrives in one piece. It shows `land` the header
+    /// and the bytes that follow it. If those hold the payload and `land` takes that, it returns the
+    /// payload's length. The result is the bytes moved, or `None` if the frame must be read in the usual way.
+    #[inline(always)]
+    pub fn receive_whole(
+        &mut self,
+        lookahead: usize,
+        land: impl FnOnce(&Header, &[u8]) -> Option<usize>,
+    ) -> io::Result<Option<usize>> {
+        if self.head_len > 0 {
+            return Ok(None);
         }
-        (moved, is_done)
+        let arrived = self.link.peek(HEADER_BYTES + lookahead)?;
+        let Some((header, rest)) = arrived.split_first_chunk::<HEADER_BYTES>() else {
+            return Ok(arrived.is_empty().then_some(0));
+        };
+        let Some(len) = land(&bytemuck::pod_read_unaligned(header), rest) else { return Ok(None) };
+        self.link.consume(HEADER_BYTES + len);
+        self.count_received(HEADER_BYTES + len);
+        Ok(Some(HEADER_BYTES + len))
     }
 
     /// The incoming frame's header, once it has arrived.
     #[inline]
     pub fn header(&self) -> Option<&Header> {
-        (self.header_len == HEADER_BYTES).then_some(&self.header)
+        (self.head_len == self.head_end).then_some(&self.head[0])
     }
 
     /// As [`header`](Self::header), for a reader that remembers by itself which payload follows.
     #[inline]
     pub fn take_header(&mut self) -> Option<Header> {
         let header = *self.header()?;
-        self.header_len = 0;
+        (self.head_len, self.head_end) = (0, HEADER_BYTES);
         Some(header)
     }
 
@@ -125,12 +176,20 @@ impl Wire {
     #[inline(always)]
     pub fn receive_header(&mut self, payload_len: usize, is_reduced: bool) -> io::Result<usize> {
         let lookahead = if is_reduced || payload_len <= LOOKAHEAD_BYTES { payload_len } else { 0 };
-        let missing = &mut bytemuck::bytes_of_mut(&mut self.header)[self.header_len..];
-        let count = read_peeked(&mut *self.link, missing, lookahead)?;
-        if count > 0 {
-            self.header_len += count;
-            self.count_received(count);
+        let arrived = self.link.peek(size_of_val(&self.head) - self.head_len + lookahead)?;
+        if arrived.is_empty() {
+            return Ok(0);
         }
+        let missing = &mut bytemuck::bytes_of_mut(&mut self.head)[self.head_len..];
+        let copied = arrived.len().min(missing.len());
+        reduce::copy(&mut missing[..copied], &arrived[..copied]);
+        if self.head_len + copied >= HEADER_BYTES && self.head[0][2] & IS_PADDED != 0 {
+            (self.head[0][2], self.head_end) = (self.head[0][2] & !IS_PADDED, 2 * HEADER_BYTES);
+        }
+        let count = copied.min(self.head_end - self.head_len);
+        self.link.consume(count);
+        self.head_len += count;
+        self.count_received(count);
         Ok(count)
     }
 
@@ -181,7 +240,7 @@ impl Wire {
     /// Makes ready for the next incoming frame.
     #[inline]
     pub fn finish_receive(&mut self) {
-        (self.header_len, self.landed) = (0, 0);
+        (self.head_len, self.head_end, self.landed) = (0, HEADER_BYTES, 0);
     }
 
     pub fn arm(&mut self, cx: &mut Context<'_>, interest: Interest) -> Poll<()> {

@@ -216,6 +216,7 @@ fn control() -> Vec<String> {
         hosts: Hosts::new([0, 1, 0, 1]),
         without_memory: [3].into_iter().collect(),
         has_own_core: true,
+        home_core: Some(3),
         origins: Origins::new([origin].into_iter()),
         host: Some(7),
         may_hand_over: true,

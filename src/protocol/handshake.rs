@@ -23,7 +23,7 @@ use crate::config::Token;
 const MAGIC: &[u8; 8] = b"ALLHANDS";
 /// The version of the wire format. It changes whenever ranks of two releases could misunderstand each
 /// other: with the bytes of any message or header, and with the planner's choices.
-const VERSION: u32 = 3;
+const VERSION: u32 = 4;
 
 pub(crate) type Nonce = [u8; 16];
 /// The magic bytes and the version, with which every release begins.

@@ -3,6 +3,7 @@
 mod backoff;
 mod block_on;
 mod clock;
+pub(crate) mod home_core;
 pub(crate) mod log;
 #[cfg(test)]
 pub(crate) mod loom_sync;

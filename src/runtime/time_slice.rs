@@ -29,7 +29,7 @@ pub(super) fn shorten() {}
 /// some filters kill the process for a change of scheduling, such as systemd's
 /// `SystemCallFilter=~@resources`.
 #[cfg(target_os = "linux")]
-fn may_be_filtered() -> bool {
+pub(super) fn may_be_filtered() -> bool {
     let Ok(status) = std::fs::read("/proc/thread-self/status") else { return true };
     let status = String::from_utf8_lossy(&status);
     status.lines().filter_map(|line| line.strip_prefix("Seccomp:")).any(|mode| mode.trim() != "0")

@@ -145,6 +145,9 @@ pub(crate) trait Link: Send {
         self.send(head, body)
     }
 
+    /// A hint that another `send` may soon follow the last, before the peer has answered.
+    fn expect_send(&mut self) {}
+
     /// From now on, the link reports no room while `bytes` or more are waiting to leave this host.
     fn limit_backlog(&mut self, _bytes: usize) {}
 
@@ -184,7 +187,7 @@ pub(crate) trait Link: Send {
 /// Moves bytes that have arrived into `target` by way of [`Link::peek`], and returns their number. The
 /// link may fetch `lookahead` more bytes at the same time, and keep them for the next read.
 #[inline(always)]
-pub(crate) fn read_peeked(
+fn read_peeked(
     link: &mut (impl Link + ?Sized),
     target: &mut [u8],
     lookahead: usize,

@@ -10,6 +10,8 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
+use crate::runtime::home_core::note_wait;
+
 const SPIN: Duration = Duration::from_micros(25);
 const YIELD: Duration = Duration::from_millis(1);
 /// How long a service polls. That covers a request and its answer within a host or a rack.
@@ -31,8 +33,8 @@ const SPINS_PER_CLOCK_READ: u32 = 16;
 pub(crate) enum WaitStrategy {
     /// Every rank on this host can have a core.
     Spin,
-    /// The rank that we wait for may need our core.
-    Yield,
+    /// The rank that we wait for may need our core. The ranks are best spread if we run on the `home` core.
+    Yield { home: Option<u16> },
     /// The thread has other tasks, and messages may come all day. So it never spins, and soon sleeps.
     Brief,
     /// For links in virtual time, which nothing can change while we run.
@@ -109,7 +111,11 @@ impl Waiting {
             WaitStrategy::Spin if yield_unless_busy() => Pause::Yield,
             // A slow yield may have given the core to the very rank that we wait for, so it is no
             // sign of a busy machine.
-            WaitStrategy::Yield => {
+            WaitStrategy::Yield { home } => {
+                if let (Some(core), 0) = (home, self.polls) {
+                    note_wait(core.into());
+                }
+                self.polls += 1;
                 std::thread::yield_now();
                 Pause::Yield
             }

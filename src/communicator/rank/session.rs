@@ -130,7 +130,7 @@ impl Session {
                 None => WaitStrategy::None,
                 Some(_) if params.config.stay.is_some() => WaitStrategy::Brief,
                 Some(_) if welcome.has_own_core => WaitStrategy::Spin,
-                Some(_) => WaitStrategy::Yield,
+                Some(_) => WaitStrategy::Yield { home: welcome.home_core },
             },
         });
         *observers.listing.lock() = list(&address);

@@ -7,11 +7,13 @@
 use tracing::{Level, Span, debug, enabled};
 
 use super::{Collectives, MAX_UNSYNCHRONISED, Paused, Progress};
-use crate::algorithms::{self, Area, Direction, Landing, Local, Schedule, Step, replay};
+use crate::algorithms::{self, Area, Direction, Landing, Local, Schedule, Schedules, Step, replay};
 use crate::call::{Buffer, Buffers, Call, Request, Site, crossed, last_step};
 use crate::engine::outbox::{Outbox, Waiter};
 use crate::engine::payload::Payload;
+use crate::engine::transfers::Transfers;
 use crate::engine::wire::Reduction;
+use crate::engine::{Members, SharedHistory};
 use crate::protocol::signature::{Key, Signature};
 use crate::reduce;
 
@@ -35,7 +37,7 @@ impl Collectives {
         }
         let schedule = self.schedules.find_repeated(key, (input.len(), output.len()))?;
         let mut progress = self.enter(schedule, site);
-        let is_finished = self.follow(&mut progress, (input, output), goes_on, out);
+        let is_finished = self.follower().0.follow(&mut progress, (input, output), goes_on, out);
         if !crossed("short path repeated", is_finished) {
             self.left_at = Some(progress);
         }
@@ -71,7 +73,7 @@ impl Collectives {
         let mut progress = self.enter(schedule, site);
         let trace = || self.trace(&progress.stamp, self.schedules.get(schedule).algorithm);
         let span = if enabled!(Level::DEBUG) { trace() } else { Span::none() };
-        if self.follow(&mut progress, slices_of(&mut buffers), goes_on, out) {
+        if self.follower().0.follow(&mut progress, slices_of(&mut buffers), goes_on, out) {
             debug!(parent: &span, "finished on the short path");
             return Some(buffers);
         }
@@ -82,19 +84,21 @@ impl Collectives {
     /// Goes on with the paused call as far as it can without waiting, and returns the bytes moved.
     #[inline]
     pub(super) fn resume(&mut self, out: &mut Outbox) -> usize {
-        let Some(mut call) = self.paused.take() else { return 0 };
+        let (follower, Some(call)) = self.follower() else { return 0 };
         let mut total = 0;
         let goes_on = |moved| {
             total += moved;
             moved > 0
         };
-        if self.follow(&mut call.progress, slices_of(&mut call.buffers), goes_on, out) {
+        let is_finished =
+            follower.follow(&mut call.progress, slices_of(&mut call.buffers), goes_on, out);
+        let Progress { schedule, taken, .. } = call.progress;
+        if let Some(call) = self.paused.take_if(|_| is_finished) {
             debug!(parent: &call.span, "finished on the short path");
             out.finish(call.waiter, Ok(call.buffers));
             return total + 1;
         }
-        let step = self.schedules.get(call.progress.schedule).steps[call.progress.taken];
-        self.paused = Some(call);
+        let step = self.schedules.get(schedule).steps[taken];
         if matches!(step, Step::Transfer(it) if it.direction != Direction::Send) {
             return total;
         }
@@ -153,17 +157,34 @@ impl Collectives {
         Progress { stamp: self.stamp(signature, synchronises, site), schedule, taken: 0 }
     }
 
+    #[inline(always)]
+    fn follower(&mut self) -> (Follower<'_>, &mut Option<Paused>) {
+        let Self { schedules, transfers, scratch, history, members, paused, .. } = self;
+        (Follower { schedules, transfers, scratch, history, members }, paused)
+    }
+}
+
+/// What it takes to follow a schedule. It leaves out the paused call, which can so be resumed where it lies.
+struct Follower<'a> {
+    schedules: &'a Schedules,
+    transfers: &'a mut Transfers,
+    scratch: &'a mut Buffer,
+    history: &'a SharedHistory,
+    members: &'a Members,
+}
+
+impl Follower<'_> {
     /// Takes steps until one cannot be completed, and says whether the call has finished.
     #[inline(always)]
     fn follow(
-        &mut self,
+        self,
         Progress { stamp, schedule, taken }: &mut Progress,
         (input, output): Slices<'_>,
         mut goes_on: impl FnMut(usize) -> bool,
         out: &mut Outbox,
     ) -> bool {
         let Schedule { steps, kernel, signature, synchronises, .. } = self.schedules.get(*schedule);
-        let mut memory = Memory { input, output, scratch: &mut self.scratch };
+        let mut memory = Memory { input, output, scratch: self.scratch };
         while let Some(step) = steps.get(*taken) {
             let is_done = match step {
                 Step::Transfer(transfer) => match transfer.direction {

@@ -61,7 +61,7 @@ impl DataPlane {
         if self.guarded(
             &mut engine,
             #[inline(always)]
-            |it| it.messages.send_now(envelope, bytes, site),
+            |it| it.messages.send_now(envelope, bytes, site, true),
         )? {
             return Ok(());
         }
@@ -122,7 +122,7 @@ impl DataPlane {
         let sent = self.guarded(
             &mut engine,
             #[inline(always)]
-            |it| it.messages.send_now(envelope, bytes, site),
+            |it| it.messages.send_now(envelope, bytes, site, false),
         );
         if let Ok(true) = sent {
             return None;

@@ -16,9 +16,17 @@ use crate::engine::outbox::{Outbox, Waiter};
 impl Messages {
     /// As [`Exchange::send_now`](super::peer::Exchange::send_now).
     #[inline(always)]
-    pub fn send_now(&mut self, envelope: &Envelope, payload: &[u8], site: Site) -> bool {
-        let is_done =
-            self.exchanges.get_mut(&envelope.peer).is_some_and(|it| it.send_now(envelope, payload));
+    pub fn send_now(
+        &mut self,
+        envelope: &Envelope,
+        payload: &[u8],
+        site: Site,
+        is_blocking: bool,
+    ) -> bool {
+        let is_done = self
+            .exchanges
+            .get_mut(&envelope.peer)
+            .is_some_and(|it| it.send_now(envelope, payload, is_blocking));
         if crossed("short path sent", is_done) {
             self.record((Some(envelope.peer), Some(envelope.tag)), true, site);
         }

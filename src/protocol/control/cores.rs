@@ -35,6 +35,16 @@ impl Cores {
             && rivals <= count(reachable)
             && confined <= count(self.allowed.iter().copied())
     }
+
+    /// The core for the rank with this `index` among `ranks` ranks that all have these cores. There is
+    /// none unless each core gets the same number of ranks, since the kernel would then keep moving them.
+    pub fn home(&self, index: usize, ranks: usize) -> Option<u16> {
+        let cores = count(self.allowed.iter().copied()) as usize;
+        let is_allowed = |core: &u16| self.allowed[usize::from(core / 64)] >> (core % 64) & 1 == 1;
+        let all = 0..64 * self.allowed.len().min(Self::MAX_WORDS) as u16;
+        (cores > 1 && ranks.is_multiple_of(cores))
+            .then(|| all.filter(is_allowed).nth(index * cores / ranks))?
+    }
 }
 
 fn count(words: impl IntoIterator<Item = u64>) -> u32 {
@@ -59,6 +69,16 @@ mod tests {
         assert_eq!(suffice(8, &[(0b11, 0); 3]), [false; 3]);
         assert_eq!(suffice(8, &[(0b01, 0), (0b01, 0), (0b10, 0)]), [false, false, true]);
         assert_eq!(suffice(8, &[(0b01, 0), (0b01, 0), (0xff, 0)]), [false, false, true]);
+    }
+
+    #[test]
+    fn neighbours_share_a_home_if_the_ranks_divide_evenly() {
+        let homes = |mask, ranks| {
+            let cores = Cores { allowed: vec![0, mask], ..Cores::default() };
+            Vec::from_iter((0..ranks).filter_map(|index| cores.home(index, ranks)))
+        };
+        assert_eq!(homes(0b1010, 4), [65, 65, 67, 67]);
+        assert!([homes(0b1010, 5), homes(0b1, 4), homes(0, 4)].iter().all(Vec::is_empty));
     }
 
     #[test]

@@ -86,6 +86,8 @@ pub(crate) struct Welcome {
     pub without_memory: Runs,
     /// Whether the rank can have a core to itself.
     pub has_own_core: bool,
+    /// If it must share a core, where it should run so that the ranks are spread evenly.
+    pub home_core: Option<u16>,
     /// The origins of the ranks that come from an earlier group. Those ranks are numbered first.
     pub origins: Origins,
     /// The rank in whose process the coordinator runs, if it is part of one.

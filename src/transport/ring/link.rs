@@ -101,7 +101,7 @@ impl<B: Bell> RingLink<B> {
     }
 
     /// The record at `read`, if it has been published.
-    #[inline]
+    #[inline(always)]
     fn next_record(&self) -> io::Result<Option<Record>> {
         let label = self.theirs.label(self.read.cells).load(SeqCst);
         if (label >> 32) as u32 != self.read.cells.wrapping_add(1) {
@@ -162,6 +162,7 @@ impl<B: Bell> RingLink<B> {
     }
 }
 
+#[cold]
 fn corrupt() -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, "the shared memory holds an impossible index")
 }
@@ -205,6 +206,11 @@ impl<B: Bell> Link for RingLink<B> {
             None => self.send(head, body),
             Some(slot) => Ok(self.publish(head, Record { inline, bulk, place: Place::Slot(slot) })),
         }
+    }
+
+    /// Where the peer answers each message, this would only take from it the cache line that it polls.
+    fn expect_send(&mut self) {
+        self.ours.prefetch_for_write(self.written.cells);
     }
 
     #[inline]

@@ -41,17 +41,23 @@ pub(super) fn welcomes(
     let mut cores_by_machine = BTreeMap::<u64, Vec<&Cores>>::new();
     applications
         .for_each(|it| cores_by_machine.entry(it.cores.machine).or_default().push(&it.cores));
-    let mut suffice = BTreeMap::new();
+    // For each set of cores: whether it suffices, how many ranks have it, and how many of them we have seen.
+    let mut sharers = BTreeMap::new();
     let mut outputs = Vec::with_capacity(size);
     for (rank, (connection, Application { contact, cores, .. })) in ranks.iter().enumerate() {
-        let has_own_core = *suffice.entry(cores).or_insert_with(|| {
-            cores.suffice_beside(cores_by_machine[&cores.machine].iter().copied())
+        let (has_own_core, count, seen) = sharers.entry(cores).or_insert_with(|| {
+            let neighbours = || cores_by_machine[&cores.machine].iter().copied();
+            (cores.suffice_beside(neighbours()), neighbours().filter(|&it| it == cores).count(), 0)
         });
+        let has_own_core = *has_own_core;
+        let home_core = cores.home(*seen, *count).filter(|_| !has_own_core);
+        *seen += 1;
         let knows_all = deputies.contains(&rank) || contact.stay.is_some();
         let contacts = if knows_all { everyone } else { &common.contacts }.clone();
         let monitor = terms.monitor.clone().filter(|_| contact.host_id == terms.process.0);
         let contact = Arc::new(contact.clone());
-        let welcome = Welcome { rank, contact, contacts, has_own_core, monitor, ..common.clone() };
+        let welcome =
+            Welcome { rank, contact, contacts, has_own_core, home_core, monitor, ..common.clone() };
         outputs.push(Output::Send(*connection, ToRank::Welcome(Box::new(welcome))));
     }
     outputs

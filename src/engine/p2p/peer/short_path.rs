@@ -8,12 +8,18 @@ use super::{Exchange, LOOKAHEAD_BYTES, MAX_EAGER_BYTES, cost};
 use crate::call::{Envelope, Posting};
 use crate::engine::outbox::Outbox;
 use crate::engine::p2p::pending::fits;
-use crate::protocol::frame::{Label, Note};
+use crate::protocol::frame::{HEADER_BYTES, Header, Label, Note};
+use crate::reduce;
 
 impl Exchange {
-    /// Says whether the whole message has gone.
+    /// Says whether the whole message has gone. Sends that are not blocking tend to come several in a row.
     #[inline(always)]
-    pub fn send_now(&mut self, &Envelope { tag, element, .. }: &Envelope, payload: &[u8]) -> bool {
+    pub fn send_now(
+        &mut self,
+        &Envelope { tag, element, .. }: &Envelope,
+        payload: &[u8],
+        is_blocking: bool,
+    ) -> bool {
         let label = Label { tag, element, bytes: payload.len() };
         let is_plain = self.is_plain() && self.may_be_eager(label);
         let Some(wire) = self.wire.as_mut().filter(|_| is_plain) else { return false };
@@ -29,6 +35,9 @@ impl Exchange {
                     return false;
                 }
             }
+        }
+        if !is_blocking {
+            wire.expect_send();
         }
         self.sent += cost(label);
         true
@@ -71,16 +80,30 @@ impl Exchange {
         mut goes_on: impl FnMut(usize) -> bool,
     ) -> io::Result<Option<Label>> {
         let Some(wire) = &mut self.wire else { return Ok(None) };
+        let (generation, room) = (self.generation, buffer.len());
+        let wanted = |header: &Header| {
+            let label = Note::eager_label(header, generation, tag, element)?;
+            (label.bytes <= MAX_EAGER_BYTES && fits(label, room, intake)).then_some(label)
+        };
         while wire.header().is_none() {
-            if !goes_on(wire.receive_header(LOOKAHEAD_BYTES, false)?) {
+            let land = |header: &Header, rest: &[u8]| {
+                let payload = rest.get(..wanted(header)?.bytes)?;
+                reduce::copy(&mut buffer[..payload.len()], payload);
+                Some(payload.len())
+            };
+            let moved = match wire.receive_whole(LOOKAHEAD_BYTES, land)? {
+                Some(0) => 0,
+                Some(moved) => {
+                    goes_on(moved);
+                    return Ok(Some(Label { tag, element, bytes: moved - HEADER_BYTES }));
+                }
+                None => wire.receive_header(LOOKAHEAD_BYTES, false)?,
+            };
+            if !goes_on(moved) {
                 return Ok(None);
             }
         }
-        let is_wanted =
-            |label: &Label| label.bytes <= MAX_EAGER_BYTES && fits(*label, buffer.len(), intake);
-        let label =
-            wire.header().and_then(|it| Note::eager_label(it, self.generation, tag, element));
-        let Some(label) = label.filter(is_wanted) else { return Ok(None) };
+        let Some(label) = wire.header().and_then(wanted) else { return Ok(None) };
         while wire.landed() < label.bytes {
             if !goes_on(wire.receive(&mut buffer[wire.landed()..label.bytes], None)?) {
                 return Ok(None);
