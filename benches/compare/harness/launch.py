@@ -24,7 +24,7 @@ class Launcher:
 
     def launch(self, group: Group) -> None:
         match group.name:
-            case "allhands" | "unbound":
+            case "allhands":
                 self._allhands(group, "blocking")
             case "join_local" | "join":
                 self._allhands(group, group.name)
@@ -65,9 +65,7 @@ class Launcher:
         ranks = self.layout.ranks
         settings["ALLHANDS_TRANSPORT"] = self._transport()
         if len(self.hosts) == 1:
-            binds = self._is_crowded() and group.name != "unbound"
-            launcher = [command, "run", "-n", ranks, *["--bind"] * binds, "--"]
-            group.start(first, *launcher, *worker, **settings)
+            group.start(first, command, "run", "-n", ranks, "--", *worker, **settings)
             return
         settings["ALLHANDS_TOKEN"] = secrets.token_hex()
         coordinator = [command, "coordinator", "-n", ranks, "--listen", f"{first.ip}:0"]

@@ -37,7 +37,6 @@ VARIANTS = {
     "join_local": "`join_local`",
     "join": "`join`",
     "reproducible": "Reproducible",
-    "unbound": "Without `--bind`",
 }
 FROM_PYTHON = {
     "numpy": "NumPy, allhands",
@@ -97,17 +96,10 @@ class Cell:
             worth_the_wait = (
                 self.collective == "all_reduce" and self.size <= LARGEST_ON_LINK
             )
-            is_absent = contender in (
-                "intelmpi",
-                "bare",
-                "join",
-                "join_local",
-                "unbound",
-            )
+            is_absent = contender in ("intelmpi", "bare", "join", "join_local")
             return worth_the_wait and not is_absent
         if contender in VARIANTS:
-            differs = contender != "unbound" or ranks > 2
-            return self.collective == "all_reduce" and differs
+            return self.collective == "all_reduce"
         if contender == "bare":
             return transport == "shm" or self.collective == "all_reduce"
         return transport == "tcp" or contender in ("allhands", "openmpi", "intelmpi")

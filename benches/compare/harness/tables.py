@@ -25,6 +25,7 @@ from .results import (
 from .targets import (
     BARE_LOOP_MULTIPLE,
     HANDLE_ALLOWANCES,
+    JOIN_MULTIPLES,
     NUMPY_MULTIPLE,
     TORCH_SHARES,
     target_share,
@@ -164,6 +165,8 @@ def _variant_row(cell: Cell, times: Times) -> Row:
         if allowance := HANDLE_ALLOWANCES.get(name):
             met = allowance.covers(extra_microseconds(times, name, "allhands"), share)
             row[f"Within {allowance}"] = MET if met else MISSED
+        if name == "join" and (multiple := JOIN_MULTIPLES.get(cell)):
+            row[f"Within {multiple} times"] = MET if share <= multiple else MISSED
     return row
 
 

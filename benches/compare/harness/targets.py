@@ -17,6 +17,8 @@ BARE_LOOP_MULTIPLE = 1.2
 TORCH_SHARES = {Layout("shm", 2): 0.5}
 # The same of 8 bytes, beside our own call from NumPy.
 NUMPY_MULTIPLE = 4
+# The most that the `join` handle may take of the blocking handle's time.
+JOIN_MULTIPLES = {Cell(Layout("shm", 2), "all_reduce", 8): 3}
 
 
 def target_share(cell: Cell) -> float | None:
