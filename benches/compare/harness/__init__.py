@@ -1,4 +1,4 @@
-"""Measures allhands beside its peers. docs/performance.md describes the method."""
+"""Measures allhands beside its peers. benches/compare/README.md describes the method."""
 
 
 class HarnessError(Exception):

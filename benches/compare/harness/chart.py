@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from .plan import PEERS, Cell, Layout, size_label
 from .results import Results, Times, ratio
+from .svg import document, text
 
 # The Okabe-Ito palette, which colour-blind readers can tell apart.
 COLOURS = {
@@ -45,12 +46,7 @@ def chart(results: Results) -> str:
     layouts = results.by_layout("all_reduce")
     width = COLUMNS * PANEL_WIDTH
     height = HEADER_HEIGHT + math.ceil(len(layouts) / COLUMNS) * PANEL_HEIGHT
-    lines = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}"',
-        f'width="{width}" height="{height}" font-family="sans-serif" font-size="12">',
-        f'<rect width="{width}" height="{height}" fill="white"/>',
-        *_header(),
-    ]
+    lines = list(_header())
     for index, (layout, cells) in enumerate(layouts.items()):
         row, column = divmod(index, COLUMNS)
         left = column * PANEL_WIDTH + PLOT_LEFT
@@ -60,16 +56,16 @@ def chart(results: Results) -> str:
             *_panel(layout, cells),
             "</g>",
         ]
-    return "\n".join([*lines, "</svg>\n"])
+    return document(width, height, lines)
 
 
 def _header() -> Iterator[str]:
     title = "All-reduce time as a multiple of allhands' (above 1×, allhands is faster)"
-    yield _text(PLOT_LEFT, 28, title, 'font-size="16" font-weight="bold"')
+    yield text(PLOT_LEFT, 28, title, 'font-size="16" font-weight="bold"')
     for index, (name, label) in enumerate({"allhands": "allhands", **PEERS}.items()):
         left = PLOT_LEFT + index * 120
         yield _line([(left, 52), (left + 24, 52)], COLOURS[name], 2)
-        yield _text(left + 30, 56, label)
+        yield text(left + 30, 56, label)
 
 
 def _panel(layout: Layout, cells: dict[Cell, Times]) -> Iterator[str]:
@@ -82,14 +78,14 @@ def _panel(layout: Layout, cells: dict[Cell, Times]) -> Iterator[str]:
     lowest, highest = math.floor(min([-1, *powers])), math.ceil(max([1, *powers]))
     axes = Axes([cell.size for cell in cells], range(lowest, highest + 1))
 
-    yield _text(0, -12, str(layout), 'font-size="13" font-weight="bold"')
+    yield text(0, -12, str(layout), 'font-size="13" font-weight="bold"')
     for power in axes.powers:
         y = axes.y(2**power)
         colour, thickness = (COLOURS["allhands"], 2) if power == 0 else ("#dddddd", 1)
         yield _line([(0, y), (PLOT_WIDTH, y)], colour, thickness)
-        yield _text(-6, y + 4, f"{2**power:g}×", 'text-anchor="end"')
+        yield text(-6, y + 4, f"{2**power:g}×", 'text-anchor="end"')
     for size in axes.sizes:
-        yield _text(
+        yield text(
             axes.x(size), PLOT_HEIGHT + 18, size_label(size), 'text-anchor="middle"'
         )
     for peer, curve in curves.items():
@@ -102,7 +98,3 @@ def _panel(layout: Layout, cells: dict[Cell, Times]) -> Iterator[str]:
 def _line(points: list[tuple[float, float]], colour: str, thickness: int) -> str:
     path = " ".join(f"{x:g},{y:g}" for x, y in points)
     return f'<polyline points="{path}" fill="none" stroke="{colour}" stroke-width="{thickness}"/>'
-
-
-def _text(x: float, y: float, words: str, attributes: str = "") -> str:
-    return f'<text x="{x:g}" y="{y:g}" {attributes}>{words}</text>'

@@ -17,7 +17,7 @@ HOME = Path(__file__).resolve().parents[1]
 REPOSITORY = HOME.parents[1]
 WORKERS = HOME / "workers"
 
-CONDA_PACKAGES = ["openmpi=5", "pytorch-cpu=2.13", "numpy"]
+CONDA_PACKAGES = ["openmpi=5", "pytorch-cpu=2.13", "numpy", "mpi4py"]
 XGBOOST_VERSION = "3.2.0"
 INTEL_MPI_VERSION = "2021.19.0"
 
@@ -37,11 +37,14 @@ class Installation:
         return self.work / "python"
 
     @property
+    def open_mpi_library(self) -> Path:
+        return self.conda / "lib/libmpi.so"
+
+    @property
     def intel_mpi(self) -> Path:
         return self.work / f"intelmpi-{INTEL_MPI_VERSION}"
 
     def prepare(self, contenders: Collection[str]) -> None:
-        (self.work / "bin").mkdir(parents=True, exist_ok=True)
         if any(name in contenders for name in ("allhands", *VARIANTS)):
             self._cargo(REPOSITORY, "--bin=allhands", "--bench=compare")
         if any(
@@ -49,18 +52,18 @@ class Installation:
         ):
             self._create_conda_prefix()
         if any(name in contenders for name in FROM_PYTHON):
-            _pip_install(self.python_packages, REPOSITORY / "python")
+            self._install_python_package()
         if "openmpi" in contenders:
-            self._compile_mpi("openmpi", self.conda / "lib/libmpi.so")
+            self._compile_work("openmpi", "mpi.c", *using(self.open_mpi_library))
         if "intelmpi" in contenders:
-            self._compile_mpi("intelmpi", self._install_intel_mpi())
+            self._compile_work("intelmpi", "mpi.c", *using(self._install_intel_mpi()))
         if "xgboost" in contenders:
-            self._compile("xgboost", "xgboost.c", *_linking(self._install_xgboost()))
+            self._compile_work("xgboost", "xgboost.c", *using(self._install_xgboost()))
         if "nexar" in contenders:
             self._cargo(WORKERS / "nexar", f"--target-dir={self.work / 'nexar'}")
         if "bare" in contenders:
             for name in "bare", "bare_tcp":
-                self._compile(name, f"{name}.c", "-O3", "-march=native")
+                self._compile_work(name, f"{name}.c", "-O3", "-march=native")
 
     def versions(self, contenders: Collection[str]) -> list[str]:
         versions = [f"allhands {_version_of_allhands()}"]
@@ -78,18 +81,15 @@ class Installation:
         return versions
 
     def _create_conda_prefix(self) -> None:
-        if self.conda.exists():
-            return
-        conda = next(filter(shutil.which, ["micromamba", "mamba", "conda"]), None)
-        if conda is None:
-            raise HarnessError("Open MPI and Gloo need micromamba, mamba or conda")
-        options = ["--yes", "--override-channels", "--channel=conda-forge"]
-        _run(conda, "create", *options, "--prefix", self.conda, *CONDA_PACKAGES)
+        create_conda_prefix(self.conda, *CONDA_PACKAGES)
 
     def _conda_version(self, package: str) -> str:
         for record in (self.conda / "conda-meta").glob(f"{package}-[0-9]*.json"):
             return record.name.split("-")[-2]
         raise HarnessError(f"{self.conda} does not have {package}")
+
+    def _install_python_package(self) -> None:
+        _pip_install(self.python_packages, REPOSITORY / "python")
 
     def _install_xgboost(self) -> Path:
         target = self.work / f"xgboost-{XGBOOST_VERSION}"
@@ -100,18 +100,17 @@ class Installation:
     def _install_intel_mpi(self) -> Path:
         if not self.intel_mpi.exists():
             packages = [f"impi-{it}=={INTEL_MPI_VERSION}" for it in ("rt", "devel")]
-            _run(*_PIP, "--prefix", self.intel_mpi, *packages)
+            run(*_PIP, "--prefix", self.intel_mpi, *packages)
         return self.intel_mpi / "lib/libmpi.so.12"
 
-    def _compile_mpi(self, name: str, library: Path) -> None:
-        headers = library.parents[1] / "include"
-        self._compile(name, "mpi.c", *_linking(library), f"-isystem{headers}")
+    def _compile_work(self, name: str, source: str, *options: str) -> None:
+        self._compile(name, source, str(WORKERS / "method.c"), *options)
 
     def _compile(self, name: str, source: str, *options: str) -> None:
         """Takes a fraction of a second, so it is done every time."""
         compiler = [os.environ.get("CC", "cc"), "-O2", "-Wall", "-Wextra"]
-        sources = [WORKERS / source, WORKERS / "method.c"]
-        _run(*compiler, "-o", self.program(name), *sources, *options)
+        sources = [WORKERS / source, WORKERS / "orders.c"]
+        run(*compiler, "-o", self.program(name), *sources, *options)
 
     def _cargo(self, package: Path, *options: str) -> None:
         """Links what it builds into `bin`, since a bench target's name ends in a hash."""
@@ -121,7 +120,7 @@ class Installation:
             "--release",
             "--message-format=json-render-diagnostics",
         ]
-        messages = _run(*build, "--manifest-path", package / "Cargo.toml", *options)
+        messages = run(*build, "--manifest-path", package / "Cargo.toml", *options)
         for message in map(json.loads, messages.splitlines()):
             if executable := message.get("executable"):
                 link = self.program(message["target"]["name"])
@@ -129,12 +128,24 @@ class Installation:
                 link.symlink_to(executable)
 
 
-def _linking(library: Path) -> list[str]:
-    return [str(library), f"-Wl,-rpath,{library.parent}"]
+def create_conda_prefix(prefix: Path, *packages: str) -> None:
+    if prefix.exists():
+        return
+    conda = next(filter(shutil.which, ["micromamba", "mamba", "conda"]), None)
+    if conda is None:
+        raise HarnessError(f"installing {packages[0]} needs micromamba, mamba or conda")
+    options = ["--yes", "--override-channels", "--channel=conda-forge"]
+    run(conda, "create", *options, "--prefix", prefix, *packages)
+
+
+def using(library: Path) -> list[str]:
+    """The C compiler's options for a library that is installed under a prefix."""
+    headers = library.parents[1] / "include"
+    return [str(library), f"-Wl,-rpath,{library.parent}", f"-isystem{headers}"]
 
 
 def _pip_install(target: Path, package: str | Path) -> None:
-    _run(*_PIP, "--target", target, package)
+    run(*_PIP, "--target", target, package)
 
 
 def _version_of_allhands() -> str:
@@ -142,7 +153,7 @@ def _version_of_allhands() -> str:
     return str(manifest["package"]["version"])
 
 
-def _run(*command: str | Path) -> str:
+def run(*command: str | Path) -> str:
     done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
     if done.returncode != 0:
         raise HarnessError(f"this command failed: {' '.join(map(str, command))}")

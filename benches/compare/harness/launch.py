@@ -23,17 +23,19 @@ class Launcher:
     hosts: list[Host]
 
     def launch(self, group: Group) -> None:
+        in_rust = [self.installation.program("compare"), group.socket_path]
+        in_c = [self.installation.program(group.name), group.socket_path]
         match group.name:
             case "allhands":
-                self._allhands(group, "blocking")
+                self._allhands(group, *in_rust, "blocking")
             case "join_local" | "join":
-                self._allhands(group, group.name)
+                self._allhands(group, *in_rust, group.name)
             case "reproducible":
-                self._allhands(group, "blocking", ALLHANDS_REPRODUCIBLE=1)
+                self._allhands(group, *in_rust, "blocking", ALLHANDS_REPRODUCIBLE=1)
             case "openmpi":
-                self._open_mpi(group)
+                self._open_mpi(group, *in_c)
             case "intelmpi":
-                self._intel_mpi(group)
+                self._intel_mpi(group, *in_c)
             case "gloo":
                 self._gloo(group)
             case "numpy" | "torch_allhands" | "torch_gloo":
@@ -48,7 +50,6 @@ class Launcher:
                 group.start(
                     self.hosts[0], program, group.socket_path, self.layout.ranks
                 )
-        group.await_ranks(self.layout.ranks)
 
     def _placement(self) -> list[tuple[int, Host]]:
         """Neighbouring ranks share a host, which is the kindest order for a ring."""
@@ -59,9 +60,8 @@ class Launcher:
         """`shm` means TCP between hosts. Unlike `auto`, it cannot fall back unnoticed."""
         return "tcp" if self.layout.transport == "tcp" else "shm"
 
-    def _allhands(self, group: Group, handle: str, **settings: object) -> None:
+    def _allhands(self, group: Group, *worker: object, **settings: object) -> None:
         command, first = self.installation.program("allhands"), self.hosts[0]
-        worker = [self.installation.program("compare"), group.socket_path, handle]
         ranks = self.layout.ranks
         settings["ALLHANDS_TRANSPORT"] = self._transport()
         if len(self.hosts) == 1:
@@ -76,7 +76,7 @@ class Launcher:
                 host, *worker, ALLHANDS_RANK=rank, ALLHANDS_HOST=host.ip, **settings
             )
 
-    def _open_mpi(self, group: Group) -> None:
+    def _open_mpi(self, group: Group, *worker: object) -> None:
         ranks, first = self.layout.ranks, self.hosts[0]
         options = f"""
             -n {ranks} --allow-run-as-root
@@ -96,10 +96,9 @@ class Launcher:
             shell = _write_remote_shell(group.folder, self.hosts[1])
             options += ["--host", slots, "--prtemca", "plm_ssh_agent", str(shell)]
         mpirun = self.installation.conda / "bin/mpirun"
-        worker = [self.installation.program("openmpi"), group.socket_path]
         group.start(first, mpirun, *options, *worker)
 
-    def _intel_mpi(self, group: Group) -> None:
+    def _intel_mpi(self, group: Group, *worker: object) -> None:
         root = self.installation.intel_mpi
         settings = {
             "I_MPI_ROOT": root,
@@ -120,7 +119,6 @@ class Launcher:
         if self._is_crowded():
             settings |= {"I_MPI_THREAD_YIELD": 2, "I_MPI_SPIN_COUNT": 1}
         launcher = [root / "bin/mpiexec.hydra", "-launcher", "fork"]
-        worker = [self.installation.program("intelmpi"), group.socket_path]
         group.start(
             self.hosts[0], *launcher, "-n", self.layout.ranks, *worker, **settings
         )

@@ -5,15 +5,12 @@ import sys
 import time
 from collections.abc import Collection
 from contextlib import ExitStack
-from statistics import fmean
 
 from . import HarnessError
 from .group import Group
 from .launch import Launcher
 from .plan import PEERS, Cell
 from .results import Times
-
-SAMPLE_SECONDS = 0.04
 
 # A peer that is both this far behind and this costly to time cannot be the one to beat.
 HOPELESS_FACTOR = 2.0
@@ -37,14 +34,15 @@ class Sampler:
     def warm_up(self) -> None:
         """Opens links, touches pages, and finds how many bursts fill a sample."""
         self._run()
-        while self.sample_seconds < SAMPLE_SECONDS / 2:
+        while self.sample_seconds < self._cell.sample_seconds / 2:
             self._run()
 
     def sample(self) -> None:
         nanoseconds = self._run()
         # Ranks that have just woken may share a core, and their caches are cold.
         settled = nanoseconds[len(nanoseconds) // 4 :]
-        self.microseconds.append(fmean(settled) / self._cell.calls_per_burst / 1000)
+        burst = self._cell.average(settled)
+        self.microseconds.append(burst / self._cell.calls_per_burst / 1000)
 
     def _run(self) -> list[int]:
         cell, start = self._cell, time.monotonic()
@@ -52,7 +50,8 @@ class Sampler:
             cell.collective, cell.size, cell.calls_per_burst, self._bursts
         )
         self.sample_seconds = time.monotonic() - start
-        self._bursts = math.ceil(self._bursts * SAMPLE_SECONDS / self.sample_seconds)
+        enough = math.ceil(self._bursts * cell.sample_seconds / self.sample_seconds)
+        self._bursts = max(enough, cell.fewest_bursts)
         return times
 
 
@@ -65,6 +64,7 @@ def measure(
             if any(cell.admits(name) for cell in cells):
                 groups.append(stack.enter_context(Group(name)))
                 launcher.launch(groups[-1])
+                groups[-1].await_ranks(launcher.layout.ranks)
         samplers = {
             cell: [Sampler(group, cell) for group in groups if cell.admits(group.name)]
             for cell in cells

@@ -3,16 +3,16 @@
 import argparse
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from . import plan
 from .install import HOME
 
 DESCRIPTION = """Measures allhands beside its peers, prints the tables and saves the raw
-times. With no filter it also rewrites the results in docs/performance.md. Given
-`sketch`, `federated`, `masked`, `boosting`, `links` or `jobs` as its first word, it runs
-that suite instead."""
+times. With no filter it also rewrites the results in docs/all-reduce.md. Given
+`calls`, `sketch`, `federated`, `masked`, `boosting`, `links` or `jobs` as its first word,
+it runs that suite instead."""
 EXAMPLE = "example: %(prog)s --libraries allhands,openmpi --ranks 2 --rounds 3"
 
 FILTERS = {
@@ -36,11 +36,20 @@ def parse() -> argparse.Namespace:
         ("--collectives", plan.COLLECTIVES | plan.STEPS),
         ("--transports", plan.TRANSPORTS),
     ]:
-        add(flag, type=_some_of(names), metavar="LIST", help=", ".join(names))
+        add(flag, type=some_of(names), metavar="LIST", help=", ".join(names))
     add("--sizes", type=_sizes, metavar="LIST", help="default: 8,4K,64K,1M,16M,128M")
     add("--ranks", type=_ranks, metavar="LIST", help="2, 4 or 8; default: 2,4")
-    add("--rounds", type=_rounds, metavar="N", help=f"default: {plan.ROUNDS}")
-    parser.set_defaults(**FILTERS)
+    return parse_with(parser, FILTERS)
+
+
+def parse_with(
+    parser: argparse.ArgumentParser, filters: Mapping[str, object]
+) -> argparse.Namespace:
+    """Adds the options that all suites share. `filters` has each filter's default."""
+    parser.add_argument(
+        "--rounds", type=_rounds, metavar="N", help="default: %(default)s"
+    )
+    parser.set_defaults(**filters)
 
     add = parser.add_argument_group("steps").add_mutually_exclusive_group().add_argument
     add("--build-only", action="store_true", help="install and build, then stop")
@@ -65,16 +74,16 @@ def parse() -> argparse.Namespace:
         type=Path,
         metavar="DIR",
         default=os.environ.get("COMPARE_CONDA_PREFIX"),
-        help="has openmpi, pytorch-cpu and numpy; default: $COMPARE_CONDA_PREFIX or a new one",
+        help="has openmpi, pytorch-cpu, numpy and mpi4py; default: $COMPARE_CONDA_PREFIX or a new one",
     )
 
     options = parser.parse_args()
-    unfiltered = all(getattr(options, name) is value for name, value in FILTERS.items())
+    unfiltered = all(getattr(options, name) is value for name, value in filters.items())
     options.publish |= unfiltered and not options.load
     return options
 
 
-def _some_of(known: Iterable[str]) -> Callable[[str], list[str]]:
+def some_of(known: Iterable[str]) -> Callable[[str], list[str]]:
     def parse_list(text: str) -> list[str]:
         names = text.split(",")
         for name in names:
@@ -89,7 +98,7 @@ def _some_of(known: Iterable[str]) -> Callable[[str], list[str]]:
 
 def _ranks(text: str) -> list[int]:
     # With more, or with other than a power of two, a burst's sums would not be exact.
-    return [int(count) for count in _some_of(["2", "4", "8"])(text)]
+    return [int(count) for count in some_of(["2", "4", "8"])(text)]
 
 
 def _sizes(text: str) -> list[int]:

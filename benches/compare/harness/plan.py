@@ -1,6 +1,8 @@
 """What there is to measure: which contenders meet in which cells."""
 
 from dataclasses import dataclass
+from statistics import fmean
+from typing import ClassVar
 
 KIB = 1 << 10
 MIB = 1 << 20
@@ -66,6 +68,13 @@ class Cell:
     layout: Layout
     collective: str
     size: int
+
+    # A sample has enough bursts to meet both of these.
+    sample_seconds: ClassVar[float] = 0.04
+    fewest_bursts: ClassVar[int] = 1
+
+    def average(self, bursts: list[int]) -> float:
+        return fmean(bursts)
 
     @property
     def calls_per_burst(self) -> int:

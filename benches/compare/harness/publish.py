@@ -1,4 +1,4 @@
-"""Puts results into docs/performance.md, and leaves its prose alone."""
+"""Puts results into a page of the manual, and leaves its prose alone."""
 
 from . import HarnessError
 from .chart import chart
@@ -6,9 +6,6 @@ from .install import REPOSITORY
 from .results import Results
 from .tables import summary
 
-PAGE = REPOSITORY / "docs/performance.md"
-CHART = PAGE.with_suffix(".svg")
-BEGIN, END = "<!-- begin: benches/compare/run -->", "<!-- end: benches/compare/run -->"
 TITLES = {
     "All-reduce, 2 ranks, shared memory",
     "All-reduce, 4 ranks, shared memory",
@@ -22,11 +19,20 @@ TITLES = {
 
 
 def publish(results: Results) -> None:
-    before, _, rest = PAGE.read_text(encoding="utf-8").partition(BEGIN)
-    _, found, after = rest.partition(END)
+    caption = "Each peer's all-reduce time as a multiple of allhands'"
+    text = summary(results, TITLES)
+    rewrite("all-reduce.md", "benches/compare/run", chart(results), caption, text)
+
+
+def rewrite(name: str, command: str, picture: str, caption: str, text: str) -> None:
+    """Replaces the part of a page that is marked as `command`'s, and the page's picture."""
+    page = REPOSITORY / "docs" / name
+    begin, end = f"<!-- begin: {command} -->", f"<!-- end: {command} -->"
+    before, _, rest = page.read_text(encoding="utf-8").partition(begin)
+    _, found, after = rest.partition(end)
     if not found:
-        raise HarnessError(f"{PAGE} needs the lines {BEGIN} and {END}")
-    CHART.write_text(chart(results), encoding="utf-8")
-    image = f"![Each peer's all-reduce time as a multiple of allhands']({CHART.name})"
-    parts = [before + BEGIN, image, summary(results, TITLES), END + after]
-    PAGE.write_text("\n\n".join(parts), encoding="utf-8")
+        raise HarnessError(f"{page} needs the lines {begin} and {end}")
+    image = page.with_suffix(".svg")
+    image.write_text(picture, encoding="utf-8")
+    parts = [before + begin, f"![{caption}]({image.name})", text, end + after]
+    page.write_text("\n\n".join(parts), encoding="utf-8")

@@ -39,7 +39,7 @@ MET, MISSED = "met", "**missed**"
 
 
 def report(results: Results) -> str:
-    return _text(results, list(_tables(results)))
+    return markdown(results, list(_tables(results)))
 
 
 def summary(results: Results, titles: Container[str]) -> str:
@@ -51,11 +51,13 @@ def summary(results: Results, titles: Container[str]) -> str:
         }
 
     tables = [it for it in _tables(results) if it[0] in titles]
-    return _text(results, [(title, [*map(measured, rows)]) for title, rows in tables])
+    return markdown(
+        results, [(title, [*map(measured, rows)]) for title, rows in tables]
+    )
 
 
-def _text(results: Results, tables: list[Table]) -> str:
-    body = "\n\n".join(_table(*table) for table in tables)
+def markdown(results: Results, tables: list[Table]) -> str:
+    body = "\n\n".join(table(*it) for it in tables)
     return "\n\n".join([results.conditions, body, " ".join(_notes(results, body))])
 
 
@@ -95,9 +97,9 @@ def _python_tables(results: Results) -> Iterator[Table]:
 
 
 def _python_row(times: Times, target: float | None) -> Row:
-    row = {title: _time(times, name) for name, title in FROM_PYTHON.items()}
+    row = {title: time_of(times, name) for name, title in FROM_PYTHON.items()}
     if "torch_allhands" in times and "torch_gloo" in times:
-        row |= _comparison(times, "torch_allhands", "torch_gloo", target)
+        row |= comparison(times, "torch_allhands", "torch_gloo", target)
     return row
 
 
@@ -124,11 +126,11 @@ def _notes(results: Results, body: str) -> Iterator[str]:
 def _peer_row(cell: Cell, times: Times) -> Row:
     row = {"Size": size_label(cell.size)}
     row |= {
-        CONTENDERS[name]: _time(times, name) for name in ("allhands", *PEERS, "bare")
+        CONTENDERS[name]: time_of(times, name) for name in ("allhands", *PEERS, "bare")
     }
     if peer := fastest_peer(times):
         target = target_share(cell)
-        row |= _comparison(times, "allhands", peer, target)
+        row |= comparison(times, "allhands", peer, target)
         if "bare" in times:
             multiple = ratio(times, "allhands", "bare")
             row["Over bare"] = f"{multiple:.2f}"
@@ -143,7 +145,7 @@ def _peer_row(cell: Cell, times: Times) -> Row:
     return row
 
 
-def _comparison(times: Times, subject: str, peer: str, target: float | None) -> Row:
+def comparison(times: Times, subject: str, peer: str, target: float | None) -> Row:
     share, each_round = ratio(times, subject, peer), ratios(times, subject, peer)
     row = {
         "Ratio": f"{share:.2f}",
@@ -155,9 +157,9 @@ def _comparison(times: Times, subject: str, peer: str, target: float | None) -> 
 
 
 def _variant_row(cell: Cell, times: Times) -> Row:
-    row = {"Size": size_label(cell.size), "Blocking": _time(times, "allhands")}
+    row = {"Size": size_label(cell.size), "Blocking": time_of(times, "allhands")}
     for name, title in VARIANTS.items():
-        row[title] = _time(times, name)
+        row[title] = time_of(times, name)
         if name not in times or "allhands" not in times:
             continue
         share = ratio(times, name, "allhands")
@@ -170,15 +172,19 @@ def _variant_row(cell: Cell, times: Times) -> Row:
     return row
 
 
-def _time(times: Times, contender: str) -> str:
+def time_of(times: Times, contender: str) -> str:
     if contender not in times:
         return ""
-    rounded = float(f"{median(times[contender]):.3g}")
-    digits = f"{rounded:,.0f}" if rounded >= 100 else f"{rounded:#.3g}"
-    return digits + ("†" if left_early(times, contender) else "")
+    mark = "†" if left_early(times, contender) else ""
+    return three_digits(median(times[contender])) + mark
 
 
-def _table(title: str, rows: list[Row]) -> str:
+def three_digits(number: float) -> str:
+    rounded = float(f"{number:.3g}")
+    return f"{rounded:,.0f}" if rounded >= 100 else f"{rounded:#.3g}"
+
+
+def table(title: str, rows: list[Row]) -> str:
     headings = [h for h in max(rows, key=len) if any(row.get(h) for row in rows)]
     lines = [
         headings,

@@ -14,7 +14,8 @@ from functools import cache, partial
 import allhands.torch
 import torch
 import torch.distributed as dist
-from method import Buffer, Stopwatch, check_sums, ramp, serve
+from method import Buffer, Stopwatch, check_sums, ramp
+from orders import serve
 from resnet import resnet18
 from torch.nn.parallel import DistributedDataParallel
 
@@ -97,6 +98,8 @@ def serve_torch(
 
 
 if __name__ == "__main__":
+    # As torchrun does when ranks share a host.
+    torch.set_num_threads(1)
     match sys.argv[1:]:
         case [path, "numpy"]:
             serve_numpy(path)

@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from method import Buffer, Stopwatch, check, check_sums, ramp, serve
+from method import Buffer, Stopwatch, check, check_sums, ramp
+from orders import serve
 
 
 class Worker:
@@ -81,4 +82,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    # As torchrun does when ranks share a host.
+    torch.set_num_threads(1)
     main()

@@ -2,13 +2,10 @@
 
 #include <err.h>
 #include <stdint.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
-#include <sys/un.h>
-#include <time.h>
-#include <unistd.h>
+
+#include "orders.h"
 
 enum { PERIOD = 1021 };
 
@@ -50,12 +47,6 @@ static float *filled(struct buffer *buffer, size_t length, struct ramp ramp) {
     }
     fill(buffer->values, length, ramp);
     return buffer->values;
-}
-
-static int64_t now_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
 }
 
 static void wait_for_all(const struct library *library) {
@@ -124,43 +115,13 @@ static int64_t all_gather_burst(const struct library *library, size_t length, in
     return elapsed_ns;
 }
 
-typedef int64_t burst_function(const struct library *library, size_t length, int calls);
-
-static burst_function *burst_named(const char *collective) {
-    if (strcmp(collective, "all_reduce") == 0) return all_reduce_burst;
-    if (strcmp(collective, "broadcast") == 0) return broadcast_burst;
-    if (strcmp(collective, "all_gather") == 0) return all_gather_burst;
+static int64_t burst(const void *library, const char *collective, size_t length, int calls) {
+    if (strcmp(collective, "all_reduce") == 0) return all_reduce_burst(library, length, calls);
+    if (strcmp(collective, "broadcast") == 0) return broadcast_burst(library, length, calls);
+    if (strcmp(collective, "all_gather") == 0) return all_gather_burst(library, length, calls);
     errx(1, "unknown collective: %s", collective);
 }
 
-static int connect_to(const char *path) {
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    snprintf(address.sun_path, sizeof address.sun_path, "%s", path);
-    int fd = socket(AF_UNIX, SOCK_STREAM, 0);
-    if (fd < 0 || connect(fd, (struct sockaddr *)&address, sizeof address) != 0) err(1, "%s", path);
-    return fd;
-}
-
 void serve(const struct library *library, const char *socket_path) {
-    int fd = connect_to(socket_path);
-    FILE *orders = fdopen(fd, "r"), *replies = fdopen(dup(fd), "w");
-    if (!orders || !replies) err(1, "%s", socket_path);
-    fprintf(replies, "%d %d\n", library->rank, library->world_size);
-    fflush(replies);
-
-    char collective[16];
-    size_t bytes;
-    int calls, bursts;
-    while (fscanf(orders, "%15s %zu %d %d", collective, &bytes, &calls, &bursts) == 4) {
-        burst_function *burst = burst_named(collective);
-        /* Held back until the end: a write would wake the harness, which would take a core. */
-        int64_t *elapsed_ns = calloc(bursts, sizeof *elapsed_ns);
-        if (!elapsed_ns) err(1, "allocating %d times", bursts);
-        for (int i = 0; i < bursts; i++)
-            elapsed_ns[i] = burst(library, bytes / sizeof(float), calls);
-        for (int i = 0; i < bursts; i++) fprintf(replies, "%jd ", (intmax_t)elapsed_ns[i]);
-        fputc('\n', replies);
-        fflush(replies);
-        free(elapsed_ns);
-    }
+    take_orders(socket_path, library->rank, library->world_size, burst, library);
 }

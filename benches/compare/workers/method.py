@@ -1,15 +1,11 @@
-"""What the Python workers share. README.md beside this file specifies the work."""
+"""What the workers that use PyTorch share. README.md beside this file specifies the work."""
 
-import socket
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import numpy as np
 import torch
-
-# Takes a length and a number of calls, and returns nanoseconds.
-Burst = Callable[[int, int], int]
 
 PERIOD = 1021
 
@@ -61,19 +57,3 @@ class Stopwatch:
 def check_sums(values: torch.Tensor, world_size: int, calls: int) -> None:
     step = float(world_size**calls)
     check(values, ramp(step * (world_size + 1) / 2, step))
-
-
-def serve(
-    socket_path: str, rank: int, world_size: int, bursts_by_name: Mapping[str, Burst]
-) -> None:
-    # As torchrun does when ranks share a host.
-    torch.set_num_threads(1)
-    with socket.socket(socket.AF_UNIX) as harness:
-        harness.connect(socket_path)
-        replies = harness.makefile("w")
-        print(rank, world_size, file=replies, flush=True)
-        for order in harness.makefile():
-            name, size, calls, bursts = order.split()
-            burst = bursts_by_name[name]
-            times = [burst(int(size) // 4, int(calls)) for _ in range(int(bursts))]
-            print(*times, file=replies, flush=True)
