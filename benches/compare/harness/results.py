@@ -1,6 +1,7 @@
 """The raw times of a run, their JSON form, and the ratios drawn from them."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
@@ -69,9 +70,11 @@ def left_early(times: Times, contender: str) -> bool:
     return len(times[contender]) < max(map(len, times.values()))
 
 
-def fastest_peer(times: Times) -> str | None:
+def fastest_peer(
+    times: Times, ours: str = "allhands", peers: Iterable[str] = PEERS
+) -> str | None:
     """The peer beside which allhands looks worst, if both sides ran."""
-    if "allhands" not in times:
+    if ours not in times:
         return None
-    peers = [peer for peer in PEERS if peer in times and not left_early(times, peer)]
-    return max(peers, key=lambda peer: ratio(times, "allhands", peer), default=None)
+    finishers = [it for it in peers if it in times and not left_early(times, it)]
+    return max(finishers, key=lambda peer: ratio(times, ours, peer), default=None)

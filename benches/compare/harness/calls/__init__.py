@@ -1,0 +1,1 @@
+"""Measures every kind of call beside MPI, from C and from Python."""
