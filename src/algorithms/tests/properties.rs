@@ -108,7 +108,7 @@ fn a_host_sums_halves_in_f32_and_rounds_once() {
     check(ElementType::F16, |it| f16::from_f32(it).to_bits(), |it| f16::from_bits(it).into());
 }
 
-/// The order that `docs/performance.md` states.
+/// The order that `docs/algorithms.md` states.
 fn reproducible_sum(mut values: Vec<f32>) -> f32 {
     let pairs = values.len() - (1 << values.len().ilog2());
     for pair in 0..pairs {
