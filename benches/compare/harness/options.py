@@ -21,7 +21,6 @@ FILTERS = {
     "sizes": plan.SIZES,
     "ranks": plan.RANKS,
     "transports": list(plan.TRANSPORTS),
-    "rounds": plan.ROUNDS,
 }
 
 
@@ -46,6 +45,7 @@ def parse_with(
     parser: argparse.ArgumentParser, filters: Mapping[str, object]
 ) -> argparse.Namespace:
     """Adds the options that all suites share. `filters` has each filter's default."""
+    filters = {**filters, "rounds": plan.ROUNDS}
     parser.add_argument(
         "--rounds", type=_rounds, metavar="N", help="default: %(default)s"
     )

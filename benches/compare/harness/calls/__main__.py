@@ -24,7 +24,7 @@ parser = argparse.ArgumentParser(
 add = parser.add_argument_group("filters (lists take commas)").add_argument
 for flag, names in FILTERS.items():
     add(f"--{flag}", type=some_of(names), metavar="LIST", help=", ".join(names))
-options = parse_with(parser, {**FILTERS, "rounds": plan.ROUNDS})
+options = parse_with(parser, FILTERS)
 options.libraries = [
     name for key in options.languages for name in plan.LANGUAGES[key].contenders
 ]

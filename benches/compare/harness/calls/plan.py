@@ -5,8 +5,6 @@ from statistics import median
 
 from ..plan import KIB, MIB, PEERS, Cell, Layout
 
-ROUNDS = 7
-
 # Each maps a name on the command line to what it stands for.
 SIZES = {"16": 16, "4K": 4 * KIB, "64K": 64 * KIB, "1M": MIB, "16M": 16 * MIB}
 LAYOUTS = {"shm2": Layout("shm", 2), "tcp2": Layout("tcp", 2), "shm4": Layout("shm", 4)}
