@@ -114,6 +114,8 @@ class Group:
         with suppress(ConnectionError):
             if reply := rank.replies.readline():
                 return [int(number) for number in reply.split()]
+        # A rank in Python closes its socket before it prints its reason.
+        self._wait_for_children()
         self._fail("a rank has exited")
 
     def _wait_until_readable(self, source: socket.socket | IO[str]) -> None:
