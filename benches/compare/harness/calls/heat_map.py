@@ -13,6 +13,7 @@ from .plan import CALLS, CONTENDERS, SIZED_CALLS, SIZES
 CELL_WIDTH, CELL_HEIGHT = 40, 32
 PANEL_WIDTH, PANEL_GAP = CELL_WIDTH * len(SIZES), 10
 MARGIN, LEFT, TOP = 12, 140, 118
+KEY_WIDTH = 680
 CENTRED = 'text-anchor="middle"'
 
 # Blue and orange, which colour-blind readers can tell apart, and pale enough for black text.
@@ -37,7 +38,7 @@ def heat_map(cases: list[Case]) -> str:
     for index, case in enumerate(cases):
         left = LEFT + index * (PANEL_WIDTH + PANEL_GAP)
         elements += [f'<g transform="translate({left} {TOP})">', *_panel(case), "</g>"]
-    width = LEFT + len(cases) * (PANEL_WIDTH + PANEL_GAP)
+    width = max(KEY_WIDTH, LEFT + len(cases) * (PANEL_WIDTH + PANEL_GAP))
     return document(width, TOP + len(CALLS) * CELL_HEIGHT + MARGIN, elements)
 
 
@@ -57,9 +58,8 @@ def _panel(case: Case) -> Iterator[str]:
         box = f'x="{left}" y="{y}" width="{width}" height="{CELL_HEIGHT}"'
         yield f'<rect {box} fill="{_colour(share)}" stroke="white"/>'
         x, time = left + width / 2, three_digits(median(times[case.language.ours]))
-        yield text(
-            x, y + 15, f"{share:.2f}", f'{CENTRED} font-size="11" font-weight="bold"'
-        )
+        label = f"{share:.2f}" if share < 10 else f"{share:.0f}"
+        yield text(x, y + 15, label, f'{CENTRED} font-size="11" font-weight="bold"')
         yield text(x, y + 27, time, f'{CENTRED} font-size="9"')
 
 
