@@ -23,7 +23,7 @@
 //!
 //! | Handle | Calls run | Buffers | For |
 //! |---|---|---|---|
-//! | [`Communicator::join`] | on a thread of their own | owned, handed back | any async program |
+//! | [`Communicator::join`] | on the polling thread if small, or else on a thread of their own | owned, handed back | any async program |
 //! | [`Communicator::join_local`] | on the caller's `LocalSet` | owned, handed back | no thread hop |
 //! | [`blocking::Communicator::join`] | on the caller's thread | borrowed slices | lowest latency |
 //!

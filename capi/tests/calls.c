@@ -38,26 +38,35 @@ static void types_and_operators(void) {
     EXPECT(mean == 1);
 }
 
+// Makes a collective in its blocking form, or starts it and then waits for it.
+static int is_started;
+#define MAKE(name, ...)                                              \
+    do {                                                             \
+        allhands_request_t request;                                  \
+        if (is_started) OK(allhands_i##name(__VA_ARGS__, &request)); \
+        OK(is_started ? allhands_wait(&request, NULL) : allhands_##name(__VA_ARGS__)); \
+    } while (0)
+
 static void reductions(void) {
     // Constant, so that a write to it would crash.
     static const int inputs[3][3] = {{1, 2, 3}, {10, 20, 30}, {100, 200, 300}};
     int result[3];
-    OK(allhands_reduce(inputs[rank], rank == 1 ? result : NULL, 3, INT, ALLHANDS_SUM, 1, comm));
+    MAKE(reduce, inputs[rank], rank == 1 ? result : NULL, 3, INT, ALLHANDS_SUM, 1, comm);
     if (rank == 1) HOLDS(result, 111, 222, 333);
-    OK(allhands_reduce_scatter(inputs[rank], result, 1, INT, ALLHANDS_SUM, comm));
+    MAKE(reduce_scatter, inputs[rank], result, 1, INT, ALLHANDS_SUM, comm);
     HOLDS(result, 111 * (rank + 1));
-    OK(allhands_scan(inputs[rank], result, 1, INT, ALLHANDS_SUM, comm));
+    MAKE(scan, inputs[rank], result, 1, INT, ALLHANDS_SUM, comm);
     HOLDS(result, (int[]){1, 11, 111}[rank]);
-    OK(allhands_exscan(inputs[rank], result, 1, INT, ALLHANDS_SUM, comm));
+    MAKE(exscan, inputs[rank], result, 1, INT, ALLHANDS_SUM, comm);
     HOLDS(result, (int[]){0, 1, 11}[rank]);
-    OK(allhands_broadcast(rank == 2 ? (void *)inputs[2] : result, 3, INT, 2, comm));
+    MAKE(broadcast, rank == 2 ? (void *)inputs[2] : result, 3, INT, 2, comm);
     if (rank != 2) HOLDS(result, 100, 200, 300);
-    OK(allhands_all_reduce(NULL, NULL, 0, INT, ALLHANDS_SUM, comm));
+    MAKE(all_reduce, NULL, NULL, 0, INT, ALLHANDS_SUM, comm);
 
     size_t count = 1 << 20;
     float *values = malloc(count * sizeof *values), *residual = calloc(count, sizeof *residual);
     for (size_t index = 0; index < count; index++) values[index] = index % 7;
-    OK(allhands_all_reduce(values, values, count, ALLHANDS_FLOAT32, ALLHANDS_SUM, comm));
+    MAKE(all_reduce, values, values, count, ALLHANDS_FLOAT32, ALLHANDS_SUM, comm);
     OK(allhands_all_reduce_compressed(values, residual, count, ALLHANDS_COMPRESS_BF16, comm));
     for (size_t index = 0; index < count; index++) EXPECT(values[index] == index % 7 * 9);
     free(values);
@@ -67,14 +76,14 @@ static void reductions(void) {
 static void equal_parts(void) {
     int all[3] = {0}, part = 0;
     all[rank] = rank + 5;
-    OK(allhands_all_gather(all + rank, all, 1, INT, comm));
+    MAKE(all_gather, all + rank, all, 1, INT, comm);
     HOLDS(all, 5, 6, 7);
-    OK(allhands_scatter(rank == 1 ? all : NULL, &part, 1, INT, 1, comm));
+    MAKE(scatter, rank == 1 ? all : NULL, &part, 1, INT, 1, comm);
     EXPECT(part == rank + 5);
-    OK(allhands_gather(&rank, rank == 2 ? all : NULL, 1, INT, 2, comm));
+    MAKE(gather, &rank, rank == 2 ? all : NULL, 1, INT, 2, comm);
     if (rank == 2) HOLDS(all, 0, 1, 2);
     int letters[3] = {10 * rank, 10 * rank + 1, 10 * rank + 2};
-    OK(allhands_all_to_all(letters, letters, 1, INT, comm));
+    MAKE(all_to_all, letters, letters, 1, INT, comm);
     HOLDS(letters, rank, 10 + rank, 20 + rank);
 }
 
@@ -82,17 +91,17 @@ static void unequal_parts(void) {
     // Rank r has r elements, and the parts lie in reverse with a gap.
     const size_t counts[3] = {0, 1, 2}, displs[3] = {4, 3, 0};
     int ours[2] = {10 * rank, 10 * rank + 1}, all[4] = {-1, -1, -1, -1}, back[2];
-    OK(allhands_all_gather_v(ours, rank, all, counts, displs, INT, comm));
+    MAKE(all_gather_v, ours, rank, all, counts, displs, INT, comm);
     HOLDS(all, 20, 21, -1, 10);
-    OK(allhands_scatter_v(rank ? NULL : all, rank ? NULL : counts, displs, back, rank, INT, 0, comm));
+    MAKE(scatter_v, rank ? NULL : all, rank ? NULL : counts, displs, back, rank, INT, 0, comm);
     EXPECT(!memcmp(back, ours, rank * sizeof(int)));
-    OK(allhands_gather_v(ours, rank, rank ? NULL : all, rank ? NULL : counts, NULL, INT, 0, comm));
+    MAKE(gather_v, ours, rank, rank ? NULL : all, rank ? NULL : counts, NULL, INT, 0, comm);
     if (rank == 0) HOLDS(all, 10, 20, 21);
 
     // Each rank sends r elements to rank r, all from the start of its buffer.
     const size_t starts[3] = {0}, expected[3] = {rank, rank, rank};
     int received[6];
-    OK(allhands_all_to_all_v(ours, counts, starts, received, expected, NULL, INT, comm));
+    MAKE(all_to_all_v, ours, counts, starts, received, expected, NULL, INT, comm);
     if (rank == 1) HOLDS(received, 0, 10, 20);
     if (rank == 2) HOLDS(received, 0, 1, 10, 11, 20, 21);
 }
@@ -127,6 +136,39 @@ static void messages(void) {
     free(theirs);
 }
 
+static void requests(void) {
+    int next = (rank + 1) % 3, last = (rank + 2) % 3, halo[2], sum = rank, index, flag;
+    allhands_request_t all[6];
+    allhands_status_t statuses[6];
+    for (int step = 0; step < 100; step++) {
+        int ours = 10 * step + rank;
+        OK(allhands_irecv(halo, 1, INT, last, 0, comm, all));
+        OK(allhands_irecv(halo + 1, 1, INT, next, 1, comm, all + 1));
+        OK(allhands_isend(&ours, 1, INT, next, 0, comm, all + 2));
+        OK(allhands_isend(&ours, 1, INT, last, 1, comm, all + 3));
+        OK(allhands_irecv(halo, 1, INT, ALLHANDS_PROC_NULL, 0, comm, all + 4));
+        all[5] = NULL;
+        OK(allhands_waitall(6, all, step % 2 ? NULL : statuses));
+        HOLDS(halo, 10 * step + last, 10 * step + next);
+        EXPECT(!all[0] && !all[3] && statuses[1].source == next && statuses[1].tag == 1 && statuses[1].count == 1);
+        EXPECT(statuses[2].source == ALLHANDS_PROC_NULL && statuses[5].source == ALLHANDS_PROC_NULL);
+    }
+
+    // No rank sends before the second sum, so only the first sum can finish.
+    OK(allhands_irecv(halo, 1, INT, last, 2, comm, all));
+    OK(allhands_iall_reduce(&sum, &sum, 1, INT, ALLHANDS_SUM, comm, all + 2));
+    OK(allhands_test(all, &flag, NULL));
+    OK(allhands_waitany(6, all, &index, NULL));
+    EXPECT(!flag && all[0] && index == 2 && !all[2] && sum == 3);
+    OK(allhands_iall_reduce(&sum, &sum, 1, INT, ALLHANDS_SUM, comm, all + 2));
+    for (flag = 0; !flag;) OK(allhands_test(all + 2, &flag, NULL));
+    OK(allhands_send(&sum, 1, INT, next, 2, comm));
+    OK(allhands_waitany(6, all, &index, statuses));
+    EXPECT(index == 0 && halo[0] == 9 && statuses[0].source == last);
+    OK(allhands_waitany(6, all, &index, NULL));
+    EXPECT(index == -1);
+}
+
 static void sub_groups(void) {
     allhands_comm_t evens, copy;
     int ranks[2], place, waiting;
@@ -152,10 +194,16 @@ int main(void) {
     find_place();
     EXPECT(size == 3);
     types_and_operators();
-    reductions();
-    equal_parts();
-    unequal_parts();
+    // A blocking call that repeats an earlier one takes another path.
+    for (int round = 0; round < 3; round++) {
+        is_started = round == 2;
+        reductions();
+        equal_parts();
+        unequal_parts();
+        MAKE(barrier, comm);
+    }
     messages();
+    requests();
     sub_groups();
     OK(allhands_barrier(comm));
     OK(allhands_comm_close(comm));

@@ -20,6 +20,9 @@ static void faults_that_concern_no_other_rank(void) {
     FAILS(allhands_isend(values, 1, INT, 0, 0, comm, NULL), INVALID_INPUT, -1, "request is NULL");
     FAILS(allhands_irecv(values, 1, 0, 0, 0, comm, &request), INVALID_INPUT, -1, "0 is not an");
     FAILS(allhands_wait(&request, NULL), INVALID_INPUT, -1, "*request is NULL");
+    FAILS(allhands_test(&request, values, NULL), INVALID_INPUT, -1, "*request is NULL");
+    FAILS(allhands_waitall(1, NULL, NULL), INVALID_INPUT, -1, "requests is NULL");
+    FAILS(allhands_waitany(1, &request, NULL, NULL), INVALID_INPUT, -1, "index is NULL");
     FAILS(allhands_sendrecv(values, 2, INT, 0, 0, values + 1, 2, INT, 0, 0, comm, NULL), INVALID_INPUT, -1, "overlap");
 
     if (fork() == 0) {
@@ -41,6 +44,9 @@ static void faults_that_concern_no_other_rank(void) {
 static void faults_that_fail_the_group(void) {
     const size_t ones[3] = {1, 1, 1}, same[3] = {0, 1, 1}, far[3] = {0, 1, SIZE_MAX};
     allhands_comm_t half;
+    allhands_request_t request;
+    REFUSED(allhands_ibarrier(comm, NULL), "request is NULL");
+    REFUSED(allhands_ibroadcast(values, 1, INT, 3, comm, &request), "root is 3");
     REFUSED(allhands_all_reduce(NULL, values, 1, INT, ALLHANDS_SUM, comm), "sendbuf is NULL");
     REFUSED(allhands_all_reduce(values, values, 1, INT, 77, comm), "77 is not an allhands_op_t");
     REFUSED(allhands_scan(values, values, 1, ALLHANDS_SUM, ALLHANDS_SUM, comm), "is not an allhands_datatype_t");
@@ -59,6 +65,11 @@ static void faults_that_fail_the_group(void) {
     FAILS(result ? result : allhands_barrier(comm), INVALID_INPUT, 1, "rank 2 sent 1 elements, not 2");
     OK(allhands_comm_recover(&comm));
 
+    OK(allhands_iall_gather_v(&rank, 1, values, counts, NULL, INT, comm, &request));
+    result = allhands_wait(&request, NULL);
+    FAILS(result ? result : allhands_barrier(comm), INVALID_INPUT, 1, "not 2 (allhands_iall_gather_v)");
+    OK(allhands_comm_recover(&comm));
+
     FAILS(allhands_all_reduce(values, values, rank == 2 ? 3 : 4, INT, ALLHANDS_SUM, comm), MISMATCH, 2,
           "rank 2 called all_reduce(3 x i32, Sum)");
     OK(allhands_comm_recover(&comm));
@@ -66,8 +77,13 @@ static void faults_that_fail_the_group(void) {
 
 static void a_death_and_an_abort(void) {
     int old_rank = rank, origin;
+    allhands_request_t requests[2];
+    OK(allhands_irecv(values, 1, INT, 1, 0, comm, requests));
     OK(allhands_barrier(comm));
     if (rank == 1) raise(SIGKILL);
+    OK(allhands_ibarrier(comm, requests + 1));
+    FAILS(allhands_waitall(2, requests, NULL), RANK_LOST, 1, "receive from rank 1");
+    EXPECT(!requests[0] && !requests[1]);
     FAILS(allhands_barrier(comm), RANK_LOST, 1, "rank 1");
     EXPECT(allhands_is_recoverable(ALLHANDS_ERROR_RANK_LOST));
     EXPECT(!allhands_is_recoverable(ALLHANDS_ERROR_MISMATCH) && !allhands_is_recoverable(-5));

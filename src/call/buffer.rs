@@ -2,16 +2,11 @@
 #![allow(unsafe_code)]
 
 use std::any::Any;
-use std::marker::PhantomData;
 use std::ptr::NonNull;
 
-#[cfg(doc)]
-use super::Backend;
-use super::Buffers;
-use crate::error::Result;
 use crate::reduce::Element;
 
-/// Bytes that a call reads or writes: a container that it owns, or slices on [`Loan`].
+/// Bytes that a call reads or writes: a container that it owns, or slices on [`Loan`](super::Loan).
 pub(crate) struct Buffer {
     len: usize,
     memory: Memory,
@@ -94,14 +89,19 @@ impl Buffer {
         Self { len, memory: Memory::Owned { start, owner, allocate: None, writable: false } }
     }
 
+    /// Only a [`Loan`](super::Loan) may call this, and [`lent`](Self::lent). It keeps the memory borrowed.
+    #[inline(always)]
+    pub(super) fn lent_whole(bytes: NonNull<[u8]>, writable: bool) -> Self {
+        Self { len: bytes.len(), memory: Memory::Lent { start: bytes.cast(), writable } }
+    }
+
     #[inline]
-    fn lent(mut pieces: impl ExactSizeIterator<Item = NonNull<[u8]>>, writable: bool) -> Self {
+    pub(super) fn lent(
+        mut pieces: impl ExactSizeIterator<Item = NonNull<[u8]>>,
+        writable: bool,
+    ) -> Self {
         if pieces.len() <= 1 {
-            let whole = |it: NonNull<[u8]>| Self {
-                len: it.len(),
-                memory: Memory::Lent { start: it.cast(), writable },
-            };
-            return pieces.next().map_or_else(Self::default, whole);
+            return pieces.next().map_or_else(Self::default, |it| Self::lent_whole(it, writable));
         }
         let mut len = 0;
         let with_end = |piece: NonNull<[u8]>| {
@@ -124,6 +124,11 @@ impl Buffer {
     #[inline]
     pub fn len(&self) -> usize {
         self.len
+    }
+
+    #[inline]
+    pub(super) fn is_lent(&self) -> bool {
+        !matches!(self.memory, Memory::Owned { .. })
     }
 
     #[inline]
@@ -236,81 +241,5 @@ impl Buffer {
         };
         // SAFETY: `offset` is within the allocation at `start`, by the assertion above.
         NonNull::slice_from_raw_parts(unsafe { start.add(offset) }, len)
-    }
-}
-
-/// Slices borrowed for one blocking call.
-///
-/// A [`Buffer`] has no lifetime, since the engine outlives any borrow. This type holds the borrow
-/// instead. Its buffers are in use only inside [`run`](Self::run), and [`Backend::run`] releases them
-/// before it returns. Only a loan that never ends gives its buffers away.
-#[derive(Default)]
-pub(crate) struct Loan<'a> {
-    input: Buffer,
-    output: Buffer,
-    borrow: PhantomData<&'a mut [u8]>,
-}
-
-impl<'a> Loan<'a> {
-    #[inline]
-    pub fn input<T: Element>(self, values: &'a [T]) -> Self {
-        let memory = Memory::Lent { start: NonNull::from(values).cast(), writable: false };
-        Self { input: Buffer { len: size_of_val(values), memory }, ..self }
-    }
-
-    #[inline]
-    pub fn output<T: Element>(self, values: &'a mut [T]) -> Self {
-        let len = size_of_val(values);
-        let memory = Memory::Lent { start: NonNull::from(values).cast(), writable: true };
-        Self { output: Buffer { len, memory }, ..self }
-    }
-
-    /// The buffer of a call that works in place, on a rank where the call only reads it.
-    pub fn unwritten_output<T: Element>(self, values: &'a [T]) -> Self {
-        Self { output: Self::default().input(values).input, ..self }
-    }
-
-    /// An input that the call also writes.
-    pub fn residual<T: Element>(self, values: &'a mut [T]) -> Self {
-        Self { input: Self::default().output(values).output, ..self }
-    }
-
-    /// An input in several slices, as if they were joined end to end.
-    #[inline]
-    pub fn inputs<T: Element>(self, slices: impl ExactSizeIterator<Item = &'a [T]>) -> Self {
-        let pieces = slices.map(|values| NonNull::from(bytemuck::cast_slice(values)));
-        Self { input: Buffer::lent(pieces, false), ..self }
-    }
-
-    #[inline]
-    pub fn outputs<T: Element>(self, slices: impl ExactSizeIterator<Item = &'a mut [T]>) -> Self {
-        let pieces = slices.map(|values| NonNull::from(bytemuck::cast_slice_mut(values)));
-        Self { output: Buffer::lent(pieces, true), ..self }
-    }
-
-    /// Gives the input and the output to `run`, which must pass them on to a call like [`Backend::run`],
-    /// and must not keep them. The returned buffers hold no borrowed memory.
-    ///
-    /// Inlining this and `run` lets the compiler keep only the checks of one kind of collective.
-    #[inline(always)]
-    pub fn run(
-        self,
-        run: impl FnOnce(Buffer, Buffer) -> Result<Box<Buffers>>,
-    ) -> Result<Box<Buffers>> {
-        let mut buffers = run(self.input, self.output)?;
-        for buffer in [&mut buffers.input, &mut buffers.output] {
-            if !matches!(buffer.memory, Memory::Owned { .. }) {
-                *buffer = Buffer::default();
-            }
-        }
-        Ok(buffers)
-    }
-}
-
-impl Loan<'static> {
-    /// The input and the output.
-    #[inline]
-    pub fn into_buffers(self) -> (Buffer, Buffer) {
-        (self.input, self.output)
     }
 }

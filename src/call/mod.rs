@@ -6,6 +6,7 @@
 mod attention;
 mod buffer;
 mod buffers;
+mod loan;
 mod message;
 mod own_fault;
 mod site;
@@ -21,8 +22,9 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
 pub(crate) use attention::{Awaiting, Callers, await_with, will_wait};
-pub(crate) use buffer::{Buffer, Loan};
+pub(crate) use buffer::Buffer;
 pub(crate) use buffers::{Buffers, Merge, Received, last_step};
+pub(crate) use loan::Loan;
 pub(crate) use message::{Envelope, Pattern, Posting, Selector};
 pub use message::{Intake, MessageStatus};
 pub(crate) use own_fault::OwnFault;

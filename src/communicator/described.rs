@@ -61,6 +61,19 @@ impl Collective {
         comm.0.calls::<T>().repeat(comm.backend(), self, input, output)
     }
 
+    /// As [`run`](Self::run), for elements of the type `T` that may lie at any address. The call must not
+    /// reduce them, and each slice must hold whole elements.
+    pub fn run_unaligned<'a, T: Element>(
+        &self,
+        comm: &blocking::Communicator,
+        inputs: impl ExactSizeIterator<Item = &'a [u8]>,
+        outputs: impl ExactSizeIterator<Item = &'a mut [u8]>,
+    ) -> Result<Outcome<T>> {
+        assert!(self.op.is_none(), "only calls that move data take unaligned elements");
+        let has_output = outputs.len() > 0;
+        self.run_on(&comm.0, Loan::default().inputs(inputs).outputs(outputs), has_output)
+    }
+
     /// As [`run`](Self::run), for a compressed sum.
     pub fn run_compressed<T: Element>(
         &self,

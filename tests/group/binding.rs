@@ -1,11 +1,11 @@
-//! What the crate does only for the Python package.
+//! What the crate does only for the Python package and the C library.
 
 use std::iter::{empty, once};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Barrier, Mutex, mpsc};
 use std::time::Duration;
 
-use allhands::binding::{self, Collective, Kind};
+use allhands::binding::{self, Collective, Kind, Started};
 use allhands::blocking::Communicator;
 use allhands::{Config, ErrorKind, Op, Result};
 use futures::executor::block_on;
@@ -14,8 +14,9 @@ use crate::support::{FABRICS, Fabric, failed, run};
 
 fn receive_from_any(comm: &Communicator, len: usize, tag: u64) -> Result<usize> {
     let (comm, buffer) = (binding::asynchronous(comm), vec![0u32; len]);
-    let (receive, _) = binding::receive(comm, buffer, (None, Some(tag)), binding::Intake::Exact);
-    Ok(block_on(receive)?.source)
+    let receive = Started::receive(comm, buffer, (None, Some(tag)), binding::Intake::Exact);
+    receive.wait(comm, None);
+    Ok(receive.status()?.unwrap().source)
 }
 
 #[test]
@@ -118,7 +119,9 @@ fn a_long_run_of_rooted_calls_only_reads_a_read_only_buffer() {
                     (true, _) => call.run(&comm, empty(), once(&mut values[..])),
                     (false, false) => call.run(&comm, once(&values[..]), empty()),
                     (false, true) => {
-                        block_on(call.start(binding::asynchronous(&comm), Some(values), None))
+                        let started = call.start(binding::asynchronous(&comm), Some(values), None);
+                        started.wait(binding::asynchronous(&comm), None);
+                        started.outcome()
                     }
                 }
                 .unwrap();

@@ -11,6 +11,7 @@ mod joining;
 mod leaving;
 mod messages;
 mod mismatches;
+mod progress;
 mod regrouping;
 mod services;
 mod short_path;

@@ -1,8 +1,8 @@
-//! Blocking calls that take the short path, or leave it halfway.
+//! Calls that take the short path, or leave it halfway.
 
-use allhands::Op;
+use allhands::{ErrorKind, Op};
 
-use crate::support::{FABRICS, run};
+use crate::support::{FABRICS, Fabric, failed, run};
 
 #[test]
 fn blocking_and_async_ranks_make_the_same_calls_in_more_shapes_than_are_remembered() {
@@ -49,6 +49,77 @@ fn a_call_that_is_waiting_lets_another_thread_send_what_its_peer_waits_for() {
                     comm.all_reduce(&mut sum, Op::Sum).unwrap();
                 });
                 assert_eq!(sum, [2 * call; 100]);
+            }
+        });
+    }
+}
+
+#[test]
+fn repeated_calls_fill_the_callers_buffers() {
+    for (fabric, size) in FABRICS.into_iter().flat_map(|it| [(it, 2), (it, 4)]) {
+        run(fabric, size, |comm| {
+            let (rank, ranks_sum) = (comm.rank(), size * (size - 1) / 2);
+            for (call, part) in [1, 3, 700, 9000].into_iter().flat_map(|it| [it; 3]).enumerate() {
+                let ours = Vec::from_iter((0..size * part).map(|index| index * size + rank + call));
+                let (mut sum, mut exchanged) = (vec![0; part], vec![0; size * part]);
+                if call % 5 == rank {
+                    (_, sum) = comm
+                        .block_on(|it| it.reduce_scatter_into(ours.clone(), sum, Op::Sum))
+                        .unwrap();
+                    (_, exchanged) =
+                        comm.block_on(|it| it.all_to_all_into(ours, exchanged)).unwrap();
+                } else {
+                    comm.reduce_scatter_into(&ours, &mut sum, Op::Sum).unwrap();
+                    comm.all_to_all_into(&ours, &mut exchanged).unwrap();
+                }
+                let of_rank_0 =
+                    || (rank * part..(rank + 1) * part).map(|index| index * size + call);
+                assert!(
+                    sum.into_iter().eq(of_rank_0().map(|it| it * size + ranks_sum)),
+                    "{fabric:?}"
+                );
+                let parts = (0..size).flat_map(|from| of_rank_0().map(move |it| it + from));
+                assert!(exchanged.into_iter().eq(parts), "{fabric:?}");
+            }
+        });
+    }
+}
+
+#[test]
+fn a_repeated_call_with_an_output_of_another_length_is_refused() {
+    for room in [1, 3] {
+        run(Fabric::Memory, 2, |comm| {
+            let call = |room| comm.reduce_scatter_into(&[1u8; 3], &mut vec![0; room], Op::Sum);
+            (0..3).for_each(|_| call(2 - comm.rank()).unwrap());
+            let outcome = call([room, 1][comm.rank()]);
+            failed(
+                outcome,
+                ErrorKind::InvalidInput,
+                &[0],
+                &format!("the output has {room} elements, not 2"),
+            );
+        });
+    }
+}
+
+#[test]
+fn messages_of_any_length_land_in_the_start_of_a_longer_buffer() {
+    for fabric in FABRICS {
+        run(fabric, 2, |comm| {
+            let (peer, mut buffer) = (1 - comm.rank(), vec![0u8; 70_000]);
+            let lens = [0, 1, 32, 33, 2047, 2048, 32_768, 40_000, 65_536, 65_537];
+            for (index, len) in lens.into_iter().cycle().take(200).enumerate() {
+                let message = Vec::from_iter((0..len).map(|it| (it + index) as u8));
+                if index % 3 % 2 == comm.rank() {
+                    comm.send(&message, peer, 5).unwrap();
+                    continue;
+                }
+                buffer[len] = 99;
+                let status = comm
+                    .receive_any_into(&mut buffer, (index % 7 > 0).then_some(peer), Some(5))
+                    .unwrap();
+                assert_eq!((status.source, status.tag, status.len), (peer, 5, len));
+                assert!(buffer[..len] == message && buffer[len] == 99, "{fabric:?} {len}");
             }
         });
     }

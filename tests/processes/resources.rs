@@ -111,7 +111,10 @@ fn joining_and_closing_100_times_leaks_no_thread_or_descriptor() {
 fn a_waiting_rank_uses_under_2_percent_of_a_core() {
     let program = Program::new(|| {
         let comm = join()?;
-        comm.barrier()?;
+        // The driver task stands by during these calls, and must then go to sleep beside the receive.
+        let handle = allhands::binding::asynchronous(&comm);
+        (0..100).try_for_each(|_| comm.block_on(|it| it.barrier()))?;
+        let _unattended = handle.receive::<u8>(1 - comm.rank(), 0);
         println!("linked");
         if comm.rank() == 1 {
             hold();

@@ -1,7 +1,7 @@
 //! A step as the bindings make it. That is the only way in which Rust can pass a buffer that is only to
 //! be read, or a buffer in several slices, which here stands for the strided layout.
 
-use allhands::binding::{self, Collective, Outcome};
+use allhands::binding::{Collective, Outcome, Started};
 use allhands::{Communicator, Element, Result, blocking};
 use bytemuck::Pod;
 
@@ -75,12 +75,28 @@ pub fn run<T: Element + Pod>(
 /// A call that is started in this way drops its buffers, so it cannot show a result that it made in place.
 pub fn start<T: Element + Pod>(comm: &Communicator, step: &Step, input: &[u8]) -> Option<Pending> {
     if let ("send", "read_only", Some((to, tag))) = (&*step.call, &*step.layout, step.envelope()) {
-        let (send, _) = binding::send(comm, step.values::<T>(input), to, tag);
-        return Some(then(send, |_| Parts::new()));
+        let send = Started::send(comm, step.values::<T>(input), to, tag);
+        return Some(then(outcome::<T>(comm, send), |_| Parts::new()));
     }
     let (collective, place) =
         describe(step, comm.rank()).filter(|it| it.1 != Place::Overwritten)?;
     let (call, data) =
         (collective.start(comm, Some(step.values::<T>(input)), None), step.values::<T>(input));
-    Some(then(call, move |outcome| parts(place, data.as_ref(), &[], outcome)))
+    Some(then(outcome(comm, call), move |outcome| parts(place, data.as_ref(), &[], outcome)))
+}
+
+/// Waits on a thread of its own, since the executor's thread has other calls to make.
+fn outcome<T: Element>(
+    comm: &Communicator,
+    call: Started,
+) -> impl Future<Output = Result<Outcome<T>>> + use<T> {
+    let (comm, (waiter, outcome)) = (comm.clone(), futures::channel::oneshot::channel());
+    async move {
+        std::thread::spawn(move || {
+            call.wait(&comm, None);
+            drop(comm);
+            waiter.send(call.outcome()).is_ok()
+        });
+        outcome.await.unwrap()
+    }
 }
