@@ -193,5 +193,6 @@ unsafe fn start(
     request: *mut allhands_request_t,
     make: impl FnOnce(&Communicator) -> Result<Option<State>, Failure>,
 ) -> allhands_result_t {
+    allhands_request::clear(request);
     call(name, handle, |comm| allhands_request::create(&*handle, request, || make(comm)))
 }

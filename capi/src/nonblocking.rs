@@ -258,6 +258,7 @@ unsafe fn start(
     request: *mut allhands_request_t,
     plan: impl FnOnce(&Communicator) -> Result<Plan, Failure>,
 ) -> allhands_result_t {
+    allhands_request::clear(request);
     collective(name, handle, |comm| {
         allhands_request::create(&*handle, request, || {
             let (started, remainder) = plan(comm)?.start(comm)?;

@@ -42,9 +42,16 @@ impl allhands_request {
         place: *mut allhands_request_t,
         start: impl FnOnce() -> Result<Option<State>, Failure>,
     ) -> Result<(), Failure> {
-        store("request", place, || Ok(null_mut()))?;
         let new = |state| Box::into_raw(Box::new(Self { comm: comm.clone(), state }));
         store("request", place, || Ok(start()?.map_or(FINISHED, new)))
+    }
+
+    /// Comes before anything that can fail.
+    #[inline(always)]
+    pub unsafe fn clear(place: *mut allhands_request_t) {
+        if !place.is_null() {
+            place.write(null_mut());
+        }
     }
 
     #[inline(always)]

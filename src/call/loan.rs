@@ -13,8 +13,8 @@ use crate::reduce::Element;
 /// Slices borrowed for one blocking call.
 ///
 /// A [`Buffer`] has no lifetime, since the engine outlives any borrow. This type holds the borrow
-/// instead. Its buffers are in use only inside [`run`](Self::run), and [`Backend::run`](super::Backend::run) releases them
-/// before it returns. Only a loan that never ends gives its buffers away.
+/// instead. Its buffers are in use only inside [`run`](Self::run), and the back end lets go of them
+/// before that returns. Only a loan that never ends gives its buffers away.
 #[derive(Default)]
 pub(crate) struct Loan<'a> {
     input: Buffer,

@@ -192,6 +192,6 @@ mod tests {
     fn other_protocols_and_versions_are_told_apart() {
         assert!(read_banner(b"GET /healthz").unwrap_err().contains("not speak"));
         let error = read_banner(b"ALLHANDS\x01\0\0\0").and_then(check_version).unwrap_err();
-        assert!(error.ends_with("version 1, and this release 3"), "{error}");
+        assert!(error.ends_with("version 1, and this release 4"), "{error}");
     }
 }

@@ -203,3 +203,27 @@ fn a_posted_receive_fails_for_a_longer_message_and_for_a_departure() {
         });
     }
 }
+
+#[test]
+fn a_receive_of_a_stashed_message_does_not_cut_into_a_send_that_has_filled_the_link() {
+    // Its length does not divide a ring's, so the send that fills the link is left half done.
+    static MESSAGE: [u32; 12_345] = [0; 12_345];
+    let has_sent = Barrier::new(2);
+    run(Fabric::Shm, 2, |comm| {
+        let handle = binding::asynchronous(&comm);
+        if comm.rank() == 1 {
+            // Together these take rank 0 over the size at which it reports what it has received.
+            (0..12).for_each(|_| comm.send(&MESSAGE, 0, 1).unwrap());
+            comm.send(&[0u32], 0, 2).unwrap();
+            has_sent.wait();
+            return (0..30).for_each(|_| assert_eq!(comm.receive::<u32>(0, 0).unwrap(), MESSAGE));
+        }
+        comm.receive::<u32>(1, 2).unwrap();
+        let receives = [(); 12].map(|()| Receive::post(handle, MESSAGE.len(), 1, 1));
+        let sends =
+            Vec::from_iter((0..30).filter_map(|_| Started::send_slice(handle, &MESSAGE, 1, 0)));
+        has_sent.wait();
+        assert!(receives.into_iter().all(|it| it.wait(handle).unwrap().len == MESSAGE.len()));
+        assert!(sends.iter().all(|send| send.wait(handle, None) && send.status().is_ok()));
+    });
+}

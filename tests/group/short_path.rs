@@ -1,5 +1,7 @@
 //! Calls that take the short path, or leave it halfway.
 
+use std::time::Duration;
+
 use allhands::{ErrorKind, Op};
 
 use crate::support::{FABRICS, Fabric, failed, run};
@@ -120,6 +122,42 @@ fn messages_of_any_length_land_in_the_start_of_a_longer_buffer() {
                     .unwrap();
                 assert_eq!((status.source, status.tag, status.len), (peer, 5, len));
                 assert!(buffer[..len] == message && buffer[len] == 99, "{fabric:?} {len}");
+            }
+        });
+    }
+}
+
+#[test]
+fn a_repeated_call_on_nothing_waits_for_a_late_peer() {
+    run(Fabric::Shm, 2, |comm| {
+        for _ in 0..3 {
+            // Long enough for the other rank to leave the short path.
+            std::thread::sleep(Duration::from_millis(10 * comm.rank() as u64));
+            comm.all_reduce::<f32>(&mut [], Op::Sum).unwrap();
+            comm.broadcast::<f32>(&mut [], 1).unwrap();
+        }
+    });
+}
+
+#[test]
+fn small_sends_in_one_direction_never_wait_for_their_receives() {
+    for (fabric, is_async) in [(Fabric::Shm, false), (Fabric::Shm, true), (Fabric::Tcp, false)] {
+        run(fabric, 2, |comm| {
+            // Together they are several times what a stash holds.
+            let message = vec![1u8; 64 * 1024];
+            for _ in 0..500 {
+                match (comm.rank(), is_async) {
+                    (0, false) => comm.send(&message, 1, 0).unwrap(),
+                    (0, true) => drop(comm.block_on(|it| it.send(message.clone(), 1, 0)).unwrap()),
+                    _ => {}
+                }
+                comm.barrier().unwrap();
+                if comm.rank() == 1 {
+                    assert_eq!(
+                        comm.block_on(|it| it.receive::<u8>(0, 0)).unwrap().len(),
+                        message.len()
+                    );
+                }
             }
         });
     }

@@ -200,6 +200,16 @@ BUGS = [
         SEEDS,
     ),
     Bug(
+        "a waiter leaves unfinished calls without a driver",
+        Patch("engine/data_plane/caller.rs", "self.0.summon()", "()"),
+        Test("lib", "a_call_finishes_after_its_waiter_has_given_up"),
+    ),
+    Bug(
+        "a sender never learns that there is room for small messages again",
+        Patch("engine/p2p/peer/mod.rs", "self.receive(out) > 0", "false"),
+        Test("group", "small_sends_in_one_direction_never_wait_for_their_receives"),
+    ),
+    Bug(
         "closing a sub-group waits for a rank that is closing another",
         Patch("actors/coordinator/job/mod.rs", "self.release_closers()", "()"),
         SEEDS,

@@ -173,7 +173,7 @@ fn reduce_scatter() {
         let buffers = inputs.iter().map(|input| from_input(input));
         case.expect(buffers, |case, rank| case.part(&result, rank));
     });
-    assert_eq!(algorithms, ["all_reduce_and_keep", "combine", "ring"]);
+    assert_eq!(algorithms, ["all_reduce_and_keep", "combine", "direct", "ring"]);
 }
 
 #[test]
@@ -196,7 +196,7 @@ fn broadcast() {
         let buffers = inputs.iter().map(|input| in_place(input));
         case.expect(buffers, |case, _| inputs[case.root()].clone());
     });
-    assert_eq!(algorithms, ["scatter_gather", "tree"]);
+    assert_eq!(algorithms, ["direct", "scatter_gather", "tree"]);
 }
 
 #[test]

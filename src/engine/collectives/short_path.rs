@@ -22,7 +22,7 @@ type Slices<'a> = (&'a [u8], &'a mut [u8]);
 
 impl Collectives {
     /// Runs a call that repeats an earlier call, for as long as `goes_on` allows, and says whether it has
-    /// finished. If not, it must be [taken over](Self::take_over) next. `None` means that nothing was done.
+    /// finished. If not, it must be [adopted](Self::adopt) next. `None` means that nothing was done.
     #[inline(always)]
     pub fn repeat(
         &mut self,
@@ -50,7 +50,7 @@ impl Collectives {
     }
 
     /// Takes the call that [`repeat`](Self::repeat) has left unfinished.
-    pub fn take_over(&mut self, Call { buffers, site, .. }: Call, waiter: Waiter) {
+    pub fn adopt(&mut self, Call { buffers, site, .. }: Call, waiter: Waiter) {
         let progress = self.left_at.take().expect("a call has just been left unfinished");
         self.paused = Some(Paused { progress, buffers, site, waiter, span: Span::none() });
     }
@@ -258,7 +258,8 @@ impl Memory<'_> {
             Local::Copy { from, to } => {
                 let source = match from.area {
                     Area::Scratch => self.scratch.piece(from.start, from.len),
-                    _ => &self.input[from.start..][..from.len],
+                    Area::Input => &self.input[from.start..][..from.len],
+                    Area::Output | Area::Sizes => return false,
                 };
                 reduce::copy(&mut self.output[to.start..][..to.len], source);
             }

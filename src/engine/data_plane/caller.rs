@@ -19,8 +19,8 @@ use crate::transport::{Pause, Waiting};
 /// How long a future may wait on its executor's thread. It is several times what a hand-over takes, so
 /// that a rank whose last call was handed over does not make its peers hand over their next call.
 const ASSIST: Duration = Duration::from_micros(100);
-/// While futures wait in vain, as when all ranks share one thread, only ever fewer of them try. At least
-/// one in this many does.
+/// While futures wait in vain, as when all ranks share one thread, they try less and less often. At least
+/// one future in this many tries.
 const MAX_ASSIST_PERIOD: u32 = 64;
 
 impl DataPlane {
@@ -75,7 +75,12 @@ impl DataPlane {
         self.owner.callers.note_call();
         let ticket = call.ticket();
         let waiter = || Waiter::Ticket(Stub::of(&ticket));
-        let Some(mut engine) = self.engine.try_lock() else {
+        let engine = self.engine.try_lock();
+        let is_slow = engine.as_ref().is_some_and(|it| it.messages.may_copy_own(&call));
+        let Some(mut engine) = engine.filter(|_| !is_slow) else {
+            if is_slow {
+                ticket.keep(&self.handed_over);
+            }
             self.request(Input::Call(call, waiter()));
             return ticket;
         };

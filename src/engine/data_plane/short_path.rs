@@ -44,7 +44,8 @@ impl DataPlane {
             return Some(Ok(()));
         }
         let signature = engine.collectives.left_signature();
-        let loan = match output.is_empty() && signature.kind.describe().shape == Shape::InPlace {
+        // A state machine looks for the data of an in-place call in the output, even where it only reads it.
+        let loan = match !input.is_empty() && signature.kind.describe().shape == Shape::InPlace {
             true => Loan::default().unwritten_output(input),
             false => Loan::default().input(input).output(output),
         };
@@ -131,7 +132,9 @@ impl DataPlane {
         let ticket = call.ticket();
         self.hand_in(&mut engine, call, &ticket);
         self.sleepers.wake_all();
-        self.summon();
+        if engine.needs_driver() {
+            self.summon();
+        }
         Some(ticket)
     }
 
@@ -220,7 +223,7 @@ impl DataPlane {
         let _ = self.guarded(engine, |engine| {
             match call.is_message() {
                 true => engine.submit(call, waiter),
-                false => engine.collectives.take_over(call, waiter),
+                false => engine.collectives.adopt(call, waiter),
             }
             self.dispatch(engine);
         });

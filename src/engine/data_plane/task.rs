@@ -19,10 +19,17 @@ use super::super::{Engine, Input};
 use super::{DataPlane, Duty, Mark, Notice};
 use crate::call::MAX_SMALL_BYTES;
 use crate::error::Error;
+use crate::runtime::spawn_or_run;
 use crate::transport::Waiting;
 
 /// How long the task sleeps while it stands by. Each look takes a core from a rank for some microseconds.
 const STANDBY: Duration = Duration::from_millis(1);
+
+#[derive(PartialEq)]
+enum Next {
+    StandBy,
+    EndDuty,
+}
 
 impl Duty {
     pub async fn run(mut self) {
@@ -41,7 +48,10 @@ impl Drop for Duty {
         if self.is_last_resort {
             // The rank has left, so the calls can only be refused, and that does not block for long.
             plane.post(Input::Cancel(Error::closed(plane.members.world_rank())));
-            block_until(None, plane.drive_to_the_end());
+            let is_locked = plane.engine.try_lock().is_none();
+            let refuse_calls = move || _ = block_until(None, plane.drive_to_the_end());
+            // The lock's holder may be this very thread, which has just summoned the task.
+            if is_locked { spawn_or_run(refuse_calls) } else { refuse_calls() }
         } else {
             let duty = Self { plane: Some(plane.clone()), mark: self.mark, is_last_resort: true };
             (plane.owner.notify)(Notice::Undriven(duty));
@@ -100,7 +110,8 @@ impl DataPlane {
         loop {
             let is_driven = self.final_waits.get() != mark.final_waits
                 || self.waiters.load(SeqCst) > 0 && !self.is_parked();
-            if !(is_driven && self.may_stand_by()) && !self.take_over(mark).await {
+            let is_needless = is_driven && self.may_stand_by();
+            if !is_needless && self.take_over(mark).await == Next::EndDuty {
                 return;
             }
             mark = self.mark();
@@ -117,9 +128,8 @@ impl DataPlane {
         }
     }
 
-    /// Drives the engine until it has nothing to do, or until a waiter can go on in our place. Returns
-    /// whether to stand by. If not, the duty has ended.
-    async fn take_over(&self, mark: Mark) -> bool {
+    /// Drives the engine until it has nothing to do, or until a waiter can go on in our place.
+    async fn take_over(&self, mark: Mark) -> Next {
         let (mut waiting, mut total) = (Waiting::new(self.owner.strategy), 0usize);
         let mut is_done = |engine: &mut Engine, moved| {
             total = total.saturating_add(moved);
@@ -130,11 +140,11 @@ impl DataPlane {
             inbox.inputs.is_empty().then(|| {
                 // If we were moving much data, the waiter is to summon us as soon as it leaves.
                 let has_callers = self.waits.get() != mark.waits && total < MAX_SMALL_BYTES;
-                let stands_by = has_callers && self.may_stand_by();
-                if !stands_by {
-                    self.is_attended.store(false, SeqCst);
+                if has_callers && self.may_stand_by() {
+                    return Next::StandBy;
                 }
-                stands_by
+                self.is_attended.store(false, SeqCst);
+                Next::EndDuty
             })
         };
         poll_fn(|cx| self.drive(cx, &mut waiting, &mut is_done)).await

@@ -130,8 +130,8 @@ impl Messages {
             (None, (Some(peer), Some(_))) if intake != Intake::Probe => {
                 let exchange = self.exchange(peer);
                 exchange.submit(pending, out);
-                // A send to this rank itself is stashed at once, and may match a wildcard.
-                if let Some(tag) = exchange.stashed_tag.take() {
+                // Submitting may have stashed messages, such as a send to this rank itself.
+                for tag in std::mem::take(&mut exchange.stashed_tags) {
                     self.offer_to_wildcards(peer, tag, out);
                 }
             }
@@ -151,7 +151,7 @@ impl Messages {
         self.busy.retain(|peer| {
             let exchange = self.exchanges.get_mut(peer).expect("busy peers have an exchange");
             moved += exchange.step(false, out);
-            exchange.stashed_tag = None;
+            exchange.stashed_tags.clear();
             exchange.is_busy = exchange.has_work() || exchange.works_in_background();
             exchange.is_busy
         });
@@ -171,7 +171,7 @@ impl Messages {
             let has_wildcards = self.wildcards.listen_to(peer);
             moved += exchange.step(has_wildcards, out);
             stashed.extend(
-                exchange.stashed_tag.take().filter(|_| has_wildcards).map(|tag| (peer, tag)),
+                exchange.stashed_tags.drain(..).filter(|_| has_wildcards).map(|tag| (peer, tag)),
             );
             exhausted.extend((has_wildcards && exchange.is_exhausted()).then_some(peer));
         }
@@ -185,6 +185,20 @@ impl Messages {
             self.fail_unmatchable(None, out);
         }
         moved + wildcards - self.wildcards.len()
+    }
+
+    /// Whether submitting this call may copy a large message that the rank sends to itself.
+    #[inline]
+    pub fn may_copy_own(&self, call: &Call) -> bool {
+        let rank = self.members.rank;
+        match call.request {
+            Request::Send(Envelope { peer, .. }) => peer == rank && !call.is_small(),
+            Request::Receive(Selector { pattern: (source, _), .. }) => {
+                source.is_none_or(|it| it == rank)
+                    && self.exchanges.get(&rank).is_some_and(|it| !it.stash.is_empty())
+            }
+            _ => false,
+        }
     }
 
     pub fn unfinished(&self) -> usize {

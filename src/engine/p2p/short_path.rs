@@ -2,8 +2,8 @@
 //!
 //! A receive that is left running can take the short path too. It is only *posted*: it is noted in a list,
 //! and its waiter later receives it as a blocking call would. That serves a program that posts a few
-//! receives, sends, and then waits for the receives in order. Before anything else happens in the engine,
-//! the posted receives are submitted in the usual way.
+//! receives, sends, and then waits for the receives in order. Before the engine takes a step or an input,
+//! or queues another call, the posted receives are submitted in the usual way.
 
 use std::sync::Arc;
 
@@ -12,6 +12,7 @@ use super::pending::Pending;
 use super::{Messages, Posted};
 use crate::call::{Call, Envelope, Loan, Posting, Request, Site, Stub, Ticket, crossed};
 use crate::engine::outbox::{Outbox, Waiter};
+use crate::protocol::control::SMALL_GROUP;
 
 impl Messages {
     /// As [`Exchange::send_now`](super::peer::Exchange::send_now).
@@ -23,6 +24,13 @@ impl Messages {
         site: Site,
         is_blocking: bool,
     ) -> bool {
+        // In a large group, only a submitted call asks to hear of the peer's departure.
+        let world_ranks = &self.members.world_ranks;
+        if world_ranks.len() > SMALL_GROUP
+            && !world_ranks.get(envelope.peer).is_some_and(|it| self.watched.contains(&it))
+        {
+            return false;
+        }
         let is_done = self
             .exchanges
             .get_mut(&envelope.peer)
@@ -47,7 +55,7 @@ impl Messages {
         if !self.exchanges.contains_key(&peer) {
             return None;
         }
-        // While we wait, this costs nothing. A call that is then submitted is recorded again, which does no harm.
+        // Recording before the wait adds no latency. If the call is then submitted, it is recorded again.
         self.record((Some(peer), Some(tag)), false, site);
         let received = self.exchanges.get_mut(&peer)?.receive_now(posting, buffer, goes_on, out);
         crossed("short path received", received.is_some());
@@ -62,16 +70,15 @@ impl Messages {
         buffer: &'static mut [u8],
         site: Site,
     ) -> Result<u64, &'static mut [u8]> {
-        let Posting { envelope: Envelope { peer, tag, element }, intake } = *posting;
-        if buffer.len() > MAX_EAGER_BYTES
-            || self.has_queued_work()
-            || !self.exchanges.contains_key(&peer)
-        {
+        let Envelope { peer, tag, .. } = posting.envelope;
+        // Submitting a receive for a stashed message may send a note, which must not cut into a frame that
+        // a send has just begun on the short path.
+        let has_no_stash = self.exchanges.get(&peer).is_some_and(|it| it.stash.is_empty());
+        if buffer.len() > MAX_EAGER_BYTES || self.has_queued_work() || !has_no_stash {
             return Err(buffer);
         }
         let serial = self.record((Some(peer), Some(tag)), false, site);
-        let posting = Posting { envelope: Envelope { peer, tag, element }, intake };
-        self.posted.push_back(Posted { serial, posting, buffer, site });
+        self.posted.push_back(Posted { serial, posting: *posting, buffer, site });
         Ok(serial)
     }
 

@@ -208,7 +208,8 @@ impl<B: Bell> Link for RingLink<B> {
         }
     }
 
-    /// Where the peer answers each message, this would only take from it the cache line that it polls.
+    /// Fetches the next cell's cache line. We do not do so after every send, because a peer that has answered
+    /// is already polling that line.
     fn expect_send(&mut self) {
         self.ours.prefetch_for_write(self.written.cells);
     }

@@ -54,6 +54,8 @@ pub(crate) struct Parting {
 /// Where the payload of the incoming frame goes.
 enum Incoming {
     ToStash(Label, Vec<u8>),
+    /// Its receive could not take it, and no later receive may.
+    Refused(Vec<u8>),
     /// To the buffer of this receive. The flag says whether the message is eager.
     ToCall(Pending, Label, bool),
 }
@@ -84,8 +86,8 @@ pub(super) struct Exchange {
     /// The receives that could not take the messages that they matched.
     refused: Vec<Pending>,
     pub stash: Stash,
-    /// The tag of a message that has just been stashed.
-    pub stashed_tag: Option<u64>,
+    /// The tags of the messages that have just been stashed.
+    pub stashed_tags: Vec<u64>,
     /// The receive that has accepted each of the peer's offers.
     accepted: BTreeMap<u64, (Pending, Label)>,
     incoming: Option<Incoming>,
@@ -115,7 +117,7 @@ impl Exchange {
             && !crossed("STASH_BYTES", self.sent + cost(label) > self.cleared_by_peer + STASH_BYTES)
     }
 
-    /// Takes a send or receive. An offer, or the acceptance of one, goes out at once if the link is free.
+    /// Takes a send or receive. Its frame goes out at once if the link is free, and so does a waiting note.
     #[inline]
     pub fn submit(&mut self, call: Pending, out: &mut Outbox) {
         let is_free = self.outgoing.is_empty();
@@ -132,7 +134,7 @@ impl Exchange {
                 self.receive(out);
             }
         }
-        if is_free {
+        if is_free || !self.outgoing.has_payload() {
             self.send(out);
         }
     }
@@ -144,6 +146,9 @@ impl Exchange {
             let body = Body::Here(call.payload().to_vec());
             call.finish(out);
             return self.arrive(Arrival { label, body }, out);
+        }
+        // Sends that finish at once do not read the link, where the peer may have reported more room.
+        while label.bytes <= MAX_EAGER_BYTES && !self.may_be_eager(label) && self.receive(out) > 0 {
         }
         if self.may_be_eager(label) {
             self.sent += cost(label);
@@ -255,7 +260,7 @@ impl Exchange {
             return Ok(moved);
         };
         let target = match incoming {
-            Incoming::ToStash(_, bytes) => &mut bytes[..],
+            Incoming::ToStash(_, bytes) | Incoming::Refused(bytes) => &mut bytes[..],
             Incoming::ToCall(call, label, _) => call.buffers.output.piece_mut(0, label.bytes),
         };
         let landed = wire.receive(&mut target[wire.landed()..], None)?;
@@ -269,6 +274,7 @@ impl Exchange {
             Incoming::ToStash(label, bytes) => {
                 self.arrive(Arrival { label, body: Body::Here(bytes) }, out)
             }
+            Incoming::Refused(_) => {}
             Incoming::ToCall(call, label, is_eager) => {
                 call.finish(out);
                 if is_eager {
@@ -287,10 +293,10 @@ impl Exchange {
                 if self.received > self.cleared + STASH_BYTES {
                     return Err(malformed());
                 }
-                let call =
-                    self.unmatched.pop(label.tag).and_then(|it| self.prepare(it, label, out));
+                let call = self.unmatched.pop(label.tag).map(|it| self.prepare(it, label, out));
                 self.incoming = Some(match call {
-                    Some(call) => Incoming::ToCall(call, label, true),
+                    Some(Some(call)) => Incoming::ToCall(call, label, true),
+                    Some(None) => Incoming::Refused(vec![0; label.bytes]),
                     None => Incoming::ToStash(label, vec![0; label.bytes]),
                 });
             }
@@ -323,7 +329,7 @@ impl Exchange {
             return self.pair(call, arrival, out);
         }
         self.stash.push(arrival);
-        self.stashed_tag = Some(tag);
+        self.stashed_tags.push(tag);
     }
 
     /// Gives a message to the receive that it matches.
