@@ -1,6 +1,7 @@
 //! The communicator handle of the C API, and the checks and error reporting that all calls on it share.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
 
 use allhands::binding::{self, ForeignLine};
 use allhands::blocking::Communicator;
@@ -11,8 +12,10 @@ use crate::process::{forks, watch_for_forks};
 
 static UNKNOWN_LINE: ForeignLine = ForeignLine("an unknown C line");
 
+#[derive(Clone)]
 pub struct allhands_comm {
-    inner: Communicator,
+    /// Shared, so that a request can have a clone cheaply.
+    inner: Arc<Communicator>,
     forks: u32,
 }
 
@@ -24,7 +27,7 @@ impl allhands_comm {
     pub fn new(comm: &Communicator) -> Self {
         watch_for_forks();
         let inner = binding::called_from(binding::asynchronous(comm).clone(), &UNKNOWN_LINE);
-        Self { inner, forks: forks() }
+        Self { inner: Arc::new(inner), forks: forks() }
     }
 
     /// Fails in a forked child, which has none of the rank's threads and shares the rank's rings with
@@ -36,7 +39,7 @@ impl allhands_comm {
 }
 
 /// Runs `work` on a handle, as the body of the exported function `name`. A panic aborts the group.
-#[inline]
+#[inline(always)]
 pub unsafe fn call(
     name: &str,
     comm: allhands_comm_t,
@@ -53,18 +56,24 @@ pub unsafe fn call(
 
 /// As [`call`], except that a bad argument fails the group. Otherwise this rank's next call could pair
 /// up with the call that the other ranks are making now.
-#[inline]
+#[inline(always)]
 pub unsafe fn collective(
     name: &str,
     comm: allhands_comm_t,
     work: impl FnOnce(&Communicator) -> Result<(), Failure>,
 ) -> allhands_result_t {
-    call(name, comm, |comm| match work(comm) {
-        Err(Failure::Invalid(reason)) if comm.world_size() > 1 => {
-            Err(binding::refuse(binding::asynchronous(comm), format!("{reason} ({name})")).into())
+    call(name, comm, |comm| work(comm).map_err(|failure| refusing(name, comm, failure)))
+}
+
+/// Fails the group if `failure` is a bad argument, and returns the failure to report.
+#[cold]
+pub fn refusing(name: &str, comm: &Communicator, failure: Failure) -> Failure {
+    match failure {
+        Failure::Invalid(reason) if comm.world_size() > 1 => {
+            binding::refuse(binding::asynchronous(comm), format!("{reason} ({name})")).into()
         }
-        outcome => outcome,
-    })
+        other => other,
+    }
 }
 
 #[cfg(test)]

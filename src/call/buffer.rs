@@ -2,14 +2,11 @@
 #![allow(unsafe_code)]
 
 use std::any::Any;
-use std::marker::PhantomData;
 use std::ptr::NonNull;
 
-use super::{Backend, Buffers, Call};
-use crate::error::Result;
 use crate::reduce::Element;
 
-/// Bytes that a call reads or writes: a container that it owns, or slices on [`Loan`].
+/// Bytes that a call reads or writes: a container that it owns, or slices on [`Loan`](super::Loan).
 pub(crate) struct Buffer {
     len: usize,
     memory: Memory,
@@ -92,14 +89,19 @@ impl Buffer {
         Self { len, memory: Memory::Owned { start, owner, allocate: None, writable: false } }
     }
 
+    /// Only a [`Loan`](super::Loan) may call this, and [`lent`](Self::lent). It keeps the memory borrowed.
+    #[inline(always)]
+    pub(super) fn lent_whole(bytes: NonNull<[u8]>, writable: bool) -> Self {
+        Self { len: bytes.len(), memory: Memory::Lent { start: bytes.cast(), writable } }
+    }
+
     #[inline]
-    fn lent(mut pieces: impl ExactSizeIterator<Item = NonNull<[u8]>>, writable: bool) -> Self {
+    pub(super) fn lent(
+        mut pieces: impl ExactSizeIterator<Item = NonNull<[u8]>>,
+        writable: bool,
+    ) -> Self {
         if pieces.len() <= 1 {
-            let whole = |it: NonNull<[u8]>| Self {
-                len: it.len(),
-                memory: Memory::Lent { start: it.cast(), writable },
-            };
-            return pieces.next().map_or_else(Self::default, whole);
+            return pieces.next().map_or_else(Self::default, |it| Self::lent_whole(it, writable));
         }
         let mut len = 0;
         let with_end = |piece: NonNull<[u8]>| {
@@ -125,8 +127,33 @@ impl Buffer {
     }
 
     #[inline]
+    pub(super) fn is_lent(&self) -> bool {
+        !matches!(self.memory, Memory::Owned { .. })
+    }
+
+    #[inline]
     pub fn is_resizable(&self) -> bool {
         matches!(self.memory, Memory::Owned { allocate: Some(_), .. })
+    }
+
+    #[inline]
+    pub fn is_writable(&self) -> bool {
+        let (Memory::Owned { writable, .. }
+        | Memory::Lent { writable, .. }
+        | Memory::LentPieces { writable, .. }) = self.memory;
+        writable
+    }
+
+    /// All the bytes, if they are in one piece.
+    #[inline]
+    pub fn whole(&self) -> Option<&[u8]> {
+        Some(self.piece(0, self.len)).filter(|piece| piece.len() == self.len)
+    }
+
+    #[inline]
+    pub fn whole_mut(&mut self) -> Option<&mut [u8]> {
+        let len = self.len;
+        Some(self.piece_mut(0, len)).filter(|piece| piece.len() == len)
     }
 
     /// Makes room for a result of `len` bytes. A resizable buffer is replaced if its length differs,
@@ -156,10 +183,7 @@ impl Buffer {
     /// As [`piece`](Self::piece), for writing.
     #[inline]
     pub fn piece_mut(&mut self, start: usize, len: usize) -> &mut [u8] {
-        let (Memory::Owned { writable, .. }
-        | Memory::Lent { writable, .. }
-        | Memory::LentPieces { writable, .. }) = self.memory;
-        assert!(writable, "no call writes to its input");
+        assert!(self.is_writable(), "no call writes to its input");
         // SAFETY: the piece lies in live memory that this buffer alone may use, and every bit
         // pattern is a valid element.
         unsafe { self.locate(start, len).as_mut() }
@@ -217,67 +241,5 @@ impl Buffer {
         };
         // SAFETY: `offset` is within the allocation at `start`, by the assertion above.
         NonNull::slice_from_raw_parts(unsafe { start.add(offset) }, len)
-    }
-}
-
-/// Slices borrowed for one blocking call.
-///
-/// A [`Buffer`] has no lifetime, since the engine outlives any borrow. This type holds the borrow
-/// instead. Its buffers are in use only inside [`run`](Self::run), and [`Backend::run`] releases them
-/// before it returns.
-#[derive(Default)]
-pub(crate) struct Loan<'a> {
-    input: Buffer,
-    output: Buffer,
-    borrow: PhantomData<&'a mut [u8]>,
-}
-
-impl<'a> Loan<'a> {
-    pub fn input<T: Element>(self, values: &'a [T]) -> Self {
-        let memory = Memory::Lent { start: NonNull::from(values).cast(), writable: false };
-        Self { input: Buffer { len: size_of_val(values), memory }, ..self }
-    }
-
-    pub fn output<T: Element>(self, values: &'a mut [T]) -> Self {
-        let len = size_of_val(values);
-        let memory = Memory::Lent { start: NonNull::from(values).cast(), writable: true };
-        Self { output: Buffer { len, memory }, ..self }
-    }
-
-    /// An input that the call also writes.
-    pub fn residual<T: Element>(self, values: &'a mut [T]) -> Self {
-        Self { input: Self::default().output(values).output, ..self }
-    }
-
-    /// An input in several slices, as if they were joined end to end.
-    #[inline]
-    pub fn inputs<T: Element>(self, slices: impl ExactSizeIterator<Item = &'a [T]>) -> Self {
-        let pieces = slices.map(|values| NonNull::from(bytemuck::cast_slice(values)));
-        Self { input: Buffer::lent(pieces, false), ..self }
-    }
-
-    #[inline]
-    pub fn outputs<T: Element>(self, slices: impl ExactSizeIterator<Item = &'a mut [T]>) -> Self {
-        let pieces = slices.map(|values| NonNull::from(bytemuck::cast_slice_mut(values)));
-        Self { output: Buffer::lent(pieces, true), ..self }
-    }
-
-    /// Runs the call that `describe` builds from the input and the output. `describe` must not keep
-    /// either buffer. The returned buffers hold no borrowed memory.
-    ///
-    /// Inlining this and `describe` lets the compiler keep only the checks of one kind of collective.
-    #[inline(always)]
-    pub fn run(
-        self,
-        backend: &dyn Backend,
-        describe: impl FnOnce(Buffer, Buffer) -> Call,
-    ) -> Result<Box<Buffers>> {
-        let mut buffers = backend.run(describe(self.input, self.output))?;
-        for buffer in [&mut buffers.input, &mut buffers.output] {
-            if !matches!(buffer.memory, Memory::Owned { .. }) {
-                *buffer = Buffer::default();
-            }
-        }
-        Ok(buffers)
     }
 }

@@ -1,6 +1,7 @@
 //! Turns a method's arguments into a [`Call`], and the call's buffers back into a result. Both handles
 //! use this code, so they make the same checks.
 
+use bytemuck::{cast_slice, cast_slice_mut};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -60,7 +61,7 @@ pub(super) struct Calls {
     element: ElementType,
     rank: usize,
     size: usize,
-    site: Site,
+    pub site: Site,
 }
 
 impl Calls {
@@ -81,6 +82,28 @@ impl Calls {
         self.checked(collective, len as u64, Ok(input), output)
     }
 
+    /// Makes a collective by [`Backend::repeat`] if it can.
+    #[inline(always)]
+    pub fn repeat<T: Element>(
+        self,
+        backend: &dyn Backend,
+        &Collective { kind, op, root, compression, .. }: &Collective,
+        input: &[T],
+        output: &mut [T],
+    ) -> Option<Result<()>> {
+        // A call that works in place has only one of the two.
+        let len = if input.is_empty() { output.len() } else { input.len() } as u64;
+        let signature = Signature {
+            kind,
+            element: self.element,
+            op,
+            compression,
+            root: root.try_into().ok()?,
+            len,
+        };
+        backend.repeat(signature.key(), cast_slice(input), cast_slice_mut(output), self.site)
+    }
+
     /// As [`collective`](Self::collective), for an input that only the root has to pass.
     pub fn scatter<T: Element>(self, collective: &Collective, input: Option<Buffer>) -> Call {
         let input = self.of_root(collective, input, "data").map(Option::unwrap_or_default);
@@ -92,19 +115,25 @@ impl Calls {
         self.collective(&Collective::of(kind), Buffer::default(), Buffer::default())
     }
 
+    #[inline]
     pub fn send(self, input: Buffer, to: usize, tag: u64) -> Call {
-        let envelope = Envelope { peer: to, tag, element: self.element, ticket: None };
-        Call::new(Request::Send(envelope), input, Buffer::default(), self.site)
+        Call::new(Request::Send(self.envelope(to, tag)), input, Buffer::default(), self.site)
     }
 
+    #[inline(always)]
+    pub fn envelope(self, peer: usize, tag: u64) -> Envelope {
+        Envelope { peer, tag, element: self.element }
+    }
+
+    #[inline]
     pub fn receive(self, output: Buffer, from: usize, tag: u64) -> Call {
-        let envelope = Envelope { peer: from, tag, element: self.element, ticket: None };
-        Call::new(Request::Receive(envelope), Buffer::default(), output, self.site)
+        self.receive_any(output, (Some(from), Some(tag)), Intake::Exact)
     }
 
+    #[inline]
     pub fn receive_any(self, output: Buffer, pattern: Pattern, intake: Intake) -> Call {
-        let selector = Box::new(Selector { pattern, element: self.element, intake, ticket: None });
-        Call::new(Request::ReceiveAny(selector), Buffer::default(), output, self.site)
+        let selector = Selector { pattern, element: self.element, intake };
+        Call::new(Request::Receive(selector), Buffer::default(), output, self.site)
     }
 
     pub fn broadcast_value<V: Serialize + DeserializeOwned>(
@@ -217,11 +246,16 @@ impl Calls {
         let (len, room) = (|| self.len(input), || self.len(output));
         let is_cut_by_counts = description.cut(is_root) == Some(Cut::ByCounts);
         let total = || counts.iter().map(|&count| count as u128).sum::<u128>();
-        // The caller's own output must fit a part from every rank exactly.
-        let gathers_equal_parts = (description.shape, description.data)
-            == (Shape::Gather, Data::EqualArrays)
+        // The caller's own output must fit a result of equal parts exactly.
+        let has_own_output = description.data == Data::EqualArrays
             && description.writes(is_root)
             && !output.is_resizable();
+        let result_len = || match description.shape {
+            Shape::InPlace => room(),
+            Shape::Gather => len() * size,
+            Shape::Exchange(_) => len(),
+            Shape::Scatter(_) => len() / size + usize::from(self.rank < len() % size),
+        };
         Err(match collective.op {
             Some(Op::Average) if description.operator != Operator::OverAll => {
                 "a scan cannot take an average".to_owned()
@@ -235,11 +269,11 @@ impl Calls {
             _ if collective.compression.is_some() && len() != room() => {
                 format!("the compressor belongs to a buffer of {} values, not {}", len(), room())
             }
-            _ if gathers_equal_parts && room() != len() * size => {
-                format!("the output has {} elements, not {}", room(), len() * size)
-            }
             _ if description.shape == Shape::Exchange(Cut::Evenly) && len() % size != 0 => {
                 format!("{} elements do not make {size} equal parts", len())
+            }
+            _ if has_own_output && room() != result_len() => {
+                format!("the output has {} elements, not {}", room(), result_len())
             }
             _ if is_cut_by_counts && counts.len() != size => {
                 format!("there are {} counts for {size} ranks", counts.len())

@@ -23,7 +23,7 @@ use crate::config::Token;
 const MAGIC: &[u8; 8] = b"ALLHANDS";
 /// The version of the wire format. It changes whenever ranks of two releases could misunderstand each
 /// other: with the bytes of any message or header, and with the planner's choices.
-const VERSION: u32 = 3;
+const VERSION: u32 = 4;
 
 pub(crate) type Nonce = [u8; 16];
 /// The magic bytes and the version, with which every release begins.
@@ -192,6 +192,6 @@ mod tests {
     fn other_protocols_and_versions_are_told_apart() {
         assert!(read_banner(b"GET /healthz").unwrap_err().contains("not speak"));
         let error = read_banner(b"ALLHANDS\x01\0\0\0").and_then(check_version).unwrap_err();
-        assert!(error.ends_with("version 1, and this release 3"), "{error}");
+        assert!(error.ends_with("version 1, and this release 4"), "{error}");
     }
 }

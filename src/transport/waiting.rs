@@ -10,6 +10,8 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
+use crate::runtime::home_core::note_wait;
+
 const SPIN: Duration = Duration::from_micros(25);
 const YIELD: Duration = Duration::from_millis(1);
 /// How long a service polls. That covers a request and its answer within a host or a rack.
@@ -31,8 +33,8 @@ const SPINS_PER_CLOCK_READ: u32 = 16;
 pub(crate) enum WaitStrategy {
     /// Every rank on this host can have a core.
     Spin,
-    /// The rank that we wait for may need our core.
-    Yield,
+    /// The rank that we wait for may need our core. The ranks are best spread if we run on the `home` core.
+    Yield { home: Option<u16> },
     /// The thread has other tasks, and messages may come all day. So it never spins, and soon sleeps.
     Brief,
     /// For links in virtual time, which nothing can change while we run.
@@ -62,24 +64,33 @@ pub(crate) struct Waiting {
 }
 
 impl Waiting {
+    #[inline]
     pub fn new(strategy: WaitStrategy) -> Self {
         let is_spinning = strategy == WaitStrategy::Spin;
         Self { strategy, polls: 0, since: None, elapsed: Duration::ZERO, is_spinning }
     }
 
-    /// Ends the wait, because bytes have moved, and returns how long it took. The next wait starts
-    /// afresh.
+    /// How long the wait had lasted at its latest pause that read the clock.
     #[inline]
-    pub fn end(&mut self, now: impl Fn() -> Duration) -> Duration {
-        // While we still spin, the last reading of the clock is close enough, and a new reading
-        // would delay the caller.
-        if !self.is_spinning && self.since.is_some() {
-            self.read_clock(now);
-        }
-        std::mem::replace(self, Self::new(self.strategy)).elapsed
+    pub fn elapsed(&self) -> Duration {
+        self.elapsed
     }
 
-    #[inline]
+    /// Ends the wait, because bytes have moved, and returns how long it took, unless it was too short to
+    /// time. The next wait starts afresh.
+    #[inline(always)]
+    pub fn end(&mut self, now: impl Fn() -> Duration) -> Option<Duration> {
+        self.polls = 0;
+        self.since?;
+        // While we still spin, the last reading of the clock is close enough, and a new reading
+        // would delay the caller.
+        if !self.is_spinning {
+            self.read_clock(now);
+        }
+        Some(std::mem::replace(self, Self::new(self.strategy)).elapsed)
+    }
+
+    #[inline(always)]
     pub fn pause(&mut self, now: impl Fn() -> Duration) -> Pause {
         if self.is_spinning {
             self.polls += 1;
@@ -100,7 +111,11 @@ impl Waiting {
             WaitStrategy::Spin if yield_unless_busy() => Pause::Yield,
             // A slow yield may have given the core to the very rank that we wait for, so it is no
             // sign of a busy machine.
-            WaitStrategy::Yield => {
+            WaitStrategy::Yield { home } => {
+                if let (Some(core), 0) = (home, self.polls) {
+                    note_wait(core.into());
+                }
+                self.polls += 1;
                 std::thread::yield_now();
                 Pause::Yield
             }

@@ -16,7 +16,7 @@ MODEL = Test("lib", "no_group_of_two_or_three_ranks_has_two_successors")
 FRAME_CHECK = Patch(
     "protocol/frame.rs",
     "self.header(payload_bytes)",
-    "[header[0], header[1], header[2], header[3], header[4], payload_bytes as u64]",
+    "[header[0], header[1], payload_bytes as u64]",
 )
 ELECTION = "succession/election.rs"
 REPLACEMENTS_QUORUM = "is_majority(applicants.len(), self.size)"
@@ -192,12 +192,22 @@ BUGS = [
     Bug(
         "a small send waits for room on the link",
         Patch(
-            "engine/p2p/peer.rs",
-            "!self.cannot_send && self.outgoing.copy_eager(&mut self.calls, out)",
+            "engine/p2p/peer/mod.rs",
+            "!self.cannot_send && self.outgoing.copy_eager(out)",
             "false",
         ),
         Patch("engine/mod.rs", "self.messages.read_ahead()", "()"),
         SEEDS,
+    ),
+    Bug(
+        "a waiter leaves unfinished calls without a driver",
+        Patch("engine/data_plane/caller.rs", "self.0.summon()", "()"),
+        Test("lib", "a_call_finishes_after_its_waiter_has_given_up"),
+    ),
+    Bug(
+        "a sender never learns that there is room for small messages again",
+        Patch("engine/p2p/peer/mod.rs", "self.receive(out) > 0", "false"),
+        Test("group", "small_sends_in_one_direction_never_wait_for_their_receives"),
     ),
     Bug(
         "closing a sub-group waits for a rank that is closing another",

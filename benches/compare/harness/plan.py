@@ -1,6 +1,8 @@
 """What there is to measure: which contenders meet in which cells."""
 
 from dataclasses import dataclass
+from statistics import fmean
+from typing import ClassVar
 
 KIB = 1 << 10
 MIB = 1 << 20
@@ -37,7 +39,6 @@ VARIANTS = {
     "join_local": "`join_local`",
     "join": "`join`",
     "reproducible": "Reproducible",
-    "unbound": "Without `--bind`",
 }
 FROM_PYTHON = {
     "numpy": "NumPy, allhands",
@@ -68,6 +69,13 @@ class Cell:
     collective: str
     size: int
 
+    # A sample has enough bursts to meet both of these.
+    sample_seconds: ClassVar[float] = 0.04
+    fewest_bursts: ClassVar[int] = 1
+
+    def average(self, bursts: list[int]) -> float:
+        return fmean(bursts)
+
     @property
     def calls_per_burst(self) -> int:
         """Enough to hide the start of a burst, and too few for a sum to overflow."""
@@ -97,17 +105,10 @@ class Cell:
             worth_the_wait = (
                 self.collective == "all_reduce" and self.size <= LARGEST_ON_LINK
             )
-            is_absent = contender in (
-                "intelmpi",
-                "bare",
-                "join",
-                "join_local",
-                "unbound",
-            )
+            is_absent = contender in ("intelmpi", "bare", "join", "join_local")
             return worth_the_wait and not is_absent
         if contender in VARIANTS:
-            differs = contender != "unbound" or ranks > 2
-            return self.collective == "all_reduce" and differs
+            return self.collective == "all_reduce"
         if contender == "bare":
             return transport == "shm" or self.collective == "all_reduce"
         return transport == "tcp" or contender in ("allhands", "openmpi", "intelmpi")
