@@ -4,19 +4,16 @@
 use allhands::binding::{self, Collective, Cut, Data, ElementType, Kind, Operator, Outcome, Shape};
 use allhands::{Op, blocking};
 use bytemuck::Pod;
-use futures::future::BoxFuture;
-use futures::{FutureExt, TryFutureExt};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 
 use crate::arguments::{self, check_even_cut, operator, output_for, whole_number};
 use crate::array::{Array, CopiedOutput, Meaning, into_bits, with_type};
 use crate::call::Call;
+use crate::handle::Handle;
+use crate::transfer::Transfer;
 
 type Object<'py> = Bound<'py, PyAny>;
-
-/// Makes the Python form of a call's result.
-pub type Conversion = Box<dyn FnOnce(Python<'_>) -> PyResult<Py<PyAny>> + Send>;
 
 /// A collective with its arrays.
 pub struct ArrayCall {
@@ -97,7 +94,7 @@ impl ArrayCall {
         self.output.as_ref().or(self.input.as_ref()).map_or(ElementType::U8, |array| array.number)
     }
 
-    pub fn copied_output(&mut self) -> Option<CopiedOutput> {
+    fn copied_output(&mut self) -> Option<CopiedOutput> {
         self.output.as_mut()?.copied.take()
     }
 
@@ -118,12 +115,12 @@ impl ArrayCall {
         })
     }
 
-    pub fn start(self, call: &Call<'_>) -> BoxFuture<'static, allhands::Result<Conversion>> {
-        let comm = binding::asynchronous(&call.comm);
-        with_type!(self.number(), T => {
-            let later = |outcome| Box::new(|py: Python<'_>| convert(py, outcome)) as Conversion;
-            self.collective.start::<T, _>(comm, self.input, self.output).map_ok(later).boxed()
-        })
+    pub fn start(mut self, handle: &Bound<'_, Handle>, call: &Call<'_>) -> Transfer {
+        let (comm, number) = (binding::asynchronous(&call.comm), self.number());
+        let copied = self.copied_output();
+        let started =
+            with_type!(number, T => self.collective.start::<T, _>(comm, self.input, self.output));
+        Transfer::new(handle, call.line, started, number, copied)
     }
 }
 
@@ -138,7 +135,10 @@ fn collective_named(name: &str) -> Result<Collective, String> {
 
 /// Returns `None` if the result is in the caller's own array, and otherwise the new array's bits and
 /// the counts.
-fn convert<T: Pod>(py: Python<'_>, Outcome { values, counts }: Outcome<T>) -> PyResult<Py<PyAny>> {
+pub fn convert<T: Pod>(
+    py: Python<'_>,
+    Outcome { values, counts }: Outcome<T>,
+) -> PyResult<Py<PyAny>> {
     values.map(|values| (into_bits(py, values), counts)).into_py_any(py)
 }
 

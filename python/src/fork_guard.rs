@@ -37,11 +37,9 @@ impl<T: Send> ForkGuard<T> {
         self.process != PROCESS.load(Ordering::Relaxed)
     }
 
-    /// A clone of the value, unless it has been taken.
-    pub fn get(&self, py: Python<'_>) -> PyResult<Option<T>>
-    where
-        T: Clone,
-    {
+    /// Raises an error in a forked child.
+    #[inline]
+    pub fn check_ours(&self, py: Python<'_>) -> PyResult<()> {
         if self.is_inherited() {
             let text = format!(
                 "this handle belongs to process {}, and cannot be used in a forked child; \
@@ -50,7 +48,16 @@ impl<T: Send> ForkGuard<T> {
             );
             return Err(exception(py, ErrorKind::Unsupported, &text, &[]));
         }
-        Ok(self.value.lock().clone())
+        Ok(())
+    }
+
+    /// A clone of the value, unless it has been taken.
+    #[inline]
+    pub fn get(&self, py: Python<'_>) -> PyResult<Option<T>>
+    where
+        T: Clone,
+    {
+        self.check_ours(py).map(|()| self.value.lock().clone())
     }
 
     /// As [`get`](Self::get), except that a forked child gets `None` and not an error.

@@ -1,15 +1,12 @@
 //! Sends, receives and probes. Unlike a collective, a message with a bad argument does not fail the
 //! group, because no other rank depends on that message yet.
 
-use allhands::binding::{self, Intake};
-use futures::TryFutureExt;
-use pyo3::IntoPyObjectExt;
+use allhands::binding::{self, ElementType, Intake, Started};
 use pyo3::prelude::*;
 
 use crate::arguments::whole_number;
 use crate::array::{Array, into_bits, with_type};
 use crate::call::Call;
-use crate::collective::Conversion;
 use crate::errors::OrRaise;
 use crate::handle::Handle;
 use crate::transfer::{Status, Transfer, summary};
@@ -23,37 +20,42 @@ pub fn send(call: Call<'_>, array: &Object<'_>, to: &Object<'_>, tag: &Object<'_
     with_type!(array.number, T => call.run(|comm| comm.send::<T>(array.as_ref(), to, tag)))
 }
 
-/// Returns the handle for a call that runs in the background. The call's errors show the Python line
-/// that is running now.
-fn here(handle: &Bound<'_, Handle>) -> PyResult<allhands::Communicator> {
-    Ok(binding::asynchronous(&handle.get().call(handle.py(), "")?.comm).clone())
-}
-
 pub fn start_send(
     handle: &Bound<'_, Handle>,
     array: &Object<'_>,
     to: &Object<'_>,
     tag: &Object<'_>,
 ) -> PyResult<Transfer> {
-    let comm = here(handle)?;
+    let call = handle.get().call(handle.py(), "send")?;
     let (array, to, tag) = outgoing(array, to, tag)?;
-    let (send, id) = with_type!(array.number, T => binding::send::<T, _>(&comm, array, to, tag));
-    Ok(Transfer::new(handle, send, Some(id)))
+    let (comm, number) = (binding::asynchronous(&call.comm), array.number);
+    let started = with_type!(number, T => Started::send::<T>(comm, array, to, tag));
+    Ok(Transfer::new(handle, call.line, started, number, None))
 }
 
+/// Returns the message's status only if the message `may_be_shorter` than the array.
 pub fn receive(
-    call: Call<'_>,
+    handle: &Bound<'_, Handle>,
     array: &Object<'_>,
-    pattern: Pattern,
+    pattern @ (source, tag): Pattern,
     may_be_shorter: bool,
-) -> PyResult<Status> {
-    let (py, intake) = (call.py, intake(may_be_shorter));
+) -> PyResult<Option<Status>> {
+    let (py, named) = (handle.py(), source.zip(tag));
+    let call = handle.get().call(py, "receive")?;
+    if named.is_none() && !may_be_shorter {
+        // The blocking handle has no call that both takes a wildcard and demands an exact length.
+        call.check_not_merging()?;
+        return start_receive(handle, array, pattern, false)?.status(py, None).map(|_| None);
+    }
     let mut array = Array::adapt(array, true).or_raise(py)?;
-    let status = with_type!(array.number, T => {
-        call.run(|comm| binding::receive_now::<T>(comm, array.as_mut(), pattern, intake))?
-    });
+    let status = with_type!(array.number, T => call.run(|comm| match named {
+        Some((source, tag)) if !may_be_shorter => {
+            comm.receive_into::<T>(array.as_mut(), source, tag).map(|()| None)
+        }
+        _ => comm.receive_any_into::<T>(array.as_mut(), source, tag).map(Some),
+    }))?;
     array.copied.take().map_or(Ok(()), |output| output.write_back(py))?;
-    Ok(summary(status))
+    Ok(status.map(summary))
 }
 
 pub fn start_receive(
@@ -62,12 +64,13 @@ pub fn start_receive(
     pattern: Pattern,
     may_be_shorter: bool,
 ) -> PyResult<Transfer> {
-    let (comm, intake) = (here(handle)?, intake(may_be_shorter));
+    let call = handle.get().call(handle.py(), "receive")?;
+    let intake = if may_be_shorter { Intake::AtMost } else { Intake::Exact };
     let mut array = Array::adapt(array, true).or_raise(handle.py())?;
+    let (comm, number) = (binding::asynchronous(&call.comm), array.number);
     let copied = array.copied.take();
-    let (receive, id) =
-        with_type!(array.number, T => binding::receive::<T, _>(&comm, array, pattern, intake));
-    Ok(Transfer::new(handle, receive, Some(id)).writing_back(copied))
+    let started = with_type!(number, T => Started::receive::<T>(comm, array, pattern, intake));
+    Ok(Transfer::new(handle, call.line, started, number, copied))
 }
 
 /// Receives a message of any length, and returns its bits in a new array. The message's numbers must be
@@ -85,11 +88,9 @@ pub fn receive_new(
 }
 
 pub fn start_receive_bytes(handle: &Bound<'_, Handle>, pattern: Pattern) -> PyResult<Transfer> {
-    let (receive, id) = binding::receive_bytes(&here(handle)?, pattern);
-    let later =
-        |bytes| Box::new(|py: Python<'_>| into_bits(py, bytes).into_py_any(py)) as Conversion;
-    let receive = receive.map_ok(move |(status, bytes)| (status, later(bytes)));
-    Ok(Transfer::with_result(handle, receive, Some(id)))
+    let call = handle.get().call(handle.py(), "receive")?;
+    let started = Started::receive_bytes(binding::asynchronous(&call.comm), pattern);
+    Ok(Transfer::new(handle, call.line, started, ElementType::U8, None))
 }
 
 pub fn pattern(source: &Object<'_>, tag: &Object<'_>) -> PyResult<Pattern> {
@@ -112,8 +113,4 @@ fn outgoing(
     let to = whole_number("a rank", to).or_raise(py)?;
     let tag = whole_number("tag", tag).or_raise(py)?;
     Ok((array, to, tag as u64))
-}
-
-fn intake(may_be_shorter: bool) -> Intake {
-    if may_be_shorter { Intake::AtMost } else { Intake::Exact }
 }

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use allhands::binding::{self, Collective, Kind};
 use allhands::{Communicator, Op, Stats, blocking};
-use futures::TryFutureExt;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use serde_bytes::ByteBuf;
@@ -94,11 +93,8 @@ impl Handle {
     ) -> PyResult<Transfer> {
         let call = this.get().call(this.py(), name)?;
         call.check_not_merging()?;
-        let mut request =
-            call.accept(ArrayCall::read(&call.comm, name, &Vec::from_iter(arguments)))?;
-        let copied = request.copied_output();
-        let started = request.start(&call).map_ok(|conversion| (Default::default(), conversion));
-        Ok(Transfer::with_result(this, started, None).writing_back(copied))
+        let request = call.accept(ArrayCall::read(&call.comm, name, &Vec::from_iter(arguments)))?;
+        Ok(request.start(this, &call))
     }
 
     fn run_on_pieces(
@@ -125,18 +121,13 @@ impl Handle {
     }
 
     fn receive(
-        &self,
+        this: &Bound<'_, Self>,
         array: &Object<'_>,
         source: &Object<'_>,
         tag: &Object<'_>,
         may_be_shorter: bool,
-    ) -> PyResult<Status> {
-        message::receive(
-            self.call(array.py(), "receive")?,
-            array,
-            pattern(source, tag)?,
-            may_be_shorter,
-        )
+    ) -> PyResult<Option<Status>> {
+        message::receive(this, array, pattern(source, tag)?, may_be_shorter)
     }
 
     fn receive_new(

@@ -6,7 +6,7 @@
 use std::cell::OnceCell;
 use std::pin::pin;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use allhands::{binding, blocking};
 use futures::channel::oneshot;
@@ -55,21 +55,10 @@ pub fn for_detached_call<T>(
 
 /// Waits for a future. An interrupt drops the future, so that must be safe at any point.
 pub fn for_future<T: Send>(py: Python<'_>, future: impl Future<Output = T> + Send) -> PyResult<T> {
-    Ok(until(py, None, future)?.expect("there is no deadline to pass"))
-}
-
-/// As [`for_future`], giving up at `deadline`.
-pub fn until<T: Send>(
-    py: Python<'_>,
-    deadline: Option<Instant>,
-    future: impl Future<Output = T> + Send,
-) -> PyResult<Option<T>> {
     py.detach(|| {
         let mut future = pin!(future);
         loop {
-            let left = deadline.map_or(Duration::MAX, |deadline| deadline - Instant::now());
-            let outcome = binding::block_until(Some(left.min(SIGNAL_PERIOD)), &mut future);
-            if outcome.is_some() || left <= SIGNAL_PERIOD {
+            if let Some(outcome) = binding::block_until(Some(SIGNAL_PERIOD), &mut future) {
                 return Ok(outcome);
             }
             run_signal_handlers()?;

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
-from . import _exit, _native
+from . import _native
 from ._errors import CancelledError
 from ._status import MessageStatus
 
@@ -15,7 +15,6 @@ class _Started:
         self, transfer: _native.Transfer, status: MessageStatus | None = None
     ) -> None:
         self._transfer, self._status = transfer, status
-        _exit.transfers.add(transfer)
 
     def wait(self, timeout: float | None = None) -> bool:
         """Whether the call finished within `timeout` seconds. Raises the call's error, if any."""

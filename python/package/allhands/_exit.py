@@ -15,7 +15,6 @@ from . import _native
 from ._errors import describe_failure
 
 handles: WeakSet[_native.Handle] = WeakSet()
-transfers: WeakSet[_native.Transfer] = WeakSet()
 # Functions that run before the handles leave, for code that has its own calls to finish.
 wrap_ups: list[Callable[[], None]] = []
 
@@ -30,9 +29,6 @@ def _leave_all() -> None:
             handle.abort(failure)
     for wrap_up in wrap_ups:
         wrap_up()
-    # An unfinished transfer would keep its rank in the group.
-    for transfer in list(transfers):
-        transfer.leave()
     for handle in list(handles):
         handle.leave()
 
@@ -47,4 +43,3 @@ _hook_into_multiprocessing(_leave_all)
 register_after_fork(_leave_all, _hook_into_multiprocessing)
 os.register_at_fork(after_in_child=_native.note_process)
 os.register_at_fork(after_in_child=handles.clear)
-os.register_at_fork(after_in_child=transfers.clear)

@@ -1,7 +1,6 @@
 """A communicator's point-to-point calls."""
 
 from enum import Enum
-from functools import partial
 from typing import Any, Final
 
 import numpy as np
@@ -55,7 +54,7 @@ class Messages:
         """
         _check(status)
         found = self._handle.receive(array, source, tag, status is not None)
-        if status is not None:
+        if status is not None and found is not None:
             status._fill(found)
         return array
 
@@ -159,7 +158,9 @@ class Messages:
         started = self._handle.start_receive_bytes(source, tag)
         status = MessageStatus() if status is None else status
         codec = Codec(self._handle, "receive_value")
-        return Pending(started, partial(codec.decode_message, status=status), status)
+        return Pending(
+            started, lambda flat: codec.decode_message(flat[0].data, status), status
+        )
 
 
 def _check(status: object) -> None:
