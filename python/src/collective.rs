@@ -1,8 +1,8 @@
 //! Makes the collectives on arrays: turns their Python arguments into a call, and its outcome into Python
 //! objects.
 
+use allhands::Op;
 use allhands::binding::{self, Collective, Cut, Data, ElementType, Kind, Operator, Outcome, Shape};
-use allhands::{Op, blocking};
 use bytemuck::Pod;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
@@ -22,46 +22,54 @@ pub struct ArrayCall {
     output: Option<Array>,
 }
 
+/// The arguments of a collective on arrays. The collective ignores those that it does not take.
+pub struct Arguments<'a, 'py> {
+    pub array: &'a Object<'py>,
+    /// The operator or the counts. No collective takes both.
+    pub how: &'a Object<'py>,
+    pub root: &'a Object<'py>,
+    pub out: Option<&'a Object<'py>>,
+    /// A compression and its residual.
+    pub lossy: Option<(Object<'py>, Object<'py>)>,
+}
+
 impl ArrayCall {
-    /// The arguments are the array, the counts, the operator and the root, in that order, without any
-    /// that the collective does not take. They may be followed by an output array, or by a compression
-    /// and its residual.
-    pub fn read(
-        comm: &blocking::Communicator,
-        name: &str,
-        arguments: &[Object<'_>],
-    ) -> Result<Self, String> {
-        let mut collective = collective_named(name)?;
-        let (description, mut rest) = (collective.kind.describe(), arguments.iter());
-        let miscount = || format!("it does not take {} arguments", arguments.len());
-        let mut take_if =
-            |is_taken: bool| is_taken.then(|| rest.next().ok_or_else(miscount)).transpose();
-        let Some(array) = take_if(description.data != Data::Internal)? else {
+    #[inline]
+    pub fn read(call: &Call<'_>, given: Arguments<'_, '_>) -> Result<Self, String> {
+        let mut collective = collective_named(call.name)?;
+        let description = collective.kind.describe();
+        if description.data == Data::Internal {
             return Ok(Self { collective, input: None, output: None });
-        };
-        let counts = take_if(description.cut(true) == Some(Cut::ByCounts))?;
-        let op = take_if(description.operator != Operator::Unused)?;
-        if let Some(root) = take_if(collective.kind.is_rooted())? {
-            collective.root = whole_number("root", root)?;
         }
-        let is_root = comm.rank() == collective.root;
-        let is_written = description.shape == Shape::InPlace && description.writes(is_root);
-        let array = Array::adapt(array, is_written)?;
-        match (description.cut(is_root), counts) {
-            (Some(_), Some(counts)) => collective.counts = arguments::counts(counts, &array)?,
-            (Some(_), None) => check_even_cut(&array, comm.world_size())?,
-            (None, _) => {}
+        if collective.kind.is_rooted() {
+            collective.root = whole_number("root", given.root)?;
         }
-        collective.op = op.map(|op| operator(op, description.operator, &array)).transpose()?;
-        match rest.as_slice() {
-            [] => Ok(Self::on(collective, array)),
-            [out] => {
-                Ok(Self { output: Some(output_for(out, &array)?), ..Self::on(collective, array) })
+        let is_root = call.comm.rank() == collective.root;
+        let (is_in_place, writes) =
+            (description.shape == Shape::InPlace, description.writes(is_root));
+        let out = given.out.filter(|out| writes && !(is_in_place && out.is(given.array)));
+        let mut array = Array::adapt(given.array, is_in_place && writes && out.is_none())?;
+        match description.cut(is_root) {
+            Some(Cut::ByCounts) => collective.counts = arguments::counts(given.how, &array)?,
+            Some(Cut::Evenly) => check_even_cut(&array, call.comm.world_size())?,
+            None => {}
+        }
+        if description.operator != Operator::Unused {
+            collective.op = Some(operator(given.how, description.operator, &array)?);
+        }
+        if let Some(out) = out {
+            let mut output = output_for(out, &array)?;
+            if !is_in_place {
+                return Ok(Self { collective, input: Some(array), output: Some(output) });
             }
-            [compression, residual] => {
-                Self::compressed(collective, array, compression, Array::output(residual)?)
+            output.fill_from(call.py, &array)?;
+            array = output;
+        }
+        match given.lossy {
+            None => Ok(Self::on(collective, array)),
+            Some((compression, residual)) => {
+                Self::compressed(collective, array, &compression, Array::output(&residual)?)
             }
-            _ => Err(miscount()),
         }
     }
 
@@ -98,6 +106,7 @@ impl ArrayCall {
         self.output.as_mut()?.copied.take()
     }
 
+    #[inline]
     pub fn run(mut self, call: Call<'_>) -> PyResult<Py<PyAny>> {
         let py = call.py;
         with_type!(self.number(), T => {

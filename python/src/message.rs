@@ -3,6 +3,7 @@
 
 use allhands::binding::{self, ElementType, Intake, Started};
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 
 use crate::arguments::whole_number;
 use crate::array::{Array, into_bits, with_type};
@@ -16,7 +17,7 @@ type Object<'py> = Bound<'py, PyAny>;
 pub type Pattern = (Option<usize>, Option<u64>);
 
 pub fn send(call: Call<'_>, array: &Object<'_>, to: &Object<'_>, tag: &Object<'_>) -> PyResult<()> {
-    let (array, to, tag) = outgoing(array, to, tag)?;
+    let (array, (to, tag)) = (Array::adapt(array, false).or_raise(call.py)?, destination(to, tag)?);
     with_type!(array.number, T => call.run(|comm| comm.send::<T>(array.as_ref(), to, tag)))
 }
 
@@ -27,7 +28,7 @@ pub fn start_send(
     tag: &Object<'_>,
 ) -> PyResult<Transfer> {
     let call = handle.get().call(handle.py(), "send")?;
-    let (array, to, tag) = outgoing(array, to, tag)?;
+    let (array, (to, tag)) = (Array::adapt(array, false).or_raise(call.py)?, destination(to, tag)?);
     let (comm, number) = (binding::asynchronous(&call.comm), array.number);
     let started = with_type!(number, T => Started::send::<T>(comm, array, to, tag));
     Ok(Transfer::new(handle, call.line, started, number, None))
@@ -94,23 +95,19 @@ pub fn start_receive_bytes(handle: &Bound<'_, Handle>, pattern: Pattern) -> PyRe
 }
 
 pub fn pattern(source: &Object<'_>, tag: &Object<'_>) -> PyResult<Pattern> {
+    static ANY_SOURCE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    static ANY_TAG: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     let py = source.py();
-    let read = |name, given: &Object<'_>, wildcard| match whole_number(name, given) {
-        Ok(number) => Ok(Some(number)),
-        Err(_) if py.import("allhands")?.getattr(wildcard)?.is(given) => Ok(None),
-        Err(fault) => Err(fault).or_raise(py),
+    let read = |name, given: &Object<'_>, wildcard: &Object<'_>| {
+        (!given.is(wildcard)).then(|| whole_number(name, given)).transpose().or_raise(py)
     };
-    Ok((read("a rank", source, "ANY_SOURCE")?, read("tag", tag, "ANY_TAG")?.map(|tag| tag as u64)))
+    let source = read("a rank", source, ANY_SOURCE.import(py, "allhands", "ANY_SOURCE")?)?;
+    let tag = read("tag", tag, ANY_TAG.import(py, "allhands", "ANY_TAG")?)?;
+    Ok((source, tag.map(|tag| tag as u64)))
 }
 
-fn outgoing(
-    array: &Object<'_>,
-    to: &Object<'_>,
-    tag: &Object<'_>,
-) -> PyResult<(Array, usize, u64)> {
-    let py = array.py();
-    let array = Array::adapt(array, false).or_raise(py)?;
-    let to = whole_number("a rank", to).or_raise(py)?;
-    let tag = whole_number("tag", tag).or_raise(py)?;
-    Ok((array, to, tag as u64))
+/// The rank and the tag to which a message is sent.
+pub fn destination(to: &Object<'_>, tag: &Object<'_>) -> PyResult<(usize, u64)> {
+    let rank = whole_number("a rank", to).or_raise(to.py())?;
+    Ok((rank, whole_number("tag", tag).or_raise(tag.py())? as u64))
 }

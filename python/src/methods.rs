@@ -7,13 +7,12 @@ use std::time::Duration;
 use allhands::binding::{self, Collective, Kind};
 use allhands::{Communicator, Op, Stats, blocking};
 use pyo3::prelude::*;
-use pyo3::types::PyTuple;
 use serde_bytes::ByteBuf;
 
 use crate::arguments::{Settings, whole_number};
 use crate::array::Array;
 use crate::call::IS_MERGING;
-use crate::collective::{self, ArrayCall};
+use crate::collective::{self, Arguments, ArrayCall};
 use crate::errors::OrRaise;
 use crate::handle::Handle;
 use crate::message::{self, pattern};
@@ -77,24 +76,36 @@ impl Handle {
         Err(self.call(py, name)?.refuse(reason))
     }
 
-    /// Makes the array collective of this name.
-    #[pyo3(signature = (name, *arguments))]
-    fn run(&self, name: &str, arguments: &Bound<'_, PyTuple>) -> PyResult<Py<PyAny>> {
-        let call = self.call(arguments.py(), name)?;
-        call.accept(ArrayCall::read(&call.comm, name, &Vec::from_iter(arguments)))?.run(call)
+    /// Makes the array collective of this name, with these [`Arguments`].
+    #[pyo3(signature = (name, array, how, root, out = None, lossy = None))]
+    fn run<'py>(
+        &self,
+        name: &str,
+        array: &Object<'py>,
+        how: &Object<'py>,
+        root: &Object<'py>,
+        out: Option<&Object<'py>>,
+        lossy: Option<(Object<'py>, Object<'py>)>,
+    ) -> PyResult<Py<PyAny>> {
+        let call = self.call(array.py(), name)?;
+        call.accept(ArrayCall::read(&call, Arguments { array, how, root, out, lossy }))?.run(call)
     }
 
     /// As `run`, in the background.
-    #[pyo3(signature = (name, *arguments))]
-    fn start(
-        this: &Bound<'_, Self>,
+    #[pyo3(signature = (name, array, how, root, out = None, lossy = None))]
+    fn start<'py>(
+        this: &Bound<'py, Self>,
         name: &str,
-        arguments: &Bound<'_, PyTuple>,
+        array: &Object<'py>,
+        how: &Object<'py>,
+        root: &Object<'py>,
+        out: Option<&Object<'py>>,
+        lossy: Option<(Object<'py>, Object<'py>)>,
     ) -> PyResult<Transfer> {
         let call = this.get().call(this.py(), name)?;
         call.check_not_merging()?;
-        let request = call.accept(ArrayCall::read(&call.comm, name, &Vec::from_iter(arguments)))?;
-        Ok(request.start(this, &call))
+        let request = ArrayCall::read(&call, Arguments { array, how, root, out, lossy });
+        Ok(call.accept(request)?.start(this, &call))
     }
 
     fn run_on_pieces(
@@ -128,6 +139,17 @@ impl Handle {
         may_be_shorter: bool,
     ) -> PyResult<Option<Status>> {
         message::receive(this, array, pattern(source, tag)?, may_be_shorter)
+    }
+
+    fn send_bytes(&self, bytes: &[u8], to: &Object<'_>, tag: &Object<'_>) -> PyResult<()> {
+        let (call, (to, tag)) = (self.call(to.py(), "send")?, message::destination(to, tag)?);
+        call.run(|comm| comm.send(bytes, to, tag))
+    }
+
+    fn receive_bytes(&self, source: &Object<'_>, tag: &Object<'_>) -> PyResult<(Vec<u8>, Status)> {
+        let (call, (source, tag)) = (self.call(source.py(), "receive")?, pattern(source, tag)?);
+        let (bytes, status) = call.run(|comm| comm.receive_any(source, tag))?;
+        Ok((bytes, summary(status)))
     }
 
     fn receive_new(

@@ -63,6 +63,36 @@ def test_a_layout_changes_no_result_and_nothing_beside_the_array(layout):
     on_threads(3, work)
 
 
+@pytest.mark.parametrize("rows", [0, 6, 6_000])
+@pytest.mark.parametrize("step", [1, 2])
+def test_out_gets_the_result_and_the_array_is_only_read(rows, step):
+    def work(comm):
+        values = (np.arange(rows * 2 * step) * (comm.rank + 1j)).reshape(-1, 2)[::step]
+        values.flags.writeable = False
+        for name in "all_reduce", "reduce", "reduce_scatter", "all_to_all":
+            expected = getattr(comm, name)(values.copy(), *CALLS[name])
+            if name == "reduce" and comm.rank != 1:
+                expected[...] = -1
+            for is_started in False, True:
+                out = np.full((len(expected) * step, 2), -1, complex)[::step]
+                call = getattr(comm, "start_" * is_started + name)
+                result = call(values, *CALLS[name], out=out)
+                assert (result.result() if is_started else result) is out
+                assert_equal(out, expected)
+
+    on_threads(3, work)
+
+
+def test_a_reduction_works_in_place_if_out_is_the_array():
+    def work(comm):
+        for ours in np.ones(2), np.ones(4)[::2], array.array("d", [1, 1]):
+            assert comm.all_reduce(ours, out=ours) is ours
+            assert comm.start_reduce(ours, "sum", 1, out=ours).result() is ours
+            assert ours.tolist() == [4 if comm.rank == 1 else 2] * 2
+
+    on_threads(2, work)
+
+
 def test_columns_of_one_grid_are_sent_and_received_at_once():
     def work(comm):
         grid, other = np.full((10_000, 4), float(comm.rank)), 1 - comm.rank
@@ -136,6 +166,10 @@ def test_a_compressed_sum_takes_any_array():
         for ours in grid[:, 1], buffer:
             comm.all_reduce(ours, compression=allhands.Compressor("bf16"))
         assert (grid == [1, 2]).all() and buffer.tolist() == [2, 4]
+        comm.all_reduce(
+            buffer, out=grid[1:, 0], compression=allhands.Compressor("bf16")
+        )
+        assert grid[:, 0].tolist() == [1, 4, 8] and buffer.tolist() == [2, 4]
 
     on_threads(2, work)
 

@@ -57,6 +57,22 @@ BAD_CALLS = {
         np.ones(2), out=np.ones(3)
     ),
     "shares memory": lambda comm: comm.all_gather(SHARED[2:], out=SHARED),
+    "`out` has another dtype": lambda comm: comm.all_reduce(
+        np.ones(4), out=np.ones(4, int)
+    ),
+    "the output has 5 elements, not 4": lambda comm: comm.reduce(
+        np.ones(4), "sum", 1, out=np.ones(5)
+    ),
+    "the output has 4 elements, not 2": lambda comm: comm.reduce_scatter(
+        np.ones(4), out=np.ones(4)
+    ),
+    "for `out`, the array is read-only": lambda comm: comm.start_all_reduce(
+        np.ones(4), out=np.frombuffer(bytes(32))
+    ),
+    "for `out`, the array shares memory": lambda comm: comm.all_reduce(
+        SHARED[1:], out=SHARED[:3]
+    ),
+    "`out`, the array shares": lambda comm: comm.all_to_all(SHARED, out=SHARED),
     "cannot pickle": lambda comm: comm.all_gather_value(lambda: 0),
     "a scan cannot take an average": lambda comm: comm.scan(np.ones(1), "average"),
     "must be a sequence of": lambda comm: comm.scatter_v(np.ones(2), None, 1),
@@ -222,6 +238,17 @@ def test_an_array_that_a_transfer_is_filling_cannot_be_used():
         comm.all_reduce(array[3:])
         comm.send(np.ones(3), 0)
         assert pending.wait() and comm.all_reduce(array).tolist() == [1, 1, 1, 0]
+
+
+def test_each_of_many_transfers_has_its_own_array_to_itself():
+    with allhands.join() as comm:
+        rows = np.zeros((20, 2))
+        pending = [comm.start_receive(row, 0) for row in rows]
+        for row, receiving in zip(rows, pending):
+            with pytest.raises(allhands.InvalidInputError, match="shares memory"):
+                comm.all_reduce(row[1:])
+            comm.send(np.ones(2), 0)
+            assert receiving.wait() and comm.all_reduce(row).all()
 
 
 def test_sends_share_an_array_that_nothing_may_write_until_they_end():

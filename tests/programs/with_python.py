@@ -4,6 +4,7 @@ import operator
 from typing import Any
 
 import allhands
+import numpy as np
 from interpreter import Finish, given, interpret, is_written, room
 from reference import ON_VALUES, REDUCTIONS, cut
 from step import Step, words
@@ -25,6 +26,13 @@ def collective(comm: allhands.Communicator, step: Step) -> Finish:
         name, keywords["compression"] = "all_reduce", allhands.Compressor(compression)
     elif name == "all_gather" and step.other_form:
         keywords["out"] = room(step, *step.lengths)
+    elif name == "reduce_scatter" and step.other_form:
+        own_part = np.array_split(arguments[0], comm.world_size)[comm.rank]
+        keywords["out"] = room(step, len(own_part))
+    elif name in ("all_reduce", "all_to_all") and step.other_form:
+        arguments, keywords["out"] = [given(step)], room(step, len(arguments[0]))
+    elif name == "reduce" and comm.rank == step.root and step.other_form:
+        arguments, keywords["out"] = [given(step)], room(step, len(arguments[0]))
     elif name == "scatter_value":
         arguments = [[part.tobytes() for part in cut(arguments[0], step.counts)]]
     elif name in ON_VALUES:

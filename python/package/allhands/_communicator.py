@@ -14,7 +14,7 @@ from ._background import Pending
 from ._compressor import Compressor
 from ._errors import describe_failure
 from ._messages import Messages
-from ._values import Codec
+from ._values import decode, encode
 
 Op: TypeAlias = Literal[
     "sum", "average", "product", "min", "max", "bit_and", "bit_or", "bit_xor"
@@ -103,48 +103,89 @@ class Communicator(Messages):
         """Whether this rank joined a group, even a group of one, as opposed to being alone."""
         return self._is_distributed
 
+    @overload
     def all_reduce(
         self,
         array: Given,
         op: Op = "sum",
         *,
+        out: None = None,
         compression: Compressor | None = None,
-    ) -> Given:
-        """Combines the ranks' arrays in place. Every rank gets the same bits. Returns `array`.
+    ) -> Given: ...
+    @overload
+    def all_reduce(
+        self,
+        array: Array,
+        op: Op = "sum",
+        *,
+        out: Given,
+        compression: Compressor | None = None,
+    ) -> Given: ...
+    def all_reduce(
+        self,
+        array: Array,
+        op: Op = "sum",
+        *,
+        out: Array | None = None,
+        compression: Compressor | None = None,
+    ) -> Array:
+        """Combines the ranks' arrays in place, or into `out`. Returns the array that it wrote.
+
+        Every rank gets the same bits. With `out`, `array` is only read, unless `out` is `array`.
 
         With `compression`, a sum or average of `float32` is rounded on its way between hosts.
         """
-        if compression is None:
-            self._handle.run("all_reduce", array, op)
-        else:
-            self._handle.run("all_reduce", array, op, *self._lossy(array, compression))
-        return array
+        lossy = None if compression is None else self._lossy(array, compression)
+        self._handle.run("all_reduce", array, op, None, out, lossy)
+        return array if out is None else out
 
-    def reduce(self, array: Given, op: Op = "sum", root: int = 0) -> Given:
-        """Combines the ranks' arrays into the array of `root` only. Returns `array`.
+    @overload
+    def reduce(
+        self, array: Given, op: Op = "sum", root: int = 0, *, out: None = None
+    ) -> Given: ...
+    @overload
+    def reduce(
+        self, array: Array, op: Op = "sum", root: int = 0, *, out: Given
+    ) -> Given: ...
+    def reduce(
+        self, array: Array, op: Op = "sum", root: int = 0, *, out: Array | None = None
+    ) -> Array:
+        """Combines the ranks' arrays into the array of `root` only, or into the root's `out`.
 
-        The other ranks' arrays may be read-only.
+        The other ranks' arrays may be read-only, and their `out` is left alone. Returns `out`
+        if it is given, and otherwise `array`.
         """
-        self._handle.run("reduce", array, op, root)
-        return array
+        self._handle.run("reduce", array, op, root, out)
+        return array if out is None else out
 
-    def reduce_scatter(self, array: Array, op: Op = "sum") -> NDArray[Any]:
-        """Combines the ranks' arrays, and returns this rank's part of the result.
+    @overload
+    def reduce_scatter(
+        self, array: Array, op: Op = "sum", *, out: None = None
+    ) -> NDArray[Any]: ...
+    @overload
+    def reduce_scatter(self, array: Array, op: Op = "sum", *, out: Given) -> Given: ...
+    def reduce_scatter(
+        self, array: Array, op: Op = "sum", *, out: Array | None = None
+    ) -> Array:
+        """Combines the ranks' arrays, and returns this rank's part, in a new array or in `out`.
 
         A flat array of real numbers is cut as by `numpy.array_split`. Any other array must
         have a length that the world size divides.
         """
-        part = self._handle.run("reduce_scatter", _rows.sent(array), op)
-        return _rows.like(array, part, self._rank)
+        if out is None:
+            part = self._handle.run("reduce_scatter", _rows.sent(array), op, None)
+            return _rows.like(array, part, self._rank)
+        self._handle.run("reduce_scatter", array, op, None, out)
+        return out
 
     def scan(self, array: Given, op: Op = "sum") -> Given:
         """Gives rank r the combination of the arrays of ranks 0 to r, in place. Returns `array`."""
-        self._handle.run("scan", array, op)
+        self._handle.run("scan", array, op, None)
         return array
 
     def exclusive_scan(self, array: Given, op: Op = "sum") -> Given:
         """As `scan`, without this rank's own array. Rank 0 gets the identity, such as 0."""
-        self._handle.run("exclusive_scan", array, op)
+        self._handle.run("exclusive_scan", array, op, None)
         return array
 
     def broadcast(self, array: Given, root: int = 0) -> Given:
@@ -152,7 +193,7 @@ class Communicator(Messages):
 
         The root's array may be read-only.
         """
-        self._handle.run("broadcast", array, root)
+        self._handle.run("broadcast", array, None, root)
         return array
 
     @overload
@@ -162,26 +203,26 @@ class Communicator(Messages):
     def all_gather(self, array: Array, *, out: Array | None = None) -> Array:
         """Joins the ranks' arrays along the first axis, in a new array or in `out`."""
         if out is None:
-            gathered = self._handle.run("all_gather", _rows.sent(array))
+            gathered = self._handle.run("all_gather", _rows.sent(array), None, None)
             return _rows.like(array, gathered, self._rank)
-        self._handle.run("all_gather", array, out)
+        self._handle.run("all_gather", array, None, None, out)
         return out
 
     def all_gather_v(self, array: Array) -> list[NDArray[Any]]:
         """Returns each rank's array. The arrays may differ in shape."""
-        values = self._handle.run("all_gather_v", _rows.sent(array))
-        layouts = self._handle.run("all_gather_v", _rows.layout(array))
+        values = self._handle.run("all_gather_v", _rows.sent(array), None, None)
+        layouts = self._handle.run("all_gather_v", _rows.layout(array), None, None)
         return _rows.parts(array, values, layouts)
 
     def gather(self, array: Array, root: int = 0) -> NDArray[Any] | None:
         """As `all_gather` for `root`. The others get `None`."""
-        gathered = self._handle.run("gather", _rows.sent(array), root)
+        gathered = self._handle.run("gather", _rows.sent(array), None, root)
         return _rows.like(array, gathered, root) if self._rank == root else None
 
     def gather_v(self, array: Array, root: int = 0) -> list[NDArray[Any]] | None:
         """As `all_gather_v` for `root`. The others get `None`."""
-        values = self._handle.run("gather_v", _rows.sent(array), root)
-        layouts = self._handle.run("gather_v", _rows.layout(array), root)
+        values = self._handle.run("gather_v", _rows.sent(array), None, root)
+        layouts = self._handle.run("gather_v", _rows.layout(array), None, root)
         return _rows.parts(array, values, layouts) if self._rank == root else None
 
     def scatter(self, array: Array, root: int = 0) -> NDArray[Any]:
@@ -189,7 +230,7 @@ class Communicator(Messages):
 
         The other ranks' arrays only give the dtype and the shape of a row, and may be empty.
         """
-        part = self._handle.run("scatter", _rows.sent(array), root)
+        part = self._handle.run("scatter", _rows.sent(array), None, root)
         return _rows.like(array, part, root)
 
     def scatter_v(
@@ -199,57 +240,107 @@ class Communicator(Messages):
         part = self._handle.run("scatter_v", _rows.sent(array), counts, root)
         return _rows.like(array, part, root)
 
-    def all_to_all(self, array: Array) -> NDArray[Any]:
-        """Sends rank r part r of equal parts, and returns the parts received, joined."""
-        received = self._handle.run("all_to_all", _rows.sent(array))
-        return _rows.like(array, received, self._rank)
+    @overload
+    def all_to_all(self, array: Array, *, out: None = None) -> NDArray[Any]: ...
+    @overload
+    def all_to_all(self, array: Array, *, out: Given) -> Given: ...
+    def all_to_all(self, array: Array, *, out: Array | None = None) -> Array:
+        """Sends rank r part r of equal parts. Joins the parts received, in a new array or in `out`."""
+        if out is None:
+            received = self._handle.run("all_to_all", _rows.sent(array), None, None)
+            return _rows.like(array, received, self._rank)
+        self._handle.run("all_to_all", array, None, None, out)
+        return out
 
     def all_to_all_v(self, array: Array, counts: Sequence[int]) -> list[NDArray[Any]]:
         """Sends rank r the next `counts[r]` rows, and returns what each rank has sent."""
-        values = self._handle.run("all_to_all_v", _rows.sent(array), counts)
-        layouts = self._handle.run("all_gather_v", _rows.layout(array))
+        values = self._handle.run("all_to_all_v", _rows.sent(array), counts, None)
+        layouts = self._handle.run("all_gather_v", _rows.layout(array), None, None)
         return _rows.parts(array, values, layouts)
 
     def barrier(self) -> None:
         """Returns once every rank has called it."""
-        self._handle.run("barrier")
+        self._handle.run("barrier", None, None, None)
 
+    @overload
     def start_all_reduce(
         self,
         array: Given,
         op: Op = "sum",
         *,
+        out: None = None,
         compression: Compressor | None = None,
-    ) -> Pending[Given]:
+    ) -> Pending[Given]: ...
+    @overload
+    def start_all_reduce(
+        self,
+        array: Array,
+        op: Op = "sum",
+        *,
+        out: Given,
+        compression: Compressor | None = None,
+    ) -> Pending[Given]: ...
+    def start_all_reduce(
+        self,
+        array: Array,
+        op: Op = "sum",
+        *,
+        out: Array | None = None,
+        compression: Compressor | None = None,
+    ) -> Pending[Array]:
         """As `all_reduce`, in the background. It takes its turn among the collectives now."""
-        lossy = () if compression is None else self._lossy(array, compression)
-        started = self._handle.start("all_reduce", array, op, *lossy)
-        return Pending(started, lambda _: array)
+        lossy = None if compression is None else self._lossy(array, compression)
+        started = self._handle.start("all_reduce", array, op, None, out, lossy)
+        return Pending(started, lambda _: array if out is None else out)
 
+    @overload
     def start_reduce(
-        self, array: Given, op: Op = "sum", root: int = 0
-    ) -> Pending[Given]:
+        self, array: Given, op: Op = "sum", root: int = 0, *, out: None = None
+    ) -> Pending[Given]: ...
+    @overload
+    def start_reduce(
+        self, array: Array, op: Op = "sum", root: int = 0, *, out: Given
+    ) -> Pending[Given]: ...
+    def start_reduce(
+        self, array: Array, op: Op = "sum", root: int = 0, *, out: Array | None = None
+    ) -> Pending[Array]:
         """As `reduce`, in the background."""
-        return Pending(self._handle.start("reduce", array, op, root), lambda _: array)
+        started = self._handle.start("reduce", array, op, root, out)
+        return Pending(started, lambda _: array if out is None else out)
 
+    @overload
     def start_reduce_scatter(
-        self, array: Array, op: Op = "sum"
-    ) -> Pending[NDArray[Any]]:
+        self, array: Array, op: Op = "sum", *, out: None = None
+    ) -> Pending[NDArray[Any]]: ...
+    @overload
+    def start_reduce_scatter(
+        self, array: Array, op: Op = "sum", *, out: Given
+    ) -> Pending[Given]: ...
+    def start_reduce_scatter(
+        self, array: Array, op: Op = "sum", *, out: Array | None = None
+    ) -> Pending[Array]:
         """As `reduce_scatter`, in the background."""
-        started = self._handle.start("reduce_scatter", _rows.sent(array), op)
+        if out is not None:
+            started = self._handle.start("reduce_scatter", array, op, None, out)
+            return Pending(started, lambda _: out)
+        started = self._handle.start("reduce_scatter", _rows.sent(array), op, None)
         return Pending(started, lambda part: _rows.like(array, part, self._rank))
 
     def start_scan(self, array: Given, op: Op = "sum") -> Pending[Given]:
         """As `scan`, in the background."""
-        return Pending(self._handle.start("scan", array, op), lambda _: array)
+        return Pending(self._handle.start("scan", array, op, None), lambda _: array)
 
     def start_exclusive_scan(self, array: Given, op: Op = "sum") -> Pending[Given]:
         """As `exclusive_scan`, in the background."""
-        return Pending(self._handle.start("exclusive_scan", array, op), lambda _: array)
+        return Pending(
+            self._handle.start("exclusive_scan", array, op, None), lambda _: array
+        )
 
     def start_broadcast(self, array: Given, root: int = 0) -> Pending[Given]:
         """As `broadcast`, in the background."""
-        return Pending(self._handle.start("broadcast", array, root), lambda _: array)
+        return Pending(
+            self._handle.start("broadcast", array, None, root), lambda _: array
+        )
 
     @overload
     def start_all_gather(
@@ -262,22 +353,23 @@ class Communicator(Messages):
     ) -> Pending[Array]:
         """As `all_gather`, in the background."""
         if out is not None:
-            return Pending(self._handle.start("all_gather", array, out), lambda _: out)
-        started = self._handle.start("all_gather", _rows.sent(array))
+            started = self._handle.start("all_gather", array, None, None, out)
+            return Pending(started, lambda _: out)
+        started = self._handle.start("all_gather", _rows.sent(array), None, None)
         return Pending(started, lambda rows: _rows.like(array, rows, self._rank))
 
     def start_all_gather_v(self, array: Array) -> Pending[list[NDArray[Any]]]:
         """As `all_gather_v`, in the background."""
         return _rows.PendingParts(
-            self._handle.start("all_gather_v", _rows.sent(array)),
-            self._handle.start("all_gather_v", _rows.layout(array)),
+            self._handle.start("all_gather_v", _rows.sent(array), None, None),
+            self._handle.start("all_gather_v", _rows.layout(array), None, None),
             lambda *flat: _rows.parts(array, *flat),
         )
 
     def start_gather(self, array: Array, root: int = 0) -> Pending[NDArray[Any] | None]:
         """As `gather`, in the background."""
         return Pending(
-            self._handle.start("gather", _rows.sent(array), root),
+            self._handle.start("gather", _rows.sent(array), None, root),
             lambda rows: _rows.like(array, rows, root) if self._rank == root else None,
         )
 
@@ -286,14 +378,14 @@ class Communicator(Messages):
     ) -> Pending[list[NDArray[Any]] | None]:
         """As `gather_v`, in the background."""
         return _rows.PendingParts(
-            self._handle.start("gather_v", _rows.sent(array), root),
-            self._handle.start("gather_v", _rows.layout(array), root),
+            self._handle.start("gather_v", _rows.sent(array), None, root),
+            self._handle.start("gather_v", _rows.layout(array), None, root),
             lambda *flat: _rows.parts(array, *flat) if self._rank == root else None,
         )
 
     def start_scatter(self, array: Array, root: int = 0) -> Pending[NDArray[Any]]:
         """As `scatter`, in the background."""
-        started = self._handle.start("scatter", _rows.sent(array), root)
+        started = self._handle.start("scatter", _rows.sent(array), None, root)
         return Pending(started, lambda part: _rows.like(array, part, root))
 
     def start_scatter_v(
@@ -303,9 +395,20 @@ class Communicator(Messages):
         started = self._handle.start("scatter_v", _rows.sent(array), counts, root)
         return Pending(started, lambda part: _rows.like(array, part, root))
 
-    def start_all_to_all(self, array: Array) -> Pending[NDArray[Any]]:
+    @overload
+    def start_all_to_all(
+        self, array: Array, *, out: None = None
+    ) -> Pending[NDArray[Any]]: ...
+    @overload
+    def start_all_to_all(self, array: Array, *, out: Given) -> Pending[Given]: ...
+    def start_all_to_all(
+        self, array: Array, *, out: Array | None = None
+    ) -> Pending[Array]:
         """As `all_to_all`, in the background."""
-        started = self._handle.start("all_to_all", _rows.sent(array))
+        if out is not None:
+            started = self._handle.start("all_to_all", array, None, None, out)
+            return Pending(started, lambda _: out)
+        started = self._handle.start("all_to_all", _rows.sent(array), None, None)
         return Pending(started, lambda rows: _rows.like(array, rows, self._rank))
 
     def start_all_to_all_v(
@@ -313,14 +416,14 @@ class Communicator(Messages):
     ) -> Pending[list[NDArray[Any]]]:
         """As `all_to_all_v`, in the background."""
         return _rows.PendingParts(
-            self._handle.start("all_to_all_v", _rows.sent(array), counts),
-            self._handle.start("all_gather_v", _rows.layout(array)),
+            self._handle.start("all_to_all_v", _rows.sent(array), counts, None),
+            self._handle.start("all_gather_v", _rows.layout(array), None, None),
             lambda *flat: _rows.parts(array, *flat),
         )
 
     def start_barrier(self) -> Pending[None]:
         """As `barrier`, in the background."""
-        return Pending(self._handle.start("barrier"), lambda _: None)
+        return Pending(self._handle.start("barrier", None, None, None), lambda _: None)
 
     def broadcast_value(self, value: Value | None, root: int = 0) -> Value:
         """Gives every rank a copy of the root's object. What the others pass is ignored.
@@ -328,33 +431,31 @@ class Communicator(Messages):
         Objects travel as pickles of up to 2 GiB. A federated group takes only built-in
         numbers, strings, bytes and containers, since a pickle of anything else can run code.
         """
-        codec = Codec(self._handle, "broadcast_value")
-        data = codec.encode(value if self._rank == root else None)
-        copy: Value = codec.decode(self._handle.broadcast_value(data, root))
+        handle, call = self._handle, "broadcast_value"
+        data = encode(handle, call, value if self._rank == root else None)
+        copy: Value = decode(handle, call, handle.broadcast_value(data, root))
         return copy
 
     def all_gather_value(self, value: Value) -> list[Value]:
         """Gives every rank copies of all the ranks' objects, in rank order."""
-        codec = Codec(self._handle, "all_gather_value")
-        parts = self._handle.all_gather_value(codec.encode(value))
-        return list(map(codec.decode, parts))
+        handle, call = self._handle, "all_gather_value"
+        parts = handle.all_gather_value(encode(handle, call, value))
+        return [decode(handle, call, part) for part in parts]
 
     def gather_value(self, value: Value, root: int = 0) -> list[Value] | None:
         """As `all_gather_value` for `root`. The others get `None`."""
-        codec = Codec(self._handle, "gather_value")
-        parts = self._handle.gather_value(codec.encode(value), root)
-        return None if parts is None else list(map(codec.decode, parts))
+        handle, call = self._handle, "gather_value"
+        parts = handle.gather_value(encode(handle, call, value), root)
+        return None if parts is None else [decode(handle, call, it) for it in parts]
 
     def scatter_value(self, values: Iterable[Value] | None, root: int = 0) -> Value:
         """Gives rank r a copy of the root's object r. What the others pass is ignored."""
-        codec, parts = Codec(self._handle, "scatter_value"), []
+        handle, call, parts = self._handle, "scatter_value", []
         if self._rank == root:
             if not isinstance(values, Iterable):
-                self._handle.refuse(
-                    codec.call, "the root must pass an object for each rank"
-                )
-            parts = list(map(codec.encode, values))
-        copy: Value = codec.decode(self._handle.scatter_value(parts, root))
+                handle.refuse(call, "the root must pass an object for each rank")
+            parts = [encode(handle, call, value) for value in values]
+        copy: Value = decode(handle, call, handle.scatter_value(parts, root))
         return copy
 
     def all_reduce_value(
@@ -365,13 +466,14 @@ class Communicator(Messages):
         `merge` gets the object of the lower ranks first. It should be associative, and must
         not call this communicator.
         """
-        codec = Codec(self._handle, "all_reduce_value")
+        handle, call = self._handle, "all_reduce_value"
 
         def merge_bytes(lower: bytes, upper: bytes) -> bytes:
-            return codec.encode(merge(codec.decode(lower), codec.decode(upper)))
+            both = decode(handle, call, lower), decode(handle, call, upper)
+            return encode(handle, call, merge(*both))
 
-        data = self._handle.all_reduce_value(codec.encode(value), merge_bytes)
-        merged: Value = codec.decode(data)
+        data = handle.all_reduce_value(encode(handle, call, value), merge_bytes)
+        merged: Value = decode(handle, call, data)
         return merged
 
     def split(self, color: int, key: int = 0) -> "Communicator":
@@ -426,8 +528,8 @@ class Communicator(Messages):
         """
         self._handle.close()
 
-    def _lossy(self, array: Array, compressor: object) -> tuple[object, ...]:
-        """The arguments that a compressed sum takes after its array and its operator."""
+    def _lossy(self, array: Array, compressor: object) -> tuple[str, object]:
+        """The name of a compressed sum's format, and its residual."""
         if not isinstance(compressor, Compressor):
             self._handle.refuse(
                 "all_reduce", "compression must be an allhands.Compressor"

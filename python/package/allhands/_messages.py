@@ -11,7 +11,7 @@ from ._arrays import Array, Given
 from ._background import Pending, Transfer
 from ._errors import InvalidInputError
 from ._status import MessageStatus
-from ._values import Codec
+from ._values import decode_message, encode
 
 
 class Wildcard(Enum):
@@ -52,10 +52,11 @@ class Messages:
         `source` may be `ANY_SOURCE` and `tag` may be `ANY_TAG`. If a `status` is passed, it
         gets the message's source, tag and length, and the message may be shorter than the array.
         """
-        _check(status)
-        found = self._handle.receive(array, source, tag, status is not None)
-        if status is not None and found is not None:
-            status._fill(found)
+        if status is None:
+            self._handle.receive(array, source, tag, False)
+        else:
+            _check(status)
+            status._fill(self._handle.receive(array, source, tag, True))
         return array
 
     def receive_array(
@@ -107,7 +108,7 @@ class Messages:
 
     def send_value(self, value: object, to: int, tag: int = 0) -> None:
         """As `send`, for an object. An object that cannot be pickled fails the group."""
-        self.send(Codec(self._handle, "send_value").encode(value), to, tag)
+        self._handle.send_bytes(encode(self._handle, "send_value", value), to, tag)
 
     def receive_value(
         self,
@@ -121,9 +122,11 @@ class Messages:
         A message that cannot be unpickled is used up, and raises `InvalidInputError` here
         alone. The group goes on, and a `status` says who sent it.
         """
-        status = MessageStatus() if status is None else status
-        data = self.receive_array(np.uint8, source, tag, status=status)
-        return Codec(self._handle, "receive_value").decode_message(data.data, status)
+        _check(status)
+        data, found = self._handle.receive_bytes(source, tag)
+        if status is not None:
+            status._fill(found)
+        return decode_message(self._handle, data, found[0], found[1])
 
     def start_send(self, array: Array, to: int, tag: int = 0) -> Transfer:
         """As `send`, in the background."""
@@ -138,13 +141,14 @@ class Messages:
         status: MessageStatus | None = None,
     ) -> Transfer:
         """As `receive`, in the background. `wait` fills in the `status`."""
+        if status is None:
+            return Transfer(self._handle.start_receive(array, source, tag))
         _check(status)
-        started = self._handle.start_receive(array, source, tag, status is not None)
-        return Transfer(started, status)
+        return Transfer(self._handle.start_receive(array, source, tag, True), status)
 
     def start_send_value(self, value: object, to: int, tag: int = 0) -> Transfer:
         """As `send_value`, in the background. The object is pickled at once."""
-        return self.start_send(Codec(self._handle, "send_value").encode(value), to, tag)
+        return self.start_send(encode(self._handle, "send_value", value), to, tag)
 
     def start_receive_value(
         self,
@@ -156,11 +160,12 @@ class Messages:
         """As `receive_value`, in the background."""
         _check(status)
         started = self._handle.start_receive_bytes(source, tag)
-        status = MessageStatus() if status is None else status
-        codec = Codec(self._handle, "receive_value")
-        return Pending(
-            started, lambda flat: codec.decode_message(flat[0].data, status), status
-        )
+        found = MessageStatus() if status is None else status
+
+        def finish(flat: _rows.Flat) -> Any:
+            return decode_message(self._handle, flat[0].data, found.source, found.tag)
+
+        return Pending(started, finish, found)
 
 
 def _check(status: object) -> None:

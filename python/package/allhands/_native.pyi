@@ -1,6 +1,6 @@
 from collections.abc import Callable
 from datetime import timedelta
-from typing import Any, NoReturn, Self, TypeAlias, final
+from typing import Any, Literal, NoReturn, Self, TypeAlias, final, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -64,16 +64,39 @@ class Handle:
     @property
     def is_inherited(self) -> bool: ...
     def refuse(self, name: str, reason: str) -> NoReturn: ...
-    def run(self, name: str, *arguments: object) -> Any: ...
-    def start(self, name: str, *arguments: object) -> Transfer: ...
+    def run(
+        self,
+        name: str,
+        array: object,
+        how: object,
+        root: object,
+        out: object = None,
+        lossy: tuple[str, object] | None = None,
+    ) -> Any: ...
+    def start(
+        self,
+        name: str,
+        array: object,
+        how: object,
+        root: object,
+        out: object = None,
+        lossy: tuple[str, object] | None = None,
+    ) -> Transfer: ...
     def run_on_pieces(
         self, name: str, outputs: list[_Array], inputs: list[_Array], argument: object
     ) -> list[int]: ...
     def sum_tensor(self, tensor: object, frame: object) -> bool: ...
     def send(self, array: object, to: int, tag: int) -> None: ...
+    @overload
     def receive(
-        self, array: object, source: object, tag: object, may_be_shorter: bool
-    ) -> _Status | None: ...
+        self, array: object, source: object, tag: object, may_be_shorter: Literal[True]
+    ) -> _Status: ...
+    @overload
+    def receive(
+        self, array: object, source: object, tag: object, may_be_shorter: Literal[False]
+    ) -> None: ...
+    def send_bytes(self, bytes: bytes, to: int, tag: int) -> None: ...
+    def receive_bytes(self, source: object, tag: object) -> tuple[bytes, _Status]: ...
     def receive_new(
         self, like: _Array, source: object, tag: object
     ) -> tuple[_Array, _Status]: ...

@@ -6,12 +6,10 @@ depend on the call. A point-to-point message that cannot be unpickled fails only
 
 import io
 import pickle
-from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from . import _native
 from ._errors import InvalidInputError, describe
-from ._status import MessageStatus
+from ._native import Handle
 
 
 class _PlainUnpickler(pickle.Unpickler):
@@ -23,37 +21,38 @@ class _PlainUnpickler(pickle.Unpickler):
         )
 
 
-@dataclass(frozen=True)
-class Codec:
-    handle: _native.Handle
-    call: str
+def encode(handle: Handle, call: str, value: object) -> bytes:
+    try:
+        data = pickle.dumps(value, 5)
+    except Exception as error:  # noqa: BLE001 - an object may raise anything
+        handle.refuse(call, f"cannot pickle the value: {describe(error)}")
+    if handle.is_federated:
+        # Otherwise each party that cannot read the value would be blamed for it.
+        decode(handle, call, data)
+    return data
 
-    def encode(self, value: object) -> bytes:
-        try:
-            data = pickle.dumps(value, protocol=5)
-        except Exception as error:  # noqa: BLE001 - an object may raise anything
-            self.handle.refuse(self.call, f"cannot pickle the value: {describe(error)}")
-        if self.handle.is_federated:
-            # Otherwise each party that cannot read the value would be blamed for it.
-            self.decode(data)
-        return data
 
-    def decode(self, data: bytes | memoryview) -> Any:
-        try:
-            return self._load(data)
-        except Exception as error:  # noqa: BLE001 - an object may raise anything
-            self.handle.refuse(self.call, f"cannot unpickle a value: {describe(error)}")
+def decode(handle: Handle, call: str, data: bytes) -> Any:
+    try:
+        return _load(handle, data)
+    except Exception as error:  # noqa: BLE001 - an object may raise anything
+        handle.refuse(call, f"cannot unpickle a value: {describe(error)}")
 
-    def decode_message(self, data: bytes | memoryview, status: MessageStatus) -> Any:
-        """The whole message has been taken, so the ranks are in step even if this raises."""
-        try:
-            return self._load(data)
-        except Exception as error:
-            raise InvalidInputError(
-                f"what rank {status.source} sent with tag {status.tag} was dropped: "
-                f"cannot unpickle it: {describe(error)}"
-            ) from error
 
-    def _load(self, data: bytes | memoryview) -> Any:
-        unpickler = _PlainUnpickler if self.handle.is_federated else pickle.Unpickler
-        return unpickler(io.BytesIO(data)).load()
+def decode_message(
+    handle: Handle, data: bytes | memoryview, source: int, tag: int
+) -> Any:
+    """The whole message has been taken, so the ranks are in step even if this raises."""
+    try:
+        return _load(handle, data)
+    except Exception as error:
+        raise InvalidInputError(
+            f"what rank {source} sent with tag {tag} was dropped: "
+            f"cannot unpickle it: {describe(error)}"
+        ) from error
+
+
+def _load(handle: Handle, data: bytes | memoryview) -> Any:
+    if handle.is_federated:
+        return _PlainUnpickler(io.BytesIO(data)).load()
+    return pickle.loads(data)

@@ -25,6 +25,9 @@ const READ_ONLY: &str = "read-only, but this call writes to it";
 const IN_USE: &str = "the array shares memory with one that this call or an unfinished one is using, \
                       and one of them is written to";
 
+/// A copy of up to this many bytes takes a few microseconds, so it need not release the GIL.
+const BRIEF_COPY_BYTES: usize = 64 << 10;
+
 /// Evaluates `$body` with `$T` as the type that an [`ElementType`] stands for.
 macro_rules! with_type {
     ($number:expr, $T:ident => $body:expr) => {
@@ -83,6 +86,20 @@ impl Array {
     /// Takes an array that a call writes to.
     pub fn output(object: &Bound<'_, PyAny>) -> Result<Self, String> {
         Self::new(object, true)
+    }
+
+    /// Copies the numbers of `input`, which has the same dtype, to this output.
+    pub fn fill_from(&mut self, py: Python<'_>, input: &Self) -> Result<(), String> {
+        let size = with_type!(self.number, T => size_of::<T>());
+        let (to, from): (&mut [u8], &[u8]) = (self.as_mut(), input.as_ref());
+        match (to.len(), from.len()) {
+            (room, len) if room != len => {
+                return Err(format!("the output has {} elements, not {}", room / size, len / size));
+            }
+            (_, ..=BRIEF_COPY_BYTES) => to.copy_from_slice(from),
+            _ => py.detach(|| to.copy_from_slice(from)),
+        }
+        Ok(())
     }
 
     fn new(object: &Bound<'_, PyAny>, is_output: bool) -> Result<Self, String> {
