@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
+use pyo3::types::PyTuple;
 
 /// The packages whose frames are skipped in the search for the user's line.
 const GO_BETWEENS: [&str; 4] = ["allhands", "torch", "contextlib", "typing_extensions"];
@@ -28,9 +29,15 @@ struct Entry {
 static LINES: Mutex<BTreeMap<(usize, isize), Entry>> = Mutex::new(BTreeMap::new());
 
 pub fn line(py: Python<'_>) -> &'static ForeignLine {
-    static GET_FRAME: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    // Frame 0 is always a method of our own package.
-    let frame = GET_FRAME.import(py, "sys", "_getframe").and_then(|it| it.call1((1,)));
+    static GET_FRAME: PyOnceLock<(Py<PyAny>, Py<PyTuple>)> = PyOnceLock::new();
+    let get_frame = GET_FRAME.get_or_try_init(py, || {
+        // Frame 0 is always a method of our own package.
+        PyResult::Ok((
+            py.import("sys")?.getattr("_getframe")?.unbind(),
+            PyTuple::new(py, [1])?.unbind(),
+        ))
+    });
+    let frame = get_frame.and_then(|(function, depth)| function.bind(py).call1(depth.bind(py)));
     frame.map_or(&UNKNOWN, line_from)
 }
 
