@@ -40,10 +40,12 @@ impl Settings {
     }
 }
 
+#[inline]
 pub fn whole_number(name: &str, given: &Bound<'_, PyAny>) -> Result<usize, String> {
     given.extract().map_err(|_| format!("{name} must be a whole number, 0 or more, not {given:?}"))
 }
 
+#[inline]
 pub fn operator(given: &Bound<'_, PyAny>, usage: Operator, array: &Array) -> Result<Op, String> {
     match (array.meaning, choice("op", &OPERATORS, given)?) {
         // A sum of booleans is their logical or, as in NumPy. A sum of bytes would not be a valid
@@ -92,6 +94,7 @@ pub fn check_even_cut(array: &Array, parts: usize) -> Result<(), String> {
 }
 
 /// Reads the `out` argument, which must have the same dtype as `input`.
+#[inline(always)]
 pub fn output_for(given: &Bound<'_, PyAny>, input: &Array) -> Result<Array, String> {
     let output = Array::adapt(given, true).map_err(|fault| format!("for `out`, {fault}"))?;
     if (output.number, output.meaning) != (input.number, input.meaning) {

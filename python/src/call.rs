@@ -27,6 +27,7 @@ pub struct Call<'a> {
 
 impl Call<'_> {
     /// Returns the argument if it is valid, and otherwise [refuses](Self::refuse) the call.
+    #[inline(always)]
     pub fn accept<T>(&self, argument: Result<T, String>) -> PyResult<T> {
         argument.map_err(|reason| self.refuse(&reason))
     }
@@ -34,6 +35,7 @@ impl Call<'_> {
     /// Fails the group, and returns the exception to raise. Otherwise this rank's next call could pair
     /// up with the call that the other ranks are making now. A group of one rank cannot get out of
     /// step, so it does not fail.
+    #[cold]
     pub fn refuse(&self, reason: &str) -> PyErr {
         let Self { py, name, line, comm, .. } = self;
         if comm.world_size() > 1 {
@@ -53,6 +55,7 @@ impl Call<'_> {
     }
 
     /// Makes the call on this thread.
+    #[inline(always)]
     pub fn run<T: Send>(
         self,
         call: impl FnOnce(&blocking::Communicator) -> allhands::Result<T> + Send,

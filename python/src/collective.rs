@@ -34,7 +34,7 @@ pub struct Arguments<'a, 'py> {
 }
 
 impl ArrayCall {
-    #[inline]
+    #[inline(always)]
     pub fn read(call: &Call<'_>, given: Arguments<'_, '_>) -> Result<Self, String> {
         let mut collective = collective_named(call.name)?;
         let description = collective.kind.describe();
@@ -75,6 +75,7 @@ impl ArrayCall {
 
     /// A call with one array. The array is the call's output if it was taken for writing, and otherwise
     /// the call's input.
+    #[inline(always)]
     pub fn on(collective: Collective, array: Array) -> Self {
         match array.is_output {
             true => Self { collective, input: None, output: Some(array) },
@@ -106,11 +107,10 @@ impl ArrayCall {
         self.output.as_mut()?.copied.take()
     }
 
-    #[inline]
-    pub fn run(mut self, call: Call<'_>) -> PyResult<Py<PyAny>> {
+    pub fn run(&mut self, call: Call<'_>) -> PyResult<Py<PyAny>> {
         let py = call.py;
         with_type!(self.number(), T => {
-            let Self { collective, input, output } = &mut self;
+            let Self { collective, input, output } = self;
             let outcome = call.run(|comm| match (input, output) {
                 (Some(residual), Some(data)) if residual.is_output => {
                     collective.run_compressed::<T>(comm, residual.as_mut(), data.as_mut())
@@ -133,6 +133,7 @@ impl ArrayCall {
     }
 }
 
+#[inline(always)]
 fn collective_named(name: &str) -> Result<Collective, String> {
     let takes_arrays = |kind: &Kind| match kind.describe().data {
         Data::EqualArrays | Data::UnequalArrays => true,
@@ -144,6 +145,7 @@ fn collective_named(name: &str) -> Result<Collective, String> {
 
 /// Returns `None` if the result is in the caller's own array, and otherwise the new array's bits and
 /// the counts.
+#[inline]
 pub fn convert<T: Pod>(
     py: Python<'_>,
     Outcome { values, counts }: Outcome<T>,

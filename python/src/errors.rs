@@ -15,6 +15,7 @@ pub fn is_recoverable(class_name: &str) -> bool {
     RECOVERABLE_KINDS.into_iter().any(|kind| self::class_name(kind) == class_name)
 }
 
+#[cold]
 pub fn exception(py: Python<'_>, kind: ErrorKind, text: &str, ranks: &[usize]) -> PyErr {
     let make = || {
         let errors = py.import("allhands._errors")?;
@@ -36,6 +37,7 @@ impl<T> OrRaise<T> for Result<T, Error> {
 
 /// For a bad argument that concerns no other rank.
 impl<T> OrRaise<T> for Result<T, String> {
+    #[inline(always)]
     fn or_raise(self, py: Python<'_>) -> PyResult<T> {
         self.map_err(|reason| exception(py, ErrorKind::InvalidInput, &reason, &[]))
     }

@@ -40,19 +40,11 @@ impl<T: Send> ForkGuard<T> {
     /// Raises an error in a forked child.
     #[inline]
     pub fn check_ours(&self, py: Python<'_>) -> PyResult<()> {
-        if self.is_inherited() {
-            let text = format!(
-                "this handle belongs to process {}, and cannot be used in a forked child; \
-                 a child must join a group of its own",
-                self.process
-            );
-            return Err(exception(py, ErrorKind::Unsupported, &text, &[]));
-        }
-        Ok(())
+        if self.is_inherited() { Err(refusal(py, self.process)) } else { Ok(()) }
     }
 
     /// A clone of the value, unless it has been taken.
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, py: Python<'_>) -> PyResult<Option<T>>
     where
         T: Clone,
@@ -71,6 +63,15 @@ impl<T: Send> ForkGuard<T> {
     pub fn take(&self) -> Option<T> {
         if self.is_inherited() { None } else { self.value.lock().take() }
     }
+}
+
+#[cold]
+fn refusal(py: Python<'_>, parent: u32) -> PyErr {
+    let text = format!(
+        "this handle belongs to process {parent}, and cannot be used in a forked child; \
+         a child must join a group of its own"
+    );
+    exception(py, ErrorKind::Unsupported, &text, &[])
 }
 
 impl<T: Send> Drop for ForkGuard<T> {

@@ -46,6 +46,7 @@ impl Handle {
         Self { member: Arc::new(member), line: None }
     }
 
+    #[inline(always)]
     pub fn comm(&self, py: Python<'_>) -> PyResult<Communicator> {
         self.member.comm.get(py)?.ok_or_else(|| {
             let rank = self.member.world_rank;
@@ -62,10 +63,12 @@ impl Handle {
         &self.member.reported
     }
 
+    #[inline(always)]
     pub fn call<'a>(&'a self, py: Python<'a>, name: &'a str) -> PyResult<Call<'a>> {
         self.call_at(py, name, self.line.unwrap_or_else(|| caller::line(py)))
     }
 
+    #[inline(always)]
     pub fn call_at<'a>(
         &'a self,
         py: Python<'a>,

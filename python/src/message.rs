@@ -21,6 +21,7 @@ pub fn send(call: Call<'_>, array: &Object<'_>, to: &Object<'_>, tag: &Object<'_
     with_type!(array.number, T => call.run(|comm| comm.send::<T>(array.as_ref(), to, tag)))
 }
 
+#[inline]
 pub fn start_send(
     handle: &Bound<'_, Handle>,
     array: &Object<'_>,
@@ -46,7 +47,7 @@ pub fn receive(
     if named.is_none() && !may_be_shorter {
         // The blocking handle has no call that both takes a wildcard and demands an exact length.
         call.check_not_merging()?;
-        return start_receive(handle, array, pattern, false)?.status(py, None).map(|_| None);
+        return start_receive(handle, array, pattern, None)?.wait(py, None).map(|_| None);
     }
     let mut array = Array::adapt(array, true).or_raise(py)?;
     let status = with_type!(array.number, T => call.run(|comm| match named {
@@ -59,19 +60,21 @@ pub fn receive(
     Ok(status.map(summary))
 }
 
+/// With a `status` to fill in, the message may be shorter than the array.
+#[inline]
 pub fn start_receive(
     handle: &Bound<'_, Handle>,
     array: &Object<'_>,
     pattern: Pattern,
-    may_be_shorter: bool,
+    status: Option<Py<PyAny>>,
 ) -> PyResult<Transfer> {
     let call = handle.get().call(handle.py(), "receive")?;
-    let intake = if may_be_shorter { Intake::AtMost } else { Intake::Exact };
+    let intake = if status.is_some() { Intake::AtMost } else { Intake::Exact };
     let mut array = Array::adapt(array, true).or_raise(handle.py())?;
     let (comm, number) = (binding::asynchronous(&call.comm), array.number);
     let copied = array.copied.take();
     let started = with_type!(number, T => Started::receive::<T>(comm, array, pattern, intake));
-    Ok(Transfer::new(handle, call.line, started, number, copied))
+    Ok(Transfer::new(handle, call.line, started, number, copied).reporting_to(status))
 }
 
 /// Receives a message of any length, and returns its bits in a new array. The message's numbers must be
@@ -94,6 +97,7 @@ pub fn start_receive_bytes(handle: &Bound<'_, Handle>, pattern: Pattern) -> PyRe
     Ok(Transfer::new(handle, call.line, started, ElementType::U8, None))
 }
 
+#[inline(always)]
 pub fn pattern(source: &Object<'_>, tag: &Object<'_>) -> PyResult<Pattern> {
     static ANY_SOURCE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     static ANY_TAG: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
@@ -107,6 +111,7 @@ pub fn pattern(source: &Object<'_>, tag: &Object<'_>) -> PyResult<Pattern> {
 }
 
 /// The rank and the tag to which a message is sent.
+#[inline(always)]
 pub fn destination(to: &Object<'_>, tag: &Object<'_>) -> PyResult<(usize, u64)> {
     let rank = whole_number("a rank", to).or_raise(to.py())?;
     Ok((rank, whole_number("tag", tag).or_raise(tag.py())? as u64))

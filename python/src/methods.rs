@@ -175,23 +175,24 @@ impl Handle {
         message::start_send(this, array, to, tag)
     }
 
-    #[pyo3(signature = (array, source, tag, may_be_shorter = false))]
+    #[pyo3(signature = (array, source, tag, status = None))]
     fn start_receive(
         this: &Bound<'_, Self>,
         array: &Object<'_>,
         source: &Object<'_>,
         tag: &Object<'_>,
-        may_be_shorter: bool,
+        status: Option<Py<PyAny>>,
     ) -> PyResult<Transfer> {
-        message::start_receive(this, array, pattern(source, tag)?, may_be_shorter)
+        message::start_receive(this, array, pattern(source, tag)?, status)
     }
 
     fn start_receive_bytes(
         this: &Bound<'_, Self>,
         source: &Object<'_>,
         tag: &Object<'_>,
+        status: Py<PyAny>,
     ) -> PyResult<Transfer> {
-        message::start_receive_bytes(this, pattern(source, tag)?)
+        Ok(message::start_receive_bytes(this, pattern(source, tag)?)?.reporting_to(Some(status)))
     }
 
     fn broadcast_value(&self, value: &[u8], root: &Object<'_>) -> PyResult<Vec<u8>> {

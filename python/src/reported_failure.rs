@@ -22,15 +22,14 @@ impl ReportedFailure {
     }
 
     /// Raises the interrupt that ended a wait, or else the call's error.
+    #[inline(always)]
     pub fn raise<T>(&self, py: Python<'_>, outcome: PyResult<Result<T, Error>>) -> PyResult<T> {
-        let outcome = outcome.inspect_err(|_| self.note_own_fault())?;
-        match &outcome {
-            Err(error) if error.kind() != ErrorKind::Cancelled => {
-                *self.last_cause.lock() = cause(error)
+        outcome.inspect_err(|_| self.note_own_fault())?.or_else(|error| {
+            if error.kind() != ErrorKind::Cancelled {
+                *self.last_cause.lock() = cause(&error);
             }
-            _ => {}
-        }
-        outcome.or_raise(py)
+            Err(error).or_raise(py)
+        })
     }
 
     pub fn knows(&self, error: &Error) -> bool {

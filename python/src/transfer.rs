@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
-use allhands::MessageStatus;
 use allhands::binding::{self, ElementType, ForeignLine, Started};
+use allhands::{ErrorKind, MessageStatus};
 use parking_lot::Mutex;
+use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
 use crate::array::{CopiedOutput, with_type};
+use crate::callback;
 use crate::collective::convert;
 use crate::handle::Handle;
 
@@ -19,7 +21,12 @@ pub fn summary(MessageStatus { source, tag, bytes, .. }: MessageStatus) -> Statu
     (source, tag, bytes)
 }
 
-#[pyclass(frozen, weakref, module = "allhands._native")]
+/// A send or receive that runs in the background.
+///
+/// Leave its array alone until it has finished.
+// Users get this class itself, since a wrapper in Python would take as long as a small message does.
+// Its comments are therefore its docstrings.
+#[pyclass(frozen, weakref, module = "allhands")]
 pub struct Transfer {
     started: Started,
     handle: Py<Handle>,
@@ -29,11 +36,13 @@ pub struct Transfer {
     /// The output to write back, if the call works on a copy. The first wait that sees the call
     /// finished takes it, and the lock holds up other waits until it has been written.
     copied_output: Option<(Mutex<Option<CopiedOutput>>, PyOnceLock<()>)>,
+    /// The `MessageStatus` that `wait` fills in.
+    status: Option<Py<PyAny>>,
     result: PyOnceLock<Py<PyAny>>,
 }
 
 impl Transfer {
-    #[inline]
+    #[inline(always)]
     pub fn new(
         handle: &Bound<'_, Handle>,
         line: &'static ForeignLine,
@@ -43,7 +52,12 @@ impl Transfer {
     ) -> Self {
         let copied_output = copied_output.map(|it| (Mutex::new(Some(it)), PyOnceLock::new()));
         let (handle, result) = (handle.clone().unbind(), PyOnceLock::new());
-        Self { started, handle, line, number, copied_output, result }
+        Self { started, handle, line, number, copied_output, status: None, result }
+    }
+
+    #[inline(always)]
+    pub fn reporting_to(self, status: Option<Py<PyAny>>) -> Self {
+        Self { status, ..self }
     }
 
     /// Works on the call on this thread, and says whether it has finished within `timeout` seconds.
@@ -61,10 +75,40 @@ impl Transfer {
 
 #[pymethods]
 impl Transfer {
-    /// Waits for the call, and returns the message's status, which for a collective is all zeros. Returns
-    /// `None` if the call has not finished within `timeout` seconds.
-    #[inline]
-    pub fn status(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<Option<Status>> {
+    /// wait(timeout: float | None = None) -> bool
+    ///
+    /// Whether the call finished within `timeout` seconds. Raises the call's error, if any.
+    #[pyo3(signature = (timeout = None))]
+    pub fn wait(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<bool> {
+        let Some(found) = self.status(py, timeout)? else { return Ok(false) };
+        if let Some(status) = &self.status {
+            callback::call(&status.bind(py).getattr(intern!(py, "_fill"))?, (found,))?;
+        }
+        Ok(true)
+    }
+
+    /// cancel() -> bool
+    ///
+    /// Cancels a receive that no message has matched, and says whether it is cancelled.
+    ///
+    /// If the receive is cancelled, its array is free, `wait` raises `CancelledError`, and the
+    /// message goes to a later receive. Otherwise the receive has finished when this returns. A
+    /// call that is not a receive just goes on.
+    fn cancel(&self, py: Python<'_>) -> PyResult<bool> {
+        if !self.started.cancel(&self.handle.get().comm(py)?) {
+            return Ok(false);
+        }
+        self.drive(py, None)?;
+        match self.started.status() {
+            Err(error) if error.kind() == ErrorKind::Cancelled => Ok(true),
+            _ => self.wait(py, None).map(|_| false),
+        }
+    }
+
+    /// For the package's own use. As `wait`, but returns the message's source, tag and length in bytes,
+    /// or else `None`. For a collective, all three are zero.
+    #[inline(always)]
+    fn status(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<Option<Status>> {
         let handle = self.handle.get();
         handle.member.comm.check_ours(py)?;
         if !self.started.is_finished() && !self.drive(py, timeout)? {
@@ -84,17 +128,13 @@ impl Transfer {
     }
 
     /// Waits for the call, and returns what the blocking call would have returned.
+    #[pyo3(name = "_result")]
     fn result(&self, py: Python<'_>) -> PyResult<&Py<PyAny>> {
         self.status(py, None)?;
         let reported = self.handle.get().reported();
         self.result.get_or_try_init(py, || {
             with_type!(self.number, T => convert(py, reported.raise(py, Ok(self.started.outcome::<T>()))?))
         })
-    }
-
-    /// If this transfer is a receive, asks that it be cancelled and returns true.
-    fn cancel(&self, py: Python<'_>) -> PyResult<bool> {
-        Ok(self.started.cancel(&self.handle.get().comm(py)?))
     }
 
     /// Does nothing, since a transfer does not keep its rank in the group.

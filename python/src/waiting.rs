@@ -3,7 +3,7 @@
 //!
 //! Python runs its handlers only when asked to, so a waiting thread wakes now and then to ask.
 
-use std::cell::OnceCell;
+use std::cell::Cell;
 use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
@@ -27,30 +27,36 @@ pub fn interruption(exception: &PyErr) -> String {
 
 /// Makes a blocking call. The call borrows memory, and so must run to its end. An interrupt therefore
 /// aborts the group, which makes the call end.
+#[inline(always)]
 pub fn for_call<T: Send>(
     py: Python<'_>,
     comm: blocking::Communicator,
     call: impl FnOnce(&blocking::Communicator) -> T + Send,
 ) -> PyResult<T> {
-    py.detach(|| for_detached_call(comm, call))
+    // Returning a large outcome through each layer would copy it several times.
+    let mut outcome = None;
+    py.detach(|| for_detached_call(comm, |comm| outcome = Some(call(comm))))?;
+    Ok(outcome.expect("the call has returned"))
 }
 
 /// As [`for_call`], on a thread that has already released the GIL.
-#[inline]
+#[inline(always)]
 pub fn for_detached_call<T>(
     comm: blocking::Communicator,
     call: impl FnOnce(&blocking::Communicator) -> T,
 ) -> PyResult<T> {
-    let state = Rc::new((comm, OnceCell::new()));
+    let state = Rc::new((comm, Cell::new(None)));
     let shared = state.clone();
     let check = move || {
         let (comm, raised) = &*shared;
         if let Err(exception) = run_signal_handlers() {
-            comm.abort(interruption(raised.get_or_init(|| exception)));
+            let first = raised.take().unwrap_or(exception);
+            comm.abort(interruption(&first));
+            raised.set(Some(first));
         }
     };
     let outcome = binding::watching(SIGNAL_PERIOD, check, || call(&state.0));
-    Rc::into_inner(state).and_then(|(_, raised)| raised.into_inner()).map_or(Ok(outcome), Err)
+    state.1.take().map_or(Ok(outcome), Err)
 }
 
 /// Waits for a future. An interrupt drops the future, so that must be safe at any point.

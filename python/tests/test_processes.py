@@ -168,11 +168,15 @@ def interrupted_in(folder, wait):
 import os, signal, sys, threading, time
 import allhands, numpy as np
 
+def may_wait(file):
+    # The `wait` of a transfer is native, so the program's own frame is then the innermost.
+    return "allhands/_" in file or file == __file__
+
 def interrupt():
     # This runs only if the waiting thread has released the GIL.
     # Without a GIL, that thread may still be on its way to the wait.
     places = []
-    while len(places) < 5 or len(set(places[-5:])) > 1 or "allhands/_" not in places[-1][0]:
+    while len(places) < 5 or len(set(places[-5:])) > 1 or not may_wait(places[-1][0]):
         time.sleep(0.01)
         frame = sys._current_frames()[main]
         places.append((frame.f_code.co_filename, frame.f_lasti))

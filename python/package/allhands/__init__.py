@@ -11,7 +11,7 @@ and for LightGBM `allhands.lightgbm`.
 
 from . import _native
 from . import lightgbm as lightgbm  # Not in `__all__`, where it would hide LightGBM.
-from ._background import Pending, Transfer
+from ._background import Pending
 from ._communicator import Communicator, Op, Origin, Stats, in_memory, join
 from ._compressor import Compressor
 from ._coordinator import Coordinator
@@ -33,6 +33,7 @@ from ._errors import (
     UnsupportedError,
 )
 from ._messages import ANY_SOURCE, ANY_TAG
+from ._native import Transfer
 from ._sketch import Cuts, Quantiles, Sketch, Split
 from ._status import MessageStatus
 

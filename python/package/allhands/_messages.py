@@ -8,8 +8,9 @@ from numpy.typing import DTypeLike, NDArray
 
 from . import _native, _rows
 from ._arrays import Array, Given
-from ._background import Pending, Transfer
+from ._background import Pending
 from ._errors import InvalidInputError
+from ._native import Transfer
 from ._status import MessageStatus
 from ._values import decode_message, encode
 
@@ -99,7 +100,7 @@ class Messages:
         With `None` for `to` or `source`, as at the edge of a grid, that half is left out.
         Returns `out`.
         """
-        sending = None if to is None else self.start_send(array, to, tag)
+        sending = None if to is None else self._handle.start_send(array, to, tag)
         if source is not None:
             self.receive(out, source, tag, status=status)
         if sending is not None:
@@ -122,7 +123,8 @@ class Messages:
         A message that cannot be unpickled is used up, and raises `InvalidInputError` here
         alone. The group goes on, and a `status` says who sent it.
         """
-        _check(status)
+        if status is not None:
+            _check(status)
         data, found = self._handle.receive_bytes(source, tag)
         if status is not None:
             status._fill(found)
@@ -130,7 +132,7 @@ class Messages:
 
     def start_send(self, array: Array, to: int, tag: int = 0) -> Transfer:
         """As `send`, in the background."""
-        return Transfer(self._handle.start_send(array, to, tag))
+        return self._handle.start_send(array, to, tag)
 
     def start_receive(
         self,
@@ -141,10 +143,9 @@ class Messages:
         status: MessageStatus | None = None,
     ) -> Transfer:
         """As `receive`, in the background. `wait` fills in the `status`."""
-        if status is None:
-            return Transfer(self._handle.start_receive(array, source, tag))
-        _check(status)
-        return Transfer(self._handle.start_receive(array, source, tag, True), status)
+        if status is not None:
+            _check(status)
+        return self._handle.start_receive(array, source, tag, status)
 
     def start_send_value(self, value: object, to: int, tag: int = 0) -> Transfer:
         """As `send_value`, in the background. The object is pickled at once."""
@@ -159,13 +160,12 @@ class Messages:
     ) -> Pending[Any]:
         """As `receive_value`, in the background."""
         _check(status)
-        started = self._handle.start_receive_bytes(source, tag)
         found = MessageStatus() if status is None else status
 
         def finish(flat: _rows.Flat) -> Any:
             return decode_message(self._handle, flat[0].data, found.source, found.tag)
 
-        return Pending(started, finish, found)
+        return Pending(self._handle.start_receive_bytes(source, tag, found), finish)
 
 
 def _check(status: object) -> None:

@@ -28,14 +28,23 @@ impl CopiedOutput {
 impl Array {
     /// As [`new`](Self::new), for any object that [`view`] takes, in any layout. If the result has a
     /// [`copied`](Self::copied) output, the caller must write that back after the call.
-    #[inline]
+    #[inline(always)]
     pub fn adapt(object: &Object<'_>, is_output: bool) -> Result<Self, String> {
+        match object.cast_exact::<PyUntypedArray>() {
+            Ok(array) if array.is_c_contiguous() && array.is_aligned() => {
+                Self::of_plain(array, is_output)
+            }
+            _ => Self::of_other(object, is_output),
+        }
+    }
+
+    fn of_other(object: &Object<'_>, is_output: bool) -> Result<Self, String> {
         match object.cast::<PyUntypedArray>() {
             Ok(array) if array.is_c_contiguous() && array.is_aligned() => {
                 Self::new(object, is_output)
             }
             Ok(array) => Self::of_copy(array, is_output),
-            Err(_) => Self::adapt(view(object, is_output)?.as_any(), is_output),
+            Err(_) => Self::of_other(view(object, is_output)?.as_any(), is_output),
         }
     }
 

@@ -107,43 +107,44 @@ impl Array {
             let name = object.get_type().name().map(|name| name.to_string()).unwrap_or_default();
             format!("a NumPy array is needed, not {name}")
         })?;
-        let dtype = array.dtype();
-        let (number, meaning) = classify(&dtype).ok_or_else(|| {
-            format!(
-                "the dtype {dtype} is not supported; these are, in the machine's byte order: bool, \
-                 integers, float16 to float64, bfloat16, complex64 and complex128"
-            )
-        })?;
-        let fault = if is_output && !is_writeable(array) {
-            Some(READ_ONLY)
-        } else if !array.is_c_contiguous() {
-            Some("not C-contiguous; numpy.ascontiguousarray makes a copy that is")
+        let fault = if !array.is_c_contiguous() {
+            "not C-contiguous; numpy.ascontiguousarray makes a copy that is"
         } else if !array.is_aligned() {
-            Some("not aligned in memory; a copy of it would be")
+            "not aligned in memory; a copy of it would be"
         } else if !array.is_exact_instance_of::<PyUntypedArray>() && is_masked(array) {
-            Some("masked, and its mask would be ignored; pass its filled() copy")
+            "masked, and its mask would be ignored; pass its filled() copy"
         } else {
-            None
+            return Self::of_plain(array, is_output);
         };
-        if let Some(fault) = fault {
-            return Err(format!("the array is {fault}"));
+        Err(format!("the array is {fault}"))
+    }
+
+    /// Takes an array that is known to be C-contiguous, aligned and not masked. Inlining this saves
+    /// copying the result, which is a noticeable part of a small call.
+    #[inline(always)]
+    fn of_plain(array: &Bound<'_, PyUntypedArray>, is_output: bool) -> Result<Self, String> {
+        let dtype = array.dtype();
+        let itemsize = dtype.itemsize();
+        let (number, meaning) = classify(&dtype, itemsize).ok_or_else(|| unsupported(&dtype))?;
+        if is_output && !is_writeable(array) {
+            return Err(format!("the array is {READ_ONLY}"));
         }
         let start = NonNull::new(fields(array).data.cast()).unwrap_or(NonNull::dangling());
-        let (rows, row_shape) = array.shape().split_first().unwrap_or((&1, &[]));
-        let numbers_per_item = if meaning == Meaning::Complex { 2 } else { 1 };
-        let memory = NonNull::slice_from_raw_parts(start, array.len() * dtype.itemsize());
+        let (&rows, row_shape) = array.shape().split_first().unwrap_or((&1, &[]));
+        let row_items: usize = row_shape.iter().product();
+        let memory = NonNull::slice_from_raw_parts(start, rows * row_items * itemsize);
         let addresses = start.addr().get()..start.addr().get() + memory.len();
         let claim = || Claim::new(addresses, is_output).ok_or(IN_USE);
         Ok(Self {
             _claim: (!memory.is_empty()).then(claim).transpose()?,
-            _owner: object.clone().unbind(),
+            _owner: array.clone().into_any().unbind(),
             memory,
             is_output,
             copied: None,
             number,
             meaning,
-            rows: *rows,
-            row_len: row_shape.iter().product::<usize>() * numbers_per_item,
+            rows,
+            row_len: row_items * if meaning == Meaning::Complex { 2 } else { 1 },
         })
     }
 }
@@ -181,8 +182,16 @@ fn is_masked(array: &Bound<'_, PyAny>) -> bool {
     class.and_then(|class| array.is_instance(&class)).unwrap_or(false)
 }
 
-fn classify(dtype: &Bound<'_, PyArrayDescr>) -> Option<(ElementType, Meaning)> {
-    let number = match (dtype.kind(), dtype.itemsize()) {
+#[cold]
+fn unsupported(dtype: &Bound<'_, PyArrayDescr>) -> String {
+    format!(
+        "the dtype {dtype} is not supported; these are, in the machine's byte order: bool, \
+         integers, float16 to float64, bfloat16, complex64 and complex128"
+    )
+}
+
+fn classify(dtype: &Bound<'_, PyArrayDescr>, itemsize: usize) -> Option<(ElementType, Meaning)> {
+    let number = match (dtype.kind(), itemsize) {
         _ if dtype.is_native_byteorder() == Some(false) => return None,
         (b'b', 1) => return Some((ElementType::U8, Meaning::Boolean)),
         (b'c', 8) => return Some((ElementType::F32, Meaning::Complex)),
