@@ -1,19 +1,20 @@
 //! Makes the collectives on arrays: turns their Python arguments into a call, and its outcome into Python
 //! objects.
 
-use allhands::Op;
-use allhands::binding::{self, Collective, Cut, Data, ElementType, Kind, Operator, Outcome, Shape};
-use bytemuck::Pod;
-use pyo3::IntoPyObjectExt;
+use allhands::binding::{self, Collective, Cut, Data, ElementType, Kind, Operator, Shape};
+use allhands::{Element, Op, blocking};
 use pyo3::prelude::*;
 
 use crate::arguments::{self, check_even_cut, operator, output_for, whole_number};
-use crate::array::{Array, CopiedOutput, Meaning, into_bits, with_type};
+use crate::array::{Array, CopiedOutput, Meaning, convert, with_type};
 use crate::call::Call;
 use crate::handle::Handle;
 use crate::transfer::Transfer;
 
 type Object<'py> = Bound<'py, PyAny>;
+
+/// Makes the Python form of a call's result.
+type Conversion = Box<dyn FnOnce(Python<'_>) -> PyResult<Py<PyAny>> + Send>;
 
 /// A collective with its arrays.
 pub struct ArrayCall {
@@ -109,19 +110,43 @@ impl ArrayCall {
 
     pub fn run(&mut self, call: Call<'_>) -> PyResult<Py<PyAny>> {
         let py = call.py;
-        with_type!(self.number(), T => {
-            let Self { collective, input, output } = self;
-            let outcome = call.run(|comm| match (input, output) {
-                (Some(residual), Some(data)) if residual.is_output => {
-                    collective.run_compressed::<T>(comm, residual.as_mut(), data.as_mut())
-                }
-                (input, output) => {
-                    collective.run(comm, input.iter().map(Array::as_ref), output.iter_mut().map(Array::as_mut))
-                }
-            })?;
-            self.copied_output().map_or(Ok(()), |output| output.write_back(py))?;
-            convert(py, outcome)
-        })
+        let mut new = None;
+        call.run(|comm| with_type!(self.number(), T => self.make::<T>(comm, &mut new)))?;
+        self.copied_output().map_or(Ok(()), |output| output.write_back(py))?;
+        new.map_or_else(|| Ok(py.None()), |convert| convert(py))
+    }
+
+    /// Makes the call, and sets `new` if the result is not in the caller's own array.
+    #[inline]
+    fn make<T: Element>(
+        &mut self,
+        comm: &blocking::Communicator,
+        new: &mut Option<Conversion>,
+    ) -> allhands::Result<()> {
+        let Self { collective, input, output } = self;
+        if let (Some(residual), Some(data), Some(_)) =
+            (&mut *input, &mut *output, collective.compression)
+        {
+            return collective
+                .run_compressed::<T>(comm, residual.as_mut(), data.as_mut())
+                .map(drop);
+        }
+        let read = input.as_ref().map(AsRef::<[T]>::as_ref);
+        let mut written = output.as_mut().map(AsMut::<[T]>::as_mut);
+        if (written.is_some() || collective.kind.describe().shape == Shape::InPlace)
+            && let Some(outcome) = collective.repeat(
+                comm,
+                read.unwrap_or_default(),
+                written.as_deref_mut().unwrap_or_default(),
+            )
+        {
+            return outcome;
+        }
+        let outcome = collective.run(comm, read.into_iter(), written.into_iter())?;
+        if outcome.values.is_some() {
+            *new = Some(Box::new(|py| convert(py, outcome)));
+        }
+        Ok(())
     }
 
     pub fn start(mut self, handle: &Bound<'_, Handle>, call: &Call<'_>) -> Transfer {
@@ -129,7 +154,7 @@ impl ArrayCall {
         let copied = self.copied_output();
         let started =
             with_type!(number, T => self.collective.start::<T, _>(comm, self.input, self.output));
-        Transfer::new(handle, call.line, started, number, copied)
+        Transfer::new(handle, call.line, Some(started), number, copied)
     }
 }
 
@@ -141,16 +166,6 @@ fn collective_named(name: &str) -> Result<Collective, String> {
     };
     let kind = name.parse().ok().filter(takes_arrays);
     kind.map(Collective::of).ok_or_else(|| "it is no collective on arrays".to_owned())
-}
-
-/// Returns `None` if the result is in the caller's own array, and otherwise the new array's bits and
-/// the counts.
-#[inline]
-pub fn convert<T: Pod>(
-    py: Python<'_>,
-    Outcome { values, counts }: Outcome<T>,
-) -> PyResult<Py<PyAny>> {
-    values.map(|values| (into_bits(py, values), counts)).into_py_any(py)
 }
 
 /// Makes a call whose input and output are each a list of flat arrays, as if each list were joined end

@@ -30,9 +30,9 @@ pub fn start_send(
 ) -> PyResult<Transfer> {
     let call = handle.get().call(handle.py(), "send")?;
     let (array, (to, tag)) = (Array::adapt(array, false).or_raise(call.py)?, destination(to, tag)?);
-    let (comm, number) = (binding::asynchronous(&call.comm), array.number);
-    let started = with_type!(number, T => Started::send::<T>(comm, array, to, tag));
-    Ok(Transfer::new(handle, call.line, started, number, None))
+    let status = (call.comm.rank(), tag, AsRef::<[u8]>::as_ref(&array).len());
+    let running = array.start_send(binding::asynchronous(&call.comm), to, tag);
+    Ok(Transfer::of_send(handle, call.line, running, status))
 }
 
 /// Returns the message's status only if the message `may_be_shorter` than the array.
@@ -74,7 +74,7 @@ pub fn start_receive(
     let (comm, number) = (binding::asynchronous(&call.comm), array.number);
     let copied = array.copied.take();
     let started = with_type!(number, T => Started::receive::<T>(comm, array, pattern, intake));
-    Ok(Transfer::new(handle, call.line, started, number, copied).reporting_to(status))
+    Ok(Transfer::new(handle, call.line, Some(started), number, copied).reporting_to(status))
 }
 
 /// Receives a message of any length, and returns its bits in a new array. The message's numbers must be
@@ -94,7 +94,7 @@ pub fn receive_new(
 pub fn start_receive_bytes(handle: &Bound<'_, Handle>, pattern: Pattern) -> PyResult<Transfer> {
     let call = handle.get().call(handle.py(), "receive")?;
     let started = Started::receive_bytes(binding::asynchronous(&call.comm), pattern);
-    Ok(Transfer::new(handle, call.line, started, ElementType::U8, None))
+    Ok(Transfer::new(handle, call.line, Some(started), ElementType::U8, None))
 }
 
 #[inline(always)]

@@ -1,5 +1,6 @@
 //! A send, a receive or a collective that goes on in the background.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use allhands::binding::{self, ElementType, ForeignLine, Started};
@@ -9,9 +10,8 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
-use crate::array::{CopiedOutput, with_type};
+use crate::array::{CopiedOutput, Lent, convert, with_type};
 use crate::callback;
-use crate::collective::convert;
 use crate::handle::Handle;
 
 /// A message's source, its tag, and its length in bytes.
@@ -28,7 +28,12 @@ pub fn summary(MessageStatus { source, tag, bytes, .. }: MessageStatus) -> Statu
 // Its comments are therefore its docstrings.
 #[pyclass(frozen, weakref, module = "allhands")]
 pub struct Transfer {
-    started: Started,
+    /// `None` for a send that finished at once.
+    started: Option<Started>,
+    /// A running send's array.
+    lent: Option<Arc<Lent>>,
+    /// The status of a send, which the crate does not keep. For any other call it is all zeros.
+    sent: Status,
     handle: Py<Handle>,
     /// The line that started the call.
     line: &'static ForeignLine,
@@ -46,13 +51,25 @@ impl Transfer {
     pub fn new(
         handle: &Bound<'_, Handle>,
         line: &'static ForeignLine,
-        started: Started,
+        started: Option<Started>,
         number: ElementType,
         copied_output: Option<CopiedOutput>,
     ) -> Self {
         let copied_output = copied_output.map(|it| (Mutex::new(Some(it)), PyOnceLock::new()));
         let (handle, result) = (handle.clone().unbind(), PyOnceLock::new());
-        Self { started, handle, line, number, copied_output, status: None, result }
+        let (lent, sent, status) = Default::default();
+        Self { started, lent, sent, handle, line, number, copied_output, status, result }
+    }
+
+    #[inline(always)]
+    pub fn of_send(
+        handle: &Bound<'_, Handle>,
+        line: &'static ForeignLine,
+        running: Option<(Started, Arc<Lent>)>,
+        sent: Status,
+    ) -> Self {
+        let (started, lent) = running.unzip();
+        Self { lent, sent, ..Self::new(handle, line, started, ElementType::U8, None) }
     }
 
     #[inline(always)]
@@ -61,13 +78,13 @@ impl Transfer {
     }
 
     /// Works on the call on this thread, and says whether it has finished within `timeout` seconds.
-    fn drive(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<bool> {
+    fn drive(&self, py: Python<'_>, started: &Started, timeout: Option<f64>) -> PyResult<bool> {
         let limit = timeout.and_then(|seconds| Duration::try_from_secs_f64(seconds.max(0.0)).ok());
         self.handle.get().call_at(py, "wait", self.line)?.run(|comm| {
             let comm = binding::asynchronous(comm);
             Ok(match limit {
-                Some(Duration::ZERO) => self.started.test(comm),
-                limit => self.started.wait(comm, limit),
+                Some(Duration::ZERO) => started.test(comm),
+                limit => started.wait(comm, limit),
             })
         })
     }
@@ -95,11 +112,12 @@ impl Transfer {
     /// message goes to a later receive. Otherwise the receive has finished when this returns. A
     /// call that is not a receive just goes on.
     fn cancel(&self, py: Python<'_>) -> PyResult<bool> {
-        if !self.started.cancel(&self.handle.get().comm(py)?) {
+        let comm = self.handle.get().comm(py)?;
+        let Some(started) = self.started.as_ref().filter(|it| it.cancel(&comm)) else {
             return Ok(false);
-        }
-        self.drive(py, None)?;
-        match self.started.status() {
+        };
+        self.drive(py, started, None)?;
+        match started.status() {
             Err(error) if error.kind() == ErrorKind::Cancelled => Ok(true),
             _ => self.wait(py, None).map(|_| false),
         }
@@ -111,20 +129,22 @@ impl Transfer {
     fn status(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<Option<Status>> {
         let handle = self.handle.get();
         handle.member.comm.check_ours(py)?;
-        if !self.started.is_finished() && !self.drive(py, timeout)? {
+        let Some(started) = &self.started else { return Ok(Some(self.sent)) };
+        if !started.is_finished() && !self.drive(py, started, timeout)? {
             return Ok(None);
         }
+        self.lent.iter().for_each(|array| array.release_after(started));
         // A thread without the GIL may have just ended the call. Attaching releases the arrays that it
         // has dropped, so that the caller may resize them.
         Python::attach(|_| ());
-        let status = handle.reported().raise(py, Ok(self.started.status()))?;
+        let status = handle.reported().raise(py, Ok(started.status()))?;
         if let Some((output, written_back)) = &self.copied_output {
             written_back.get_or_try_init(py, || {
                 let output = output.lock().take();
                 output.map_or(Ok(()), |output| output.write_back(py))
             })?;
         }
-        Ok(Some(status.map(summary).unwrap_or_default()))
+        Ok(Some(status.map_or(self.sent, summary)))
     }
 
     /// Waits for the call, and returns what the blocking call would have returned.
@@ -133,7 +153,8 @@ impl Transfer {
         self.status(py, None)?;
         let reported = self.handle.get().reported();
         self.result.get_or_try_init(py, || {
-            with_type!(self.number, T => convert(py, reported.raise(py, Ok(self.started.outcome::<T>()))?))
+            let Some(started) = &self.started else { return Ok(py.None()) };
+            with_type!(self.number, T => convert(py, reported.raise(py, Ok(started.outcome::<T>()))?))
         })
     }
 

@@ -1,6 +1,8 @@
 import pickle
 import re
 import sys
+import threading
+import weakref
 from datetime import timedelta
 from pathlib import Path
 
@@ -249,6 +251,18 @@ def test_each_of_many_transfers_has_its_own_array_to_itself():
                 comm.all_reduce(row[1:])
             comm.send(np.ones(2), 0)
             assert receiving.wait() and comm.all_reduce(row).all()
+
+
+def test_a_send_that_nobody_waits_for_keeps_its_array_only_until_it_ends():
+    with allhands.join() as comm:
+        array, freed = np.full(100_000, 7.0), threading.Event()
+        weakref.finalize(array, freed.set)
+        comm.start_send(array, 0)
+        del array
+        assert not freed.is_set()
+        assert (comm.receive_array(float, 0) == 7).all()
+        comm.close()
+        assert freed.is_set()
 
 
 def test_sends_share_an_array_that_nothing_may_write_until_they_end():

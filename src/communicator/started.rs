@@ -3,6 +3,7 @@
 //! Such a call drops its buffers the moment it ends, and not when it is waited for.
 
 use std::sync::Arc;
+use std::task::{Context, Waker};
 use std::time::Duration;
 
 use bytemuck::{cast_slice, cast_slice_mut};
@@ -85,6 +86,13 @@ impl Started {
     #[inline]
     pub fn is_finished(&self) -> bool {
         self.ticket.is_finished()
+    }
+
+    /// Wakes `waker` just after the call has finished, or at once if it has. This does no work on the call.
+    pub fn notify(&self, waker: Waker) {
+        if self.ticket.poll(&mut Context::from_waker(&waker)).is_ready() {
+            waker.wake();
+        }
     }
 
     /// Does the work that needs no waiting, and says whether the call has finished. The program does not

@@ -12,7 +12,7 @@ from ._background import Pending
 from ._errors import InvalidInputError
 from ._native import Transfer
 from ._status import MessageStatus
-from ._values import decode_message, encode
+from ._values import dropped, encode, loader
 
 
 class Wildcard(Enum):
@@ -125,10 +125,14 @@ class Messages:
         """
         if status is not None:
             _check(status)
+        load = loader(self._handle)
         data, found = self._handle.receive_bytes(source, tag)
         if status is not None:
             status._fill(found)
-        return decode_message(self._handle, data, found[0], found[1])
+        try:
+            return load(data)
+        except Exception as error:
+            raise dropped(found[0], found[1], error) from error
 
     def start_send(self, array: Array, to: int, tag: int = 0) -> Transfer:
         """As `send`, in the background."""
@@ -163,7 +167,10 @@ class Messages:
         found = MessageStatus() if status is None else status
 
         def finish(flat: _rows.Flat) -> Any:
-            return decode_message(self._handle, flat[0].data, found.source, found.tag)
+            try:
+                return loader(self._handle)(flat[0].data)
+            except Exception as error:
+                raise dropped(found.source, found.tag, error) from error
 
         return Pending(self._handle.start_receive_bytes(source, tag, found), finish)
 

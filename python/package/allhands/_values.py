@@ -6,6 +6,7 @@ depend on the call. A point-to-point message that cannot be unpickled fails only
 
 import io
 import pickle
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from ._errors import InvalidInputError, describe
@@ -34,25 +35,23 @@ def encode(handle: Handle, call: str, value: object) -> bytes:
 
 def decode(handle: Handle, call: str, data: bytes) -> Any:
     try:
-        return _load(handle, data)
+        return loader(handle)(data)
     except Exception as error:  # noqa: BLE001 - an object may raise anything
         handle.refuse(call, f"cannot unpickle a value: {describe(error)}")
 
 
-def decode_message(
-    handle: Handle, data: bytes | memoryview, source: int, tag: int
-) -> Any:
-    """The whole message has been taken, so the ranks are in step even if this raises."""
-    try:
-        return _load(handle, data)
-    except Exception as error:
-        raise InvalidInputError(
-            f"what rank {source} sent with tag {tag} was dropped: "
-            f"cannot unpickle it: {describe(error)}"
-        ) from error
+def loader(handle: Handle) -> Callable[[bytes | memoryview], Any]:
+    """The function that unpickles this group's values."""
+    return _load_plain if handle.is_federated else pickle.loads
 
 
-def _load(handle: Handle, data: bytes | memoryview) -> Any:
-    if handle.is_federated:
-        return _PlainUnpickler(io.BytesIO(data)).load()
-    return pickle.loads(data)
+def dropped(source: int, tag: int, error: Exception) -> InvalidInputError:
+    """The error for a message that cannot be unpickled. It has been taken, so the ranks are in step."""
+    return InvalidInputError(
+        f"what rank {source} sent with tag {tag} was dropped: "
+        f"cannot unpickle it: {describe(error)}"
+    )
+
+
+def _load_plain(data: bytes | memoryview) -> Any:
+    return _PlainUnpickler(io.BytesIO(data)).load()

@@ -6,19 +6,22 @@
 #![allow(unsafe_code)]
 
 mod adapt;
+mod lent;
 mod tensor;
 
 use std::ptr::NonNull;
 
-use allhands::binding::ElementType;
+use allhands::binding::{ElementType, Outcome};
 use bytemuck::{Pod, cast_vec};
 use numpy::npyffi::{NPY_ARRAY_WRITEABLE, PyArrayObject_fields};
 use numpy::{
     IntoPyArray, PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods,
 };
+use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 
 pub use self::adapt::{CopiedOutput, view};
+pub use self::lent::Lent;
 use crate::claim::Claim;
 
 const READ_ONLY: &str = "read-only, but this call writes to it";
@@ -220,6 +223,12 @@ fn is_bfloat16(dtype: &Bound<'_, PyArrayDescr>) -> bool {
         Some(names) => names == ["bfloat16"],
         None => dtype.typeobj().name().is_ok_and(|name| name == "bfloat16"),
     }
+}
+
+/// Returns `None` if the result is in the caller's own array, and otherwise the new array's bits and
+/// the counts.
+pub fn convert<T: Pod>(py: Python<'_>, outcome: Outcome<T>) -> PyResult<Py<PyAny>> {
+    outcome.values.map(|values| (into_bits(py, values), outcome.counts)).into_py_any(py)
 }
 
 /// An array of unsigned integers with the bits of `values`, for Python to view as its own dtype.
