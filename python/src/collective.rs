@@ -34,13 +34,23 @@ pub struct Arguments<'a, 'py> {
     pub lossy: Option<(Object<'py>, Object<'py>)>,
 }
 
-impl ArrayCall {
+/// A barrier, which has no arrays.
+impl Default for ArrayCall {
     #[inline(always)]
-    pub fn read(call: &Call<'_>, given: Arguments<'_, '_>) -> Result<Self, String> {
-        let mut collective = collective_named(call.name)?;
+    fn default() -> Self {
+        Self { collective: Collective::of(Kind::Barrier), input: None, output: None }
+    }
+}
+
+impl ArrayCall {
+    /// Fills in a default call. Returning a new call would copy it, which is a noticeable part of a small
+    /// call's time.
+    pub fn read(&mut self, call: &Call<'_>, given: &Arguments<'_, '_>) -> Result<(), String> {
+        let Self { collective, input, output } = self;
+        collective.kind = kind_named(call.name)?;
         let description = collective.kind.describe();
         if description.data == Data::Internal {
-            return Ok(Self { collective, input: None, output: None });
+            return Ok(());
         }
         if collective.kind.is_rooted() {
             collective.root = whole_number("root", given.root)?;
@@ -49,62 +59,49 @@ impl ArrayCall {
         let (is_in_place, writes) =
             (description.shape == Shape::InPlace, description.writes(is_root));
         let out = given.out.filter(|out| writes && !(is_in_place && out.is(given.array)));
-        let mut array = Array::adapt(given.array, is_in_place && writes && out.is_none())?;
+        let is_written = is_in_place && writes && out.is_none();
+        let slot = if is_written { &mut *output } else { &mut *input };
+        let array = slot.insert(Array::adapt(given.array, is_written)?);
         match description.cut(is_root) {
-            Some(Cut::ByCounts) => collective.counts = arguments::counts(given.how, &array)?,
-            Some(Cut::Evenly) => check_even_cut(&array, call.comm.world_size())?,
+            Some(Cut::ByCounts) => collective.counts = arguments::counts(given.how, array)?,
+            Some(Cut::Evenly) => check_even_cut(array, call.comm.world_size())?,
             None => {}
         }
         if description.operator != Operator::Unused {
-            collective.op = Some(operator(given.how, description.operator, &array)?);
+            collective.op = Some(operator(given.how, description.operator, array)?);
         }
-        if let Some(out) = out {
-            let mut output = output_for(out, &array)?;
-            if !is_in_place {
-                return Ok(Self { collective, input: Some(array), output: Some(output) });
-            }
-            output.fill_from(call.py, &array)?;
-            array = output;
-        }
-        match given.lossy {
-            None => Ok(Self::on(collective, array)),
-            Some((compression, residual)) => {
-                Self::compressed(collective, array, &compression, Array::output(&residual)?)
+        if let (Some(out), Some(array)) = (out, &*input) {
+            let output = output.insert(output_for(out, array)?);
+            if is_in_place {
+                output.fill_from(call.py, array)?;
+                *input = None;
             }
         }
+        given.lossy.as_ref().map_or(Ok(()), |(format, residual)| self.compress(format, residual))
     }
 
-    /// A call with one array. The array is the call's output if it was taken for writing, and otherwise
-    /// the call's input.
-    #[inline(always)]
-    pub fn on(collective: Collective, array: Array) -> Self {
-        match array.is_output {
-            true => Self { collective, input: None, output: Some(array) },
-            false => Self { collective, input: Some(array), output: None },
-        }
+    /// A call that works in place on `array`.
+    pub fn in_place(collective: Collective, array: Array) -> Self {
+        Self { collective, input: None, output: Some(array) }
     }
 
-    fn compressed(
-        collective: Collective,
-        array: Array,
-        compression: &Object<'_>,
-        residual: Array,
-    ) -> Result<Self, String> {
-        let is_sum = matches!(collective.op, Some(Op::Sum | Op::Average));
+    fn compress(&mut self, compression: &Object<'_>, residual: &Object<'_>) -> Result<(), String> {
+        let residual = &*self.input.insert(Array::output(residual)?);
+        let is_sum = matches!(self.collective.op, Some(Op::Sum | Op::Average));
         let is_float32 = |it: &Array| it.number == ElementType::F32 && it.meaning == Meaning::Real;
-        if !(is_float32(&array) && is_float32(&residual) && is_sum) {
+        if !(self.output.as_ref().is_some_and(is_float32) && is_float32(residual) && is_sum) {
             return Err("only a sum or an average of float32 can be compressed".into());
         }
         let unknown = |_| format!("there is no compression {compression:?}");
-        let collective = collective.compression(compression.to_string().parse().map_err(unknown)?);
-        Ok(Self { collective, input: Some(residual), output: Some(array) })
+        self.collective.compression = Some(compression.to_string().parse().map_err(unknown)?);
+        Ok(())
     }
 
     fn number(&self) -> ElementType {
         self.output.as_ref().or(self.input.as_ref()).map_or(ElementType::U8, |array| array.number)
     }
 
-    fn copied_output(&mut self) -> Option<CopiedOutput> {
+    fn copied_output(&mut self) -> Option<Box<CopiedOutput>> {
         self.output.as_mut()?.copied.take()
     }
 
@@ -159,13 +156,13 @@ impl ArrayCall {
 }
 
 #[inline(always)]
-fn collective_named(name: &str) -> Result<Collective, String> {
+fn kind_named(name: &str) -> Result<Kind, String> {
     let takes_arrays = |kind: &Kind| match kind.describe().data {
         Data::EqualArrays | Data::UnequalArrays => true,
         Data::Values | Data::Internal => *kind == Kind::Barrier,
     };
     let kind = name.parse().ok().filter(takes_arrays);
-    kind.map(Collective::of).ok_or_else(|| "it is no collective on arrays".to_owned())
+    kind.ok_or_else(|| "it is no collective on arrays".to_owned())
 }
 
 /// Makes a call whose input and output are each a list of flat arrays, as if each list were joined end
@@ -186,7 +183,7 @@ pub fn run_on_pieces(
         if outputs.iter().chain(&inputs).any(|it| it.number != number) {
             return Err("the arrays must have one dtype".to_owned());
         }
-        let collective = collective_named(call.name)?;
+        let collective = Collective::of(kind_named(call.name)?);
         let description = collective.kind.describe();
         Ok(if description.operator != Operator::Unused {
             collective.op(operator(argument, description.operator, first)?)

@@ -88,7 +88,9 @@ impl Handle {
         lossy: Option<(Object<'py>, Object<'py>)>,
     ) -> PyResult<Py<PyAny>> {
         let call = self.call(array.py(), name)?;
-        call.accept(ArrayCall::read(&call, Arguments { array, how, root, out, lossy }))?.run(call)
+        let mut request = ArrayCall::default();
+        call.accept(request.read(&call, &Arguments { array, how, root, out, lossy }))?;
+        request.run(call)
     }
 
     /// As `run`, in the background.
@@ -104,8 +106,9 @@ impl Handle {
     ) -> PyResult<Transfer> {
         let call = this.get().call(this.py(), name)?;
         call.check_not_merging()?;
-        let request = ArrayCall::read(&call, Arguments { array, how, root, out, lossy });
-        Ok(call.accept(request)?.start(this, &call))
+        let mut request = ArrayCall::default();
+        call.accept(request.read(&call, &Arguments { array, how, root, out, lossy }))?;
+        Ok(request.start(this, &call))
     }
 
     fn run_on_pieces(
@@ -124,7 +127,9 @@ impl Handle {
         let Some(array) = Array::of_tensor(tensor)? else { return Ok(false) };
         let line = self.line.unwrap_or_else(|| caller::line_from(frame));
         let call = self.call_at(tensor.py(), "all_reduce", line)?;
-        ArrayCall::on(Collective::of(Kind::AllReduce).op(Op::Sum), array).run(call).map(|_| true)
+        ArrayCall::in_place(Collective::of(Kind::AllReduce).op(Op::Sum), array)
+            .run(call)
+            .map(|_| true)
     }
 
     fn send(&self, array: &Object<'_>, to: &Object<'_>, tag: &Object<'_>) -> PyResult<()> {

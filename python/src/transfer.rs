@@ -40,7 +40,7 @@ pub struct Transfer {
     number: ElementType,
     /// The output to write back, if the call works on a copy. The first wait that sees the call
     /// finished takes it, and the lock holds up other waits until it has been written.
-    copied_output: Option<(Mutex<Option<CopiedOutput>>, PyOnceLock<()>)>,
+    copied_output: Option<(Mutex<Option<Box<CopiedOutput>>>, PyOnceLock<()>)>,
     /// The `MessageStatus` that `wait` fills in.
     status: Option<Py<PyAny>>,
     result: PyOnceLock<Py<PyAny>>,
@@ -53,7 +53,7 @@ impl Transfer {
         line: &'static ForeignLine,
         started: Option<Started>,
         number: ElementType,
-        copied_output: Option<CopiedOutput>,
+        copied_output: Option<Box<CopiedOutput>>,
     ) -> Self {
         let copied_output = copied_output.map(|it| (Mutex::new(Some(it)), PyOnceLock::new()));
         let (handle, result) = (handle.clone().unbind(), PyOnceLock::new());

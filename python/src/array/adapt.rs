@@ -56,7 +56,7 @@ impl Array {
         let copy = copy.map_err(|error| format!("the array cannot be copied: {error}"))?;
         let (adapted, original) = (Self::new(&copy, is_output)?, array.clone().into_any().unbind());
         Ok(Self {
-            copied: is_output.then(|| CopiedOutput { original, copy: copy.unbind() }),
+            copied: is_output.then(|| Box::new(CopiedOutput { original, copy: copy.unbind() })),
             ..adapted
         })
     }

@@ -65,8 +65,8 @@ pub struct Array {
     _claim: Option<Claim>,
     _owner: Py<PyAny>,
     memory: NonNull<[u8]>,
-    pub is_output: bool,
-    pub copied: Option<CopiedOutput>,
+    is_output: bool,
+    pub copied: Option<Box<CopiedOutput>>,
     pub number: ElementType,
     pub meaning: Meaning,
     /// The length of the first axis.
