@@ -1,7 +1,6 @@
 import pickle
 import re
 import sys
-import threading
 import weakref
 from datetime import timedelta
 from pathlib import Path
@@ -254,15 +253,21 @@ def test_each_of_many_transfers_has_its_own_array_to_itself():
 
 
 def test_a_send_that_nobody_waits_for_keeps_its_array_only_until_it_ends():
-    with allhands.join() as comm:
-        array, freed = np.full(100_000, 7.0), threading.Event()
-        weakref.finalize(array, freed.set)
-        comm.start_send(array, 0)
+    def work(comm):
+        if comm.rank == 1:
+            comm.barrier()
+            assert (comm.receive_array(float, 0) == 7).all()
+            return
+        array = np.full(100_000, 7.0)
+        kept = weakref.ref(array)
+        comm.start_send(array, 1)
         del array
-        assert not freed.is_set()
-        assert (comm.receive_array(float, 0) == 7).all()
+        assert kept() is not None
+        comm.barrier()
         comm.close()
-        assert freed.is_set()
+        assert kept() is None
+
+    on_threads(2, work)
 
 
 def test_sends_share_an_array_that_nothing_may_write_until_they_end():

@@ -19,6 +19,7 @@ def as_parts(result: Any) -> list[Any]:
 def collective(comm: allhands.Communicator, step: Step) -> Finish:
     name, keywords = step.call, dict[str, Any]()
     arguments: list[Any] = [given(step, is_written(step, comm.rank))]
+    is_reducing_root = name == "reduce" and comm.rank == step.root
     if name == "barrier":
         arguments = []
     elif name == "all_reduce_compressed":
@@ -29,9 +30,7 @@ def collective(comm: allhands.Communicator, step: Step) -> Finish:
     elif name == "reduce_scatter" and step.other_form:
         own_part = np.array_split(arguments[0], comm.world_size)[comm.rank]
         keywords["out"] = room(step, len(own_part))
-    elif name in ("all_reduce", "all_to_all") and step.other_form:
-        arguments, keywords["out"] = [given(step)], room(step, len(arguments[0]))
-    elif name == "reduce" and comm.rank == step.root and step.other_form:
+    elif (name in ("all_reduce", "all_to_all") or is_reducing_root) and step.other_form:
         arguments, keywords["out"] = [given(step)], room(step, len(arguments[0]))
     elif name == "scatter_value":
         arguments = [[part.tobytes() for part in cut(arguments[0], step.counts)]]
