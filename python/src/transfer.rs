@@ -157,7 +157,4 @@ impl Transfer {
             with_type!(self.number, T => convert(py, reported.raise(py, Ok(started.outcome::<T>()))?))
         })
     }
-
-    /// Does nothing, since a transfer does not keep its rank in the group.
-    fn leave(&self) {}
 }
