@@ -1,22 +1,20 @@
 //! Makes the collectives on arrays: turns their Python arguments into a call, and its outcome into Python
 //! objects.
 
-use allhands::binding::{self, Collective, Cut, Data, ElementType, Kind, Operator, Outcome, Shape};
-use allhands::{Op, blocking};
-use bytemuck::Pod;
-use futures::future::BoxFuture;
-use futures::{FutureExt, TryFutureExt};
-use pyo3::IntoPyObjectExt;
+use allhands::binding::{self, Collective, Cut, Data, ElementType, Kind, Operator, Shape};
+use allhands::{Element, Op, blocking};
 use pyo3::prelude::*;
 
 use crate::arguments::{self, check_even_cut, operator, output_for, whole_number};
-use crate::array::{Array, CopiedOutput, Meaning, into_bits, with_type};
+use crate::array::{Array, CopiedOutput, Meaning, convert, with_type};
 use crate::call::Call;
+use crate::handle::Handle;
+use crate::transfer::Transfer;
 
 type Object<'py> = Bound<'py, PyAny>;
 
 /// Makes the Python form of a call's result.
-pub type Conversion = Box<dyn FnOnce(Python<'_>) -> PyResult<Py<PyAny>> + Send>;
+type Conversion = Box<dyn FnOnce(Python<'_>) -> PyResult<Py<PyAny>> + Send>;
 
 /// A collective with its arrays.
 pub struct ArrayCall {
@@ -25,121 +23,146 @@ pub struct ArrayCall {
     output: Option<Array>,
 }
 
+/// The arguments of a collective on arrays. The collective ignores those that it does not take.
+pub struct Arguments<'a, 'py> {
+    pub array: &'a Object<'py>,
+    /// The operator or the counts. No collective takes both.
+    pub how: &'a Object<'py>,
+    pub root: &'a Object<'py>,
+    pub out: Option<&'a Object<'py>>,
+    /// A compression and its residual.
+    pub lossy: Option<(Object<'py>, Object<'py>)>,
+}
+
+/// A barrier, which has no arrays.
+impl Default for ArrayCall {
+    #[inline(always)]
+    fn default() -> Self {
+        Self { collective: Collective::of(Kind::Barrier), input: None, output: None }
+    }
+}
+
 impl ArrayCall {
-    /// The arguments are the array, the counts, the operator and the root, in that order, without any
-    /// that the collective does not take. They may be followed by an output array, or by a compression
-    /// and its residual.
-    pub fn read(
-        comm: &blocking::Communicator,
-        name: &str,
-        arguments: &[Object<'_>],
-    ) -> Result<Self, String> {
-        let mut collective = collective_named(name)?;
-        let (description, mut rest) = (collective.kind.describe(), arguments.iter());
-        let miscount = || format!("it does not take {} arguments", arguments.len());
-        let mut take_if =
-            |is_taken: bool| is_taken.then(|| rest.next().ok_or_else(miscount)).transpose();
-        let Some(array) = take_if(description.data != Data::Internal)? else {
-            return Ok(Self { collective, input: None, output: None });
-        };
-        let counts = take_if(description.cut(true) == Some(Cut::ByCounts))?;
-        let op = take_if(description.operator != Operator::Unused)?;
-        if let Some(root) = take_if(collective.kind.is_rooted())? {
-            collective.root = whole_number("root", root)?;
+    /// Fills in a default call. Returning a new call would copy it, which is a noticeable part of a small
+    /// call's time.
+    pub fn read(&mut self, call: &Call<'_>, given: &Arguments<'_, '_>) -> Result<(), String> {
+        let Self { collective, input, output } = self;
+        collective.kind = kind_named(call.name)?;
+        let description = collective.kind.describe();
+        if description.data == Data::Internal {
+            return Ok(());
         }
-        let is_root = comm.rank() == collective.root;
-        let is_written = description.shape == Shape::InPlace && description.writes(is_root);
-        let array = Array::adapt(array, is_written)?;
-        match (description.cut(is_root), counts) {
-            (Some(_), Some(counts)) => collective.counts = arguments::counts(counts, &array)?,
-            (Some(_), None) => check_even_cut(&array, comm.world_size())?,
-            (None, _) => {}
+        if collective.kind.is_rooted() {
+            collective.root = whole_number("root", given.root)?;
         }
-        collective.op = op.map(|op| operator(op, description.operator, &array)).transpose()?;
-        match rest.as_slice() {
-            [] => Ok(Self::on(collective, array)),
-            [out] => {
-                Ok(Self { output: Some(output_for(out, &array)?), ..Self::on(collective, array) })
+        let is_root = call.comm.rank() == collective.root;
+        let (is_in_place, writes) =
+            (description.shape == Shape::InPlace, description.writes(is_root));
+        let out = given.out.filter(|out| writes && !(is_in_place && out.is(given.array)));
+        let is_written = is_in_place && writes && out.is_none();
+        let slot = if is_written { &mut *output } else { &mut *input };
+        let array = slot.insert(Array::adapt(given.array, is_written)?);
+        match description.cut(is_root) {
+            Some(Cut::ByCounts) => collective.counts = arguments::counts(given.how, array)?,
+            Some(Cut::Evenly) => check_even_cut(array, call.comm.world_size())?,
+            None => {}
+        }
+        if description.operator != Operator::Unused {
+            collective.op = Some(operator(given.how, description.operator, array)?);
+        }
+        if let (Some(out), Some(array)) = (out, &*input) {
+            let output = output.insert(output_for(out, array)?);
+            if is_in_place {
+                output.fill_from(call.py, array)?;
+                *input = None;
             }
-            [compression, residual] => {
-                Self::compressed(collective, array, compression, Array::output(residual)?)
-            }
-            _ => Err(miscount()),
         }
+        given.lossy.as_ref().map_or(Ok(()), |(format, residual)| self.compress(format, residual))
     }
 
-    /// A call with one array. The array is the call's output if it was taken for writing, and otherwise
-    /// the call's input.
-    pub fn on(collective: Collective, array: Array) -> Self {
-        match array.is_output {
-            true => Self { collective, input: None, output: Some(array) },
-            false => Self { collective, input: Some(array), output: None },
-        }
+    /// A call that works in place on `array`.
+    pub fn in_place(collective: Collective, array: Array) -> Self {
+        Self { collective, input: None, output: Some(array) }
     }
 
-    fn compressed(
-        collective: Collective,
-        array: Array,
-        compression: &Object<'_>,
-        residual: Array,
-    ) -> Result<Self, String> {
-        let is_sum = matches!(collective.op, Some(Op::Sum | Op::Average));
+    fn compress(&mut self, compression: &Object<'_>, residual: &Object<'_>) -> Result<(), String> {
+        let residual = &*self.input.insert(Array::output(residual)?);
+        let is_sum = matches!(self.collective.op, Some(Op::Sum | Op::Average));
         let is_float32 = |it: &Array| it.number == ElementType::F32 && it.meaning == Meaning::Real;
-        if !(is_float32(&array) && is_float32(&residual) && is_sum) {
+        if !(self.output.as_ref().is_some_and(is_float32) && is_float32(residual) && is_sum) {
             return Err("only a sum or an average of float32 can be compressed".into());
         }
         let unknown = |_| format!("there is no compression {compression:?}");
-        let collective = collective.compression(compression.to_string().parse().map_err(unknown)?);
-        Ok(Self { collective, input: Some(residual), output: Some(array) })
+        self.collective.compression = Some(compression.to_string().parse().map_err(unknown)?);
+        Ok(())
     }
 
     fn number(&self) -> ElementType {
         self.output.as_ref().or(self.input.as_ref()).map_or(ElementType::U8, |array| array.number)
     }
 
-    pub fn copied_output(&mut self) -> Option<CopiedOutput> {
+    fn copied_output(&mut self) -> Option<Box<CopiedOutput>> {
         self.output.as_mut()?.copied.take()
     }
 
-    pub fn run(mut self, call: Call<'_>) -> PyResult<Py<PyAny>> {
+    pub fn run(&mut self, call: Call<'_>) -> PyResult<Py<PyAny>> {
         let py = call.py;
-        with_type!(self.number(), T => {
-            let Self { collective, input, output } = &mut self;
-            let outcome = call.run(|comm| match (input, output) {
-                (Some(residual), Some(data)) if residual.is_output => {
-                    collective.run_compressed::<T>(comm, residual.as_mut(), data.as_mut())
-                }
-                (input, output) => {
-                    collective.run(comm, input.iter().map(Array::as_ref), output.iter_mut().map(Array::as_mut))
-                }
-            })?;
-            self.copied_output().map_or(Ok(()), |output| output.write_back(py))?;
-            convert(py, outcome)
-        })
+        let mut new = None;
+        call.run(|comm| with_type!(self.number(), T => self.make::<T>(comm, &mut new)))?;
+        self.copied_output().map_or(Ok(()), |output| output.write_back(py))?;
+        new.map_or_else(|| Ok(py.None()), |convert| convert(py))
     }
 
-    pub fn start(self, call: &Call<'_>) -> BoxFuture<'static, allhands::Result<Conversion>> {
-        let comm = binding::asynchronous(&call.comm);
-        with_type!(self.number(), T => {
-            let later = |outcome| Box::new(|py: Python<'_>| convert(py, outcome)) as Conversion;
-            self.collective.start::<T, _>(comm, self.input, self.output).map_ok(later).boxed()
-        })
+    /// Makes the call, and sets `new` if the result is not in the caller's own array.
+    #[inline]
+    fn make<T: Element>(
+        &mut self,
+        comm: &blocking::Communicator,
+        new: &mut Option<Conversion>,
+    ) -> allhands::Result<()> {
+        let Self { collective, input, output } = self;
+        if let (Some(residual), Some(data), Some(_)) =
+            (&mut *input, &mut *output, collective.compression)
+        {
+            return collective
+                .run_compressed::<T>(comm, residual.as_mut(), data.as_mut())
+                .map(drop);
+        }
+        let read = input.as_ref().map(AsRef::<[T]>::as_ref);
+        let mut written = output.as_mut().map(AsMut::<[T]>::as_mut);
+        if (written.is_some() || collective.kind.describe().shape == Shape::InPlace)
+            && let Some(outcome) = collective.repeat(
+                comm,
+                read.unwrap_or_default(),
+                written.as_deref_mut().unwrap_or_default(),
+            )
+        {
+            return outcome;
+        }
+        let outcome = collective.run(comm, read.into_iter(), written.into_iter())?;
+        if outcome.values.is_some() {
+            *new = Some(Box::new(|py| convert(py, outcome)));
+        }
+        Ok(())
+    }
+
+    pub fn start(mut self, handle: &Bound<'_, Handle>, call: &Call<'_>) -> Transfer {
+        let (comm, number) = (binding::asynchronous(&call.comm), self.number());
+        let copied = self.copied_output();
+        let started =
+            with_type!(number, T => self.collective.start::<T, _>(comm, self.input, self.output));
+        Transfer::new(handle, call.line, Some(started), number, copied)
     }
 }
 
-fn collective_named(name: &str) -> Result<Collective, String> {
+#[inline(always)]
+fn kind_named(name: &str) -> Result<Kind, String> {
     let takes_arrays = |kind: &Kind| match kind.describe().data {
         Data::EqualArrays | Data::UnequalArrays => true,
         Data::Values | Data::Internal => *kind == Kind::Barrier,
     };
     let kind = name.parse().ok().filter(takes_arrays);
-    kind.map(Collective::of).ok_or_else(|| "it is no collective on arrays".to_owned())
-}
-
-/// Returns `None` if the result is in the caller's own array, and otherwise the new array's bits and
-/// the counts.
-fn convert<T: Pod>(py: Python<'_>, Outcome { values, counts }: Outcome<T>) -> PyResult<Py<PyAny>> {
-    values.map(|values| (into_bits(py, values), counts)).into_py_any(py)
+    kind.ok_or_else(|| "it is no collective on arrays".to_owned())
 }
 
 /// Makes a call whose input and output are each a list of flat arrays, as if each list were joined end
@@ -160,7 +183,7 @@ pub fn run_on_pieces(
         if outputs.iter().chain(&inputs).any(|it| it.number != number) {
             return Err("the arrays must have one dtype".to_owned());
         }
-        let collective = collective_named(call.name)?;
+        let collective = Collective::of(kind_named(call.name)?);
         let description = collective.kind.describe();
         Ok(if description.operator != Operator::Unused {
             collective.op(operator(argument, description.operator, first)?)

@@ -6,15 +6,13 @@ use std::time::Duration;
 
 use allhands::binding::{self, Collective, Kind};
 use allhands::{Communicator, Op, Stats, blocking};
-use futures::TryFutureExt;
 use pyo3::prelude::*;
-use pyo3::types::PyTuple;
 use serde_bytes::ByteBuf;
 
 use crate::arguments::{Settings, whole_number};
 use crate::array::Array;
 use crate::call::IS_MERGING;
-use crate::collective::{self, ArrayCall};
+use crate::collective::{self, Arguments, ArrayCall};
 use crate::errors::OrRaise;
 use crate::handle::Handle;
 use crate::message::{self, pattern};
@@ -78,27 +76,39 @@ impl Handle {
         Err(self.call(py, name)?.refuse(reason))
     }
 
-    /// Makes the array collective of this name.
-    #[pyo3(signature = (name, *arguments))]
-    fn run(&self, name: &str, arguments: &Bound<'_, PyTuple>) -> PyResult<Py<PyAny>> {
-        let call = self.call(arguments.py(), name)?;
-        call.accept(ArrayCall::read(&call.comm, name, &Vec::from_iter(arguments)))?.run(call)
+    /// Makes the array collective of this name, with these [`Arguments`].
+    #[pyo3(signature = (name, array, how, root, out = None, lossy = None))]
+    fn run<'py>(
+        &self,
+        name: &str,
+        array: &Object<'py>,
+        how: &Object<'py>,
+        root: &Object<'py>,
+        out: Option<&Object<'py>>,
+        lossy: Option<(Object<'py>, Object<'py>)>,
+    ) -> PyResult<Py<PyAny>> {
+        let call = self.call(array.py(), name)?;
+        let mut request = ArrayCall::default();
+        call.accept(request.read(&call, &Arguments { array, how, root, out, lossy }))?;
+        request.run(call)
     }
 
     /// As `run`, in the background.
-    #[pyo3(signature = (name, *arguments))]
-    fn start(
-        this: &Bound<'_, Self>,
+    #[pyo3(signature = (name, array, how, root, out = None, lossy = None))]
+    fn start<'py>(
+        this: &Bound<'py, Self>,
         name: &str,
-        arguments: &Bound<'_, PyTuple>,
+        array: &Object<'py>,
+        how: &Object<'py>,
+        root: &Object<'py>,
+        out: Option<&Object<'py>>,
+        lossy: Option<(Object<'py>, Object<'py>)>,
     ) -> PyResult<Transfer> {
         let call = this.get().call(this.py(), name)?;
         call.check_not_merging()?;
-        let mut request =
-            call.accept(ArrayCall::read(&call.comm, name, &Vec::from_iter(arguments)))?;
-        let copied = request.copied_output();
-        let started = request.start(&call).map_ok(|conversion| (Default::default(), conversion));
-        Ok(Transfer::with_result(this, started, None).writing_back(copied))
+        let mut request = ArrayCall::default();
+        call.accept(request.read(&call, &Arguments { array, how, root, out, lossy }))?;
+        Ok(request.start(this, &call))
     }
 
     fn run_on_pieces(
@@ -117,7 +127,9 @@ impl Handle {
         let Some(array) = Array::of_tensor(tensor)? else { return Ok(false) };
         let line = self.line.unwrap_or_else(|| caller::line_from(frame));
         let call = self.call_at(tensor.py(), "all_reduce", line)?;
-        ArrayCall::on(Collective::of(Kind::AllReduce).op(Op::Sum), array).run(call).map(|_| true)
+        ArrayCall::in_place(Collective::of(Kind::AllReduce).op(Op::Sum), array)
+            .run(call)
+            .map(|_| true)
     }
 
     fn send(&self, array: &Object<'_>, to: &Object<'_>, tag: &Object<'_>) -> PyResult<()> {
@@ -125,18 +137,24 @@ impl Handle {
     }
 
     fn receive(
-        &self,
+        this: &Bound<'_, Self>,
         array: &Object<'_>,
         source: &Object<'_>,
         tag: &Object<'_>,
         may_be_shorter: bool,
-    ) -> PyResult<Status> {
-        message::receive(
-            self.call(array.py(), "receive")?,
-            array,
-            pattern(source, tag)?,
-            may_be_shorter,
-        )
+    ) -> PyResult<Option<Status>> {
+        message::receive(this, array, pattern(source, tag)?, may_be_shorter)
+    }
+
+    fn send_bytes(&self, bytes: &[u8], to: &Object<'_>, tag: &Object<'_>) -> PyResult<()> {
+        let (call, (to, tag)) = (self.call(to.py(), "send")?, message::destination(to, tag)?);
+        call.run(|comm| comm.send(bytes, to, tag))
+    }
+
+    fn receive_bytes(&self, source: &Object<'_>, tag: &Object<'_>) -> PyResult<(Vec<u8>, Status)> {
+        let (call, (source, tag)) = (self.call(source.py(), "receive")?, pattern(source, tag)?);
+        let (bytes, status) = call.run(|comm| comm.receive_any(source, tag))?;
+        Ok((bytes, summary(status)))
     }
 
     fn receive_new(
@@ -162,23 +180,24 @@ impl Handle {
         message::start_send(this, array, to, tag)
     }
 
-    #[pyo3(signature = (array, source, tag, may_be_shorter = false))]
+    #[pyo3(signature = (array, source, tag, status = None))]
     fn start_receive(
         this: &Bound<'_, Self>,
         array: &Object<'_>,
         source: &Object<'_>,
         tag: &Object<'_>,
-        may_be_shorter: bool,
+        status: Option<Py<PyAny>>,
     ) -> PyResult<Transfer> {
-        message::start_receive(this, array, pattern(source, tag)?, may_be_shorter)
+        message::start_receive(this, array, pattern(source, tag)?, status)
     }
 
     fn start_receive_bytes(
         this: &Bound<'_, Self>,
         source: &Object<'_>,
         tag: &Object<'_>,
+        status: Py<PyAny>,
     ) -> PyResult<Transfer> {
-        message::start_receive_bytes(this, pattern(source, tag)?)
+        Ok(message::start_receive_bytes(this, pattern(source, tag)?)?.reporting_to(Some(status)))
     }
 
     fn broadcast_value(&self, value: &[u8], root: &Object<'_>) -> PyResult<Vec<u8>> {

@@ -1,7 +1,6 @@
 """A communicator's point-to-point calls."""
 
 from enum import Enum
-from functools import partial
 from typing import Any, Final
 
 import numpy as np
@@ -9,10 +8,11 @@ from numpy.typing import DTypeLike, NDArray
 
 from . import _native, _rows
 from ._arrays import Array, Given
-from ._background import Pending, Transfer
+from ._background import Pending
 from ._errors import InvalidInputError
+from ._native import Transfer
 from ._status import MessageStatus
-from ._values import Codec
+from ._values import dropped, encode, loader
 
 
 class Wildcard(Enum):
@@ -53,10 +53,11 @@ class Messages:
         `source` may be `ANY_SOURCE` and `tag` may be `ANY_TAG`. If a `status` is passed, it
         gets the message's source, tag and length, and the message may be shorter than the array.
         """
-        _check(status)
-        found = self._handle.receive(array, source, tag, status is not None)
-        if status is not None:
-            status._fill(found)
+        if status is None:
+            self._handle.receive(array, source, tag, False)
+        else:
+            _check(status)
+            status._fill(self._handle.receive(array, source, tag, True))
         return array
 
     def receive_array(
@@ -99,7 +100,7 @@ class Messages:
         With `None` for `to` or `source`, as at the edge of a grid, that half is left out.
         Returns `out`.
         """
-        sending = None if to is None else self.start_send(array, to, tag)
+        sending = None if to is None else self._handle.start_send(array, to, tag)
         if source is not None:
             self.receive(out, source, tag, status=status)
         if sending is not None:
@@ -108,7 +109,7 @@ class Messages:
 
     def send_value(self, value: object, to: int, tag: int = 0) -> None:
         """As `send`, for an object. An object that cannot be pickled fails the group."""
-        self.send(Codec(self._handle, "send_value").encode(value), to, tag)
+        self._handle.send_bytes(encode(self._handle, "send_value", value), to, tag)
 
     def receive_value(
         self,
@@ -122,13 +123,20 @@ class Messages:
         A message that cannot be unpickled is used up, and raises `InvalidInputError` here
         alone. The group goes on, and a `status` says who sent it.
         """
-        status = MessageStatus() if status is None else status
-        data = self.receive_array(np.uint8, source, tag, status=status)
-        return Codec(self._handle, "receive_value").decode_message(data.data, status)
+        if status is not None:
+            _check(status)
+        load = loader(self._handle)
+        data, found = self._handle.receive_bytes(source, tag)
+        if status is not None:
+            status._fill(found)
+        try:
+            return load(data)
+        except Exception as error:
+            raise dropped(found[0], found[1], error) from error
 
     def start_send(self, array: Array, to: int, tag: int = 0) -> Transfer:
         """As `send`, in the background."""
-        return Transfer(self._handle.start_send(array, to, tag))
+        return self._handle.start_send(array, to, tag)
 
     def start_receive(
         self,
@@ -139,13 +147,13 @@ class Messages:
         status: MessageStatus | None = None,
     ) -> Transfer:
         """As `receive`, in the background. `wait` fills in the `status`."""
-        _check(status)
-        started = self._handle.start_receive(array, source, tag, status is not None)
-        return Transfer(started, status)
+        if status is not None:
+            _check(status)
+        return self._handle.start_receive(array, source, tag, status)
 
     def start_send_value(self, value: object, to: int, tag: int = 0) -> Transfer:
         """As `send_value`, in the background. The object is pickled at once."""
-        return self.start_send(Codec(self._handle, "send_value").encode(value), to, tag)
+        return self.start_send(encode(self._handle, "send_value", value), to, tag)
 
     def start_receive_value(
         self,
@@ -156,10 +164,15 @@ class Messages:
     ) -> Pending[Any]:
         """As `receive_value`, in the background."""
         _check(status)
-        started = self._handle.start_receive_bytes(source, tag)
-        status = MessageStatus() if status is None else status
-        codec = Codec(self._handle, "receive_value")
-        return Pending(started, partial(codec.decode_message, status=status), status)
+        found = MessageStatus() if status is None else status
+
+        def finish(flat: _rows.Flat) -> Any:
+            try:
+                return loader(self._handle)(flat[0].data)
+            except Exception as error:
+                raise dropped(found.source, found.tag, error) from error
+
+        return Pending(self._handle.start_receive_bytes(source, tag, found), finish)
 
 
 def _check(status: object) -> None:

@@ -6,24 +6,30 @@
 #![allow(unsafe_code)]
 
 mod adapt;
+mod lent;
 mod tensor;
 
 use std::ptr::NonNull;
 
-use allhands::binding::ElementType;
+use allhands::binding::{ElementType, Outcome};
 use bytemuck::{Pod, cast_vec};
 use numpy::npyffi::{NPY_ARRAY_WRITEABLE, PyArrayObject_fields};
 use numpy::{
     IntoPyArray, PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods,
 };
+use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 
 pub use self::adapt::{CopiedOutput, view};
+pub use self::lent::Lent;
 use crate::claim::Claim;
 
 const READ_ONLY: &str = "read-only, but this call writes to it";
 const IN_USE: &str = "the array shares memory with one that this call or an unfinished one is using, \
                       and one of them is written to";
+
+/// A copy of up to this many bytes takes a few microseconds, so it need not release the GIL.
+const BRIEF_COPY_BYTES: usize = 64 << 10;
 
 /// Evaluates `$body` with `$T` as the type that an [`ElementType`] stands for.
 macro_rules! with_type {
@@ -59,8 +65,8 @@ pub struct Array {
     _claim: Option<Claim>,
     _owner: Py<PyAny>,
     memory: NonNull<[u8]>,
-    pub is_output: bool,
-    pub copied: Option<CopiedOutput>,
+    is_output: bool,
+    pub copied: Option<Box<CopiedOutput>>,
     pub number: ElementType,
     pub meaning: Meaning,
     /// The length of the first axis.
@@ -85,48 +91,63 @@ impl Array {
         Self::new(object, true)
     }
 
+    /// Copies the numbers of `input`, which has the same dtype, to this output.
+    pub fn fill_from(&mut self, py: Python<'_>, input: &Self) -> Result<(), String> {
+        let size = with_type!(self.number, T => size_of::<T>());
+        let (to, from): (&mut [u8], &[u8]) = (self.as_mut(), input.as_ref());
+        match (to.len(), from.len()) {
+            (room, len) if room != len => {
+                return Err(format!("the output has {} elements, not {}", room / size, len / size));
+            }
+            (_, ..=BRIEF_COPY_BYTES) => to.copy_from_slice(from),
+            _ => py.detach(|| to.copy_from_slice(from)),
+        }
+        Ok(())
+    }
+
     fn new(object: &Bound<'_, PyAny>, is_output: bool) -> Result<Self, String> {
         let array = object.cast::<PyUntypedArray>().map_err(|_| {
             let name = object.get_type().name().map(|name| name.to_string()).unwrap_or_default();
             format!("a NumPy array is needed, not {name}")
         })?;
-        let dtype = array.dtype();
-        let (number, meaning) = classify(&dtype).ok_or_else(|| {
-            format!(
-                "the dtype {dtype} is not supported; these are, in the machine's byte order: bool, \
-                 integers, float16 to float64, bfloat16, complex64 and complex128"
-            )
-        })?;
-        let fault = if is_output && !is_writeable(array) {
-            Some(READ_ONLY)
-        } else if !array.is_c_contiguous() {
-            Some("not C-contiguous; numpy.ascontiguousarray makes a copy that is")
+        let fault = if !array.is_c_contiguous() {
+            "not C-contiguous; numpy.ascontiguousarray makes a copy that is"
         } else if !array.is_aligned() {
-            Some("not aligned in memory; a copy of it would be")
+            "not aligned in memory; a copy of it would be"
         } else if !array.is_exact_instance_of::<PyUntypedArray>() && is_masked(array) {
-            Some("masked, and its mask would be ignored; pass its filled() copy")
+            "masked, and its mask would be ignored; pass its filled() copy"
         } else {
-            None
+            return Self::of_plain(array, is_output);
         };
-        if let Some(fault) = fault {
-            return Err(format!("the array is {fault}"));
+        Err(format!("the array is {fault}"))
+    }
+
+    /// Takes an array that is known to be C-contiguous, aligned and not masked. Inlining this saves
+    /// copying the result, which is a noticeable part of a small call.
+    #[inline(always)]
+    fn of_plain(array: &Bound<'_, PyUntypedArray>, is_output: bool) -> Result<Self, String> {
+        let dtype = array.dtype();
+        let itemsize = dtype.itemsize();
+        let (number, meaning) = classify(&dtype, itemsize).ok_or_else(|| unsupported(&dtype))?;
+        if is_output && !is_writeable(array) {
+            return Err(format!("the array is {READ_ONLY}"));
         }
         let start = NonNull::new(fields(array).data.cast()).unwrap_or(NonNull::dangling());
-        let (rows, row_shape) = array.shape().split_first().unwrap_or((&1, &[]));
-        let numbers_per_item = if meaning == Meaning::Complex { 2 } else { 1 };
-        let memory = NonNull::slice_from_raw_parts(start, array.len() * dtype.itemsize());
+        let (&rows, row_shape) = array.shape().split_first().unwrap_or((&1, &[]));
+        let row_items: usize = row_shape.iter().product();
+        let memory = NonNull::slice_from_raw_parts(start, rows * row_items * itemsize);
         let addresses = start.addr().get()..start.addr().get() + memory.len();
         let claim = || Claim::new(addresses, is_output).ok_or(IN_USE);
         Ok(Self {
             _claim: (!memory.is_empty()).then(claim).transpose()?,
-            _owner: object.clone().unbind(),
+            _owner: array.clone().into_any().unbind(),
             memory,
             is_output,
             copied: None,
             number,
             meaning,
-            rows: *rows,
-            row_len: row_shape.iter().product::<usize>() * numbers_per_item,
+            rows,
+            row_len: row_items * if meaning == Meaning::Complex { 2 } else { 1 },
         })
     }
 }
@@ -164,8 +185,16 @@ fn is_masked(array: &Bound<'_, PyAny>) -> bool {
     class.and_then(|class| array.is_instance(&class)).unwrap_or(false)
 }
 
-fn classify(dtype: &Bound<'_, PyArrayDescr>) -> Option<(ElementType, Meaning)> {
-    let number = match (dtype.kind(), dtype.itemsize()) {
+#[cold]
+fn unsupported(dtype: &Bound<'_, PyArrayDescr>) -> String {
+    format!(
+        "the dtype {dtype} is not supported; these are, in the machine's byte order: bool, \
+         integers, float16 to float64, bfloat16, complex64 and complex128"
+    )
+}
+
+fn classify(dtype: &Bound<'_, PyArrayDescr>, itemsize: usize) -> Option<(ElementType, Meaning)> {
+    let number = match (dtype.kind(), itemsize) {
         _ if dtype.is_native_byteorder() == Some(false) => return None,
         (b'b', 1) => return Some((ElementType::U8, Meaning::Boolean)),
         (b'c', 8) => return Some((ElementType::F32, Meaning::Complex)),
@@ -194,6 +223,12 @@ fn is_bfloat16(dtype: &Bound<'_, PyArrayDescr>) -> bool {
         Some(names) => names == ["bfloat16"],
         None => dtype.typeobj().name().is_ok_and(|name| name == "bfloat16"),
     }
+}
+
+/// Returns `None` if the result is in the caller's own array, and otherwise the new array's bits and
+/// the counts.
+pub fn convert<T: Pod>(py: Python<'_>, outcome: Outcome<T>) -> PyResult<Py<PyAny>> {
+    outcome.values.map(|values| (into_bits(py, values), outcome.counts)).into_py_any(py)
 }
 
 /// An array of unsigned integers with the bits of `values`, for Python to view as its own dtype.
