@@ -174,8 +174,12 @@ pub fn run_on_pieces(
     inputs: &[Object<'_>],
     argument: &Object<'_>,
 ) -> PyResult<Vec<usize>> {
-    let mut outputs: Vec<Array> = call.accept(outputs.iter().map(Array::output).collect())?;
-    let inputs: Vec<Array> = call.accept(inputs.iter().map(Array::input).collect())?;
+    let collective = Collective::of(call.accept(kind_named(call.name))?);
+    let description = collective.kind.describe();
+    let take =
+        if description.operator == Operator::Unused { Array::at_any_address } else { Array::new };
+    let mut outputs: Vec<Array> = call.accept(outputs.iter().map(|it| take(it, true)).collect())?;
+    let inputs: Vec<Array> = call.accept(inputs.iter().map(|it| take(it, false)).collect())?;
     let first =
         call.accept(outputs.iter().chain(&inputs).next().ok_or("it has no arrays".into()))?;
     let (number, item_len) = (first.number, first.row_len);
@@ -183,8 +187,6 @@ pub fn run_on_pieces(
         if outputs.iter().chain(&inputs).any(|it| it.number != number) {
             return Err("the arrays must have one dtype".to_owned());
         }
-        let collective = Collective::of(kind_named(call.name)?);
-        let description = collective.kind.describe();
         Ok(if description.operator != Operator::Unused {
             collective.op(operator(argument, description.operator, first)?)
         } else if collective.kind.is_rooted() {
@@ -198,9 +200,13 @@ pub fn run_on_pieces(
     };
     let collective = call.accept(read())?;
     let counts = with_type!(number, T => call.run(|comm| {
+        let Some(op) = collective.op else {
+            let (inputs, outputs) = (inputs.iter().map(Array::as_ref), outputs.iter_mut().map(Array::as_mut));
+            return collective.run_unaligned::<T>(comm, inputs, outputs).map(|it| it.counts);
+        };
         let outputs = outputs.iter_mut().map(AsMut::<[T]>::as_mut);
-        match (collective.kind, collective.op) {
-            (Kind::AllReduce, Some(op)) => comm.all_reduce_many(&mut Vec::from_iter(outputs), op).map(|()| Vec::new()),
+        match collective.kind {
+            Kind::AllReduce => comm.all_reduce_many(&mut Vec::from_iter(outputs), op).map(|()| Vec::new()),
             _ => collective.run(comm, inputs.iter().map(Array::as_ref), outputs).map(|it| it.counts),
         }
     }))?;

@@ -105,15 +105,21 @@ impl Array {
         Ok(())
     }
 
-    fn new(object: &Bound<'_, PyAny>, is_output: bool) -> Result<Self, String> {
+    pub fn new(object: &Bound<'_, PyAny>, is_output: bool) -> Result<Self, String> {
+        if object.cast::<PyUntypedArray>().is_ok_and(|it| !it.is_aligned()) {
+            return Err("the array is not aligned in memory; a copy of it would be".to_owned());
+        }
+        Self::at_any_address(object, is_output)
+    }
+
+    /// As [`new`](Self::new), for an array that will only be viewed as bytes.
+    pub fn at_any_address(object: &Bound<'_, PyAny>, is_output: bool) -> Result<Self, String> {
         let array = object.cast::<PyUntypedArray>().map_err(|_| {
             let name = object.get_type().name().map(|name| name.to_string()).unwrap_or_default();
             format!("a NumPy array is needed, not {name}")
         })?;
         let fault = if !array.is_c_contiguous() {
             "not C-contiguous; numpy.ascontiguousarray makes a copy that is"
-        } else if !array.is_aligned() {
-            "not aligned in memory; a copy of it would be"
         } else if !array.is_exact_instance_of::<PyUntypedArray>() && is_masked(array) {
             "masked, and its mask would be ignored; pass its filled() copy"
         } else {
@@ -122,7 +128,7 @@ impl Array {
         Err(format!("the array is {fault}"))
     }
 
-    /// Takes an array that is known to be C-contiguous, aligned and not masked. Inlining this saves
+    /// Takes an array that is known to be C-contiguous and not masked. Inlining this saves
     /// copying the result, which is a noticeable part of a small call.
     #[inline(always)]
     fn of_plain(array: &Bound<'_, PyUntypedArray>, is_output: bool) -> Result<Self, String> {

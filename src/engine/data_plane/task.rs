@@ -51,7 +51,7 @@ impl Drop for Duty {
             let is_locked = plane.engine.try_lock().is_none();
             let refuse_calls = move || _ = block_until(None, plane.drive_to_the_end());
             // The lock's holder may be this very thread, which has just summoned the task.
-            if is_locked { spawn_or_run(refuse_calls) } else { refuse_calls() }
+            if is_locked { drop(spawn_or_run(refuse_calls)) } else { refuse_calls() }
         } else {
             let duty = Self { plane: Some(plane.clone()), mark: self.mark, is_last_resort: true };
             (plane.owner.notify)(Notice::Undriven(duty));

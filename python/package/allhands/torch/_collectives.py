@@ -190,7 +190,8 @@ def _run(
     argument: object = None,
 ) -> list[int]:
     """Makes a call on the tensors where they lie, as if each list were joined end to end."""
-    arrays, copied = flat_and_apart(outputs, inputs, name == "all_reduce")
+    reduces = name in ("all_reduce", "reduce_scatter")
+    arrays, copied = flat_and_apart(outputs, inputs, name == "all_reduce", reduces)
     check_one_dtype(outputs)
     check_one_dtype(inputs)
     if outputs and inputs and outputs[0].dtype != inputs[0].dtype:

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from datetime import timedelta
 from functools import partial
 from types import FrameType
-from weakref import WeakSet
 
 import torch
 from torch import Tensor
@@ -39,7 +38,6 @@ class Member:
         self.calls_made = 0
         self.latest_error: Error | None = None
         self.queue = CallQueue()
-        self._transfers: WeakSet[_native.Transfer] = WeakSet()
         _members.append(self)
 
     def call(
@@ -159,8 +157,6 @@ class Member:
         self.queue.close()
         # The sub-groups would keep this rank in the job, and the coordinator would wait for it.
         self.leave_sub_groups()
-        for transfer in list(self._transfers):
-            transfer.leave()
         self._handle.leave()
         _members.remove(self)
         if coordinator := self.joined.coordinator:
@@ -216,7 +212,6 @@ class Member:
             raise self._own_fault(fault) from None
         span = _profiling.Span(name, [tensor]) if _profiling.is_on() else None
         transfer = start(payload.values, *arguments)
-        self._transfers.add(transfer)
         source = None
 
         def poll(seconds: float | None) -> int | None:

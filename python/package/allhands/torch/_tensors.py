@@ -146,16 +146,17 @@ def check_room(outputs: Tensors, length: int) -> None:
 
 
 def flat_and_apart(
-    outputs: Tensors, inputs: Tensors, reads_outputs: bool
+    outputs: Tensors, inputs: Tensors, reads_outputs: bool, reduces: bool
 ) -> tuple[list[Array], list[int]]:
     """All of them as flat arrays, of which none overlaps an output, and which outputs are copies.
 
     It is usual for an input to be this rank's part of the output, or the reverse. The smaller is copied.
+    A call that only moves data can use a tensor that is not aligned.
     """
     arrays, copied, spans = [], [], []
     for index, tensor in enumerate(outputs + inputs):
         values = view(tensor)
-        if is_used_in_place(tensor):
+        if is_used_in_place(tensor) if reduces else tensor.is_contiguous():
             arrays.append(values.ravel())
             if values.size:
                 spans.append((tensor.data_ptr(), -values.nbytes, index))
