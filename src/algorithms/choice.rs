@@ -177,14 +177,17 @@ impl Planner {
                     None
                 }),
             ),
-            Kind::AllToAll => Plan::new(
-                "pairwise",
-                once(move |round| {
+            Kind::AllToAll => {
+                let exchange = once(move |round| {
                     let parts = |area| Parts::even(Span::of(area, input.len), team.size, unit);
                     let (outgoing, incoming) = (parts(Area::Input), parts(Area::Output));
                     Some(all_to_all(round, team, outgoing, incoming))
-                }),
-            ),
+                });
+                Plan {
+                    only_writes: rules.tuning.all_pairs_max > 0,
+                    ..Plan::new("pairwise", exchange)
+                }
+            }
             Kind::AllToAllV => {
                 let n = team.size;
                 let sizes = pairwise(team.clone(), size_parts(0, n), size_parts(n, n));

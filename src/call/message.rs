@@ -31,6 +31,16 @@ pub(crate) struct Posting {
     pub intake: Intake,
 }
 
+impl Selector {
+    /// The same receive, unless it has a wildcard or is a probe.
+    #[inline]
+    pub fn posting(&self) -> Option<Posting> {
+        let Self { pattern: (peer, tag), element, intake } = *self;
+        let envelope = Envelope { peer: peer?, tag: tag?, element };
+        (intake != Intake::Probe).then_some(Posting { envelope, intake })
+    }
+}
+
 impl Posting {
     pub fn selector(&self) -> Selector {
         let Envelope { peer, tag, element } = self.envelope;

@@ -68,6 +68,12 @@ impl Call {
         matches!(self.request, Request::Send(_) | Request::Receive(_))
     }
 
+    /// See [`Selector::posting`].
+    #[inline]
+    pub fn posting(&self) -> Option<Posting> {
+        if let Request::Receive(selector) = &self.request { selector.posting() } else { None }
+    }
+
     /// A call with a merge function is never small, because that function may take any time.
     #[inline]
     pub fn is_small(&self) -> bool {

@@ -40,7 +40,7 @@ pub(crate) use wire::LinkCounts;
 use wire::Wire;
 
 use crate::algorithms::Planner;
-use crate::call::{Buffers, Call, Callers, Meter, Withdrawal};
+use crate::call::{Buffers, Call, Callers, Meter, Posting, Withdrawal};
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::control::{AwaitedMessage, Departure, Exchange};
 use crate::protocol::handshake::TrafficClass;
@@ -168,7 +168,7 @@ impl Engine {
         }
     }
 
-    /// Makes a call. If it is a collective that finishes on the short path, this returns its buffers.
+    /// Makes a call. If it finishes on the short path, this returns its buffers.
     /// Otherwise the call goes on as after [`Input::Call`], with the waiter that `waiter` then makes.
     ///
     /// The short path tells `goes_on` the bytes that each attempt to receive has moved, and stops when
@@ -176,7 +176,7 @@ impl Engine {
     #[inline]
     pub fn begin(
         &mut self,
-        call: Call,
+        mut call: Call,
         is_blocking: bool,
         goes_on: impl FnMut(usize) -> bool,
         waiter: impl FnOnce() -> Waiter,
@@ -186,8 +186,25 @@ impl Engine {
         if is_short && !call.is_message() {
             return self.collectives.run_or_submit(call, waiter, goes_on, &mut self.outbox);
         }
-        self.submit(call, waiter());
+        if is_short && is_blocking && self.messages.run_now(&mut call, goes_on, &mut self.outbox) {
+            return Some(call.buffers);
+        }
+        match call
+            .posting()
+            .filter(|it| !is_blocking && self.may_post(it, call.buffers.output.len()))
+        {
+            Some(posting) => self.messages.post(posting, call, waiter()),
+            None => self.submit(call, waiter()),
+        }
         None
+    }
+
+    #[inline(always)]
+    fn may_post(&self, posting: &Posting, room: usize) -> bool {
+        self.is_healthy()
+            && !self.is_armed
+            && self.collectives.is_idle()
+            && self.messages.may_post(posting, room)
     }
 
     /// Does a bounded amount of whatever can be done now. Returns roughly the bytes moved, which is

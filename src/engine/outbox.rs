@@ -1,5 +1,7 @@
 //! The engine's outputs: the outcomes of calls, and events for the rank actor.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::members::Members;
 use crate::call::{Buffers, Reply, Stub};
 use crate::error::{Error, Result};
@@ -11,6 +13,16 @@ use crate::transport::Link;
 pub(crate) enum Waiter {
     Ticket(Stub),
     Reply(Reply),
+}
+
+impl Waiter {
+    /// Tells a ticket the number that its send or receive has been given.
+    #[inline]
+    pub(super) fn note_serial(&self, serial: u64) {
+        if let Self::Ticket(Stub(ticket)) = self {
+            ticket.serial.store(serial, Relaxed);
+        }
+    }
 }
 
 /// Work for the rank's actor. Ranks are in the world's numbering.

@@ -53,9 +53,7 @@ impl Payload {
         end: usize,
     ) -> io::Result<(usize, bool)> {
         let reduction = match landing {
-            Landing::Copy if self.workspace.bypasses_cache => {
-                Some(Reduction { kernel: reduce::copy_past_cache, unit: 1 })
-            }
+            Landing::Copy if self.workspace.bypasses_cache => Some(Reduction::PAST_CACHE),
             Landing::Copy => None,
             _ => self.reduction,
         };

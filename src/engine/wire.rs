@@ -31,6 +31,11 @@ pub(super) struct Reduction {
     pub unit: usize,
 }
 
+impl Reduction {
+    /// Copies with stores that bypass the cache.
+    pub const PAST_CACHE: Self = Self { kernel: reduce::copy_past_cache, unit: 1 };
+}
+
 /// The bytes that have crossed one link, and what the sleeping engine waits for on it.
 #[derive(Clone, Copy)]
 pub(crate) struct LinkCounts {

@@ -68,7 +68,7 @@ fn futures_that_are_never_polled_finish_after_a_run_of_polled_ones() {
             let handle = binding::asynchronous(&comm);
             (0..50).for_each(|_| block_on(handle.barrier()).unwrap());
             let sums = [(); 3].map(|()| handle.all_reduce(vec![comm.rank(); len], Op::Sum));
-            let check = |sum| assert!(block_on(sum) == Ok(vec![6; len]));
+            let check = |sum| assert!(Result::<Vec<usize>>::unwrap(block_on(sum)) == vec![6; len]);
             // Rank 0 polls nothing until the others have their sums, for which it must pass on data.
             if comm.rank() == 0 {
                 is_done.wait();
@@ -90,7 +90,7 @@ fn a_merge_function_never_runs_on_the_executor() {
             a + b
         };
         for _ in 0..50 {
-            assert_eq!(comm.block_on(|comm| comm.all_reduce_value(1, merge)), Ok(2));
+            assert_eq!(comm.block_on(|comm| comm.all_reduce_value(1, merge)).unwrap(), 2);
         }
     });
 }

@@ -109,6 +109,14 @@ impl DataPlane {
     /// Drives the engine on this thread until one of these calls is done, or until `limit` has passed.
     #[inline]
     pub fn wait(self: &Arc<Self>, tickets: &[&Arc<Ticket>], limit: Option<Duration>) {
+        if let ([ticket], None) = (tickets, limit)
+            && ticket.is_message
+        {
+            self.collect_ticket(ticket);
+            if ticket.is_finished() {
+                return;
+            }
+        }
         let awaiting = |ticket: &&Arc<Ticket>| self.awaiting(Some(ticket));
         let Some((first, others)) = tickets.split_first() else { return };
         let _awaiting = (awaiting(first), Vec::from_iter(others.iter().map(awaiting)));

@@ -6,7 +6,7 @@
 
 use std::ops::DerefMut;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use super::super::{Engine, Waiter};
 use super::DataPlane;
@@ -100,7 +100,7 @@ impl DataPlane {
             },
         )?;
         match received {
-            Some(len) => Ok(len),
+            Some(label) => Ok(label.bytes),
             None => Ok(self
                 .carry_on(engine, request(), Loan::default().output(bytes), site, waiting)?
                 .status()
@@ -145,9 +145,11 @@ impl DataPlane {
         bytes: &'static mut [u8],
         site: Site,
     ) -> Result<u64, &'static mut [u8]> {
-        let is_quiet = |it: &Engine| it.is_healthy() && !it.is_armed && it.collectives.is_idle();
-        let Some(mut engine) = self.lock_if(is_quiet) else { return Err(bytes) };
-        let number = engine.messages.post(posting, bytes, site)?;
+        let room = bytes.len();
+        let Some(mut engine) = self.lock_if(|it| it.may_post(posting, room)) else {
+            return Err(bytes);
+        };
+        let number = engine.messages.post_slice(posting, bytes, site);
         self.owner.callers.note_call();
         self.summon();
         Ok(number)
@@ -155,28 +157,42 @@ impl DataPlane {
 
     #[inline(always)]
     pub fn collect(self: &Arc<Self>, number: u64, may_wait: bool) -> Result<usize, Arc<Ticket>> {
-        let (mut engine, mut waiting) = (self.engine.lock(), Waiting::new(self.owner.strategy));
+        let mut engine = self.engine.lock();
+        self.collect_now(&mut engine, number, may_wait)
+            .ok_or_else(|| engine.messages.take_ticket(number))
+    }
+
+    /// Finishes this call on the short path, if it is a posted receive and that takes only a moment.
+    #[inline]
+    pub(super) fn collect_ticket(&self, ticket: &Ticket) {
+        if let Some(mut engine) = self.lock_if(|_| true) {
+            self.collect_now(&mut engine, ticket.serial.load(Relaxed), true);
+        }
+    }
+
+    #[inline(always)]
+    fn collect_now(&self, engine: &mut Engine, serial: u64, may_wait: bool) -> Option<usize> {
+        let mut waiting = Waiting::new(self.owner.strategy);
         let mut patience = self.patience(&mut waiting);
         let goes_on = |moved| if may_wait { patience(moved) } else { moved > 0 };
         self.waits.add(1);
         let received = self.guarded(
-            &mut engine,
+            engine,
             #[inline(always)]
             |engine| {
                 let is_alone = engine.collectives.is_idle();
-                is_alone
-                    .then(|| engine.messages.collect_now(number, goes_on, &mut engine.outbox))?
+                let collect = || engine.messages.collect_now(serial, goes_on, &mut engine.outbox);
+                let len = is_alone.then(collect).flatten();
+                if len.is_none() {
+                    engine.messages.submit_posted(&mut engine.outbox);
+                }
+                self.dispatch(engine);
+                len
             },
         );
-        if let Ok(Some(len)) = received {
-            self.final_waits.add((!engine.needs_driver()).into());
-            return Ok(len);
-        }
-        let _ = self.guarded(&mut engine, |engine| {
-            engine.messages.submit_posted(&mut engine.outbox);
-            self.dispatch(engine);
-        });
-        Err(engine.messages.take_ticket(number))
+        let len = received.ok()??;
+        self.final_waits.add((!engine.needs_driver()).into());
+        Some(len)
     }
 
     /// Locks the engine, unless it is locked already, has inputs to take first, or does not `suit`.

@@ -25,7 +25,7 @@ use super::members::Members;
 use super::outbox::{EngineEvent, Outbox, Waiter};
 use super::wire::Wire;
 use crate::call::{
-    Call, Envelope, Intake, Pattern, Posting, Request, Selector, Site, Stub, Ticket, Withdrawal,
+    Buffers, Call, Envelope, Intake, Pattern, Posting, Request, Selector, Site, Ticket, Withdrawal,
 };
 use crate::error::{Error, ErrorKind};
 use crate::protocol::control::{self, MessageBytes, MessageWait, SMALL_GROUP};
@@ -57,8 +57,14 @@ pub(super) struct Messages {
 struct Posted {
     serial: u64,
     posting: Posting,
-    buffer: &'static mut [u8],
+    memory: Memory,
     site: Site,
+}
+
+enum Memory {
+    /// The receive has no ticket until it is submitted.
+    Slice(&'static mut [u8]),
+    Buffers(Box<Buffers>, Waiter),
 }
 
 impl Messages {
@@ -119,9 +125,7 @@ impl Messages {
         out: &mut Outbox,
     ) {
         let Pending { wait, intake, .. } = pending;
-        if let Waiter::Ticket(Stub(ticket)) = &pending.waiter {
-            ticket.serial.store(wait.serial, Relaxed);
-        }
+        pending.waiter.note_serial(wait.serial);
         if self.members.world_ranks.len() > SMALL_GROUP && self.watched.insert(wait.peer) {
             out.emit(EngineEvent::Watch(wait.peer));
         }

@@ -1,6 +1,6 @@
 //! An unfinished send or receive.
 
-use crate::call::{Buffers, Intake, MessageStatus, Received, Site};
+use crate::call::{Buffer, Buffers, Intake, MessageStatus, Received, Site};
 use crate::engine::outbox::{Outbox, Waiter};
 use crate::error::Error;
 use crate::protocol::control::MessageWait;
@@ -50,7 +50,7 @@ impl Pending {
 
 /// Whether a receive with `room` bytes can take a message of this length.
 #[inline]
-pub(super) fn fits(label: Label, room: usize, intake: Intake) -> bool {
+fn fits(label: Label, room: usize, intake: Intake) -> bool {
     room == label.bytes || room > label.bytes && intake == Intake::AtMost
 }
 
@@ -63,4 +63,27 @@ pub(super) fn note_match(
 ) {
     let len = bytes >> element.size().trailing_zeros();
     buffers.received = Received::Message(MessageStatus { source, tag, len, bytes });
+}
+
+/// Memory in which the short path can put a message.
+pub(in crate::engine) trait Target {
+    /// Exactly as many bytes as the message has, if the receive can take it.
+    fn room_for(&mut self, label: Label, intake: Intake) -> Option<&mut [u8]>;
+}
+
+impl Target for [u8] {
+    #[inline(always)]
+    fn room_for(&mut self, label: Label, intake: Intake) -> Option<&mut [u8]> {
+        fits(label, self.len(), intake).then(|| &mut self[..label.bytes])
+    }
+}
+
+impl Target for Buffer {
+    #[inline(always)]
+    fn room_for(&mut self, label: Label, intake: Intake) -> Option<&mut [u8]> {
+        if self.is_resizable() {
+            self.resize(label.bytes).ok()?;
+        }
+        self.whole_mut()?.room_for(label, intake)
+    }
 }

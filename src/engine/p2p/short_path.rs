@@ -8,11 +8,12 @@
 use std::sync::Arc;
 
 use super::peer::MAX_EAGER_BYTES;
-use super::pending::Pending;
-use super::{Messages, Posted};
-use crate::call::{Call, Envelope, Loan, Posting, Request, Site, Stub, Ticket, crossed};
+use super::pending::{Pending, Target, note_match};
+use super::{Memory, Messages, Posted};
+use crate::call::{Call, Envelope, Loan, Posting, Request, Selector, Site, Stub, Ticket, crossed};
 use crate::engine::outbox::{Outbox, Waiter};
 use crate::protocol::control::SMALL_GROUP;
+use crate::protocol::frame::Label;
 
 impl Messages {
     /// As [`Exchange::send_now`](super::peer::Exchange::send_now).
@@ -46,44 +47,73 @@ impl Messages {
     pub fn receive_now(
         &mut self,
         posting: &Posting,
-        buffer: &mut [u8],
+        target: &mut (impl Target + ?Sized),
         site: Site,
         goes_on: impl FnMut(usize) -> bool,
         out: &mut Outbox,
-    ) -> Option<usize> {
+    ) -> Option<Label> {
         let Envelope { peer, tag, .. } = posting.envelope;
         if !self.exchanges.contains_key(&peer) {
             return None;
         }
         // Recording before the wait adds no latency. If the call is then submitted, it is recorded again.
         self.record((Some(peer), Some(tag)), false, site);
-        let received = self.exchanges.get_mut(&peer)?.receive_now(posting, buffer, goes_on, out);
+        let received = self.exchanges.get_mut(&peer)?.receive_now(posting, target, goes_on, out);
         crossed("short path received", received.is_some());
         received
     }
 
-    /// As [`Backend::post`](crate::call::Backend::post).
-    #[inline(always)]
-    pub fn post(
+    /// As [`receive_now`](Self::receive_now), for any call. Says whether the call has finished.
+    #[inline]
+    pub fn run_now(
         &mut self,
-        posting: &Posting,
-        buffer: &'static mut [u8],
-        site: Site,
-    ) -> Result<u64, &'static mut [u8]> {
-        let Envelope { peer, tag, .. } = posting.envelope;
+        call: &mut Call,
+        goes_on: impl FnMut(usize) -> bool,
+        out: &mut Outbox,
+    ) -> bool {
+        let Some(posting) = call.posting() else { return false };
+        let label = self.receive_now(&posting, &mut call.buffers.output, call.site, goes_on, out);
+        label.map(|label| note_match(&mut call.buffers, posting.envelope.peer, label)).is_some()
+    }
+
+    /// Whether a receive with this much room may be posted now.
+    #[inline(always)]
+    pub fn may_post(&self, posting: &Posting, room: usize) -> bool {
         // Submitting a receive for a stashed message may send a note, which must not cut into a frame that
         // a send has just begun on the short path.
-        let has_no_stash = self.exchanges.get(&peer).is_some_and(|it| it.stash.is_empty());
-        if buffer.len() > MAX_EAGER_BYTES || self.has_queued_work() || !has_no_stash {
-            return Err(buffer);
-        }
-        let serial = self.record((Some(peer), Some(tag)), false, site);
-        self.posted.push_back(Posted { serial, posting: *posting, buffer, site });
-        Ok(serial)
+        let has_no_stash =
+            self.exchanges.get(&posting.envelope.peer).is_some_and(|it| it.stash.is_empty());
+        room <= MAX_EAGER_BYTES && !self.has_queued_work() && has_no_stash
+    }
+
+    /// Posts a receive that has no ticket, and returns its serial number.
+    #[inline(always)]
+    pub fn post_slice(&mut self, posting: &Posting, bytes: &'static mut [u8], site: Site) -> u64 {
+        let serial =
+            self.record((Some(posting.envelope.peer), Some(posting.envelope.tag)), false, site);
+        self.posted.push_back(Posted {
+            serial,
+            posting: *posting,
+            memory: Memory::Slice(bytes),
+            site,
+        });
+        serial
+    }
+
+    #[inline]
+    pub fn post(&mut self, posting: Posting, Call { buffers, site, .. }: Call, waiter: Waiter) {
+        let serial = self.record(posting.selector().pattern, false, site);
+        waiter.note_serial(serial);
+        self.posted.push_back(Posted {
+            serial,
+            posting,
+            memory: Memory::Buffers(buffers, waiter),
+            site,
+        });
     }
 
     /// Finishes the posted receive with this number, if it is the oldest and `goes_on` allows the time.
-    /// Otherwise the posted receives must be [submitted](Self::submit_posted) next.
+    /// Returns the message's length. Otherwise the posted receives must be [submitted](Self::submit_posted) next.
     #[inline(always)]
     pub fn collect_now(
         &mut self,
@@ -91,14 +121,21 @@ impl Messages {
         goes_on: impl FnMut(usize) -> bool,
         out: &mut Outbox,
     ) -> Option<usize> {
-        let Posted { posting, buffer, .. } =
+        let Posted { posting, memory, .. } =
             self.posted.front_mut().filter(|it| it.serial == serial)?;
-        let bytes = self
-            .exchanges
-            .get_mut(&posting.envelope.peer)?
-            .receive_now(posting, buffer, goes_on, out)?;
-        self.posted.pop_front();
-        Some(bytes)
+        let peer = posting.envelope.peer;
+        let exchange = self.exchanges.get_mut(&peer)?;
+        let label = match memory {
+            Memory::Slice(bytes) => exchange.receive_now(posting, &mut **bytes, goes_on, out),
+            Memory::Buffers(buffers, _) => {
+                exchange.receive_now(posting, &mut buffers.output, goes_on, out)
+            }
+        }?;
+        if let Memory::Buffers(mut buffers, waiter) = self.posted.pop_front()?.memory {
+            note_match(&mut buffers, peer, label);
+            out.finish(waiter, Ok(buffers));
+        }
+        Some(label.bytes)
     }
 
     /// The ticket of a posted receive that has been submitted.
@@ -114,19 +151,20 @@ impl Messages {
     }
 
     fn submit_oldest_posted(&mut self, out: &mut Outbox) {
-        let Some(Posted { serial, posting, buffer, site }) = self.posted.pop_front() else {
+        let Some(Posted { serial, posting, memory, site }) = self.posted.pop_front() else {
             return;
         };
-        let selector = posting.selector();
-        let call = Call::lending(Request::Receive(selector), Loan::default().output(buffer), site);
-        let waiter = Waiter::Ticket(Stub::of(self.tickets.entry(serial).or_insert(call.ticket())));
-        let wait = self.describe(serial, selector.pattern, false);
-        let (element, intake, buffers) = (selector.element, selector.intake, call.buffers);
-        self.enqueue(
-            Pending { wait, site, element, intake, buffers, waiter },
-            selector.pattern,
-            None,
-            out,
-        );
+        let selector @ Selector { pattern, element, intake } = posting.selector();
+        let (buffers, waiter) = match memory {
+            Memory::Buffers(buffers, waiter) => (buffers, waiter),
+            Memory::Slice(bytes) => {
+                let call =
+                    Call::lending(Request::Receive(selector), Loan::default().output(bytes), site);
+                let stub = Stub::of(self.tickets.entry(serial).or_insert(call.ticket()));
+                (call.buffers, Waiter::Ticket(stub))
+            }
+        };
+        let wait = self.describe(serial, pattern, false);
+        self.enqueue(Pending { wait, site, element, intake, buffers, waiter }, pattern, None, out);
     }
 }

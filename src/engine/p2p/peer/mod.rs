@@ -21,14 +21,16 @@ use super::outgoing::Outgoing;
 use super::pending::{Pending, note_match};
 use super::stash::{Arrival, Body, Stash};
 use super::unmatched::Unmatched;
+use crate::algorithms::Medium;
 use crate::call::{Meter, OwnFault, crossed};
 use crate::engine::members::Members;
 use crate::engine::outbox::{EngineEvent, Outbox};
-use crate::engine::wire::Wire;
+use crate::engine::wire::{Reduction, Wire};
 use crate::error::{Error, ErrorKind};
 use crate::protocol::control::{LostLink, MessageWait};
 use crate::protocol::frame::{Label, Note};
 use crate::protocol::handshake::TrafficClass;
+use crate::reduce;
 use crate::transport::{Interest, Link};
 
 pub(super) const MAX_EAGER_BYTES: usize = 64 * 1024;
@@ -66,6 +68,8 @@ pub(super) struct Exchange {
     generation: u64,
     meter: Arc<Meter>,
     peer: usize,
+    /// Whether all links of the group go through memory.
+    is_in_memory: bool,
     wire: Option<Wire>,
     is_dialled: bool,
     cannot_send: bool,
@@ -108,7 +112,8 @@ fn cost(label: Label) -> u64 {
 
 impl Exchange {
     pub fn new(members: Members, generation: u64, meter: Arc<Meter>, peer: usize) -> Self {
-        Self { members, generation, meter, peer, ..Self::default() }
+        let is_in_memory = members.medium() == Medium::Memory;
+        Self { members, generation, meter, peer, is_in_memory, ..Self::default() }
     }
 
     #[inline]
@@ -263,7 +268,11 @@ impl Exchange {
             Incoming::ToStash(_, bytes) | Incoming::Refused(bytes) => &mut bytes[..],
             Incoming::ToCall(call, label, _) => call.buffers.output.piece_mut(0, label.bytes),
         };
-        let landed = wire.receive(&mut target[wire.landed()..], None)?;
+        // The caches cannot hold both ends of such a message, and of another that goes the other way.
+        let is_huge =
+            target.len() > MAX_EAGER_BYTES && target.len() >= reduce::last_cache_bytes() / 4;
+        let stores = (is_huge && self.is_in_memory).then_some(Reduction::PAST_CACHE);
+        let landed = wire.receive(&mut target[wire.landed()..], stores)?;
         let is_whole = wire.landed() == target.len();
         if matches!(incoming, Incoming::ToCall(..)) {
             self.meter.taken.add(landed as u64);

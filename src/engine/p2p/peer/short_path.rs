@@ -7,7 +7,7 @@ use std::io;
 use super::{Exchange, LOOKAHEAD_BYTES, MAX_EAGER_BYTES, cost};
 use crate::call::{Envelope, Posting};
 use crate::engine::outbox::Outbox;
-use crate::engine::p2p::pending::fits;
+use crate::engine::p2p::pending::Target;
 use crate::protocol::frame::{HEADER_BYTES, Header, Label, Note};
 use crate::reduce;
 
@@ -43,21 +43,21 @@ impl Exchange {
         true
     }
 
-    /// Takes the next frame if that is the eager message which the receive asks for, and returns its length.
+    /// Takes the next frame if that is the eager message which the receive asks for, and returns its label.
     /// It tells `goes_on` the bytes that each attempt has moved. No other receive may be waiting.
     #[inline(always)]
     pub fn receive_now(
         &mut self,
         posting: &Posting,
-        buffer: &mut [u8],
+        target: &mut (impl Target + ?Sized),
         goes_on: impl FnMut(usize) -> bool,
         out: &mut Outbox,
-    ) -> Option<usize> {
+    ) -> Option<Label> {
         if !(self.is_plain() && self.stash.is_empty() && self.incoming.is_none()) {
             return None;
         }
         self.read_ahead_from = None;
-        let label = self.receive_next(posting, buffer, goes_on).unwrap_or_else(|error| {
+        let label = self.receive_next(posting, target, goes_on).unwrap_or_else(|error| {
             self.cannot_receive = true;
             self.note_trouble(Err(error));
             None
@@ -68,7 +68,7 @@ impl Exchange {
         if !self.outgoing.is_empty() {
             self.send(out);
         }
-        Some(label.bytes)
+        Some(label)
     }
 
     /// The header stays in the wire until the whole frame has been read.
@@ -76,19 +76,20 @@ impl Exchange {
     fn receive_next(
         &mut self,
         &Posting { envelope: Envelope { tag, element, .. }, intake }: &Posting,
-        buffer: &mut [u8],
+        target: &mut (impl Target + ?Sized),
         mut goes_on: impl FnMut(usize) -> bool,
     ) -> io::Result<Option<Label>> {
         let Some(wire) = &mut self.wire else { return Ok(None) };
-        let (generation, room) = (self.generation, buffer.len());
+        let generation = self.generation;
         let wanted = |header: &Header| {
-            let label = Note::eager_label(header, generation, tag, element)?;
-            (label.bytes <= MAX_EAGER_BYTES && fits(label, room, intake)).then_some(label)
+            Note::eager_label(header, generation, tag, element)
+                .filter(|it| it.bytes <= MAX_EAGER_BYTES)
         };
         while wire.header().is_none() {
             let land = |header: &Header, rest: &[u8]| {
-                let payload = rest.get(..wanted(header)?.bytes)?;
-                reduce::copy(&mut buffer[..payload.len()], payload);
+                let label = wanted(header)?;
+                let payload = rest.get(..label.bytes)?;
+                reduce::copy(target.room_for(label, intake)?, payload);
                 Some(payload.len())
             };
             let moved = match wire.receive_whole(LOOKAHEAD_BYTES, land)? {
@@ -104,8 +105,9 @@ impl Exchange {
             }
         }
         let Some(label) = wire.header().and_then(wanted) else { return Ok(None) };
+        let Some(room) = target.room_for(label, intake) else { return Ok(None) };
         while wire.landed() < label.bytes {
-            if !goes_on(wire.receive(&mut buffer[wire.landed()..label.bytes], None)?) {
+            if !goes_on(wire.receive(&mut room[wire.landed()..], None)?) {
                 return Ok(None);
             }
         }
