@@ -190,6 +190,12 @@ pub(crate) trait Backend: Send + Sync {
     /// Works on a call for a moment, and [hands it over](Self::hand_over) unless it then has finished.
     fn assist(&self, _: &Ticket) {}
 
+    /// One in this many futures lets its executor run other tasks first. A loop of calls that never have
+    /// to sleep would otherwise keep the executor's thread for ever.
+    fn futures_per_yield(&self) -> u32 {
+        32
+    }
+
     /// Says that the caller will wait to be woken by this ticket, and will not work on the call.
     fn hand_over(&self, _: &Ticket) {}
 

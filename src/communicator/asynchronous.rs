@@ -1,9 +1,11 @@
 //! The async handle.
 
+use std::cell::Cell;
 use std::fmt;
 use std::future::poll_fn;
 use std::panic::Location;
 use std::sync::Arc;
+use std::task::Poll;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -23,6 +25,11 @@ use crate::error::Result;
 use crate::error::{Error, ErrorKind};
 use crate::protocol::collective::Kind;
 use crate::reduce::{Element, Op};
+
+thread_local! {
+    /// How many futures of calls this thread has begun to poll.
+    static FUTURES: Cell<u32> = const { Cell::new(0) };
+}
 
 /// One rank's handle to its group, for async code on any executor.
 ///
@@ -573,11 +580,15 @@ impl Communicator {
             backend.hand_over(&ticket);
         }
         async move {
-            // A loop of calls that never wait must still let the thread's other tasks run.
-            tokio::task::coop::consume_budget().await;
+            FUTURES.set(FUTURES.get().wrapping_add(1));
+            let mut must_yield = FUTURES.get().is_multiple_of(backend.futures_per_yield());
             let mut awaiting = None;
             let finished = poll_fn(|cx| {
                 match will_wait(cx) {
+                    true if std::mem::take(&mut must_yield) => {
+                        cx.waker().wake_by_ref();
+                        return Poll::Pending;
+                    }
                     _ if ticket.is_finished() => {}
                     false => awaiting = None,
                     true if awaiting.is_some() => {}

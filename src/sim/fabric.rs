@@ -75,6 +75,10 @@ impl Fabric {
         if self.pipes[id].is_shut {
             return Err(io::ErrorKind::BrokenPipe.into());
         }
+        // A call starts on its caller's task, and must not get its first bytes out ahead of its own fault.
+        if self.pipes[id].is_link && self.script.is_about_to_strike() {
+            return Ok(0);
+        }
         let count = self.portion(id, self.pipes[id].room().min(head.len() + body.len()));
         let head = &head[..count.min(head.len())];
         for part in [head, &body[..count - head.len()]] {

@@ -35,6 +35,12 @@ impl Script {
         });
     }
 
+    /// Whether a call has just set off a fault, which will be in force before the next task runs.
+    pub fn is_about_to_strike(&self) -> bool {
+        let is_prompt = |fault: &Fault| matches!(fault.cue, Cue::Call(_)) && fault.delay.is_zero();
+        self.0.iter().any(|(fault, stage)| *stage == Stage::Due && is_prompt(fault))
+    }
+
     pub fn bytes_to_next_cue(&self, from: usize, to: usize) -> u64 {
         let counts = self.0.iter().filter_map(|(fault, _)| match fault.cue {
             Cue::Bytes(left @ 1..) if is_counted(fault, from, to) => Some(left),

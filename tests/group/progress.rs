@@ -1,5 +1,6 @@
 //! Which thread runs a call that has been left running, and that every such call finishes.
 
+use std::pin::pin;
 use std::sync::{Barrier, mpsc};
 use std::thread::{self, ThreadId};
 use std::time::Duration;
@@ -7,6 +8,7 @@ use std::time::Duration;
 use allhands::binding::{self, Intake, Posted, Started};
 use allhands::{Communicator, ErrorKind, MessageStatus, Op, Result};
 use futures::executor::block_on;
+use futures::future::{Either, ready, select};
 
 use crate::support::{FABRICS, Fabric, failed, run};
 
@@ -72,9 +74,9 @@ fn futures_that_are_never_polled_finish_after_a_run_of_polled_ones() {
             // Rank 0 polls nothing until the others have their sums, for which it must pass on data.
             if comm.rank() == 0 {
                 is_done.wait();
-                sums.map(check);
+                sums.into_iter().for_each(check);
             } else {
-                sums.map(check);
+                sums.into_iter().for_each(check);
                 is_done.wait();
             }
         });
@@ -226,4 +228,15 @@ fn a_receive_of_a_stashed_message_does_not_cut_into_a_send_that_has_filled_the_l
         assert!(receives.into_iter().all(|it| it.wait(handle).unwrap().len == MESSAGE.len()));
         assert!(sends.iter().all(|send| send.wait(handle, None) && send.status().is_ok()));
     });
+}
+
+#[test]
+fn a_loop_of_calls_that_never_wait_lets_other_tasks_run() {
+    let comm = block_on(Communicator::join(Default::default())).unwrap();
+    let calls = pin!(async {
+        for _ in 0..1000 {
+            comm.barrier().await.unwrap();
+        }
+    });
+    assert!(matches!(block_on(select(calls, ready(()))), Either::Right(_)));
 }

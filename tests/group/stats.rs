@@ -52,8 +52,8 @@ fn a_rank_counts_its_calls_bytes_and_waiting() {
                 after.waited - before.waited,
             )
         });
-        // Each frame has a header of 48 bytes.
-        assert_eq!([stats[0].0, stats[0].1, stats[1].0, stats[1].1], [1048, 148, 148, 1048]);
+        // Each frame has a header of 24 bytes.
+        assert_eq!([stats[0].0, stats[0].1, stats[1].0, stats[1].1], [1024, 124, 124, 1024]);
         assert!(stats[1].2 > Duration::ZERO);
     }
 }

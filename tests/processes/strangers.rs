@@ -89,7 +89,7 @@ fn shake_hands(job: &Job, version: u8) -> TcpStream {
 fn a_member_of_another_version_is_refused_and_logged() {
     let mut job = Job::new("-n 1", "");
     shake_hands(&job, 7).write_all(&[0; 8]).unwrap();
-    job.coordinator.after("speaks protocol version 7, and this release 3");
+    job.coordinator.after("speaks protocol version 7, and this release 4");
 }
 
 #[test]

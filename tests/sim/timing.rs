@@ -36,8 +36,10 @@ fn a_ring_sends_its_share_in_the_time_that_the_formula_gives() {
         let (rounds, part) = (2 * (size - 1), bytes / size);
         let formula = rounds as f64 * (latency.as_secs_f64() + part as f64 * 8.0 / 1e10);
         assert!((time / formula - 1.0).abs() < 0.1, "{size} ranks: {time} for {formula}");
-        // Two calls, with 48 bytes of frame header and 12 of chunk header for each block, and one handshake.
-        let framed = 2 * rounds * (part + 60 * part.div_ceil(256 << 10));
+        // Two calls and one handshake. Each block has 12 bytes of chunk header and 24 of frame header,
+        // and from 2 KiB another 24 of padding.
+        let headers = if part < 2048 { 36 } else { 60 };
+        let framed = 2 * rounds * (part + headers * part.div_ceil(256 << 10));
         assert!((0..200).contains(&(sent - framed as u64)), "{size} ranks: {sent} for {framed}");
     }
 }
