@@ -1,5 +1,6 @@
 //! Waiting for the calls that have been left running, and testing them.
 
+use std::cell::Cell;
 use std::ffi::c_int;
 use std::ptr::null_mut;
 use std::slice;
@@ -138,8 +139,9 @@ pub unsafe extern "C" fn allhands_waitall(
 }
 
 /// Waits until one of `count` requests has finished or failed, sets `*index` to its position, and acts as
-/// `allhands_wait` on it. If several have, it takes the first. It skips the requests that are NULL, and sets
-/// `*index` to -1 if all are. The requests may belong to different groups.
+/// `allhands_wait` on it. If several have, they take turns: the search begins after the position that this
+/// thread was last given. It skips the requests that are NULL, and sets `*index` to -1 if all are. The requests
+/// may belong to different groups.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allhands_waitany(
     count: usize,
@@ -147,21 +149,28 @@ pub unsafe extern "C" fn allhands_waitany(
     index: *mut c_int,
     status: *mut allhands_status_t,
 ) -> allhands_result_t {
+    thread_local!(static NEXT: Cell<usize> = const { Cell::new(0) });
     report("allhands_waitany", || {
         store("index", index, || Ok(-1))?;
         let requests = list(count, requests)?;
-        let Some(chosen) = first_to_finish(requests)? else {
+        let Some(chosen) = first_to_finish(requests, NEXT.get())? else {
             tell(status, None);
             return Ok(());
         };
+        NEXT.set(chosen + 1);
         store("index", index, || Ok(chosen as c_int))?;
         wait(&mut requests[chosen], status)
     })
 }
 
-unsafe fn first_to_finish(requests: &[allhands_request_t]) -> Result<Option<usize>, Failure> {
+unsafe fn first_to_finish(
+    requests: &[allhands_request_t],
+    start: usize,
+) -> Result<Option<usize>, Failure> {
     let (mut positions, mut calls) = (Vec::new(), Vec::new());
-    for (position, &request) in requests.iter().enumerate().filter(|(_, it)| !it.is_null()) {
+    let pending = requests.iter().enumerate().filter(|(_, it)| !it.is_null());
+    let later = pending.clone().filter(|(position, _)| *position >= start);
+    for (position, &request) in later.chain(pending.filter(|(position, _)| *position < start)) {
         let Some(call) = unfinished(request, false)?.filter(|(started, _)| !started.is_finished())
         else {
             return Ok(Some(position));

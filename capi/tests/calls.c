@@ -167,6 +167,17 @@ static void requests(void) {
     EXPECT(index == 0 && halo[0] == 9 && statuses[0].source == last);
     OK(allhands_waitany(6, all, &index, NULL));
     EXPECT(index == -1);
+
+    // A request that always finishes at once does not keep the others waiting.
+    int served[3] = {0};
+    for (int turn = 0; turn < 6; turn++) {
+        for (int i = 0; i < 3; i++)
+            if (!all[i]) OK(allhands_irecv(halo, 1, INT, ALLHANDS_PROC_NULL, 0, comm, all + i));
+        OK(allhands_waitany(3, all, &index, NULL));
+        served[index]++;
+    }
+    HOLDS(served, 2, 2, 2);
+    OK(allhands_waitall(3, all, NULL));
 }
 
 static void sub_groups(void) {
