@@ -423,8 +423,10 @@ impl Exchange {
     /// Whether there are unfinished calls, or unsent messages of sends that have returned.
     #[inline]
     pub fn has_work(&self) -> bool {
-        !(self.unmatched.is_empty() && self.offered.is_empty())
-            || !(self.accepted.is_empty() && self.refused.is_empty())
+        !self.unmatched.is_empty()
+            || !self.offered.is_empty()
+            || !self.accepted.is_empty()
+            || !self.refused.is_empty()
             || matches!(self.incoming, Some(Incoming::ToCall(..)))
             || self.outgoing.has_payload()
     }
