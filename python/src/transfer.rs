@@ -14,6 +14,8 @@ use crate::array::{CopiedOutput, Lent, convert, with_type};
 use crate::callback;
 use crate::handle::Handle;
 
+type PendingCopy = Mutex<Option<Box<CopiedOutput>>>;
+
 /// A message's source, its tag, and its length in bytes.
 pub type Status = (usize, u64, usize);
 
@@ -40,7 +42,7 @@ pub struct Transfer {
     number: ElementType,
     /// The output to write back, if the call works on a copy. The first wait that sees the call
     /// finished takes it, and the lock holds up other waits until it has been written.
-    copied_output: Option<(Mutex<Option<Box<CopiedOutput>>>, PyOnceLock<()>)>,
+    copied_output: Option<(PendingCopy, PyOnceLock<()>)>,
     /// The `MessageStatus` that `wait` fills in.
     status: Option<Py<PyAny>>,
     result: PyOnceLock<Py<PyAny>>,

@@ -190,10 +190,11 @@ pub(crate) trait Backend: Send + Sync {
     /// Works on a call for a moment, and [hands it over](Self::hand_over) unless it then has finished.
     fn assist(&self, _: &Ticket) {}
 
-    /// One in this many futures lets its executor run other tasks first. A loop of calls that never have
-    /// to sleep would otherwise keep the executor's thread for ever.
-    fn futures_per_yield(&self) -> u32 {
-        32
+    /// Whether the next future should let its executor run other tasks first. A loop of calls that never
+    /// have to sleep would otherwise keep the executor's thread for ever. A simulation needs every future to
+    /// yield, because faults strike and time passes only between tasks.
+    fn must_yield(&self) -> bool {
+        true
     }
 
     /// Says that the caller will wait to be woken by this ticket, and will not work on the call.

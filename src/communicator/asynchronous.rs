@@ -1,6 +1,5 @@
 //! The async handle.
 
-use std::cell::Cell;
 use std::fmt;
 use std::future::poll_fn;
 use std::panic::Location;
@@ -25,11 +24,6 @@ use crate::error::Result;
 use crate::error::{Error, ErrorKind};
 use crate::protocol::collective::Kind;
 use crate::reduce::{Element, Op};
-
-thread_local! {
-    /// How many futures of calls this thread has begun to poll.
-    static FUTURES: Cell<u32> = const { Cell::new(0) };
-}
 
 /// One rank's handle to its group, for async code on any executor.
 ///
@@ -580,24 +574,23 @@ impl Communicator {
             backend.hand_over(&ticket);
         }
         async move {
-            FUTURES.set(FUTURES.get().wrapping_add(1));
-            let mut must_yield = FUTURES.get().is_multiple_of(backend.futures_per_yield());
+            let (mut must_yield, mut must_assist) = (backend.must_yield(), is_small);
             let mut awaiting = None;
             let finished = poll_fn(|cx| {
-                match will_wait(cx) {
-                    true if std::mem::take(&mut must_yield) => {
-                        cx.waker().wake_by_ref();
-                        return Poll::Pending;
-                    }
-                    _ if ticket.is_finished() => {}
-                    false => awaiting = None,
-                    true if awaiting.is_some() => {}
-                    true => {
-                        if is_small {
-                            backend.assist(&ticket);
-                        }
-                        awaiting = (!ticket.is_finished()).then(|| backend.awaiting(Some(&ticket)));
-                    }
+                if !will_wait(cx) {
+                    awaiting = None;
+                    return ticket.poll(cx);
+                }
+                if !must_yield && std::mem::take(&mut must_assist) && !ticket.is_finished() {
+                    backend.assist(&ticket);
+                }
+                // The wait begins before the yield, so that other tasks' calls overtake it.
+                if awaiting.is_none() && !ticket.is_finished() {
+                    awaiting = backend.awaiting(Some(&ticket));
+                }
+                if std::mem::take(&mut must_yield) {
+                    cx.waker().wake_by_ref();
+                    return Poll::Pending;
                 }
                 ticket.poll(cx)
             });

@@ -139,11 +139,6 @@ impl Backend for Observed {
         self.real.assist(ticket);
     }
 
-    /// Faults strike, and time passes, only between tasks.
-    fn futures_per_yield(&self) -> u32 {
-        1
-    }
-
     fn hand_over(&self, ticket: &Ticket) {
         self.real.hand_over(ticket);
     }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -64,6 +65,8 @@ struct Member {
     seat: Seat,
     session: Arc<Session>,
     place: Place,
+    /// How many futures of calls have been polled. Racing threads may lose a count, which does no harm.
+    futures: AtomicU32,
 }
 
 impl JoinParams {
@@ -99,7 +102,7 @@ impl Member {
             coordinator: Some(session.address.clone()),
             relocation: session.observers.relocation.clone(),
         };
-        Arc::new(Self { seat, session, place })
+        Arc::new(Self { seat, session, place, futures: AtomicU32::new(0) })
     }
 }
 
@@ -167,6 +170,12 @@ impl Backend for Member {
 
     fn assist(&self, ticket: &Ticket) {
         self.seat.plane.assist(ticket);
+    }
+
+    fn must_yield(&self) -> bool {
+        let count = self.futures.load(Relaxed).wrapping_add(1);
+        self.futures.store(count, Relaxed);
+        count.is_multiple_of(32)
     }
 
     fn hand_over(&self, ticket: &Ticket) {
