@@ -105,6 +105,8 @@ pub(crate) fn last_step(
         _ => rank == 0 && description().operator == Operator::BelowOwnRank,
     };
     is_needed.then_some(move |piece: &mut [u8]| match op {
+        // An empty slice need not be aligned.
+        _ if piece.is_empty() => {}
         Op::Average => reduce::divide(element, piece, size),
         _ => reduce::fill_with_identity(element, op, piece),
     })
