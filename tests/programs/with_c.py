@@ -146,9 +146,10 @@ def message(comm: c_void_p, step: Step) -> Finish:
         if step.call == "probe":
             # This use of `data` also keeps a send's buffer alive until it has been waited for.
             return [words(status.source, status.tag, status.count * data.itemsize)]
+        if step.call == "send":
+            return []
         parts = [output[: status.count], words(status.source, status.tag)]
-        has_status = None in (step.peer, step.tag)
-        return [] if step.call == "send" else parts[: 1 + has_status]
+        return parts[: 1 + (None in (step.peer, step.tag))]
 
     return finish
 
