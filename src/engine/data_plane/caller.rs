@@ -89,8 +89,12 @@ impl DataPlane {
             // Sleepers must arm the links that this call needs.
             _ => self.sleepers.wake_all(),
         }
-        if engine.needs_driver() {
-            self.summon();
+        // As `summon`, but the lock is released first. If the rank has left, the call is then refused on this
+        // thread. Otherwise that would take a new thread, which a simulation cannot keep in step.
+        let must_urge = engine.needs_driver() && !self.is_attended.load(Relaxed);
+        drop(engine);
+        if must_urge {
+            self.urge();
         }
         ticket
     }
