@@ -201,7 +201,11 @@ BUGS = [
     ),
     Bug(
         "a waiter leaves unfinished calls without a driver",
-        Patch("engine/data_plane/caller.rs", "self.0.summon()", "()"),
+        Patch(
+            "engine/data_plane/caller.rs",
+            "was_last && !self.0.is_attended.load(Relaxed)",
+            "false",
+        ),
         Test("lib", "a_call_finishes_after_its_waiter_has_given_up"),
     ),
     Bug(

@@ -236,23 +236,31 @@ impl<'a> Wait<'a> {
 
     #[inline]
     fn end(self, engine: &Engine) {
-        std::mem::ManuallyDrop::new(self).leave(engine);
+        let this = std::mem::ManuallyDrop::new(self);
+        if this.leave(engine) {
+            this.0.urge();
+        }
     }
 
+    /// Says whether the task must be urged.
     #[inline]
-    fn leave(&self, engine: &Engine) {
+    fn leave(&self, engine: &Engine) -> bool {
         let was_last = self.0.waiters.fetch_sub(1, SeqCst) == 1;
         if !engine.needs_driver() {
             self.0.final_waits.add(1);
-        } else if was_last {
-            self.0.summon();
+            return false;
         }
+        was_last && !self.0.is_attended.load(Relaxed)
     }
 }
 
 /// A wait that has given up, or is being unwound, does not hold the lock.
 impl Drop for Wait<'_> {
     fn drop(&mut self) {
-        self.leave(&self.0.engine.lock());
+        // The lock is released first, as in `start`.
+        let must_urge = self.leave(&self.0.engine.lock());
+        if must_urge {
+            self.0.urge();
+        }
     }
 }
