@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::task::Waker;
 use std::time::Duration;
 
+use super::explore::Recorder;
 use super::pipe::PipeId;
 use crate::protocol::signature::mix;
 
@@ -32,6 +33,7 @@ pub(super) struct Agenda {
     pub rng: fastrand::Rng,
     /// A hash of every event so far.
     pub digest: u64,
+    pub recorder: Recorder,
     due: BTreeMap<Slot, Happening>,
     serial: u64,
 }
@@ -39,7 +41,8 @@ pub(super) struct Agenda {
 impl Agenda {
     pub fn new(seed: u64) -> Self {
         let rng = fastrand::Rng::with_seed(mix(seed, 1));
-        Self { now: Duration::ZERO, rng, digest: 0, due: BTreeMap::new(), serial: 0 }
+        let (recorder, due) = Default::default();
+        Self { now: Duration::ZERO, rng, digest: 0, recorder, due, serial: 0 }
     }
 
     pub fn reserve(&mut self, time: Duration) -> Slot {

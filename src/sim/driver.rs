@@ -176,6 +176,7 @@ impl<'a, T, P: AsyncFn(Node, JoinParams) -> Result<T>> Driver<'a, T, P> {
             }
             if task.not_before.take().is_some() || lag.is_zero() {
                 agenda.note(id as u64);
+                agenda.recorder.polled(agenda.now, task.node);
                 return Some(id);
             }
             task.not_before = Some(agenda.now + lag);
@@ -283,6 +284,7 @@ impl<'a, T, P: AsyncFn(Node, JoinParams) -> Result<T>> Driver<'a, T, P> {
         };
         // The tasks lock the world as they are dropped.
         drop(world);
+        self.sim.recorder.ended(self.sim, &run);
         run
     }
 }

@@ -57,6 +57,7 @@ impl Fabric {
         let pipe = |(from, to)| Pipe::new(from, to, port, self.network.between(from, to));
         self.pipes.extend([(from, to), (to, from)].map(pipe));
         self.pipes[id].is_open = true;
+        self.agenda.recorder.dialled(self.agenda.now, [from, to]);
         self.transmit(id);
         id
     }
@@ -81,7 +82,10 @@ impl Fabric {
         }
         let count = self.portion(id, self.pipes[id].room().min(head.len() + body.len()));
         let head = &head[..count.min(head.len())];
-        for part in [head, &body[..count - head.len()]] {
+        let (parts, Pipe { from, to, is_link, .. }) =
+            ([head, &body[..count - head.len()]], &self.pipes[id]);
+        self.agenda.recorder.sent(self.agenda.now, [*from, *to], *is_link, parts);
+        for part in parts {
             self.pipes[id].bytes.extend(part);
             self.agenda.note(crc32fast::hash(part).into());
         }

@@ -13,7 +13,7 @@ use super::{COORDINATOR, check_duration, check_node, name_node};
 ///
 /// A fault's *subject* is the first rank that the fault names. The subject's calls or bytes can set
 /// the fault off.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct Fault {
     pub(super) subject: usize,
@@ -22,6 +22,28 @@ pub struct Fault {
     pub(super) delay: Duration,
     pub(super) duration: Option<Duration>,
     pub(super) cut: Cut,
+}
+
+/// The kinds of [`Fault`], for [`Explore::kinds`](super::Explore::kinds) and for checks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::VariantArray)]
+#[non_exhaustive]
+pub enum FaultKind {
+    /// A [crash](Fault::crash) from which the process never comes back.
+    Crash,
+    /// A crash after which the process is started again.
+    Restart,
+    /// See [`Fault::freeze`].
+    Freeze,
+    /// See [`Fault::slow`].
+    Slow,
+    /// See [`Fault::stall`].
+    Stall,
+    /// See [`Fault::partition`].
+    Partition,
+    /// See [`Fault::reset`].
+    Reset,
+    /// See [`Fault::corrupt`].
+    Corrupt,
 }
 
 /// What a stall or a partition does to a connection that sends across it.
@@ -156,6 +178,40 @@ impl Fault {
         Self { duration: Some(duration), ..self }
     }
 
+    /// What the fault does.
+    pub fn kind(&self) -> FaultKind {
+        match self.harm {
+            Harm::Crash if self.duration.is_some() => FaultKind::Restart,
+            Harm::Crash => FaultKind::Crash,
+            Harm::Freeze => FaultKind::Freeze,
+            Harm::Slow(_) => FaultKind::Slow,
+            Harm::Stall { .. } => FaultKind::Stall,
+            Harm::Reset { .. } => FaultKind::Reset,
+            Harm::Corrupt { .. } => FaultKind::Corrupt,
+            Harm::Partition(_) => FaultKind::Partition,
+        }
+    }
+
+    /// The processes that the fault names, with its subject first.
+    pub fn ranks(&self) -> Vec<usize> {
+        let mut ranks = vec![self.subject];
+        ranks.extend(self.target());
+        if let Harm::Partition(side) = &self.harm {
+            ranks.extend(side.iter().filter(|&&rank| rank != self.subject));
+        }
+        ranks
+    }
+
+    /// The virtual time at which the fault strikes, unless a call, bytes or a recovery set it off.
+    pub fn start(&self) -> Option<Duration> {
+        (self.cue == Cue::Start).then_some(self.delay)
+    }
+
+    /// How long the fault lasts, if it was given an [end](Self::lasting).
+    pub fn duration(&self) -> Option<Duration> {
+        self.duration
+    }
+
     /// The other end of the link, if the fault strikes a single link.
     pub(super) fn target(&self) -> Option<usize> {
         match self.harm {
@@ -174,13 +230,11 @@ impl Fault {
     }
 
     pub(super) fn check(&self, world_size: usize, is_hosted: bool) -> Result<(), String> {
-        let mut nodes = vec![self.subject];
-        nodes.extend(self.target());
+        let nodes = self.ranks();
         match &self.harm {
             Harm::Partition(side) if side.is_empty() => {
                 return Err("a partition needs a rank on its side".to_owned());
             }
-            Harm::Partition(side) => nodes.extend(side),
             Harm::Slow(lag) => check_duration(*lag)?,
             Harm::Reset { .. } | Harm::Corrupt { .. } if self.duration.is_some() => {
                 return Err("a reset or corruption happens at once, and cannot be lasting".into());

@@ -29,8 +29,10 @@
 
 mod address;
 mod agenda;
+mod dice;
 mod driver;
 mod executor;
+mod explore;
 mod fabric;
 mod fault;
 mod main_thread;
@@ -47,7 +49,8 @@ mod world;
 
 use std::time::Duration;
 
-pub use fault::Fault;
+pub use explore::{Checked, Divergence, Explore, Failure, FailureKind, Finding, Summary};
+pub use fault::{Fault, FaultKind};
 pub use network::{Link, Network};
 pub use replica::Replica;
 pub use run::{Outcome, Run};
@@ -74,6 +77,7 @@ pub struct Sim {
     faults: Vec<Fault>,
     time_limit: Duration,
     is_traced: bool,
+    recorder: explore::Recorder,
     is_hosted: bool,
     /// The main threads of the lowest ranks. The other ranks run as plain tasks, which never block.
     main_threads: Vec<main_thread::MainThread>,
@@ -90,6 +94,7 @@ impl Sim {
             faults: Vec::new(),
             time_limit: Duration::from_secs(2 * 3600),
             is_traced: false,
+            recorder: Default::default(),
             is_hosted: false,
             main_threads: Vec::new(),
         }

@@ -48,6 +48,7 @@ impl OpenActivity {
             fabric.script.cue(node.id, Cue::Call(timeline.calls[node.id]), &mut fabric.agenda);
             timeline.calls[node.id] += 1;
         }
+        fabric.agenda.recorder.tell(|| format!("began {activity}"));
         Self(node.clone(), timeline.begin(node.id, activity, fabric.agenda.now))
     }
 

@@ -31,6 +31,7 @@ pub(super) struct World {
 impl World {
     pub fn new(sim: &Sim) -> Self {
         let mut agenda = Agenda::new(sim.seed);
+        agenda.recorder = sim.recorder.clone();
         let script = Script::new(&sim.faults, &mut agenda);
         let timeline = Timeline::new(sim.world_size, sim.is_traced);
         Self {

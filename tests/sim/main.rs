@@ -2,6 +2,7 @@
 
 mod command;
 mod deadlocks;
+mod explore;
 mod faults;
 mod files;
 mod fleet;

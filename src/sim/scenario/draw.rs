@@ -10,7 +10,7 @@ use super::{Retries, Scenario};
 use crate::communicator::rank::Placement;
 use crate::protocol::control::SMALL_GROUP;
 use crate::protocol::signature::mix;
-use crate::sim::fault::Cut;
+use crate::sim::dice::Draw;
 use crate::sim::main_thread::MainThread;
 use crate::sim::{COORDINATOR, Fault, Link, Network, Sim};
 use crate::{Algorithm, Config};
@@ -64,25 +64,13 @@ struct Dice {
     server: usize,
 }
 
+impl Draw for Dice {
+    fn rng(&mut self) -> &mut Rng {
+        &mut self.rng
+    }
+}
+
 impl Dice {
-    fn pick<T, const N: usize>(&mut self, choices: [T; N]) -> T {
-        self.rng.choice(choices).expect("there is a choice")
-    }
-
-    fn one_in(&mut self, odds: u8) -> bool {
-        self.rng.u8(..odds) == 0
-    }
-
-    /// Draws a number up to `most`. Every order of magnitude is equally likely.
-    fn scale(&mut self, most: u64) -> u64 {
-        let bound = most >> self.rng.u32(..=most.ilog2());
-        self.rng.u64(bound / 2..=bound)
-    }
-
-    fn time(&mut self, most: Duration) -> Duration {
-        Duration::from_micros(self.scale(most.as_micros() as u64))
-    }
-
     fn rank(&mut self) -> usize {
         self.rng.usize(..self.size)
     }
@@ -178,11 +166,6 @@ impl Dice {
         let others = (0..self.size).filter(|_| self.rng.bool());
         let partition = Fault::partition([node].into_iter().chain(others));
         self.cut(partition)
-    }
-
-    fn cut(&mut self, fault: Fault) -> Fault {
-        let cut = self.pick([Cut::Refusing, Cut::RefusingNew, Cut::Closing]);
-        if self.rng.bool() { Fault { cut, ..fault } } else { fault }
     }
 
     fn loss(&mut self, node: usize) -> Fault {
