@@ -88,6 +88,8 @@ pub mod sketch;
 mod succession;
 #[cfg(feature = "table")]
 pub mod table;
+#[cfg(feature = "sim")]
+mod timeline;
 mod transport;
 mod vote;
 

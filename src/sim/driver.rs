@@ -105,6 +105,7 @@ impl<'a, T, P: AsyncFn(Node, JoinParams) -> Result<T>> Driver<'a, T, P> {
 
     fn start_process(&mut self, id: usize) {
         let (node, config) = (Node { world: self.world.clone(), id }, self.config());
+        node.track(|timeline, now| timeline.note_start(id, now));
         let server = if self.sim.is_hosted { 0 } else { COORDINATOR };
         let (env, address) = (node.environment(), address_of(server, FIRST_PORT));
         let Self { program, outcomes, .. } = *self;
@@ -120,7 +121,8 @@ impl<'a, T, P: AsyncFn(Node, JoinParams) -> Result<T>> Driver<'a, T, P> {
             let config = config.rank(id).host_coordinator(id == server);
             let mut params = JoinParams::new(address.clone(), config, env, placement);
             params.places_to_host.extend((id == server).then_some(address));
-            let outcome = program(node, params).await;
+            let outcome = program(node.clone(), params).await;
+            node.track(|timeline, now| timeline.note_exit(id, outcome.as_ref().err(), now));
             outcomes.borrow_mut().insert(id, outcome);
         };
         let task = match thread {
@@ -134,7 +136,8 @@ impl<'a, T, P: AsyncFn(Node, JoinParams) -> Result<T>> Driver<'a, T, P> {
     fn end_process(&mut self, node: usize) {
         self.world.lock().fabric.crash(node);
         self.executor.kill(node);
-        self.world.lock().timeline.forget(node);
+        let World { fabric, timeline, .. } = &mut *self.world.lock();
+        timeline.forget(node, fabric.agenda.now);
     }
 
     /// Does everything that is due at this instant. Faults come before tasks, so that a fault can
@@ -273,14 +276,15 @@ impl<'a, T, P: AsyncFn(Node, JoinParams) -> Result<T>> Driver<'a, T, P> {
             None if fabric.script.suffers(rank, &Harm::Freeze) => Outcome::Frozen,
             None => Outcome::Stuck,
         };
+        let outcomes: Vec<_> = (0..self.sim.world_size).map(outcome).collect();
         let run = Run {
-            outcomes: (0..self.sim.world_size).map(outcome).collect(),
+            timeline: timeline.finish(&outcomes, standstill.as_deref(), fabric.agenda.now),
+            outcomes,
             duration: fabric.agenda.now,
             bytes: std::mem::take(&mut fabric.traffic),
             deadlock: standstill,
             digest: fabric.agenda.digest,
             faults: std::mem::take(&mut timeline.faults),
-            trace: timeline.take_trace(fabric.agenda.now),
         };
         // The tasks lock the world as they are dropped.
         drop(world);

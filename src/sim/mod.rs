@@ -129,7 +129,7 @@ impl Sim {
         Self { time_limit, ..self }
     }
 
-    /// Keeps a timeline of the calls and faults, for [`Run::write_trace`].
+    /// Keeps a timeline of the calls and faults, for [`Run::write_timeline`] and [`Run::write_trace`].
     pub fn traced(self, is_traced: bool) -> Self {
         Self { is_traced, ..self }
     }

@@ -5,12 +5,12 @@ use std::sync::{Arc, Weak};
 use std::task::{Context, Wake};
 use std::time::Duration;
 
-use futures::FutureExt;
 use futures::channel::mpsc::UnboundedReceiver;
 use futures::future::{BoxFuture, maybe_done};
+use futures::{FutureExt, TryFutureExt};
 
 use super::fault::Cue;
-use super::timeline::{self, Activity};
+use super::timeline::{self, Activity, Tracker};
 use super::world::{Node, World};
 use crate::call::{
     Awaiting, Backend, Buffers, Call, Envelope, Occasion, OwnFault, Place, Posting, Reply, Request,
@@ -37,6 +37,14 @@ pub(super) async fn join(
     Ok(Communicator::new(join.take_output().expect("it has just been awaited")?, true))
 }
 
+impl Node {
+    /// Calls `note` with the tracker and the time.
+    pub fn track(&self, note: impl FnOnce(&mut Tracker, Duration)) {
+        let World { fabric, timeline, .. } = &mut *self.world.lock();
+        note(timeline, fabric.agenda.now);
+    }
+}
+
 /// An activity that is under way on the timeline. Dropping it before its end records it as
 /// unfinished.
 struct OpenActivity(Node, timeline::Ticket);
@@ -57,8 +65,7 @@ impl OpenActivity {
     }
 
     fn record(&self, outcome: Option<Result<(), &Error>>) {
-        let World { fabric, timeline, .. } = &mut *self.0.world.lock();
-        timeline.end(self.1, outcome, fabric.agenda.now);
+        self.0.track(|timeline, now| timeline.end(self.1, outcome, now));
     }
 
     fn end<T>(&self, outcome: Result<T>) -> Result<T> {
@@ -72,7 +79,9 @@ impl OpenActivity {
         self,
         backend: impl Future<Output = Result<Arc<dyn Backend>>>,
     ) -> Result<Arc<dyn Backend>> {
-        Ok(Arc::new(Observed { real: self.end(backend.await)?, node: self.0.clone() }))
+        let (real, node) = (self.end(backend.await)?, self.0.clone());
+        node.track(|timeline, now| timeline.enter(node.id, real.place(), now));
+        Ok(Arc::new(Observed { real, node }))
     }
 }
 
@@ -96,6 +105,20 @@ impl Wake for Recorder {
 struct Observed {
     real: Arc<dyn Backend>,
     node: Node,
+}
+
+impl Observed {
+    /// Returns a function that ends the process's membership of this group on the timeline.
+    fn leaving(&self) -> impl FnOnce() + use<> {
+        let (node, job) = (self.node.clone(), self.real.place().welcome.as_ref().map(|it| it.job));
+        move || job.into_iter().for_each(|job| node.track(|it, now| it.leave(node.id, job, now)))
+    }
+}
+
+impl Drop for Observed {
+    fn drop(&mut self) {
+        self.leaving()();
+    }
 }
 
 impl Backend for Observed {
@@ -180,7 +203,8 @@ impl Backend for Observed {
 
     fn close(&self) -> BoxFuture<'static, Result<()>> {
         let activity = OpenActivity::begin(&self.node, Activity::Close);
-        self.real.close().map(move |outcome| activity.end(outcome)).boxed()
+        let leave = self.leaving();
+        self.real.close().map(move |outcome| activity.end(outcome)).inspect(|_| leave()).boxed()
     }
 
     fn events(&self, with_members: bool) -> UnboundedReceiver<Event> {
@@ -197,9 +221,9 @@ impl Backend for Observed {
             fabric.script.cue(self.node.id, Cue::Recovery, &mut fabric.agenda);
         }
         let name = if matches!(occasion, Occasion::Recovery) { "recover" } else { "admit" };
-        OpenActivity::begin(&self.node, Activity::Forming(name))
-            .observe(self.real.regroup(occasion))
-            .boxed()
+        let (activity, leave) =
+            (OpenActivity::begin(&self.node, Activity::Forming(name)), self.leaving());
+        activity.observe(self.real.regroup(occasion)).inspect_ok(|_| leave()).boxed()
     }
 
     fn newcomers(&self) -> usize {

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::io;
 use std::time::Duration;
 
-use super::timeline::TraceEvent;
 use crate::Error;
+use crate::timeline::Timeline;
 
 /// How one rank ended. For a rank that was restarted, this is how its last process ended.
 #[derive(Clone, Debug)]
@@ -52,13 +52,35 @@ pub struct Run<T> {
     pub digest: u64,
     /// The faults that struck, and when.
     pub faults: Vec<(Duration, String)>,
-    pub(super) trace: Vec<TraceEvent>,
+    /// Only a traced run has a timeline.
+    pub(super) timeline: Option<Timeline>,
 }
 
 impl<T> Run<T> {
+    /// Writes the timeline of a [traced](super::Sim::traced) run as one HTML page, which needs no
+    /// other file and no network. The page shows each process's calls, its faults and its groups.
+    ///
+    /// # Errors
+    ///
+    /// [`io::ErrorKind::InvalidInput`] if the run was not traced, and any error of `writer`.
+    pub fn write_timeline(&self, writer: impl io::Write) -> io::Result<()> {
+        let why = "the run has no timeline, since it was made without `Sim::traced(true)`";
+        let untraced = || io::Error::new(io::ErrorKind::InvalidInput, why);
+        self.timeline.as_ref().ok_or_else(untraced)?.write_html(writer)
+    }
+
+    /// Sets the title of the timeline's page, and a note under the title that says what went wrong.
+    /// An empty note is not shown. By default, the title is the seed, and the note is any
+    /// [`deadlock`](Self::deadlock).
+    pub fn label_timeline(&mut self, title: impl Into<String>, note: impl Into<String>) {
+        if let Some(timeline) = &mut self.timeline {
+            (timeline.title, timeline.note) = (title.into(), note.into());
+        }
+    }
+
     /// Writes the timeline of a [traced](super::Sim::traced) run in Chrome's trace format, which
-    /// Perfetto opens.
+    /// Perfetto opens. The trace of any other run is empty.
     pub fn write_trace(&self, writer: impl io::Write) -> io::Result<()> {
-        Ok(serde_json::to_writer(writer, &BTreeMap::from([("traceEvents", &self.trace)]))?)
+        self.timeline.as_ref().unwrap_or(&Timeline::default()).write_chrome_trace(writer)
     }
 }

@@ -1,17 +1,18 @@
-//! Records what each rank is doing. A traced run also keeps everything that each rank has done.
+//! Tracks what each process is doing. A traced run also keeps a timeline of all that they have done.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use serde_json::json;
-
-use super::Fault;
+use super::address::parse_address;
+use super::fault::Harm;
+use super::{COORDINATOR, Fault, Outcome, Sim};
 use crate::Error;
-use crate::call::{Request, Site};
-
-/// One entry of Chrome's trace format.
-pub(super) type TraceEvent = serde_json::Value;
+use crate::call::{Place, Request, Site};
+use crate::timeline::{
+    Call, Ending, FaultKind, FaultSpan, Group, Lane, Mark, Membership, Milestone, Timeline,
+};
 
 pub(super) enum Activity {
     Call(Request, Site),
@@ -47,7 +48,7 @@ impl Activity {
 /// A rank, and the serial number of one of its activities.
 pub(super) type Ticket = (usize, u64);
 
-pub(super) struct Timeline {
+pub(super) struct Tracker {
     /// When an activity or a fault last began or ended.
     pub last_change: Duration,
     pub faults: Vec<(Duration, String)>,
@@ -55,23 +56,39 @@ pub(super) struct Timeline {
     pub calls: Vec<u64>,
     open: BTreeMap<Ticket, (Activity, Duration)>,
     serial: u64,
-    trace: Option<Vec<TraceEvent>>,
+    trace: Option<Trace>,
 }
 
-fn micros(time: Duration) -> f64 {
-    time.as_nanos() as f64 / 1000.0
+/// The state that only a traced run has.
+#[derive(Default)]
+struct Trace {
+    timeline: Timeline,
+    running: BTreeSet<usize>,
+    /// The number of each group, by its job.
+    groups: BTreeMap<u64, usize>,
+    /// The memberships that have not ended, by process and job.
+    memberships: BTreeMap<(usize, u64), Membership>,
 }
 
-impl Timeline {
-    pub fn new(world_size: usize, is_traced: bool) -> Self {
-        let name = |rank| json!({"ph": "M", "name": "thread_name", "pid": 0, "tid": rank, "args": {"name": format!("rank {rank}")}});
+fn lane(node: usize) -> Lane {
+    if node == COORDINATOR { Lane::Coordinator } else { Lane::Rank(node) }
+}
+
+impl Tracker {
+    pub fn new(sim: &Sim) -> Self {
+        let trace = sim.is_traced.then(|| {
+            let nodes =
+                (!sim.is_hosted).then_some(COORDINATOR).into_iter().chain(0..sim.world_size);
+            let (title, lanes) = (format!("seed {}", sim.seed), nodes.map(lane).collect());
+            Trace { timeline: Timeline { title, lanes, ..Timeline::default() }, ..Trace::default() }
+        });
         Self {
             last_change: Duration::ZERO,
             faults: Vec::new(),
-            calls: vec![0; world_size],
+            calls: vec![0; sim.world_size],
             open: BTreeMap::new(),
             serial: 0,
-            trace: is_traced.then(|| (0..world_size).map(name).collect()),
+            trace,
         }
     }
 
@@ -85,32 +102,80 @@ impl Timeline {
     pub fn end(&mut self, ticket: Ticket, outcome: Option<Result<(), &Error>>, now: Duration) {
         let Some((activity, start)) = self.open.remove(&ticket) else { return };
         self.last_change = now;
-        if let Some(trace) = &mut self.trace {
-            let outcome = outcome.map_or("unfinished".to_owned(), |outcome| {
-                outcome.map_or_else(Error::to_string, |()| "ok".to_owned())
-            });
-            trace.push(json!({
-                "ph": "X", "name": activity.to_string(), "pid": 0, "tid": ticket.0,
-                "ts": micros(start), "dur": micros(now - start),
-                "args": {"outcome": outcome, "source": activity.place()},
-            }));
+        let Some(trace) = &mut self.trace else { return };
+        let ending = match outcome {
+            Some(Ok(())) => Ending::Ok,
+            Some(Err(error)) => Ending::Failed(error.clone()),
+            None => Ending::Unfinished,
+        };
+        let (name, source) = (activity.to_string(), activity.place());
+        trace.timeline.calls.push(Call {
+            lane: lane(ticket.0),
+            start,
+            end: now,
+            name,
+            source,
+            ending,
+        });
+    }
+
+    /// Notes that a process has entered a group. Only the whole groups count, and not their sub-groups.
+    pub fn enter(&mut self, node: usize, place: &Place, now: Duration) {
+        let (Some(trace), Some(welcome)) = (&mut self.trace, &place.welcome) else { return };
+        let host = place.coordinator.as_deref().and_then(parse_address).map(|(host, _)| host);
+        let next_number = trace.groups.len() + 1;
+        let number = *trace.groups.entry(welcome.job).or_insert(next_number);
+        let group = Group { number, size: place.size, coordinator: host.map(lane) };
+        let membership =
+            |node, rank| Membership { lane: lane(node), start: now, end: now, group, rank };
+        trace.memberships.insert((node, welcome.job), membership(node, Some(place.rank)));
+        // The coordinator's lane shows the latest group that the coordinator has formed.
+        if number == next_number
+            && host == Some(COORDINATOR)
+            && trace.running.contains(&COORDINATOR)
+        {
+            trace.leave(COORDINATOR, 0..=u64::MAX, now);
+            trace.memberships.insert((COORDINATOR, welcome.job), membership(COORDINATOR, None));
         }
     }
 
-    /// Ends a crashed rank's activities.
-    pub fn forget(&mut self, rank: usize) {
-        let tickets: Vec<Ticket> = self.of(rank).map(|(&ticket, _)| ticket).collect();
-        tickets.into_iter().for_each(|ticket| self.end(ticket, None, self.last_change));
+    pub fn leave(&mut self, node: usize, job: u64, now: Duration) {
+        self.trace.iter_mut().for_each(|trace| trace.leave(node, job..=job, now));
+    }
+
+    pub fn note_start(&mut self, node: usize, now: Duration) {
+        self.trace.iter_mut().for_each(|trace| _ = trace.running.insert(node));
+        self.mark(node, now, || Milestone::Started);
+    }
+
+    /// Notes that a process's program has returned.
+    pub fn note_exit(&mut self, node: usize, error: Option<&Error>, now: Duration) {
+        self.mark(node, now, || {
+            error.map_or(Milestone::Finished, |it| Milestone::Failed(it.to_string()))
+        });
+    }
+
+    fn mark(&mut self, node: usize, time: Duration, milestone: impl FnOnce() -> Milestone) {
+        if let Some(trace) = &mut self.trace {
+            trace.timeline.marks.push(Mark { lane: lane(node), time, milestone: milestone() });
+        }
+    }
+
+    /// Ends the activities and the memberships of a process that is gone.
+    pub fn forget(&mut self, node: usize, now: Duration) {
+        let tickets: Vec<Ticket> = self.of(node).map(|(&ticket, _)| ticket).collect();
+        tickets.into_iter().for_each(|ticket| self.end(ticket, None, now));
+        if let Some(trace) = &mut self.trace {
+            trace.running.remove(&node);
+            trace.leave(node, 0..=u64::MAX, now);
+        }
     }
 
     pub fn note_fault(&mut self, fault: &Fault, begins: bool, now: Duration) {
         self.last_change = now;
         self.faults.extend(begins.then(|| (now, fault.to_string())));
-        if let Some(trace) = &mut self.trace {
-            let name = if begins { fault.to_string() } else { format!("over: {fault}") };
-            trace.push(
-                json!({"ph": "i", "s": "g", "name": name, "pid": 0, "tid": 0, "ts": micros(now)}),
-            );
+        if let Some(trace) = self.trace.as_mut().filter(|_| begins) {
+            trace.timeline.faults.push(span_of(fault, now));
         }
     }
 
@@ -130,10 +195,52 @@ impl Timeline {
         }
     }
 
-    pub fn take_trace(&mut self, now: Duration) -> Vec<TraceEvent> {
-        while let Some(&ticket) = self.open.keys().next() {
-            self.end(ticket, None, now);
+    /// Ends whatever is still under way, and returns the timeline of a traced run.
+    pub fn finish<T>(
+        &mut self,
+        outcomes: &[Outcome<T>],
+        deadlock: Option<&str>,
+        now: Duration,
+    ) -> Option<Timeline> {
+        self.trace.as_ref()?;
+        for (rank, outcome) in outcomes.iter().enumerate() {
+            self.forget(rank, now);
+            if matches!(outcome, Outcome::Stuck) {
+                self.mark(rank, now, || Milestone::Stuck);
+            }
         }
-        self.trace.take().unwrap_or_default()
+        self.forget(COORDINATOR, now);
+        let note = deadlock.unwrap_or_default().to_owned();
+        self.trace.take().map(|trace| Timeline { duration: now, note, ..trace.timeline })
+    }
+}
+
+impl Trace {
+    fn leave(&mut self, node: usize, jobs: RangeInclusive<u64>, end: Duration) {
+        let keys = (node, *jobs.start())..=(node, *jobs.end());
+        for (_, membership) in self.memberships.extract_if(keys, |_, _| true) {
+            self.timeline.memberships.push(Membership { end, ..membership });
+        }
+    }
+}
+
+fn span_of(fault: &Fault, start: Duration) -> FaultSpan {
+    let (subject, end) = (fault.subject, fault.duration.map(|duration| start + duration));
+    let (kind, nodes, end) = match fault.harm {
+        Harm::Crash => (FaultKind::Down, vec![subject], end),
+        Harm::Freeze => (FaultKind::Frozen, vec![subject], end),
+        Harm::Slow(_) => (FaultKind::Slow, vec![subject], end),
+        Harm::Partition(ref side) => (FaultKind::CutOff, side.iter().copied().collect(), end),
+        Harm::Stall { to } => (FaultKind::BadLink, vec![subject, to], end),
+        Harm::Reset { to } | Harm::Corrupt { to } => {
+            (FaultKind::BadLink, vec![subject, to], Some(start))
+        }
+    };
+    FaultSpan {
+        lanes: nodes.into_iter().map(lane).collect(),
+        start,
+        end,
+        kind,
+        text: fault.to_string(),
     }
 }

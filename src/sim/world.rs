@@ -14,7 +14,7 @@ use super::address::FIRST_PORT;
 use super::agenda::{Agenda, Happening, Slot};
 use super::fabric::Fabric;
 use super::script::Script;
-use super::timeline::Timeline;
+use super::timeline::Tracker;
 use super::{COORDINATOR, Sim, executor, main_thread};
 use crate::net::Environment;
 use crate::runtime::{Clock, MakeTask, Random, Spawner, Thread, simulated_wait};
@@ -22,7 +22,7 @@ use crate::transport::MemoryNetwork;
 
 pub(super) struct World {
     pub fabric: Fabric,
-    pub timeline: Timeline,
+    pub timeline: Tracker,
     pub last_port: usize,
     /// Stands for Unix sockets, which network faults do not affect.
     local: Arc<MemoryNetwork>,
@@ -33,7 +33,7 @@ impl World {
         let mut agenda = Agenda::new(sim.seed);
         agenda.recorder = sim.recorder.clone();
         let script = Script::new(&sim.faults, &mut agenda);
-        let timeline = Timeline::new(sim.world_size, sim.is_traced);
+        let timeline = Tracker::new(sim);
         Self {
             fabric: Fabric::new(agenda, script, sim.network.clone()),
             timeline,

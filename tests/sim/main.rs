@@ -11,5 +11,6 @@ mod large_groups;
 mod outages;
 mod sub_groups;
 mod takeover;
+mod timeline;
 mod timing;
 mod waits;

@@ -3,7 +3,7 @@
 mod campaign;
 
 use std::fs::File;
-use std::io::{BufWriter, Read, Write};
+use std::io::{Read, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -40,7 +40,8 @@ pub struct Args {
     #[arg(long)]
     json: bool,
 
-    /// Write the timeline of a single run in Chrome's trace format, for Perfetto
+    /// Write the timeline of a single run: a web page if FILE ends in .html, or else Chrome's trace
+    /// format, for Perfetto
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
 }
@@ -128,9 +129,13 @@ fn run_one(scenario: Scenario, seed: u64, trace: Option<&Path>) -> Outcome<(Summ
     let unwritable = |error| format!("cannot write {:?}: {error}", trace.unwrap_or(Path::new("")));
     let file = trace.map(File::create).transpose().map_err(unwritable)?;
     let scenario = scenario.traced(file.is_some());
-    let outcome = show_during("simulating", || None, || campaign::check(&scenario));
-    if let (Ok(report), Some(mut writer)) = (&outcome, file.map(BufWriter::new)) {
-        report.run.write_trace(&mut writer).and_then(|()| writer.flush()).map_err(unwritable)?;
+    let mut outcome = show_during("simulating", || None, || campaign::check(&scenario));
+    if let (Ok(Report { run, violations }), Some(file)) = (&mut outcome, file) {
+        run.label_timeline(scenario.to_string(), violations.join("\n"));
+        let extension = trace.and_then(Path::extension).unwrap_or_default();
+        let is_page = ["html", "htm"].iter().any(|it| extension.eq_ignore_ascii_case(it));
+        if is_page { run.write_timeline(file) } else { run.write_trace(file) }
+            .map_err(unwritable)?;
     }
     let story = outcome.as_ref().map_or(String::new(), story);
     let mut summary = Summary::default();
