@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use futures::future::{Either, select};
 
 use super::cores::own_cores;
+use super::recorder::Recorder;
 use crate::config::{Config, Transport};
 use crate::protocol::control::Cores;
 use crate::protocol::signature::hash;
@@ -29,6 +30,8 @@ pub(crate) struct Environment {
     pub nearby: Option<Arc<dyn Network>>,
     /// Reaches the processes on this host, over connections that break only when a process ends.
     pub local: Option<Arc<dyn Network>>,
+    /// Set if the process's calls go on a timeline.
+    pub recorder: Option<Arc<dyn Recorder>>,
     pub host: String,
     pub host_id: u64,
     pub process: u32,
@@ -74,6 +77,7 @@ impl Environment {
             network,
             nearby,
             local: None,
+            recorder: None,
             host_id: host_id(&host),
             host,
             process: std::process::id(),

@@ -18,6 +18,7 @@ pub(crate) mod listing;
 pub(crate) mod monitor;
 pub(crate) mod outage;
 pub(crate) mod probe;
+pub(crate) mod recorder;
 pub(crate) mod redial;
 pub(crate) mod relocation;
 pub(crate) mod resumable;

@@ -105,7 +105,7 @@ impl<'a, T, P: AsyncFn(Node, JoinParams) -> Result<T>> Driver<'a, T, P> {
 
     fn start_process(&mut self, id: usize) {
         let (node, config) = (Node { world: self.world.clone(), id }, self.config());
-        node.track(|timeline, now| timeline.note_start(id, now));
+        node.trace(|trace, now| trace.note_start(id, now));
         let server = if self.sim.is_hosted { 0 } else { COORDINATOR };
         let (env, address) = (node.environment(), address_of(server, FIRST_PORT));
         let Self { program, outcomes, .. } = *self;
@@ -122,7 +122,7 @@ impl<'a, T, P: AsyncFn(Node, JoinParams) -> Result<T>> Driver<'a, T, P> {
             let mut params = JoinParams::new(address.clone(), config, env, placement);
             params.places_to_host.extend((id == server).then_some(address));
             let outcome = program(node.clone(), params).await;
-            node.track(|timeline, now| timeline.note_exit(id, outcome.as_ref().err(), now));
+            node.trace(|trace, now| trace.note_return(id, outcome.as_ref().err(), now));
             outcomes.borrow_mut().insert(id, outcome);
         };
         let task = match thread {
@@ -277,8 +277,10 @@ impl<'a, T, P: AsyncFn(Node, JoinParams) -> Result<T>> Driver<'a, T, P> {
             None => Outcome::Stuck,
         };
         let outcomes: Vec<_> = (0..self.sim.world_size).map(outcome).collect();
+        let trace = timeline.trace.take();
         let run = Run {
-            timeline: timeline.finish(&outcomes, standstill.as_deref(), fabric.agenda.now),
+            timeline: trace
+                .map(|it| it.finish(&outcomes, standstill.as_deref(), fabric.agenda.now)),
             outcomes,
             duration: fabric.agenda.now,
             bytes: std::mem::take(&mut fabric.traffic),

@@ -45,6 +45,7 @@ mod scenario;
 mod script;
 mod socket;
 mod timeline;
+mod trace;
 mod world;
 
 use std::time::Duration;

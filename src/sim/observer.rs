@@ -5,18 +5,19 @@ use std::sync::{Arc, Weak};
 use std::task::{Context, Wake};
 use std::time::Duration;
 
+use futures::FutureExt;
 use futures::channel::mpsc::UnboundedReceiver;
 use futures::future::{BoxFuture, maybe_done};
-use futures::{FutureExt, TryFutureExt};
 
 use super::fault::Cue;
-use super::timeline::{self, Activity, Tracker};
+use super::timeline::{self, Activity};
 use super::world::{Node, World};
 use crate::call::{
     Awaiting, Backend, Buffers, Call, Envelope, Occasion, OwnFault, Place, Posting, Reply, Request,
     Site, Stats, Ticket, Withdrawal,
 };
 use crate::communicator::rank::JoinParams;
+use crate::net::recorder::Recorder;
 use crate::runtime::Clock;
 use crate::{Communicator, Error, Event, Result};
 
@@ -35,14 +36,6 @@ pub(super) async fn join(
     }
     (&mut join).await;
     Ok(Communicator::new(join.take_output().expect("it has just been awaited")?, true))
-}
-
-impl Node {
-    /// Calls `note` with the tracker and the time.
-    pub fn track(&self, note: impl FnOnce(&mut Tracker, Duration)) {
-        let World { fabric, timeline, .. } = &mut *self.world.lock();
-        note(timeline, fabric.agenda.now);
-    }
 }
 
 /// An activity that is under way on the timeline. Dropping it before its end records it as
@@ -65,7 +58,8 @@ impl OpenActivity {
     }
 
     fn record(&self, outcome: Option<Result<(), &Error>>) {
-        self.0.track(|timeline, now| timeline.end(self.1, outcome, now));
+        let World { fabric, timeline, .. } = &mut *self.0.world.lock();
+        timeline.end(self.1, outcome, fabric.agenda.now);
     }
 
     fn end<T>(&self, outcome: Result<T>) -> Result<T> {
@@ -80,7 +74,7 @@ impl OpenActivity {
         backend: impl Future<Output = Result<Arc<dyn Backend>>>,
     ) -> Result<Arc<dyn Backend>> {
         let (real, node) = (self.end(backend.await)?, self.0.clone());
-        node.track(|timeline, now| timeline.enter(node.id, real.place(), now));
+        node.change_group(None, Some(real.place()));
         Ok(Arc::new(Observed { real, node }))
     }
 }
@@ -92,9 +86,9 @@ impl Drop for OpenActivity {
 }
 
 /// Is woken by a ticket as its call ends, and records that end.
-struct Recorder(OpenActivity, Weak<Ticket>);
+struct EndWatcher(OpenActivity, Weak<Ticket>);
 
-impl Wake for Recorder {
+impl Wake for EndWatcher {
     fn wake(self: Arc<Self>) {
         if let Some(ticket) = self.1.upgrade() {
             let _ = self.0.end(ticket.read(|_| ()));
@@ -107,17 +101,9 @@ struct Observed {
     node: Node,
 }
 
-impl Observed {
-    /// Returns a function that ends the process's membership of this group on the timeline.
-    fn leaving(&self) -> impl FnOnce() + use<> {
-        let (node, job) = (self.node.clone(), self.real.place().welcome.as_ref().map(|it| it.job));
-        move || job.into_iter().for_each(|job| node.track(|it, now| it.leave(node.id, job, now)))
-    }
-}
-
 impl Drop for Observed {
     fn drop(&mut self) {
-        self.leaving()();
+        self.node.change_group(Some(self.real.place()), None);
     }
 }
 
@@ -133,9 +119,9 @@ impl Backend for Observed {
 
     fn start(&self, call: Call) -> Arc<Ticket> {
         let (activity, ticket) = (OpenActivity::of_call(&self.node, &call), self.real.start(call));
-        let recorder = Arc::new(Recorder(activity, Arc::downgrade(&ticket)));
-        if ticket.poll(&mut Context::from_waker(&recorder.clone().into())).is_ready() {
-            recorder.wake();
+        let watcher = Arc::new(EndWatcher(activity, Arc::downgrade(&ticket)));
+        if ticket.poll(&mut Context::from_waker(&watcher.clone().into())).is_ready() {
+            watcher.wake();
         }
         ticket
     }
@@ -203,8 +189,8 @@ impl Backend for Observed {
 
     fn close(&self) -> BoxFuture<'static, Result<()>> {
         let activity = OpenActivity::begin(&self.node, Activity::Close);
-        let leave = self.leaving();
-        self.real.close().map(move |outcome| activity.end(outcome)).inspect(|_| leave()).boxed()
+        self.node.change_group(Some(self.real.place()), None);
+        self.real.close().map(move |outcome| activity.end(outcome)).boxed()
     }
 
     fn events(&self, with_members: bool) -> UnboundedReceiver<Event> {
@@ -221,9 +207,10 @@ impl Backend for Observed {
             fabric.script.cue(self.node.id, Cue::Recovery, &mut fabric.agenda);
         }
         let name = if matches!(occasion, Occasion::Recovery) { "recover" } else { "admit" };
-        let (activity, leave) =
-            (OpenActivity::begin(&self.node, Activity::Forming(name)), self.leaving());
-        activity.observe(self.real.regroup(occasion)).inspect_ok(|_| leave()).boxed()
+        self.node.change_group(Some(self.real.place()), None);
+        OpenActivity::begin(&self.node, Activity::Forming(name))
+            .observe(self.real.regroup(occasion))
+            .boxed()
     }
 
     fn newcomers(&self) -> usize {

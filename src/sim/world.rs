@@ -15,8 +15,12 @@ use super::agenda::{Agenda, Happening, Slot};
 use super::fabric::Fabric;
 use super::script::Script;
 use super::timeline::Tracker;
+use super::trace::Trace;
 use super::{COORDINATOR, Sim, executor, main_thread};
+use crate::Error;
+use crate::call::Place;
 use crate::net::Environment;
+use crate::net::recorder::Recorder;
 use crate::runtime::{Clock, MakeTask, Random, Spawner, Thread, simulated_wait};
 use crate::transport::MemoryNetwork;
 
@@ -62,6 +66,7 @@ impl Node {
             spawner: node.clone(),
             random: node.clone(),
             nearby: (network.ranks_per_host > 1).then(|| node.clone() as _),
+            recorder: world.timeline.trace.is_some().then(|| node.clone() as _),
             network: node,
             local: Some(world.local.clone()),
             host: if host == COORDINATOR { "coordinator".to_owned() } else { host.to_string() },
@@ -131,5 +136,34 @@ impl Spawner for Node {
 impl Random for Node {
     fn fill(&self, bytes: &mut [u8]) {
         self.world.lock().fabric.agenda.rng.fill(bytes);
+    }
+}
+
+impl Node {
+    /// In a traced run, calls `note` with the trace and the time.
+    pub fn trace(&self, note: impl FnOnce(&mut Trace, Duration)) {
+        let World { fabric, timeline, .. } = &mut *self.world.lock();
+        if let Some(trace) = &mut timeline.trace {
+            note(trace, fabric.agenda.now);
+        }
+    }
+}
+
+impl Recorder for Node {
+    fn begin(&self, name: String) -> u64 {
+        let ticket = self.world.lock().timeline.next_ticket(self.id);
+        self.trace(|trace, now| trace.begin(ticket, name, None, now));
+        ticket.1
+    }
+
+    fn end(&self, number: u64, outcome: Option<Result<(), &Error>>) {
+        self.trace(|trace, now| trace.end((self.id, number), outcome, now));
+    }
+
+    fn change_group(&self, old: Option<&Place>, new: Option<&Place>) {
+        self.trace(|trace, now| {
+            old.inspect(|place| trace.leave(self.id, place, now));
+            new.inspect(|place| trace.enter(self.id, place, now));
+        });
     }
 }

@@ -15,6 +15,7 @@ use crate::communicator::rank::JoinParams;
 use crate::config::Stay;
 use crate::error::{Error, Result};
 use crate::net::Environment;
+use crate::net::recorder::Recording;
 use crate::protocol::control::Welcome;
 use crate::protocol::event::Event;
 
@@ -123,6 +124,10 @@ impl Membership {
 
     fn replace(&mut self, comm: Option<Communicator>) {
         self.report_traffic();
+        if let Some(recorder) = &self.env().recorder {
+            let [old, new] = [&self.comm, &comm].map(|it| it.as_ref().map(|it| it.backend.place()));
+            recorder.change_group(old, new);
+        }
         (self.comm, self.traffic) = (comm, Traffic::default());
     }
 
@@ -139,13 +144,14 @@ impl Membership {
 
     /// Forms the next group, as planned or after a `failure`.
     pub fn regroup(&mut self, failure: Option<Error>) {
-        let (stage, occasion) = match failure {
-            Some(_) => (Stage::Recovering, Occasion::Recovery),
-            None => (Stage::Regrouping, Occasion::Admission),
+        let (stage, occasion, name) = match failure {
+            Some(_) => (Stage::Recovering, Occasion::Recovery, "recover"),
+            None => (Stage::Regrouping, Occasion::Admission, "regroup"),
         };
         self.advance(stage);
         self.trouble = failure;
-        self.next = self.comm.clone().map(|comm| comm.regroup(occasion).boxed_local());
+        let recording = Recording::begin(&self.env().recorder, name);
+        self.next = self.comm.clone().map(|it| recording.of(it.regroup(occasion)).boxed_local());
     }
 
     /// Gives up the old group if that has not been done, and makes one more attempt to join as a newcomer.
@@ -189,7 +195,8 @@ impl Membership {
 }
 
 pub(super) async fn join(params: JoinParams) -> Result<Communicator> {
-    Ok(Communicator::new(params.join().await?, true))
+    let recording = Recording::begin(&params.env.recorder, "join");
+    Ok(Communicator::new(recording.of(params.join()).await?, true))
 }
 
 fn doubled(time: Duration, times: u32) -> Duration {

@@ -9,6 +9,8 @@ use tracing::{Span, debug, warn};
 
 use crate::call::Stats;
 use crate::error::Error;
+use crate::net::Environment;
+use crate::net::recorder::Recording;
 use crate::runtime::Clock;
 
 /// The least time between two warnings of errors that nobody receives. A full queue may fail thousands.
@@ -21,17 +23,20 @@ pub(super) struct Timer {
     kind: &'static str,
     span: Span,
     clock: Arc<dyn Clock>,
+    recording: Recording,
     pub began: Duration,
 }
 
 impl Timer {
-    pub fn start(kind: &'static str, span: Span, clock: &Arc<dyn Clock>) -> Self {
-        Self { kind, span, clock: clock.clone(), began: clock.now() }
+    pub fn start(kind: &'static str, name: &str, span: Span, env: &Environment) -> Self {
+        let recording = Recording::begin(&env.recorder, format_args!("{kind} {name:?}"));
+        Self { kind, span, clock: env.clock.clone(), recording, began: env.clock.now() }
     }
 
     /// `has_receiver` says whether the program is told of the outcome.
     pub fn stop(&self, error: Option<&Error>, has_receiver: bool) {
         let (now, outcome) = (self.clock.now(), if error.is_some() { "error" } else { "ok" });
+        self.recording.end(error);
         counter!("allhands_calls_total", "kind" => self.kind, "outcome" => outcome).increment(1);
         histogram!("allhands_call_seconds", "kind" => self.kind).record(now - self.began);
         match error {

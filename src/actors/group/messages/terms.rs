@@ -25,7 +25,7 @@ impl Terms {
 
     /// Starts the call's clock. Returns its reply, its timeout and its deadline.
     pub fn begin<T: 'static>(&self, group: &mut Group) -> (Reply<T>, Duration, Duration) {
-        let timer = Timer::start(self.kind, self.span.clone(), &group.clock);
+        let timer = Timer::start(self.kind, &self.name, self.span.clone(), group.membership.env());
         let timeout = self.timeout.unwrap_or(group.config.call_timeout).min(MAX_TIMEOUT);
         let deadline = timer.began + timeout;
         group.alarm.ring_by(deadline);
