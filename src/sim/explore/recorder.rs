@@ -167,7 +167,7 @@ fn without_values<T>(run: &Run<T>) -> Run<()> {
         deadlock: run.deadlock.clone(),
         digest: run.digest,
         faults: run.faults.clone(),
-        trace: run.trace.clone(),
+        timeline: run.timeline.clone(),
     }
 }
 
