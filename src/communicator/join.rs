@@ -15,16 +15,24 @@ use crate::error::Result;
 #[cfg(feature = "federated")]
 use crate::federated::client::join as join_federation;
 use crate::net::Environment;
+use crate::net::simulated::{refuse_if_simulated, simulated_process};
+
+const IN_MEMORY: &str = "joins a group in memory, whose threads are not simulated";
 
 /// Joins the group of `config`. The flag says whether there is a group, as opposed to a rank that is alone.
 pub(super) async fn join(config: Config, placement: Placement) -> Result<(Arc<dyn Backend>, bool)> {
     config.validate()?;
     if config.is_federated() {
+        refuse_if_simulated("joins a federated group, which is not simulated")?;
         return Ok((join_federation(config).await?, true));
     }
     let is_distributed = config.coordinator.is_some() || config.in_memory_world_size.is_some();
     let (params, _name) = locate(config, placement).await?;
-    Ok((params.join().await?, is_distributed))
+    let joining = match simulated_process() {
+        Some(process) => process.observe(params.join().boxed()),
+        None => params.join().boxed(),
+    };
+    Ok((joining.await?, is_distributed))
 }
 
 /// Finds the coordinator for valid settings that are not federated. If the group is in memory, other threads
@@ -34,9 +42,16 @@ pub(crate) async fn locate(
     placement: Placement,
 ) -> Result<(JoinParams, Option<Arc<InMemoryGroup>>)> {
     if let Some(address) = config.coordinator.clone() {
-        let env = Environment::between_processes(&config);
+        let env = Environment::of_caller(&config)?;
         return Ok((JoinParams::new(address, config, env, placement), None));
     }
+    refuse_if_simulated(match config.in_memory_world_size {
+        Some(_) => IN_MEMORY,
+        None => {
+            "joins with settings that name no coordinator, and so would be alone; start from \
+                 `Config::from_env`, called inside the process"
+        }
+    })?;
     let group = match config.in_memory_world_size {
         Some(world_size) => InMemoryGroup::named(&config, world_size),
         None => Arc::new(InMemoryGroup::new(&config, 1)),
@@ -51,6 +66,7 @@ async fn join_federation(_: Config) -> Result<Arc<dyn Backend>> {
 }
 
 pub(super) async fn in_memory(world_size: usize) -> Result<Vec<Arc<dyn Backend>>> {
+    refuse_if_simulated(IN_MEMORY)?;
     let config = Config::default().world_size(world_size);
     let group = InMemoryGroup::new(&config, config.validate_for_coordinator()?);
     let join = async |rank| {

@@ -1,6 +1,8 @@
 //! Reads settings from JSON and from the environment, through one table of keys.
 
+use std::cell::RefCell;
 use std::ffi::OsString;
+use std::rc::Rc;
 
 use serde_json::{Map, Value};
 
@@ -12,6 +14,11 @@ use crate::error::{Error, ErrorKind, Result, printable};
 /// The version of the JSON form, which a file may state under the key `format`.
 const JSON_FORMAT: usize = 1;
 
+thread_local! {
+    /// Stands for the environment's variables while the simulator runs a program's own code on this thread.
+    pub(crate) static SIMULATED_CONFIG: RefCell<Option<Rc<Config>>> = const { RefCell::new(None) };
+}
+
 impl Config {
     /// Reads the `ALLHANDS_*` and `FEDERATED_*` variables. With none set, the rank is alone. An
     /// empty variable counts as not set.
@@ -20,12 +27,17 @@ impl Config {
     /// size default to the launcher's, and rank 0 serves as the coordinator if nobody else does.
     /// Under `torchrun` the coordinator's host defaults to `MASTER_ADDR`.
     ///
+    /// Inside a simulation it reads no variable, and returns the settings of the simulated process.
+    ///
     /// # Errors
     ///
     /// [`ErrorKind::Config`], naming the variable, for a value that is malformed, out of range, or
     /// missing under a launcher.
     pub fn from_env() -> Result<Self> {
-        Self::from_variables(std::env::vars_os())
+        match SIMULATED_CONFIG.try_with(|config| config.borrow().clone()) {
+            Ok(Some(config)) => Ok(Self::clone(&config)),
+            _ => Self::from_variables(std::env::vars_os()),
+        }
     }
 
     /// As [`from_env`](Self::from_env), from these names and values in place of the environment's.

@@ -12,6 +12,8 @@ use std::time::Duration;
 
 use address::is_host_and_port;
 pub(crate) use address::{MAX_HOST_BYTES, ip_of, with_port};
+#[cfg(feature = "sim")]
+pub(crate) use keys::SIMULATED_CONFIG;
 #[cfg(feature = "cli")]
 pub(crate) use launchers::OWN_RUN_ID_PREFIX;
 pub use launchers::ambient_variables;

@@ -23,6 +23,7 @@ pub(crate) mod redial;
 pub(crate) mod relocation;
 pub(crate) mod resumable;
 pub(crate) mod search;
+pub(crate) mod simulated;
 mod status_client;
 
 pub(crate) use environment::Environment;

@@ -13,7 +13,6 @@ use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result, printable};
 use crate::protocol::control::{ToCoordinator, ToRank};
 use crate::protocol::status::Status;
-use crate::runtime::THREADS;
 use crate::transport::explain;
 
 impl Status {
@@ -29,9 +28,8 @@ impl Status {
         let unnamed =
             || Error::new(ErrorKind::Config, "coordinator must be set to ask for a status");
         let address = config.coordinator.clone().ok_or_else(unnamed)?;
-        let (credentials, env) =
-            (Credentials::load(&config)?, Environment::between_processes(&config));
-        let (reply, answer) = oneshot::channel();
+        let (env, credentials) = (Environment::of_caller(&config)?, Credentials::load(&config)?);
+        let ((reply, answer), spawner) = (oneshot::channel(), env.spawner.clone());
         let inquire = async move || {
             let outcome =
                 env.timeout(config.liveness_timeout, ask(&address, &credentials, &env)).await;
@@ -40,7 +38,7 @@ impl Status {
             let _ =
                 reply.send(outcome.map_err(|text| Error::new(ErrorKind::CoordinatorLost, text)));
         };
-        THREADS.start("allhands-status", true, inquire)?;
+        spawner.start("allhands-status", true, inquire)?;
         answer.await.map_err(Error::unanswered)?
     }
 }

@@ -42,7 +42,7 @@ thread_local! {
 }
 
 /// Waits for a future, or until a time has passed.
-pub(crate) type Wait = dyn Fn(Option<Duration>, Pin<&mut dyn Future<Output = ()>>);
+type Wait = dyn Fn(Option<Duration>, Pin<&mut dyn Future<Output = ()>>);
 
 pub(crate) fn simulated_wait() -> Option<Rc<Wait>> {
     SIMULATED_WAIT.try_with(|wait| wait.borrow().clone()).ok()?

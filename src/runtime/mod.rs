@@ -16,12 +16,16 @@ mod wind_down;
 
 pub(crate) use backoff::Backoff;
 #[cfg(feature = "sim")]
-pub(crate) use block_on::{SIMULATED_WAIT, Wait, simulated_wait};
+pub(crate) use block_on::{SIMULATED_WAIT, simulated_wait};
 pub use block_on::{block_on, block_until, watching};
 pub(crate) use clock::{Clock, Random, RunningTime, SystemRandom, TokioClock};
+#[cfg(feature = "sim")]
+pub(crate) use panics::{Panic, catch_quietly, first_panic_in};
 pub(crate) use panics::{note_panics, present_panic};
 #[cfg(any(test, feature = "sim"))]
 pub(crate) use tasks::MakeTask;
 pub(crate) use tasks::{Spawner, THREADS, Task, Thread, Threads, defer};
+#[cfg(feature = "sim")]
+pub(crate) use wind_down::WORKER_TIMEOUT;
 pub use wind_down::spawn_or_run;
 pub(crate) use wind_down::wind_down;

@@ -24,6 +24,12 @@ pub(crate) trait Spawner: Send + Sync {
     /// started.
     fn may_block(&self) -> bool;
 
+    /// Runs a wait that must finish before the process exits. The caller has checked
+    /// [`may_block`](Self::may_block).
+    fn wind_down(&self, wait: Box<dyn FnOnce() + Send>) {
+        super::wind_down(wait);
+    }
+
     /// Whether the program is known to have only one thread.
     fn has_one_thread(&self) -> bool {
         false

@@ -14,7 +14,7 @@ use super::block_on::simulated_wait;
 
 /// How long an async worker waits. A healthy coordinator answers within this time, so the goodbye
 /// normally comes before whatever the program does next.
-const WORKER_TIMEOUT: Duration = Duration::from_millis(100);
+pub(crate) const WORKER_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// The threads that may still be waiting. Each comes with the id of the process that started it,
 /// since a forked child has none of these threads.

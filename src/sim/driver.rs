@@ -3,21 +3,25 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::future::{pending, poll_fn};
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
 use parking_lot::Mutex;
+use tokio::runtime::Runtime;
 use tokio::time::Instant;
 
 use super::address::{FIRST_PORT, address_of};
 use super::agenda::Happening;
 use super::executor::{Executor, TaskId};
 use super::fault::Harm;
+use super::halt::{self, Halt, NOW, Simulating};
 use super::world::{Node, World};
-use super::{COORDINATOR, Outcome, Run, Sim, main_thread};
+use super::{COORDINATOR, Outcome, Run, Sim, logs, main_thread};
 use crate::actors::Coordinator;
 use crate::communicator::rank::{JoinParams, Placement};
+use crate::runtime::Panic;
 use crate::{Config, Error, ErrorKind, Result, Transport};
 
 /// The resolution of tokio's timers.
@@ -28,28 +32,60 @@ const SPIN_PAUSE: Duration = Duration::from_millis(10);
 /// How often to look for a deadlock.
 const CHECK_PERIOD: Duration = Duration::from_secs(1);
 
+/// How much of a process the program of a run is.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Scope {
+    /// The program makes calls on a communicator that has been joined for it.
+    Calls,
+    /// The program is a whole `main`. Its process exits when it returns.
+    Main,
+}
+
+#[track_caller]
 pub(super) fn run<T>(
     sim: &Sim,
+    scope: Scope,
     program: &impl AsyncFn(Node, JoinParams) -> Result<T>,
 ) -> Result<Run<T>> {
     if tokio::runtime::Handle::try_current().is_ok() {
         let text = "a simulation cannot run inside a tokio runtime";
         return Err(Error::new(ErrorKind::Config, text));
     }
-    let mut runtime = tokio::runtime::Builder::new_current_thread();
-    let runtime = runtime.enable_time().start_paused(true).build().map_err(Error::no_thread)?;
-    let (world, outcomes) = (Arc::new(Mutex::new(World::new(sim))), RefCell::default());
-    let drive = async {
-        let (executor, polls) = Default::default();
-        let (world, outcomes, start) = (world.clone(), &outcomes, Instant::now());
-        Driver { sim, program, world, outcomes, executor, polls, start }.drive().await
+    let (run, halt) = {
+        let (_simulating, _logs) = (Simulating::begin(), logs::stamp());
+        let (world, outcomes) = (Arc::new(Mutex::new(World::new(sim))), RefCell::default());
+        let drive = async {
+            let (executor, polls) = Default::default();
+            let (world, outcomes, start) = (world.clone(), &outcomes, Instant::now());
+            Driver { sim, scope, program, world, outcomes, executor, polls, start }.drive().await
+        };
+        // All simulated tasks run inside one tokio task, whose cooperative budget would run out.
+        runtime(sim.seed)?.block_on(tokio::task::coop::unconstrained(drive))
     };
-    // All simulated tasks run inside one tokio task, whose cooperative budget would run out.
-    Ok(tokio::task::LocalSet::new().block_on(&runtime, tokio::task::coop::unconstrained(drive)))
+    match halt {
+        Some(halt) => Err(halt.raise(sim.seed)),
+        None => Ok(run),
+    }
+}
+
+/// A runtime with a paused clock, and with no way to do I/O or to start a thread.
+fn runtime(#[cfg_attr(not(tokio_unstable), expect(unused))] seed: u64) -> Result<Runtime> {
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    // Only this unstable setting makes an unbiased `select!` follow the seed.
+    #[cfg(tokio_unstable)]
+    builder.rng_seed(tokio::runtime::RngSeed::from_bytes(&seed.to_le_bytes()));
+    // tokio asks for a thread's name just before it starts the thread, and does so on the caller's thread.
+    builder.thread_name_fn(|| {
+        halt::refuse_and_unwind(
+            "needs a real thread, as `spawn_blocking`, `tokio::fs` and name look-ups do",
+        )
+    });
+    builder.enable_time().start_paused(true).build().map_err(Error::no_thread)
 }
 
 struct Driver<'a, T, P> {
     sim: &'a Sim,
+    scope: Scope,
     program: &'a P,
     world: Arc<Mutex<World>>,
     /// The results of the ranks that have ended.
@@ -61,13 +97,22 @@ struct Driver<'a, T, P> {
 }
 
 impl<'a, T, P: AsyncFn(Node, JoinParams) -> Result<T>> Driver<'a, T, P> {
-    async fn drive(mut self) -> Run<T> {
+    /// Returns the run, even if something has halted it.
+    async fn drive(mut self) -> (Run<T>, Option<Halt>) {
+        let standstill = AssertUnwindSafe(self.run_to_end()).catch_unwind().await;
+        let standstill = standstill.map_err(|panic| halt::note_panic(Panic::caught(&*panic)));
+        let halt = halt::take();
+        (self.conclude(standstill.unwrap_or_default()), halt)
+    }
+
+    /// Returns what the ranks wait for, if they are stuck.
+    async fn run_to_end(&mut self) -> Option<String> {
         let coordinator = (!self.sim.is_hosted).then_some(COORDINATOR);
         (0..self.sim.world_size).chain(coordinator).for_each(|node| self.start_process(node));
         let mut next_check = CHECK_PERIOD;
-        let standstill = loop {
+        loop {
             self.settle();
-            if self.has_ended() {
+            if halt::is_halted() || self.has_ended() {
                 break None;
             }
             let now = self.start.elapsed();
@@ -82,8 +127,7 @@ impl<'a, T, P: AsyncFn(Node, JoinParams) -> Result<T>> Driver<'a, T, P> {
             }
             let next = self.world.lock().fabric.agenda.next_time();
             self.advance(next.unwrap_or(Duration::MAX).min(self.sim.time_limit)).await;
-        };
-        self.conclude(standstill)
+        }
     }
 
     fn config(&self) -> Config {
@@ -98,6 +142,7 @@ impl<'a, T, P: AsyncFn(Node, JoinParams) -> Result<T>> Driver<'a, T, P> {
             recovery_timeout: given.recovery_timeout,
             min_ranks: given.min_ranks,
             streams: given.streams,
+            token: given.token.clone(),
             checksum: given.checksum || corrupts,
             ..Config::default().world_size(self.sim.world_size).transport(Transport::Tcp)
         }
@@ -129,21 +174,22 @@ impl<'a, T, P: AsyncFn(Node, JoinParams) -> Result<T>> Driver<'a, T, P> {
             Some(_) => main_thread::run(clock, main.boxed_local()).boxed_local(),
             None => main.boxed_local(),
         };
-        self.executor.spawn(id, task, thread.is_some());
+        self.executor.spawn(id, task, thread.is_some() || self.scope == Scope::Main);
     }
 
     /// Ends a process at once. The bytes that it had not yet sent are lost.
     fn end_process(&mut self, node: usize) {
-        self.world.lock().fabric.crash(node);
+        let sockets = self.world.lock().fabric.crash(node);
         self.executor.kill(node);
         let World { fabric, timeline, .. } = &mut *self.world.lock();
+        fabric.close_leaked(sockets);
         timeline.forget(node, fabric.agenda.now);
     }
 
     /// Does everything that is due at this instant. Faults come before tasks, so that a fault can
     /// strike between the start of a call and the call's first byte.
     fn settle(&mut self) {
-        loop {
+        while !halt::is_halted() {
             let happening = self.world.lock().fabric.agenda.take_due();
             match happening {
                 Some(Happening::Wake(waker)) => waker.wake(),
@@ -153,7 +199,7 @@ impl<'a, T, P: AsyncFn(Node, JoinParams) -> Result<T>> Driver<'a, T, P> {
                     Some(id) => {
                         self.executor.poll(id).into_iter().for_each(|it| self.end_process(it))
                     }
-                    None => return self.polls.clear(),
+                    None => return,
                 },
             }
         }
@@ -231,7 +277,13 @@ impl<'a, T, P: AsyncFn(Node, JoinParams) -> Result<T>> Driver<'a, T, P> {
                 () = tokio::time::sleep_until(self.start + whole_ticks(target)) => {}
             }
         }
-        self.world.lock().fabric.agenda.now = self.start.elapsed();
+        let later = self.start.elapsed();
+        // A task that calls `yield_now` is woken only here, and may spin as well.
+        if later > now {
+            self.polls.clear();
+        }
+        self.world.lock().fabric.agenda.now = later;
+        NOW.set(later);
     }
 
     /// The ranks that have not ended, except those that a fault has stopped for good.
@@ -247,7 +299,8 @@ impl<'a, T, P: AsyncFn(Node, JoinParams) -> Result<T>> Driver<'a, T, P> {
     }
 
     /// Whether every live rank is in a call, and nothing has moved for longer than the library
-    /// takes to detect any fault.
+    /// takes to detect any fault. A whole `main` never counts, since a timer of any of its actors may end the
+    /// wait.
     fn is_deadlocked(&self) -> bool {
         let world = self.world.lock();
         let patience = 3 * self.sim.config.liveness_timeout + Duration::from_secs(10);
@@ -255,7 +308,8 @@ impl<'a, T, P: AsyncFn(Node, JoinParams) -> Result<T>> Driver<'a, T, P> {
             world.timeline.is_in_call(rank) && !world.fabric.script.suffers(rank, &Harm::Freeze)
         };
         let last_progress = world.fabric.last_payload.max(world.timeline.last_change);
-        world.fabric.agenda.now > last_progress + patience
+        self.scope == Scope::Calls
+            && world.fabric.agenda.now > last_progress + patience
             && self.live_ranks(&world).all(is_waiting)
     }
 

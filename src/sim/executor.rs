@@ -11,6 +11,8 @@ use futures::future::LocalBoxFuture;
 use futures::task::AtomicWaker;
 use parking_lot::Mutex;
 
+use super::halt::{self, RUNNING};
+
 thread_local! {
     /// Tasks that have been spawned and that the executor has not yet taken. An environment is
     /// `Send`, so it cannot hold the executor's tasks, and hands new tasks over through this list.
@@ -18,7 +20,15 @@ thread_local! {
 }
 
 pub(super) fn spawn(node: usize, task: LocalBoxFuture<'static, ()>) {
-    SPAWNED.with_borrow_mut(|spawned| spawned.push((node, task)));
+    // A handle that a run has returned may be dropped after the run.
+    if RUNNING.get().is_some() {
+        SPAWNED.with_borrow_mut(|spawned| spawned.push((node, task)));
+    }
+}
+
+/// Drops the tasks that have been spawned, and those that their destructors spawn.
+fn discard_spawned() {
+    while !SPAWNED.take().is_empty() {}
 }
 
 pub(super) type TaskId = usize;
@@ -43,11 +53,16 @@ struct Queue {
 struct Bell {
     task: TaskId,
     is_queued: AtomicBool,
+    /// Whether a real thread has woken the task.
+    is_disturbed: AtomicBool,
     queue: Arc<Queue>,
 }
 
 impl Wake for Bell {
     fn wake(self: Arc<Self>) {
+        if RUNNING.get().is_none() {
+            self.is_disturbed.store(true, Ordering::Relaxed);
+        }
         if !self.is_queued.swap(true, Ordering::Relaxed) {
             self.queue.ready.lock().push(self.task);
             self.queue.driver.wake();
@@ -64,7 +79,8 @@ pub(super) struct Executor<'a> {
 impl<'a> Executor<'a> {
     pub fn spawn(&mut self, node: usize, future: LocalBoxFuture<'a, ()>, is_main: bool) {
         let (task, queue) = (self.tasks.len(), self.queue.clone());
-        let bell = Arc::new(Bell { task, is_queued: false.into(), queue });
+        let bell =
+            Arc::new(Bell { task, is_queued: false.into(), is_disturbed: false.into(), queue });
         let waker = Waker::from(bell.clone());
         waker.wake_by_ref();
         self.tasks.push(Some(Task { node, waker, not_before: None, is_main, future, bell }));
@@ -84,6 +100,10 @@ impl<'a> Executor<'a> {
     /// Polls a task. If it was a main task and has ended, returns its process, which must now exit.
     pub fn poll(&mut self, id: TaskId) -> Option<usize> {
         let ended = self.tasks[id].take_if(|task| {
+            RUNNING.set(Some(task.node));
+            if task.bell.is_disturbed.load(Ordering::Relaxed) {
+                halt::refuse("is woken by a real thread, which does not run in virtual time");
+            }
             task.future.poll_unpin(&mut Context::from_waker(&task.waker)).is_ready()
         });
         SPAWNED.take().into_iter().for_each(|(node, task)| self.spawn(node, task, false));
@@ -104,15 +124,21 @@ impl<'a> Executor<'a> {
     /// Drops a process's tasks. The main task goes last, so that no other task can touch the memory
     /// that the main task has lent.
     pub fn kill(&mut self, node: usize) {
+        RUNNING.set(Some(node));
         self.tasks.iter_mut().rev().for_each(|task| drop(task.take_if(|task| task.node == node)));
+        discard_spawned();
     }
 }
 
-/// After a panic, `SPAWNED` may still hold tasks. They must not reach the thread's next simulation.
 impl Drop for Executor<'_> {
     fn drop(&mut self) {
-        drop(SPAWNED.take());
+        // After a panic, `SPAWNED` may still hold tasks. They must not reach the thread's next simulation.
+        discard_spawned();
         // In the same order as `kill`.
-        self.tasks.drain(..).rev().for_each(drop);
+        for task in self.tasks.drain(..).rev().flatten() {
+            RUNNING.set(Some(task.node));
+            drop(task);
+            discard_spawned();
+        }
     }
 }

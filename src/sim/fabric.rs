@@ -73,7 +73,7 @@ impl Fabric {
 
     pub fn write(&mut self, id: PipeId, head: &[u8], body: &[u8]) -> io::Result<usize> {
         self.pipes[id].check()?;
-        if self.pipes[id].is_shut {
+        if self.pipes[id].is_shut || self.pipes[id].is_dead {
             return Err(io::ErrorKind::BrokenPipe.into());
         }
         // A call starts on its caller's task, and must not get its first bytes out ahead of its own fault.
@@ -114,11 +114,25 @@ impl Fabric {
         }
     }
 
-    /// Drops the bytes that a process had not sent. The process's sockets close later, when they
-    /// are dropped.
-    pub fn crash(&mut self, node: usize) {
-        for pipe in self.pipes.iter_mut().filter(|pipe| pipe.from == node && !pipe.is_shut) {
+    /// Drops the bytes that a process had not sent, and lets it write no more. Returns the pipes of its open
+    /// sockets, which close when they are dropped.
+    pub fn crash(&mut self, node: usize) -> Vec<PipeId> {
+        let pipes = self.pipes.iter_mut().enumerate();
+        let kill = |(id, pipe): (PipeId, &mut Pipe)| {
             pipe.truncate();
+            // A pipe that is not open yet belongs to a connection that a later process may accept.
+            pipe.is_dead = pipe.is_open;
+            pipe.is_dead.then_some(id)
+        };
+        pipes.filter(|(_, pipe)| pipe.from == node && !pipe.is_shut).filter_map(kill).collect()
+    }
+
+    /// Closes the sockets that a dead process has leaked, as the kernel does.
+    pub fn close_leaked(&mut self, pipes: Vec<PipeId>) {
+        for id in pipes {
+            if !self.pipes[id].is_shut {
+                self.close(id);
+            }
         }
     }
 

@@ -23,9 +23,11 @@
 //! # Ok::<(), allhands::Error>(())
 //! ```
 //!
+//! [`Sim::run_main`] runs a process's whole `main`, which joins by itself. In both kinds of run, a
+//! process's actors and local tasks freeze, crash and restart with it.
+//!
 //! `tokio::time` is virtual too, and computing takes no time. To keep a run repeatable, a program
-//! must not use threads, real I/O, hash order or an unbiased `select!`. Prefer `join!` to
-//! `tokio::spawn`, whose tasks belong to no rank and so ignore faults.
+//! must not use threads, real I/O, the wall clock, hash order or an unbiased `select!`.
 
 mod address;
 mod agenda;
@@ -35,11 +37,14 @@ mod executor;
 mod explore;
 mod fabric;
 mod fault;
+mod halt;
+mod logs;
 mod main_thread;
 mod network;
 mod observer;
 mod pipe;
-mod replica;
+mod process;
+mod program;
 mod run;
 mod scenario;
 mod script;
@@ -53,10 +58,11 @@ use std::time::Duration;
 pub use explore::{Checked, Divergence, Explore, Failure, FailureKind, Finding, Summary};
 pub use fault::{Fault, FaultKind};
 pub use network::{Link, Network};
-pub use replica::Replica;
+pub use process::Process;
 pub use run::{Outcome, Run};
 pub use scenario::{Report, Scenario};
 
+use crate::communicator::rank::JoinParams;
 use crate::config::MAX_TIMEOUT;
 use crate::{Communicator, Config, Error, ErrorKind, Result};
 
@@ -106,8 +112,8 @@ impl Sim {
         Self { network, ..self }
     }
 
-    /// The ranks' timeouts, `algorithm`, `reproducible`, `checksum`, `streams` and `min_ranks`. The
-    /// other settings, such as those that say where a rank is, are ignored.
+    /// The ranks' timeouts, `algorithm`, `reproducible`, `checksum`, `streams`, `min_ranks` and `token`.
+    /// The other settings, such as those that say where a rank is, are ignored.
     pub fn config(self, config: Config) -> Self {
         Self { config, ..self }
     }
@@ -135,43 +141,79 @@ impl Sim {
         Self { is_traced, ..self }
     }
 
-    /// Runs `program` on every rank once it has joined, and again on a rank that is restarted.
+    /// Runs `main` in every process from its start, and again in a process that is restarted.
+    ///
+    /// `main` uses the library as a real program does. [`Config::from_env`] gives it the settings of its
+    /// process, and whatever it joins or hosts with them is simulated. Its actors and local tasks freeze and
+    /// crash with it. When it returns, its process exits.
+    ///
+    /// ```
+    /// use allhands::sim::Sim;
+    /// use allhands::{Communicator, Config, Op};
+    ///
+    /// async fn count() -> Result<u32, Box<dyn std::error::Error>> {
+    ///     let comm = Communicator::join(Config::from_env()?).await?;
+    ///     let [count] = comm.all_reduce([1], Op::Sum).await?;
+    ///     comm.close().await?;
+    ///     Ok(count)
+    /// }
+    ///
+    /// let run = Sim::new(0, 3).run_main(async |_| count().await)?;
+    /// assert!(run.outcomes.iter().all(|outcome| outcome.value() == Some(&3)));
+    /// # Ok::<(), allhands::Error>(())
+    /// ```
+    ///
+    /// If `main` fails with an error that is not an [`Error`], its [`Outcome`] has an error of the kind
+    /// [`ErrorKind::Aborted`], with the same text.
     ///
     /// # Errors
     ///
     /// [`ErrorKind::Config`] for a setting, link or fault that makes no sense. It is also the error
     /// inside a tokio runtime, since a simulation needs a runtime of its own.
     ///
+    /// [`ErrorKind::Unsupported`] if a process does what cannot be simulated, such as calling
+    /// `tokio::spawn` or opening a socket. The error names the rank and the cause.
+    ///
     /// # Panics
     ///
-    /// If `program` does.
-    pub fn run<T>(&self, program: impl AsyncFn(Communicator) -> Result<T>) -> Result<Run<T>> {
-        self.run_staged(async |_, comm| program(comm?).await)
+    /// If the program does, or one of its actors or local tasks. The message gives the seed, the virtual time,
+    /// the rank, and the place and message of the original panic.
+    #[track_caller]
+    pub fn run_main<T, E: Into<Box<dyn std::error::Error>>>(
+        &self,
+        main: impl AsyncFn(Process) -> Result<T, E>,
+    ) -> Result<Run<T>> {
+        self.check()?;
+        driver::run(self, driver::Scope::Main, &async |node, params| {
+            let main = async |process| main(process).await.map_err(|it| own_error(it.into()));
+            program::run(node, launch_settings(&params), program::Ending::Exit, main).await
+        })
     }
 
-    /// As [`run`](Self::run), but `program` also gets its process's view of the simulated world,
-    /// and runs even if the join has failed.
+    /// Runs `program` on every rank once it has joined, and again on a rank that is restarted.
+    ///
+    /// Actors, local tasks, errors and panics are treated as in [`run_main`](Self::run_main).
+    #[track_caller]
+    pub fn run<T>(&self, program: impl AsyncFn(Communicator) -> Result<T>) -> Result<Run<T>> {
+        self.check()?;
+        driver::run(self, driver::Scope::Calls, &async |node: world::Node, params| {
+            let config = launch_settings(&params);
+            let comm = observer::join(&node, params, None).await?;
+            program::run(node, config, program::Ending::Return, async |_| program(comm).await).await
+        })
+    }
+
+    /// Runs one of our own workloads, which starts no actor. It gets its process's view of the simulated
+    /// world, and runs even if the join has failed.
     fn run_staged<T>(
         &self,
         program: impl AsyncFn(world::Node, Result<Communicator>) -> Result<T>,
     ) -> Result<Run<T>> {
         self.check()?;
-        driver::run(self, &async |node: world::Node, params| {
+        driver::run(self, driver::Scope::Calls, &async |node: world::Node, params| {
             let pause = self.main_threads.get(node.id).map(|thread| thread.join_pause);
             let joined = observer::join(&node, params, pause).await;
             program(node, joined).await
-        })
-    }
-
-    /// Runs `program` in every process from its start, and again in a process that is restarted. The
-    /// program joins a fleet of [`Group`](crate::actors::Group) actors through its [`Replica`].
-    ///
-    /// Faults that wait for a call or a recovery never strike in such a run, and it has no timeline of calls.
-    /// The errors and panics are those of [`run`](Self::run).
-    pub fn run_fleet<T>(&self, program: impl AsyncFn(Replica) -> Result<T>) -> Result<Run<T>> {
-        self.check()?;
-        driver::run(self, &async |node: world::Node, params| {
-            program(Replica::new(node.id, params)).await
         })
     }
 
@@ -183,6 +225,18 @@ impl Sim {
             faults.and(self.network.check(self.world_size)).and(check_duration(self.time_limit));
         outcome.map_err(|why| Error::new(ErrorKind::Config, why))
     }
+}
+
+/// The settings that a process finds in its environment. No stranger can reach a simulated listener.
+fn launch_settings(params: &JoinParams) -> Config {
+    params.config.clone().coordinator(&params.address).insecure(true)
+}
+
+/// The library's error if `main` has returned one, and otherwise an error with the same text.
+fn own_error(error: Box<dyn std::error::Error>) -> Error {
+    error
+        .downcast()
+        .map_or_else(|other| Error::new(ErrorKind::Aborted, other.to_string()), |it| *it)
 }
 
 fn check_node(node: usize, world_size: usize) -> Result<(), String> {

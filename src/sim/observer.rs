@@ -28,14 +28,21 @@ pub(super) async fn join(
     params: JoinParams,
     pause: Option<Duration>,
 ) -> Result<Communicator> {
-    let activity = OpenActivity::begin(node, Activity::Forming("join"));
-    let mut join = pin!(maybe_done(activity.observe(params.join())));
+    let mut join = pin!(maybe_done(observe_join(node, params.join())));
     if let Some(pause) = pause {
         let _ = futures::poll!(&mut join);
         node.sleep(pause).await;
     }
     (&mut join).await;
     Ok(Communicator::new(join.take_output().expect("it has just been awaited")?, true))
+}
+
+/// Records a join, and the calls of the group that it gives.
+pub(super) fn observe_join<F: Future<Output = Result<Arc<dyn Backend>>>>(
+    node: &Node,
+    joining: F,
+) -> impl Future<Output = F::Output> + use<F> {
+    OpenActivity::begin(node, Activity::Forming("join")).observe(joining)
 }
 
 /// An activity that is under way on the timeline. Dropping it before its end records it as

@@ -43,6 +43,8 @@ pub(super) struct Pipe {
     pub last_arrival: Duration,
     /// Whether the reader has closed its socket.
     pub is_abandoned: bool,
+    /// Whether the writer's process has been killed.
+    pub is_dead: bool,
     pub failure: Option<io::ErrorKind>,
     pub reader: Option<Waker>,
     pub writer: Option<Waker>,
@@ -67,6 +69,7 @@ impl Pipe {
             backoff: None,
             last_arrival: Duration::ZERO,
             is_abandoned: false,
+            is_dead: false,
             failure: None,
             reader: None,
             writer: None,

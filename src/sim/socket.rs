@@ -9,10 +9,10 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, ready};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::address::{address_of, parse_address};
+use super::address::{address_of, parse_address, port_to_bind};
 use super::fabric::Port;
 use super::pipe::PipeId;
-use super::world::Node;
+use super::world::{Node, World};
 use crate::protocol::handshake::Side;
 use crate::transport::{Interest, Link, Listener, Network, Pending, Stream, closed_by_peer};
 
@@ -20,7 +20,7 @@ const STAGING_BYTES: usize = 128 * 1024;
 
 impl Network for Node {
     fn dial(&self, address: &str) -> Pending<Box<dyn Stream>> {
-        let port = parse_address(address).expect("only listeners make addresses");
+        let port = parse_address(address).expect("a join checks its coordinator's address");
         let id = self.world.lock().fabric.dial(self.id, port);
         let socket = Socket::new(self.clone(), id);
         Box::pin(async move {
@@ -30,14 +30,17 @@ impl Network for Node {
     }
 
     fn listen(&self, address: &str) -> Pending<Box<dyn Listener>> {
-        let mut world = self.world.lock();
-        world.last_port += 1;
-        let (node, port) = parse_address(address).unwrap_or((self.id, world.last_port));
-        if node != self.id || world.fabric.ports.contains_key(&(node, port)) {
-            return ready(Err(io::ErrorKind::AddrNotAvailable.into())).boxed_local();
-        }
-        world.fabric.ports.insert((node, port), Port::default());
-        let address = address_of(node, port);
+        let World { fabric, last_port, .. } = &mut *self.world.lock();
+        let is_free = |port: &usize| !fabric.ports.contains_key(&(self.id, *port));
+        *last_port += 1;
+        let port = match port_to_bind(address, self.id) {
+            Some(0) => (*last_port..).find(is_free).expect("there is no highest port"),
+            Some(port) if is_free(&port) => port,
+            Some(_) => return ready(Err(io::ErrorKind::AddrInUse.into())).boxed_local(),
+            None => return ready(Err(io::ErrorKind::AddrNotAvailable.into())).boxed_local(),
+        };
+        fabric.ports.insert((self.id, port), Port::default());
+        let address = address_of(self.id, port);
         ready(Ok(Box::new(Acceptor { node: self.clone(), port, address }) as _)).boxed_local()
     }
 }

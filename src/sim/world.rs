@@ -28,6 +28,9 @@ pub(super) struct World {
     pub fabric: Fabric,
     pub timeline: Tracker,
     pub last_port: usize,
+    seed: u64,
+    /// How often each rank's program has begun to run.
+    starts: Vec<usize>,
     /// Stands for Unix sockets, which network faults do not affect.
     local: Arc<MemoryNetwork>,
 }
@@ -42,8 +45,16 @@ impl World {
             fabric: Fabric::new(agenda, script, sim.network.clone()),
             timeline,
             last_port: FIRST_PORT,
+            seed: sim.seed,
+            starts: vec![0; sim.world_size],
             local: Arc::default(),
         }
+    }
+
+    /// Counts a start of a rank's program. Returns the run's seed, and the number of earlier starts.
+    pub fn note_start(&mut self, rank: usize) -> (u64, usize) {
+        self.starts[rank] += 1;
+        (self.seed, self.starts[rank] - 1)
     }
 }
 

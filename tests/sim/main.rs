@@ -9,6 +9,7 @@ mod fleet;
 mod handover;
 mod large_groups;
 mod outages;
+mod programs;
 mod sub_groups;
 mod takeover;
 mod timeline;

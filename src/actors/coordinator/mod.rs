@@ -32,7 +32,7 @@ use crate::net::credentials::Credentials;
 use crate::net::{Environment, descriptors, listening, listing, monitor};
 use crate::protocol::control::{Founding, Move};
 use crate::protocol::event::Event;
-use crate::runtime::{Spawner, Thread, block_on, wind_down};
+use crate::runtime::{Spawner, Thread, block_on};
 use crate::transport::Listener;
 
 /// A coordinator running on a thread of this process, for launchers and other programs that start
@@ -97,8 +97,7 @@ impl Coordinator {
     /// [`ErrorKind::Config`] if it cannot listen there, or if other hosts could reach it and there
     /// is no token, no TLS and no `insecure` setting.
     pub async fn start(listen: &str, config: Config) -> Result<Self> {
-        let env = Environment::between_processes(&config);
-        Self::start_in(env, listen.to_owned(), config).await
+        Self::start_in(Environment::of_caller(&config)?, listen.to_owned(), config).await
     }
 
     /// Starts the coordinator in a rank's process, at the first of these `places` that is free. Returns
@@ -335,10 +334,10 @@ impl Drop for Coordinator {
             return thread.join();
         }
         let stopped = self.stopped.clone();
-        wind_down(|| {
+        self.spawner.wind_down(Box::new(|| {
             // A simulated thread cannot be joined.
             let _ = block_on(stopped);
             thread.join();
-        });
+        }));
     }
 }

@@ -56,17 +56,9 @@ impl Group {
     /// task that blocks the thread holds up this member's requests, and the fleet's collectives.
     pub async fn join_local(config: Config) -> Result<Addr<Self>> {
         let (params, name) = find(config).await?;
-        Self::join_beside(params, name).await
-    }
-
-    /// Joins, and runs the actor as a task on the caller's thread. The task holds `kept` until it ends.
-    pub(crate) async fn join_beside(
-        params: JoinParams,
-        kept: impl Sized + 'static,
-    ) -> Result<Addr<Self>> {
         let spawner = params.env.spawner.clone();
         let (address, running) = start(params).await?;
-        spawner.spawn(running.map(|()| drop(kept)).boxed_local());
+        spawner.spawn(running.map(|()| drop(name)).boxed_local());
         Ok(address)
     }
 }

@@ -23,7 +23,7 @@ use crate::net::listing::list;
 use crate::net::monitor;
 use crate::net::search::Earlier;
 use crate::protocol::control::{GroupId, Steering, Welcome};
-use crate::runtime::{Spawner, Thread, block_until, wind_down};
+use crate::runtime::{Spawner, Thread, block_until};
 use crate::succession::Voter;
 use crate::transport::WaitStrategy;
 
@@ -162,7 +162,8 @@ impl Session {
         let verdict = verdict.shared();
         if self.threads.spawner.may_block() {
             let verdict = verdict.clone();
-            wind_down(|| drop(block_until(Some(ACKNOWLEDGE_TIMEOUT), verdict)));
+            let wait = || drop(block_until(Some(ACKNOWLEDGE_TIMEOUT), verdict));
+            self.threads.spawner.wind_down(Box::new(wait));
         }
         verdict.now_or_never()?.ok()
     }
@@ -202,13 +203,13 @@ impl Drop for Threads {
         self.duties.close_channel();
         let (ended, (threads, host)) = (self.ended.clone(), std::mem::take(self.running.get_mut()));
         if self.spawner.may_block() && !threads.is_empty() {
-            wind_down(move || {
+            self.spawner.wind_down(Box::new(move || {
                 let limit = ABANDON_TIMEOUT + DRAIN_TIMEOUT + ACKNOWLEDGE_TIMEOUT;
                 if block_until(Some(limit), ended).is_some() {
                     threads.into_iter().for_each(Thread::join);
                 }
                 drop(host);
-            });
+            }));
         }
     }
 }

@@ -15,6 +15,7 @@ use tokio::net::TcpListener;
 pub use config::HubConfig;
 
 use crate::error::{Error, ErrorKind, Result, printable};
+use crate::net::simulated::refuse_if_simulated;
 use crate::runtime::{THREADS, Thread, block_on};
 
 /// A federated hub, serving one job after another on a thread of its own.
@@ -37,6 +38,7 @@ impl Hub {
     /// [`ErrorKind::Config`] if a setting is out of range, a TLS file is unusable, the address
     /// cannot be bound, or it is beyond loopback with neither TLS nor `insecure`.
     pub fn start(config: HubConfig) -> Result<Self> {
+        refuse_if_simulated("starts a federated hub, which is not simulated")?;
         config.validate()?;
         let tls = config.acceptor()?;
         let ((report, address), (stop, stopped)) = (oneshot::channel(), oneshot::channel());

@@ -16,7 +16,7 @@ const CONTEXT_CHARS: usize = 120;
 const USUAL_CAUSES: &str = "\
 These are the usual causes:
   - A `select!` picks one of its ready branches at random. Start a `tokio::select!` with `biased;`.
-  - `fastrand` and `rand` are seeded by the system. Use the process's own random numbers, or seed yours from `Sim::seed`.
+  - `rand` and `getrandom` are seeded by the system. Use the process's own random numbers, or seed yours from `Sim::seed`.
   - A `HashMap` or `HashSet` has another order in each run. Use a `BTreeMap` or `BTreeSet`.
   - `std::time` reads the wall clock, and so does the `Debug` text of any `Instant`. Use durations from `tokio::time::Instant`.
   - Threads and real I/O are outside the simulation. Use tasks.

@@ -4,7 +4,6 @@ mod compare;
 mod draw;
 mod finding;
 mod logs;
-mod panics;
 mod recorder;
 mod shrink;
 mod source;

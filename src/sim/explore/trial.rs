@@ -8,9 +8,10 @@ use tracing::dispatcher::with_default;
 use tracing::subscriber::NoSubscriber;
 
 use super::logs::LogRecorder;
-use super::panics;
 use super::recorder::{Record, Recorded, Recorder};
+use crate::runtime::catch_quietly;
 use crate::sim::Sim;
+use crate::sim::halt;
 
 /// What a test returns to [`Explore`](super::Explore). The operator `?` converts any error to it.
 pub type Checked<T = ()> = Result<T, Box<dyn Error>>;
@@ -99,11 +100,12 @@ impl<'a> Runner<'a> {
     fn call(&self, sim: &Sim, recorder: Recorder, is_detailed: bool) -> Trial {
         let given = Sim { recorder: recorder.clone(), ..sim.clone() }.traced(is_detailed);
         let outcome =
-            panics::catch(|| (self.test)(given, is_detailed).map_err(|it| it.to_string()));
+            catch_quietly(|| (self.test)(given, is_detailed).map_err(|it| it.to_string()))
+                .map_err(halt::original_of);
         let record = recorder.take();
         let symptom = |kind, message, place| Some(Symptom { kind, message, place });
         let (value, symptom) = match outcome {
-            Err(panic) => (None, symptom(FailureKind::Panic, panic.message, panic.place)),
+            Err(panic) => (None, symptom(FailureKind::Panic, panic.message, panic.location)),
             Ok(Err(message)) => (None, symptom(FailureKind::Error, message, None)),
             Ok(Ok(value)) => {
                 let waits = record.waits().filter(|_| !self.allows_stuck);

@@ -49,9 +49,14 @@ fn an_unbiased_select() {
     assert_noticed_when_sent(select_bits);
 }
 
+/// The simulator seeds `fastrand`, but not the keys of hash maps.
+fn unseeded() -> u64 {
+    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0)
+}
+
 #[test]
 fn unseeded_random_numbers() {
-    assert_noticed_when_sent(async || fastrand::u64(..));
+    assert_noticed_when_sent(async || unseeded());
 }
 
 #[test]
@@ -95,7 +100,7 @@ fn state_that_all_runs_share() {
 fn state_that_each_thread_keeps() {
     thread_local! {
         static IS_USED: Cell<bool> = const { Cell::new(false) };
-        static SET_ONCE: u64 = fastrand::u64(..);
+        static SET_ONCE: u64 = unseeded();
     }
     assert_noticed_when_sent(async || IS_USED.replace(true).into());
     assert_noticed_when_sent(async || SET_ONCE.with(|it| *it));
@@ -125,7 +130,7 @@ fn a_difference_that_is_only_returned() {
 fn a_difference_that_is_only_in_timing() {
     let found = divergence(|sim| {
         sim.run(async |comm| {
-            sleep(SECOND * fastrand::u32(..1000) / 1000 * u32::from(comm.rank() == 2)).await;
+            sleep(SECOND * (unseeded() % 1000) as u32 / 1000 * u32::from(comm.rank() == 2)).await;
             comm.barrier().await
         })?;
         Ok(())

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use allhands::actors::{AllGather, AllReduce, Ask, AskAll, Leave, MemberId, Phase, Tell};
-use allhands::sim::{COORDINATOR, Fault, Network, Replica, Sim};
+use allhands::sim::{COORDINATOR, Fault, Network, Process, Sim};
 use allhands::{Config, Error, ErrorKind, Event, Op, Result};
 use fastrand::Rng;
 use futures::future::join3;
@@ -230,9 +230,9 @@ impl Record {
         }
     }
 
-    async fn join(&self, replica: &Replica) -> Result<Member> {
-        let member = Member::join(replica).await?;
-        self.processes.borrow_mut().insert(member.id, replica.index());
+    async fn join(&self, process: &Process) -> Result<Member> {
+        let member = Member::join(process).await?;
+        self.processes.borrow_mut().insert(member.id, process.rank());
         Ok(member)
     }
 
@@ -251,11 +251,11 @@ impl Record {
         .await;
     }
 
-    async fn live(&self, replica: Replica, seed: u64) -> Result<()> {
-        let index = replica.index();
+    async fn live(&self, process: Process, seed: u64) -> Result<()> {
+        let index = process.rank();
         let start = self.start.get().unwrap_or_else(Instant::now);
         self.start.set(Some(start));
-        let mut member = self.join(&replica).await?;
+        let mut member = self.join(&process).await?;
         if let Some((_, tick)) = self
             .plan
             .restart
@@ -268,7 +268,7 @@ impl Record {
             };
             let (left, ()) = futures::join!(leave, self.work(&member, index, 1..tick + 1, seed));
             assert!(left.is_ok() || self.plan.harm > Harm::None, "{left:?}");
-            member = self.join(&replica).await?;
+            member = self.join(&process).await?;
         }
         self.work(&member, index, 1..TICKS, seed).await;
         sleep_until(start + TICKS * PERIOD).await;
@@ -283,6 +283,8 @@ impl Record {
             self.plan.harm > Harm::None || !story.contains("Failed") && !story.contains("Lost"),
             "{story}"
         );
+        let left = member.send(Leave).await;
+        assert!(left.is_ok() || self.plan.harm > Harm::None, "{left:?}");
         Ok(())
     }
 }
@@ -290,8 +292,7 @@ impl Record {
 fn check(seed: u64) {
     let (start, processes, covered, reunited, answers) = Default::default();
     let record = Record { plan: draw(seed), start, processes, covered, reunited, answers };
-    let ended =
-        results(record.plan.sim.run_fleet(async |replica| record.live(replica, seed).await));
+    let ended = results(record.plan.sim.run_main(async |process| record.live(process, seed).await));
     assert!(
         ended.len() == record.plan.size
             && (record.answers.get() > 0 || record.plan.harm == Harm::Drop)

@@ -7,7 +7,7 @@ use std::time::Duration;
 use actix::fut::wrap_future;
 use actix::{Actor, Addr, Context, Handler, Message, ResponseActFuture};
 use allhands::actors::{GetState, Group, GroupState, MemberId, Register, Subscribe};
-use allhands::sim::{Replica, Run};
+use allhands::sim::{Process, Run};
 use allhands::{Event, Result};
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
@@ -78,10 +78,14 @@ pub struct Member {
 }
 
 impl Member {
-    pub async fn join(replica: &Replica) -> Result<Self> {
-        let group = replica.join().await?;
+    /// The members take turns in running the actor on a thread of its own and beside the program.
+    pub async fn join(process: &Process) -> Result<Self> {
+        let group = match process.rank() % 2 {
+            0 => Group::join_local(process.config()).await?,
+            _ => Group::join(process.config()).await?,
+        };
         let (id, log) = (group.send(GetState).await.unwrap().id, Rc::<RefCell<Log>>::default());
-        let recorder = replica.start(Recorder(id, log.clone()));
+        let recorder = Recorder(id, log.clone()).start();
         group.do_send(Subscribe(recorder.clone().recipient()));
         // The others may be asking already.
         sleep(MILLI).await;
