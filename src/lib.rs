@@ -112,4 +112,5 @@ pub use reduce::{Element, Op};
 #[doc = include_str!("../docs/between-sites.md")]
 #[cfg_attr(feature = "sketch", doc = include_str!("../docs/sketch.md"))]
 #[cfg_attr(feature = "sim", doc = include_str!("../docs/simulation.md"))]
+#[cfg_attr(feature = "sim", doc = include_str!("../docs/timeline.md"))]
 struct DocExamples;

@@ -20,8 +20,8 @@ pub(super) type Key = (usize, u64);
 pub(super) struct Trace {
     timeline: Timeline,
     running: BTreeSet<usize>,
-    /// The number of each group, by its job.
-    groups: BTreeMap<u64, usize>,
+    /// By job: the group's number, and how many ranks are in the group now.
+    groups: BTreeMap<u64, (usize, usize)>,
     /// The calls that have not ended.
     calls: BTreeMap<Key, Call>,
     /// The memberships that have not ended, by process and job.
@@ -56,12 +56,13 @@ impl Trace {
         let Some(job) = job_of(place) else { return };
         let host = place.coordinator.as_deref().and_then(parse_address).map(|(host, _)| host);
         let next_number = self.groups.len() + 1;
-        let number = *self.groups.entry(job).or_insert(next_number);
+        let &mut (number, ref mut present) = self.groups.entry(job).or_insert((next_number, 0));
+        *present += 1;
         let group = Group { number, size: place.size, coordinator: host.map(lane) };
         let membership =
             |node, rank| Membership { lane: lane(node), start: now, end: now, group, rank };
         self.memberships.insert((node, job), membership(node, Some(place.rank)));
-        // The coordinator's lane shows the latest group that the coordinator has formed.
+        // The coordinator's lane shows the latest group that the coordinator has formed, until that group is empty.
         if number == next_number && host == Some(COORDINATOR) && self.running.contains(&COORDINATOR)
         {
             self.end_memberships(all_of(COORDINATOR), now);
@@ -76,8 +77,16 @@ impl Trace {
     }
 
     fn end_memberships(&mut self, keys: RangeInclusive<Key>, end: Duration) {
-        for (_, membership) in self.memberships.extract_if(keys, |_, _| true) {
+        for ((node, job), membership) in
+            Vec::from_iter(self.memberships.extract_if(keys, |_, _| true))
+        {
             self.timeline.memberships.push(Membership { end, ..membership });
+            if let Some((_, present)) = self.groups.get_mut(&job).filter(|_| node != COORDINATOR) {
+                *present -= 1;
+                if *present == 0 {
+                    self.end_memberships((COORDINATOR, job)..=(COORDINATOR, job), end);
+                }
+            }
         }
     }
 

@@ -10,7 +10,8 @@ const OVERVIEW_HEIGHT = 8;
 const AXIS_HEIGHT = 30;
 const NARROWEST_BAR = 2;
 const FONT = "11px system-ui, sans-serif";
-const MARK_SIGNS = { started: "▶\uFE0E", finished: "■", failed: "✕", panicked: "✕", stuck: "?" };
+const BADGE_FONT = "bold 8px system-ui, sans-serif";
+const MARK_SIGNS = { started: "▶\uFE0E", finished: "■", failed: "✕", panicked: "!", stuck: "?" };
 const CALL_SIGNS = { error: "✕", unfinished: "…" };
 const FAULT_COLOURS = { down: "down", frozen: "frozen", slow: "frozen", "cut off": "network", "bad link": "network" };
 
@@ -60,23 +61,26 @@ function writeWithin(name, text, left, right, y) {
   write(name, fitting >= text.length ? text : `${text.slice(0, Math.max(0, fitting - 2))}…`, x, y);
 }
 
-/** Writes a sign with a rim, so that it can be read on any background. */
-function writeSign(name, sign, x, y) {
-  pen.save();
-  Object.assign(pen, { font: `bold ${FONT}`, strokeStyle: colour("paper"), lineWidth: 4, lineJoin: "round", textAlign: "center" });
-  pen.strokeText(sign, x, y + 0.5);
-  write(name, sign, x, y, "center");
-  pen.restore();
+/** Draws a sign on a disc, so that it can be read on any background. */
+function drawBadge(name, sign, x, y) {
+  for (const [paint, radius] of [["paper", 7], [name, 6]]) {
+    pen.beginPath();
+    pen.arc(x, y, radius, 0, 2 * Math.PI);
+    pen.fillStyle = colour(paint);
+    pen.fill();
+  }
+  pen.font = BADGE_FONT;
+  write("paper", sign, x, y, "center");
+  pen.font = FONT;
 }
 
-function drawItem(item, y, h) {
+function drawBar(item, y, h) {
   const [left, right] = edges(item);
   // A wide bar leaves a gap before the next bar.
   const [w, middle] = [right - left - (right - left > 4 ? 1 : 0), y + (h - 1) / 2];
-  const label = (name, text, indent = 0) => h >= STRIP_HEIGHT && writeWithin(name, text, left + indent, right, middle);
-  if (item.kind === "mark") {
-    writeSign(item.label === "started" || item.label === "finished" ? "ink" : "error", MARK_SIGNS[item.label], left, middle);
-  } else if (item.kind === "group") {
+  const labelEnd = item.kind in CALL_SIGNS ? right - 6 : right;
+  const label = (name, text, indent = 0) => h >= STRIP_HEIGHT && writeWithin(name, text, left + indent, labelEnd, middle);
+  if (item.kind === "group") {
     fill(`group-${item.group % 4}`, left, y, w, h - 1);
     label("ink", item.label, 5);
   } else if (item.kind === "fault") {
@@ -88,18 +92,32 @@ function drawItem(item, y, h) {
     label("ink", item.label);
   } else {
     fill(item.kind, left, y, w, h - 1);
-    label("on-bar", item.label);
+    // The badge at the end of a failed call may be out of view.
+    label("on-bar", item.kind === "error" ? `${CALL_SIGNS.error} ${item.label}` : item.label, 3);
   }
-  if (item.kind in CALL_SIGNS) writeSign(item.kind === "error" ? "error" : "ink", CALL_SIGNS[item.kind], right, middle);
 }
 
-function drawRow({ top, height: h, items }) {
-  const [y, last] = [yOf(top), timeAt(width)];
+/** Calls `paint` with each item that shows, except for those that end within `gap` pixels of the last such item. */
+function forShowing(items, gap, paint) {
+  const last = timeAt(width);
   for (let index = firstEndingFrom(items, timeAt(NAMES_WIDTH)); items[index]?.start <= last; ) {
-    drawItem(items[index], y, h);
-    // The items that end within the same pixel would add nothing.
-    const next = items[index].kind === "mark" ? 0 : firstEndingFrom(items, timeAt(xOf(items[index].end) + 1));
-    index = Math.max(index + 1, next);
+    paint(items[index]);
+    index = Math.max(index + 1, firstEndingFrom(items, timeAt(xOf(items[index].end) + gap)));
+  }
+}
+
+/** Failed and unfinished calls are drawn again after all others, so that a crowd of calls cannot hide them. */
+function drawRows(lane) {
+  const rows = lane.rows.filter(shows);
+  for (const { top, height: h, items, troubles } of rows) {
+    for (const layer of [items, troubles]) forShowing(layer, 1, (item) => drawBar(item, yOf(top), h));
+  }
+  for (const { top, height: h, troubles } of rows) {
+    forShowing(troubles, 6, ({ kind, end }) => drawBadge(kind === "error" ? "error" : "ink", CALL_SIGNS[kind], xOf(end), yOf(top) + (h - 1) / 2));
+  }
+  for (const { label, start } of lane.marks) {
+    const isWell = label === "started" || label === "finished";
+    drawBadge(isWell ? "ink" : "error", MARK_SIGNS[label], xOf(start), yOf(lane.rows[0].top) + (STRIP_HEIGHT - 1) / 2);
   }
 }
 
@@ -152,8 +170,9 @@ function drawAxis(times, step) {
 
 function drawSelection() {
   if (view.event) fill("accent", xOf(view.event.start) - 0.5, 0, 1.5, height);
-  const row = view.item?.lane.rows.find(({ items }) => items.includes(view.item));
-  if (!row) return;
+  if (!view.item) return;
+  const { rows } = view.item.lane;
+  const row = rows.find(({ items }) => items.includes(view.item)) ?? rows[0];
   const [[left, right], room] = [edges(view.item), view.item.kind === "mark" ? 7 : 1];
   pen.lineWidth = 2;
   outline("accent", [], left - room, yOf(row.top) - 1, right - left + 2 * room - 1, row.height + 1);
@@ -169,7 +188,7 @@ function draw() {
     const y = yOf(lane.top);
     times.forEach((time) => fill("line", Math.round(xOf(time)), y, 1, lane.height));
     lane.faults.forEach((fault) => hatch(fault, y, lane.height));
-    lane.rows.filter(shows).forEach(drawRow);
+    drawRows(lane);
   }
   drawSelection();
   for (const lane of showing) {
@@ -202,10 +221,9 @@ function itemAt(x, y) {
     const item = items[firstEndingFrom(items, timeAt(x - reach))];
     return item?.start <= timeAt(x + reach) ? item : null;
   };
-  for (const { items } of lane.rows.filter(isAt).reverse()) {
-    const item = near(items, 0) ?? near(items, 5);
-    if (item) return item;
-  }
-  return lane.faults.find(({ start, end }) => start <= timeAt(x) && timeAt(x) <= end) ?? null;
+  const row = lane.rows.find(isAt);
+  const mark = row === lane.rows[0] && near(lane.marks, 7);
+  const bar = row && (near(row.troubles, 3) ?? near(row.items, 0) ?? near(row.troubles, 7) ?? near(row.items, 5));
+  return mark || bar || lane.faults.find(({ start, end }) => start <= timeAt(x) && timeAt(x) <= end);
 }
 

@@ -74,7 +74,7 @@ function readLanes() {
   return lanes;
 }
 
-/** Gives each lane its rows and its place. Later rows are drawn over earlier rows. */
+/** Gives each lane its rows and its place. The first row is for groups, and the marks are drawn over it. */
 function arrange(lanes) {
   let top = 0;
   for (const lane of lanes) {
@@ -82,17 +82,15 @@ function arrange(lanes) {
     top += LANE_PADDING;
     const addRows = (rows, heightOf) => rows.forEach((items, index) => {
       const [height, troubles] = [heightOf(index), items.filter(({ kind }) => kind === "error" || kind === "unfinished")];
-      // A failed call gets a second row in the same place, so that a crowd of other calls cannot hide it.
-      lane.rows.push({ top, height, items }, { top, height, items: troubles });
+      lane.rows.push({ top, height, items, troubles });
       top += height;
     });
     addRows(lane.groups.length ? pack(lane.groups) : [[]], () => STRIP_HEIGHT);
     addRows(pack(lane.faults), () => STRIP_HEIGHT);
     const calls = pack(lane.calls);
-    const thin = Math.min(ROW_HEIGHT, Math.max(THINNEST_ROW, Math.floor(THIN_ROWS_HEIGHT / (calls.length - FULL_ROWS))));
+    const share = Math.floor(THIN_ROWS_HEIGHT / (calls.length - FULL_ROWS));
+    const thin = Math.min(ROW_HEIGHT, Math.max(THINNEST_ROW, share));
     addRows(calls, (index) => (index < FULL_ROWS ? ROW_HEIGHT : thin));
-    lane.rows.push({ top: lane.top + LANE_PADDING, height: STRIP_HEIGHT, items: lane.marks });
-    lane.rows = lane.rows.filter(({ items }) => items.length);
     top += LANE_PADDING;
     lane.height = top - lane.top;
   }
