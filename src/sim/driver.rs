@@ -102,6 +102,9 @@ impl<'a, T, P: AsyncFn(Node, JoinParams) -> Result<T>> Driver<'a, T, P> {
         let standstill = AssertUnwindSafe(self.run_to_end()).catch_unwind().await;
         let standstill = standstill.map_err(|panic| halt::note_panic(Panic::caught(&*panic)));
         let halt = halt::take();
+        if let (Some(halt), Some(trace)) = (&halt, &mut self.world.lock().timeline.trace) {
+            trace.note_halt(halt);
+        }
         (self.conclude(standstill.unwrap_or_default()), halt)
     }
 

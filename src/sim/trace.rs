@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use super::address::parse_address;
 use super::fault::Harm;
+use super::halt::{Cause, Halt};
 use super::{COORDINATOR, Fault, Outcome, Sim};
 use crate::Error;
 use crate::call::Place;
+use crate::error::printable;
 use crate::timeline::{
     Call, Ending, FaultKind, FaultSpan, Group, Lane, Mark, Membership, Milestone, Timeline,
 };
@@ -99,6 +101,17 @@ impl Trace {
     pub fn note_return(&mut self, node: usize, error: Option<&Error>, now: Duration) {
         let failure = error.map(|error| Milestone::Failed(error.to_string()));
         self.mark(node, failure.unwrap_or(Milestone::Finished), now);
+    }
+
+    pub fn note_halt(&mut self, Halt { node, time, cause }: &Halt) {
+        let milestone = match cause {
+            Cause::Panic(panic) => {
+                let place = panic.location.as_ref().map(|location| format!(" (at {location})"));
+                Milestone::Panicked(printable(&panic.message) + &place.unwrap_or_default())
+            }
+            Cause::Unsupported(deed) => Milestone::Failed(format!("it {deed}")),
+        };
+        self.mark(*node, milestone, *time);
     }
 
     fn mark(&mut self, node: usize, milestone: Milestone, time: Duration) {

@@ -73,7 +73,10 @@ impl Timeline {
             })
         });
         let marks = self.marks.iter().map(|mark| {
-            let text = if let Milestone::Failed(text) = &mark.milestone { text } else { "" };
+            let text = match &mark.milestone {
+                Milestone::Failed(text) | Milestone::Panicked(text) => text,
+                _ => "",
+            };
             let kind = <&str>::from(&mark.milestone);
             json!({"lane": index(&mark.lane), "start": nanos(mark.time), "kind": kind, "text": text})
         });

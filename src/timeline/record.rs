@@ -120,6 +120,8 @@ pub(crate) enum Milestone {
     Finished,
     /// The program returned an error with this text.
     Failed(String),
+    /// The program panicked with this text.
+    Panicked(String),
     /// The process was still waiting when the job ended.
     Stuck,
 }

@@ -117,6 +117,9 @@ impl Timeline {
                 Milestone::Started => (Topic::Start, ["starts", "start"], ""),
                 Milestone::Finished => (Topic::Finish, ["finishes", "finish"], ""),
                 Milestone::Failed(text) => (Topic::Failure, ["fails: ", "fail: "], text.as_str()),
+                Milestone::Panicked(text) => {
+                    (Topic::Failure, ["panics: ", "panic: "], text.as_str())
+                }
                 Milestone::Stuck => (Topic::Failure, ["is stuck", "are stuck"], ""),
             };
             let event = Event::of(topic, marks.iter().map(|it| (it.lane, it.time)));

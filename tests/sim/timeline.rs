@@ -4,8 +4,11 @@ use std::io;
 use std::process::Command;
 use std::time::Duration;
 
-use allhands::sim::{Fault, Run, Sim};
+use actix::Message;
+use allhands::actors::{AllReduce, Ask, GetState, Group, Leave};
+use allhands::sim::{Fault, Process, Run, Sim};
 use allhands::{Communicator, Op, Result};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
@@ -97,6 +100,45 @@ fn tracing_does_not_change_a_run_and_only_a_traced_run_has_a_page() {
     assert_eq!(plain.digest, traced.digest);
     let error = plain.write_timeline(io::sink()).unwrap_err();
     assert!(error.to_string().contains("Sim::traced"), "{error}");
+}
+
+#[derive(Message, Serialize, Deserialize)]
+#[rtype(result = "()")]
+struct Ping;
+
+/// Asks for an actor that nobody has registered, and then sums at each of the first three seconds.
+async fn serve(process: Process) -> Result<()> {
+    let group = Group::join(process.config()).await?;
+    let own = group.send(GetState).await.unwrap().id;
+    group.send(Ask::new(own, "nobody", Ping).timeout(SECOND / 10)).await.unwrap().unwrap_err();
+    for tick in (1..=3).map(|tick| tick * SECOND) {
+        if let Some(pause) = tick.checked_sub(process.elapsed()) {
+            sleep(pause).await;
+            let _ = group.send(AllReduce::new("hits", vec![1u64], Op::Sum)).await.unwrap();
+        }
+    }
+    group.send(Leave).await.unwrap()
+}
+
+#[test]
+fn a_service_shows_its_joins_its_named_calls_and_its_groups() {
+    // Rank 1 crashes just after it has begun its second sum.
+    let crash = Fault::crash(1).after(2 * SECOND + Duration::from_micros(10)).lasting(SECOND / 2);
+    let sim = Sim::new(1, 3).fault(crash);
+    let run = sim.clone().traced(true).run_main(serve).unwrap();
+    assert_eq!(run.digest, sim.run_main(serve).unwrap().digest);
+    let data = data_in(&page_of(&run));
+    let shown = |lane| Vec::from_iter(calls(&data, lane).iter().map(|it| (it[1], it[0])));
+    let (join, ask) = (("join", "call"), (r#"ask "nobody""#, "error"));
+    let [sum, cut_short] = ["call", "unfinished"].map(|kind| (r#"all_reduce "hits""#, kind));
+    assert_eq!(shown("rank 1")[..7], [join, ask, sum, cut_short, join, ask, sum]);
+    assert!(shown("rank 0").contains(&("recover", "call")));
+    let told = story(&data);
+    for text in
+        ["group 2 forms with ranks 0, 2", "rank 1 starts", "group 3 forms with ranks 0, 1, 2"]
+    {
+        assert!(told.contains(&text), "{told:#?}");
+    }
 }
 
 #[test]
