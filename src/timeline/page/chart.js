@@ -63,7 +63,10 @@ function writeWithin(name, text, left, right, y) {
 
 /** Draws a sign on a disc, so that it can be read on any background. */
 function drawBadge(name, sign, x, y) {
-  for (const [paint, radius] of [["paper", 7], [name, 6]]) {
+  for (const [paint, radius] of [
+    ["paper", 7],
+    [name, 6],
+  ]) {
     pen.beginPath();
     pen.arc(x, y, radius, 0, 2 * Math.PI);
     pen.fillStyle = colour(paint);
@@ -79,7 +82,8 @@ function drawBar(item, y, h) {
   // A wide bar leaves a gap before the next bar.
   const [w, middle] = [right - left - (right - left > 4 ? 1 : 0), y + (h - 1) / 2];
   const labelEnd = item.kind in CALL_SIGNS ? right - 6 : right;
-  const label = (name, text, indent = 0) => h >= STRIP_HEIGHT && writeWithin(name, text, left + indent, labelEnd, middle);
+  const label = (name, text, indent = 0) =>
+    h >= STRIP_HEIGHT && writeWithin(name, text, left + indent, labelEnd, middle);
   if (item.kind === "group") {
     fill(`group-${item.group % 4}`, left, y, w, h - 1);
     label("ink", item.label, 5);
@@ -100,7 +104,7 @@ function drawBar(item, y, h) {
 /** Calls `paint` with each item that shows, except for those that end within `gap` pixels of the last such item. */
 function forShowing(items, gap, paint) {
   const last = timeAt(width);
-  for (let index = firstEndingFrom(items, timeAt(NAMES_WIDTH)); items[index]?.start <= last; ) {
+  for (let index = firstEndingFrom(items, timeAt(NAMES_WIDTH)); items[index]?.start <= last;) {
     paint(items[index]);
     index = Math.max(index + 1, firstEndingFrom(items, timeAt(xOf(items[index].end) + gap)));
   }
@@ -113,7 +117,9 @@ function drawRows(lane) {
     for (const layer of [items, troubles]) forShowing(layer, 1, (item) => drawBar(item, yOf(top), h));
   }
   for (const { top, height: h, troubles } of rows) {
-    forShowing(troubles, 6, ({ kind, end }) => drawBadge(kind === "error" ? "error" : "ink", CALL_SIGNS[kind], xOf(end), yOf(top) + (h - 1) / 2));
+    forShowing(troubles, 6, ({ kind, end }) =>
+      drawBadge(kind === "error" ? "error" : "ink", CALL_SIGNS[kind], xOf(end), yOf(top) + (h - 1) / 2),
+    );
   }
   for (const { label, start } of lane.marks) {
     const isWell = label === "started" || label === "finished";
@@ -144,9 +150,10 @@ function ticks() {
   const least = (view.span / plotWidth()) * (view.start > 120e9 && view.span < 60e9 ? 170 : 110);
   const decade = 10 ** Math.floor(Math.log10(least));
   const clockSteps = [15, 30, 60, 120, 300, 600, 900, 1800, 3600].map((seconds) => seconds * 1e9);
-  const step = least <= 10e9
-    ? [1, 2, 5, 10].map((factor) => factor * decade).find((it) => it >= least)
-    : (clockSteps.find((it) => it >= least) ?? Math.ceil(least / 3600e9) * 3600e9);
+  const step =
+    least <= 10e9
+      ? [1, 2, 5, 10].map((factor) => factor * decade).find((it) => it >= least)
+      : (clockSteps.find((it) => it >= least) ?? Math.ceil(least / 3600e9) * 3600e9);
   const first = Math.ceil(view.start / step);
   const count = Math.floor((view.start + view.span) / step) - first + 1;
   return [Array.from({ length: count }, (_, index) => (first + index) * step), step];
@@ -157,7 +164,13 @@ function drawAxis(times, step) {
   fill("paper", 0, 0, width, AXIS_HEIGHT);
   fill("line", 0, AXIS_HEIGHT - 1, width, 1);
   const bar = (name, start, span) =>
-    fill(name, NAMES_WIDTH + MARGIN + (start / duration) * plotWidth(), 3, Math.max(3, (span / duration) * plotWidth()), OVERVIEW_HEIGHT - 4);
+    fill(
+      name,
+      NAMES_WIDTH + MARGIN + (start / duration) * plotWidth(),
+      3,
+      Math.max(3, (span / duration) * plotWidth()),
+      OVERVIEW_HEIGHT - 4,
+    );
   if (view.span < duration) {
     bar("line", 0, duration);
     bar("accent", view.start, view.span);
@@ -180,7 +193,11 @@ function drawSelection() {
 
 function draw() {
   [width, height, colours] = [chart.clientWidth, chart.clientHeight, {}];
-  [canvas.width, canvas.height, canvas.style.height] = [width * devicePixelRatio, height * devicePixelRatio, `${height}px`];
+  [canvas.width, canvas.height, canvas.style.height] = [
+    width * devicePixelRatio,
+    height * devicePixelRatio,
+    `${height}px`,
+  ];
   pen.scale(devicePixelRatio, devicePixelRatio);
   [pen.font, pen.textBaseline] = [FONT, "middle"];
   const [[times, step], showing] = [ticks(), lanes.filter(shows)];
@@ -226,4 +243,3 @@ function itemAt(x, y) {
   const bar = row && (near(row.troubles, 3) ?? near(row.items, 0) ?? near(row.troubles, 7) ?? near(row.items, 5));
   return mark || bar || lane.faults.find(({ start, end }) => start <= timeAt(x) && timeAt(x) <= end);
 }
-

@@ -6,7 +6,8 @@ const EVENTS_AT_ONCE = 500;
 const TOPIC_SIGNS = { fault: "▨", repair: "□", start: "▶\uFE0E", group: "●", error: "✕", finish: "■", failure: "✕" };
 
 const byId = (id) => document.getElementById(id);
-const element = (tag, textContent, className = "") => Object.assign(document.createElement(tag), { textContent, className });
+const element = (tag, textContent, className = "") =>
+  Object.assign(document.createElement(tag), { textContent, className });
 const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 
 function show(start, span) {
@@ -67,12 +68,13 @@ function visit(event, button) {
   button.setAttribute("aria-current", "true");
   view.event = event;
   const own = event.lanes.map((index) => lanes[index]);
-  const candidates = (lane) => ({
-    fault: () => lane.faults.filter(({ start, text }) => start === event.start && text === event.text),
-    repair: () => lane.faults.filter(({ end }) => end === event.start),
-    group: () => lane.groups.filter(({ start }) => start === event.start),
-    error: () => lane.calls.filter(({ kind, end }) => kind === "error" && end === event.start),
-  })[event.topic]?.() ?? lane.marks.filter(({ start }) => start === event.start);
+  const candidates = (lane) =>
+    ({
+      fault: () => lane.faults.filter(({ start, text }) => start === event.start && text === event.text),
+      repair: () => lane.faults.filter(({ end }) => end === event.start),
+      group: () => lane.groups.filter(({ start }) => start === event.start),
+      error: () => lane.calls.filter(({ kind, end }) => kind === "error" && end === event.start),
+    })[event.topic]?.() ?? lane.marks.filter(({ start }) => start === event.start);
   const [item] = own.flatMap(candidates);
   select(item ?? null);
   const lane = item?.lane ?? own[0];
@@ -88,7 +90,11 @@ function listMoreEvents() {
   const list = byId("events");
   for (const event of data.story.slice(list.childElementCount, list.childElementCount + EVENTS_AT_ONCE)) {
     const button = element("button", "", event.topic);
-    button.append(element("time", formatTime(event.start, 1000)), element("span", TOPIC_SIGNS[event.topic]), element("span", event.text));
+    button.append(
+      element("time", formatTime(event.start, 1000)),
+      element("span", TOPIC_SIGNS[event.topic]),
+      element("span", event.text),
+    );
     button.onclick = () => visit(event, button);
     list.append(button);
   }
@@ -144,19 +150,24 @@ canvas.onpointercancel = () => (drag = null);
 canvas.onpointerleave = () => (byId("tooltip").hidden = true);
 canvas.ondblclick = () => view.item && fit(view.item);
 
-canvas.addEventListener("wheel", (event) => {
-  // Over the names of the lanes, the wheel scrolls as usual.
-  if (event.offsetX < NAMES_WIDTH) return;
-  event.preventDefault();
-  byId("tooltip").hidden = true;
-  const pixels = event.deltaMode === WheelEvent.DOM_DELTA_PIXEL ? 1 : 30;
-  const sideways = Math.abs(event.deltaX) > Math.abs(event.deltaY) ? event.deltaX : event.shiftKey && event.deltaY;
-  if (sideways) show(view.start + ((sideways * pixels) / plotWidth()) * view.span, view.span);
-  else zoom(2 ** ((event.deltaY * pixels) / 150), timeAt(event.offsetX));
-}, { passive: false });
+canvas.addEventListener(
+  "wheel",
+  (event) => {
+    // Over the names of the lanes, the wheel scrolls as usual.
+    if (event.offsetX < NAMES_WIDTH) return;
+    event.preventDefault();
+    byId("tooltip").hidden = true;
+    const pixels = event.deltaMode === WheelEvent.DOM_DELTA_PIXEL ? 1 : 30;
+    const sideways = Math.abs(event.deltaX) > Math.abs(event.deltaY) ? event.deltaX : event.shiftKey && event.deltaY;
+    if (sideways) show(view.start + ((sideways * pixels) / plotWidth()) * view.span, view.span);
+    else zoom(2 ** ((event.deltaY * pixels) / 150), timeAt(event.offsetX));
+  },
+  { passive: false },
+);
 
 /** The time that zooming by key or button keeps in its place: the selected item's, if that shows. */
-const anchor = () => [view.item?.start, view.item?.end].find((time) => time >= view.start && time <= view.start + view.span);
+const anchor = () =>
+  [view.item?.start, view.item?.end].find((time) => time >= view.start && time <= view.start + view.span);
 
 const KEYS = {
   "+": () => zoom(1 / 2, anchor()),

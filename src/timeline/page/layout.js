@@ -11,7 +11,12 @@ const FULL_ROWS = 3;
 const THIN_ROWS_HEIGHT = 54;
 const THINNEST_ROW = 2;
 
-const UNITS = [[1e9, "s"], [1e6, "ms"], [1e3, "µs"], [1, "ns"]];
+const UNITS = [
+  [1e9, "s"],
+  [1e6, "ms"],
+  [1e3, "µs"],
+  [1, "ns"],
+];
 
 /** Writes a time with enough digits to show a difference of `step`, as in "1.25 ms" or "2 h 5 min 3 s". */
 function formatTime(time, step = time / 1000) {
@@ -20,8 +25,15 @@ function formatTime(time, step = time / 1000) {
   const digits = Math.max(0, Math.ceil(Math.log10(unit / Math.max(step, 1)) - 1e-9));
   const value = Number((time / unit).toFixed(digits));
   if (unit < 1e9 || value < 120) return `${value.toFixed(digits)} ${symbol}`;
-  const parts = [[Math.floor(value / 3600), "h"], [Math.floor(value / 60) % 60, "min"], [(value % 60).toFixed(digits), "s"]];
-  return parts.filter(([count]) => count > 0).map((part) => part.join(" ")).join(" ");
+  const parts = [
+    [Math.floor(value / 3600), "h"],
+    [Math.floor(value / 60) % 60, "min"],
+    [(value % 60).toFixed(digits), "s"],
+  ];
+  return parts
+    .filter(([count]) => count > 0)
+    .map((part) => part.join(" "))
+    .join(" ");
 }
 
 /** The index of the first item that ends at `time` or later. */
@@ -56,17 +68,32 @@ function pack(items) {
 }
 
 function readLanes() {
-  const lanes = data.lanes.map((name) => ({ name: name.replace(/^the /, ""), groups: [], faults: [], calls: [], marks: [] }));
+  const lanes = data.lanes.map((name) => ({
+    name: name.replace(/^the /, ""),
+    groups: [],
+    faults: [],
+    calls: [],
+    marks: [],
+  }));
   for (const [index, start, length, texts] of data.calls) {
     const [kind, label, source, outcome] = texts.map((text) => data.texts[text]);
     lanes[index].calls.push({ lane: lanes[index], kind, start, end: start + length, label, source, outcome });
   }
   for (const { lane, start, end, group, rank, size, coordinator } of data.memberships) {
     const label = rank === null ? `group ${group}` : `group ${group}: rank ${rank} of ${size}`;
-    lanes[lane].groups.push({ lane: lanes[lane], kind: "group", start, end, label, group, formedBy: data.lanes[coordinator] });
+    lanes[lane].groups.push({
+      lane: lanes[lane],
+      kind: "group",
+      start,
+      end,
+      label,
+      group,
+      formedBy: data.lanes[coordinator],
+    });
   }
   for (const { lanes: struck, start, end, kind, text } of data.faults) {
-    for (const lane of struck) lanes[lane].faults.push({ lane: lanes[lane], kind: "fault", start, end, label: kind, text });
+    for (const lane of struck)
+      lanes[lane].faults.push({ lane: lanes[lane], kind: "fault", start, end, label: kind, text });
   }
   for (const { lane, start, kind, text } of data.marks) {
     lanes[lane].marks.push({ lane: lanes[lane], kind: "mark", start, end: start, label: kind, text });
@@ -80,11 +107,15 @@ function arrange(lanes) {
   for (const lane of lanes) {
     [lane.top, lane.rows] = [top, []];
     top += LANE_PADDING;
-    const addRows = (rows, heightOf) => rows.forEach((items, index) => {
-      const [height, troubles] = [heightOf(index), items.filter(({ kind }) => kind === "error" || kind === "unfinished")];
-      lane.rows.push({ top, height, items, troubles });
-      top += height;
-    });
+    const addRows = (rows, heightOf) =>
+      rows.forEach((items, index) => {
+        const [height, troubles] = [
+          heightOf(index),
+          items.filter(({ kind }) => kind === "error" || kind === "unfinished"),
+        ];
+        lane.rows.push({ top, height, items, troubles });
+        top += height;
+      });
     addRows(lane.groups.length ? pack(lane.groups) : [[]], () => STRIP_HEIGHT);
     addRows(pack(lane.faults), () => STRIP_HEIGHT);
     const calls = pack(lane.calls);
@@ -99,4 +130,3 @@ function arrange(lanes) {
 
 const lanes = readLanes();
 const lanesHeight = arrange(lanes);
-
