@@ -113,4 +113,5 @@ pub use reduce::{Element, Op};
 #[cfg_attr(feature = "sketch", doc = include_str!("../docs/sketch.md"))]
 #[cfg_attr(feature = "sim", doc = include_str!("../docs/simulation.md"))]
 #[cfg_attr(feature = "sim", doc = include_str!("../docs/timeline.md"))]
+#[cfg_attr(feature = "sim", doc = include_str!("../docs/exploring.md"))]
 struct DocExamples;

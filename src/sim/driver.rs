@@ -62,6 +62,7 @@ pub(super) fn run<T>(
         // All simulated tasks run inside one tokio task, whose cooperative budget would run out.
         runtime(sim.seed)?.block_on(tokio::task::coop::unconstrained(drive))
     };
+    sim.recorder.ended(sim, &run, halt.as_ref());
     match halt {
         Some(halt) => Err(halt.raise(sim.seed)),
         None => Ok(run),
@@ -347,7 +348,6 @@ impl<'a, T, P: AsyncFn(Node, JoinParams) -> Result<T>> Driver<'a, T, P> {
         };
         // The tasks lock the world as they are dropped.
         drop(world);
-        self.sim.recorder.ended(self.sim, &run);
         run
     }
 }

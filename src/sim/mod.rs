@@ -179,14 +179,17 @@ impl Sim {
     /// If the program does, or one of its actors or local tasks. The message gives the seed, the virtual time,
     /// the rank, and the place and message of the original panic.
     #[track_caller]
-    pub fn run_main<T, E: Into<Box<dyn std::error::Error>>>(
+    pub fn run_main<T: std::fmt::Debug, E: Into<Box<dyn std::error::Error>>>(
         &self,
         main: impl AsyncFn(Process) -> Result<T, E>,
     ) -> Result<Run<T>> {
         self.check()?;
         driver::run(self, driver::Scope::Main, &async |node, params| {
             let main = async |process| main(process).await.map_err(|it| own_error(it.into()));
-            program::run(node, launch_settings(&params), program::Ending::Exit, main).await
+            let ended =
+                program::run(node, launch_settings(&params), program::Ending::Exit, main).await;
+            self.recorder.tell(|| format!("returned {ended:?}"));
+            ended
         })
     }
 

@@ -56,7 +56,10 @@ impl OpenActivity {
             fabric.script.cue(node.id, Cue::Call(timeline.calls[node.id]), &mut fabric.agenda);
             timeline.calls[node.id] += 1;
         }
-        fabric.agenda.recorder.tell(|| format!("began {activity}"));
+        fabric.agenda.recorder.tell(|| match activity.place() {
+            Some(place) => format!("began {activity} at {place}"),
+            None => format!("began {activity}"),
+        });
         Self(node.clone(), timeline.begin(node.id, activity, fabric.agenda.now))
     }
 

@@ -34,7 +34,7 @@ impl fmt::Display for Activity {
 }
 
 impl Activity {
-    fn place(&self) -> Option<String> {
+    pub fn place(&self) -> Option<String> {
         let (Self::Call(_, site) | Self::Split(site)) = self else { return None };
         Some(site.to_string())
     }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::recorder::{Deed, Entry};
+use super::recorder::{Deed, Entry, Recorded};
 use super::source;
 use super::threads::on_new_threads;
 use super::trial::{Runner, Trial};
@@ -15,12 +15,12 @@ const CONTEXT_CHARS: usize = 120;
 
 const USUAL_CAUSES: &str = "\
 These are the usual causes:
-  - A `select!` picks one of its ready branches at random. Start a `tokio::select!` with `biased;`.
-  - `rand` and `getrandom` are seeded by the system. Use the process's own random numbers, or seed yours from `Sim::seed`.
+  - A `select!` picks a ready branch at random. Start a `tokio::select!` with `biased;`.
+  - The system seeds `rand`, and `fastrand` outside a process. Use `Process::rng` or `Sim::seed`.
   - A `HashMap` or `HashSet` has another order in each run. Use a `BTreeMap` or `BTreeSet`.
-  - `std::time` reads the wall clock, and so does the `Debug` text of any `Instant`. Use durations from `tokio::time::Instant`.
-  - Threads and real I/O are outside the simulation. Use tasks.
-  - A static, a thread-local or a variable outside the test keeps state between runs. Create all state inside the test.";
+  - `std::time` reads the wall clock. Use `tokio::time`, and show durations instead of instants.
+  - Threads and real I/O are outside the simulation. Use local tasks.
+  - A static or thread-local variable keeps state between runs. Create all state inside the test.";
 
 /// Two runs of one simulation that differ, although the simulator gave them the same inputs.
 #[derive(Clone, Debug)]
@@ -91,8 +91,7 @@ fn compare_histories(one: &Trial, other: &Trial) -> Option<Divergence> {
     })
 }
 
-fn compare_ends(one: &Trial, other: &Trial, with_digests: bool) -> Option<Divergence> {
-    let digests = |trial: &Trial| Vec::from_iter(trial.record.runs.iter().map(|it| it.run.digest));
+fn compare_ends(one: &Trial, other: &Trial, with_runs: bool) -> Option<Divergence> {
     if !one.ends_like(other) {
         let verdict = |trial: &Trial| match &trial.symptom {
             Some(symptom) => format!("the test failed: {}", symptom.message),
@@ -100,9 +99,13 @@ fn compare_ends(one: &Trial, other: &Trial, with_digests: bool) -> Option<Diverg
         };
         return Some(Divergence::new(one, [one, other].map(verdict)));
     }
-    let describe = |trial| format!("the digests of its events were {:x?}", digests(trial));
-    (with_digests && digests(one) != digests(other))
-        .then(|| Divergence::new(one, [one, other].map(describe)))
+    let ends = [one, other].map(|trial| {
+        let runs = trial.record.runs.iter().map(|Recorded { run, .. }| {
+            format!("the outcomes were {:?} and the digest was {:016x}", run.outcomes, run.digest)
+        });
+        Vec::from_iter(runs).join(", then ")
+    });
+    (with_runs && !is_same(&ends[0], &ends[1])).then(|| Divergence::new(one, ends))
 }
 
 /// Compares two `Debug` texts, but not the order of the items between braces. Two equal hash maps

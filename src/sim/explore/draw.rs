@@ -77,9 +77,11 @@ impl Aim<'_> {
         let Some(moment) = self.moment(&window) else {
             return (self.between(window.start, window.end - Duration::from_nanos(1)), None);
         };
-        // With no delay the fault comes just before the bytes are sent. Otherwise they are on their way.
+        // The fault comes just before the bytes are sent, between two small messages that are sent
+        // together, while the bytes are on their way, or while the answer is.
         let (link, _) = self.before.sim.network.between(moment.ends[0], moment.ends[1]);
-        let most = link.latency * self.rng.pick([0, 1, 2]);
+        let most =
+            self.rng.pick([Duration::ZERO, link.time_for(128), link.latency, 2 * link.latency]);
         let time = moment.time + self.between(Duration::ZERO, most);
         (if window.contains(&time) { time } else { moment.time }, Some(moment.ends))
     }

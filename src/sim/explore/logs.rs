@@ -22,6 +22,8 @@ impl Subscriber for LogRecorder {
             event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
                 let _ = match field.name() {
                     "message" => write!(line, " {value:?}"),
+                    // The entry has the rank and the time already.
+                    "sim.rank" | "sim.time" => Ok(()),
                     name => write!(line, " {name}={value:?}"),
                 };
             });

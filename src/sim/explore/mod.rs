@@ -127,7 +127,7 @@ impl Explore {
         Self { allows_stuck, ..self }
     }
 
-    /// Looks for nondeterminism in the first eight seeds, in every `count`th seed, and in a failure.
+    /// Looks for nondeterminism in the first eight seeds, in each multiple of `count`, and in a failure.
     /// The default is 16. With 0, the only demand is that a failure happens again when it is repeated.
     pub fn repeat_every(self, count: u64) -> Self {
         Self { repeat_every: count, ..self }
@@ -143,7 +143,8 @@ impl Explore {
         Self { timeline_folder: folder.into(), ..self }
     }
 
-    /// Runs the search. If a seed is repeated, the `Debug` texts of the test's values must be the same.
+    /// Runs the search. When a seed is repeated, the `Debug` texts of the test's values must be the same.
+    /// The values of [`Sim::run`] are compared only if the test returns them.
     ///
     /// # Panics
     ///
@@ -232,18 +233,19 @@ impl Explore {
         let sim = drawn.sim.clone();
         let mut shrinker =
             Shrinker { space: &self.space, runner, best: drawn, budget: self.shrink_runs };
-        shrinker.shrink();
+        let is_cut_short = !shrinker.shrink();
         // The calling thread may be inside a tokio runtime, where a simulation cannot run.
         let repeat = || compare::repeat(runner, &shrinker.best, self.repeat_every > 0);
         let shrunk = threads::on_new_threads(1, repeat).remove(0)?;
         let symptom = shrunk.symptom.clone().expect("a repetition fails like its original");
         let story = story::tell(&shrunk, &symptom);
+        let timeline = story::write_timeline(&shrunk, &symptom, &self.timeline_folder, sim.seed);
         let Symptom { kind, message, place } = symptom;
         Ok(Box::new(Failure {
             seed: sim.seed,
-            timeline: story::write_timeline(&shrunk, &self.timeline_folder, sim.seed),
+            timeline,
             replay: source::replay(&shrunk.sim, test, self.allows_stuck),
-            is_cut_short: shrinker.budget == 0,
+            is_cut_short,
             drawn: sim,
             shrunk: shrunk.sim,
             kind,

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use crate::sim::halt::Halt;
 use crate::sim::{Outcome, Run, Sim};
 
 /// The most entries that a history keeps, and the most moments that a run keeps. A stuck run may
@@ -56,6 +57,7 @@ pub(super) struct Recorded {
     /// The simulation as the test has adjusted it.
     pub sim: Sim,
     pub run: Run<()>,
+    pub halt: Option<Halt>,
     /// In order of time.
     pub moments: Vec<Moment>,
 }
@@ -143,11 +145,16 @@ impl Recorder {
         }
     }
 
-    pub fn ended<T>(&self, sim: &Sim, run: &Run<T>) {
+    pub fn ended<T>(&self, sim: &Sim, run: &Run<T>, halt: Option<&Halt>) {
         self.with(|record| {
             let sim = Sim { recorder: Self::default(), ..sim.clone() };
             let moments = std::mem::take(&mut record.moments);
-            record.runs.push(Recorded { sim, run: without_values(run), moments });
+            record.runs.push(Recorded {
+                sim,
+                run: without_values(run),
+                halt: halt.cloned(),
+                moments,
+            });
         });
     }
 }

@@ -36,11 +36,18 @@ pub(super) struct Shrinker<'a> {
 }
 
 impl Shrinker<'_> {
-    pub fn shrink(&mut self) {
+    /// Returns whether the budget was enough.
+    pub fn shrink(&mut self) -> bool {
+        // Round figures make the story readable, so the search for fewer faults must leave some budget for them.
+        let reserve = self.budget / 4;
+        self.budget -= reserve;
         while self.leave_out() || self.reschedule() || self.draw_afresh() {}
+        let was_enough = self.budget > 0;
+        self.budget += reserve;
         while self.simplify() {
             while self.leave_out() {}
         }
+        was_enough && self.budget > 0
     }
 
     fn leave_out(&mut self) -> bool {

@@ -10,8 +10,7 @@ use tracing::subscriber::NoSubscriber;
 use super::logs::LogRecorder;
 use super::recorder::{Record, Recorded, Recorder};
 use crate::runtime::catch_quietly;
-use crate::sim::Sim;
-use crate::sim::halt;
+use crate::sim::{Sim, halt};
 
 /// What a test returns to [`Explore`](super::Explore). The operator `?` converts any error to it.
 pub type Checked<T = ()> = Result<T, Box<dyn Error>>;

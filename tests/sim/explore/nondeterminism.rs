@@ -60,6 +60,19 @@ fn unseeded_random_numbers() {
 }
 
 #[test]
+fn fastrand_follows_the_seed_only_inside_a_process() {
+    let inside =
+        |sim: Sim| Ok(sim.run(async |comm| comm.all_reduce([fastrand::u64(..)], Op::Max).await)?);
+    Explore::new(0..2).faults(0..=0).run(inside);
+    let found = divergence(|sim| {
+        let input = fastrand::u64(..);
+        sim.run(async |comm| comm.all_reduce([input], Op::Max).await)?;
+        Ok(())
+    });
+    assert!(found.deeds[0].contains(" sent "), "{found}");
+}
+
+#[test]
 fn the_order_of_a_hash_set() {
     let hash = |hash: u64, item| hash.wrapping_mul(31).wrapping_add(item);
     assert_noticed_when_sent(async || HashSet::<u64>::from_iter(0..99).into_iter().fold(0, hash));
@@ -124,6 +137,15 @@ fn a_difference_that_is_only_logged() {
 fn a_difference_that_is_only_returned() {
     let found = divergence(|sim| Ok(sim.run(async |_| Ok(select_bits().await))?.outcomes));
     assert!(found.deeds[0].contains("the test returned [Finished("), "{found}");
+    let found = divergence(|sim| {
+        sim.run_main(async |process| {
+            sleep(SECOND).await;
+            Ok::<_, allhands::Error>(select_bits().await * u64::from(process.rank() == 2))
+        })?;
+        Ok(())
+    });
+    assert_eq!(found.at, Some((SECOND, 2)), "{found}");
+    assert!(found.deeds[0].contains("rank 2 returned Ok("), "{found}");
 }
 
 #[test]

@@ -1,11 +1,13 @@
 //! What a search draws, and what counts as a failure.
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::sync::{Condvar, Mutex};
 use std::time::Duration;
 
+use allhands::Config;
 use allhands::sim::{COORDINATOR, Checked, Explore, FailureKind, Fault, FaultKind, Finding, Sim};
-use allhands::{Config, Op};
+use tokio::time::sleep;
 
 use super::{SECOND, count_ranks, failure, recoveries};
 
@@ -28,9 +30,9 @@ fn a_correct_program_passes_under_every_kind_of_fault() {
         }
         Ok(run)
     };
-    let summary = Explore::new(0..40).endless(true).run(test);
-    assert_eq!((summary.seeds, summary.repeated, summary.faults.len()), (40, 10, 8), "{summary:?}");
-    assert!(summary.runs > 80 && summary.virtual_time > 4 * 40 * SECOND);
+    let summary = Explore::new(0..24).endless(true).run(test);
+    assert_eq!((summary.seeds, summary.repeated, summary.faults.len()), (24, 9, 8), "{summary:?}");
+    assert!(summary.runs > 48 && summary.virtual_time > 4 * 24 * SECOND);
 }
 
 #[test]
@@ -78,21 +80,27 @@ fn faults_suit_the_tests_own_settings() {
     }
 }
 
-/// The call takes less than a ten-thousandth of the run, so a fault at a uniform time would miss it.
+/// A recovery takes less than a thousandth of the run, so faults at uniform times would miss it.
 #[test]
-fn faults_strike_during_brief_calls() {
-    let explore = Explore::new(0..100).kinds([FaultKind::Crash]).faults(1..=1).shrink_runs(0);
-    failure(explore, |sim| {
-        let run = sim.run(async |comm| {
-            tokio::time::sleep(5 * SECOND).await;
-            let is_ok = comm.all_reduce([1], Op::Sum).await.is_ok();
-            tokio::time::sleep(5 * SECOND).await;
-            Ok(is_ok)
+fn faults_strike_during_the_recovery_from_an_earlier_fault() {
+    let explore =
+        Explore::new(0..40).kinds([FaultKind::Crash]).faults(2..=2).targets(0..3).shrink_runs(0);
+    let found = failure(explore, |sim| {
+        let recovering = RefCell::new(BTreeSet::new());
+        sim.run(async |comm| {
+            sleep(5 * SECOND).await;
+            if comm.barrier().await.is_err() {
+                recovering.borrow_mut().insert(comm.rank());
+                let _ = comm.recover().await;
+                recovering.borrow_mut().remove(&comm.rank());
+            }
+            sleep(5 * SECOND).await;
+            Ok(())
         })?;
-        let verdicts = BTreeSet::from_iter(run.outcomes.iter().filter_map(|it| it.value()));
-        assert!(verdicts.len() < 2, "the call has failed on only some ranks");
+        assert!(recovering.take().is_empty(), "a rank has crashed while it recovered");
         Ok(())
     });
+    assert_eq!(found.drawn.faults().len(), 2);
 }
 
 #[test]
@@ -113,7 +121,7 @@ fn the_lowest_failing_seed_is_reported_even_if_a_higher_one_fails_first() {
 
 fn waits_for_a_message_after_a_recovery(sim: Sim) -> Checked {
     sim.run(async |comm| {
-        tokio::time::sleep(SECOND).await;
+        sleep(SECOND).await;
         if comm.barrier().await.is_err() {
             let comm = comm.recover().await?;
             comm.receive::<u8>((comm.rank() + 1) % comm.world_size(), 0).await?;

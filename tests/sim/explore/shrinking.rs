@@ -4,9 +4,14 @@ use std::panic::catch_unwind;
 use std::process::Command;
 use std::time::Duration;
 
-use allhands::sim::{COORDINATOR, Checked, Explore, FailureKind, Fault, FaultKind, Sim};
+use allhands::sim::{
+    COORDINATOR, Checked, Explore, Failure, FailureKind, Fault, FaultKind, Finding, Outcome, Sim,
+};
+use allhands::{Communicator, Op};
+use tokio::task::spawn_local;
+use tokio::time::sleep;
 
-use super::{SECOND, failure, recoveries};
+use super::{SECOND, count_ranks, failure, recoveries};
 
 fn never_recovers(sim: Sim) -> Checked {
     assert_eq!(recoveries(&sim)?, 0);
@@ -17,13 +22,60 @@ fn has(sim: &Sim, kind: FaultKind) -> bool {
     sim.faults().iter().any(|it| it.kind() == kind)
 }
 
+/// The first failure that was drawn with more than `ranks` ranks. It is found in a long range of seeds,
+/// and then shrunk in a search of its seed alone.
+fn large_failure(
+    ranks: usize,
+    explore: impl Fn(Explore) -> Explore,
+    test: impl Fn(Sim) -> Checked + Sync,
+) -> Failure {
+    let from = |seed| failure(explore(Explore::new(seed..1000)).shrink_runs(0), &test);
+    let mut found = from(0);
+    while found.drawn.world_size() <= ranks {
+        found = from(found.seed + 1);
+    }
+    let alone = failure(explore(Explore::new(found.seed..found.seed + 1)), &test);
+    assert_eq!(alone.drawn.faults(), found.drawn.faults());
+    alone
+}
+
+#[test]
+fn needless_faults_and_ranks_are_left_out() {
+    use FaultKind::{Crash, Reset, Slow};
+    let explore =
+        |it: Explore| it.ranks(3..=6).faults(6..=6).kinds([Crash, Reset, Slow, Slow, Slow]);
+    let test = |sim: Sim| {
+        let run = sim.run(count_ranks)?;
+        assert!(run.outcomes.iter().filter(|it| matches!(it, Outcome::Crashed)).count() < 2);
+        Ok(())
+    };
+    let found = large_failure(4, explore, test);
+    assert!(found.drawn.faults().len() > 2, "{found}");
+    assert_eq!((found.shrunk.world_size(), found.shrunk.faults().len()), (3, 2), "{found}");
+}
+
+/// The failure needs a fault within microseconds of a call, whose time depends on the number of ranks.
+#[test]
+fn a_fault_is_aimed_again_when_fewer_ranks_change_the_timing() {
+    let explore = |it: Explore| it.faults(1..=1).kinds([FaultKind::Reset]);
+    let found = large_failure(3, explore, |sim| {
+        let run = sim.run(async |comm| {
+            sleep(SECOND * comm.world_size() as u32).await;
+            Ok(comm.all_reduce([1], Op::Sum).await.is_ok())
+        })?;
+        let has = |verdict| run.outcomes.iter().any(|it| it.value() == Some(&verdict));
+        assert!(!(has(true) && has(false)), "the call has failed on only some ranks");
+        Ok(())
+    });
+    assert_eq!(found.shrunk.world_size(), 3, "{found}");
+}
+
 #[test]
 fn shrinking_keeps_the_failure_and_does_not_slip_to_another() {
-    let explore = Explore::new(0..200).ranks(2..=12).kinds([FaultKind::Crash]);
-    let drawn_size = failure(explore.clone().shrink_runs(0), never_recovers).drawn.world_size();
-    assert!(drawn_size > 5);
+    let explore =
+        |it: Explore| it.ranks(4..=7).faults(1..=1).kinds([FaultKind::Crash]).targets([0]);
     for kind in [FailureKind::Panic, FailureKind::Error] {
-        let found = failure(explore.clone(), |sim| {
+        let found = large_failure(5, explore, |sim| {
             let (has_recovered, size) = (recoveries(&sim)? > 0, sim.world_size());
             // Both failures come from one place, and only their words differ.
             let why = if size < 5 { "too few ranks" } else { "a recovery" };
@@ -82,6 +134,39 @@ fn every_fault_is_written_as_the_rust_that_builds_it() {
         Fault::partition([3, 0, COORDINATOR]).closing(),
         Fault::partition([1]).refusing(),
     );
+}
+
+#[test]
+fn a_panic_in_a_rank_is_told_as_a_story_with_a_timeline() {
+    let folder = tempfile::tempdir().unwrap();
+    let explore = Explore::new(0..100).kinds([FaultKind::Crash]).targets([2]).ranks(3..=3);
+    let finding =
+        explore.window(SECOND..2 * SECOND).timeline_folder(folder.path()).try_run(|sim| {
+            sim.run_main(async |process| {
+                let (_, recoveries) =
+                    count_ranks(Communicator::join(process.config()).await?).await?;
+                let is_right = process.rank() != 1 || recoveries == 0;
+                // tokio catches this panic, so only the panic hook sees it.
+                spawn_local(async move { assert!(is_right, "it has \x1b[1mrecovered") });
+                sleep(SECOND).await;
+                Ok::<_, allhands::Error>(())
+            })?;
+            Ok(())
+        });
+    let Err(Finding::Failure(found)) = finding else { panic!("{finding:?}") };
+    let (report, path) = (found.to_string(), found.timeline.unwrap());
+    assert!(found.place.unwrap().starts_with(file!()));
+    for words in [
+        "At 1s, rank 2 crashes.",
+        "group 2 forms with ranks 0, 1.",
+        "the run ends, with rank 2 down and rank",
+        "The program of rank 1 panicked at tests/sim/explore/shrinking.rs",
+        r"it has \u{1b}[1mrecovered",
+        path.to_str().unwrap(),
+    ] {
+        assert!(report.contains(words), "{words:?} is not in {report}");
+    }
+    assert!(std::fs::read_to_string(path).unwrap().contains("rank 1 panicked"));
 }
 
 /// Runs itself in a process of its own, whose output it can read.
