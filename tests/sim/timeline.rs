@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use actix::Message;
 use allhands::actors::{AllReduce, Ask, GetState, Group, Leave};
-use allhands::sim::{Fault, Process, Run, Sim};
+use allhands::sim::{Explore, Fault, Finding, Process, Run, Sim};
 use allhands::{Communicator, Op, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -184,4 +184,23 @@ fn the_command_writes_a_page_for_a_name_that_ends_in_html() {
     let fault = &data["faults"][0];
     assert_eq!([&fault["lanes"], &fault["kind"]], [&json!([5, 6]), &json!("cut off")]);
     assert_eq!(fault["end"], data["duration"]);
+}
+
+#[test]
+fn a_panic_is_marked_on_the_lane_of_its_process() {
+    let folder = tempfile::tempdir().unwrap();
+    let search = Explore::new(0..1).ranks(2..=2).faults(0..=0).timeline_folder(folder.path());
+    let main = async |process: Process| -> Result<()> {
+        sleep(SECOND * (2 - process.rank() as u32)).await;
+        panic!("no data")
+    };
+    let Err(Finding::Failure(failure)) = search.try_run(|sim| Ok(sim.run_main(main)?.outcomes))
+    else {
+        panic!("the search has missed the panic")
+    };
+    let data = data_in(&std::fs::read_to_string(failure.timeline.as_ref().unwrap()).unwrap());
+    // Rank 0 was only cut short, so it is not shown as stuck.
+    let [text] = story(&data)[..] else { panic!("{data}") };
+    assert!(text.starts_with(concat!("rank 1 panics: no data (at ", file!())), "{text}");
+    assert_eq!(data["story"][0]["start"], 1_000_000_000);
 }
