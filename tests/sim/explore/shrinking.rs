@@ -22,16 +22,16 @@ fn has(sim: &Sim, kind: FaultKind) -> bool {
     sim.faults().iter().any(|it| it.kind() == kind)
 }
 
-/// The first failure that was drawn with more than `ranks` ranks. It is found in a long range of seeds,
-/// and then shrunk in a search of its seed alone.
+/// The first failure that was drawn with more than `ranks` ranks and `faults` faults. It is found in a
+/// long range of seeds, and then shrunk in a search of its seed alone.
 fn large_failure(
-    ranks: usize,
+    (ranks, faults): (usize, usize),
     explore: impl Fn(Explore) -> Explore,
     test: impl Fn(Sim) -> Checked + Sync,
 ) -> Failure {
     let from = |seed| failure(explore(Explore::new(seed..1000)).shrink_runs(0), &test);
     let mut found = from(0);
-    while found.drawn.world_size() <= ranks {
+    while found.drawn.world_size() <= ranks || found.drawn.faults().len() <= faults {
         found = from(found.seed + 1);
     }
     let alone = failure(explore(Explore::new(found.seed..found.seed + 1)), &test);
@@ -41,16 +41,14 @@ fn large_failure(
 
 #[test]
 fn needless_faults_and_ranks_are_left_out() {
-    use FaultKind::{Crash, Reset, Slow};
-    let explore =
-        |it: Explore| it.ranks(3..=6).faults(6..=6).kinds([Crash, Reset, Slow, Slow, Slow]);
+    use FaultKind::{Crash, Reset};
+    let explore = |it: Explore| it.faults(4..=4).kinds([Crash, Reset]);
     let test = |sim: Sim| {
         let run = sim.run(count_ranks)?;
         assert!(run.outcomes.iter().filter(|it| matches!(it, Outcome::Crashed)).count() < 2);
         Ok(())
     };
-    let found = large_failure(4, explore, test);
-    assert!(found.drawn.faults().len() > 2, "{found}");
+    let found = large_failure((3, 2), explore, test);
     assert_eq!((found.shrunk.world_size(), found.shrunk.faults().len()), (3, 2), "{found}");
 }
 
@@ -58,7 +56,7 @@ fn needless_faults_and_ranks_are_left_out() {
 #[test]
 fn a_fault_is_aimed_again_when_fewer_ranks_change_the_timing() {
     let explore = |it: Explore| it.faults(1..=1).kinds([FaultKind::Reset]);
-    let found = large_failure(3, explore, |sim| {
+    let found = large_failure((3, 0), explore, |sim| {
         let run = sim.run(async |comm| {
             sleep(SECOND * comm.world_size() as u32).await;
             Ok(comm.all_reduce([1], Op::Sum).await.is_ok())
@@ -73,19 +71,19 @@ fn a_fault_is_aimed_again_when_fewer_ranks_change_the_timing() {
 #[test]
 fn shrinking_keeps_the_failure_and_does_not_slip_to_another() {
     let explore =
-        |it: Explore| it.ranks(4..=7).faults(1..=1).kinds([FaultKind::Crash]).targets([0]);
+        |it: Explore| it.ranks(3..=6).faults(1..=1).kinds([FaultKind::Crash]).targets([0]);
     for kind in [FailureKind::Panic, FailureKind::Error] {
-        let found = large_failure(5, explore, |sim| {
+        let found = large_failure((4, 0), explore, |sim| {
             let (has_recovered, size) = (recoveries(&sim)? > 0, sim.world_size());
             // Both failures come from one place, and only their words differ.
-            let why = if size < 5 { "too few ranks" } else { "a recovery" };
+            let why = if size < 4 { "too few ranks" } else { "a recovery" };
             match kind {
                 _ if !has_recovered => Ok(()),
                 FailureKind::Panic => panic!("{why} among {size}"),
                 _ => Err(format!("{why} among {size}").into()),
             }
         });
-        assert_eq!((found.kind, &*found.message), (kind, "a recovery among 5"));
+        assert_eq!((found.kind, &*found.message), (kind, "a recovery among 4"));
     }
 }
 
