@@ -24,6 +24,9 @@ use crate::protocol::handshake::Side;
 const BACKLOG: u32 = 4096;
 /// The most that is read ahead of a reduction.
 const STAGING_BYTES: usize = 128 * 1024;
+/// Staged bytes begin on a cache line. A large allocation begins 16 bytes into a page, and some processors
+/// copy very slowly to such an address from the start of a page, where the kernel tends to keep a frame.
+const STAGING_ALIGNMENT: usize = 64;
 /// Every read asks for at least this much, so that a run of small frames takes one system call.
 const MIN_READ_BYTES: usize = 2048;
 /// The head start that each of a name's addresses gets over the next, as in RFC 8305.
@@ -182,10 +185,12 @@ impl Link for TcpLink {
         if self.staged.is_empty() {
             repeat_failure(&self.failure)?;
             let wanted = wanted.clamp(MIN_READ_BYTES, STAGING_BYTES);
-            if self.staging.len() < wanted {
-                self.staging = vec![0; wanted.next_power_of_two()];
+            if self.staging.len() < wanted + STAGING_ALIGNMENT {
+                self.staging = vec![0; wanted.next_power_of_two() + STAGING_ALIGNMENT];
             }
-            self.staged = 0..receive(&self.socket.socket, &mut self.staging[..wanted])?;
+            let start = self.staging.as_ptr().addr().wrapping_neg() % STAGING_ALIGNMENT;
+            let count = receive(&self.socket.socket, &mut self.staging[start..][..wanted])?;
+            self.staged = start..start + count;
         }
         Ok(&self.staging[self.staged.clone()])
     }
