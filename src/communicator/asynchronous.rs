@@ -1,10 +1,8 @@
 //! The async handle.
 
 use std::fmt;
-use std::future::poll_fn;
 use std::panic::Location;
 use std::sync::Arc;
-use std::task::Poll;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -12,10 +10,9 @@ use tracing::{Level, Span, enabled};
 
 use super::calls::{self, Calls, Collective, new_vec};
 use super::rank::Placement;
-use super::{Ragged, join};
+use super::{Ragged, join, polling};
 use crate::call::{
     Backend, Buffer, Buffers, Call, ForeignLine, OwnFault, Place, Site, Stats, await_with,
-    will_wait,
 };
 use crate::compress::Compressor;
 use crate::config::Config;
@@ -574,28 +571,7 @@ impl Communicator {
             backend.hand_over(&ticket);
         }
         async move {
-            let (mut must_yield, mut must_assist) = (backend.must_yield(), is_small);
-            let mut awaiting = None;
-            let finished = poll_fn(|cx| {
-                if !will_wait(cx) {
-                    awaiting = None;
-                    return ticket.poll(cx);
-                }
-                if !must_yield && std::mem::take(&mut must_assist) && !ticket.is_finished() {
-                    backend.assist(&ticket);
-                }
-                // The wait begins before the yield, so that other tasks' calls overtake it.
-                if awaiting.is_none() && !ticket.is_finished() {
-                    awaiting = backend.awaiting(Some(&ticket));
-                }
-                if std::mem::take(&mut must_yield) {
-                    cx.waker().wake_by_ref();
-                    return Poll::Pending;
-                }
-                ticket.poll(cx)
-            });
-            finished.await;
-            drop(awaiting);
+            polling::until_finished(&*backend, &ticket, is_small).await;
             finish(*ticket.take()?, &*backend)
         }
     }

@@ -8,6 +8,7 @@ pub(crate) mod described;
 pub(crate) mod join;
 mod membership;
 mod messages;
+mod polling;
 mod ragged;
 pub(crate) mod rank;
 pub(crate) mod started;
