@@ -1,7 +1,8 @@
 //! Links through ring buffers in memory, between the processes of one host or within a process.
 //!
 //! Bytes are copied into shared memory and out again. Having the kernel copy them once, with
-//! `process_vm_readv`, is no faster for a sum or an all-gather, and on some processors is much slower.
+//! `process_vm_readv`, has to pin each page first. With pages of 4 KiB it is no faster for an exchange, a sum or
+//! an all-gather, and it takes up to twice as long for a one-way message, where our two copies run on two cores.
 //! `process_vm_writev` would shorten a large broadcast, but a peer could then write to a buffer after its
 //! call has failed.
 

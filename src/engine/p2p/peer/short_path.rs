@@ -11,6 +11,10 @@ use crate::engine::p2p::pending::Target;
 use crate::protocol::frame::{HEADER_BYTES, Header, Label, Note};
 use crate::reduce;
 
+/// A blocking send writes to shared memory in pieces of this size. Its receiver is likely to be waiting, and
+/// can then copy one piece while we write the next.
+const PIECE_BYTES: usize = 16 * 1024;
+
 impl Exchange {
     /// Says whether the whole message has gone. Sends that are not blocking tend to come several in a row.
     #[inline(always)]
@@ -24,8 +28,10 @@ impl Exchange {
         let is_plain = self.is_plain() && self.may_be_eager(label);
         let Some(wire) = self.wire.as_mut().filter(|_| is_plain) else { return false };
         let header = Note::Eager(label).header(self.generation);
+        let most = if is_blocking && self.is_in_memory { PIECE_BYTES } else { usize::MAX };
         loop {
-            match wire.send(&header, &payload[wire.payload_sent()..], payload.len()) {
+            let rest = &payload[wire.payload_sent()..];
+            match wire.send(&header, &rest[..rest.len().min(most)], payload.len()) {
                 Ok((_, true)) => break,
                 Ok((0, false)) => return false,
                 Ok(_) => {}
