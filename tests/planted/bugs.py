@@ -203,7 +203,7 @@ BUGS = [
         "a waiter leaves unfinished calls without a driver",
         Patch(
             "engine/data_plane/caller.rs",
-            "was_last && !self.0.is_attended.load(Relaxed)",
+            "was_last && self.0.is_neglected(engine)",
             "false",
         ),
         Test("lib", "a_call_finishes_after_its_waiter_has_given_up"),

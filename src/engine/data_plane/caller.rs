@@ -89,13 +89,7 @@ impl DataPlane {
             // Sleepers must arm the links that this call needs.
             _ => self.sleepers.wake_all(),
         }
-        // As `summon`, but the lock is released first. If the rank has left, the call is then refused on this
-        // thread. Otherwise that would take a new thread, which a simulation cannot keep in step.
-        let must_urge = engine.needs_driver() && !self.is_attended.load(Relaxed);
-        drop(engine);
-        if must_urge {
-            self.urge();
-        }
+        self.release(engine);
         ticket
     }
 
@@ -188,12 +182,13 @@ impl DataPlane {
         limit: Option<Duration>,
         mut waiting: Waiting,
     ) {
-        let mut wait = Some(Wait::begin(self));
+        let (mut wait, mut must_urge) = (Some(Wait::begin(self)), false);
         let mut outcome = |engine: &mut Engine, _| {
             let is_done = tickets.iter().any(|ticket| ticket.is_finished());
-            is_done.then(|| wait.take().into_iter().for_each(|wait| wait.end(engine)))
+            is_done.then(|| must_urge = wait.take().is_some_and(|wait| wait.end(engine)))
         };
         block_until(limit, poll_fn(|cx| self.drive(cx, &mut waiting, &mut outcome)));
+        self.urge_if(must_urge);
     }
 
     /// Takes steps while `goes_on` allows, and until they have moved `budget` bytes. It does nothing if
@@ -218,7 +213,9 @@ impl DataPlane {
         });
         // Sleepers must arm the links that we disarmed.
         self.sleepers.wake_all();
-        wait.end(&engine);
+        let must_urge = wait.end(&engine);
+        drop(engine);
+        self.urge_if(must_urge);
     }
 }
 
@@ -234,33 +231,26 @@ impl<'a> Wait<'a> {
         Self(plane)
     }
 
+    /// As [`leave`](Self::leave), for a wait that holds the lock.
     #[inline]
-    fn end(self, engine: &Engine) {
-        let this = std::mem::ManuallyDrop::new(self);
-        if this.leave(engine) {
-            this.0.urge();
-        }
+    #[must_use]
+    fn end(self, engine: &Engine) -> bool {
+        std::mem::ManuallyDrop::new(self).leave(engine)
     }
 
     /// Says whether the task must be urged.
     #[inline]
     fn leave(&self, engine: &Engine) -> bool {
         let was_last = self.0.waiters.fetch_sub(1, SeqCst) == 1;
-        if !engine.needs_driver() {
-            self.0.final_waits.add(1);
-            return false;
-        }
-        was_last && !self.0.is_attended.load(Relaxed)
+        self.0.final_waits.add((!engine.needs_driver()).into());
+        was_last && self.0.is_neglected(engine)
     }
 }
 
 /// A wait that has given up, or is being unwound, does not hold the lock.
 impl Drop for Wait<'_> {
     fn drop(&mut self) {
-        // The lock is released first, as in `start`.
         let must_urge = self.leave(&self.0.engine.lock());
-        if must_urge {
-            self.0.urge();
-        }
+        self.0.urge_if(must_urge);
     }
 }

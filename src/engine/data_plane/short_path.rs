@@ -132,9 +132,7 @@ impl DataPlane {
         let ticket = call.ticket();
         self.hand_in(&mut engine, call, &ticket);
         self.sleepers.wake_all();
-        if engine.needs_driver() {
-            self.summon();
-        }
+        self.release(engine);
         Some(ticket)
     }
 
@@ -151,7 +149,7 @@ impl DataPlane {
         };
         let number = engine.messages.post_slice(posting, bytes, site);
         self.owner.callers.note_call();
-        self.summon();
+        self.release(engine);
         Ok(number)
     }
 

@@ -7,6 +7,7 @@
 //! them driven without delay. The task's duty ends when the calls do, so an idle rank sets no timer.
 
 use std::future::poll_fn;
+use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
@@ -50,7 +51,7 @@ impl Drop for Duty {
             plane.post(Input::Cancel(Error::closed(plane.members.world_rank())));
             let is_locked = plane.engine.try_lock().is_none();
             let refuse_calls = move || _ = block_until(None, plane.drive_to_the_end());
-            // The lock's holder may be this very thread, which has just summoned the task.
+            // The lock's holder may be this very thread, if a buffer's destructor has made the call.
             if is_locked { drop(spawn_or_run(refuse_calls)) } else { refuse_calls() }
         } else {
             let duty = Self { plane: Some(plane.clone()), mark: self.mark, is_last_resort: true };
@@ -66,10 +67,25 @@ impl DataPlane {
         self.urge();
     }
 
-    /// Makes sure that the task will look at the engine. The caller must hold the engine's lock.
-    #[inline]
-    pub(super) fn summon(self: &Arc<Self>) {
-        if !self.is_attended.load(Relaxed) {
+    /// Releases the engine's lock, and summons the task if the engine needs it.
+    #[inline(always)]
+    pub(super) fn release(self: &Arc<Self>, engine: impl Deref<Target = Engine>) {
+        let must_urge = self.is_neglected(&engine);
+        drop(engine);
+        self.urge_if(must_urge);
+    }
+
+    /// Whether the engine needs a driver, and the task has no duty for it.
+    #[inline(always)]
+    pub(super) fn is_neglected(&self, engine: &Engine) -> bool {
+        !self.is_attended.load(Relaxed) && engine.needs_driver()
+    }
+
+    /// The caller must have released the engine's lock. If the rank has left, its calls are then refused on
+    /// this thread. Otherwise that would take a new thread, which a simulation cannot keep in step.
+    #[inline(always)]
+    pub(super) fn urge_if(self: &Arc<Self>, must_urge: bool) {
+        if must_urge {
             self.urge();
         }
     }
