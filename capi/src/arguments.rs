@@ -242,7 +242,7 @@ pub fn barrier() -> Plan {
     Plan::new(Collective::of(Kind::Barrier), ALLHANDS_UINT8, Regions::None, Regions::None)
 }
 
-/// Copies `sendbuf` to `recvbuf`, for a call that works in place on `recvbuf`.
+/// A call that works in place if `sendbuf` is `recvbuf`.
 #[inline(always)]
 unsafe fn in_place(
     call: Collective,
@@ -252,9 +252,9 @@ unsafe fn in_place(
     datatype: allhands_datatype_t,
 ) -> Result<Plan, Failure> {
     let input = Region::new("sendbuf", sendbuf, count, datatype)?;
-    let mut output = Region::new("recvbuf", recvbuf, count, datatype)?;
-    output.fill_from(&input);
-    Ok(Plan::new(call, datatype, Regions::None, output))
+    let output = Region::new("recvbuf", recvbuf, count, datatype)?;
+    let input = if input.has_same_start(&output) { Regions::None } else { input.into() };
+    Ok(Plan::new(call, datatype, input, output))
 }
 
 fn into_parts(

@@ -75,6 +75,11 @@ impl Region {
         ours.max(theirs) < ours.saturating_add(self.bytes).min(theirs.saturating_add(other.bytes))
     }
 
+    #[inline]
+    pub fn has_same_start(&self, other: &Self) -> bool {
+        self.start == other.start
+    }
+
     /// Whether the span of the inputs overlaps the span of the outputs.
     #[inline(always)]
     pub fn any_overlap(inputs: &[Self], outputs: &[Self]) -> bool {
@@ -116,16 +121,6 @@ impl Region {
     #[inline]
     pub unsafe fn lend_mut<T: Element>(&mut self) -> &'static mut [T] {
         self.elements().as_mut()
-    }
-
-    /// Makes this output a copy of an input of the same length.
-    #[inline]
-    pub fn fill_from(&mut self, input: &Self) {
-        if self.start != input.start {
-            // SAFETY: both regions are valid for this many bytes, and `copy_from` allows them to
-            // overlap.
-            unsafe { self.start.copy_from(input.start, self.bytes.min(input.bytes)) }
-        }
     }
 
     /// `T` must be the type of the region's datatype. The start may not be aligned for another type.

@@ -98,7 +98,8 @@ pub fn check_even_cut(array: &Array, parts: usize) -> Result<(), String> {
 pub fn output_for(given: &Bound<'_, PyAny>, input: &Array) -> Result<Array, String> {
     let output = Array::adapt(given, true).map_err(|fault| format!("for `out`, {fault}"))?;
     if (output.number, output.meaning) != (input.number, input.meaning) {
-        return Err("`out` has another dtype than the array".to_owned());
+        let (theirs, ours) = (output.dtype_name(given.py()), input.dtype_name(given.py()));
+        return Err(format!("`out` has the dtype {theirs}, but the array has {ours}"));
     }
     Ok(output)
 }

@@ -73,8 +73,12 @@ impl ArrayCall {
         if let (Some(out), Some(array)) = (out, &*input) {
             let output = output.insert(output_for(out, array)?);
             if is_in_place {
-                output.fill_from(call.py, array)?;
-                *input = None;
+                output.check_as_long_as(array)?;
+            }
+            // The input of a compressed sum is its residual.
+            if is_in_place && given.lossy.is_some() {
+                let (to, from): (&mut [u8], &[u8]) = (output.as_mut(), array.as_ref());
+                call.py.detach(|| to.copy_from_slice(from));
             }
         }
         given.lossy.as_ref().map_or(Ok(()), |(format, residual)| self.compress(format, residual))

@@ -53,12 +53,14 @@ BAD_CALLS = {
         np.eye(2), [2, 2]
     ),
     "counts must be a sequence": lambda comm: comm.all_to_all_v(np.ones(2), [3, -1]),
-    "has another dtype": lambda comm: comm.all_gather(np.ones(2), out=np.ones(4, int)),
+    "has the dtype int64, but the array has float64": lambda comm: comm.all_gather(
+        np.ones(2), out=np.ones(4, int)
+    ),
     "the output has 3 elements": lambda comm: comm.all_gather(
         np.ones(2), out=np.ones(3)
     ),
     "shares memory": lambda comm: comm.all_gather(SHARED[2:], out=SHARED),
-    "`out` has another dtype": lambda comm: comm.all_reduce(
+    "`out` has the dtype int64": lambda comm: comm.all_reduce(
         np.ones(4), out=np.ones(4, int)
     ),
     "the output has 5 elements, not 4": lambda comm: comm.reduce(

@@ -7,6 +7,7 @@ use super::compressed::compressed;
 use super::direct::{self, direct};
 use super::halving_doubling::halving_doubling;
 use super::layout::Tuning;
+use super::out_of_place::out_of_place;
 use super::pairwise::pairwise;
 use super::parts::Parts;
 use super::recursive_doubling::recursive_doubling;
@@ -96,7 +97,10 @@ impl Planner {
 
     #[inline]
     pub fn plan(&self, signature: &Signature, buffers: &Buffers) -> Plan {
-        let plan = self.choose(signature, buffers);
+        let mut plan = self.choose(signature, buffers);
+        if buffers.is_out_of_place(signature) {
+            plan.algorithm = out_of_place(plan.algorithm, buffers.input.len());
+        }
         crossed(format_args!("{} by {}", signature.kind, plan.name), true);
         plan
     }

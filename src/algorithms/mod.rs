@@ -17,6 +17,7 @@ mod fold;
 mod halving_doubling;
 mod layout;
 mod machine;
+mod out_of_place;
 mod pairwise;
 mod parts;
 mod recursive_doubling;

@@ -26,10 +26,19 @@ pub(crate) struct Schedule {
     pub checked_lens: Option<(usize, usize)>,
 }
 
+/// A call's signature, and whether the call has both an input and an output. A call that usually works in
+/// place has other steps if it has both.
+type Variant = (Key, bool);
+
+#[inline(always)]
+fn variant(key: Key, (input, output): (usize, usize)) -> Variant {
+    (key, input > 0 && output > 0)
+}
+
 #[derive(Default)]
 pub(crate) struct Schedules {
     /// A schedule of `None` marks a call that has too many steps.
-    known: Vec<(Key, Option<Schedule>)>,
+    known: Vec<(Variant, Option<Schedule>)>,
     /// The index of the entry that is replaced next.
     oldest: usize,
 }
@@ -43,7 +52,7 @@ impl Schedules {
         signature: &Signature,
         buffers: &Buffers,
     ) -> Option<usize> {
-        let key = signature.key();
+        let key = variant(signature.key(), (buffers.input.len(), buffers.output.len()));
         let index = match self.position(key) {
             Some(index) => index,
             None if may_be_short(signature) => self.add(key, list(planner, signature, buffers)),
@@ -58,7 +67,7 @@ impl Schedules {
         let has_lens = |&index: &usize| {
             self.known[index].1.as_ref().is_some_and(|it| it.checked_lens == Some(lens))
         };
-        self.position(key).filter(has_lens)
+        self.position(variant(key, lens)).filter(has_lens)
     }
 
     #[inline]
@@ -67,7 +76,7 @@ impl Schedules {
     }
 
     #[inline]
-    fn position(&self, key: Key) -> Option<usize> {
+    fn position(&self, key: Variant) -> Option<usize> {
         self.known.iter().position(|(known, _)| *known == key)
     }
 
@@ -76,7 +85,7 @@ impl Schedules {
         self.known[index].1.as_ref().expect("`find` gives only the index of a schedule")
     }
 
-    fn add(&mut self, key: Key, schedule: Option<Schedule>) -> usize {
+    fn add(&mut self, key: Variant, schedule: Option<Schedule>) -> usize {
         crossed("CAPACITY", self.known.len() == CAPACITY);
         let index = self.oldest;
         self.oldest = (index + 1) % CAPACITY;

@@ -46,6 +46,10 @@ impl Span {
         Self { area: self.area, start: self.start + offset, len: len.min(self.len - offset) }
     }
 
+    pub fn end(self) -> usize {
+        self.start + self.len
+    }
+
     /// Everything from `offset`.
     #[inline]
     pub fn from(self, offset: usize) -> Self {
@@ -60,7 +64,7 @@ impl Span {
     /// The bytes in both spans.
     pub fn intersection(self, other: Self) -> Self {
         let start = self.start.max(other.start);
-        let end = (self.start + self.len).min(other.start + other.len);
+        let end = self.end().min(other.end());
         let len = if self.area == other.area { end.saturating_sub(start) } else { 0 };
         Self { area: self.area, start, len }
     }

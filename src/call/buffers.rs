@@ -8,7 +8,7 @@ use super::Buffer;
 use super::message::MessageStatus;
 use super::own_fault::OwnFault;
 use crate::error::{Result, panic_text};
-use crate::protocol::collective::Operator;
+use crate::protocol::collective::{Operator, Shape};
 use crate::protocol::signature::Signature;
 use crate::reduce::{self, Op};
 
@@ -54,6 +54,14 @@ impl Buffers {
                 self.output = Buffer::default();
             }
         }
+    }
+
+    /// Whether a call that usually works in place has been given its data in an input.
+    #[inline]
+    pub fn is_out_of_place(&self, signature: &Signature) -> bool {
+        self.input.len() > 0
+            && signature.kind.describe().shape == Shape::InPlace
+            && signature.compression.is_none()
     }
 
     /// The number of elements in each part of the output, if the ranks' parts may differ.

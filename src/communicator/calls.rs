@@ -91,7 +91,7 @@ impl Calls {
         input: &[T],
         output: &mut [T],
     ) -> Option<Result<()>> {
-        // A call that works in place has only one of the two.
+        // A call that works in place may lack either of the two.
         let len = if input.is_empty() { output.len() } else { input.len() } as u64;
         let signature = Signature {
             kind,
@@ -251,9 +251,9 @@ impl Calls {
             && description.writes(is_root)
             && !output.is_resizable();
         let result_len = || match description.shape {
-            Shape::InPlace => room(),
+            Shape::InPlace if input.len() == 0 => room(),
             Shape::Gather => len() * size,
-            Shape::Exchange(_) => len(),
+            Shape::InPlace | Shape::Exchange(_) => len(),
             Shape::Scatter(_) => len() / size + usize::from(self.rank < len() % size),
         };
         Err(match collective.op {

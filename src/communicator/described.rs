@@ -34,7 +34,7 @@ impl Started {
 }
 
 /// A call that works in place uses the output buffer. A rank whose buffer the call does not write, such
-/// as the root of a broadcast, may give an input instead.
+/// as the root of a broadcast, may give an input instead. Given both, the call takes its data from the input.
 impl Collective {
     /// Makes the call on this thread. Each buffer is its slices joined end to end.
     #[inline]

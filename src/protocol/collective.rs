@@ -151,7 +151,8 @@ pub enum Data {
 /// How a collective's output is made from the ranks' data.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Shape {
-    /// There is no input buffer. The output holds the rank's data before the call, and its result after.
+    /// The output holds the rank's data before the call, and its result after. A binding may instead give
+    /// the data in an input of the same length.
     InPlace,
     /// The output is every rank's input, joined in rank order.
     Gather,

@@ -130,3 +130,24 @@ fn a_long_run_of_rooted_calls_only_reads_a_read_only_buffer() {
         });
     }
 }
+
+/// The ranks alternate between the two forms, so each must keep a schedule for both.
+#[test]
+fn an_average_out_of_place_pairs_with_one_in_place() {
+    for (fabric, len) in FABRICS.into_iter().flat_map(|it| [(it, 0), (it, 3), (it, 300_000)]) {
+        run(fabric, 3, |comm| {
+            let call = Collective::of(Kind::AllReduce).op(Op::Average);
+            for turn in 0..6 {
+                let data = Vec::from_iter((0..len).map(|at| (at + turn + comm.rank()) as f32));
+                let (input, mut output) = match (turn + comm.rank()) % 2 {
+                    0 => (&data[..], vec![f32::NAN; len]),
+                    _ => (&[][..], data.clone()),
+                };
+                let outcome = call.repeat(&comm, input, &mut output);
+                let run = || call.run(&comm, once(input), once(&mut output[..])).map(drop);
+                outcome.unwrap_or_else(run).unwrap();
+                assert!(output.into_iter().eq((0..len).map(|at| (at + turn + 1) as f32)));
+            }
+        });
+    }
+}

@@ -25,11 +25,8 @@ pub use self::lent::Lent;
 use crate::claim::Claim;
 
 const READ_ONLY: &str = "read-only, but this call writes to it";
-const IN_USE: &str = "the array shares memory with one that this call or an unfinished one is using, \
-                      and one of them is written to";
-
-/// A copy of up to this many bytes takes a few microseconds, so it need not release the GIL.
-const BRIEF_COPY_BYTES: usize = 64 << 10;
+const IN_USE: &str = "the array shares memory with another array of this call or of an unfinished \
+                      call, and one of the two would be written to";
 
 /// Evaluates `$body` with `$T` as the type that an [`ElementType`] stands for.
 macro_rules! with_type {
@@ -63,7 +60,7 @@ pub enum Meaning {
 /// An array that has passed the checks for a call. This keeps the array's memory alive.
 pub struct Array {
     _claim: Option<Claim>,
-    _owner: Py<PyAny>,
+    owner: Py<PyAny>,
     memory: NonNull<[u8]>,
     is_output: bool,
     pub copied: Option<Box<CopiedOutput>>,
@@ -91,18 +88,16 @@ impl Array {
         Self::new(object, true)
     }
 
-    /// Copies the numbers of `input`, which has the same dtype, to this output.
-    pub fn fill_from(&mut self, py: Python<'_>, input: &Self) -> Result<(), String> {
-        let size = with_type!(self.number, T => size_of::<T>());
-        let (to, from): (&mut [u8], &[u8]) = (self.as_mut(), input.as_ref());
-        match (to.len(), from.len()) {
-            (room, len) if room != len => {
-                return Err(format!("the output has {} elements, not {}", room / size, len / size));
-            }
-            (_, ..=BRIEF_COPY_BYTES) => to.copy_from_slice(from),
-            _ => py.detach(|| to.copy_from_slice(from)),
-        }
-        Ok(())
+    /// For an output with the same dtype as `input`.
+    #[inline]
+    pub fn check_as_long_as(&self, input: &Self) -> Result<(), String> {
+        let [room, len] = [self, input].map(|it| it.rows * it.row_len);
+        if room == len { Ok(()) } else { Err(format!("the output has {room} elements, not {len}")) }
+    }
+
+    #[cold]
+    pub fn dtype_name(&self, py: Python<'_>) -> String {
+        self.owner.bind(py).getattr("dtype").map(|it| it.to_string()).unwrap_or_default()
     }
 
     pub fn new(object: &Bound<'_, PyAny>, is_output: bool) -> Result<Self, String> {
@@ -146,7 +141,7 @@ impl Array {
         let claim = || Claim::new(addresses, is_output).ok_or(IN_USE);
         Ok(Self {
             _claim: (!memory.is_empty()).then(claim).transpose()?,
-            _owner: array.clone().into_any().unbind(),
+            owner: array.clone().into_any().unbind(),
             memory,
             is_output,
             copied: None,
@@ -160,7 +155,7 @@ impl Array {
 
 impl<T: Pod> AsRef<[T]> for Array {
     fn as_ref(&self) -> &[T] {
-        // SAFETY: these are the bytes of a contiguous array that `_owner` keeps alive.
+        // SAFETY: these are the bytes of a contiguous array that `owner` keeps alive.
         let bytes = unsafe { self.memory.as_ref() };
         // An empty array may have any address.
         if bytes.is_empty() { &[] } else { bytemuck::cast_slice(bytes) }

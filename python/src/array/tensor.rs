@@ -52,7 +52,7 @@ impl Array {
         Ok(start.and_then(|start| {
             Some(Self {
                 _claim: Some(Claim::new(address..address + len, true)?),
-                _owner: storage.unbind(),
+                owner: storage.unbind(),
                 memory: NonNull::slice_from_raw_parts(start, len),
                 is_output: true,
                 copied: None,

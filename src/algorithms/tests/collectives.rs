@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use super::reference::{self, OPS};
 use super::{Forced, Planner, WORLD_SIZES, from_input, in_place, network, output, planners};
-use crate::call::{Buffers, Merge, Received};
+use crate::call::{Buffer, Buffers, Merge, Received};
 use crate::protocol::collective::{Kind, Operator};
 use crate::protocol::signature::Signature;
 use crate::reduce::{ElementType, Op};
@@ -46,6 +46,18 @@ impl Case {
     fn unequal_part(&mut self) -> Vec<u8> {
         let len = self.rng.usize(..=self.signature.len as usize) * self.rng.usize(..4).min(1);
         self.draw(len)
+    }
+
+    /// Each rank's buffers for a call that usually works in place. Some ranks have their data in an input.
+    fn some_out_of_place(&mut self, inputs: &[Vec<u8>]) -> std::vec::IntoIter<Buffers> {
+        let is_rooted = self.signature.kind.is_rooted();
+        let buffers = inputs.iter().enumerate().map(|(rank, input)| {
+            if self.rng.bool() || is_rooted && rank != self.root() {
+                return in_place(input);
+            }
+            Buffers { input: Buffer::owned(input.clone()), ..in_place(&vec![0xa5; input.len()]) }
+        });
+        Vec::from_iter(buffers).into_iter()
     }
 
     fn reduced(&self, inputs: &[Vec<u8>]) -> Vec<u8> {
@@ -147,7 +159,8 @@ fn all_reduce() {
     let algorithms = sweep(Kind::AllReduce, |case| {
         let inputs = case.equal_inputs();
         let result = case.reduced(&inputs);
-        case.expect(inputs.iter().map(|input| in_place(input)), |_, _| result.clone());
+        let buffers = case.some_out_of_place(&inputs);
+        case.expect(buffers, |_, _| result.clone());
     });
     assert_eq!(
         algorithms,
@@ -159,7 +172,8 @@ fn all_reduce() {
 fn reduce_changes_only_the_root() {
     sweep(Kind::Reduce, |case| {
         let inputs = case.equal_inputs();
-        case.expect(inputs.iter().map(|input| in_place(input)), |case, rank| {
+        let buffers = case.some_out_of_place(&inputs);
+        case.expect(buffers, |case, rank| {
             if rank == case.root() { case.reduced(&inputs) } else { inputs[rank].clone() }
         });
     });
@@ -181,10 +195,9 @@ fn scans() {
     for (kind, own) in [(Kind::Scan, 1), (Kind::ExclusiveScan, 0)] {
         sweep(kind, |case| {
             let inputs = case.equal_inputs();
+            let buffers = case.some_out_of_place(&inputs);
             // The engine gives rank 0 of an exclusive scan its result.
-            case.expect(inputs.iter().map(|input| in_place(input)), |case, rank| {
-                case.reduced(&inputs[..(rank + own).max(1)])
-            });
+            case.expect(buffers, |case, rank| case.reduced(&inputs[..(rank + own).max(1)]));
         });
     }
 }

@@ -112,6 +112,7 @@ impl Driver {
         while let Some(command) = self.next_command(first.take()).await {
             match command {
                 DriverCommand::Call(mut call, reply) => {
+                    move_to_output(&mut call);
                     let result = self.call(&mut call).await;
                     reply(result.map(|()| call.buffers));
                 }
@@ -353,5 +354,13 @@ mod tests {
         assert_eq!(purpose(reduce, 0), "reduce(4 x f32, Sum, root 1)");
         let value = Signature::new(Kind::AllGatherValue, ElementType::U8, 0xabc);
         assert_eq!(purpose(value, 2), "all_gather_value(type abc) after 2 unsupported");
+    }
+}
+
+/// The rounds with the hub look for the data of a call that works in place in the output.
+fn move_to_output(Call { request, buffers, .. }: &mut Call) {
+    if matches!(request, Request::Collective(signature) if buffers.is_out_of_place(signature)) {
+        let input = std::mem::take(&mut buffers.input);
+        buffers.output.write_at(0, &input.joined(0..input.len()));
     }
 }
