@@ -45,7 +45,8 @@ impl DataPlane {
         }
         let signature = engine.collectives.left_signature();
         // A state machine looks for the data of an in-place call in the output, even where it only reads it.
-        let loan = match output.is_empty() && signature.kind.describe().shape == Shape::InPlace {
+        let only_reads = output.is_empty() && !input.is_empty();
+        let loan = match only_reads && signature.kind.describe().shape == Shape::InPlace {
             true => Loan::default().unwritten_output(input),
             false => Loan::default().input(input).output(output),
         };
