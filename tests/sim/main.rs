@@ -10,6 +10,7 @@ mod handover;
 mod large_groups;
 mod outages;
 mod programs;
+mod service;
 mod sub_groups;
 mod takeover;
 mod timeline;
