@@ -53,6 +53,7 @@ mod timeline;
 mod trace;
 mod world;
 
+use std::rc::Rc;
 use std::time::Duration;
 
 pub use explore::{Checked, Divergence, Explore, Failure, FailureKind, Finding, Summary};
@@ -231,8 +232,8 @@ impl Sim {
 }
 
 /// The settings that a process finds in its environment. No stranger can reach a simulated listener.
-fn launch_settings(params: &JoinParams) -> Config {
-    params.config.clone().coordinator(&params.address).insecure(true)
+fn launch_settings(params: &JoinParams) -> Rc<Config> {
+    Rc::new(params.config.clone().coordinator(&params.address).insecure(true))
 }
 
 /// The library's error if `main` has returned one, and otherwise an error with the same text.

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::fmt;
+use std::rc::Rc;
 use std::time::Duration;
 
 use super::address::address_of;
@@ -13,7 +14,7 @@ use crate::runtime::Clock;
 /// crashes.
 pub struct Process {
     pub(super) node: Node,
-    pub(super) config: Config,
+    pub(super) config: Rc<Config>,
     pub(super) restarts: usize,
     pub(super) rng: RefCell<fastrand::Rng>,
 }
@@ -34,7 +35,7 @@ impl Process {
     /// coordinator's address, and those of [`Sim::config`](super::Sim::config). Inside the process,
     /// [`Config::from_env`] returns the same.
     pub fn config(&self) -> Config {
-        self.config.clone()
+        Config::clone(&self.config)
     }
 
     /// A new source of random numbers, which follow from the seed, the rank and the number of restarts.

@@ -13,7 +13,7 @@ use std::task::{Context, Poll};
 
 use futures::FutureExt;
 use futures::channel::oneshot;
-use futures::future::LocalBoxFuture;
+use futures::future::{LocalBoxFuture, Shared};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::task::LocalSet;
@@ -44,7 +44,7 @@ pub(super) enum Ending {
 /// Runs `main`, with the actors and local tasks that it starts.
 pub(super) async fn run<T>(
     node: Node,
-    config: Config,
+    config: Rc<Config>,
     ending: Ending,
     main: impl AsyncFnOnce(Process) -> T,
 ) -> T {
@@ -53,7 +53,7 @@ pub(super) async fn run<T>(
     let threads = Arc::new(Threads { node: node.clone(), ending, unfinished: Mutex::default() });
     let host = Rc::new(Host {
         threads: threads.clone(),
-        config: Rc::new(config.clone()),
+        config: config.clone(),
         tasks: RefCell::new(Some(LocalSet::new())),
         fastrand: rng.u64(..).into(),
     });
@@ -70,15 +70,12 @@ pub(super) async fn run<T>(
 async fn take_turns<T>(host: Rc<Host>, mut main: LocalBoxFuture<'_, T>) -> T {
     loop {
         let mut turn = pin!(on_own_stack(host.threads.node.clone(), |waker| {
-            let (cx, mut tasks) = (&mut Context::from_waker(waker), None);
+            let cx = &mut Context::from_waker(waker);
             let output = main.poll_unpin(cx);
-            if output.is_ready() {
-                tasks = host.tasks.take();
-            }
             // tokio catches the panic of a task, and tells only whoever awaits the task.
-            let panic = first_panic_in(|| match &mut *host.tasks.borrow_mut() {
-                Some(tasks) => drop(tasks.poll_unpin(cx)),
-                None => drop(tasks),
+            let panic = first_panic_in(|| match output {
+                Poll::Ready(_) => drop(host.tasks.take()),
+                Poll::Pending => _ = host.tasks.borrow_mut().as_mut().map(|it| it.poll_unpin(cx)),
             });
             panic.into_iter().for_each(halt::note_panic);
             output
@@ -89,7 +86,7 @@ async fn take_turns<T>(host: Rc<Host>, mut main: LocalBoxFuture<'_, T>) -> T {
             Poll::Pending => {
                 futures::pending!();
                 let output = turn.await;
-                poll_fn(|cx| Poll::Ready(cx.waker().wake_by_ref())).await;
+                poll_fn(|cx| Poll::Ready(cx.waker().clone())).await.wake();
                 output
             }
         };
@@ -204,7 +201,7 @@ struct Threads {
     node: Node,
     ending: Ending,
     /// The threads that the process waits for before it exits.
-    unfinished: Mutex<Vec<futures::future::Shared<oneshot::Receiver<()>>>>,
+    unfinished: Mutex<Vec<Shared<oneshot::Receiver<()>>>>,
 }
 
 impl Spawner for Threads {

@@ -9,6 +9,7 @@ import re
 import subprocess
 import sys
 import tempfile
+import textwrap
 from pathlib import Path
 
 from checks import ROOT
@@ -87,7 +88,8 @@ def check(folder: Path) -> None:
     reports = []
     for bug, name in enumerate(BUGS):
         report = failure(folder, "that_run_the_coordinator", bug) or sys.exit(f"NOT FOUND: {name}")
-        print(name, part(r"\n(Seed \d+ failed.*?)\n", report), sep="\n    ", flush=True)
+        story = part(r"\n(Seed \d+ failed.*)\nIts timeline", report)
+        print(f"{name}:\n{textwrap.indent(story, '    ')}", flush=True)
         replay = part(r"put this in a test:\n(.*)\nIts timeline", report)
         if replay.count(".fault(") > MAX_FAULTS:
             sys.exit(f"more than {MAX_FAULTS} faults are left:\n{report}")
@@ -97,7 +99,7 @@ def check(folder: Path) -> None:
 
     build(folder, options)
     for bug, report in enumerate(reports):
-        symptom = part(r"The test (?:panicked|returned).*?:\n\s*(.*?)\n", report)
+        symptom = part(r"(?:panicked at \S+|returned an error:)\n\s*(.*?)\n", report)
         replayed = failure(folder, f"replay_{bug}", bug)
         if symptom not in (replayed or ""):
             sys.exit(f"the replay of this report:\n{report}\ngives:\n{replayed}")

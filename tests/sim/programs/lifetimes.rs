@@ -153,6 +153,16 @@ impl Drop for ClosingBarrier {
 }
 
 #[test]
+fn a_blocking_call_in_a_destructor_does_not_hold_up_a_crash() {
+    let run = Sim::new(0, 2).fault(Fault::crash(1).after(SECOND)).run_main(async |process| {
+        let comm = ClosingBarrier(blocking::Communicator::join(process.config())?);
+        sleep(2 * SECOND).await;
+        comm.0.barrier()
+    });
+    assert_eq!(run.unwrap().outcomes[0].error().unwrap().kind(), ErrorKind::RankLost);
+}
+
+#[test]
 fn a_blocked_main_holds_up_its_tasks_and_can_be_killed() {
     let ticks = Ticks::default();
     let sim = Sim::new(0, 3).fault(Fault::crash(2).after(7 * SECOND / 2));
