@@ -59,7 +59,11 @@ def build(folder: Path, options: list[str]) -> None:
 
 def failure(folder: Path, test: str, bug: int | None) -> str | None:
     """The output of a test, if it fails."""
-    variables = {**os.environ, "SERVICE_SEEDS": f"0..{MAX_SEEDS}", "TMPDIR": str(folder)}
+    variables = {
+        **os.environ,
+        "SERVICE_SEEDS": f"0..{MAX_SEEDS}",
+        "TMPDIR": str(folder),
+    }
     if bug is not None:
         variables["PLANTED"] = str(bug)
     result = subprocess.run(
@@ -87,7 +91,9 @@ def check(folder: Path) -> None:
 
     reports = []
     for bug, name in enumerate(BUGS):
-        report = failure(folder, "that_run_the_coordinator", bug) or sys.exit(f"NOT FOUND: {name}")
+        report = failure(folder, "that_run_the_coordinator", bug) or sys.exit(
+            f"NOT FOUND: {name}"
+        )
         story = part(r"\n(Seed \d+ failed.*)\nIts timeline", report)
         print(f"{name}:\n{textwrap.indent(story, '    ')}", flush=True)
         replay = part(r"put this in a test:\n(.*)\nIts timeline", report)
