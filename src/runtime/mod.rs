@@ -24,7 +24,9 @@ pub(crate) use panics::{Panic, catch_quietly, first_panic_in};
 pub(crate) use panics::{note_panics, present_panic};
 #[cfg(any(test, feature = "sim"))]
 pub(crate) use tasks::MakeTask;
-pub(crate) use tasks::{Spawner, THREADS, Task, Thread, Threads, defer};
+#[cfg(feature = "federated")]
+pub(crate) use tasks::THREADS;
+pub(crate) use tasks::{Spawner, Task, Thread, Threads, defer};
 #[cfg(feature = "sim")]
 pub(crate) use wind_down::WORKER_TIMEOUT;
 pub use wind_down::spawn_or_run;

@@ -92,6 +92,7 @@ pub(crate) struct Threads {
     pub have_sockets: bool,
 }
 
+#[cfg(feature = "federated")]
 pub(crate) const THREADS: &dyn Spawner = &Threads { have_sockets: true };
 
 impl Spawner for Threads {

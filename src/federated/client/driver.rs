@@ -341,6 +341,14 @@ pub(super) fn unsupported(what: &str) -> Error {
     Error::new(ErrorKind::Unsupported, format!("a federated group does not support {what}"))
 }
 
+/// The rounds with the hub look for the data of a call that works in place in the output.
+fn move_to_output(Call { request, buffers, .. }: &mut Call) {
+    if matches!(request, Request::Collective(signature) if buffers.is_out_of_place(signature)) {
+        let input = std::mem::take(&mut buffers.input);
+        buffers.output.write_at(0, &input.joined(0..input.len()));
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -354,13 +362,5 @@ mod tests {
         assert_eq!(purpose(reduce, 0), "reduce(4 x f32, Sum, root 1)");
         let value = Signature::new(Kind::AllGatherValue, ElementType::U8, 0xabc);
         assert_eq!(purpose(value, 2), "all_gather_value(type abc) after 2 unsupported");
-    }
-}
-
-/// The rounds with the hub look for the data of a call that works in place in the output.
-fn move_to_output(Call { request, buffers, .. }: &mut Call) {
-    if matches!(request, Request::Collective(signature) if buffers.is_out_of_place(signature)) {
-        let input = std::mem::take(&mut buffers.input);
-        buffers.output.write_at(0, &input.joined(0..input.len()));
     }
 }
