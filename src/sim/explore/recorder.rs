@@ -1,6 +1,7 @@
 //! Shows the explorer the runs that a test makes, even if the test then panics.
 
 use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -96,6 +97,10 @@ impl Record {
 /// The default recorder does nothing. Only the explorer makes any other.
 #[derive(Clone, Default)]
 pub(in crate::sim) struct Recorder(Option<Arc<Mutex<Record>>>);
+
+// A `Sim` must stay usable in `catch_unwind`. A recorder is made to be read after a panic.
+impl UnwindSafe for Recorder {}
+impl RefUnwindSafe for Recorder {}
 
 impl Recorder {
     pub(super) fn new(is_detailed: bool) -> Self {
