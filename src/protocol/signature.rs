@@ -70,7 +70,7 @@ impl fmt::Display for Signature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}(", self.kind)?;
         match self.kind.describe().data {
-            Data::Internal => {}
+            Data::Internal => return f.write_str(")"),
             Data::EqualArrays => write!(f, "{} x {}", self.len, self.element)?,
             Data::UnequalArrays => write!(f, "{}", self.element)?,
             Data::Values => write!(f, "type {:x}", self.len)?,

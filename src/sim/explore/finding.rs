@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::compare::Divergence;
 use super::trial::{FailureKind, Trial};
-use crate::sim::{FaultKind, Sim};
+use crate::sim::{FaultKind, Outcome, Sim};
 
 /// What a search that found nothing has covered.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -17,6 +17,8 @@ pub struct Summary {
     pub seeds: u64,
     /// How many runs the seeds made, without repetitions.
     pub runs: u64,
+    /// In how many of those runs every rank returned an error, or was stopped by a fault.
+    pub runs_without_survivors: u64,
     /// How many seeds were repeated to look for nondeterminism.
     pub repeated: u64,
     /// How many of the drawn faults struck before their run had ended, by kind.
@@ -30,7 +32,9 @@ impl Summary {
         self.seeds += 1;
         self.repeated += u64::from(is_repeated);
         for recorded in trials.iter().flat_map(|trial| &trial.record.runs) {
+            let survives = |it: &Outcome<()>| matches!(it, Outcome::Finished(()) | Outcome::Stuck);
             self.runs += 1;
+            self.runs_without_survivors += u64::from(!recorded.run.outcomes.iter().any(survives));
             self.virtual_time += recorded.run.duration;
         }
         for trial in trials {

@@ -13,6 +13,7 @@ mod threads;
 mod trial;
 
 use std::fmt::Debug;
+use std::io::{self, Write};
 use std::ops::{Range, RangeInclusive};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -162,7 +163,8 @@ impl Explore {
     /// # Errors
     ///
     /// The finding of the lowest seed that has one, whatever the timing of the threads. It is also an
-    /// error if a setting makes no sense, or if faults were wanted and none ever struck.
+    /// error if a setting makes no sense, if no rank ever survived, or if faults were wanted and none ever
+    /// struck.
     pub fn try_run<T: Debug, F>(&self, test: F) -> Result<Summary, Finding>
     where
         F: Fn(Sim) -> Checked<T> + Sync,
@@ -183,6 +185,9 @@ impl Explore {
                 Err(failure.map_or_else(Finding::Nondeterminism, Finding::Failure))
             }
             None if summary.runs == 0 => untested("the test never ran the `Sim` that it was given"),
+            None if summary.runs_without_survivors == summary.runs => {
+                untested("every rank failed in every run; `Run::outcomes` has their errors")
+            }
             None if summary.faults.is_empty() && *self.space.faults.end() > 0 => untested(
                 "no fault ever struck, because the runs end before the `window` or have none of the `targets`",
             ),
@@ -221,6 +226,12 @@ impl Explore {
         summary.lock().add_seed(&trials, is_repeated);
         let again = (is_repeated || last.symptom.is_some())
             .then(|| compare::repeat(runner, last, is_thorough));
+        // A difference that needs no fault is easier to understand without any.
+        if let (Some(Err(_)), [first, _, ..]) = (&again, &trials[..])
+            && let plain @ Err(_) = compare::repeat(runner, first, is_thorough)
+        {
+            return Some(plain);
+        }
         again.filter(|again| again.is_err() || last.symptom.is_some())
     }
 
@@ -231,6 +242,8 @@ impl Explore {
         test: &str,
     ) -> Result<Box<Failure>, Box<Divergence>> {
         let sim = drawn.sim.clone();
+        // Shrinking can take minutes. Unlike `eprintln!`, this gets past the test harness's capture.
+        let _ = writeln!(io::stderr(), "Seed {} has failed, and is being shrunk.", sim.seed);
         let mut shrinker =
             Shrinker { space: &self.space, runner, best: drawn, budget: self.shrink_runs };
         let is_cut_short = !shrinker.shrink();

@@ -45,6 +45,13 @@ async fn select_bits() -> u64 {
 }
 
 #[test]
+fn a_difference_that_needs_no_fault_is_reported_without_any() {
+    let test = |sim: Sim| Ok((recoveries(&sim)?, std::time::Instant::now()));
+    let report = Explore::new(0..1).try_run(test).unwrap_err().to_string();
+    assert!(report.contains("Sim::new(0, ") && !report.contains(".fault("), "{report}");
+}
+
+#[test]
 fn an_unbiased_select() {
     assert_noticed_when_sent(select_bits);
 }

@@ -163,5 +163,8 @@ fn a_search_that_tests_nothing_does_not_pass() {
     }
     let finding = few().try_run(|_| recoveries(&Sim::new(0, 2))).unwrap_err();
     assert!(finding.to_string().contains("never ran the `Sim`"), "{finding}");
+    let always_fails = |sim: Sim| Ok(sim.run_main(async |_| "x".parse::<u8>())?.outcomes);
+    let finding = few().try_run(always_fails).unwrap_err();
+    assert!(finding.to_string().contains("every rank failed in every run"), "{finding}");
     assert_eq!(few().faults(0..=0).run(|sim| recoveries(&sim)).runs, 2);
 }
