@@ -105,7 +105,7 @@ def check(folder: Path) -> None:
 
     build(folder, options)
     for bug, report in enumerate(reports):
-        symptom = part(r"(?:panicked at \S+|returned an error:)\n\s*(.*?)\n", report)
+        symptom = part(r"\n  The [^\n]*:\n    (.*?)\n", report)
         replayed = failure(folder, f"replay_{bug}", bug)
         if symptom not in (replayed or ""):
             sys.exit(f"the replay of this report:\n{report}\ngives:\n{replayed}")
