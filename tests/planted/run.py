@@ -10,6 +10,7 @@ import time
 from functools import cache
 from pathlib import Path
 
+import service
 from bugs import BUGS
 from checks import CARGO, COPY, ROOT, Check, run
 from patches import plant
@@ -59,7 +60,9 @@ def main() -> None:
     if options.check:
         with tempfile.TemporaryDirectory() as copy:
             source = shutil.copytree(ROOT / "src", Path(copy) / "src")
-            return plant(source, [bug.patches for bug in BUGS])
+            plant(source, [bug.patches for bug in BUGS])
+            logic = shutil.copytree(ROOT / "examples/service", Path(copy) / "service")
+            return plant(logic, [[patch] for patch in service.BUGS.values()])
 
     chosen = [
         (number, bug) for number, bug in enumerate(BUGS) if options.word in bug.name
