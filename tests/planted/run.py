@@ -10,7 +10,7 @@ import time
 from functools import cache
 from pathlib import Path
 
-import service
+import service_bugs
 from bugs import BUGS
 from checks import CARGO, COPY, ROOT, Check, run
 from patches import plant
@@ -61,8 +61,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as copy:
             source = shutil.copytree(ROOT / "src", Path(copy) / "src")
             plant(source, [bug.patches for bug in BUGS])
-            logic = shutil.copytree(ROOT / "examples/service", Path(copy) / "service")
-            return plant(logic, [[patch] for patch in service.BUGS.values()])
+            return service_bugs.copy_with_bugs(Path(copy))
 
     chosen = [
         (number, bug) for number, bug in enumerate(BUGS) if options.word in bug.name

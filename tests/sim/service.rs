@@ -1,5 +1,5 @@
 //! Runs the logic of `examples/service.rs` under drawn faults. `docs/simulation.md` explains this file, and
-//! `tests/planted/service.py` shows that its checks find bugs.
+//! `tests/planted/service_bugs.py` shows that its checks find bugs.
 
 #[path = "../../examples/service/replica.rs"]
 mod replica;

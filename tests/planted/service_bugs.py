@@ -82,11 +82,15 @@ def part(pattern: str, report: str) -> str:
     sys.exit(f"nothing matches {pattern!r} in this report:\n{report}")
 
 
-def check(folder: Path) -> None:
+def copy_with_bugs(folder: Path) -> None:
     tests = (ROOT / "tests/sim/service.rs").read_text()
     (folder / "lib.rs").write_text(tests.replace(f"../../{LOGIC}", "replica.rs"))
     (folder / "replica.rs").write_text((ROOT / LOGIC).read_text())
     plant(folder, [[patch] for patch in BUGS.values()])
+
+
+def check(folder: Path) -> None:
+    copy_with_bugs(folder)
     build(folder, options := libraries())
 
     reports = []
