@@ -74,7 +74,7 @@ def test_an_array_is_off_limits_until_its_call_ends():
             return comm.all_reduce(values)
         pending = comm.start_all_reduce(values)
         assert not pending.wait(0.01)
-        with raises(allhands.InvalidInputError, [], "an unfinished one is using"):
+        with raises(allhands.InvalidInputError, [], "or of an unfinished call"):
             comm.start_send(values[2:], 1)
         may_call.set()
         assert pending.wait()
