@@ -75,7 +75,7 @@ impl ArrayCall {
             if is_in_place {
                 output.check_as_long_as(array)?;
             }
-            // The input of a compressed sum is its residual.
+            // A compressed sum uses the call's input for its residual, so its data must start in the output.
             if is_in_place && given.lossy.is_some() {
                 let (to, from): (&mut [u8], &[u8]) = (output.as_mut(), array.as_ref());
                 call.py.detach(|| to.copy_from_slice(from));

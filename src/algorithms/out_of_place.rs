@@ -1,5 +1,5 @@
-//! Runs an algorithm that works in place on data that starts in the input, with the same frames and the
-//! same order of addition.
+//! Adapts an in-place algorithm to a call whose data starts in the input and whose result goes to the
+//! output. The frames and the order of addition stay the same, so other ranks may still work in place.
 //!
 //! Copying the input to the output first would cost a pass over all the memory. Instead, a step reads the
 //! input wherever the output has not been written yet. Only the bytes that a step reduces into are
@@ -65,7 +65,7 @@ impl OutOfPlace {
         self.write(span, |to| round.copy(Span { area: Area::Input, ..to }, to));
     }
 
-    /// Counts `span` as written, and shows `each` the pieces of it that were not.
+    /// Counts `span` as written, and calls `each` with every piece of `span` that was unwritten until now.
     fn write(&mut self, span: Span, mut each: impl FnMut(Span)) {
         while span.area == Area::Output
             && span.len > 0

@@ -26,8 +26,8 @@ pub(crate) struct Schedule {
     pub checked_lens: Option<(usize, usize)>,
 }
 
-/// A call's signature, and whether the call has both an input and an output. A call that usually works in
-/// place has other steps if it has both.
+/// A call's signature, and whether the call has both an input and an output. An all-reduce, for example, takes
+/// different steps with both buffers than it does in place.
 type Variant = (Key, bool);
 
 #[inline(always)]

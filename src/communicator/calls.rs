@@ -91,7 +91,7 @@ impl Calls {
         input: &[T],
         output: &mut [T],
     ) -> Option<Result<()>> {
-        // A call that works in place may lack either of the two.
+        // A call that works in place may have only an input or only an output.
         let len = if input.is_empty() { output.len() } else { input.len() } as u64;
         let signature = Signature {
             kind,

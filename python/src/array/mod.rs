@@ -88,7 +88,7 @@ impl Array {
         Self::new(object, true)
     }
 
-    /// For an output with the same dtype as `input`.
+    /// Fails unless this output has as many numbers as `input`. The two must have the same dtype.
     #[inline]
     pub fn check_as_long_as(&self, input: &Self) -> Result<(), String> {
         let [room, len] = [self, input].map(|it| it.rows * it.row_len);

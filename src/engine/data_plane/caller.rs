@@ -231,7 +231,8 @@ impl<'a> Wait<'a> {
         Self(plane)
     }
 
-    /// As [`leave`](Self::leave), for a wait that holds the lock.
+    /// Ends a wait whose thread holds the engine's lock. Says whether the task must be urged once that lock
+    /// has been released.
     #[inline]
     #[must_use]
     fn end(self, engine: &Engine) -> bool {

@@ -81,8 +81,9 @@ impl DataPlane {
         !self.is_attended.load(Relaxed) && engine.needs_driver()
     }
 
-    /// The caller must have released the engine's lock. If the rank has left, its calls are then refused on
-    /// this thread. Otherwise that would take a new thread, which a simulation cannot keep in step.
+    /// The caller must have released the engine's lock. If the rank has left, urging the task refuses the
+    /// rank's calls, and that needs the lock. With the lock still held, a new thread would have to refuse
+    /// them, and a simulation cannot keep a real thread in step.
     #[inline(always)]
     pub(super) fn urge_if(self: &Arc<Self>, must_urge: bool) {
         if must_urge {

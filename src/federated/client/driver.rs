@@ -341,7 +341,8 @@ pub(super) fn unsupported(what: &str) -> Error {
     Error::new(ErrorKind::Unsupported, format!("a federated group does not support {what}"))
 }
 
-/// The rounds with the hub look for the data of a call that works in place in the output.
+/// Copies the input of an out-of-place reduction to its output, since the rounds with the hub work only in
+/// place.
 fn move_to_output(Call { request, buffers, .. }: &mut Call) {
     if matches!(request, Request::Collective(signature) if buffers.is_out_of_place(signature)) {
         let input = std::mem::take(&mut buffers.input);

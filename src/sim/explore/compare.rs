@@ -79,7 +79,8 @@ fn compare_histories(one: &Trial, other: &Trial) -> Option<Divergence> {
         };
         (one.time, one.node) != (other.time, other.node) || !is_same_deed
     })?;
-    // A poll says least, since it may only mean that the process which differs has gone back to waiting.
+    // At equal times, prefer an entry that is not a poll. A poll of another process may only mean that the
+    // process which differs has gone back to waiting.
     let entries = entries_at(index);
     let first = entries.into_iter().flatten().min_by_key(|it| (it.time, it.deed == Deed::Ran))?;
     let is_told = |it: &&Entry| it.node == first.node && matches!(it.deed, Deed::Told(_));
