@@ -90,6 +90,7 @@ mod succession;
 pub mod table;
 #[cfg(feature = "sim")]
 mod timeline;
+pub mod training;
 mod transport;
 mod vote;
 

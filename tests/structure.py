@@ -12,7 +12,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 LAYERS = """
     member_id error vote quantity config runtime reduce compress protocol succession call algorithms transport net engine actors
-    federated communicator actors/group aggregate sketch table timeline sim binding cli bin fuzzing
+    federated communicator actors/group training aggregate sketch table timeline sim binding cli bin fuzzing
 """
 ORDER = LAYERS.split()
 

@@ -13,6 +13,7 @@ mod messages;
 mod mismatches;
 mod progress;
 mod regrouping;
+mod sampler;
 mod services;
 mod short_path;
 mod stats;
