@@ -16,6 +16,7 @@ mod lightgbm;
 mod message;
 mod methods;
 mod reported_failure;
+mod sampler;
 mod sketch;
 mod transfer;
 mod waiting;
@@ -34,6 +35,7 @@ mod _native {
         fork_guard::note_process,
         handle::Handle,
         lightgbm::{enter_lightgbm, exit_lightgbm, swap_lightgbm_recording},
+        sampler::Sampler,
         sketch::{Cuts, Quantiles, Sketch},
         transfer::Transfer,
     };

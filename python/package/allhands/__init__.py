@@ -34,8 +34,10 @@ from ._errors import (
 )
 from ._messages import ANY_SOURCE, ANY_TAG
 from ._native import Transfer
+from ._sampler import MicroBatch, Sampler
 from ._sketch import Cuts, Quantiles, Sketch, Split
 from ._status import MessageStatus
+from ._training import Training
 
 __version__ = _native.VERSION
 
@@ -55,6 +57,7 @@ __all__ = [
     "JoinError",
     "LinkLostError",
     "MessageStatus",
+    "MicroBatch",
     "MismatchError",
     "NoRecipientError",
     "Op",
@@ -64,10 +67,12 @@ __all__ = [
     "Quantiles",
     "RankLeftError",
     "RankLostError",
+    "Sampler",
     "Sketch",
     "Split",
     "Stats",
     "TimeoutError",
+    "Training",
     "Transfer",
     "UnsupportedError",
     "in_memory",

@@ -17,8 +17,17 @@ from ._release import RELEASE as _RELEASE
 from . import _creation, _external, _holding, _torch_2_13, _work
 from ._compression import CompressionState, compress_hook
 from ._recovery import admit, recover
+from ._sharded_training import ShardedTraining
+from ._training import Training
 
-__all__ = ["CompressionState", "admit", "compress_hook", "recover"]
+__all__ = [
+    "CompressionState",
+    "ShardedTraining",
+    "Training",
+    "admit",
+    "compress_hook",
+    "recover",
+]
 
 
 def _register() -> None:

@@ -25,7 +25,7 @@ def recover() -> None:
 
     A rank that the others have gone on without gets a `JoinError`.
     """
-    group, request = _default_group()
+    group, request = default_group()
     if _external.VARIABLE in os.environ:
         raise UnsupportedError(
             f"{_external.VARIABLE} is set, but the group has not joined that coordinator: import "
@@ -48,23 +48,34 @@ def admit() -> bool:
     It is a collective that costs as much as a barrier. If it returns `True`, the default group is a
     new one with the newcomers last, so go on as after `recover`.
     """
-    group, request = _default_group()
-    joined, successors = group.member.joined, []
+    if not has_newcomers():
+        return False
+    group, request = default_group()
+    successors = []
 
-    def admit(comm: Communicator, *_: Tensors) -> None:
-        if comm.newcomers():
-            group.member.leave_sub_groups()
-            successors.append(_regrouping.admitted(joined))
+    def admit(*_: Communicator | Tensors) -> None:
+        group.member.leave_sub_groups()
+        successors.append(_regrouping.admitted(group.member.joined))
 
-    if joined.invitation and group.rank() == 0:
-        request.records.publish(joined.invitation)
     group.member.call(admit, False, [], [])
-    if successors:
-        _replace(group, request, *successors)
-    return bool(successors)
+    _replace(group, request, *successors)
+    return True
 
 
-def _default_group() -> tuple[Group, Request]:
+def has_newcomers() -> bool:
+    group, request = default_group()
+    counts = []
+
+    def newcomers(comm: Communicator, *_: Tensors) -> None:
+        counts.append(comm.newcomers())
+
+    if (invitation := group.member.joined.invitation) and group.rank() == 0:
+        request.records.publish(invitation)
+    group.member.call(newcomers, False, [], [])
+    return any(counts)
+
+
+def default_group() -> tuple[Group, Request]:
     group = dist.group.WORLD
     if not (isinstance(group, Group) and group.request):
         raise UnsupportedError(
@@ -95,7 +106,7 @@ def _replace(old: Group, request: Request, joined: Joined) -> None:
         device_id=request.device_id,
     )
     sys.excepthook = hook
-    new, request = _default_group()
+    new, request = default_group()
     # Where the newcomers, whose default group is named "0", look for their sub-groups.
     c10d._world.pg_map[new] = request.backend, request.records.store
 

@@ -1,0 +1,53 @@
+"""Keeps the ranks' states alike, where each rank holds the whole state.
+
+A step has two parts. The first makes all the collectives and changes nothing, and the second changes
+the state and makes no collective. So after a failure each survivor has a whole state, although some
+may be a step ahead of others. A new group starts by giving all its ranks the state of the furthest.
+"""
+
+from abc import abstractmethod
+from pathlib import Path
+
+from ._loop import Loop, Standing
+
+
+class Replicated(Loop):
+    def _restore(self) -> None:
+        saved = self._checkpoints.newest() if self._checkpoints else 0
+        ours = Standing(
+            self._is_current,
+            self.step if self._is_current else max(self.step, saved),
+            self._has_ended_step,
+            self._settings(),
+            self._progress(),
+        )
+        standings = self._standings(ours)
+        source = max(range(len(standings)), key=lambda rank: standings[rank][:3])
+        furthest = standings[source]
+        self._check_settings(standings, source)
+        if furthest.is_current:
+            progress = furthest.progress
+        else:
+            if self.rank == source and self._checkpoints and saved > self.step:
+                self._resume(self._checkpoints, saved)
+            self._results.pop("is_stopped", None)
+            progress = self._gather(self._progress())[source]
+        has_state = [it.is_current and it[:3] == furthest[:3] for it in standings]
+        has_state[source] = True
+        if not all(has_state):
+            self._copy_state(source, has_state[self.rank])
+        self._take_progress(progress)
+        self._is_current = True
+
+    def _save(self) -> None:
+        checkpoints = self._checkpoints
+        if checkpoints and self.rank == 0 and checkpoints.newest() < self.step:
+            self._write(partial := checkpoints.begin(self.step))
+            checkpoints.complete(partial, self.step, self._progress())
+
+    @abstractmethod
+    def _copy_state(self, source: int, has_state: bool) -> None:
+        """Sends the source's state to the ranks that lack it. If that fails, it changes nothing."""
+
+    @abstractmethod
+    def _write(self, folder: Path) -> None: ...
