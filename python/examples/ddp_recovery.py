@@ -2,7 +2,8 @@
 
     allhands run -n 3 --min-ranks 2 --restarts 1 -- python ddp_recovery.py
 
-Then `kill -9` any rank. The other two go on, and the restarted one joins them.
+Then `kill -9` any rank. The other two go on, and the restarted one joins them. The weights end up the
+same, but for rounding, as without the kill and as with `-n 1`.
 """
 
 import os
@@ -12,50 +13,29 @@ import allhands.torch
 import torch
 import torch.distributed as dist
 from torch import nn
-from torch.nn.parallel import DistributedDataParallel
 
 STEPS = int(sys.argv[1]) if len(sys.argv) > 1 else 20_000
 
 dist.init_process_group("allhands")
+torch.manual_seed(0)
+inputs = torch.randn(4096, 8)
+targets = inputs.sum(1, keepdim=True).sin()
 network = nn.Sequential(nn.Linear(8, 64), nn.Tanh(), nn.Linear(64, 1))
 optimizer = torch.optim.SGD(network.parameters(), lr=0.01, momentum=0.9)
-step = 0
+sampler = allhands.Sampler(len(inputs), batch_size=96)
 
 
-def train() -> bool:
-    """Returns whether the training is done, or else newcomers have been admitted."""
-    global step
-    # Everyone takes rank 0's state: a newcomer has none, and a survivor may be a step off.
-    model = DistributedDataParallel(network)
-    state = [(step, optimizer.state_dict())]
-    dist.broadcast_object_list(state, src=0)
-    step, optimizer_state = state[0]
-    optimizer.load_state_dict(optimizer_state)
-    rank, size = dist.get_rank(), dist.get_world_size()
-    print(f"process {os.getpid()} is rank {rank} of {size} at step {step}", flush=True)
-
-    while step < STEPS:
-        if allhands.torch.admit():
-            return False
-        inputs = torch.randn(32, 8)
-        loss = nn.functional.mse_loss(model(inputs), inputs.sum(1, keepdim=True).sin())
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-        step += 1
-    dist.barrier()
-    return True
+def loss(model: nn.Module, rows: list[int]) -> torch.Tensor:
+    return nn.functional.mse_loss(model(inputs[rows]), targets[rows])
 
 
-while True:
-    try:
-        if train():
-            break
-    except allhands.Error as error:
-        if not error.recoverable:
-            raise
-        print(f"recovering from: {error}", flush=True)
-        allhands.torch.recover()
+def announce(training: allhands.torch.Training) -> None:
+    place = f"rank {training.rank} of {training.world_size}"
+    print(f"process {os.getpid()} is {place} at step {training.step}", flush=True)
+
+
+training = allhands.torch.Training(network, optimizer, sampler)
+training.run(loss, steps=STEPS, on_group=announce)
 
 weights = nn.utils.parameters_to_vector(network.parameters())
 print(f"the weights add up to {weights.double().sum().item()!r}")

@@ -11,6 +11,7 @@ sites are left, each can work out the other's model from the average.
 
 import os
 import sys
+from typing import Any
 
 import allhands
 import numpy as np
@@ -29,61 +30,42 @@ is_test = torch.arange(len(table)) % 5 == 0
 our_rows = torch.where(~is_test & torch.isin(digits, torch.tensor(OUR_DIGITS)))[0]
 
 torch.manual_seed(SITE)
-model = torch.nn.Sequential(
+network = torch.nn.Sequential(
     torch.nn.Linear(64, 32), torch.nn.ReLU(), torch.nn.Linear(32, 10)
 )
-optimizer = torch.optim.SGD(model.parameters(), lr=0.2)
+optimizer = torch.optim.SGD(network.parameters(), lr=0.2)
 
 
-def train_locally(weights: torch.Tensor) -> torch.Tensor:
-    """Takes a few steps from these weights, on batches that are drawn anew in each call."""
-    vector_to_parameters(weights.clone(), model.parameters())
+def train_locally(model: dict[str, Any], _: None) -> tuple[Any, int]:
+    """Returns this site's new weights, and its number of rows, by which they count in the average.
+
+    Each call draws new batches. If a round that has failed were repeated with the same inputs, the
+    difference between the two sums would be the missing site's model.
+    """
+    vector_to_parameters(torch.tensor(model["weights"]), network.parameters())
     for batch in our_rows[torch.randint(len(our_rows), (4, 32))]:
         optimizer.zero_grad()
         torch.nn.functional.cross_entropy(
-            model(images[batch]), digits[batch]
+            network(images[batch]), digits[batch]
         ).backward()
         optimizer.step()
-    return parameters_to_vector(model.parameters()).detach()
+    return parameters_to_vector(network.parameters()).detach().numpy(), len(our_rows)
 
 
-def average(comm: allhands.Communicator, weights: torch.Tensor) -> torch.Tensor:
-    """Each site counts by its number of rows, which is part of the same sum."""
-    sums = comm.all_reduce(len(our_rows) * torch.cat([weights, torch.ones(1)]))
-    return sums[:-1] / sums[-1]
+def take_average(model: dict[str, Any], average: Any) -> None:
+    model["weights"] = average
 
 
-def next_group(comm: allhands.Communicator) -> allhands.Communicator:
-    try:
-        return comm.recover()
-    except allhands.JoinError:
-        # The other sites have gone on without this one, so it comes back as a newcomer.
-        return allhands.join()
+def announce(training: allhands.Training) -> None:
+    print(f"site {SITE} is one of {training.world_size} sites at round {training.step}")
 
 
-weights, finished = parameters_to_vector(model.parameters()).detach(), 0
-comm = allhands.join()
-while True:
-    try:
-        # A newcomer has no model, and survivors may be a round apart, so all take the furthest.
-        rounds = comm.all_gather_value(finished)
-        weights = comm.broadcast(weights.clone(), root=rounds.index(max(rounds)))
-        finished = max(rounds)
-        print(f"site {SITE} is one of {comm.world_size} sites at round {finished}")
-        # After a failure, the survivors train a fresh round. If they sent the same inputs again,
-        # the difference between the two sums would be the missing site's model.
-        while finished < ROUNDS and not comm.newcomers():
-            weights = average(comm, train_locally(weights))
-            finished += 1
-        if finished == ROUNDS:
-            comm.close()
-            break
-        comm = comm.admit()
-    except allhands.Error as error:
-        if not error.recoverable:
-            raise
-        comm = next_group(comm)
+model = {"weights": parameters_to_vector(network.parameters()).detach().numpy()}
+with allhands.join() as comm:
+    training = allhands.Training(comm, model, rejoin=allhands.join)
+    training.run(train_locally, take_average, steps=ROUNDS, on_group=announce)
 
-vector_to_parameters(weights, model.parameters())
-accuracy = (model(images[is_test]).argmax(1) == digits[is_test]).float().mean()
+weights = torch.tensor(model["weights"])
+vector_to_parameters(weights, network.parameters())
+accuracy = (network(images[is_test]).argmax(1) == digits[is_test]).float().mean()
 print(f"accuracy {accuracy:.3f}, weights of norm {weights.norm():.6f}")

@@ -9,6 +9,7 @@ and the restarted one joins them.
 
 import os
 import sys
+from typing import Any
 
 import allhands
 import numpy as np
@@ -27,57 +28,37 @@ is_held_out = torch.arange(len(table)) % 4 == 0
 network = nn.Sequential(nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 10))
 optimizer = torch.optim.AdamW(network.parameters(), lr=0.002)
 weights = parameters_to_vector(network.parameters()).detach().numpy()
-momentum, finished = np.zeros_like(weights), np.zeros(1, np.int64)
-compressor = allhands.Compressor("int4")
 
 
-def load_weights() -> None:
-    vector_to_parameters(torch.tensor(weights), network.parameters())
-
-
-def train(comm: allhands.Communicator) -> bool:
-    """Returns whether the training is done, or else newcomers are waiting."""
-    # Everyone takes rank 0's state: a newcomer has none, and a survivor may be a round off.
-    for state in weights, momentum, finished:
-        state[:] = comm.broadcast(state.copy())
-    print(
-        f"process {os.getpid()} is site {comm.rank} of {comm.world_size} in round {finished[0]}",
-        flush=True,
+def train_locally(model: dict[str, Any], _: None) -> Any:
+    """Returns how far the weights have moved. Each site draws batches of its own."""
+    vector_to_parameters(torch.tensor(model["weights"]), network.parameters())
+    rows = torch.where(~is_held_out)[0][training.rank :: training.world_size]
+    for batch in rows[torch.randint(len(rows), (LOCAL_STEPS, 32))]:
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(network(images[batch]), digits[batch]).backward()
+        optimizer.step()
+    return (
+        parameters_to_vector(network.parameters()).detach().numpy() - model["weights"]
     )
-    rows = torch.where(~is_held_out)[0][comm.rank :: comm.world_size]
-
-    while finished[0] < ROUNDS:
-        if comm.newcomers():
-            return False
-        load_weights()
-        for batch in rows[torch.randint(len(rows), (LOCAL_STEPS, 32))]:
-            optimizer.zero_grad()
-            nn.functional.cross_entropy(
-                network(images[batch]), digits[batch]
-            ).backward()
-            optimizer.step()
-        moved = parameters_to_vector(network.parameters()).detach().numpy() - weights
-        comm.all_reduce(moved, "average", compression=compressor)
-        momentum[:] = OUTER_MOMENTUM * momentum + moved
-        weights[:] += OUTER_RATE * (moved + OUTER_MOMENTUM * momentum)
-        finished[0] += 1
-    comm.barrier()
-    return True
 
 
+def take_outer_step(model: dict[str, Any], moved: Any) -> None:
+    model["momentum"] = OUTER_MOMENTUM * model["momentum"] + moved
+    model["weights"] += OUTER_RATE * (moved + OUTER_MOMENTUM * model["momentum"])
+
+
+def announce(training: allhands.Training) -> None:
+    place = f"site {training.rank} of {training.world_size}"
+    print(f"process {os.getpid()} is {place} in round {training.step}", flush=True)
+
+
+model = {"weights": weights, "momentum": np.zeros_like(weights)}
 with allhands.join() as comm:
-    while True:
-        try:
-            if train(comm):
-                break
-            comm = comm.admit()
-        except allhands.Error as error:
-            if not error.recoverable:
-                raise
-            print(f"recovering from: {error}", flush=True)
-            comm = comm.recover()
+    training = allhands.Training(comm, model, compression=allhands.Compressor("int4"))
+    training.run(train_locally, take_outer_step, steps=ROUNDS, on_group=announce)
 
-load_weights()
+vector_to_parameters(torch.tensor(weights), network.parameters())
 is_right = network(images[is_held_out]).argmax(1) == digits[is_held_out]
 print(
     f"accuracy {is_right.float().mean():.3f}, weights adding up to {float(weights.sum())!r}"

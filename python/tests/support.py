@@ -53,6 +53,30 @@ def script(folder, function):
     return path
 
 
+def edited(code, old, new):
+    assert code.count(old) == 1
+    return code.replace(old, new)
+
+
+def with_a_kill(folder, example, newcomers):
+    """A copy of a training example, whose rank 0 is killed at step 20.
+
+    The training is so short that it must wait for the replacement, until `newcomers` is true.
+    """
+    faults = f"""
+import time
+def faults(training):
+    if (training.step, training.rank, training.world_size) == (20, 0, 3):
+        os.kill(os.getpid(), 9)
+    while (training.step, training.world_size) == (40, 2) and not {newcomers}:
+        time.sleep(0.05)
+"""
+    code = edited(example.read_text(), "\ndef announce", faults + "\ndef announce")
+    program = folder / "killed.py"
+    program.write_text(edited(code, "on_group=", "after_step=faults, on_group="))
+    return program
+
+
 @contextmanager
 def started(*command, **variables):
     """A process, which ends with the block, and so does all that it has started."""

@@ -11,7 +11,7 @@ import lightgbm
 import numpy as np
 import pytest
 from federated_support import count_found, job, leaks, pieces
-from support import finish, started
+from support import edited, finish, started
 
 ROOT = Path(__file__).parents[2]
 BOOSTING = ROOT / "python/examples/federated_lightgbm.py"
@@ -91,16 +91,19 @@ def test_averaging_survives_a_dropout_and_shows_no_sites_model(tmp_path):
     # Each site saves its inputs. Site 1 dies while the others wait in a sum, and the training is so
     # short that it must then wait for that site.
     additions = """
+    import time
+    weights = parameters_to_vector(network.parameters()).detach().numpy()
     with open(os.environ["FEDERATED_TRANSCRIPT_PATH"] + ".inputs", "a") as file:
-        print((len(our_rows) * weights).numpy().tobytes().hex(), file=file)
-    if (SITE, finished) == (1, 10):
+        print((len(our_rows) / training.world_size * weights).tobytes().hex(), file=file)
+    if (SITE, training.step) == (1, 10):
         os.kill(os.getpid(), 9)
-    while (comm.world_size, finished) == (2, 15) and not comm.newcomers():
-        pass
-    sums = """
-    program, code = tmp_path / "averaging.py", AVERAGING.read_text()
-    assert code.count("\n    sums = ") == 1
-    program.write_text(code.replace("\n    sums = ", additions))
+    while (training.world_size, training.step) == (2, 15) and not training.comm.newcomers():
+        time.sleep(0.05)
+    return parameters"""
+    program = tmp_path / "averaging.py"
+    program.write_text(
+        edited(AVERAGING.read_text(), "\n    return parameters", additions)
+    )
 
     def inputs(folder):
         texts = ((folder / f"{it}.jsonl.inputs").read_text() for it in range(3))

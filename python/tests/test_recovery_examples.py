@@ -6,7 +6,7 @@ from pathlib import Path
 
 import allhands
 import pytest
-from support import COMMAND, finish, run, script, started
+from support import COMMAND, edited, finish, run, script, started, with_a_kill
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "python/examples/elastic_training.py"
@@ -17,11 +17,6 @@ def recovery_loop(page):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     (loop,) = (example for example in examples if "recover()" in example)
     return loop
-
-
-def edited(code, old, new):
-    assert code.count(old) == 1
-    return code.replace(old, new)
 
 
 def run_each():
@@ -44,7 +39,7 @@ def assert_each_ends_with_mismatch(folder, *codes):
     programs = [folder / f"buggy{index}.py" for index in range(len(codes))]
     for program, code in zip(programs, codes):
         # A loop that recovers from the bug would otherwise never end.
-        program.write_text(edited(code, ".recover()", ".must_not_recover()"))
+        program.write_text(code.replace(".recover()", ".must_not_recover()"))
     launcher = [*COMMAND, "run", "-n", 2, "--", sys.executable]
     output = run(*launcher, script(folder, run_each), DIGITS, *programs)
     for program in programs:
@@ -75,45 +70,36 @@ def test_the_numpy_loops_end_with_the_error_of_a_bug(tmp_path):
     assert_each_ends_with_mismatch(
         tmp_path,
         edited(manual, "np.ones(1024)", bug),
-        edited(EXAMPLE.read_text(), "gradient(model.weights, rows)", bug),
+        edited(
+            EXAMPLE.read_text(),
+            "    place = ",
+            f"    comm.all_reduce({bug})\n    place = ",
+        ),
     )
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
 def test_the_pytorch_loops_end_with_the_error_of_a_bug(tmp_path):
     ddp = EXAMPLE.with_name("ddp_recovery.py").read_text()
-    local_sgd = EXAMPLE.with_name("local_sgd.py").read_text()
     ddp = edited(ddp, "sys.argv[1]", "1")
-    manual = ddp[: ddp.index("def train")] + recovery_loop("docs/pytorch.md")
+    manual = ddp[: ddp.index("def loss")] + recovery_loop("docs/pytorch.md")
+    manual = f"from torch.nn.parallel import DistributedDataParallel\n{manual}"
     bug = "dist.all_reduce(torch.ones(1024 - 24 * dist.get_rank()))"
     assert_each_ends_with_mismatch(
         tmp_path,
         edited(manual, "train(model)", bug),
-        edited(ddp, "optimizer.step()", bug),
-        edited(local_sgd, "(moved, ", "(moved[: 1024 - 24 * comm.rank], "),
+        edited(ddp, "    place = ", f"    {bug}\n    place = "),
     )
 
 
 def test_the_training_example_learns_the_same_through_a_kill(tmp_path):
-    # The training is so short that it must wait for the replacement.
-    faults = """
-        if (model.step, comm.rank, comm.world_size) == (20, 0, 3):
-            os.kill(os.getpid(), 9)
-        while (model.step, comm.world_size) == (40, 2) and not comm.newcomers():
-            pass
-        if comm.newcomers():"""
-    program = tmp_path / "killed.py"
-    program.write_text(
-        edited(EXAMPLE.read_text(), "\n        if comm.newcomers():", faults)
-    )
+    program = with_a_kill(tmp_path, EXAMPLE, "training.comm.newcomers()")
     launcher = [*COMMAND, "run", "-n", 3, "--min-ranks", 2, "--restarts", 1, "--"]
     output = run(*launcher, sys.executable, program, DIGITS, 100)
     alone = run(sys.executable, EXAMPLE, DIGITS, 100).splitlines()[-1]
     assert output.count(alone) == 3 and float(alone.split()[1][:-1]) > 0.9, output
-    assert re.search(r"\[2\] .* rank 1 of 2 at step 20, with 898 rows", output), output
-    assert re.search(r"\[0\] .* rank 2 of 3 at step \d\d, with 599 rows", output), (
-        output
-    )
+    assert re.search(r"\[2\] .* rank 1 of 2 at step 20", output), output
+    assert re.search(r"\[0\] .* rank 2 of 3 at step \d\d", output), output
 
 
 def test_a_printed_line_appears_while_its_rank_runs():

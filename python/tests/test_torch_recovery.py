@@ -14,7 +14,7 @@ import allhands.torch
 import pytest
 import torch
 import torch.distributed as dist
-from support import COMMAND, PATIENCE, finish, raises, run, started
+from support import COMMAND, PATIENCE, finish, raises, run, started, with_a_kill
 
 PROGRAM = [sys.executable, Path(__file__).parent / "torch_ranks/recover.py"]
 EXAMPLE = Path(__file__).parents[1] / "examples/ddp_recovery.py"
@@ -57,19 +57,15 @@ def with_a_launchers_store(size, *arguments, **variables):
         yield start
 
 
-def test_the_example_survives_a_kill():
-    launcher = [*COMMAND, "run", "-n", 3, "--min-ranks", 2, "--"]
-    with started(*launcher, sys.executable, EXAMPLE, 2000) as job:
-        while not (
-            found := re.search(
-                r"process (\d+) is rank 0", line := job.stdout.readline()
-            )
-        ):
-            assert line
-        os.kill(int(found[1]), signal.SIGKILL)
-        output = finish(job)
-    sums = re.findall(r"add up to (\S+)", output)
-    assert len(sums) == 2 and sums[0] == sums[1], output
+def test_the_example_ends_as_one_process_does_in_spite_of_a_kill(tmp_path):
+    example = with_a_kill(tmp_path, EXAMPLE, "allhands.torch._recovery.has_newcomers()")
+    launcher = [*COMMAND, "run", "-n", 3, "--min-ranks", 2, "--restarts", 1, "--"]
+    output = run(*launcher, sys.executable, example, 100)
+    alone = run(*COMMAND, "run", "-n", 1, "--", sys.executable, EXAMPLE, 100)
+    *sums, expected = map(float, re.findall(r"add up to (\S+)", output + alone))
+    assert len(sums) == 3 and len(set(sums)) == 1, output
+    assert sums[0] == pytest.approx(expected, abs=1e-5)
+    assert "is rank 1 of 2 at step 20" in output, output
 
 
 @pytest.mark.parametrize(
@@ -188,6 +184,6 @@ def test_local_sgd_between_hosts_survives_a_kill():
         lines = (re.search(r"process (\d+) is site 0 of 3", it) for it in job.stdout)
         os.kill(int(next(filter(None, lines))[1]), signal.SIGKILL)
         output = job.stdout.read()
-    assert output.count("recovering from") == 2, output
+    assert len(re.findall(r"is site . of 2", output)) == 2, output
     ends = re.findall(r"accuracy (\S+), (.*)", output)
     assert len(ends) == 2 and ends[0] == ends[1] and float(ends[0][0]) > 0.95, output

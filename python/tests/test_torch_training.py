@@ -1,0 +1,74 @@
+import re
+import sys
+from pathlib import Path
+
+import allhands
+import pytest
+import torch
+import torch.distributed as dist
+from allhands.torch import ShardedTraining, Training
+from support import COMMAND, raises, run
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+HERE = Path(__file__).parent
+LAUNCHER = [*COMMAND, "run", "-n", 3, "--min-ranks", 2, "--restarts", 2, "--"]
+
+
+def test_each_way_of_training_ends_as_one_process_does_in_spite_of_faults(tmp_path):
+    program = [sys.executable, HERE / "torch_ranks/training.py", tmp_path]
+    output = run(*LAUNCHER, *program, OMP_NUM_THREADS=1)
+    assert output.count(" passed") == 4 * 3 and "Traceback" not in output, output
+
+
+@pytest.fixture
+def alone():
+    dist.init_process_group("allhands", store=dist.HashStore(), rank=0, world_size=1)
+    network = nn.Linear(2, 1)
+    yield network, torch.optim.SGD(network.parameters(), lr=0.1)
+    dist.destroy_process_group()
+
+
+def loss(model, _):
+    return model(torch.ones(2)).square().sum()
+
+
+def test_what_would_train_a_separate_model_on_each_rank_is_refused(alone, tmp_path):
+    network, optimizer = alone
+    with raises(allhands.InvalidInputError, [], "must call the model that it is given"):
+        Training(*alone).run(lambda *_: loss(network, None), steps=1)
+    with raises(
+        allhands.InvalidInputError, [], "must return a DistributedDataParallel"
+    ):
+        Training(*alone, wrap=lambda it: it).run(loss, steps=1)
+    with raises(allhands.InvalidInputError, [], "weight would not be averaged"):
+        ShardedTraining(lambda: alone, checkpoints=tmp_path).run(loss, steps=1)
+    with raises(allhands.InvalidInputError, [], "pass the network itself"):
+        Training(DistributedDataParallel(network), optimizer)
+
+
+def test_other_state_is_saved_too_and_must_not_be_left_out(alone, tmp_path):
+    averages = [torch.optim.swa_utils.AveragedModel(alone[0]) for _ in range(2)]
+    for steps, average in zip([2, 5], averages):
+        training = Training(*alone, state={"average": average}, checkpoints=tmp_path)
+        training.run(
+            loss,
+            steps=steps,
+            after_step=lambda _, it=average: it.update_parameters(alone[0]),
+        )
+    assert averages[1].n_averaged == 5
+    with raises(allhands.MismatchError, [], "'state.average'"):
+        Training(*alone, checkpoints=tmp_path).run(loss, steps=6)
+
+
+def test_the_manuals_examples_run(tmp_path):
+    manual = (HERE.parents[1] / "docs/training.md").read_text()
+    examples = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
+    program = tmp_path / "examples.py"
+    program.write_text(
+        "\n".join([f"import os; os.chdir({str(tmp_path)!r})", *examples])
+    )
+    output = run(
+        *COMMAND, "run", "-n", 2, "--", sys.executable, program, OMP_NUM_THREADS=1
+    )
+    assert "epoch 3: loss" in output, output
