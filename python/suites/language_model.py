@@ -1,43 +1,60 @@
-"""Fine-tunes a pretrained language model on Gloo and on allhands, and compares the losses.
+"""Fine-tunes a pretrained language model through a kill and a restart, and compares it with one process.
 
     python python/suites/language_model.py [--model NAME] [METHOD...]
 
-Each job has 3 ranks. On allhands, rank 0 is killed in a backward pass. The other two go on from a
-checkpoint, and later admit the restarted rank. The exit status is 1 if a loss is not Gloo's.
+Each job has 3 ranks, and runs once undisturbed and once with rank 0 killed in a backward pass. The one
+process uses plain PyTorch on whole batches. The exit status is 1 if a job's losses or weights are not
+that process's.
 """
 
 import argparse
-import json
-import os
 import subprocess
 import sys
 import tempfile
 from functools import cache
 from pathlib import Path
+from typing import Any
 
-# How far each method's losses may be from Gloo's. Compressed DDP is compared with exact DDP.
+import torch
+
+# How far each method's losses may be from those of one process.
 TOLERANCES = {"ddp": 1e-4, "zero": 1e-4, "fsdp2": 1e-4, "int8": 0.02}
-RANK = Path(__file__).with_name("language_model_rank.py")
-# Each step, with the size of the group that makes it.
-ON_GLOO = [(0, 3), (1, 3), (2, 3), (3, 3), (4, 3), (5, 3)]
-ACROSS_THE_KILL = [(0, 3), (1, 3), (2, 2), (3, 2), (4, 3), (5, 3)]
+# How far an exact method's weights may be from that process's, as a fraction of how far those have moved.
+WEIGHT_TOLERANCE = 1e-3
+RANK = [sys.executable, str(Path(__file__).with_name("language_model_rank.py"))]
+LAUNCHER = [
+    sys.executable,
+    "-m",
+    "allhands",
+    "run",
+    "-n3",
+    "--min-ranks=2",
+    "--restarts=1",
+]
 
 
 @cache
-def losses(backend: str, method: str, model: str) -> list[float]:
-    launcher = [sys.executable, "-m", "allhands", "run", "-n", "3"]
-    if backend == "allhands":
-        launcher += ["--min-ranks", "2", "--restarts", "1"]
+def outcome(model: str, method: str, fault: str = "none") -> Any:
+    launcher = [] if method == "alone" else [*LAUNCHER, "--"]
     with tempfile.TemporaryDirectory() as folder:
-        subprocess.run(
-            [*launcher, "--", sys.executable, RANK, backend, method, model, folder],
-            env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
-            check=True,
-        )
-        steps = [*map(json.loads, Path(folder, "losses").read_text().splitlines())]
-    made = [(step, size) for step, size, _ in steps]
-    assert made == (ON_GLOO if backend == "gloo" else ACROSS_THE_KILL), made
-    return [loss for _, _, loss in steps]
+        subprocess.run([*launcher, *RANK, model, method, fault, folder], check=True)
+        return torch.load(Path(folder, "outcome.pt"))
+
+
+def is_right(model: str, method: str, fault: str) -> bool:
+    expected, ours = outcome(model, "alone"), outcome.__wrapped__(model, method, fault)
+    assert ours["sizes"] == ([3, 2, 3] if fault == "kill" else [3]), ours["sizes"]
+    gap = max(
+        abs(a - b) for a, b in zip(ours["losses"], expected["losses"], strict=True)
+    )
+    distance = torch.dist(ours["weights"], expected["weights"]) / expected["moved"]
+    print(f"{method} with fault {fault}:", *(f"{it:.6f}" for it in ours["losses"]))
+    print(
+        f"  the losses differ by {gap:.1e} at most, and the weights by {distance:.1e}"
+    )
+    print("  seconds from the kill to the next group:", ours["held_up"], flush=True)
+    has_weights = method == "int8" or distance <= WEIGHT_TOLERANCE
+    return bool(gap <= TOLERANCES[method] and has_weights)
 
 
 def main() -> int:
@@ -47,17 +64,13 @@ def main() -> int:
     arguments = parser.parse_args()
     if unknown := set(arguments.methods) - TOLERANCES.keys():
         parser.error(f"there is no method {min(unknown)}")
-    has_failed = False
-    for method in arguments.methods or TOLERANCES:
-        exact = "ddp" if method == "int8" else method
-        gloos = losses("gloo", exact, arguments.model)
-        ours = losses("allhands", method, arguments.model)
-        gaps = [abs(a - b) for a, b in zip(ours, gloos, strict=True)]
-        has_failed |= not all(it <= TOLERANCES[method] for it in gaps)
-        print(f"{exact} on Gloo:", *(f"{it:.6f}" for it in gloos))
-        print(f"{method} on allhands:", *(f"{it:.6f}" for it in ours))
-        print(f"{method}: the losses differ by {max(gaps):.1e} at most", flush=True)
-    return has_failed
+    methods = arguments.methods or TOLERANCES
+    verdicts = [
+        is_right(arguments.model, it, fault)
+        for it in methods
+        for fault in ("none", "kill")
+    ]
+    return not all(verdicts)
 
 
 if __name__ == "__main__":
