@@ -14,7 +14,8 @@ mod stats;
 mod threshold;
 mod ticket;
 
-use std::sync::Arc;
+use std::any::Any;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures::channel::mpsc::{UnboundedReceiver, unbounded};
@@ -260,6 +261,8 @@ pub(crate) struct Place {
     pub relocation: Arc<Mutex<Option<Relocation>>>,
     /// Set if the group is federated.
     pub federation: Option<Federation>,
+    /// The rank's session, which knows how it has joined. That type belongs to a later module.
+    pub session: Option<Weak<dyn Any + Send + Sync>>,
 }
 
 impl Place {

@@ -15,7 +15,7 @@ use crate::error::Result;
 #[cfg(feature = "federated")]
 use crate::federated::client::join as join_federation;
 use crate::net::Environment;
-use crate::net::simulated::{refuse_if_simulated, simulated_process};
+use crate::net::simulated::{Joining, refuse_if_simulated, simulated_process};
 
 const IN_MEMORY: &str = "joins a group in memory, whose threads are not simulated";
 
@@ -28,11 +28,15 @@ pub(super) async fn join(config: Config, placement: Placement) -> Result<(Arc<dy
     }
     let is_distributed = config.coordinator.is_some() || config.in_memory_world_size.is_some();
     let (params, _name) = locate(config, placement).await?;
-    let joining = match simulated_process() {
+    Ok((join_for_handle(params).await?, is_distributed))
+}
+
+/// Joins so that a simulation sees the calls of the program's handle.
+pub(super) fn join_for_handle(params: JoinParams) -> Joining {
+    match simulated_process() {
         Some(process) => process.observe(params.join().boxed()),
         None => params.join().boxed(),
-    };
-    Ok((joining.await?, is_distributed))
+    }
 }
 
 /// Finds the coordinator for valid settings that are not federated. If the group is in memory, other threads

@@ -11,6 +11,7 @@ mod messages;
 mod polling;
 mod ragged;
 pub(crate) mod rank;
+pub(crate) mod regrouping;
 pub(crate) mod started;
 
 pub use asynchronous::Communicator;

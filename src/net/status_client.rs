@@ -28,7 +28,15 @@ impl Status {
         let unnamed =
             || Error::new(ErrorKind::Config, "coordinator must be set to ask for a status");
         let address = config.coordinator.clone().ok_or_else(unnamed)?;
-        let (env, credentials) = (Environment::of_caller(&config)?, Credentials::load(&config)?);
+        Self::fetch_in(Environment::of_caller(&config)?, address, config).await
+    }
+
+    pub(crate) async fn fetch_in(
+        env: Environment,
+        address: String,
+        config: Config,
+    ) -> Result<Self> {
+        let credentials = Credentials::load(&config)?;
         let ((reply, answer), spawner) = (oneshot::channel(), env.spawner.clone());
         let inquire = async move || {
             let outcome =

@@ -22,6 +22,7 @@ use super::recipients::{PeerKey, Recipients};
 use super::roster::Roster;
 use super::sequencer::Sequencer;
 use crate::communicator::Communicator;
+use crate::communicator::regrouping::Change;
 use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::codec;
@@ -80,7 +81,7 @@ impl Group {
         let clock = membership.env().clock.clone();
         let mut group = Self {
             config,
-            roster: Roster::new(membership.stay.member),
+            roster: Roster::new(membership.id),
             membership,
             recipients: Recipients::new(clock.now()),
             calls: Calls::default(),
@@ -201,8 +202,9 @@ impl Group {
             }
             Input::CallFinished => {}
             Input::Alarm => self.expire(),
-            Input::News(News::Formed(Ok(comm))) => self.enter(comm),
-            Input::News(News::Formed(Err(error))) => self.rejoin(error),
+            Input::News(News::Change(Change::Formed(comm))) => self.enter(comm),
+            Input::News(News::Change(Change::Rejoining(error))) => self.note_rejoining(error),
+            Input::News(News::Change(Change::Failed(_))) => unreachable!("a member never gives up"),
             Input::News(News::Event(Event::Failed(error))) => self.recover(error),
             Input::News(News::Event(Event::Newcomers(1..))) => {
                 self.sequencer.iter_mut().for_each(Sequencer::close)
@@ -265,13 +267,13 @@ impl Group {
         }
     }
 
-    fn rejoin(&mut self, error: Error) {
+    fn note_rejoining(&mut self, error: Error) {
         if self.membership.stage != Stage::Rejoining {
             (self.sequencer, self.links) = (None, None);
             self.calls.reset(&error);
             self.roster.lose_others(&error);
         }
-        self.membership.rejoin(error);
+        self.membership.note_rejoining(error);
     }
 
     fn expire(&mut self) {

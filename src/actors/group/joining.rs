@@ -10,9 +10,10 @@ use futures::channel::oneshot;
 use futures::future::{Either, LocalBoxFuture, select};
 
 use super::actor::Group;
-use super::membership::{Membership, join};
+use super::membership::Membership;
 use crate::communicator::join::{InMemoryGroup, locate};
 use crate::communicator::rank::{JoinParams, Placement};
+use crate::communicator::regrouping::join;
 use crate::config::{Config, Stay};
 use crate::error::{Error, ErrorKind, Result};
 use crate::member_id::MemberId;
@@ -75,11 +76,10 @@ async fn find(config: Config) -> Result<(JoinParams, Option<Arc<InMemoryGroup>>)
 /// Joins, and returns the actor's address and the future that runs the actor.
 async fn start(mut params: JoinParams) -> Result<(Addr<Group>, LocalBoxFuture<'static, ()>)> {
     let member = MemberId::from_random(params.env.random_bytes());
-    let stay = Stay { member, serial: 0, earlier_size: None };
-    params.config.stay = Some(stay);
+    params.config.stay = Some(Stay { member, serial: 0, earlier_size: None });
     let comm = join(params.afresh()).await?;
     // A mailbox of capacity 0 never puts a message off, so messages keep the order in which they are sent.
     let (sender, mailbox) = channel(0);
-    let group = Group::new(params.config.clone(), Membership::new(params, stay), comm);
+    let group = Group::new(params.config.clone(), Membership::new(params, member), comm);
     Ok((Addr::new(sender), group.run(mailbox).boxed_local()))
 }

@@ -70,6 +70,14 @@ struct Member {
 }
 
 impl JoinParams {
+    /// The parameters with which the rank in `place` could join again as a newcomer. A federated party has
+    /// none, and nor has a rank that has closed its group.
+    pub fn of(place: &Place) -> Option<Self> {
+        let session = place.session.as_ref()?.upgrade()?.downcast::<Session>().ok()?;
+        let params = session.params.lock().clone()?;
+        Some(Self { address: params.first_address.clone(), lost_link: None, ..params })
+    }
+
     pub async fn join(self) -> Result<Arc<dyn Backend>> {
         let JoinParams { hosted, places_to_host, config, env, .. } = self.clone();
         hosted.start_first(&places_to_host, &config, &env).await;
@@ -101,6 +109,7 @@ impl Member {
             welcome: (members.group == WORLD).then(|| session.welcome.clone()),
             coordinator: Some(session.address.clone()),
             relocation: session.observers.relocation.clone(),
+            session: Some(Arc::downgrade(&session) as _),
         };
         Arc::new(Self { seat, session, place, futures: AtomicU32::new(0) })
     }
