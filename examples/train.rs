@@ -16,26 +16,37 @@
 mod digits;
 
 use allhands::blocking::Communicator;
-use allhands::{Config, Op, Result};
-use serde::{Deserialize, Serialize};
+use allhands::training::{Backward, Gradients, Limit, MicroBatch, Progress};
+use allhands::training::{Sampler, Snapshot, State, Training};
+use allhands::{Config, Error, Result};
+use digits::{Image, WEIGHTS};
 
-const EPOCHS: usize = 30;
+const EPOCHS: u64 = 30;
 /// Images in one step, on all ranks together, so that any number of ranks learn the same.
 const BATCH: usize = 48;
 const LEARNING_RATE: f32 = 0.3;
 
 /// All that a rank needs to carry on where another is.
-#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Model {
     /// Of both layers.
     pub weights: Vec<f32>,
-    /// The epochs that are complete, and the steps since.
-    pub epoch: usize,
-    step: usize,
-    /// The mean loss, as far as the latest epoch has come.
-    loss: f32,
     /// On the held-out images, after the last complete epoch.
     pub accuracy: f32,
+}
+
+impl State for Model {
+    type Error = Error;
+
+    fn save(&self, snapshot: &mut Snapshot) -> Result<()> {
+        snapshot.put_tensor("weights", &[WEIGHTS], &self.weights)?;
+        snapshot.put_value("accuracy", &self.accuracy)
+    }
+
+    fn load(&mut self, snapshot: &Snapshot) -> Result<()> {
+        self.weights = snapshot.tensor("weights", &[WEIGHTS])?.to_vec();
+        self.accuracy = snapshot.value("accuracy")?;
+        Ok(())
+    }
 }
 
 /// Joins the launcher's group, or else makes one.
@@ -50,84 +61,58 @@ pub fn main() -> Result<()> {
     threads.into_iter().try_for_each(|thread| thread.join().expect("a rank panicked").map(drop))
 }
 
-/// Prints every fifth epoch.
-pub fn report(comm: &Communicator, &Model { epoch, loss, accuracy, .. }: &Model) -> Result<()> {
-    if comm.rank() == 0 && epoch % 5 == 0 {
-        println!("epoch {epoch:2}: loss {loss:.4}, held-out accuracy {accuracy:.3}");
+/// One rank's part in the training, through however many groups it takes.
+pub fn train(
+    comm: Communicator,
+    after_epoch: impl Fn(&Model, &Progress) -> Result<()>,
+) -> Result<Model> {
+    let (images, held_out) = digits::load();
+    let mut model = Model { weights: digits::random_weights(comm.rank() as u64), accuracy: 0.0 };
+    Training::new(comm, &mut model, Sampler::new(images.len(), BATCH)?)
+        .after_step(|model, progress| {
+            if progress.ends_epoch {
+                model.accuracy = digits::accuracy(&model.weights, &held_out);
+                after_epoch(model, progress)?;
+            }
+            Ok(())
+        })
+        .run(
+            Limit::Epochs(EPOCHS),
+            |model, batch, to| gradient(model, &images, batch, to),
+            update,
+        )?;
+    Ok(model)
+}
+
+fn gradient(model: &Model, images: &[Image], batch: &MicroBatch, to: &mut Backward) -> Result<()> {
+    let mut slopes = vec![0.0; WEIGHTS];
+    for &index in &batch.indices {
+        digits::backpropagate(&model.weights, &images[index], &mut slopes);
+    }
+    slopes.iter_mut().for_each(|slope| *slope /= batch.indices.len() as f32);
+    to.add("weights", &[WEIGHTS], &slopes);
+    Ok(())
+}
+
+fn update(model: &mut Model, gradients: &Gradients) -> Result<()> {
+    for (weight, slope) in model.weights.iter_mut().zip(gradients.get::<f32>("weights")?) {
+        *weight -= LEARNING_RATE * slope;
     }
     Ok(())
 }
 
-/// One rank's part in the training, through however many groups it takes.
-pub fn train(
-    mut comm: Communicator,
-    after_epoch: impl Fn(&Communicator, &Model) -> Result<()>,
-) -> Result<Model> {
-    let mut model =
-        Model { weights: digits::random_weights(comm.rank() as u64), ..Model::default() };
-    loop {
-        comm = match train_in_group(&comm, &mut model, &after_epoch) {
-            Ok(None) => break,
-            Ok(Some(larger)) => larger,
-            Err(error) if error.is_recoverable() => {
-                eprintln!("recovering, as {error}");
-                comm.recover()?
-            }
-            Err(error) => return Err(error),
-        };
+/// Prints every fifth epoch, and at the end checks that the ranks agree.
+pub fn report(model: &Model, &Progress { comm, epoch, is_last, .. }: &Progress) -> Result<()> {
+    if comm.rank() == 0 && epoch % 5 == 0 {
+        println!("epoch {epoch:2}: held-out accuracy {:.3}", model.accuracy);
     }
-    match comm.close() {
-        // A rank that is lost this late takes nothing with it.
-        Err(error) if !error.is_recoverable() => Err(error),
-        _ => Ok(model),
-    }
-}
-
-/// Trains to the end, or until there are newcomers, and then returns the group that has them.
-fn train_in_group(
-    comm: &Communicator,
-    model: &mut Model,
-    after_epoch: impl Fn(&Communicator, &Model) -> Result<()>,
-) -> Result<Option<Communicator>> {
-    // Survivors may be a step apart, and newcomers know nothing.
-    let progress = comm.all_gather_value((model.epoch, model.step))?;
-    let furthest = (0..progress.len()).rev().max_by_key(|&rank| progress[rank]).unwrap_or(0);
-    *model = comm.broadcast_value(Some(model.clone()), furthest)?;
-
-    let (images, held_out) = digits::load();
-    while model.epoch < EPOCHS {
-        if comm.newcomers()? > 0 {
-            return comm.admit().map(Some);
+    if is_last {
+        let bits: Vec<u32> = model.weights.iter().map(|weight| weight.to_bits()).collect();
+        let everyones = comm.all_gather(&bits)?;
+        assert!(everyones.chunks(WEIGHTS).all(|theirs| theirs == bits), "the ranks drifted apart");
+        if comm.rank() == 0 {
+            println!("all {} ranks hold the same weights, bit for bit", comm.world_size());
         }
-        let mut order: Vec<&digits::Image> = images.iter().collect();
-        fastrand::Rng::with_seed(model.epoch as u64 + 1).shuffle(&mut order);
-        for batch in order.chunks(BATCH).skip(model.step) {
-            let loss = descend(comm, &mut model.weights, batch)? / images.len() as f32;
-            model.loss = if model.step == 0 { loss } else { model.loss + loss };
-            model.step += 1;
-        }
-        (model.epoch, model.step) = (model.epoch + 1, 0);
-        model.accuracy = digits::accuracy(&model.weights, &held_out);
-        after_epoch(comm, model)?;
     }
-
-    let bits: Vec<u32> = model.weights.iter().map(|weight| weight.to_bits()).collect();
-    let everyones = comm.all_gather(&bits)?;
-    assert!(everyones.chunks(bits.len()).all(|theirs| theirs == bits), "the ranks drifted apart");
-    if comm.rank() == 0 {
-        println!("all {} ranks hold the same weights, bit for bit", comm.world_size());
-    }
-    Ok(None)
-}
-
-/// Takes one step, or on an error none. Returns the batch's total loss.
-fn descend(comm: &Communicator, weights: &mut [f32], batch: &[&digits::Image]) -> Result<f32> {
-    let (mut gradient, mut loss) = (vec![0.0; digits::WEIGHTS], [0.0]);
-    for image in batch.iter().skip(comm.rank()).step_by(comm.world_size()) {
-        loss[0] += digits::backpropagate(weights, image, &mut gradient);
-    }
-    comm.all_reduce_many(&mut [&mut gradient, &mut loss], Op::Sum)?;
-    let rate = LEARNING_RATE / batch.len() as f32;
-    weights.iter_mut().zip(gradient).for_each(|(weight, slope)| *weight -= rate * slope);
-    Ok(loss[0])
+    Ok(())
 }

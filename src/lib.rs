@@ -29,6 +29,7 @@
 //!
 //! A service uses the actor [`actors::Group`] in place of a handle. It recovers and admits newcomers by
 //! itself, matches collectives by name, and carries messages between your own actors.
+//! [`training::Training`] recovers and admits for a data-parallel training loop.
 //!
 //! # Promises
 //!
@@ -108,6 +109,7 @@ pub use reduce::{Element, Op};
 #[cfg(doctest)]
 #[cfg_attr(feature = "sim", doc = include_str!("../README.md"))]
 #[doc = include_str!("../docs/failures.md")]
+#[doc = include_str!("../docs/training-in-rust.md")]
 #[doc = include_str!("../docs/aggregate.md")]
 #[cfg_attr(feature = "sim", doc = include_str!("../docs/services.md"))]
 #[doc = include_str!("../docs/between-sites.md")]

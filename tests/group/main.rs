@@ -2,9 +2,11 @@
 
 mod averages;
 mod binding;
+mod checkpoints;
 mod collectives;
 mod compression;
 mod fleet;
+mod gradients;
 mod handles;
 mod huge;
 mod joining;

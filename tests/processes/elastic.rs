@@ -1,5 +1,11 @@
 //! `allhands run --min-ranks --restarts`
 
+use std::cell::Cell;
+use std::time::Instant;
+
+use allhands::Config;
+use allhands::blocking::Communicator;
+use allhands::training::Progress;
 use rustix::process::{Signal, getpid, kill_process};
 
 use crate::launcher::train;
@@ -11,32 +17,48 @@ fn is_first_life_of(slot: &str) -> bool {
 }
 
 #[test]
-fn training_survives_the_loss_of_any_rank_and_takes_its_replacement() {
+fn training_survives_the_loss_of_any_rank_and_ends_as_one_process_does() {
     let program = Program::new(|| {
-        let after_epoch = |comm: &allhands::blocking::Communicator, model: &train::Model| {
-            if model.epoch == 5 && is_first_life_of(&std::env::var("VICTIM").unwrap()) {
+        let last_epoch = Cell::new(Instant::now());
+        let after_epoch = |model: &train::Model, progress: &Progress| {
+            let Progress { comm, epoch, .. } = *progress;
+            let time = last_epoch.replace(Instant::now()).elapsed();
+            if epoch == 6 && comm.rank() == 0 {
+                println!("the sixth epoch took {time:.3?}");
+            }
+            if epoch == 5 && is_first_life_of(&std::env::var("VICTIM").unwrap()) {
                 kill_process(getpid(), Signal::KILL).unwrap();
             }
             // The training is so short that it could end before the replacement is up.
-            while model.epoch == 10 && comm.world_size() == 3 && comm.newcomers()? == 0 {}
-            train::report(comm, model)
+            while epoch == 10 && comm.world_size() == 2 && comm.newcomers()? == 0 {}
+            train::report(model, progress)
         };
         let model = train::train(join()?, after_epoch)?;
+        println!("weights: {:?}", model.weights);
         assert!(model.accuracy >= 0.96, "{}", model.accuracy);
         Ok(())
     });
-    for victim in 0..4 {
-        let mut command = program.launcher("-n 4 --min-ranks 2 --restarts 1");
+    let alone =
+        train::train(Communicator::join(Config::default()).unwrap(), |_, _| Ok(())).unwrap();
+    // There is no rank 3, so the last run is undisturbed.
+    for victim in 0..=3 {
+        let mut command = program.launcher("-n 3 --min-ranks 2 --restarts 1");
         let mut launcher = Process::start(command.env("VICTIM", victim.to_string()));
-        launcher.exits_with(0, "all 4 ranks hold the same weights");
+        println!("with victim {victim}, the sixth epoch took {}", launcher.after("epoch took "));
+        launcher.exits_with(0, "all 3 ranks hold the same weights");
+        let lines =
+            Vec::from_iter(launcher.output.lines().filter_map(|it| it.split_once("weights: ")));
+        assert_eq!(lines.len(), 3);
+        for (_, weights) in lines {
+            let weights: Vec<f32> = serde_json::from_str(weights).unwrap();
+            assert_eq!(weights.len(), alone.weights.len());
+            assert!(weights.iter().zip(&alone.weights).all(|(a, b)| (a - b).abs() < 1e-4));
+        }
         // It has no rank if the others have recovered before its end is seen.
         let news = |name| format!("{name} was killed by signal 9 (SIGKILL); restart 1 of 1");
         let names = [format!("rank {victim}"), format!("[{victim}]")];
-        assert!(
-            names.map(news).iter().any(|it| launcher.output.contains(it)),
-            "{}",
-            launcher.output
-        );
+        let was_killed = names.map(news).iter().any(|it| launcher.output.contains(it));
+        assert_eq!(was_killed, victim < 3, "{}", launcher.output);
     }
 }
 

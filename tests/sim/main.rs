@@ -15,4 +15,5 @@ mod sub_groups;
 mod takeover;
 mod timeline;
 mod timing;
+mod training;
 mod waits;

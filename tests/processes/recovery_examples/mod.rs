@@ -3,6 +3,7 @@
 //! The files beside this one are copies from the docs, and a test fails if they differ.
 
 use allhands::blocking::Communicator;
+use allhands::training::Progress;
 use allhands::{ErrorKind, Op, Result};
 
 use crate::launcher::train;
@@ -46,7 +47,7 @@ fn the_loop_in_the_page_on_failures() {
 #[test]
 fn the_training_example() {
     let example = |comm| {
-        let bug = |comm: &Communicator, _: &train::Model| {
+        let bug = |_: &train::Model, &Progress { comm, .. }: &Progress| {
             // Not after a recovery, so that a loop that recovers from every error would end well.
             let is_odd = comm.rank() == 2 && comm.origins().is_empty();
             comm.all_reduce(&mut vec![1.0f32; if is_odd { 1000 } else { 1024 }], Op::Sum)

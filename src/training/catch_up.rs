@@ -1,0 +1,119 @@
+//! Brings all ranks of a new group to the state of the furthest rank.
+
+use serde::{Deserialize, Serialize};
+use tracing::info;
+
+use super::checkpoints::Checkpoints;
+use super::sampler::Sampler;
+use super::state::{Snapshot, State};
+use super::stop::Stop;
+use crate::call::OwnFault;
+use crate::communicator::blocking::Communicator;
+use crate::error::{Error, ErrorKind, Result, name_ranks, printable};
+use crate::vote::Vote;
+
+/// One rank's copy of the training.
+pub(super) struct Replica<'a, S> {
+    pub state: &'a mut S,
+    pub sampler: Sampler,
+    /// Whether `after_step` has still to finish for the latest step.
+    pub is_pending: bool,
+    /// The number of the group in which the state last changed, or `None` if the state is still the
+    /// program's own. The step alone does not identify a state: a rank may finish a step and be dropped,
+    /// and the other ranks then make that step again, with other rounding.
+    pub changed_in: Option<u64>,
+}
+
+/// What a rank offers to a new group. Ranks whose offers are equal, and were changed in some group, have the
+/// same state.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+struct Offer {
+    step: u64,
+    is_pending: bool,
+    changed_in: Option<u64>,
+    is_checkpoint: bool,
+}
+
+impl<S: State> Replica<'_, S> {
+    /// Returns a number for this group that no other group has. The ranks must agree on `settings`.
+    ///
+    /// After a failure, the replica is either as it was or as the furthest rank's was.
+    pub fn catch_up(
+        &mut self,
+        comm: &Communicator,
+        settings: &str,
+        checkpoints: Option<&Checkpoints>,
+    ) -> Result<u64, Stop<S::Error>> {
+        let fail = |fault| comm.0.backend.fail(fault);
+        let own = self.offer(checkpoints).map_err(fail)?;
+        let (settings, offers): (Vec<String>, Vec<Offer>) =
+            comm.all_gather_value((settings.to_owned(), own))?.into_iter().unzip();
+        check_agreement(settings)?;
+        let progress = |it: &Offer| (it.step, !it.is_pending, it.changed_in.is_some());
+        let root = (0..offers.len()).rev().max_by_key(|&rank| progress(&offers[rank])).unwrap_or(0);
+        let (best, is_root) = (offers[root], comm.rank() == root);
+        let lacks = |rank: usize| match best.changed_in {
+            Some(_) => offers[rank] != best,
+            None => best.is_checkpoint || rank != root,
+        };
+        let lacking = Vec::from_iter((0..offers.len()).filter(|&rank| lacks(rank)));
+
+        let (mut sampler, mut snapshot) = (self.sampler.clone(), None);
+        if let Some(checkpoints) = checkpoints.filter(|_| is_root && best.is_checkpoint) {
+            let (saved, contents) = checkpoints.read(best.step).map_err(fail)?;
+            sampler.resume(&saved).map_err(|error| {
+                let reason = format!("it cannot resume from its checkpoint: {error}");
+                fail(OwnFault { kind: ErrorKind::Mismatch, reason })
+            })?;
+            info!("resuming from the checkpoint of step {}", best.step);
+            snapshot = Some(contents);
+        } else if is_root && !lacking.is_empty() {
+            info!("sending the state of step {} to {}", best.step, name_ranks(&lacking));
+            snapshot = Some(self.snapshot(comm)?);
+        }
+        let (sampler, group) = comm.broadcast_value(Some((sampler, group_number(comm))), root)?;
+        if !lacking.is_empty()
+            && let Some(snapshot) = Snapshot::broadcast(comm, snapshot, root, lacks(comm.rank()))?
+        {
+            self.state.load(&snapshot).map_err(|error| Stop::aborting(comm, error))?;
+        }
+        (self.sampler, self.is_pending) = (sampler, best.is_pending);
+        self.changed_in = best.changed_in.or(Some(group));
+        self.sampler.widen(comm.world_size());
+        Ok(group)
+    }
+
+    pub fn snapshot(&self, comm: &Communicator) -> Result<Snapshot, Stop<S::Error>> {
+        let mut snapshot = Snapshot::default();
+        self.state.save(&mut snapshot).map_err(|error| Stop::aborting(comm, error))?;
+        Ok(snapshot)
+    }
+
+    /// A rank that has not trained yet offers its newest checkpoint, if that is further than its own state.
+    fn offer(&self, checkpoints: Option<&Checkpoints>) -> Result<Offer, OwnFault> {
+        let (step, Self { is_pending, changed_in, .. }) = (self.sampler.step(), self);
+        let newest = checkpoints.filter(|_| changed_in.is_none()).map(Checkpoints::newest);
+        let saved = newest.transpose()?.flatten().filter(|&saved| saved > step);
+        Ok(Offer {
+            step: saved.unwrap_or(step),
+            is_pending: *is_pending,
+            changed_in: *changed_in,
+            is_checkpoint: saved.is_some(),
+        })
+    }
+}
+
+fn check_agreement(settings: Vec<String>) -> Result<()> {
+    let vote = Vote::count(settings.into_iter().enumerate());
+    let [(first, first_ranks), (second, second_ranks), ..] = &vote.0[..] else { return Ok(()) };
+    let [first_ranks, second_ranks] = [first_ranks, second_ranks].map(|ranks| name_ranks(ranks));
+    let text = format!("the training is {first} on {first_ranks}, but {second} on {second_ranks}");
+    Err(Error::blaming(ErrorKind::Mismatch, vote.culprits(), printable(&text)))
+}
+
+/// The coordinator's number for the group follows from a simulation's seed. A federated group has no
+/// coordinator, and is never simulated.
+fn group_number(comm: &Communicator) -> u64 {
+    let random = || getrandom::u64().expect("the system has random numbers");
+    comm.0.backend.place().welcome.as_ref().map_or_else(random, |welcome| welcome.job)
+}
