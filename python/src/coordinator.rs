@@ -1,8 +1,8 @@
-//! A coordinator on a thread of the Python process.
+//! A coordinator on a thread of the Python process, and the status of any coordinator.
 
 use std::sync::Arc;
 
-use allhands::{Event, binding};
+use allhands::{Event, Status, binding};
 use futures::future::{ready, select};
 use futures::{FutureExt, StreamExt};
 use pyo3::prelude::*;
@@ -58,4 +58,11 @@ impl Coordinator {
     fn stop(&self, py: Python<'_>) {
         py.detach(|| drop(self.running.take()));
     }
+}
+
+/// Asks the coordinator of `settings` for its status, and returns that as JSON.
+#[pyfunction]
+pub fn status(py: Python<'_>, settings: Settings) -> PyResult<String> {
+    let status = waiting::for_future(py, Status::fetch(settings.into_config(py)?))?.or_raise(py)?;
+    Ok(serde_json::to_string(&status).expect("a status has only texts and numbers"))
 }

@@ -30,7 +30,7 @@ mod _native {
 
     #[pymodule_export]
     use crate::{
-        coordinator::Coordinator,
+        coordinator::{Coordinator, status},
         errors::is_recoverable,
         fork_guard::note_process,
         handle::Handle,

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use allhands::binding::{self, Collective, Kind};
-use allhands::{Communicator, Op, Stats, blocking};
+use allhands::{CallRecord, Communicator, Op, Stats, blocking};
 use pyo3::prelude::*;
 use serde_bytes::ByteBuf;
 
@@ -20,6 +20,9 @@ use crate::transfer::{Status, Transfer, summary};
 use crate::{callback, caller, waiting};
 
 type Object<'py> = Bound<'py, PyAny>;
+
+/// A call's text, number and name, whether it has finished, and its start, duration and waiting in seconds.
+type CallFacts = (String, u64, &'static str, bool, [Option<f64>; 3]);
 
 #[pymethods]
 impl Handle {
@@ -293,9 +296,14 @@ impl Handle {
         Ok(self.comm(py)?.origins().iter().map(|origin| (origin.rank, origin.finished)).collect())
     }
 
-    fn stats(&self, py: Python<'_>) -> PyResult<(u64, u64, u64, f64, Vec<String>)> {
+    fn stats(&self, py: Python<'_>) -> PyResult<(u64, u64, u64, f64, Vec<CallFacts>)> {
         let stats = self.comm(py)?.stats();
-        let recent = stats.recent_calls.iter().map(ToString::to_string).collect();
+        let facts = |call: &CallRecord| {
+            let times = [call.started(), call.duration(), call.waited()];
+            let seconds = times.map(|time| time.map(|it| it.as_secs_f64()));
+            (call.to_string(), call.number(), call.name(), call.is_finished(), seconds)
+        };
+        let recent = stats.recent_calls.iter().map(facts).collect();
         let Stats { calls, bytes_sent, bytes_received, waited, .. } = stats;
         Ok((calls, bytes_sent, bytes_received, waited.as_secs_f64(), recent))
     }

@@ -11,6 +11,7 @@ mod message;
 mod own_fault;
 mod site;
 mod stats;
+mod stopwatch;
 mod threshold;
 mod ticket;
 
@@ -32,7 +33,7 @@ pub(crate) use own_fault::OwnFault;
 pub use site::ForeignLine;
 pub(crate) use site::Site;
 pub use stats::{CallRecord, Stats};
-pub(crate) use stats::{Counter, Meter};
+pub(crate) use stats::{CallTime, Counter, Meter};
 pub(crate) use threshold::crossed;
 pub(crate) use ticket::{Stub, Ticket, Withdrawal};
 

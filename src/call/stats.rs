@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::Site;
+use super::stopwatch::Stopwatch;
 use crate::protocol::handshake::TrafficClass;
 use crate::protocol::signature::Signature;
 
@@ -19,7 +20,8 @@ pub struct Stats {
     /// The bytes received, counted in the same way. They count as they arrive, so a message that is
     /// sent early may count before the call that receives it.
     pub bytes_received: u64,
-    /// The time that calls have spent waiting for other ranks, summed over threads.
+    /// The time for which a call was under way and could move no data, because it waited for other ranks
+    /// or for the network. A send or receive counts only while the program waits for it.
     pub waited: Duration,
     /// The last 32 collectives that began, oldest first.
     pub recent_calls: Vec<CallRecord>,
@@ -33,6 +35,15 @@ pub struct CallRecord {
     pub(crate) signature: Signature,
     pub(crate) site: Site,
     pub(crate) is_finished: bool,
+    pub(crate) time: Option<CallTime>,
+}
+
+/// When a call began, how long it has taken, and how much of that it has waited.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct CallTime {
+    pub start: Duration,
+    pub duration: Duration,
+    pub waited: Duration,
 }
 
 impl CallRecord {
@@ -55,6 +66,28 @@ impl CallRecord {
     pub fn is_finished(&self) -> bool {
         self.is_finished
     }
+
+    /// When it began, counted from when this rank entered the group. It is `None` if the
+    /// [`duration`](Self::duration) is.
+    pub fn started(&self) -> Option<Duration> {
+        self.time.map(|time| time.start)
+    }
+
+    /// How long it took to succeed or fail, or how long it has been running.
+    ///
+    /// Reading the clock would slow down a tight loop of small calls. So once 64 calls in a row have come
+    /// less than 10 µs apart, only one call in 128 is timed for as long as the calls keep that pace. For
+    /// the other calls this is `None`, unless they have more than 1,024 elements or have to wait for
+    /// 25 µs. In a [traced](crate::Config::trace) job, every call is timed.
+    pub fn duration(&self) -> Option<Duration> {
+        self.time.map(|time| time.duration)
+    }
+
+    /// The part of its [`duration`](Self::duration) in which it could move no data, because it waited for
+    /// other ranks or for the network. It is `None` if the duration is.
+    pub fn waited(&self) -> Option<Duration> {
+        self.time.map(|time| time.waited)
+    }
 }
 
 impl fmt::Display for CallRecord {
@@ -68,7 +101,7 @@ impl fmt::Display for CallRecord {
 #[derive(Default)]
 pub(crate) struct Meter {
     classes: [Traffic; 2],
-    pub waited_nanos: Counter,
+    pub waited: Stopwatch,
     /// Grows as receives take messages. Bytes that are only read ahead do not count.
     pub taken: Counter,
 }
@@ -85,12 +118,12 @@ impl Meter {
         &self.classes[class as usize]
     }
 
-    pub fn stats(&self, calls: u64, recent_calls: Vec<CallRecord>) -> Stats {
+    pub fn stats(&self, calls: u64, recent_calls: Vec<CallRecord>, now: Duration) -> Stats {
         Stats {
             calls,
             bytes_sent: self.classes.iter().map(|class| class.sent.get()).sum(),
             bytes_received: self.classes.iter().map(|class| class.received.get()).sum(),
-            waited: Duration::from_nanos(self.waited_nanos.get()),
+            waited: self.waited.read(now),
             recent_calls,
         }
     }

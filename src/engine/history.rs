@@ -5,11 +5,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use super::members::Members;
-use crate::call::{CallRecord, Meter, Site, Stats, crossed};
+use super::timer::Timer;
+use crate::call::{CallRecord, Site, Stats, crossed};
 use crate::protocol::collective::Flow;
 use crate::protocol::control::{MessageWait, Need, Report};
 use crate::protocol::handshake::TrafficClass;
@@ -28,7 +30,7 @@ pub(crate) struct CallHistory {
     finished: AtomicU64,
     /// How many calls every member is known to have made alike.
     confirmed: AtomicU64,
-    pub meter: Arc<Meter>,
+    pub timer: Timer,
 }
 
 #[derive(Default)]
@@ -52,9 +54,15 @@ impl Log {
 }
 
 impl CallHistory {
+    pub fn new(timer: Timer) -> Self {
+        let (log, finished, confirmed) = Default::default();
+        Self { log, finished, confirmed, timer }
+    }
+
     #[inline(always)]
     pub fn start(&self, signature: Signature, site: Site) {
         let log = &mut *self.log.lock();
+        self.timer.start(log.started, signature);
         log.started += 1;
         // Old calls are dropped in batches, which is quicker than one at a time.
         if log.calls.len() == log.calls.capacity() {
@@ -76,6 +84,7 @@ impl CallHistory {
     #[inline]
     pub fn finish(&self, synchronised: bool) {
         let finished = self.finished() + 1;
+        self.timer.end(finished - 1);
         self.finished.store(finished, Release);
         if synchronised {
             self.confirmed.store(finished, Release);
@@ -87,6 +96,26 @@ impl CallHistory {
         self.finished.load(Acquire)
     }
 
+    /// As [`Timer::set_waiting`]. Without a time, it reads the clock.
+    #[inline(never)]
+    pub fn set_waiting(&self, waits: bool, sleeps: bool, now: Option<Duration>) {
+        let unfinished = || self.finished()..self.log.lock().started;
+        self.timer.set_waiting(waits, sleeps, now.unwrap_or_else(|| self.timer.now()), unfinished);
+    }
+
+    /// The group's calls count as waiting until the result is dropped.
+    #[cfg(feature = "federated")]
+    pub fn waiting(&self) -> impl Drop {
+        struct Waiting<'a>(&'a CallHistory);
+        impl Drop for Waiting<'_> {
+            fn drop(&mut self) {
+                self.0.set_waiting(false, false, None);
+            }
+        }
+        self.set_waiting(true, true, None);
+        Waiting(self)
+    }
+
     #[inline]
     fn unconfirmed(&self, log: &Log) -> usize {
         (log.started - self.confirmed.load(Acquire)) as usize
@@ -95,14 +124,15 @@ impl CallHistory {
     pub fn stats(&self) -> Stats {
         let log = self.log.lock();
         let (recent, finished) = (log.latest(RECENT_CALLS), self.finished());
-        let numbers = log.started - recent.len() as u64..;
+        let (numbers, now) = (log.started - recent.len() as u64.., self.timer.now());
         let record = |(number, &(signature, site))| CallRecord {
             number,
             signature,
             site,
             is_finished: number < finished,
+            time: self.timer.time_of(number, now),
         };
-        self.meter.stats(finished, numbers.zip(recent).map(record).collect())
+        self.timer.meter.stats(finished, numbers.zip(recent).map(record).collect(), now)
     }
 
     /// How many calls there have been, and the last of them.
@@ -133,7 +163,7 @@ impl CallHistory {
             .map(|&(signature, site)| (signature, index_of(site)));
         let (Log { started, overran, .. }, finished) = (&*log, self.finished());
         let present = log.latest((started - finished) as usize).next();
-        let traffic = self.meter.class(TrafficClass::Collectives);
+        let traffic = self.timer.meter.class(TrafficClass::Collectives);
         Report {
             group: members.group,
             started: *started,

@@ -12,7 +12,9 @@ use futures::{FutureExt, StreamExt};
 use loom::future::block_on;
 use loom::thread;
 
-use super::{Engine, EngineEvent, Input, LinkCounts, Members, SharedHistory, Waiter};
+use super::{
+    CallHistory, Engine, EngineEvent, Input, LinkCounts, Members, SharedHistory, Timer, Waiter,
+};
 use crate::call::{Buffer, Call, Envelope, Intake, Request, Selector, Site, Ticket};
 use crate::config::Config;
 use crate::error::{Error, ErrorKind};

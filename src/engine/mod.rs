@@ -14,6 +14,7 @@ mod members;
 mod outbox;
 mod p2p;
 mod payload;
+mod timer;
 mod transfers;
 mod wire;
 
@@ -30,12 +31,12 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use collectives::Collectives;
-#[cfg(feature = "federated")]
-pub(crate) use history::CallHistory;
+use history::CallHistory;
 pub(crate) use history::SharedHistory;
 pub(crate) use members::Members;
 pub(crate) use outbox::{EngineEvent, Outbox, Waiter};
 use p2p::{Messages, Parting};
+use timer::Timer;
 pub(crate) use wire::LinkCounts;
 use wire::Wire;
 
@@ -106,7 +107,7 @@ impl Engine {
         planner: Planner,
         history: SharedHistory,
     ) -> Self {
-        let meter = history.meter.clone();
+        let meter = history.timer.meter.clone();
         Self {
             meter,
             spares_messages: members.contact.stay.is_some(),
@@ -264,6 +265,16 @@ impl Engine {
     /// The sends and receives that the program waits for, and whether any at all are unfinished.
     pub fn awaited_messages(&self, callers: &Callers) -> (Vec<AwaitedMessage>, bool) {
         (self.messages.awaited(callers), self.messages.has_work())
+    }
+
+    #[inline]
+    pub fn has_collectives(&self) -> bool {
+        !self.collectives.is_idle()
+    }
+
+    /// Whether a collective is under way, or the program is held up by a send or receive.
+    pub fn is_awaited(&self, callers: &Callers) -> bool {
+        self.has_collectives() || self.messages.holds_up(callers)
     }
 
     /// How many calls are unfinished, and the traffic with each point-to-point peer.

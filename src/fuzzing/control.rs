@@ -62,6 +62,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         reports: vec![report(kind)],
         stalls: vec![stall],
         last_call: None,
+        usage: Usage { waited: STEP, moved: STEP },
     };
     let (job, origin) = (mix(0, 1), Origin { rank: 0, finished: 1 });
     let lineage = Lineage { root: job, epoch: 0 };

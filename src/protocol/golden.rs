@@ -202,6 +202,7 @@ fn control() -> Vec<String> {
         waited_seconds: Some(0.5),
         last_call: Some("l".into()),
         idle_seconds: Some(1.5),
+        waiting_share: Some(0.25),
         ..contact.status(RankState::InCall)
     };
     let contacts = Contacts::new([(1, contact.clone())].into());
@@ -235,6 +236,7 @@ fn control() -> Vec<String> {
             reports: vec![report.clone()],
             stalls: vec![stall],
             last_call: Some(LastCall { serial: 2, text: "l".into() }),
+            usage: Usage { waited: seconds(3), moved: seconds(4) },
         },
         ToCoordinator::Open { group: 1, next: vec![2, 3], fails_alone: true },
         ToCoordinator::Symptom(Symptom { group: 1, peer: 2, call: Some(3), reason: "r".into() }),
@@ -275,6 +277,8 @@ fn control() -> Vec<String> {
             ranks: vec![status],
             failure: Some("f".into()),
             cause: Some("c".into()),
+            straggler: Some(5),
+            recent_seconds: Some(2.5),
         }),
         ToRank::Warning("w".into()),
         ToRank::Awaited { waiter: 5, stall },

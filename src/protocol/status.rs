@@ -14,6 +14,19 @@ pub struct Status {
     pub failure: Option<String>,
     /// What holds the group up, if a call has waited for a second: a late rank, or a circle of waits.
     pub cause: Option<String>,
+    /// The rank that the others have waited for most, if it has clearly and steadily kept them waiting.
+    pub straggler: Option<usize>,
+    /// How far back the [`straggler`](Self::straggler) and each rank's
+    /// [`waiting_share`](RankStatus::waiting_share) look. It is `None` in a group's first second, and after
+    /// a failure.
+    pub recent_seconds: Option<f64>,
+}
+
+impl Status {
+    /// The status of ranks of which nothing else is known.
+    pub(crate) fn of(ranks: Vec<RankStatus>) -> Self {
+        Self { ranks, failure: None, cause: None, straggler: None, recent_seconds: None }
+    }
 }
 
 /// One rank of a [`Status`].
@@ -42,6 +55,9 @@ pub struct RankStatus {
     pub last_call: Option<String>,
     /// How long ago that call ended.
     pub idle_seconds: Option<f64>,
+    /// The share of the [recent time](Status::recent_seconds) for which its calls have
+    /// [waited](crate::Stats::waited), from 0 to 1. Its sub-groups count too.
+    pub waiting_share: Option<f64>,
 }
 
 /// What a rank is doing.

@@ -103,7 +103,7 @@ impl<'a, T, P: AsyncFn(Node, JoinParams) -> Result<T>> Driver<'a, T, P> {
         let standstill = AssertUnwindSafe(self.run_to_end()).catch_unwind().await;
         let standstill = standstill.map_err(|panic| halt::note_panic(Panic::caught(&*panic)));
         let halt = halt::take();
-        if let (Some(halt), Some(trace)) = (&halt, &mut self.world.lock().timeline.trace) {
+        if let (Some(halt), Some(trace)) = (&halt, &mut self.world.lock().tracker.trace) {
             trace.note_halt(halt);
         }
         (self.conclude(standstill.unwrap_or_default()), halt)
@@ -185,9 +185,9 @@ impl<'a, T, P: AsyncFn(Node, JoinParams) -> Result<T>> Driver<'a, T, P> {
     fn end_process(&mut self, node: usize) {
         let sockets = self.world.lock().fabric.crash(node);
         self.executor.kill(node);
-        let World { fabric, timeline, .. } = &mut *self.world.lock();
+        let World { fabric, tracker, .. } = &mut *self.world.lock();
         fabric.close_leaked(sockets);
-        timeline.forget(node, fabric.agenda.now);
+        tracker.forget(node, fabric.agenda.now);
     }
 
     /// Does everything that is due at this instant. Faults come before tasks, so that a fault can
@@ -239,9 +239,9 @@ impl<'a, T, P: AsyncFn(Node, JoinParams) -> Result<T>> Driver<'a, T, P> {
 
     fn apply_fault(&mut self, index: usize, begins: bool) {
         let mut guard = self.world.lock();
-        let World { fabric, timeline, .. } = &mut *guard;
+        let World { fabric, tracker, .. } = &mut *guard;
         let fault = fabric.script.advance(index, begins, &mut fabric.agenda);
-        timeline.note_fault(&fault, begins, fabric.agenda.now);
+        tracker.note_fault(&fault, begins, fabric.agenda.now);
         let node = fault.subject;
         let is_over = self.outcomes.borrow().contains_key(&node);
         match (fault.harm, begins) {
@@ -309,9 +309,9 @@ impl<'a, T, P: AsyncFn(Node, JoinParams) -> Result<T>> Driver<'a, T, P> {
         let world = self.world.lock();
         let patience = 3 * self.sim.config.liveness_timeout + Duration::from_secs(10);
         let is_waiting = |rank| {
-            world.timeline.is_in_call(rank) && !world.fabric.script.suffers(rank, &Harm::Freeze)
+            world.tracker.is_in_call(rank) && !world.fabric.script.suffers(rank, &Harm::Freeze)
         };
-        let last_progress = world.fabric.last_payload.max(world.timeline.last_change);
+        let last_progress = world.fabric.last_payload.max(world.tracker.last_change);
         self.scope == Scope::Calls
             && world.fabric.agenda.now > last_progress + patience
             && self.live_ranks(&world).all(is_waiting)
@@ -320,13 +320,13 @@ impl<'a, T, P: AsyncFn(Node, JoinParams) -> Result<T>> Driver<'a, T, P> {
     fn describe_waits(&self, why: &str) -> String {
         let world = self.world.lock();
         let waits: Vec<String> =
-            self.live_ranks(&world).map(|rank| world.timeline.describe_wait(rank)).collect();
+            self.live_ranks(&world).map(|rank| world.tracker.describe_wait(rank)).collect();
         format!("{why}: {}", waits.join("; "))
     }
 
     fn conclude(self, standstill: Option<String>) -> Run<T> {
         let (mut ended, mut world) = (self.outcomes.take(), self.world.lock());
-        let World { fabric, timeline, .. } = &mut *world;
+        let World { fabric, tracker, .. } = &mut *world;
         let outcome = |rank| match ended.remove(&rank) {
             Some(Ok(value)) => Outcome::Finished(value),
             Some(Err(error)) => Outcome::Failed(error),
@@ -335,7 +335,7 @@ impl<'a, T, P: AsyncFn(Node, JoinParams) -> Result<T>> Driver<'a, T, P> {
             None => Outcome::Stuck,
         };
         let outcomes: Vec<_> = (0..self.sim.world_size).map(outcome).collect();
-        let trace = timeline.trace.take();
+        let trace = tracker.trace.take();
         let run = Run {
             timeline: trace
                 .map(|it| it.finish(&outcomes, standstill.as_deref(), fabric.agenda.now)),
@@ -344,7 +344,7 @@ impl<'a, T, P: AsyncFn(Node, JoinParams) -> Result<T>> Driver<'a, T, P> {
             bytes: std::mem::take(&mut fabric.traffic),
             deadlock: standstill,
             digest: fabric.agenda.digest,
-            faults: std::mem::take(&mut timeline.faults),
+            faults: std::mem::take(&mut tracker.faults),
         };
         // The tasks lock the world as they are dropped.
         drop(world);

@@ -49,8 +49,8 @@ mod run;
 mod scenario;
 mod script;
 mod socket;
-mod timeline;
 mod trace;
+mod tracker;
 mod world;
 
 use std::rc::Rc;
@@ -65,6 +65,7 @@ pub use scenario::{Report, Scenario};
 
 use crate::communicator::rank::JoinParams;
 use crate::config::MAX_TIMEOUT;
+use crate::timeline::Lane;
 use crate::{Communicator, Config, Error, ErrorKind, Result};
 
 /// Stands for a coordinator that runs in a process of its own. Use it in place of a rank in a
@@ -254,7 +255,11 @@ fn check_duration(duration: Duration) -> Result<(), String> {
     if duration > MAX_TIMEOUT { Err(format!("{duration:?} is more than a year")) } else { Ok(()) }
 }
 
+fn lane(node: usize) -> Lane {
+    if node == COORDINATOR { Lane::Coordinator } else { Lane::Rank(node) }
+}
+
 /// Names a process, as in `rank 2` or `the coordinator`.
 fn name_node(node: usize) -> String {
-    if node == COORDINATOR { "the coordinator".to_owned() } else { format!("rank {node}") }
+    lane(node).to_string()
 }

@@ -10,7 +10,7 @@ use futures::channel::mpsc::UnboundedReceiver;
 use futures::future::{BoxFuture, maybe_done};
 
 use super::fault::Cue;
-use super::timeline::{self, Activity};
+use super::tracker::{self, Activity};
 use super::world::{Node, World};
 use crate::call::{
     Awaiting, Backend, Buffers, Call, Envelope, Occasion, OwnFault, Place, Posting, Reply, Request,
@@ -47,20 +47,20 @@ pub(super) fn observe_join<F: Future<Output = Result<Arc<dyn Backend>>>>(
 
 /// An activity that is under way on the timeline. Dropping it before its end records it as
 /// unfinished.
-struct OpenActivity(Node, timeline::Ticket);
+struct OpenActivity(Node, tracker::Ticket);
 
 impl OpenActivity {
     fn begin(node: &Node, activity: Activity) -> Self {
-        let World { fabric, timeline, .. } = &mut *node.world.lock();
+        let World { fabric, tracker, .. } = &mut *node.world.lock();
         if matches!(activity, Activity::Call(..) | Activity::Split(_)) {
-            fabric.script.cue(node.id, Cue::Call(timeline.calls[node.id]), &mut fabric.agenda);
-            timeline.calls[node.id] += 1;
+            fabric.script.cue(node.id, Cue::Call(tracker.calls[node.id]), &mut fabric.agenda);
+            tracker.calls[node.id] += 1;
         }
         fabric.agenda.recorder.tell(|| match activity.place() {
             Some(place) => format!("began {activity} at {place}"),
             None => format!("began {activity}"),
         });
-        Self(node.clone(), timeline.begin(node.id, activity, fabric.agenda.now))
+        Self(node.clone(), tracker.begin(node.id, activity, fabric.agenda.now))
     }
 
     fn of_call(node: &Node, call: &Call) -> Self {
@@ -68,8 +68,8 @@ impl OpenActivity {
     }
 
     fn record(&self, outcome: Option<Result<(), &Error>>) {
-        let World { fabric, timeline, .. } = &mut *self.0.world.lock();
-        timeline.end(self.1, outcome, fabric.agenda.now);
+        let World { fabric, tracker, .. } = &mut *self.0.world.lock();
+        tracker.end(self.1, outcome, fabric.agenda.now);
     }
 
     fn end<T>(&self, outcome: Result<T>) -> Result<T> {

@@ -7,12 +7,12 @@ use std::time::Duration;
 use super::address::parse_address;
 use super::fault::Harm;
 use super::halt::{Cause, Halt};
-use super::{COORDINATOR, Fault, Outcome, Sim};
+use super::{COORDINATOR, Fault, Outcome, Sim, lane};
 use crate::Error;
 use crate::call::Place;
 use crate::error::printable;
 use crate::timeline::{
-    Call, Ending, FaultKind, FaultSpan, Group, Lane, Mark, Membership, Milestone, Timeline,
+    Call, Condition, Ending, FaultSpan, Group, Mark, Membership, Milestone, Timeline,
 };
 
 /// A process, and a number that tells its calls or its groups apart.
@@ -129,21 +129,27 @@ impl Trace {
 
     pub fn note_fault(&mut self, fault: &Fault, start: Duration) {
         let (subject, end) = (fault.subject, fault.duration.map(|duration| start + duration));
-        let (kind, nodes, end) = match fault.harm {
-            Harm::Crash => (FaultKind::Down, vec![subject], end),
-            Harm::Freeze => (FaultKind::Frozen, vec![subject], end),
-            Harm::Slow(_) => (FaultKind::Slow, vec![subject], end),
-            Harm::Partition(ref side) => (FaultKind::CutOff, side.iter().copied().collect(), end),
-            Harm::Stall { to } => (FaultKind::BadLink, vec![subject, to], end),
+        let (condition, nodes, end) = match fault.harm {
+            Harm::Crash => (Condition::Down, vec![subject], end),
+            Harm::Freeze => (Condition::Frozen, vec![subject], end),
+            Harm::Slow(_) => (Condition::Slow, vec![subject], end),
+            Harm::Partition(ref side) => (Condition::CutOff, side.iter().copied().collect(), end),
+            Harm::Stall { to } => (Condition::BadLink, vec![subject, to], end),
             Harm::Reset { to } | Harm::Corrupt { to } => {
-                (FaultKind::BadLink, vec![subject, to], Some(start))
+                (Condition::BadLink, vec![subject, to], Some(start))
             }
         };
         let lanes = nodes.into_iter().map(lane).collect();
-        self.timeline.faults.push(FaultSpan { lanes, start, end, kind, text: fault.to_string() });
+        self.timeline.faults.push(FaultSpan {
+            lanes,
+            start,
+            end,
+            condition,
+            text: fault.to_string(),
+        });
         // The simulator is about to drop the process's tasks. Their destructors may fail its calls, which a
         // real crash would leave unfinished.
-        if kind == FaultKind::Down {
+        if condition == Condition::Down {
             self.forget(subject, start);
         }
     }
@@ -165,10 +171,6 @@ impl Trace {
         self.timeline.note.extend(deadlock);
         Timeline { duration: now, ..self.timeline }
     }
-}
-
-fn lane(node: usize) -> Lane {
-    if node == COORDINATOR { Lane::Coordinator } else { Lane::Rank(node) }
 }
 
 fn all_of(node: usize) -> RangeInclusive<Key> {

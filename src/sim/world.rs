@@ -14,8 +14,8 @@ use super::address::FIRST_PORT;
 use super::agenda::{Agenda, Happening, Slot};
 use super::fabric::Fabric;
 use super::script::Script;
-use super::timeline::Tracker;
 use super::trace::Trace;
+use super::tracker::Tracker;
 use super::{COORDINATOR, Sim, executor, main_thread};
 use crate::Error;
 use crate::call::Place;
@@ -26,7 +26,7 @@ use crate::transport::MemoryNetwork;
 
 pub(super) struct World {
     pub fabric: Fabric,
-    pub timeline: Tracker,
+    pub tracker: Tracker,
     pub last_port: usize,
     seed: u64,
     /// How often each rank's program has begun to run.
@@ -40,10 +40,10 @@ impl World {
         let mut agenda = Agenda::new(sim.seed);
         agenda.recorder = sim.recorder.clone();
         let script = Script::new(&sim.faults, &mut agenda);
-        let timeline = Tracker::new(sim);
+        let tracker = Tracker::new(sim);
         Self {
             fabric: Fabric::new(agenda, script, sim.network.clone()),
-            timeline,
+            tracker,
             last_port: FIRST_PORT,
             seed: sim.seed,
             starts: vec![0; sim.world_size],
@@ -77,7 +77,7 @@ impl Node {
             spawner: node.clone(),
             random: node.clone(),
             nearby: (network.ranks_per_host > 1).then(|| node.clone() as _),
-            recorder: world.timeline.trace.is_some().then(|| node.clone() as _),
+            recorder: world.tracker.trace.is_some().then(|| node.clone() as _),
             network: node,
             local: Some(world.local.clone()),
             host: if host == COORDINATOR { "coordinator".to_owned() } else { host.to_string() },
@@ -153,8 +153,8 @@ impl Random for Node {
 impl Node {
     /// In a traced run, calls `note` with the trace and the time.
     pub fn trace(&self, note: impl FnOnce(&mut Trace, Duration)) {
-        let World { fabric, timeline, .. } = &mut *self.world.lock();
-        if let Some(trace) = &mut timeline.trace {
+        let World { fabric, tracker, .. } = &mut *self.world.lock();
+        if let Some(trace) = &mut tracker.trace {
             note(trace, fabric.agenda.now);
         }
     }
@@ -162,7 +162,7 @@ impl Node {
 
 impl Recorder for Node {
     fn begin(&self, name: String) -> u64 {
-        let ticket = self.world.lock().timeline.next_ticket(self.id);
+        let ticket = self.world.lock().tracker.next_ticket(self.id);
         self.trace(|trace, now| trace.begin(ticket, name, None, now));
         ticket.1
     }

@@ -69,7 +69,7 @@ impl Timeline {
             json!({
                 "lanes": Vec::from_iter(fault.lanes.iter().map(index)), "start": nanos(fault.start),
                 "end": nanos(fault.end.unwrap_or(Duration::MAX).min(self.duration)),
-                "kind": fault.kind.to_string(), "text": fault.text,
+                "kind": fault.condition.to_string(), "text": fault.text,
             })
         });
         let marks = self.marks.iter().map(|mark| {

@@ -8,5 +8,5 @@ mod record;
 mod story;
 
 pub(crate) use record::{
-    Call, Ending, FaultKind, FaultSpan, Group, Lane, Mark, Membership, Milestone, Timeline,
+    Call, Condition, Ending, FaultSpan, Group, Lane, Mark, Membership, Milestone, Timeline,
 };

@@ -89,13 +89,14 @@ pub(crate) struct FaultSpan {
     pub start: Duration,
     /// This is `None` for a fault that never ends. It may also lie after the end of the job.
     pub end: Option<Duration>,
-    pub kind: FaultKind,
+    pub condition: Condition,
     pub text: String,
 }
 
+/// The state in which a fault leaves a process.
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
 #[strum(serialize_all = "lowercase")]
-pub(crate) enum FaultKind {
+pub(crate) enum Condition {
     Down,
     Frozen,
     Slow,

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::record::{Call, Ending, FaultKind, FaultSpan, Group, Lane, Milestone, Timeline};
+use super::record::{Call, Condition, Ending, FaultSpan, Group, Lane, Milestone, Timeline};
 use crate::error::name_ranks;
 
 /// One line of a timeline's story.
@@ -55,13 +55,13 @@ impl Timeline {
     fn tell_fault(&self, fault: &FaultSpan) -> impl Iterator<Item = Event> + use<> {
         let lanes = BTreeSet::from_iter(fault.lanes.iter().copied());
         let until = fault.end.unwrap_or(Duration::MAX).min(self.duration);
-        let noun = match fault.kind {
+        let noun = match fault.condition {
             // The story tells of the restart.
-            FaultKind::Down => None,
-            FaultKind::Frozen => Some("the freeze of"),
-            FaultKind::Slow => Some("the lag of"),
-            FaultKind::CutOff => Some("the partition of"),
-            FaultKind::BadLink => Some("the stall between"),
+            Condition::Down => None,
+            Condition::Frozen => Some("the freeze of"),
+            Condition::Slow => Some("the lag of"),
+            Condition::CutOff => Some("the partition of"),
+            Condition::BadLink => Some("the stall between"),
         };
         let has_ended = fault.end == Some(until) && until > fault.start;
         let repair = noun.filter(|_| has_ended).map(|noun| {

@@ -76,18 +76,22 @@ impl Waiting {
         self.elapsed
     }
 
-    /// Ends the wait, because bytes have moved, and returns how long it took, unless it was too short to
-    /// time. The next wait starts afresh.
+    /// The time at the wait's latest pause that read the clock.
     #[inline(always)]
-    pub fn end(&mut self, now: impl Fn() -> Duration) -> Option<Duration> {
+    pub fn last_reading(&self) -> Option<Duration> {
+        self.since.map(|since| since + self.elapsed)
+    }
+
+    /// Ends the wait, because bytes have moved. The next wait starts afresh.
+    ///
+    /// If the wait was still spinning, this returns its last reading of the clock. That is close enough
+    /// to the present time, and a new reading would delay the caller.
+    #[inline(always)]
+    pub fn end(&mut self) -> Option<Duration> {
         self.polls = 0;
         self.since?;
-        // While we still spin, the last reading of the clock is close enough, and a new reading
-        // would delay the caller.
-        if !self.is_spinning {
-            self.read_clock(now);
-        }
-        Some(std::mem::replace(self, Self::new(self.strategy)).elapsed)
+        let ended = std::mem::replace(self, Self::new(self.strategy));
+        ended.last_reading().filter(|_| ended.is_spinning)
     }
 
     #[inline(always)]

@@ -11,6 +11,7 @@ mod large_groups;
 mod outages;
 mod programs;
 mod service;
+mod stragglers;
 mod sub_groups;
 mod takeover;
 mod timeline;

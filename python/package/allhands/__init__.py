@@ -12,7 +12,7 @@ and for LightGBM `allhands.lightgbm`.
 from . import _native
 from . import lightgbm as lightgbm  # Not in `__all__`, where it would hide LightGBM.
 from ._background import Pending
-from ._communicator import Communicator, Op, Origin, Stats, in_memory, join
+from ._communicator import Communicator, Op, Origin, in_memory, join
 from ._compressor import Compressor
 from ._coordinator import Coordinator
 from ._errors import (
@@ -32,10 +32,12 @@ from ._errors import (
     TimeoutError,
     UnsupportedError,
 )
+from ._group_status import RankStatus, Status
 from ._messages import ANY_SOURCE, ANY_TAG
 from ._native import Transfer
 from ._sampler import MicroBatch, Sampler
 from ._sketch import Cuts, Quantiles, Sketch, Split
+from ._stats import CallRecord, Stats
 from ._status import MessageStatus
 from ._training import Training
 
@@ -45,6 +47,7 @@ __all__ = [
     "ANY_SOURCE",
     "ANY_TAG",
     "AbortedError",
+    "CallRecord",
     "CancelledError",
     "Communicator",
     "Compressor",
@@ -67,10 +70,12 @@ __all__ = [
     "Quantiles",
     "RankLeftError",
     "RankLostError",
+    "RankStatus",
     "Sampler",
     "Sketch",
     "Split",
     "Stats",
+    "Status",
     "TimeoutError",
     "Training",
     "Transfer",

@@ -14,6 +14,7 @@ from ._background import Pending
 from ._compressor import Compressor
 from ._errors import describe_failure
 from ._messages import Messages
+from ._stats import CallRecord, Stats
 from ._values import decode, encode
 
 Op: TypeAlias = Literal[
@@ -43,18 +44,6 @@ class Origin:
 
     rank: int
     finished: int
-
-
-@dataclass(frozen=True, kw_only=True)
-class Stats:
-    """One rank's work in one group."""
-
-    calls: int
-    bytes_sent: int
-    bytes_received: int
-    seconds_waited: float
-    recent_calls: list[str]
-    """The last 32 calls, as in `#41 all_reduce(1024 x f32, Sum) at train.py:20`."""
 
 
 class Communicator(Messages):
@@ -513,7 +502,7 @@ class Communicator(Messages):
             bytes_sent=sent,
             bytes_received=received,
             seconds_waited=waited,
-            recent_calls=recent,
+            recent_calls=[CallRecord._of(*facts) for facts in recent],
         )
 
     def abort(self, reason: object) -> None:

@@ -38,7 +38,7 @@ use crate::net::outage::Redialer;
 use crate::net::resumable::Conversation;
 use crate::net::search::Loss;
 use crate::protocol::control::{
-    GroupId, Inspection, Relocation, Report, Stall, ToCoordinator, ToRank, Welcome,
+    GroupId, Inspection, Relocation, Report, Stall, ToCoordinator, ToRank, Usage, Welcome,
 };
 use crate::protocol::handshake::{Answer, Hello, Purpose, Side};
 use crate::runtime::Task;
@@ -112,6 +112,8 @@ pub(crate) struct RankActor {
     listener: String,
     standby: Standby,
     is_standing_by: bool,
+    /// The time spent in the groups that the rank has left.
+    past_usage: Usage,
     takeover: Option<Started>,
     _tasks: Vec<Task>,
 }
@@ -154,7 +156,7 @@ impl RankActor {
         let stalls = StallDetector::new(config.liveness_timeout, redialer.patience());
         let directory = Directory::new(welcome.contacts.clone(), coordinator.clone());
         let dialer = Rc::new(Dialer { env, redialer, config, welcome, directory, coordinator_ip });
-        let (is_standing_by, takeover) = Default::default();
+        let (is_standing_by, past_usage, takeover) = Default::default();
         let mut actor = Self {
             state,
             links,
@@ -165,6 +167,7 @@ impl RankActor {
             listener,
             standby,
             is_standing_by,
+            past_usage,
             takeover,
             _tasks,
         };
@@ -260,11 +263,13 @@ impl RankActor {
     fn send_heartbeat(&mut self, probe: u64) {
         let planes = || self.links.planes.values();
         let latest = self.links.planes.get(&self.observers.latest.load(Ordering::Relaxed));
+        let now = self.now();
         self.tell(ToCoordinator::Heartbeat {
             probe,
             reports: planes().map(|plane| plane.report()).collect(),
-            stalls: stall::stalls(planes(), self.now()),
+            stalls: stall::stalls(planes(), now),
             last_call: latest.and_then(|plane| plane.last_call()),
+            usage: planes().map(|plane| plane.usage(now)).fold(self.past_usage, Usage::plus),
         });
     }
 
@@ -321,6 +326,7 @@ impl RankActor {
             EngineEvent::Left { links, message_bytes, wait, error } => {
                 let Some(plane) = self.links.forget(group) else { return };
                 self.stalls.forget(group);
+                self.past_usage = self.past_usage.plus(plane.usage(self.now()));
                 // After a verdict no peer will read our last bytes, so we do not wait to deliver them.
                 // A `RankLeft` error comes without a verdict, and the remaining peers may still be reading.
                 let is_verdict = error.as_ref().is_some_and(|it| it.kind() != ErrorKind::RankLeft);

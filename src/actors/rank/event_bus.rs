@@ -107,10 +107,6 @@ impl Subscriptions {
             rank: Some(rank),
             ..self.contacts.get(&rank).unwrap_or(&unknown).status(RankState::Computing)
         };
-        Event::Formed(Status {
-            ranks: (0..self.size).map(member).collect(),
-            failure: None,
-            cause: None,
-        })
+        Event::Formed(Status::of((0..self.size).map(member).collect()))
     }
 }

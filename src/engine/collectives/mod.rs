@@ -357,6 +357,7 @@ impl Collectives {
             _ => error,
         };
         let cause = self.error.get_or_insert_with(|| cause.clone());
+        self.history.timer.end(number);
         out.finish(waiter, Err(cause.context(format_args!("{kind} #{number} failed{step}"))));
     }
 

@@ -59,13 +59,14 @@ impl DataPlane {
     /// Lets the short path wait until it is time to sleep, or until an input arrives.
     #[inline(always)]
     pub(super) fn patience(&self, waiting: &mut Waiting) -> impl FnMut(usize) -> bool {
-        let now = || self.owner.clock.now();
         #[inline(always)]
         move |moved| {
             if moved > 0 {
-                self.note_waited(waiting);
+                self.end_wait(waiting);
             }
-            moved > 0 || !self.has_input.load(Relaxed) && waiting.pause(now) != Pause::Park
+            moved > 0
+                || !self.has_input.load(Relaxed)
+                    && self.pause(waiting, |_| Some(true)) != Pause::Park
         }
     }
 
@@ -129,10 +130,10 @@ impl DataPlane {
     /// Drives the engine for a future, and hands its call over if that takes more than a moment.
     #[inline]
     pub fn assist(self: &Arc<Self>, ticket: &Ticket) {
-        let (mut waiting, now) = (Waiting::new(self.owner.strategy), || self.owner.clock.now());
+        let mut waiting = Waiting::new(self.owner.strategy);
         let failures = self.failed_assists.load(Relaxed);
         let may_wait = failures.is_power_of_two() || failures.is_multiple_of(MAX_ASSIST_PERIOD);
-        let mut goes_on = || match waiting.pause(now) {
+        let mut goes_on = || match self.pause(&mut waiting, |_| Some(true)) {
             Pause::Spin => true,
             // A task on this very thread takes over at no cost, and lets the thread's other tasks run.
             Pause::Yield => !self.owner.shares_thread && waiting.elapsed() < ASSIST,
@@ -140,7 +141,6 @@ impl DataPlane {
         };
         let goes_on = |moved| !ticket.is_finished() && (moved > 0 || may_wait && goes_on());
         self.drive_briefly(MAX_SMALL_BYTES, goes_on);
-        self.note_waited(&mut waiting);
         if ticket.is_finished() {
             self.failed_assists.store(0, Relaxed);
         } else {
@@ -204,6 +204,9 @@ impl DataPlane {
         let _ = self.guarded(&mut engine, |engine| {
             while budget > 0 {
                 let moved = self.step(engine);
+                if self.meter.waited.is_running() && (moved > 0 || !engine.needs_driver()) {
+                    self.history.set_waiting(false, false, None);
+                }
                 budget =
                     budget.saturating_sub(if moved > 0 { moved.max(MIN_STEP_BYTES) } else { 0 });
                 if !goes_on(moved) {
@@ -251,7 +254,12 @@ impl<'a> Wait<'a> {
 /// A wait that has given up, or is being unwound, does not hold the lock.
 impl Drop for Wait<'_> {
     fn drop(&mut self) {
-        let must_urge = self.leave(&self.0.engine.lock());
+        let engine = self.0.engine.lock();
+        if !engine.has_collectives() {
+            self.0.history.set_waiting(false, false, None);
+        }
+        let must_urge = self.leave(&engine);
+        drop(engine);
         self.0.urge_if(must_urge);
     }
 }

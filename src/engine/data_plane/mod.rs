@@ -25,7 +25,7 @@ use futures::channel::oneshot;
 
 use self::sleepers::Sleepers;
 use super::sync::{AtomicBool, AtomicU64, Mutex, block_until};
-use super::{Engine, EngineEvent, Input, Members, SharedHistory};
+use super::{CallHistory, Engine, EngineEvent, Input, Members, SharedHistory, Timer};
 use crate::algorithms::{Planner, Tuning};
 use crate::call::{Callers, Counter, Meter, OwnFault};
 use crate::error::{Error, panic_text};
@@ -130,8 +130,8 @@ impl DataPlane {
         let tuning = Tuning::for_medium(members.medium());
         let planner = Planner::new(*rank, hosts, tuning, algorithm, reproducible);
         let generation = mix(owner.job, members.group);
-        let history = SharedHistory::default();
-        let meter = history.meter.clone();
+        let history = Arc::new(CallHistory::new(Timer::new(owner.clock.clone())));
+        let meter = history.timer.meter.clone();
         Self {
             engine: Mutex::new(Engine::new(members.clone(), generation, planner, history.clone())),
             members,
@@ -211,13 +211,12 @@ impl DataPlane {
         waiting: &mut Waiting,
         mut outcome: impl FnMut(&mut Engine, usize) -> Option<T>,
     ) -> Poll<T> {
-        let now = || self.owner.clock.now();
         let mut budget = SLICE_BYTES;
         while budget > 0 {
             let moved = self.step(engine);
             let outcome = outcome(engine, moved);
             if moved > 0 || outcome.is_some() {
-                self.note_waited(waiting);
+                self.end_wait(waiting);
             }
             if let Some(outcome) = outcome {
                 // Sleepers must arm the links that we disarmed.
@@ -228,7 +227,14 @@ impl DataPlane {
                 budget = budget.saturating_sub(moved.max(MIN_STEP_BYTES));
                 continue;
             }
-            match waiting.pause(now) {
+            // The task also sees to sends and receives that nobody waits for, and those do not count. Only
+            // a driver that is about to sleep has the time to look at each of them.
+            let counts = |sleeps| match sleeps {
+                true => Some(engine.is_awaited(&self.owner.callers)),
+                false => (engine.has_collectives() || self.waiters.load(Ordering::Relaxed) > 0)
+                    .then_some(true),
+            };
+            match self.pause(waiting, counts) {
                 Pause::Spin => {}
                 Pause::Yield => break,
                 Pause::Defer => {
@@ -248,10 +254,25 @@ impl DataPlane {
         Poll::Pending
     }
 
+    /// As [`Waiting::pause`], for a driver that holds the lock. `counts` is told whether the driver will
+    /// sleep, and says whether the time from now on counts as waiting, if it knows.
     #[inline(always)]
-    fn note_waited(&self, waiting: &mut Waiting) {
-        if let Some(waited) = waiting.end(|| self.owner.clock.now()) {
-            self.meter.waited_nanos.add(waited.as_nanos() as u64);
+    fn pause(&self, waiting: &mut Waiting, counts: impl FnOnce(bool) -> Option<bool>) -> Pause {
+        let pause = waiting.pause(|| self.owner.clock.now());
+        if let Some(now) = waiting.last_reading()
+            && let Some(waits) = counts(pause == Pause::Park)
+        {
+            self.history.set_waiting(waits, pause == Pause::Park, Some(now));
+        }
+        pause
+    }
+
+    /// Ends the wait of a driver that holds the lock, and with it the group's waiting.
+    #[inline(always)]
+    fn end_wait(&self, waiting: &mut Waiting) {
+        let now = waiting.end();
+        if self.meter.waited.is_running() {
+            self.history.set_waiting(false, false, now);
         }
     }
 

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use super::super::LinkCounts;
 use super::DataPlane;
 use crate::call::{Awaiting, Stats, Ticket};
-use crate::protocol::control::{Attention, Exchange, LastCall, Report};
+use crate::protocol::control::{Attention, Exchange, LastCall, Report, Usage};
 use crate::protocol::handshake::TrafficClass;
 use crate::protocol::signature::mix;
 
@@ -72,6 +73,10 @@ impl DataPlane {
 
     pub fn stats(&self) -> Stats {
         self.history.stats()
+    }
+
+    pub fn usage(&self, now: Duration) -> Usage {
+        self.history.timer.usage(now)
     }
 
     /// Whether a driver is asleep, and nothing has happened that should wake it.

@@ -375,7 +375,7 @@ impl Messages {
     /// The exchange with a peer, which the next step will look at.
     #[inline]
     fn exchange(&mut self, peer: usize) -> &mut Exchange {
-        let meter = &self.history.meter;
+        let meter = &self.history.timer.meter;
         let new = || Exchange::new(self.members.clone(), self.generation, meter.clone(), peer);
         let exchange = self.exchanges.entry(peer).or_insert_with(new);
         mark_busy(&mut self.busy, peer, exchange);

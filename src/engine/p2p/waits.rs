@@ -13,8 +13,7 @@ impl Messages {
     /// Picks at most one call for each peer. That is the call with the highest [`Attention`], and among
     /// equals the oldest call.
     pub fn awaited(&self, callers: &Callers) -> Vec<AwaitedMessage> {
-        let calls = self.wildcards.calls().chain(self.busy().flat_map(|it| it.calls()));
-        let attended = calls.map(|call| (self.attention(call, callers), call));
+        let attended = self.calls().map(|call| (self.attention(call, callers), call));
         let mut awaited = Vec::from_iter(attended.filter(|it| it.0 > Attention::Background));
         awaited.sort_unstable_by_key(|&(attention, call)| (Reverse(attention), call.wait.serial));
         let mut peers = BTreeSet::new();
@@ -26,6 +25,15 @@ impl Messages {
             attention,
         };
         chosen.take(MAX_AWAITED).map(describe).collect()
+    }
+
+    /// Whether the program can do nothing but wait for one of the calls.
+    pub fn holds_up(&self, callers: &Callers) -> bool {
+        self.calls().any(|call| self.attention(call, callers) > Attention::Overtaken)
+    }
+
+    fn calls(&self) -> impl Iterator<Item = &Pending> {
+        self.wildcards.calls().chain(self.busy().flat_map(|it| it.calls()))
     }
 
     fn attention(&self, call: &Pending, callers: &Callers) -> Attention {

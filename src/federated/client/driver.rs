@@ -17,7 +17,7 @@ use super::session::Session;
 use super::stop::Stop;
 use super::transcript::Source;
 use crate::call::{Buffers, Call, OwnFault, Reply, Request};
-use crate::engine::CallHistory;
+use crate::engine::SharedHistory;
 use crate::error::{Error, ErrorKind, Result, printable};
 use crate::federated::privacy::keys::Keys;
 use crate::protocol::collective::Kind;
@@ -57,7 +57,7 @@ pub(super) struct Record {
     /// The highest `min_ranks` of the group's parties, once they have agreed on keys. Later groups keep
     /// to it, since it protects the inputs of a party that has gone too.
     pub min_ranks: OnceLock<usize>,
-    pub history: CallHistory,
+    pub history: SharedHistory,
 }
 
 /// How a party's data travels.
@@ -218,7 +218,10 @@ impl Driver {
                         self.record.history.finish(true);
                         Ok(())
                     }
-                    Err(stop) => Err(self.fail(stop).await),
+                    Err(stop) => {
+                        self.record.history.timer.end(self.record.history.finished());
+                        Err(self.fail(stop).await)
+                    }
                 }
             }
         };

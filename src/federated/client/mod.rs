@@ -50,7 +50,7 @@ async fn start(config: Config, predecessor: Option<Predecessor>) -> Result<Arc<d
     let record = Arc::<Record>::default();
     let (shared, settings) = (record.clone(), config.clone());
     let drive = async move || {
-        let session = Session::new(settings.clone(), predecessor, shared.history.meter.clone());
+        let session = Session::new(settings.clone(), predecessor, shared.history.clone());
         let (mut session, protection) =
             match session.and_then(|it| Ok((it, protection(&settings)?))) {
                 Ok(both) => both,

@@ -179,6 +179,7 @@ impl Contact {
             waited_seconds: None,
             last_call: None,
             idle_seconds: None,
+            waiting_share: None,
         }
     }
 }

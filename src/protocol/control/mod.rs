@@ -22,7 +22,7 @@ pub(crate) use inspection::{Exchange, Inspection};
 pub(crate) use membership::{Application, Contact, Contacts, Founding, Steering, Welcome};
 pub(crate) use report::{
     Attention, AwaitedMessage, Departure, LastCall, LostLink, MAX_AWAITED, MessageBytes,
-    MessageWait, Need, Report, Stall, Symptom,
+    MessageWait, Need, Report, Stall, Symptom, Usage,
 };
 pub(crate) use resumption::{Resumption, Sequenced};
 pub use succession::Origin;
@@ -63,6 +63,7 @@ pub(crate) enum ToCoordinator {
         reports: Vec<Report>,
         stalls: Vec<Stall>,
         last_call: Option<LastCall>,
+        usage: Usage,
     },
     /// We are in a new sub-group. `next` are the members that follow us in its ring, up to [`SMALL_GROUP`].
     Open {

@@ -78,6 +78,21 @@ pub(crate) struct AwaitedMessage {
     pub attention: Attention,
 }
 
+/// How a rank has spent its time in calls since it entered the job, in all its groups together.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Usage {
+    /// As in [`Stats::waited`](crate::Stats::waited).
+    pub waited: Duration,
+    /// The rest of the time that its collectives have taken.
+    pub moved: Duration,
+}
+
+impl Usage {
+    pub fn plus(self, other: Self) -> Self {
+        Self { waited: self.waited + other.waited, moved: self.moved + other.moved }
+    }
+}
+
 /// The call that a rank made last, in any group.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct LastCall {

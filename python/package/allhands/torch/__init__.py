@@ -18,6 +18,7 @@ from . import _creation, _external, _holding, _torch_2_13, _work
 from ._compression import CompressionState, compress_hook
 from ._recovery import admit, recover
 from ._sharded_training import ShardedTraining
+from ._stats import stats
 from ._training import Training
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "admit",
     "compress_hook",
     "recover",
+    "stats",
 ]
 
 

@@ -1,5 +1,6 @@
 //! Watches a *job*: a group and its sub-groups, from when the group forms until its last rank has left.
 
+mod balance;
 mod blame;
 mod circle;
 mod deadlock;
@@ -11,6 +12,7 @@ mod progress;
 mod stalls;
 mod status;
 mod stragglers;
+mod usage;
 mod verdicts;
 mod waits;
 mod welcome;
@@ -34,6 +36,7 @@ use crate::protocol::control::{
 use crate::protocol::event::Event;
 use crate::succession::Observation;
 use progress::Progress;
+use usage::UsageHistory;
 
 /// A silent rank is given up this much early, so that the others have their error by the timeout.
 const VERDICT_ALLOWANCE: Duration = Duration::from_millis(200);
@@ -112,6 +115,8 @@ struct Member {
     /// When a call of any of its groups was last seen to move bytes or succeed.
     last_progress: Duration,
     inspection: Inspection,
+    #[serde(skip)]
+    usage: UsageHistory,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -152,6 +157,7 @@ impl Job {
             last_in_call: now,
             last_progress: now,
             inspection: Inspection::default(),
+            usage: UsageHistory::default(),
         };
         let mut world = Progress::new(0..ranks.len());
         world.members.values_mut().for_each(|member| member.has_opened = true);
@@ -223,7 +229,12 @@ impl Job {
             (member.silence, member.welcome_delay) = Default::default();
         }
         match message {
-            ToCoordinator::Heartbeat { probe, reports, stalls, last_call } => {
+            ToCoordinator::Heartbeat { probe, reports, stalls, last_call, usage } => {
+                let member = &mut self.members[rank];
+                member.usage.record(usage, now);
+                if member.last_call.is_some() && member.last_call != last_call {
+                    member.usage.note_pause(member.last_in_call, now);
+                }
                 if self.wait_of(rank).is_some() || self.members[rank].last_call != last_call {
                     (self.members[rank].last_call, self.members[rank].last_in_call) =
                         (last_call, now);

@@ -4,15 +4,26 @@ use std::time::Duration;
 
 use super::blame::Blame;
 use super::{Job, Presence};
-use crate::error::printable;
-use crate::protocol::status::{RankState, RankStatus};
+use crate::error::{Error, printable};
+use crate::protocol::status::{RankState, RankStatus, Status};
 
 /// A shorter wait is no sign of trouble.
 const STUCK_AFTER: Duration = Duration::from_secs(1);
 
 impl Job {
-    pub fn status(&self, now: Duration) -> Vec<RankStatus> {
-        (0..self.members.len()).map(|rank| self.status_of(rank, now)).collect()
+    pub fn status(&self, now: Duration) -> Status {
+        let balance = self.balance(now);
+        let status_of = |rank| RankStatus {
+            waiting_share: balance.as_ref().and_then(|it| it.waiting_shares[rank]),
+            ..self.status_of(rank, now)
+        };
+        Status {
+            ranks: (0..self.members.len()).map(status_of).collect(),
+            failure: self.failure().map(Error::to_string),
+            cause: self.cause(now),
+            straggler: balance.as_ref().and_then(|it| it.straggler),
+            recent_seconds: balance.map(|it| it.window.as_secs_f64()),
+        }
     }
 
     pub(super) fn status_of(&self, rank: usize, now: Duration) -> RankStatus {
@@ -40,7 +51,7 @@ impl Job {
     }
 
     /// What holds the job up, if anything has for a while.
-    pub fn cause(&self, now: Duration) -> Option<String> {
+    fn cause(&self, now: Duration) -> Option<String> {
         let stalls = (!self.has_verdict).then(|| self.stalls())?;
         let waits = (0..self.members.len()).filter_map(|rank| self.wait_of(rank));
         let long = waits.filter(|wait| now >= self.idle_since(wait) + STUCK_AFTER);

@@ -242,7 +242,7 @@ impl Registry {
         info!("formed a group of {}", ranks.len());
         self.seats.extend(ranks.iter().enumerate().map(|(rank, (seat, _))| (*seat, (id, rank))));
         let mut job = Job::new(id, lineage, ranks, &self.terms, now);
-        let status = Status { ranks: job.status(now), failure: None, cause: None };
+        let status = job.status(now);
         self.outputs.push(Output::Event(Event::Formed(status)));
         self.outputs.append(&mut job.outputs);
         self.outputs.push(Output::Announce(Some(lineage)));
@@ -284,7 +284,7 @@ impl Registry {
 
     fn status(&self, now: Duration) -> Status {
         let job = self.current_job();
-        let members = job.map_or(Vec::new(), |job| job.status(now));
+        let status = job.map_or(Status::of(Vec::new()), |job| job.status(now));
         let recovering =
             self.recoveries.values().flat_map(Recovery::applications).map(|application| {
                 let origin = application.past.as_ref().map(|past| past.origin);
@@ -295,15 +295,11 @@ impl Registry {
                 }
             });
         let by_rank: BTreeMap<_, _> =
-            members.into_iter().chain(recovering).map(|it| (it.rank, it)).collect();
+            status.ranks.into_iter().chain(recovering).map(|it| (it.rank, it)).collect();
         let mut ranks = Vec::from_iter(by_rank.into_values());
         let state = if self.is_running() { RankState::Newcomer } else { RankState::Joining };
         ranks.extend(self.joiners.waiting().map(|(_, waiting)| waiting.contact.status(state)));
-        Status {
-            ranks,
-            cause: job.and_then(|job| job.cause(now)),
-            failure: job.and_then(Job::failure).map(Error::to_string),
-        }
+        Status { ranks, ..status }
     }
 
     fn refuse_because(&mut self, id: ConnectionId, why: String) {

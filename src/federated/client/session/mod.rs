@@ -15,8 +15,9 @@ use tonic::Status;
 use super::line::{Channel, Dialer, Line};
 use super::placement;
 use super::transcript::Transcript;
-use crate::call::{Meter, crossed};
+use crate::call::crossed;
 use crate::config::Config;
+use crate::engine::SharedHistory;
 use crate::error::{Error, ErrorKind, Result, printable};
 use crate::protocol::grpc::federated::Origin;
 use crate::protocol::grpc::membership::{Party, Placement, Predecessor, Standing};
@@ -76,7 +77,7 @@ pub(super) struct Session {
     /// Whether the hub has said that we must ask for our place.
     is_unplaced: bool,
     sequence: u64,
-    meter: Arc<Meter>,
+    history: SharedHistory,
     dialer: Dialer,
     line: Option<Line>,
     server: Option<Server>,
@@ -98,7 +99,7 @@ impl Session {
     pub fn new(
         config: Config,
         predecessor: Option<Predecessor>,
-        meter: Arc<Meter>,
+        history: SharedHistory,
     ) -> Result<Self> {
         let (rank, size) = placement::seat(&config);
         let token = getrandom::u64().map_err(|error| {
@@ -123,7 +124,7 @@ impl Session {
             predecessor,
             is_unplaced: false,
             sequence: 0,
-            meter,
+            history,
             line: None,
             server: None,
             outage: Outage::new(patience, "no answer".to_owned()),
@@ -205,11 +206,12 @@ impl Session {
             };
             channel.take_part(method, &request, &payload, &mut buffer).await
         };
-        let start = Instant::now();
+        let history = self.history.clone();
+        let waiting = history.waiting();
         let reply = self.request(method.name(), send).await;
-        self.meter.waited_nanos.add(start.elapsed().as_nanos() as u64);
+        drop(waiting);
         let reply: Bytes = reply?;
-        let traffic = self.meter.class(TrafficClass::Collectives);
+        let traffic = history.timer.meter.class(TrafficClass::Collectives);
         traffic.sent.add(data.len() as u64);
         traffic.received.add(reply.len() as u64);
         self.longest_bytes = self.longest_bytes.max(data.len()).max(reply.len());
