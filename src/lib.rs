@@ -89,8 +89,12 @@ pub mod sketch;
 mod succession;
 #[cfg(feature = "table")]
 pub mod table;
-#[cfg(feature = "sim")]
+#[cfg_attr(
+    not(feature = "sim"),
+    allow(dead_code, reason = "only the simulator has every kind of entry")
+)]
 mod timeline;
+mod trace;
 pub mod training;
 mod transport;
 mod vote;

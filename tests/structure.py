@@ -11,8 +11,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 LAYERS = """
-    member_id error vote quantity config runtime reduce compress protocol succession call algorithms transport net engine actors
-    federated communicator actors/group training aggregate sketch table timeline sim binding cli bin fuzzing
+    member_id error vote quantity config runtime reduce compress protocol succession call algorithms transport net engine timeline trace actors
+    federated communicator actors/group training aggregate sketch table sim binding cli bin fuzzing
 """
 ORDER = LAYERS.split()
 

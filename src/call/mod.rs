@@ -6,6 +6,7 @@
 mod attention;
 mod buffer;
 mod buffers;
+mod journal;
 mod loan;
 mod message;
 mod own_fault;
@@ -26,6 +27,7 @@ use parking_lot::Mutex;
 pub(crate) use attention::{Awaiting, Callers, await_with, will_wait};
 pub(crate) use buffer::Buffer;
 pub(crate) use buffers::{Buffers, Merge, Received, last_step};
+pub(crate) use journal::{CallId, Journal, Subject, Venue};
 pub(crate) use loan::Loan;
 pub(crate) use message::{Envelope, Pattern, Posting, Selector};
 pub use message::{Intake, MessageStatus};

@@ -9,7 +9,7 @@ use crate::cli::Outcome;
 use crate::{Coordinator, Event};
 
 /// It prints its address, serves one group and any that take over from it, and exits with 0 if the
-/// last ended well. It reads ALLHANDS_TOKEN and the TLS settings, as the ranks do.
+/// last ended well. It reads ALLHANDS_TOKEN, ALLHANDS_TRACE and the TLS settings, as the ranks do.
 #[derive(clap::Args)]
 pub struct Args {
     /// The number of ranks

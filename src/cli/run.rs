@@ -1,6 +1,7 @@
 //! `allhands run`: runs a program as a group of processes on this host.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use crate::cli::Outcome;
 use crate::cli::launch::{Elasticity, Launch, Prefix};
@@ -31,18 +32,24 @@ pub struct Args {
     #[arg(long)]
     no_prefix: bool,
 
+    /// Write one timeline of all ranks' calls: a web page if FILE ends in .html, or else Chrome's trace
+    /// format, for Perfetto
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+
     /// The program and its arguments
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
 }
 
 pub fn run(args: Args) -> Outcome {
-    let Args { world_size, min_ranks, restarts, listen, bind, no_prefix, command } = args;
+    let Args { world_size, min_ranks, restarts, listen, bind, no_prefix, trace, command } = args;
     crate::cli::check_min_ranks(min_ranks, world_size);
     let elasticity = min_ranks.or(restarts).map(|_| Elasticity {
         min_ranks: min_ranks.unwrap_or(world_size),
         restarts: restarts.unwrap_or(0),
     });
     let prefix = if no_prefix { Prefix::None } else { Prefix::All };
-    Launch { listen, binds: bind, elasticity, ..Launch::new(world_size, command, prefix) }.run()
+    Launch { listen, binds: bind, elasticity, trace, ..Launch::new(world_size, command, prefix) }
+        .run()
 }

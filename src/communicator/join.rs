@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared, try_join_all};
 use parking_lot::Mutex;
+use tracing::warn;
 
 use super::rank::{JoinParams, Placement};
 use crate::actors::Coordinator;
@@ -16,6 +17,7 @@ use crate::error::Result;
 use crate::federated::client::join as join_federation;
 use crate::net::Environment;
 use crate::net::simulated::{Joining, refuse_if_simulated, simulated_process};
+use crate::trace::TraceFile;
 
 const IN_MEMORY: &str = "joins a group in memory, whose threads are not simulated";
 
@@ -24,6 +26,11 @@ pub(super) async fn join(config: Config, placement: Placement) -> Result<(Arc<dy
     config.validate()?;
     if config.is_federated() {
         refuse_if_simulated("joins a federated group, which is not simulated")?;
+        if config.trace.is_some() {
+            warn!(
+                "the setting trace is ignored, as a federated party tells nobody when it makes its calls"
+            );
+        }
         return Ok((join_federation(config).await?, true));
     }
     let is_distributed = config.coordinator.is_some() || config.in_memory_world_size.is_some();
@@ -46,6 +53,10 @@ pub(crate) async fn locate(
     placement: Placement,
 ) -> Result<(JoinParams, Option<Arc<InMemoryGroup>>)> {
     if let Some(address) = config.coordinator.clone() {
+        // A coordinator that cannot start is usually no error, since another rank may run one.
+        if let Some(path) = config.trace.as_ref().filter(|_| config.host_coordinator) {
+            TraceFile::new(path).check()?;
+        }
         let env = Environment::of_caller(&config)?;
         return Ok((JoinParams::new(address, config, env, placement), None));
     }

@@ -181,6 +181,12 @@ settings! {
     tls_cert(impl Into<PathBuf>): PathBuf, text;
     /// The PEM file of our certificate's private key.
     tls_key(impl Into<PathBuf>): PathBuf, text;
+    /// The file for one timeline of all ranks' calls: a web page if its name ends in `.html`, and otherwise
+    /// Chrome's trace format.
+    ///
+    /// The process that runs the coordinator writes the file. Give the setting to every rank too, since
+    /// any rank may take the coordinator over. A federated party ignores it, with a warning.
+    trace(impl Into<PathBuf>): PathBuf, text;
     /// Joins a group of this many threads of this process, each of which joins on its own.
     in_memory_world_size(usize): usize, count;
     /// The rank to ask for in the in-memory group.

@@ -62,7 +62,7 @@ impl CallHistory {
     #[inline(always)]
     pub fn start(&self, signature: Signature, site: Site) {
         let log = &mut *self.log.lock();
-        self.timer.start(log.started, signature);
+        self.timer.start(log.started, signature, site);
         log.started += 1;
         // Old calls are dropped in batches, which is quicker than one at a time.
         if log.calls.len() == log.calls.capacity() {
@@ -84,7 +84,7 @@ impl CallHistory {
     #[inline]
     pub fn finish(&self, synchronised: bool) {
         let finished = self.finished() + 1;
-        self.timer.end(finished - 1);
+        self.timer.end(finished - 1, None);
         self.finished.store(finished, Release);
         if synchronised {
             self.confirmed.store(finished, Release);

@@ -93,6 +93,7 @@ fn plane() -> (Arc<DataPlane>, UnboundedReceiver<Duty>) {
         shares_thread: false,
         clock: Arc::new(TurnClock),
         callers: Arc::default(),
+        journal: None,
         job: 0,
         steering: Steering::of(&Config::default()),
         strategy: WaitStrategy::None,

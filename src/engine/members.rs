@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::algorithms::Medium;
-use crate::call::OwnFault;
-use crate::error::Error;
+use crate::call::{OwnFault, Venue};
+use crate::error::{Error, name_ranks};
 use crate::protocol::control::{Contact, GroupId, Hosts, SMALL_GROUP, WORLD, Welcome};
 use crate::protocol::runs::Runs;
 use crate::protocol::signature::mix;
@@ -86,6 +86,15 @@ impl Members {
             hosts: self.hosts.of_members(chosen),
             ..self.clone()
         }
+    }
+
+    /// The group as a timeline shows it.
+    pub fn venue(&self, generation: u64) -> Venue {
+        let suffix = match self.group {
+            WORLD => String::new(),
+            _ => format!(" among {}", name_ranks(&Vec::from_iter(self.world_ranks.iter()))),
+        };
+        Venue { generation, size: self.world_ranks.len(), suffix }
     }
 
     /// The group's error for a fault of this rank.

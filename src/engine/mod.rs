@@ -108,13 +108,14 @@ impl Engine {
         history: SharedHistory,
     ) -> Self {
         let meter = history.timer.meter.clone();
+        let messages = Messages::new(members.clone(), generation, history.clone());
         Self {
             meter,
+            outbox: Outbox::new(messages.is_traced.then(|| history.clone())),
             spares_messages: members.contact.stay.is_some(),
-            collectives: Collectives::new(members.clone(), generation, planner, history.clone()),
-            messages: Messages::new(members.clone(), generation, history),
+            collectives: Collectives::new(members.clone(), generation, planner, history),
+            messages,
             members,
-            outbox: Outbox::default(),
             membership: Membership::Member,
             has_announced_closing: false,
             failure: None,

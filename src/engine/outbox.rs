@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::history::SharedHistory;
 use super::members::Members;
 use crate::call::{Buffers, Reply, Stub};
 use crate::error::{Error, Result};
@@ -62,9 +63,29 @@ pub(crate) struct Outbox {
     outcomes: Vec<(Waiter, Result<Box<Buffers>>)>,
     /// Whether anything was added since the driver last cleared this.
     pub has_news: bool,
+    /// Set if sends and receives go on a timeline.
+    traced: Option<SharedHistory>,
 }
 
 impl Outbox {
+    pub(super) fn new(traced: Option<SharedHistory>) -> Self {
+        Self { traced, ..Self::default() }
+    }
+
+    /// As [`finish`](Self::finish), for the send or receive with this serial number.
+    #[inline(always)]
+    pub(super) fn finish_message(
+        &mut self,
+        serial: u64,
+        waiter: Waiter,
+        outcome: Result<Box<Buffers>>,
+    ) {
+        if let Some(history) = &self.traced {
+            history.timer.end_message(serial, outcome.as_ref().err());
+        }
+        self.finish(waiter, outcome);
+    }
+
     #[inline(always)]
     pub(super) fn finish(&mut self, waiter: Waiter, outcome: Result<Box<Buffers>>) {
         self.has_news = true;

@@ -2,6 +2,8 @@
 //!
 //! Timing a call takes a third as long as the quickest call. So in a tight loop of small calls the timer
 //! only takes samples, and the other calls pay for one comparison at their start and one at their end.
+//!
+//! In a traced job it times every call, sends and receives too, and enters them in the rank's journal.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -12,8 +14,9 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::call::{CallTime, Meter};
-use crate::protocol::control::Usage;
+use crate::call::{CallId, CallTime, Journal, Meter, Site, Subject, Venue};
+use crate::error::Error;
+use crate::protocol::control::{MessageWait, Usage};
 use crate::protocol::signature::Signature;
 use crate::runtime::{Clock, TokioClock};
 
@@ -36,6 +39,7 @@ pub(crate) struct Timer {
     /// When the rank entered the group.
     origin: Duration,
     pub meter: Arc<Meter>,
+    trace: Option<(Arc<Journal>, Arc<Venue>)>,
     /// The small calls below this number are not timed.
     untimed_below: AtomicU64,
     /// No call from this number on has been timed.
@@ -81,14 +85,27 @@ impl Reading {
 
 impl Default for Timer {
     fn default() -> Self {
-        Self::new(Arc::new(TokioClock(Instant::now())))
+        Self::new(Arc::new(TokioClock(Instant::now())), None)
     }
 }
 
 impl Timer {
-    pub fn new(clock: Arc<dyn Clock>) -> Self {
+    pub fn new(clock: Arc<dyn Clock>, trace: Option<(Arc<Journal>, Arc<Venue>)>) -> Self {
         let (meter, untimed_below, timed_below, wait_began, timings) = Default::default();
-        Self { origin: clock.now(), clock, meter, untimed_below, timed_below, wait_began, timings }
+        Self {
+            origin: clock.now(),
+            clock,
+            meter,
+            trace,
+            untimed_below,
+            timed_below,
+            wait_began,
+            timings,
+        }
+    }
+
+    pub fn is_tracing(&self) -> bool {
+        self.trace.is_some()
     }
 
     pub fn now(&self) -> Duration {
@@ -100,20 +117,21 @@ impl Timer {
     }
 
     #[inline(always)]
-    pub fn start(&self, number: u64, signature: Signature) {
+    pub fn start(&self, number: u64, signature: Signature, site: Site) {
         if number >= self.untimed_below.load(Relaxed) || signature.len > MAX_UNTIMED_LEN {
-            self.note_start(number);
+            self.note_start(number, signature, site);
         }
     }
 
     #[cold]
-    fn note_start(&self, number: u64) {
+    fn note_start(&self, number: u64, signature: Signature, site: Site) {
         let (start, timings) = (self.read(self.now()), &mut *self.timings.lock());
+        self.trace_start(Subject::Collective(number, signature), site, start);
         let (previous, began) = std::mem::replace(&mut timings.previous, (number, start.now));
         let is_rapid = start.now < began + RAPID * (number - previous) as u32;
         timings.rapid_calls =
             if is_rapid { MIN_RAPID_CALLS.min(timings.rapid_calls + 1) } else { 0 };
-        let is_sample = timings.rapid_calls == MIN_RAPID_CALLS;
+        let is_sample = timings.rapid_calls == MIN_RAPID_CALLS && !self.is_tracing();
         self.untimed_below
             .store(if is_sample { number + u64::from(SAMPLE_PERIOD) } else { 0 }, Relaxed);
         self.add(timings, Timing { number, start, end: None, is_sample });
@@ -127,17 +145,18 @@ impl Timer {
         timings.latest.push_back(timing);
     }
 
-    /// Notes that a call has succeeded or failed.
+    /// Notes that a call has succeeded, or has failed with `error`.
     #[inline(always)]
-    pub fn end(&self, number: u64) {
+    pub fn end(&self, number: u64, error: Option<&Error>) {
         if number < self.timed_below.load(Relaxed) {
-            self.note_end(number);
+            self.note_end(number, error);
         }
     }
 
     #[cold]
-    fn note_end(&self, number: u64) {
+    fn note_end(&self, number: u64, error: Option<&Error>) {
         let (end, timings) = (self.read(self.now()), &mut *self.timings.lock());
+        self.trace_end(CallId::Collective(number), error, end);
         let Some(timing) = timings.latest.iter_mut().rfind(|it| it.number == number) else {
             return;
         };
@@ -147,6 +166,26 @@ impl Timer {
         let time = if last_end.now > timing.start.now { last_end } else { timing.start }.until(end);
         let moved = time.duration - time.waited;
         timings.moved += if timing.is_sample { moved.min(RAPID) * SAMPLE_PERIOD } else { moved };
+    }
+
+    pub fn start_message(&self, wait: MessageWait, site: Site) {
+        self.trace_start(Subject::Message(wait), site, self.read(self.now()));
+    }
+
+    pub fn end_message(&self, serial: u64, error: Option<&Error>) {
+        self.trace_end(CallId::Message(serial), error, self.read(self.now()));
+    }
+
+    fn trace_start(&self, subject: Subject, site: Site, Reading { now, waited }: Reading) {
+        if let Some((journal, venue)) = &self.trace {
+            journal.begin(venue, subject, site, now, waited);
+        }
+    }
+
+    fn trace_end(&self, id: CallId, error: Option<&Error>, Reading { now, waited }: Reading) {
+        if let Some((journal, venue)) = &self.trace {
+            journal.end(venue, id, error, now, waited);
+        }
     }
 
     /// Notes whether the group's calls wait from `now` on. Once a wait is long, or if the driver `sleeps`,
@@ -212,13 +251,14 @@ mod tests {
     #[test]
     fn a_tight_loop_seldom_reads_the_clock_and_large_or_waiting_calls_are_still_timed() {
         let clock = Arc::<Ticking>::default();
-        let timer = Timer::new(clock.clone());
+        let timer = Timer::new(clock.clone(), None);
+        let site = Site { location: std::panic::Location::caller(), foreign: None };
         let start = |number, len| {
-            timer.start(number, Signature::new(Kind::AllReduce, ElementType::U8, len))
+            timer.start(number, Signature::new(Kind::AllReduce, ElementType::U8, len), site)
         };
         for number in 0..10_000 {
             start(number, 8);
-            timer.end(number);
+            timer.end(number, None);
         }
         assert!(clock.0.load(Relaxed) < 300);
 

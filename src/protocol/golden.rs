@@ -14,7 +14,7 @@ use super::frame::{Label, Note, Stamp};
 use super::handshake::{Answer, Challenge, Greeting, Hello, Purpose, Role, Side, TrafficClass};
 use super::signature::Signature;
 use super::status::{RankState, RankStatus, Status};
-use super::{envelope, value};
+use super::{envelope, trace, value};
 use crate::compress::Compression;
 use crate::config::{Algorithm, Config, Stay, Token};
 use crate::error::{Error, ErrorKind};
@@ -224,6 +224,7 @@ fn control() -> Vec<String> {
         founding: Founding { world_size: 8, min_ranks: Some(9), is_hosted: true, is_sole: false },
         coordinator: 10,
         monitor: Some("m".into()),
+        is_traced: true,
     };
     let departure =
         Departure { rank: 1, who: "w".into(), finished: 2, message_bytes: vec![(3, 4)] };
@@ -352,6 +353,27 @@ fn fleet() -> [String; 1] {
     [message("packet", packet)]
 }
 
+fn traced() -> [String; 3] {
+    use trace::{Call, Calls, Content, Delivery, Piece, Receipt, Reckoning, Seat};
+    let cause = Cause::from(&Error::new(ErrorKind::Aborted, "a"));
+    let (name, source, error) = ("n".into(), "s".into(), Some(cause.clone()));
+    let labels = vec![trace::Label { name, source, group: Some((1, 2)), error }];
+    let call = Call { label: 1, number: 2, start: -3, end: 4, idle: 5 };
+    let calls = Content::Calls(Calls { earlier: 1, labels, ended: vec![call], open: vec![call] });
+    let seat = Seat { job: 1, rank: 2, size: 3, host: Some(4), entered: 5, first_rank: 6 };
+    let piece = |content| Piece { process: 1, serial: 2, seat, time: 3, shift: 4, content }.into();
+    let contents = [calls, Content::Entered("e".into(), 1), Content::Failed(cause)];
+    let (pieces, reckoning) = (contents.map(piece).into(), Reckoning::Measured);
+    let delivery =
+        Delivery { serial: 1, sender: (2, 3), now: 4, reckoning, pieces, is_leaving: true };
+    let receipt = Receipt { serial: 1, now: Some(2), copies: Some(vec![piece(Content::Left)]) };
+    [
+        message("to_coordinator", ToCoordinator::Trace(delivery)),
+        message("to_rank", ToRank::Trace(receipt)),
+        message("reckonings", [Reckoning::Own, Reckoning::Unknown]),
+    ]
+}
+
 /// A fingerprint comes from a type's name, which a new compiler may spell in another way.
 fn values() -> [String; 3] {
     type Nested = (Vec<String>, Option<[u8; 2]>, BTreeMap<u32, Box<f64>>);
@@ -364,7 +386,8 @@ fn values() -> [String; 3] {
 
 #[test]
 fn the_bytes_are_those_of_this_wire_version() {
-    let lines =
-        [&handshake()[..], &frames(), &enums(), &control(), &fleet(), &values()].concat().concat();
+    let lines = [&handshake()[..], &frames(), &enums(), &control(), &fleet(), &traced(), &values()]
+        .concat()
+        .concat();
     assert!(lines == include_str!("golden.txt"), "they are now:\n{lines}");
 }

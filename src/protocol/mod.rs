@@ -18,4 +18,5 @@ pub(crate) mod handshake;
 pub(crate) mod runs;
 pub(crate) mod signature;
 pub(crate) mod status;
+pub(crate) mod trace;
 pub(crate) mod value;

@@ -39,7 +39,9 @@ impl Trace {
 
     pub fn begin(&mut self, key: Key, name: String, source: Option<String>, now: Duration) {
         let (lane, ending) = (lane(key.0), Ending::Unfinished);
-        self.calls.insert(key, Call { lane, start: now, end: now, name, source, ending });
+        let (name, source) = (name.into(), source.map(Into::into));
+        self.calls
+            .insert(key, Call { lane, start: now, end: now, name, source, ending, wait: None });
     }
 
     /// `outcome` is `None` for a call that was cut short.

@@ -2,8 +2,10 @@
 
 use std::collections::HashMap;
 use std::io::{self, Write};
+use std::sync::Arc;
 use std::time::Duration;
 
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::record::{Ending, Lane, Membership, Milestone, Timeline};
@@ -25,38 +27,62 @@ const AFTER_DATA: &str = concat!(
     "</script>\n",
 );
 
+/// A call's lane, start and length, the indices of its kind, name, source and outcome among the page's
+/// texts, and how long and for which lane it waited. Calls are many and their texts repeat, so a call is
+/// a short array.
+type PageCall = (usize, u64, u64, [usize; 4], Option<(u64, Option<usize>)>);
+
 impl Timeline {
     pub fn write_html(&self, mut writer: impl Write) -> io::Result<()> {
+        #[derive(Serialize)]
+        struct Data {
+            texts: Vec<Arc<str>>,
+            calls: Vec<PageCall>,
+            #[serde(flatten)]
+            rest: Value,
+        }
+        let (texts, calls) = self.page_calls();
         // Only a `<` can end a script element or change how it is parsed. In JSON, that character
         // occurs only within strings, where it can be escaped. The script never treats a text as markup.
-        let data = self.page_data().to_string().replace('<', r"\u003c");
+        let data = Data { texts, calls, rest: self.page_data() };
+        let data = serde_json::to_string(&data)?.replace('<', r"\u003c");
         [BEFORE_DATA, &data, AFTER_DATA]
             .iter()
             .try_for_each(|it| writer.write_all(it.as_bytes()))?;
         writer.flush()
     }
 
-    /// What `layout.js` reads. A time is in nanoseconds, and a lane is an index into `lanes`.
-    fn page_data(&self) -> Value {
-        let index = |lane: &Lane| self.lanes.partition_point(|it| it < lane);
-        // Calls are many and their texts repeat, so a call is an array that refers to `texts`.
-        let (mut texts, mut known) = (Vec::new(), HashMap::new());
-        let mut intern = |text: String| {
-            *known.entry(text).or_insert_with_key(|text| {
-                texts.push(text.clone());
-                texts.len() - 1
+    fn page_calls(&self) -> (Vec<Arc<str>>, Vec<PageCall>) {
+        let (mut texts, mut known) = (Vec::new(), HashMap::<Arc<str>, _>::new());
+        let mut intern = |text: &str| {
+            known.get(text).copied().unwrap_or_else(|| {
+                texts.push(Arc::<str>::from(text));
+                *known.entry(text.into()).or_insert(texts.len() - 1)
             })
         };
         let calls = Vec::from_iter(self.calls.iter().map(|call| {
             let (kind, outcome) = match &call.ending {
-                Ending::Ok => ("call", "ok".to_owned()),
-                Ending::Failed(error) => ("error", format!("{error:?}")),
-                Ending::Unfinished => ("unfinished", "unfinished".to_owned()),
+                Ending::Ok => ("call", "ok"),
+                Ending::Failed(error) => ("error", &*format!("{error:?}")),
+                Ending::Unfinished => ("unfinished", "unfinished"),
+                Ending::Omitted => ("omitted", ""),
             };
-            let source = call.source.clone().unwrap_or_default();
-            let texts = [kind.to_owned(), call.name.clone(), source, outcome].map(&mut intern);
-            json!([index(&call.lane), nanos(call.start), nanos(call.end - call.start), texts])
+            let source = call.source.as_deref().unwrap_or_default();
+            let texts = [kind, &call.name, source, outcome].map(&mut intern);
+            let wait =
+                call.wait.map(|it| (nanos(it.duration), it.late.map(|it| self.index_of(it))));
+            (self.index_of(call.lane), nanos(call.start), nanos(call.end - call.start), texts, wait)
         }));
+        (texts, calls)
+    }
+
+    fn index_of(&self, lane: Lane) -> usize {
+        self.lanes.partition_point(|&it| it < lane)
+    }
+
+    /// The rest of what `layout.js` reads. A time is in nanoseconds, and a lane is an index into `lanes`.
+    fn page_data(&self) -> Value {
+        let index = |lane: &Lane| self.index_of(*lane);
         let memberships =
             self.memberships.iter().map(|Membership { lane, start, end, group, rank }| {
                 json!({
@@ -89,7 +115,7 @@ impl Timeline {
         json!({
             "title": self.title, "note": self.note, "duration": nanos(self.duration),
             "lanes": Value::from_iter(self.lanes.iter().map(Lane::to_string)),
-            "texts": texts, "calls": calls, "memberships": Value::from_iter(memberships),
+            "memberships": Value::from_iter(memberships),
             "faults": Value::from_iter(faults), "marks": Value::from_iter(marks),
             "story": Value::from_iter(story),
             "dropped": {

@@ -7,6 +7,15 @@ mod html;
 mod record;
 mod story;
 
+use std::path::Path;
+
 pub(crate) use record::{
-    Call, Condition, Ending, FaultSpan, Group, Lane, Mark, Membership, Milestone, Timeline,
+    Call, Condition, Ending, FaultSpan, Group, Lane, Latest, Mark, Membership, Milestone, Timeline,
+    Wait,
 };
+
+/// Whether a file of this name is to hold the web page, as opposed to a Chrome trace.
+pub(crate) fn names_a_page(path: &Path) -> bool {
+    let extension = path.extension().unwrap_or_default();
+    ["html", "htm"].iter().any(|it| extension.eq_ignore_ascii_case(it))
+}

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::error::Error;
@@ -48,10 +49,20 @@ pub(crate) struct Call {
     pub lane: Lane,
     pub start: Duration,
     pub end: Duration,
-    pub name: String,
+    pub name: Arc<str>,
     /// The line of the program that made the call.
-    pub source: Option<String>,
+    pub source: Option<Arc<str>>,
     pub ending: Ending,
+    /// Set if the call's waiting has been told from its moving of data.
+    pub wait: Option<Wait>,
+}
+
+/// The first part of a call, in which it waited for other ranks. In the rest of the call, data moved.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Wait {
+    pub duration: Duration,
+    /// The process that came to the call last, if that is known.
+    pub late: Option<Lane>,
 }
 
 #[derive(Clone, Debug)]
@@ -60,6 +71,8 @@ pub(crate) enum Ending {
     Failed(Error),
     /// The call's future was dropped, or its process or the job ended first.
     Unfinished,
+    /// The entry stands for a run of calls that were not kept.
+    Omitted,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -104,6 +117,8 @@ pub(crate) enum Condition {
     CutOff,
     #[strum(to_string = "bad link")]
     BadLink,
+    /// The process's group has failed. Real jobs have this, since the fault behind it is not known.
+    Failed,
 }
 
 /// A moment in the life of a process.
@@ -141,8 +156,13 @@ impl<T> Default for Latest<T> {
 }
 
 impl<T> Latest<T> {
+    /// Entries whose number someone else has limited, by dropping `dropped` others.
+    pub fn of(entries: impl IntoIterator<Item = T>, dropped: u64) -> Self {
+        Self { entries: entries.into_iter().collect(), dropped }
+    }
+
     pub fn push(&mut self, entry: T) {
-        if self.entries.len() == MAX_KEPT {
+        if self.entries.len() >= MAX_KEPT {
             self.entries.pop_front();
             self.dropped += 1;
         }

@@ -57,7 +57,7 @@ impl Timeline {
         let until = fault.end.unwrap_or(Duration::MAX).min(self.duration);
         let noun = match fault.condition {
             // The story tells of the restart.
-            Condition::Down => None,
+            Condition::Down | Condition::Failed => None,
             Condition::Frozen => Some("the freeze of"),
             Condition::Slow => Some("the lag of"),
             Condition::CutOff => Some("the partition of"),

@@ -22,3 +22,4 @@ mod soak;
 mod stragglers;
 mod strangers;
 mod support;
+mod watching;

@@ -16,5 +16,6 @@ mod sub_groups;
 mod takeover;
 mod timeline;
 mod timing;
+mod traces;
 mod training;
 mod waits;

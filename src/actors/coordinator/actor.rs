@@ -25,8 +25,10 @@ use crate::net::probe::{Reach, probe};
 use crate::net::resumable::{Member, answer, talk_to_rank, turn_away};
 use crate::protocol::control::{Monitored, Move, Resumption, ToCoordinator, ToRank};
 use crate::protocol::event::Event;
+use crate::protocol::trace::Delivery;
 use crate::runtime::{RunningTime, Task};
 use crate::succession::Observation;
+use crate::trace::Collector;
 use crate::transport::{Listener, Stream};
 
 const TICK: Duration = Duration::from_millis(50);
@@ -41,6 +43,8 @@ pub(super) struct Observers {
     /// If a deputy started this coordinator, the move that it announces and the channel to its
     /// announcer.
     pub announcer: Option<(Move, mpsc::UnboundedSender<News>)>,
+    /// Set if the coordinator writes a timeline.
+    pub collector: Option<Arc<Mutex<Collector>>>,
 }
 
 impl Observers {
@@ -178,6 +182,16 @@ impl CoordinatorActor {
         let _ = connection.sender.unbounded_send(message);
     }
 
+    /// Takes the pieces out of a member's delivery, and answers it.
+    fn collect(&mut self, id: ConnectionId, delivery: &mut Delivery) {
+        let delivery = Delivery { pieces: std::mem::take(&mut delivery.pieces), ..*delivery };
+        let is_member = self.connections.get(&id).is_some_and(|it| it.member.is_some());
+        if let Some(collector) = self.observers.collector.as_ref().filter(|_| is_member) {
+            let receipt = collector.lock().take(delivery, self.env.clock.now());
+            self.send(id, ToRank::Trace(receipt));
+        }
+    }
+
     /// Starts the task that serves a new connection. Without a `resumption`, it serves a single request.
     fn open(
         &mut self,
@@ -295,7 +309,12 @@ impl Handler<Signal> for CoordinatorActor {
         let now = self.now();
         match signal {
             Signal::Tick => self.registry.tick(now),
-            Signal::Heard(id, message) => self.registry.handle(id, message, now),
+            Signal::Heard(id, mut message) => {
+                if let ToCoordinator::Trace(delivery) = &mut message {
+                    self.collect(id, delivery);
+                }
+                self.registry.handle(id, message, now)
+            }
             Signal::Probed { rank, reach } => self.registry.probed(rank, reach),
             Signal::Interrupted(id, reply) => {
                 match self.connections.get(&id).and_then(|it| it.member.clone()) {

@@ -33,6 +33,7 @@ use crate::net::{Environment, descriptors, listening, listing, monitor};
 use crate::protocol::control::{Founding, Move};
 use crate::protocol::event::Event;
 use crate::runtime::{Spawner, Thread, block_on};
+use crate::trace::{Collector, TraceFile};
 use crate::transport::Listener;
 
 /// A coordinator running on a thread of this process, for launchers and other programs that start
@@ -90,12 +91,13 @@ pub(crate) struct Takeover {
 
 impl Coordinator {
     /// Listens on `listen`, a `host:port` whose port may be 0. From `config` it uses the world size,
-    /// which must be set, `min_ranks`, the recovery timeout, and the settings that keep strangers out.
+    /// which must be set, `min_ranks`, the recovery timeout, the [`trace`](Config::trace), and the
+    /// settings that keep strangers out.
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::Config`] if it cannot listen there, or if other hosts could reach it and there
-    /// is no token, no TLS and no `insecure` setting.
+    /// [`ErrorKind::Config`] if it cannot listen there or write the trace, or if other hosts could reach
+    /// it and there is no token, no TLS and no `insecure` setting.
     pub async fn start(listen: &str, config: Config) -> Result<Self> {
         Self::start_in(Environment::of_caller(&config)?, listen.to_owned(), config).await
     }
@@ -118,6 +120,7 @@ impl Coordinator {
 
     pub(crate) async fn start_in(env: Environment, listen: String, config: Config) -> Result<Self> {
         let (world_size, is_hosted) = (config.validate_for_coordinator()?, config.host_coordinator);
+        config.trace.iter().try_for_each(|path| TraceFile::new(path).check())?;
         let Config { min_ranks, is_launcher: is_sole, .. } = config;
         let founding = Founding { world_size, min_ranks, is_hosted, is_sole };
         let mut coordinator = Self::serve(env, listen, config, founding, None).await?;
@@ -149,7 +152,12 @@ impl Coordinator {
         let ((listening, address), (finish, finished)) = (oneshot::channel(), oneshot::channel());
         let (has_stopped, stopped) = oneshot::channel();
         let failure = Arc::<Mutex<Option<Error>>>::default();
+        let own = (!founding.is_sole).then_some((env.host_id, env.process));
+        let collector = config.trace.as_ref().map(|_| Arc::new(Mutex::new(Collector::new(own))));
+        let file = config.trace.as_deref().map(TraceFile::new).zip(collector.clone());
+        let last_write = file.map(|(file, it)| file.follow(it, env.clone())).transpose()?;
         let mut observers = Observers {
+            collector,
             failure: failure.clone(),
             finish: Some(finish),
             subscribers: Vec::new(),
@@ -194,6 +202,7 @@ impl Coordinator {
                 wildcard: socket.map(|socket| socket.ip()).filter(|ip| ip.is_unspecified()),
                 process: (env.host_id, env.process),
                 is_hosted,
+                is_traced: config.trace.is_some(),
                 first_ip: takeover.as_ref().and_then(|it| it.coordinator_ip),
                 predecessor: None,
             };
@@ -228,7 +237,11 @@ impl Coordinator {
                 env,
                 observers,
             );
-            join(run, OptionFuture::from(announce)).await;
+            join(
+                run.then(|()| OptionFuture::from(last_write.map(|it| it()))),
+                OptionFuture::from(announce),
+            )
+            .await;
         };
         let thread = spawner.start("allhands-coordinator", true, serve)?;
         // The handle is made before we wait, so that the actor is stopped if this future is dropped.

@@ -21,6 +21,8 @@ pub(crate) struct Terms {
     pub process: (u64, u32),
     /// Whether this coordinator runs inside a rank.
     pub is_hosted: bool,
+    /// Whether this coordinator writes a timeline.
+    pub is_traced: bool,
     /// After a handover, the IP address of the coordinator that formed the job. A rank on that host may
     /// have left it out of its own address.
     pub first_ip: Option<IpAddr>,

@@ -23,6 +23,7 @@ use super::event_bus::EventBus;
 use super::links::{LinkTable, Reception};
 use super::stall::{self, Finding, StallDetector};
 use super::state::{Output, State};
+use super::tracer::Tracer;
 use crate::config::Config;
 use crate::engine::data_plane::{DataPlane, Notice};
 use crate::engine::{EngineEvent, Input};
@@ -42,6 +43,7 @@ use crate::protocol::control::{
 };
 use crate::protocol::handshake::{Answer, Hello, Purpose, Side};
 use crate::runtime::Task;
+use crate::trace::Sender;
 use crate::transport::{Link, Stream};
 
 /// How long leaving waits for peers to take delivery. The kernel goes on trying after that.
@@ -91,12 +93,15 @@ pub(crate) struct Observers {
     pub listing: Arc<Mutex<Option<File>>>,
     /// The id of the group that was called last. The handles write it.
     pub latest: Arc<AtomicU64>,
+    pub trace: Arc<Mutex<Sender>>,
 }
 
 #[derive(Message)]
 #[rtype(result = "()")]
 enum Signal {
     Tick,
+    /// It is time to deliver traced calls.
+    Trace,
     Heard(ToRank),
     Disconnected(io::Error),
 }
@@ -115,6 +120,7 @@ pub(crate) struct RankActor {
     /// The time spent in the groups that the rank has left.
     past_usage: Usage,
     takeover: Option<Started>,
+    tracer: Option<Tracer>,
     _tasks: Vec<Task>,
 }
 
@@ -146,6 +152,13 @@ impl RankActor {
         let coordinator_ip = route.map(|route| route.peer.ip());
         let ticker = env.every(state.heartbeat_period(), move || ticked.do_send(Signal::Tick));
         let mut _tasks = vec![ticker, task];
+        let tracer = Tracer::start(&observers.trace, &welcome, &config, &env, &coordinator);
+        if tracer.is_some() {
+            let actor = ctx.address();
+            _tasks.push(
+                env.every(Sender::period(welcome.size), move || actor.do_send(Signal::Trace)),
+            );
+        }
         let listener = listeners[0].address().to_owned();
         for listener in listeners {
             let (acceptor, accepted) = accept::<Hello>(listener, credentials.clone(), &env);
@@ -169,6 +182,7 @@ impl RankActor {
             is_standing_by,
             past_usage,
             takeover,
+            tracer,
             _tasks,
         };
         actor.flush(&mut ctx);
@@ -181,9 +195,16 @@ impl RankActor {
 
     /// Carries out what the state has decided. Every handler ends with this.
     fn flush(&mut self, ctx: &mut Context<Self>) {
+        if let Some((tracer, error)) = self.tracer.as_ref().zip(self.state.failure()) {
+            tracer.note_failure(error);
+        }
         for output in self.state.poll() {
             let planes = &self.links.planes;
             match output {
+                Output::Tell(ToCoordinator::Goodbye) => {
+                    self.tracer.take().inspect(|it| it.leave(self.state.failure()));
+                    self.tell(ToCoordinator::Goodbye);
+                }
                 Output::Tell(message) => self.tell(message),
                 Output::Heartbeat(probe) => self.send_heartbeat(probe),
                 Output::Inspection => self.send_inspection(),
@@ -215,6 +236,7 @@ impl RankActor {
                     ctx.spawn(wrap_future(started).map(answer));
                 }
                 Output::Relocate(to) => {
+                    self.tracer.iter().for_each(Tracer::note_handover);
                     if let listing @ Some(_) = &mut *self.observers.listing.lock() {
                         *listing = list(&to.address, &self.dialer.config);
                     }
@@ -447,6 +469,13 @@ impl Handler<Signal> for RankActor {
         let is_tick = matches!(signal, Signal::Tick);
         match signal {
             Signal::Tick => self.state.tick(),
+            Signal::Trace => self.tracer.iter().for_each(Tracer::tick),
+            Signal::Heard(ToRank::Trace(receipt)) => {
+                self.state.note_sign_of_life();
+                if let Some(tracer) = &self.tracer {
+                    tracer.hear(receipt);
+                }
+            }
             Signal::Heard(message) => self.state.hear(message, self.now()),
             Signal::Disconnected(why) => {
                 self.state.lose_coordinator(&why.to_string(), !is_orderly(&why))

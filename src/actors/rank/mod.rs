@@ -6,6 +6,7 @@ mod event_bus;
 mod links;
 mod stall;
 mod state;
+mod tracer;
 
 pub(crate) use actor::{DRAIN_TIMEOUT, Observers, RankActor, RankCommand, Survey};
 pub(crate) use deputy::{Hosted, Standby};

@@ -172,8 +172,12 @@ impl State {
         }
     }
 
-    pub fn hear(&mut self, message: ToRank, now: Duration) {
+    pub fn note_sign_of_life(&mut self) {
         self.silence = Duration::ZERO;
+    }
+
+    pub fn hear(&mut self, message: ToRank, now: Duration) {
+        self.note_sign_of_life();
         match message {
             _ if !self.is_connected => {}
             ToRank::Probe(probe) => {
@@ -224,6 +228,7 @@ impl State {
             | ToRank::Propose(_)
             | ToRank::Redirect(_)
             | ToRank::ListenOn(_)
+            | ToRank::Trace(_)
             | ToRank::Status(_) => {}
         }
     }

@@ -35,6 +35,7 @@ use crate::Coordinator;
 use crate::cli::{Outcome, say};
 use crate::net::descriptors::allow_many_files;
 use crate::runtime::log;
+use crate::trace::TraceFile;
 
 /// How long the other ranks get to report after one has failed.
 const REPORT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -51,7 +52,15 @@ fn token() -> Outcome<String> {
 
 impl Launch {
     pub fn new(world_size: usize, command: Vec<OsString>, prefix: Prefix) -> Self {
-        Self { world_size, command, prefix, listen: None, binds: false, elasticity: None }
+        Self {
+            world_size,
+            command,
+            prefix,
+            listen: None,
+            binds: false,
+            elasticity: None,
+            trace: None,
+        }
     }
 
     pub fn run(self) -> Outcome {
@@ -64,6 +73,10 @@ impl Launch {
         let mut config = crate::cli::ambient_config()?.world_size(self.world_size).token(&token);
         config.min_ranks = self.elasticity.map(|it| it.min_ranks).or(config.min_ranks);
         config.is_launcher = true;
+        let trace = self.trace.clone().or(config.trace).map(std::path::absolute).transpose()?;
+        // This replaces the timeline of an earlier job, even if no group forms.
+        trace.iter().try_for_each(|path| TraceFile::new(path).write(&[], 0))?;
+        config.trace = trace.clone();
         let coordinator =
             Coordinator::start(self.listen.as_deref().unwrap_or("127.0.0.1:0"), config).await?;
         if self.listen.is_some() {
@@ -83,6 +96,7 @@ impl Launch {
             reaper,
             forwarders: Forwarders::default(),
             token,
+            trace,
             torch: TorchEnvironment::new()?,
         })
     }

@@ -1,6 +1,7 @@
 //! What to launch.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use super::output::Prefix;
 
@@ -13,6 +14,8 @@ pub struct Launch {
     pub binds: bool,
     /// If this is `None`, the first failure ends the group.
     pub elasticity: Option<Elasticity>,
+    /// The file for the job's timeline, in place of the file in our environment.
+    pub trace: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy)]

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::IsTerminal;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
 
 use futures::StreamExt;
@@ -48,6 +49,8 @@ pub struct RankProcesses<'a> {
     pub reaper: Reaper,
     pub forwarders: Forwarders,
     pub token: String,
+    /// The ranks are told the trace's file too, since PyTorch's may start a coordinator of their own.
+    pub trace: Option<PathBuf>,
     pub torch: TorchEnvironment,
 }
 
@@ -71,6 +74,7 @@ impl RankProcesses<'_> {
             .env("ALLHANDS_RANK", slot.to_string())
             .env("ALLHANDS_TOKEN", &self.token)
             .env("ALLHANDS_RESTART_COUNT", restarts.to_string())
+            .envs(self.trace.iter().map(|path| ("ALLHANDS_TRACE", path)))
             .stdin(if has_stdin { Stdio::inherit() } else { Stdio::null() })
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());

@@ -12,6 +12,7 @@ use serde_json::json;
 use crate::cli::progress::show_during;
 use crate::cli::{Outcome, usage_error};
 use crate::sim::{self, COORDINATOR, Report, Scenario};
+use crate::timeline::names_a_page;
 use campaign::Summary;
 
 const JSON_FORMAT: u32 = 1;
@@ -132,10 +133,12 @@ fn run_one(scenario: Scenario, seed: u64, trace: Option<&Path>) -> Outcome<(Summ
     let mut outcome = show_during("simulating", || None, || campaign::check(&scenario));
     if let (Ok(Report { run, violations }), Some(file)) = (&mut outcome, file) {
         run.label_timeline(scenario.to_string(), violations.join("\n"));
-        let extension = trace.and_then(Path::extension).unwrap_or_default();
-        let is_page = ["html", "htm"].iter().any(|it| extension.eq_ignore_ascii_case(it));
-        if is_page { run.write_timeline(file) } else { run.write_trace(file) }
-            .map_err(unwritable)?;
+        if trace.is_some_and(names_a_page) {
+            run.write_timeline(file)
+        } else {
+            run.write_trace(file)
+        }
+        .map_err(unwritable)?;
     }
     let story = outcome.as_ref().map_or(String::new(), story);
     let mut summary = Summary::default();

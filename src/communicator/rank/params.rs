@@ -1,12 +1,16 @@
 //! The parameters with which a rank joins a group. The rank keeps them to join later groups when it recovers.
 
+use std::path::absolute;
 use std::sync::Arc;
 use std::time::Duration;
+
+use parking_lot::Mutex;
 
 use crate::actors::Coordinator;
 use crate::actors::rank::{EventBus, Hosted};
 use crate::config::Config;
 use crate::net::Environment;
+use crate::trace::Sender;
 
 /// Where the driver task runs.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,11 +43,20 @@ pub(crate) struct JoinParams {
     pub hosted: Arc<Hosted>,
     pub(super) lost_link: Option<LostLink>,
     pub(super) events: Arc<EventBus>,
+    pub(super) trace: Arc<Mutex<Sender>>,
 }
 
 impl JoinParams {
-    pub fn new(address: String, config: Config, env: Environment, placement: Placement) -> Self {
-        let (first_address, (hosted, lost_link, events)) = (address.clone(), Default::default());
+    pub fn new(
+        address: String,
+        mut config: Config,
+        env: Environment,
+        placement: Placement,
+    ) -> Self {
+        let (first_address, (hosted, lost_link, events, trace)) =
+            (address.clone(), Default::default());
+        // The program may change its directory before this rank takes the coordinator over.
+        config.trace = config.trace.map(|path| absolute(&path).unwrap_or(path));
         let places_to_host = config.places_to_host();
         Self {
             address,
@@ -55,6 +68,7 @@ impl JoinParams {
             hosted,
             lost_link,
             events,
+            trace,
         }
     }
 

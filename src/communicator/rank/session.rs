@@ -62,9 +62,13 @@ impl Session {
         let ((actor, commands), (duties, to_drive)) = (mpsc::unbounded(), mpsc::unbounded());
         let ((mut admitted, admission), (has_ended, ended)) =
             (oneshot::channel(), oneshot::channel());
-        let JoinParams { address, first_address, config, env, hosted, events, .. } = params.clone();
+        let JoinParams { address, first_address, config, env, hosted, events, trace, .. } =
+            params.clone();
         let (newcomers, loss, relocation, listing, latest) = Default::default();
-        let observers = Observers { events, newcomers, loss, relocation, listing, latest };
+        let observers = Observers { events, newcomers, loss, relocation, listing, latest, trace };
+        let call =
+            earlier.as_ref().map_or("join", |it| if it.past.admits { "admit" } else { "recover" });
+        observers.trace.lock().note_application(call, env.clock.now());
         let standby = Standby { hosted: Arc::downgrade(&hosted), first_address };
         let list = |address: &str| params.env.is_listed.then(|| list(address, &params.config))?;
         let _while_joining = list(&address);
@@ -124,6 +128,7 @@ impl Session {
             shares_thread: params.placement == Placement::CallersThread,
             clock: params.env.clock.clone(),
             callers: Arc::default(),
+            journal: welcome.is_traced.then(|| observers.trace.lock().journal.clone()),
             job: welcome.job,
             steering: Steering::of(&params.config),
             strategy: match params.env.cores {

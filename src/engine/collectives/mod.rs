@@ -357,7 +357,7 @@ impl Collectives {
             _ => error,
         };
         let cause = self.error.get_or_insert_with(|| cause.clone());
-        self.history.timer.end(number);
+        self.history.timer.end(number, Some(cause));
         out.finish(waiter, Err(cause.context(format_args!("{kind} #{number} failed{step}"))));
     }
 

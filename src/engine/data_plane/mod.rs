@@ -27,7 +27,7 @@ use self::sleepers::Sleepers;
 use super::sync::{AtomicBool, AtomicU64, Mutex, block_until};
 use super::{CallHistory, Engine, EngineEvent, Input, Members, SharedHistory, Timer};
 use crate::algorithms::{Planner, Tuning};
-use crate::call::{Callers, Counter, Meter, OwnFault};
+use crate::call::{Callers, Counter, Journal, Meter, OwnFault};
 use crate::error::{Error, panic_text};
 use crate::protocol::control::{AwaitedMessage, GroupId, Steering};
 use crate::protocol::signature::mix;
@@ -81,6 +81,8 @@ pub(crate) struct Owner {
     pub shares_thread: bool,
     pub clock: Arc<dyn Clock>,
     pub callers: Arc<Callers>,
+    /// Set in a traced job.
+    pub journal: Option<Arc<Journal>>,
     pub job: u64,
     pub steering: Steering,
     pub strategy: WaitStrategy,
@@ -130,7 +132,8 @@ impl DataPlane {
         let tuning = Tuning::for_medium(members.medium());
         let planner = Planner::new(*rank, hosts, tuning, algorithm, reproducible);
         let generation = mix(owner.job, members.group);
-        let history = Arc::new(CallHistory::new(Timer::new(owner.clock.clone())));
+        let trace = owner.journal.clone().map(|it| (it, Arc::new(members.venue(generation))));
+        let history = Arc::new(CallHistory::new(Timer::new(owner.clock.clone(), trace)));
         let meter = history.timer.meter.clone();
         Self {
             engine: Mutex::new(Engine::new(members.clone(), generation, planner, history.clone())),

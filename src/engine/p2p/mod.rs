@@ -47,6 +47,8 @@ pub(super) struct Messages {
     watched: BTreeSet<usize>,
     /// Whether this rank is closing, so that no further call will come.
     pub is_closing: bool,
+    /// Whether the calls go on a timeline. They then take no short path, so that each ends in one place.
+    pub is_traced: bool,
     next_serial: u64,
     /// The receives that wait to take the short path, oldest first. They are the only unfinished calls.
     posted: VecDeque<Posted>,
@@ -69,7 +71,9 @@ enum Memory {
 
 impl Messages {
     pub fn new(members: Members, generation: u64, history: SharedHistory) -> Self {
-        Self { members, generation, history, ..Self::default() }
+        // The messages of a fleet are not the program's calls, but its actors' own traffic.
+        let is_traced = history.timer.is_tracing() && members.contact.stay.is_none();
+        Self { members, generation, history, is_traced, ..Self::default() }
     }
 
     /// Numbers a call, and notes it as the rank's latest.
@@ -108,6 +112,9 @@ impl Messages {
         let is_send = matches!(request, Request::Send(_));
         let serial = self.record(pattern, is_send, site);
         let wait = self.describe(serial, pattern, is_send);
+        if self.is_traced {
+            self.history.timer.start_message(wait, site);
+        }
         self.enqueue(
             Pending { wait, site, element, intake, buffers, waiter },
             pattern,

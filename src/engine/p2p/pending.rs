@@ -19,11 +19,15 @@ pub(super) struct Pending {
 impl Pending {
     #[inline]
     pub fn finish(self, out: &mut Outbox) {
-        out.finish(self.waiter, Ok(self.buffers));
+        out.finish_message(self.wait.serial, self.waiter, Ok(self.buffers));
     }
 
     pub fn fail(self, error: &Error, out: &mut Outbox) {
-        out.finish(self.waiter, Err(error.context(format_args!("{} failed", self.wait))));
+        out.finish_message(
+            self.wait.serial,
+            self.waiter,
+            Err(error.context(format_args!("{} failed", self.wait))),
+        );
     }
 
     /// What a send carries.

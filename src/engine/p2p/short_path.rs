@@ -25,6 +25,9 @@ impl Messages {
         site: Site,
         is_blocking: bool,
     ) -> bool {
+        if self.is_traced {
+            return false;
+        }
         // In a large group, only a submitted call asks to hear of the peer's departure.
         let world_ranks = &self.members.world_ranks;
         if world_ranks.len() > SMALL_GROUP
@@ -53,7 +56,7 @@ impl Messages {
         out: &mut Outbox,
     ) -> Option<Label> {
         let Envelope { peer, tag, .. } = posting.envelope;
-        if !self.exchanges.contains_key(&peer) {
+        if self.is_traced || !self.exchanges.contains_key(&peer) {
             return None;
         }
         // Recording before the wait adds no latency. If the call is then submitted, it is recorded again.
@@ -83,7 +86,7 @@ impl Messages {
         // a send has just begun on the short path.
         let has_no_stash =
             self.exchanges.get(&posting.envelope.peer).is_some_and(|it| it.stash.is_empty());
-        room <= MAX_EAGER_BYTES && !self.has_queued_work() && has_no_stash
+        room <= MAX_EAGER_BYTES && !self.has_queued_work() && has_no_stash && !self.is_traced
     }
 
     /// Posts a receive that has no ticket, and returns its serial number.

@@ -219,7 +219,7 @@ impl Driver {
                         Ok(())
                     }
                     Err(stop) => {
-                        self.record.history.timer.end(self.record.history.finished());
+                        self.record.history.timer.end(self.record.history.finished(), None);
                         Err(self.fail(stop).await)
                     }
                 }

@@ -99,6 +99,8 @@ pub(crate) struct Welcome {
     pub coordinator: u64,
     /// Where to open a [monitor connection](crate::net::monitor), if the rank is on the coordinator's host.
     pub monitor: Option<String>,
+    /// Whether the coordinator writes a timeline, and so wants to hear of every call.
+    pub is_traced: bool,
 }
 
 impl Welcome {

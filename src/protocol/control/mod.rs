@@ -15,6 +15,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::status::Status;
+use super::trace::{Delivery, Receipt};
 pub(crate) use cause::Cause;
 pub(crate) use cores::Cores;
 pub(crate) use hosts::Hosts;
@@ -124,6 +125,8 @@ pub(crate) enum ToCoordinator {
         job: u64,
         rank: usize,
     },
+    /// Sent only in a traced job.
+    Trace(Delivery),
 }
 
 impl ToCoordinator {
@@ -207,4 +210,6 @@ pub(crate) enum ToRank {
         to: Box<Relocation>,
         handled: u64,
     },
+    /// Answers a [`ToCoordinator::Trace`].
+    Trace(Receipt),
 }

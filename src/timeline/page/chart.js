@@ -13,7 +13,14 @@ const FONT = "11px system-ui, sans-serif";
 const BADGE_FONT = "bold 8px system-ui, sans-serif";
 const MARK_SIGNS = { started: "▶\uFE0E", finished: "■", failed: "✕", panicked: "!", stuck: "?" };
 const CALL_SIGNS = { error: "✕", unfinished: "…" };
-const FAULT_COLOURS = { down: "down", frozen: "frozen", slow: "frozen", "cut off": "network", "bad link": "network" };
+const FAULT_COLOURS = {
+  down: "down",
+  frozen: "frozen",
+  slow: "frozen",
+  "cut off": "network",
+  "bad link": "network",
+  failed: "error",
+};
 
 const duration = Math.max(data.duration, 1000);
 /** The times that show, the selected item, and the chosen event of the story. */
@@ -94,8 +101,17 @@ function drawBar(item, y, h) {
     fill("paper", left, y, w, h - 1);
     outline("ink", [3, 2], left + 0.5, y + 0.5, w - 1, h - 2);
     label("ink", item.label);
+  } else if (item.kind === "omitted") {
+    fill("line", left, y, w, h - 1);
+    label("ink", item.label);
   } else {
     fill(item.kind, left, y, w, h - 1);
+    if (item.kind === "call" && item.waited) {
+      // A narrow bar is drawn wider than it is, and its waiting grows with it.
+      const length = Math.max(xOf(item.end) - xOf(item.start), NARROWEST_BAR);
+      const edge = xOf(item.start) + (length * item.waited) / (item.end - item.start);
+      fill("waiting", left, y, Math.min(Math.max(edge - left, 0), w), h - 1);
+    }
     // The badge at the end of a failed call may be out of view.
     label("on-bar", item.kind === "error" ? `${CALL_SIGNS.error} ${item.label}` : item.label, 3);
   }

@@ -29,8 +29,8 @@ function fit({ start, end }) {
 }
 
 function describe(list, item) {
-  const { lane, kind, start, end, label, text, outcome, source, formedBy } = item;
-  const heading = { group: "Group", fault: "Fault", mark: "Process" }[kind] ?? "Call";
+  const { lane, kind, start, end, label, text, outcome, source, formedBy, waited, late } = item;
+  const heading = { group: "Group", fault: "Fault", mark: "Process", omitted: "Calls" }[kind] ?? "Call";
   const facts = {
     [heading]: kind === "fault" ? text : label,
     Error: kind === "mark" && text,
@@ -40,6 +40,8 @@ function describe(list, item) {
     Lane: lane.name,
     Time: formatTime(start, 1000),
     Duration: kind !== "mark" && formatTime(end - start),
+    Waiting: waited !== undefined && formatTime(waited) + (late ? `, for ${late}` : ""),
+    Moving: waited !== undefined && formatTime(end - start - waited),
   };
   const known = Object.entries(facts).filter(([, value]) => value);
   list.replaceChildren(...known.flatMap(([name, value]) => [element("dt", name), element("dd", value)]));
@@ -103,15 +105,16 @@ function listMoreEvents() {
 
 function fillHeader() {
   document.title = byId("title").textContent = data.title;
-  const calls = lanes.flatMap((lane) => lane.calls);
+  const calls = lanes.flatMap((lane) => lane.calls).filter(({ kind }) => kind !== "omitted");
   const countOf = (kind) => calls.filter((call) => call.kind === kind).length.toLocaleString("en");
   const dropped = Object.entries(data.dropped).filter(([, number]) => number);
   byId("summary").textContent = [
     `${formatTime(data.duration)}, ${count(data.faults.length, "fault")}, ${count(calls.length, "call")}`,
     ` (${countOf("error")} failed, ${countOf("unfinished")} unfinished).`,
-    ...dropped.map(([what, number]) => ` The first ${number.toLocaleString("en")} ${what} were not kept.`),
+    ...dropped.map(([what, number]) => ` Another ${number.toLocaleString("en")} ${what} were not kept.`),
   ].join("");
   Object.assign(byId("note"), { textContent: data.note, hidden: !data.note });
+  byId("legend").querySelector(".waiting").hidden = !calls.some(({ waited }) => waited !== undefined);
 }
 
 function showTooltip({ offsetX, offsetY, clientX, clientY }) {

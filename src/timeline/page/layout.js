@@ -75,9 +75,10 @@ function readLanes() {
     calls: [],
     marks: [],
   }));
-  for (const [index, start, length, texts] of data.calls) {
+  for (const [index, start, length, texts, wait] of data.calls) {
     const [kind, label, source, outcome] = texts.map((text) => data.texts[text]);
-    lanes[index].calls.push({ lane: lanes[index], kind, start, end: start + length, label, source, outcome });
+    const [lane, end, waited, late] = [lanes[index], start + length, wait?.[0], data.lanes[wait?.[1]]];
+    lane.calls.push({ lane, kind, start, end, label, source, outcome, waited, late });
   }
   for (const { lane, start, end, group, rank, size, coordinator } of data.memberships) {
     const label = rank === null ? `group ${group}` : `group ${group}: rank ${rank} of ${size}`;

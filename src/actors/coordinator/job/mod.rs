@@ -277,6 +277,8 @@ impl Job {
                 let member = self.groups.get_mut(&group).and_then(|it| it.members.get_mut(&rank));
                 member.into_iter().for_each(|it| it.call_timeout = Some(timeout));
             }
+            // The actor has taken the pieces. Here the message only shows that the rank is alive.
+            ToCoordinator::Trace(_) => {}
             // The rank may have sent some of these messages just as the group formed.
             ToCoordinator::GiveUp
             | ToCoordinator::Waiting

@@ -33,6 +33,7 @@ pub(super) fn welcomes(
         without_memory: without_memory.map(|(&rank, _)| rank).collect(),
         origins: Origins::new(applications.clone().flat_map(|it| &it.past).map(|past| past.origin)),
         host,
+        is_traced: terms.is_traced,
         may_hand_over: terms.is_hosted,
         founding: terms.founding,
         coordinator: terms.id,
