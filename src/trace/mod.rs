@@ -16,6 +16,8 @@ mod file;
 mod roster;
 mod sender;
 mod store;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use collector::Collector;
 pub(crate) use file::TraceFile;

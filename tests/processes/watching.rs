@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 use allhands::Op;
 use rustix::process::Signal;
 
-use crate::support::{Job, PATIENCE, Process, Program, allhands, hold, join, sum_once, variables};
+use crate::support::{Job, PATIENCE, Process, Program, allhands, hold, join, variables};
 
 /// Waits until the trace has this text, and returns the trace.
 fn await_text(file: &Path, text: &str) -> String {
     let start = Instant::now();
     loop {
-        let trace = std::fs::read_to_string(file).unwrap();
+        let trace = std::fs::read_to_string(file).unwrap_or_default();
         if trace.contains(text) {
             return trace;
         }
@@ -52,7 +52,7 @@ fn a_job_that_is_stopped_leaves_a_trace_with_the_call_in_which_it_was_stuck() {
 
 #[test]
 fn a_path_that_cannot_be_written_is_refused_before_any_rank_joins() {
-    let program = Program::new(sum_once);
+    let program = Program::new(|| join()?.close());
     let folder = tempfile::tempdir().unwrap();
     for path in [&folder.path().join("missing/trace.html"), folder.path()] {
         let mut hosting = program.command();
@@ -76,7 +76,6 @@ fn only_the_coordinators_own_path_is_written_and_losing_its_folder_fails_no_job(
     let folder = tempfile::tempdir().unwrap();
     let [own, theirs] = ["own/trace.html", "theirs.html"].map(|it| folder.path().join(it));
     std::fs::create_dir(own.parent().unwrap()).unwrap();
-    std::fs::write(&own, "").unwrap();
     let mut coordinator = allhands("coordinator -n 1");
     coordinator.env("ALLHANDS_TRACE", &own);
     let mut job = Job::under(coordinator, "");

@@ -1,6 +1,5 @@
 //! The timeline that the setting `trace` writes, as in a real job, but in virtual time.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use allhands::sim::{Fault, Link, Network, Process, Sim};
@@ -146,20 +145,4 @@ fn the_timeline_goes_with_a_coordinator_that_is_handed_over() {
         Ok(())
     });
     assert_eq!([0, 1, 2].map(|lane| trace.calls(lane, "barrier").len()), [3, 30, 30]);
-}
-
-#[test]
-fn calls_that_come_too_fast_are_dropped_and_counted_and_the_latest_are_kept() {
-    let trace = Trace::of(Sim::new(5, 1), 0, async |_, comm| {
-        for _ in 0..66_000 {
-            comm.barrier().await?;
-        }
-        comm.all_reduce([1u8], Op::Sum).await?;
-        comm.close().await
-    });
-    let mut counts = BTreeMap::new();
-    trace.events("X").for_each(|it| *counts.entry(it["name"].as_str().unwrap()).or_insert(0) += 1);
-    let names = ["465 not kept", "all_reduce(1 x u8, Sum)", "barrier()", "join"];
-    assert_eq!(counts, names.into_iter().zip([1, 1, 65_535, 1]).collect());
-    assert_eq!(trace.0["droppedCalls"], 465);
 }
