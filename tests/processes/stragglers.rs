@@ -98,7 +98,10 @@ fn status_shows_each_ranks_host_state_and_call() {
     let table =
         tables.find(|table| table.contains("#1 all_reduce(3 x f32, Sum) at tests/")).unwrap();
     let rows: Vec<Vec<&str>> = table.lines().map(|row| row.split_whitespace().collect()).collect();
-    assert_eq!(rows[0], ["rank", "host", "process", "state", "finished", "waited", "call"]);
+    assert_eq!(
+        rows[0],
+        ["rank", "host", "process", "state", "finished", "waiting", "waited", "call"]
+    );
     assert_eq!(rows[2][..3], ["1", "b\\u{1b}[2J", &late.id().to_string()]);
 
     Process::start(allhands("status").arg(&job.address)).exits_with(1, "ALLHANDS_TOKEN");
