@@ -62,13 +62,24 @@ impl CallHistory {
     #[inline(always)]
     pub fn start(&self, signature: Signature, site: Site) {
         let log = &mut *self.log.lock();
-        self.timer.start(log.started, signature, site);
         log.started += 1;
         // Old calls are dropped in batches, which is quicker than one at a time.
         if log.calls.len() == log.calls.capacity() {
             self.forget_old(log);
         }
         log.calls.push((signature, site));
+        if self.timer.is_due(log.started - 1, signature.len) {
+            self.time_latest(log);
+        }
+    }
+
+    /// It takes the call from the log, so that the calls which are not timed need not pass it on.
+    #[cold]
+    #[inline(never)]
+    fn time_latest(&self, log: &Log) {
+        if let Some(&(signature, site)) = log.calls.last() {
+            self.timer.start(log.started - 1, signature, site);
+        }
     }
 
     #[cold]

@@ -116,15 +116,13 @@ impl Timer {
         Reading { now, waited: self.meter.waited.read(now) }
     }
 
+    /// Whether to time the call of this number, which has `len` elements.
     #[inline(always)]
-    pub fn start(&self, number: u64, signature: Signature, site: Site) {
-        if number >= self.untimed_below.load(Relaxed) || signature.len > MAX_UNTIMED_LEN {
-            self.note_start(number, signature, site);
-        }
+    pub fn is_due(&self, number: u64, len: u64) -> bool {
+        number >= self.untimed_below.load(Relaxed) || len > MAX_UNTIMED_LEN
     }
 
-    #[cold]
-    fn note_start(&self, number: u64, signature: Signature, site: Site) {
+    pub fn start(&self, number: u64, signature: Signature, site: Site) {
         let (start, timings) = (self.read(self.now()), &mut *self.timings.lock());
         self.trace_start(Subject::Collective(number, signature), site, start);
         let (previous, began) = std::mem::replace(&mut timings.previous, (number, start.now));
@@ -154,6 +152,7 @@ impl Timer {
     }
 
     #[cold]
+    #[inline(never)]
     fn note_end(&self, number: u64, error: Option<&Error>) {
         let (end, timings) = (self.read(self.now()), &mut *self.timings.lock());
         self.trace_end(CallId::Collective(number), error, end);
@@ -254,7 +253,9 @@ mod tests {
         let timer = Timer::new(clock.clone(), None);
         let site = Site { location: std::panic::Location::caller(), foreign: None };
         let start = |number, len| {
-            timer.start(number, Signature::new(Kind::AllReduce, ElementType::U8, len), site)
+            if timer.is_due(number, len) {
+                timer.start(number, Signature::new(Kind::AllReduce, ElementType::U8, len), site);
+            }
         };
         for number in 0..10_000 {
             start(number, 8);

@@ -223,7 +223,9 @@ impl Assembly<'_> {
             (Fate::Left(time), _) => Some(mark(time, Milestone::Finished)),
             _ => None,
         };
-        [mark(start_of(process), Milestone::Started)].into_iter().chain(end)
+        // The first group's ranks start with the job.
+        let is_late = self.roster.groups[&process.seats[0].1.job].number > 1;
+        is_late.then(|| mark(start_of(process), Milestone::Started)).into_iter().chain(end)
     }
 
     /// Each group's verdict, in the lanes of the ranks that it blames, or else in all the group's lanes.

@@ -76,6 +76,11 @@ impl Waiting {
         self.elapsed
     }
 
+    #[inline(always)]
+    pub fn has_read_clock(&self) -> bool {
+        self.since.is_some()
+    }
+
     /// The time at the wait's latest pause that read the clock.
     #[inline(always)]
     pub fn last_reading(&self) -> Option<Duration> {

@@ -202,7 +202,7 @@ impl RankActor {
             let planes = &self.links.planes;
             match output {
                 Output::Tell(ToCoordinator::Goodbye) => {
-                    self.tracer.take().inspect(|it| it.leave(self.state.failure()));
+                    self.tracer.take().inspect(|it| it.leave(self.state.has_lost_host()));
                     self.tell(ToCoordinator::Goodbye);
                 }
                 Output::Tell(message) => self.tell(message),

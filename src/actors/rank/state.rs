@@ -157,6 +157,14 @@ impl State {
         !self.is_connected && self.stage == Stage::Member
     }
 
+    /// Whether the group has failed by losing the rank that ran its coordinator.
+    pub fn has_lost_host(&self) -> bool {
+        let is_blamed = |(error, &(host, _)): (&Error, &(usize, Contact))| {
+            error.kind() == ErrorKind::RankLost && error.ranks() == [host]
+        };
+        !self.is_connected && self.failure.as_ref().zip(self.host.as_ref()).is_some_and(is_blamed)
+    }
+
     /// How often to call [`tick`](Self::tick).
     pub fn heartbeat_period(&self) -> Duration {
         heartbeat_period(self.size, self.liveness_timeout)

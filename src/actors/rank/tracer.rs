@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tracing::warn;
 
 use crate::config::Config;
-use crate::error::{Error, ErrorKind};
+use crate::error::Error;
 use crate::net::Environment;
 use crate::protocol::control::{ToCoordinator, Welcome};
 use crate::protocol::trace::{Delivery, Receipt};
@@ -68,12 +68,10 @@ impl Tracer {
         self.with(|sender, now| sender.note_failure(error, now));
     }
 
-    /// Delivers the rest. If the coordinator has been lost with its rank, and the job ends for that, then
-    /// the keeper writes the file for the last time, so that the file shows the loss.
-    pub fn leave(&self, failure: Option<&Error>) {
-        let is_orphan = self.coordinator.is_closed()
-            && failure.is_some_and(|it| it.kind() == ErrorKind::RankLost);
-        if !is_orphan {
+    /// Delivers the rest. If the coordinator `is_lost` with its rank, and the job ends for that, then the
+    /// keeper writes the file for the last time, so that the file shows the loss.
+    pub fn leave(&self, is_lost: bool) {
+        if !is_lost {
             self.send(self.with(Sender::leave).unwrap_or_default());
         } else if let Some((file, (pieces, end))) =
             self.file.as_ref().zip(self.with(Sender::salvage).flatten())

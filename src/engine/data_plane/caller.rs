@@ -61,8 +61,11 @@ impl DataPlane {
     pub(super) fn patience(&self, waiting: &mut Waiting) -> impl FnMut(usize) -> bool {
         #[inline(always)]
         move |moved| {
-            if moved > 0 {
+            // No other call is under way, so only this wait can have started the stopwatch.
+            if moved > 0 && waiting.has_read_clock() {
                 self.end_wait(waiting);
+            } else if moved > 0 {
+                waiting.end();
             }
             moved > 0
                 || !self.has_input.load(Relaxed)

@@ -262,12 +262,23 @@ impl DataPlane {
     #[inline(always)]
     fn pause(&self, waiting: &mut Waiting, counts: impl FnOnce(bool) -> Option<bool>) -> Pause {
         let pause = waiting.pause(|| self.owner.clock.now());
-        if let Some(now) = waiting.last_reading()
-            && let Some(waits) = counts(pause == Pause::Park)
-        {
-            self.history.set_waiting(waits, pause == Pause::Park, Some(now));
+        if waiting.has_read_clock() {
+            self.note_pause(waiting, pause == Pause::Park, counts);
         }
         pause
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn note_pause(
+        &self,
+        waiting: &Waiting,
+        sleeps: bool,
+        counts: impl FnOnce(bool) -> Option<bool>,
+    ) {
+        if let Some(waits) = counts(sleeps) {
+            self.history.set_waiting(waits, sleeps, waiting.last_reading());
+        }
     }
 
     /// Ends the wait of a driver that holds the lock, and with it the group's waiting.
