@@ -143,7 +143,9 @@ impl Assembly<'_> {
         let (mut expected, mut last_end) = (0, process.seats[0].0);
         for (piece, calls, open) in pieces_of_calls(process) {
             if let count @ 1.. = calls.earlier.saturating_sub(expected) {
-                let next = piece.shifted(calls.ended.first().map_or(piece.time, |it| it.start));
+                let next = piece.shifted(
+                    calls.ended.first().or(calls.open.first()).map_or(piece.time, |it| it.start),
+                );
                 let name = format!("{count} not kept").into();
                 bars.push(self.bar(lane, name, (last_end, next), Ending::Omitted));
                 dropped = dropped.saturating_add(count);

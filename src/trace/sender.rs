@@ -24,6 +24,9 @@ const MAX_GROUP_CALLS: usize = 4096;
 const MIN_CALLS: usize = 16;
 /// The most events that wait for a coordinator that does not answer.
 const MAX_EVENTS: usize = 64;
+/// How many of its latest pieces a rank delivers again to a new coordinator. The old coordinator may have
+/// been lost before it had passed them on to the keeper.
+const RECENT_PIECES: usize = 16;
 /// How many round trips come before the first pieces, since the first may be slow.
 const FIRST_ROUND_TRIPS: u32 = 4;
 /// How often a rank with nothing to tell asks for the time.
@@ -44,6 +47,7 @@ pub(crate) struct Sender {
     /// The entries, failures and departures that are not in pieces yet.
     events: VecDeque<(Seat, Nanos, Content)>,
     pieces: u64,
+    recent: VecDeque<Arc<Piece>>,
     /// The shift of the last piece of calls, and the end of its last call.
     last_calls: Option<(Nanos, Nanos)>,
     deliveries: u64,
@@ -98,6 +102,7 @@ impl Sender {
     /// The pieces go to another coordinator from now on, which has none of the earlier pieces.
     pub fn change_coordinator(&mut self) {
         self.round_trips = 0;
+        self.recent.drain(..).for_each(|piece| self.kept.insert(piece, true));
         self.kept.send_afresh();
     }
 
@@ -166,9 +171,9 @@ impl Sender {
         if !self.is_keeper || self.application.1 > self.seat.entered {
             return None;
         }
-        let unacknowledged = self.unacknowledged.take();
+        let recent = std::mem::take(&mut self.recent);
         let last = self.leave(now).into_iter().flat_map(|it| it.pieces);
-        for piece in unacknowledged.into_iter().flatten().chain(last) {
+        for piece in recent.into_iter().chain(last) {
             self.kept.insert(piece, false);
         }
         Some((self.kept.pieces(), nanos(now).saturating_add(self.shift())))
@@ -197,7 +202,12 @@ impl Sender {
     fn piece(&mut self, seat: Seat, time: Nanos, shift: Nanos, content: Content) -> Arc<Piece> {
         self.pieces += 1;
         let (process, serial) = (self.process.unwrap_or_default(), self.pieces);
-        Arc::new(Piece { process, serial, seat, time, shift, content })
+        let piece = Arc::new(Piece { process, serial, seat, time, shift, content });
+        if self.recent.len() == RECENT_PIECES {
+            self.recent.pop_front();
+        }
+        self.recent.push_back(piece.clone());
+        piece
     }
 
     fn deliver(&mut self, pieces: Vec<Arc<Piece>>, now: Duration) -> Delivery {

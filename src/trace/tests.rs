@@ -96,6 +96,17 @@ fn a_rank_that_gets_no_receipt_sends_no_more_and_keeps_only_its_latest_calls() {
 }
 
 #[test]
+fn calls_that_a_lost_coordinator_has_acknowledged_go_to_the_next_one_too() {
+    let (mut lost, mut next) = (Collector::new(None), Collector::new(None));
+    let mut rank = Rank::new(0, 1, Duration::ZERO, &mut lost);
+    rank.call(0, MILLI, 2 * MILLI);
+    rank.deliver(&mut lost, 3 * MILLI);
+    rank.sender.change_coordinator();
+    rank.deliver(&mut next, 4 * MILLI);
+    assert!(timeline_of(&mut next).calls.iter().map(|call| &*call.name).eq(["join", "barrier()"]));
+}
+
+#[test]
 fn pieces_with_absurd_numbers_and_markup_are_written_as_they_are() {
     let (extremes, mut pieces) = ([Nanos::MIN, 0, Nanos::MAX], Vec::new());
     for (one, other) in extremes.into_iter().flat_map(|one| extremes.map(|other| (one, other))) {
