@@ -102,6 +102,18 @@ fn it_is_named_through_sub_groups_background_calls_and_messages() {
 }
 
 #[test]
+fn a_rank_that_becomes_slow_is_named_within_four_seconds() {
+    let step = async |comm: &Communicator, _: &Communicator, number| {
+        compute(comm, 100 * MILLI, if number < 120 { usize::MAX } else { 2 }).await;
+        comm.barrier().await
+    };
+    // The first status is that of the fourth second.
+    let named = Vec::from_iter(statuses(Sim::new(3, 3), 220, step).iter().map(|it| it.straggler));
+    assert!(named[..9].iter().all(Option::is_none), "{named:?}");
+    assert!(named[12..].iter().all(|&it| it == Some(2)), "{named:?}");
+}
+
+#[test]
 fn it_is_named_in_a_job_whose_steps_are_longer_than_the_usual_window() {
     let step = async |comm: &Communicator, _: &Communicator, _| {
         compute(comm, 15_000 * MILLI, 1).await;

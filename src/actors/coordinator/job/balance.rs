@@ -6,6 +6,7 @@
 //! Time spent moving data counts as time in calls. Otherwise a rank to which an algorithm gives more work,
 //! such as a root, would be named for waiting less.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use super::usage::{LONG_WINDOW, SHORT_WINDOW, UsageHistory};
@@ -14,10 +15,18 @@ use crate::protocol::control::{Usage, WORLD};
 
 /// Less time than this shows nothing.
 const SHORTEST_WINDOW: Duration = Duration::from_secs(1);
-/// The share of the time that the straggler must cost a typical other rank.
-const MARGIN: f64 = 0.05;
-/// It must do so in each of this many parts of the window, so that one delay names nobody.
+/// The straggler must keep the others waiting in each of this many parts of a window, so that one delay
+/// names nobody.
 const PARTS: u32 = 3;
+
+/// A window of time, and the share of each part of it that the straggler must cost a typical other rank.
+struct Rule(Duration, Range<f64>);
+
+const USUAL: Rule = Rule(SHORT_WINDOW, 0.05..f64::INFINITY);
+const FOR_LONG_STEPS: Rule = Rule(LONG_WINDOW, USUAL.1);
+/// Names a rank soon after it has become slow. Chance counts for more in so short a window, and one delay
+/// could reach into all its parts, though only by filling most of the middle part.
+const QUICK: Rule = Rule(Duration::from_secs(3), 0.1..0.5);
 
 pub(super) struct Balance {
     pub window: Duration,
@@ -29,16 +38,19 @@ pub(super) struct Balance {
 impl Job {
     /// This is `None` until the ranks have reported for long enough, and after a verdict.
     pub(super) fn balance(&self, now: Duration) -> Option<Balance> {
-        let short = self.balance_over(SHORT_WINDOW).filter(|_| !self.has_verdict)?;
-        let has_long_steps = self.members.iter().any(|it| it.usage.has_long_steps(now));
-        if has_long_steps && short.straggler.is_none() {
-            self.balance_over(LONG_WINDOW)
+        let usual = self.balance_by(USUAL).filter(|_| !self.has_verdict)?;
+        if usual.straggler.is_some() {
+            Some(usual)
+        } else if let Some(quick) = self.balance_by(QUICK).filter(|it| it.straggler.is_some()) {
+            Some(quick)
+        } else if self.members.iter().any(|it| it.usage.has_long_steps(now)) {
+            self.balance_by(FOR_LONG_STEPS)
         } else {
-            Some(short)
+            Some(usual)
         }
     }
 
-    fn balance_over(&self, longest: Duration) -> Option<Balance> {
+    fn balance_by(&self, Rule(longest, cost): Rule) -> Option<Balance> {
         let reporting = |rank: usize| {
             let member = &self.members[rank];
             let is_silent = member.silence > member.application.liveness_timeout / 4;
@@ -61,18 +73,23 @@ impl Job {
         if !world.members.values().any(|member| member.is_in_call()) {
             ranks.retain(|&(rank, _)| self.members[rank].last_in_call > start);
         }
-        Some(Balance { window, waiting_shares, straggler: straggler(&ranks, start, end) })
+        Some(Balance { window, waiting_shares, straggler: straggler(&ranks, start, end, cost) })
     }
 }
 
-fn straggler(ranks: &[(usize, &UsageHistory)], start: Duration, end: Duration) -> Option<usize> {
+fn straggler(
+    ranks: &[(usize, &UsageHistory)],
+    start: Duration,
+    end: Duration,
+    cost: Range<f64>,
+) -> Option<usize> {
     let shares =
         ranks.iter().map(|&(rank, usage)| (rank, usage, usage.share(in_calls, start, end)));
     let (candidate, own, _) = shares.min_by(|a, b| a.2.total_cmp(&b.2))?;
     let holds_up = |part, start, end| {
         let others = ranks.iter().filter(|(rank, _)| *rank != candidate);
         let shares = others.map(|(_, usage)| usage.share(part, start, end)).collect();
-        lower_median(shares).is_some_and(|it| it >= own.share(part, start, end) + MARGIN)
+        lower_median(shares).is_some_and(|it| cost.contains(&(it - own.share(part, start, end))))
     };
     let boundary = |index| start + (end - start) * index / PARTS;
     let is_steady = (0..PARTS).all(|it| holds_up(in_calls, boundary(it), boundary(it + 1)));
