@@ -76,9 +76,9 @@ impl CallRecord {
     /// How long it took to succeed or fail, or how long it has been running.
     ///
     /// Reading the clock would slow down a tight loop of small calls. So once 64 calls in a row have come
-    /// less than 10 µs apart, only one call in 128 is timed for as long as the calls keep that pace. For
-    /// the other calls this is `None`, unless they have more than 1,024 elements or have to wait for
-    /// 25 µs. In a [traced](crate::Config::trace) job, every call is timed.
+    /// less than 10 µs apart, only one call in 512 is timed. That ends within a quarter of a second of the
+    /// loop. For the other calls this is `None`, unless they have more than 1,024 elements or have to wait
+    /// for 25 µs. In a [traced](crate::Config::trace) job, every call is timed.
     pub fn duration(&self) -> Option<Duration> {
         self.time.map(|time| time.duration)
     }

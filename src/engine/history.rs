@@ -169,6 +169,8 @@ impl CallHistory {
             })
         };
         let log = self.log.lock();
+        // Reports come several times a second.
+        self.timer.resume_at(log.started);
         let calls = log
             .latest(self.unconfirmed(&log))
             .map(|&(signature, site)| (signature, index_of(site)));

@@ -25,7 +25,7 @@ const RAPID: Duration = Duration::from_micros(10);
 /// How many rapid calls in a row make a tight loop.
 const MIN_RAPID_CALLS: u32 = 64;
 /// In a tight loop, one call in this many is timed.
-const SAMPLE_PERIOD: u32 = 128;
+const SAMPLE_PERIOD: u32 = 512;
 /// A call with more elements is timed even in a tight loop.
 const MAX_UNTIMED_LEN: u64 = 1024;
 /// A call that waits for this long is timed after all, from the start of that wait.
@@ -120,6 +120,11 @@ impl Timer {
     #[inline(always)]
     pub fn is_due(&self, number: u64, len: u64) -> bool {
         number >= self.untimed_below.load(Relaxed) || len > MAX_UNTIMED_LEN
+    }
+
+    /// Has the call of this number timed, since a tight loop may have ended long before its next sample.
+    pub fn resume_at(&self, number: u64) {
+        self.untimed_below.fetch_min(number, Relaxed);
     }
 
     pub fn start(&self, number: u64, signature: Signature, site: Site) {
@@ -261,7 +266,7 @@ mod tests {
             start(number, 8);
             timer.end(number, None);
         }
-        assert!(clock.0.load(Relaxed) < 300);
+        assert!(clock.0.load(Relaxed) < 200);
 
         start(10_000, 8);
         let (began, wait) = (timer.now(), Duration::from_secs(1));
