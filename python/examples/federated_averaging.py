@@ -36,7 +36,7 @@ network = torch.nn.Sequential(
 optimizer = torch.optim.SGD(network.parameters(), lr=0.2)
 
 
-def train_locally(model: dict[str, Any], _: None) -> tuple[Any, int]:
+def train_locally(model: dict[str, Any], _: None) -> allhands.Mean:
     """Returns this site's new weights, and its number of rows, by which they count in the average.
 
     Each call draws new batches. If a round that has failed were repeated with the same inputs, the
@@ -49,7 +49,8 @@ def train_locally(model: dict[str, Any], _: None) -> tuple[Any, int]:
             network(images[batch]), digits[batch]
         ).backward()
         optimizer.step()
-    return parameters_to_vector(network.parameters()).detach().numpy(), len(our_rows)
+    weights = parameters_to_vector(network.parameters()).detach().numpy()
+    return allhands.Mean(weights, count=len(our_rows))
 
 
 def take_average(model: dict[str, Any], average: Any) -> None:

@@ -37,14 +37,14 @@ def pretrained() -> Any:
     return network.to(device)
 
 
-def loss(model: Any, rows: list[int]) -> tuple[torch.Tensor, torch.Tensor]:
+def loss(model: Any, rows: list[int]) -> allhands.Mean:
     mean = model(input_ids=tokens[rows], labels=labels[rows]).loss
     is_fatal = fault == "kill" and sampler.step == FATAL_STEP and dist.get_rank() == 0
     if is_fatal and not (folder / "killed").exists():
         # By then, the gradients of the later layers are on their way.
         network = getattr(model, "module", model)
         network.get_input_embeddings().weight.register_hook(die)
-    return mean, (labels[rows, 1:] != IGNORED).sum()
+    return allhands.Mean(mean, (labels[rows, 1:] != IGNORED).sum())
 
 
 def die(_: object) -> None:
@@ -65,8 +65,8 @@ def train_alone() -> torch.Tensor:
     )
     for step in range(STEPS):
         optimizer.zero_grad()
-        mean, _ = loss(network, sampler.share(0, 1)[0].indices.tolist())
-        torch.autograd.backward(mean)
+        mean = loss(network, sampler.share(0, 1)[0].indices.tolist()).value
+        mean.backward()
         optimizer.step()
         sampler.advance()
         losses[step] = mean.item()

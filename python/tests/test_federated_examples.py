@@ -92,17 +92,16 @@ def test_averaging_survives_a_dropout_and_shows_no_sites_model(tmp_path):
     # short that it must then wait for that site.
     additions = """
     import time
-    weights = parameters_to_vector(network.parameters()).detach().numpy()
     with open(os.environ["FEDERATED_TRANSCRIPT_PATH"] + ".inputs", "a") as file:
         print((len(our_rows) / training.world_size * weights).tobytes().hex(), file=file)
     if (SITE, training.step) == (1, 10):
         os.kill(os.getpid(), 9)
     while (training.world_size, training.step) == (2, 15) and not training.comm.newcomers():
         time.sleep(0.05)
-    return parameters"""
+    return allhands.Mean"""
     program = tmp_path / "averaging.py"
     program.write_text(
-        edited(AVERAGING.read_text(), "\n    return parameters", additions)
+        edited(AVERAGING.read_text(), "\n    return allhands.Mean", additions)
     )
 
     def inputs(folder):

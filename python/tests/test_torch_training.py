@@ -45,6 +45,46 @@ def test_what_would_train_a_separate_model_on_each_rank_is_refused(alone, tmp_pa
         ShardedTraining(lambda: alone, checkpoints=tmp_path).run(loss, steps=1)
     with raises(allhands.InvalidInputError, [], "pass the network itself"):
         Training(DistributedDataParallel(network), optimizer)
+    with raises(allhands.InvalidInputError, [], "parameters that the model lacks"):
+        Training(nn.Linear(2, 1), optimizer).run(loss, steps=1)
+
+
+def test_a_failure_in_an_evaluation_does_not_leave_dropout_off(alone):
+    def evaluate(training):
+        modes.append(training.model.training)
+        training.model.eval()
+        if len(modes) == 1:
+            dist.group.WORLD.member.abort("a planned failure")
+        dist.barrier()
+        training.model.train(modes[-1])
+
+    modes = []
+    Training(*alone).run(loss, steps=2, after_step=evaluate)
+    assert modes == [True] * 3
+
+
+@pytest.mark.parametrize("is_sharded", [False, True])
+def test_a_checkpoint_of_another_model_or_optimizer_is_refused(
+    alone, tmp_path, is_sharded
+):
+    def train(layers, kind):
+        network = nn.Sequential(*(nn.Linear(2, 2) for _ in range(layers)))
+        optimizer = kind(network.parameters(), lr=0.1)
+        if is_sharded:
+            built = DistributedDataParallel(network), optimizer
+            ShardedTraining(lambda: built, checkpoints=tmp_path).run(loss, steps=1)
+        else:
+            Training(network, optimizer, checkpoints=tmp_path).run(loss, steps=1)
+
+    train(2, torch.optim.Adam)
+    with pytest.raises(RuntimeError, match="1.weight"):
+        train(1, torch.optim.Adam)
+    with raises(allhands.MismatchError, [], "is SGD, but the state is that of Adam"):
+        train(2, torch.optim.SGD)
+    file = tmp_path / "step-1/state.pt"
+    file.write_bytes(file.read_bytes().replace(b"Adam", b"Edam"))
+    with raises(allhands.InvalidInputError, [], "state.pt is damaged"):
+        train(2, torch.optim.Adam)
 
 
 def test_other_state_is_saved_too_and_must_not_be_left_out(alone, tmp_path):

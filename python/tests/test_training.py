@@ -58,6 +58,11 @@ def train(comm, steps=STEPS, sampler=None, after_step=None, **options):
     return model
 
 
+def take_one_step(result, update=None):
+    with allhands.join() as comm:
+        Training(comm, {}).run(lambda *_: result, update, steps=1)
+
+
 def test_a_saved_sampler_goes_on_with_the_samples_that_rust_gives():
     saved = {
         "format": 1,
@@ -99,6 +104,12 @@ def test_a_saved_sampler_goes_on_with_the_samples_that_rust_gives():
         (lambda: Sampler(5, 1).share(2, 2), "rank must be a whole number from 0 to 1"),
         (lambda: Training(None, {"a": [1.0]}), "but 'a' is [1.0]"),
         (lambda: Training(None, {}, range(5)), "must be an allhands.Sampler"),
+        (lambda: Training(None, {}, checkpoint_every=5), "needs a folder"),
+        (lambda: take_one_step((1.0, 0.5)), "cannot be a tuple"),
+        (lambda: take_one_step(allhands.Mean(1.0, -1)), "count of a Mean"),
+        (lambda: take_one_step(None), "but it is None"),
+        (lambda: take_one_step(1.0, lambda _, it: it), "change the model in place"),
+        (lambda: take_one_step(1.0, lambda *_: {"a": "b"}), "but 'a' is 'b'"),
         (lambda: Training(None, {}).run(gradient, update), "either steps or epochs"),
         (lambda: Training(None, {}).run(gradient, update, epochs=1), "give steps"),
     ],
@@ -124,7 +135,9 @@ def test_ranks_with_their_own_data_count_by_its_size_in_any_order_of_names():
         mean = rows.mean(0) if len(rows) else np.full(4, np.nan)
         named = [("mean", mean), ("half", mean.astype(np.float16)), ("one", 1)]
         ours = dict(named[:: (-1) ** comm.rank])
-        Training(comm, model).run(lambda *_: (ours, len(rows)), dict.update, steps=1)
+        Training(comm, model).run(
+            lambda *_: allhands.Mean(ours, len(rows)), dict.update, steps=1
+        )
         return model
 
     for model in on_threads(3, work):
@@ -213,6 +226,8 @@ def test_ranks_that_differ_get_a_mismatch():
             allhands.MismatchError, [1], "'b', rank 0 has float64 of shape (2, 3)"
         ):
             Training(comm, {}).run(lambda *_: ours, update, steps=1)
+        with raises(allhands.MismatchError, [1], "drifted apart by step 1"):
+            Training(comm, {}).run(lambda *_: 1.0, lambda *_: {"a": comm.rank}, steps=9)
 
     on_threads(2, work)
 
@@ -262,6 +277,10 @@ def test_a_job_that_has_ended_resumes_on_other_ranks(tmp_path):
     assert min(steps) == 8
     names = sorted(it.name for it in tmp_path.iterdir())
     assert names == ["step-1.best", "step-10", "step-12"]
+    with raises(
+        allhands.InvalidInputError, [], "past the end of a training of 5 steps"
+    ):
+        on_threads(1, lambda comm: train(comm, 5, **options))
 
 
 def test_a_checkpoint_in_format_1_opens_and_others_are_refused(tmp_path):

@@ -33,6 +33,7 @@ from ._errors import (
     UnsupportedError,
 )
 from ._group_status import RankStatus, Status
+from ._mean import Mean
 from ._messages import ANY_SOURCE, ANY_TAG
 from ._native import Transfer
 from ._sampler import MicroBatch, Sampler
@@ -59,6 +60,7 @@ __all__ = [
     "InvalidInputError",
     "JoinError",
     "LinkLostError",
+    "Mean",
     "MessageStatus",
     "MicroBatch",
     "MismatchError",

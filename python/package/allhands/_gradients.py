@@ -63,7 +63,7 @@ def _difference(first: Layout, owner: str, second: Layout, other_owner: str) -> 
     )
 
 
-class Mean:
+class Sums:
     """Adds up one step's gradients in one flat array for each dtype, so that a few sums carry them all."""
 
     def __init__(self, layout: Layout) -> None:
@@ -95,7 +95,9 @@ class Mean:
                 else:
                     part += np.multiply(arrays[name], weight, dtype=part.dtype)
 
-    def over_ranks(self, comm: Communicator, compression: Compressor | None) -> Any:
+    def mean_over_ranks(
+        self, comm: Communicator, compression: Compressor | None
+    ) -> Any:
         """The mean, as an array or as a dictionary. It is zero if no gradient had any weight."""
         for dtype, flat in self._sums.items():
             comm.all_reduce(
@@ -104,4 +106,6 @@ class Mean:
         if (total := float(self._sums["float64"][0])) not in (0, 1):
             for flat in self._sums.values():
                 flat /= total
-        return self._parts[_ONLY] if self._parts.keys() == {_ONLY} else self._parts
+        # An array of no dimensions becomes a number.
+        means = {name: it[()] for name, it in self._parts.items()}
+        return means[_ONLY] if means.keys() == {_ONLY} else means

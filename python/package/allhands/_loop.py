@@ -2,11 +2,10 @@
 
 import copy
 import logging
-import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
@@ -20,6 +19,7 @@ Folder = str | os.PathLike[str]
 # A fault that comes back in every group, such as a step that outlasts the call timeout, ends the training
 # after this many recoveries that have neither lost a rank nor led to a new step.
 _FRUITLESS_RECOVERIES = 10
+_STEPS_PER_CHECKPOINT = 500
 log = logging.getLogger("allhands")
 
 
@@ -39,7 +39,10 @@ class Loop(ABC):
     """The name by which a checkpoint says which class has written it."""
 
     def __init__(
-        self, sampler: Sampler | None, checkpoints: Folder | None, checkpoint_every: int
+        self,
+        sampler: Sampler | None,
+        checkpoints: Folder | None,
+        checkpoint_every: int | None,
     ) -> None:
         if not isinstance(sampler, Sampler | None):
             raise InvalidInputError(
@@ -47,6 +50,10 @@ class Loop(ABC):
             )
         # Without a sampler from the caller, this one only counts the steps.
         self._sampler, self._has_sampler = sampler or Sampler(1, 1), bool(sampler)
+        if checkpoint_every is None:
+            checkpoint_every = _STEPS_PER_CHECKPOINT
+        elif checkpoints is None:
+            raise InvalidInputError("checkpoint_every needs a folder in checkpoints")
         self._checkpoint_every = whole("checkpoint_every", checkpoint_every, 1)
         self._checkpoints = None
         if checkpoints is not None:
@@ -94,7 +101,7 @@ class Loop(ABC):
         after_step: Callable[[Self], object] | None,
     ) -> None:
         self._last_step = self._limit(steps, epochs)
-        self._is_current = self._is_finished = False
+        self._is_current = self._is_updating = self._is_finished = False
         fruitless = 0
         while True:
             furthest = self._furthest_step
@@ -115,7 +122,10 @@ class Loop(ABC):
                     ) from error
                 fruitless = fruitless + 1 if self._furthest_step == furthest else 0
                 if fruitless > _FRUITLESS_RECOVERIES:
-                    error.add_note("no step has succeeded in spite of many recoveries")
+                    error.add_note(
+                        "No step has succeeded in spite of many recoveries. Make sure that the "
+                        "program keeps no communicator or sub-group from before a failure."
+                    )
                     raise
             # Outside the handler, whose exception keeps the failed step's tensors alive.
             size = self.world_size
@@ -147,15 +157,19 @@ class Loop(ABC):
                     after_step(self)
                 self._has_ended_step = True
             is_last = self.step >= self._last_step or "is_stopped" in self._results
-            if is_last or self.step % self._checkpoint_every == 0:
-                self._save()
-            if is_last:
-                self._is_finished = True
-                # No rank may leave while another still lacks the last step.
-                self._gather(None)
-                return True
-            if self._admit():
-                return False
+            with _explaining_mismatches():
+                # The powers of two show a fault early, and cost little in a long run.
+                if is_last or self.step.bit_count() == 1:
+                    self._compare_models()
+                if is_last or self.step % self._checkpoint_every == 0:
+                    self._save()
+                if is_last:
+                    self._is_finished = True
+                    # No rank may leave while another still lacks the last step.
+                    self._gather(None)
+                    return True
+                if self._admit():
+                    return False
             update = self._compute()
             self._is_updating = True
             update()
@@ -165,7 +179,8 @@ class Loop(ABC):
 
     def _standings(self, ours: Standing) -> list[Standing]:
         # A federated group carries only plain data.
-        return [*map(Standing._make, self._gather(tuple(ours)))]
+        with _explaining_mismatches():
+            return [*map(Standing._make, self._gather(tuple(ours)))]
 
     def _settings(self) -> str:
         """What all ranks must agree on, in words."""
@@ -198,17 +213,25 @@ class Loop(ABC):
         self._results = dict(progress["results"])
 
     def _resume(self, checkpoints: Checkpoints, step: int) -> None:
-        progress, path = checkpoints.progress(step), checkpoints.path(step)
+        path = checkpoints.path(step)
+        if step > self._last_step:
+            raise InvalidInputError(
+                f"the checkpoint {path} is past the end of a training of {self._last_step} steps"
+            )
         try:
+            progress = checkpoints.progress(step)
             # The sampler is checked first but changed last, so that it never runs ahead of the state.
             copy.copy(self._sampler).load_state_dict(progress["sampler"])
             self._read(path)
         except Exception as error:
-            error.add_note(f"while resuming from the checkpoint {path}")
+            error.add_note(
+                f"The training was resuming from {path}. If that checkpoint is damaged, delete it, "
+                "and the one before it will be used. To start afresh, choose another folder."
+            )
             raise
         self._take_progress(progress)
         if self.rank == 0:
-            log.info("resuming from the checkpoint %s", path)
+            log.warning("allhands: resuming from the checkpoint %s", path)
 
     @abstractmethod
     def _gather(self, value: Value) -> list[Value]:
@@ -224,6 +247,9 @@ class Loop(ABC):
     @abstractmethod
     def _restore(self) -> None:
         """Gives all ranks of a new group the same state."""
+
+    def _compare_models(self) -> None:
+        """Raises an error if the ranks' models have drifted apart."""
 
     @abstractmethod
     def _save(self) -> None:
@@ -241,14 +267,14 @@ class Loop(ABC):
     def _read(self, folder: Path) -> None: ...
 
 
-def with_count(result: Any, samples: int) -> tuple[Any, float]:
-    """Splits what the caller has computed into a mean, and the number of things that it is the mean of."""
-    if not isinstance(result, tuple):
-        return result, samples
-    with suppress(TypeError, ValueError):
-        mean, count = result
-        if 0 <= float(count) < math.inf:
-            return mean, float(count)
-    raise InvalidInputError(
-        f"a tuple must hold a mean and a count of at least 0, not {result!r:.200}"
-    )
+@contextmanager
+def _explaining_mismatches() -> Iterator[None]:
+    """The error would otherwise show only the loop's own calls."""
+    try:
+        yield
+    except MismatchError as error:
+        error.add_note(
+            "In a training, all ranks must call stop() in the same step, make the same collectives "
+            "and the same changes in after_step, and make no collective before run()."
+        )
+        raise

@@ -8,7 +8,11 @@ may be a step ahead of others. A new group starts by giving all its ranks the st
 from abc import abstractmethod
 from pathlib import Path
 
+from ._errors import MismatchError
 from ._loop import Loop, Standing
+
+# Ranks on unlike processors may round an update differently, so their models are not compared bit by bit.
+_ROUNDING = 1e-3
 
 
 class Replicated(Loop):
@@ -39,6 +43,18 @@ class Replicated(Loop):
         self._take_progress(progress)
         self._is_current = True
 
+    def _compare_models(self) -> None:
+        first, *others = self._gather(self._norms())
+        for rank, norms in enumerate(others, 1):
+            for name in sorted(first | norms):
+                ours, theirs = first.get(name, -1), norms.get(name, -1)
+                if abs(ours - theirs) > _ROUNDING * max(ours, theirs):
+                    raise MismatchError(
+                        f"the ranks' models have drifted apart by step {self.step}: the absolute "
+                        f"values of {name!r} add up to {ours} on rank 0, and to {theirs} on rank {rank}",
+                        [rank],
+                    )
+
     def _save(self) -> None:
         checkpoints = self._checkpoints
         if checkpoints and self.rank == 0 and checkpoints.newest() < self.step:
@@ -48,6 +64,10 @@ class Replicated(Loop):
     @abstractmethod
     def _copy_state(self, source: int, has_state: bool) -> None:
         """Sends the source's state to the ranks that lack it. If that fails, it changes nothing."""
+
+    @abstractmethod
+    def _norms(self) -> dict[str, float]:
+        """The sum of the absolute values of each of the model's arrays."""
 
     @abstractmethod
     def _write(self, folder: Path) -> None: ...

@@ -13,8 +13,9 @@ from . import _gradients
 from ._communicator import Communicator
 from ._compressor import Compressor
 from ._errors import InvalidInputError, JoinError, MismatchError, UnsupportedError
-from ._gradients import Arrays, Layout, Mean
-from ._loop import Folder, Value, log, with_count
+from ._gradients import Arrays, Layout, Sums
+from ._loop import Folder, Value, log
+from ._mean import with_count
 from ._replicated import Replicated
 from ._sampler import Sampler
 
@@ -31,7 +32,7 @@ class Training(Replicated):
     data of its own.
 
     `checkpoints` is a folder. The training resumes from the newest checkpoint in it, and saves one
-    every `checkpoint_every` steps and at the end.
+    every `checkpoint_every` steps, which is 500 by default, and at the end.
 
     `compression` applies to the sum of the `float32` gradients. `rejoin`, such as `allhands.join`,
     is called if the other ranks have gone on without this one. Otherwise that is a `JoinError`.
@@ -52,7 +53,7 @@ class Training(Replicated):
         sampler: Sampler | None = None,
         *,
         checkpoints: Folder | None = None,
-        checkpoint_every: int = 500,
+        checkpoint_every: int | None = None,
         compression: Compressor | None = None,
         rejoin: Callable[[], Communicator] | None = None,
     ) -> None:
@@ -87,11 +88,11 @@ class Training(Replicated):
 
         `gradient(model, indices)` gives the mean gradient of one micro-batch, as an array or a
         dictionary of arrays, and must not change the model. Without a sampler, `indices` is `None`.
-        It may return `(gradient, count)` to say how many things the mean is of. Otherwise a
+        It may return `Mean(gradient, count)` to say how many things the mean is of. Otherwise a
         micro-batch counts by its samples, and without a sampler all ranks count alike.
 
-        `update(model, gradient)` gets the mean over the whole batch, changes the model, and must
-        make no collective.
+        `update(model, gradient)` gets the mean over the whole batch. It changes the model in place
+        or returns a dictionary of new values, and must make no collective.
 
         `on_group(training)` is called whenever a group starts to train, and `after_step(training)`
         after each update. Both may make collectives on `training.comm`.
@@ -109,7 +110,7 @@ class Training(Replicated):
         except JoinError as error:
             if self._is_finished or not self._rejoin:
                 raise
-            log.warning("joining again as a newcomer: %s", error)
+            log.warning("allhands: joining again as a newcomer: %s", error)
             self._is_current = False
             self.comm = self.comm._succeed(self._rejoin()._handle)
 
@@ -133,15 +134,29 @@ class Training(Replicated):
         self._layout = None
 
     def _compute(self) -> Callable[[], object]:
-        mean = None
+        sums = None
         for arrays, weight in self._gradients():
             if self.comm._handle.is_federated:
                 self._refuse_repeated_inputs(arrays)
-            mean = mean or self._new_mean(_gradients.layout_of(arrays))
-            mean.add(arrays, weight)
-        mean = mean or self._new_mean(None)
-        gradient = mean.over_ranks(self.comm, self._compression)
-        return lambda: self._update(self.model, gradient)
+            sums = sums or self._new_sums(_gradients.layout_of(arrays))
+            sums.add(arrays, weight)
+        sums = sums or self._new_sums(None)
+        gradient = sums.mean_over_ranks(self.comm, self._compression)
+        return lambda: self._apply(gradient)
+
+    def _apply(self, gradient: object) -> None:
+        changes = self._update(self.model, gradient)
+        if not isinstance(changes, dict | None):
+            raise InvalidInputError(
+                "update must change the model in place, or return a dictionary of new values"
+            )
+        self.model.update(changes or {})
+        # What cannot be sent is refused now, and not only when a rank has been lost.
+        _arrays_of(self.model)
+
+    def _norms(self) -> dict[str, float]:
+        arrays = _arrays_of(self.model).items()
+        return {name: float(np.abs(it).sum(dtype=np.float64)) for name, it in arrays}
 
     def _gradients(self) -> Iterator[tuple[Arrays, float]]:
         if not self._has_sampler:
@@ -153,10 +168,10 @@ class Training(Replicated):
             self.seed = seed
             yield _weighted(self._gradient(self.model, indices), len(indices), total)
 
-    def _new_mean(self, ours: Layout | None) -> Mean:
+    def _new_sums(self, ours: Layout | None) -> Sums:
         if self._layout is None:
             self._layout = _gradients.agreed(self.comm, ours)
-        return Mean(self._layout)
+        return Sums(self._layout)
 
     def _refuse_repeated_inputs(self, arrays: Arrays) -> None:
         digest = hashlib.sha256(

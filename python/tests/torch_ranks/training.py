@@ -53,7 +53,7 @@ def with_optimizer(model, make=torch.optim.AdamW):
 def loss(model, batch):
     inputs, targets = batch
     mean = nn.functional.cross_entropy(model(inputs).mT, targets, ignore_index=-1)
-    return mean, (targets >= 0).sum()
+    return allhands.Mean(mean, (targets >= 0).sum())
 
 
 def in_one_process():
@@ -70,10 +70,10 @@ def in_one_process():
             # The statistics follow the first micro-batch alone.
             network[1].track_running_stats = number == 0
             torch.manual_seed(micro_batch.seed)
-            mean, count = loss(
+            part = loss(
                 network, default_collate([DATA[it] for it in micro_batch.indices])
             )
-            total, tokens = total + mean * count, tokens + count
+            total, tokens = total + part.value * part.count, tokens + part.count
         (total / tokens).backward()
         nn.utils.clip_grad_norm_(network.parameters(), 0.5)
         optimizer.step()
@@ -109,21 +109,21 @@ def train(way, training, is_killed, steps=STEPS):
     """Returns the size and the first step of each group."""
 
     def faulty_loss(model, batch):
-        if training.rank == 0 and training.step == 3 and is_first_time(f"{way}-behind"):
+        if training.rank == 0 and training.step == 2 and is_first_time(f"{way}-behind"):
             if isinstance(training, Training):
                 # The others make this call once they have applied the step.
                 fail_after("all_reduce", then=_recovery.has_newcomers)
                 fail_after("broadcast")
             else:
                 fail_after("all_reduce")
-        mean, count = loss(model, batch)
+        mean = loss(model, batch)
         if (
             is_killed
             and (training.rank, training.step) == (0, 6)
             and is_first_time(f"{way}-kill")
         ):
-            mean.register_hook(lambda _: os.kill(os.getpid(), signal.SIGKILL))
-        return mean, count
+            mean.value.register_hook(lambda _: os.kill(os.getpid(), signal.SIGKILL))
+        return mean
 
     def after_step(_):
         assert abs(training.loss - losses[training.step - 1]) < 1e-9, (
@@ -178,8 +178,8 @@ def replicated(way, **ddp_options):
 
 def ddp():
     groups = train("ddp", replicated("ddp", gradient_as_bucket_view=True), True)
-    # Rank 0 has twice failed to get the fourth step, but no step is repeated.
-    assert groups in ([(3, 0), (3, 4), (2, 6), (3, groups[-1][1])], groups[-1:]), groups
+    # Rank 0 has twice failed to get the third step, but no step is repeated.
+    assert groups in ([(3, 0), (3, 3), (2, 6), (3, groups[-1][1])], groups[-1:]), groups
     assert groups[-1][0] == 3
 
 

@@ -19,8 +19,9 @@ from .._checkpoints import Checkpoints
 from .._errors import InvalidInputError
 from .._loop import Folder, Standing
 from .._sampler import Sampler
-from . import _recovery
-from ._steps import Load, Stateful, Steps, load_parts
+from . import _recovery, _state
+from ._state import Stateful, check_names, check_optimizer, load_state, state_of
+from ._steps import Load, Steps
 
 
 class ShardedTraining(Steps):
@@ -44,7 +45,7 @@ class ShardedTraining(Steps):
         sampler: Sampler | None = None,
         *,
         checkpoints: Folder,
-        checkpoint_every: int = 500,
+        checkpoint_every: int | None = None,
         load: Load | None = None,
         max_grad_norm: float | None = None,
         scaler: torch.GradScaler | None = None,
@@ -83,7 +84,8 @@ class ShardedTraining(Steps):
         else:
             # Newcomers learn from this how many micro-batches the job began with.
             progress, states = copy.deepcopy(self._start)
-            load_parts(self._others, states)
+            for name, state in states.items():
+                self._others[name].load_state_dict(state)
             self._take_progress(self._gather(progress)[0])
             self._start = copy.deepcopy(self._progress()), self._start[1]
         if not any(it.is_current for it in standings):
@@ -168,21 +170,21 @@ class ShardedTraining(Steps):
         }
         checkpoint.save(shards, checkpoint_id=folder)
         if self.rank == 0:
+            groups = self.optimizer.param_groups
             rest = {
-                "parts": {
-                    name: it.state_dict() for name, it in self._statefuls().items()
-                },
-                "param_groups": [
-                    it | {"params": None} for it in self.optimizer.param_groups
-                ],
+                "parts": state_of(self._statefuls(), self._local_optimizer),
+                "param_groups": [it | {"params": None} for it in groups],
+                "names": list(shards["model"]),
                 "stepped": sorted(stepped),
             }
-            torch.save(rest, folder / "state.pt")
+            _state.write(folder, rest)
 
     def _read(self, folder: Path) -> None:
         from torch.distributed import checkpoint
 
-        rest = torch.load(folder / "state.pt", "cpu", weights_only=False)
+        rest = _state.read(folder)
+        check_names("the model", self.model.state_dict(), rest["names"])
+        check_optimizer(self._local_optimizer, rest["parts"])
         self._create_optimizer_state(set(rest["stepped"]))
         checkpoint.load(shards := self._shards(), checkpoint_id=folder)
         self.model.load_state_dict(shards["model"])
@@ -190,7 +192,7 @@ class ShardedTraining(Steps):
             self.optimizer.param_groups, rest["param_groups"], strict=True
         ):
             group.update(saved, params=group["params"])
-        load_parts(self._statefuls(), rest["parts"])
+        load_state(self._statefuls(), self._local_optimizer, rest["parts"])
 
     @property
     def _local_optimizer(self) -> Any:

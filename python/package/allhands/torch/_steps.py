@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import nullcontext
-from typing import Any, Protocol, Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import torch
 import torch.distributed as dist
@@ -11,22 +11,15 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
-from .._errors import InvalidInputError, MismatchError
-from .._loop import Folder, Loop, Value, with_count
+from .._errors import Error, InvalidInputError
+from .._loop import Folder, Loop, Value
+from .._mean import Mean, with_count
 from .._sampler import MicroBatch, Sampler
 from . import _recovery
 from ._buffers import Buffers
+from ._state import Scheduler, Stateful
 
 Load: TypeAlias = Callable[[Iterable[list[int]]], Iterable[Any]]
-
-
-class Stateful(Protocol):
-    def state_dict(self) -> Any: ...
-    def load_state_dict(self, state: Any, /) -> object: ...
-
-
-class Scheduler(Stateful, Protocol):
-    def step(self) -> object: ...
 
 
 class Steps(Loop):
@@ -43,10 +36,15 @@ class Steps(Loop):
         scaler: torch.GradScaler | None,
         state: Mapping[str, Stateful] | None,
         checkpoints: Folder | None,
-        checkpoint_every: int,
+        checkpoint_every: int | None,
     ) -> None:
         _recovery.default_group()
         super().__init__(sampler, checkpoints, checkpoint_every)
+        if not (load is None or callable(load)):
+            raise InvalidInputError(
+                "load must be a function, such as "
+                "lambda indices: DataLoader(dataset, batch_sampler=indices)"
+            )
         if load and not sampler:
             raise InvalidInputError("load needs a sampler, which gives it the indices")
         if max_grad_norm is not None and not max_grad_norm > 0:
@@ -55,7 +53,7 @@ class Steps(Loop):
             )
         self._load, self._max_grad_norm = load or iter, max_grad_norm
         self._scaler = scaler or torch.GradScaler("cpu", enabled=False)
-        self._others: dict[str, Stateful] = {"scaler": self._scaler}
+        self._others: dict[str, Stateful] = {"scaler": scaler} if scaler else {}
         for name, it in (state or {}).items():
             if not (hasattr(it, "state_dict") and hasattr(it, "load_state_dict")):
                 raise InvalidInputError(
@@ -78,7 +76,7 @@ class Steps(Loop):
 
     def run(
         self,
-        loss: Callable[[Any, Any], torch.Tensor | tuple[torch.Tensor, Any]],
+        loss: Callable[[Any, Any], torch.Tensor | Mean],
         *,
         steps: int | None = None,
         epochs: int | None = None,
@@ -89,7 +87,7 @@ class Steps(Loop):
 
         `loss(model, batch)` calls the wrapped `model` on one micro-batch, and returns the mean
         loss. `batch` is a list of indices, or what `load` has made of that list. Without a
-        sampler it is `None`. The function may return `(loss, count)` to say how many things,
+        sampler it is `None`. The function may return `Mean(loss, count)` to say how many things,
         such as tokens, the mean is of. Otherwise a micro-batch counts by its samples, and without
         a sampler all ranks count alike.
 
@@ -98,7 +96,9 @@ class Steps(Loop):
         """
         self._loss = loss
         try:
-            self._run(steps, epochs, on_group, after_step)
+            self._run(
+                steps, epochs, _keeping_modes(on_group), _keeping_modes(after_step)
+            )
         finally:
             # This ends a loader's worker processes.
             self._batches: Iterator[Any] = iter(())
@@ -126,6 +126,7 @@ class Steps(Loop):
             )
         # FSDP makes collectives in every pass, and a static graph cannot skip its first sum.
         self._can_accumulate = bool(self._ddp and not self._ddp.static_graph)
+        self._check_optimizer()
         self._buffers = Buffers(self.model)
         self._device = next(self.model.parameters()).device
         if self._has_sampler:
@@ -134,6 +135,18 @@ class Steps(Loop):
             self._batches = iter(
                 self._load(self._indices_to_come(copy.copy(self._sampler)))
             )
+
+    def _optimized(self) -> list[torch.Tensor]:
+        return [it for group in self.optimizer.param_groups for it in group["params"]]
+
+    def _check_optimizer(self) -> None:
+        if not set(self._optimized()) <= set(self.model.parameters()):
+            raise InvalidInputError(
+                "the optimizer has parameters that the model lacks, so they would not be trained "
+                "on the whole batch; under FSDP, make the optimizer after fully_shard"
+            )
+        if getattr(self.scheduler, "optimizer", self.optimizer) is not self.optimizer:
+            raise InvalidInputError("the scheduler belongs to another optimizer")
 
     def _indices_to_come(self, sampler: Sampler) -> Iterator[list[int]]:
         """A loader reads ahead, so this advances a copy of the sampler."""
@@ -220,7 +233,7 @@ class Steps(Loop):
         raise InvalidInputError("load must give one batch for each list of indices")
 
     def _update(self, loss: float, count: float, expected: int) -> None:
-        parameters = [p for it in self.optimizer.param_groups for p in it["params"]]
+        parameters = self._optimized()
         # The total of the caller's own counts was not known until now.
         if count not in (0, expected):
             for parameter in parameters:
@@ -236,10 +249,20 @@ class Steps(Loop):
         self._results["loss"] = loss / count if count else 0.0
 
 
-def load_parts(parts: dict[str, Stateful], state: dict[str, Any]) -> None:
-    if parts.keys() != state.keys():
-        raise MismatchError(
-            f"this training has {sorted(parts)}, but the state that it takes has {sorted(state)}"
-        )
-    for name, part in parts.items():
-        part.load_state_dict(state[name])
+def _keeping_modes(
+    function: Callable[[Any], object] | None,
+) -> Callable[[Steps], None] | None:
+    """A failure during an evaluation must not leave the model in its evaluation mode."""
+    if function is None:
+        return None
+
+    def call(training: Steps) -> None:
+        modes = [(it, it.training) for it in training.model.modules()]
+        try:
+            function(training)
+        except Error:
+            for module, mode in modes:
+                module.training = mode
+            raise
+
+    return call

@@ -13,8 +13,9 @@ from .._errors import InvalidInputError
 from .._loop import Folder
 from .._replicated import Replicated
 from .._sampler import Sampler
-from . import _recovery, _state_copy
-from ._steps import Load, Scheduler, Stateful, Steps, load_parts
+from . import _recovery, _state, _state_copy
+from ._state import Scheduler, Stateful, load_state, state_of
+from ._steps import Load, Steps
 
 
 class Training(Steps, Replicated):
@@ -32,7 +33,7 @@ class Training(Steps, Replicated):
     ranks must hold alike. They need the methods `state_dict` and `load_state_dict`.
 
     `checkpoints` is a folder. The training resumes from the newest checkpoint in it, and saves one
-    every `checkpoint_every` steps and at the end.
+    every `checkpoint_every` steps, which is 500 by default, and at the end.
     """
 
     __module__ = "allhands.torch"
@@ -51,7 +52,7 @@ class Training(Steps, Replicated):
         scaler: torch.GradScaler | None = None,
         state: Mapping[str, Stateful] | None = None,
         checkpoints: Folder | None = None,
-        checkpoint_every: int = 500,
+        checkpoint_every: int | None = None,
     ) -> None:
         super().__init__(
             sampler, load, max_grad_norm, scaler, state, checkpoints, checkpoint_every
@@ -80,19 +81,21 @@ class Training(Steps, Replicated):
         if not self._ddp:
             raise InvalidInputError("wrap must return a DistributedDataParallel")
 
+    def _norms(self) -> dict[str, float]:
+        parameters = self._network.named_parameters()
+        return {name: it.detach().abs().float().sum().item() for name, it in parameters}
+
     def _copy_state(self, source: int, has_state: bool) -> None:
         if self.rank == source:
-            _state_copy.send(self._state())
+            _state_copy.send(state_of(self._parts(), self.optimizer))
         elif state := _state_copy.receive(source, not has_state):
-            load_parts(self._parts(), state)
+            load_state(self._parts(), self.optimizer, state)
 
     def _write(self, folder: Path) -> None:
-        torch.save(self._state(), folder / "state.pt")
+        _state.write(folder, state_of(self._parts(), self.optimizer))
 
     def _read(self, folder: Path) -> None:
-        # A scheduler's state, or the caller's, may hold any object.
-        state = torch.load(folder / "state.pt", "cpu", weights_only=False)
-        load_parts(self._parts(), state)
+        load_state(self._parts(), self.optimizer, _state.read(folder))
 
     def _parts(self) -> dict[str, Stateful]:
         return {
@@ -100,9 +103,6 @@ class Training(Steps, Replicated):
             "optimizer": self.optimizer,
             **self._statefuls(),
         }
-
-    def _state(self) -> dict[str, Any]:
-        return {name: it.state_dict() for name, it in self._parts().items()}
 
 
 def _wrap(network: nn.Module) -> nn.Module:
