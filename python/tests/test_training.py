@@ -283,6 +283,15 @@ def test_a_job_that_has_ended_resumes_on_other_ranks(tmp_path):
         on_threads(1, lambda comm: train(comm, 5, **options))
 
 
+def test_no_rank_starts_afresh_if_the_only_checkpoint_is_damaged(tmp_path):
+    def work(comm):
+        with pytest.raises(allhands.InvalidInputError, match="cannot read .*progress"):
+            train(comm, checkpoints=tmp_path / str(comm.rank))
+
+    (tmp_path / "1/step-5").mkdir(parents=True)
+    on_threads(3, work)
+
+
 def test_a_checkpoint_in_format_1_opens_and_others_are_refused(tmp_path):
     (folder := tmp_path / "step-2").mkdir()
     np.savez(folder / "model.npz", [1.0, 2.0], 2, names=["weights", "updates"])

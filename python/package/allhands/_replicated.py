@@ -6,9 +6,11 @@ may be a step ahead of others. A new group starts by giving all its ranks the st
 """
 
 from abc import abstractmethod
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from ._errors import MismatchError
+from ._errors import Error, InvalidInputError, MismatchError, describe
 from ._loop import Loop, Standing
 
 # Ranks on unlike processors may round an update differently, so their models are not compared bit by bit.
@@ -29,19 +31,33 @@ class Replicated(Loop):
         source = max(range(len(standings)), key=lambda rank: standings[rank][:3])
         furthest = standings[source]
         self._check_settings(standings, source)
-        if furthest.is_current:
-            progress = furthest.progress
-        else:
-            if self.rank == source and self._checkpoints and saved > self.step:
-                self._resume(self._checkpoints, saved)
-            self._results.pop("is_stopped", None)
-            progress = self._gather(self._progress())[source]
+        progress = furthest.progress
+        if not furthest.is_current:
+            progress = self._start_from(source, saved)
         has_state = [it.is_current and it[:3] == furthest[:3] for it in standings]
         has_state[source] = True
         if not all(has_state):
             self._copy_state(source, has_state[self.rank])
         self._take_progress(progress)
         self._is_current = True
+
+    def _start_from(self, source: int, saved: int) -> dict[str, Any]:
+        """Has the source load its checkpoint, if it has one, and returns the source's progress."""
+        try:
+            if self.rank == source and self._checkpoints and saved > self.step:
+                self._resume(self._checkpoints, saved)
+        except Exception as error:
+            # The others would otherwise go on without this rank, and perhaps from the beginning.
+            with suppress(Error):
+                self._gather(describe(error))
+            raise
+        self._results.pop("is_stopped", None)
+        progress: dict[str, Any] | str = self._gather(self._progress())[source]
+        if isinstance(progress, str):
+            raise InvalidInputError(
+                f"rank {source} cannot resume: {progress}", [source]
+            )
+        return progress
 
     def _compare_models(self) -> None:
         first, *others = self._gather(self._norms())
