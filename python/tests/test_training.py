@@ -283,6 +283,45 @@ def test_a_job_that_has_ended_resumes_on_other_ranks(tmp_path):
         on_threads(1, lambda comm: train(comm, 5, **options))
 
 
+def test_the_survivors_save_the_result_even_if_they_cannot_recover(
+    tmp_path, monkeypatch
+):
+    def cannot_recover(_):
+        raise allhands.JoinError("too few are left")
+
+    def die(*_):
+        has_died.set()
+        raise Death
+
+    def work(comm):
+        training = Training(
+            comm, model := new_model(), new_sampler(), checkpoints=tmp_path
+        )
+        gather = training._gather
+
+        def gather_unless_last(value):
+            # Every rank has then passed the collective before the checkpoint.
+            if value is None:
+                has_died.wait()
+                raise allhands.RankLostError("rank 0 was lost")
+            return gather(value)
+
+        training._gather = gather_unless_last
+        if comm.rank == 0:
+            training._write = die
+        with suppress(Death):
+            training.run(gradient, update, steps=STEPS)
+        return model
+
+    has_died = threading.Event()
+    monkeypatch.setattr(Communicator, "recover", cannot_recover)
+    on_threads(3, work)
+    with np.load(tmp_path / f"step-{STEPS}/model.npz") as saved:
+        assert_is_as_in_one_process(
+            {"weights": saved["arr_0"], "updates": int(saved["arr_2"])}
+        )
+
+
 def test_no_rank_starts_afresh_if_the_only_checkpoint_is_damaged(tmp_path):
     def work(comm):
         with pytest.raises(allhands.InvalidInputError, match="cannot read .*progress"):
@@ -290,6 +329,29 @@ def test_no_rank_starts_afresh_if_the_only_checkpoint_is_damaged(tmp_path):
 
     (tmp_path / "1/step-5").mkdir(parents=True)
     on_threads(3, work)
+
+
+def test_no_rank_starts_afresh_if_the_only_checkpoint_is_lost(tmp_path):
+    def die(_):
+        for _ in range(2):
+            have_asked.acquire()
+        raise SystemExit
+
+    def work(comm):
+        folder = tmp_path / str(comm.rank)
+        training = Training(comm, new_model(), new_sampler(), checkpoints=folder)
+        start_from, training._read = training._start_from, die
+        training._start_from = lambda *it: have_asked.release() or start_from(*it)
+        if comm.rank == 1:
+            training._start_from = start_from
+        with pytest.raises((SystemExit, allhands.InvalidInputError)) as caught:
+            training.run(gradient, update, steps=STEPS)
+        return str(caught.value)
+
+    have_asked = threading.Semaphore(0)
+    on_threads(1, lambda comm: train(comm, 5, checkpoints=tmp_path / "1"))
+    errors = on_threads(3, lambda comm: (work(comm), comm.abort("it is done"))[0])
+    assert all("checkpoint of step 5 was lost" in it for it in errors[::2]), errors
 
 
 def test_a_checkpoint_in_format_1_opens_and_others_are_refused(tmp_path):

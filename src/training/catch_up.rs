@@ -1,7 +1,9 @@
 //! Brings all ranks of a new group to the state of the furthest rank.
 
+use std::fmt::Display;
+
 use serde::{Deserialize, Serialize};
-use tracing::info;
+use tracing::{info, warn};
 
 use super::checkpoints::Checkpoints;
 use super::sampler::Sampler;
@@ -18,6 +20,8 @@ pub(super) struct Replica<'a, S> {
     pub sampler: Sampler,
     /// Whether `after_step` has still to finish for the latest step.
     pub is_pending: bool,
+    /// Whether `after_step` has ended the training.
+    pub is_stopped: bool,
     /// The number of the group in which the state last changed, or `None` if the state is still the
     /// program's own. The step alone does not identify a state: a rank may finish a step and be dropped,
     /// and the other ranks then make that step again, with other rounding.
@@ -30,6 +34,7 @@ pub(super) struct Replica<'a, S> {
 struct Offer {
     step: u64,
     is_pending: bool,
+    is_stopped: bool,
     changed_in: Option<u64>,
     is_checkpoint: bool,
 }
@@ -54,19 +59,13 @@ impl<S: State> Replica<'_, S> {
         let (best, is_root) = (offers[root], comm.rank() == root);
         let lacks = |rank: usize| match best.changed_in {
             Some(_) => offers[rank] != best,
-            None => best.is_checkpoint || rank != root,
+            None => rank != root,
         };
         let lacking = Vec::from_iter((0..offers.len()).filter(|&rank| lacks(rank)));
 
         let (mut sampler, mut snapshot) = (self.sampler.clone(), None);
         if let Some(checkpoints) = checkpoints.filter(|_| is_root && best.is_checkpoint) {
-            let (saved, contents) = checkpoints.read(best.step).map_err(fail)?;
-            sampler.resume(&saved).map_err(|error| {
-                let reason = format!("it cannot resume from its checkpoint: {error}");
-                fail(OwnFault { kind: ErrorKind::Mismatch, reason })
-            })?;
-            info!("resuming from the checkpoint of step {}", best.step);
-            snapshot = Some(contents);
+            snapshot = Some(self.resume(checkpoints, best.step, &mut sampler).map_err(fail)?);
         } else if is_root && !lacking.is_empty() {
             info!("sending the state of step {} to {}", best.step, name_ranks(&lacking));
             snapshot = Some(self.snapshot(comm)?);
@@ -75,12 +74,32 @@ impl<S: State> Replica<'_, S> {
         if !lacking.is_empty()
             && let Some(snapshot) = Snapshot::broadcast(comm, snapshot, root, lacks(comm.rank()))?
         {
-            self.state.load(&snapshot).map_err(|error| Stop::aborting(comm, error))?;
+            snapshot.load_into(self.state).map_err(|error| Stop::aborting(comm, error))?;
         }
-        (self.sampler, self.is_pending) = (sampler, best.is_pending);
+        (self.sampler, self.is_pending, self.is_stopped) =
+            (sampler, best.is_pending, best.is_stopped);
         self.changed_in = best.changed_in.or(Some(group));
         self.sampler.widen(comm.world_size());
         Ok(group)
+    }
+
+    /// Loads a checkpoint into the state and into `sampler`. A fault fails the whole group, since the other
+    /// ranks would otherwise go on without this rank, and perhaps from the beginning.
+    fn resume(
+        &mut self,
+        checkpoints: &Checkpoints,
+        step: u64,
+        sampler: &mut Sampler,
+    ) -> Result<Snapshot, OwnFault> {
+        let ((saved, snapshot), path) = (checkpoints.read(step)?, checkpoints.path(step));
+        let unfit = |error: &dyn Display| {
+            let reason = format!("it cannot resume from {}: {error:#}", path.display());
+            OwnFault { kind: ErrorKind::Mismatch, reason }
+        };
+        sampler.resume(&saved).map_err(|error| unfit(&error))?;
+        snapshot.load_into(self.state).map_err(|error| unfit(&error))?;
+        warn!("resuming from the checkpoint {}", path.display());
+        Ok(snapshot)
     }
 
     pub fn snapshot(&self, comm: &Communicator) -> Result<Snapshot, Stop<S::Error>> {
@@ -91,12 +110,13 @@ impl<S: State> Replica<'_, S> {
 
     /// A rank that has not trained yet offers its newest checkpoint, if that is further than its own state.
     fn offer(&self, checkpoints: Option<&Checkpoints>) -> Result<Offer, OwnFault> {
-        let (step, Self { is_pending, changed_in, .. }) = (self.sampler.step(), self);
+        let (step, Self { is_pending, is_stopped, changed_in, .. }) = (self.sampler.step(), self);
         let newest = checkpoints.filter(|_| changed_in.is_none()).map(Checkpoints::newest);
         let saved = newest.transpose()?.flatten().filter(|&saved| saved > step);
         Ok(Offer {
             step: saved.unwrap_or(step),
             is_pending: *is_pending,
+            is_stopped: *is_stopped,
             changed_in: *changed_in,
             is_checkpoint: saved.is_some(),
         })

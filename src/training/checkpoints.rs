@@ -54,7 +54,7 @@ impl Checkpoints {
         snapshot: Snapshot,
         writer: u64,
     ) -> Result<(), OwnFault> {
-        let (step, Snapshot { parts, data }) = (sampler.step(), snapshot);
+        let (step, Snapshot { parts, data, .. }) = (sampler.step(), snapshot);
         let path = self.path(step);
         let temporary = path.with_added_extension(format!("{writer:x}.tmp"));
         let write = || -> io::Result<()> {
@@ -83,7 +83,7 @@ impl Checkpoints {
         read(&path).map_err(|error| fault("read the checkpoint", &path, error))
     }
 
-    fn path(&self, step: u64) -> PathBuf {
+    pub fn path(&self, step: u64) -> PathBuf {
         self.folder.join(format!("step-{step}.allhands"))
     }
 
@@ -122,7 +122,7 @@ fn read(path: &Path) -> io::Result<(Sampler, Snapshot)> {
         return Err(io::Error::other("it is damaged, as its checksum is wrong"));
     }
     let Header { sampler, parts } = serde_json::from_slice(&head[title_len..])?;
-    Ok((sampler, Snapshot { parts, data }))
+    Ok((sampler, Snapshot::new(parts, data)))
 }
 
 fn checksum(head: &[u8], data: &[u8]) -> [u8; CHECKSUM_BYTES] {

@@ -7,10 +7,12 @@
 mod backward;
 mod catch_up;
 mod checkpoints;
+mod drift;
 mod gradients;
 mod layout;
 mod run;
 mod sampler;
+mod setbacks;
 mod shuffle;
 mod state;
 mod stop;

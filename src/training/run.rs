@@ -1,5 +1,6 @@
 //! The training loop.
 
+use std::cell::Cell;
 use std::future::poll_fn;
 use std::path::PathBuf;
 
@@ -8,8 +9,10 @@ use tracing::warn;
 use super::backward::Backward;
 use super::catch_up::Replica;
 use super::checkpoints::Checkpoints;
+use super::drift;
 use super::gradients::Gradients;
 use super::sampler::{MicroBatch, Sampler};
+use super::setbacks::Setbacks;
 use super::state::State;
 use super::stop::Stop;
 use crate::call::Occasion;
@@ -92,6 +95,15 @@ pub struct Progress<'a> {
     pub ends_epoch: bool,
     /// Whether this step has reached the limit.
     pub is_last: bool,
+    is_stopped: &'a Cell<bool>,
+}
+
+impl Progress<'_> {
+    /// Makes this step the last. All ranks must call it in the same step. A checkpoint is saved, from
+    /// which a later job would train on.
+    pub fn stop(&self) {
+        self.is_stopped.set(true);
+    }
 }
 
 /// Where a rank was when the training ended.
@@ -109,7 +121,8 @@ impl<'a, S: State> Training<'a, S> {
     /// Prepares to train `state` in the group that `comm` has joined. All ranks need samplers with the same
     /// settings.
     pub fn new(comm: Communicator, state: &'a mut S, sampler: Sampler) -> Self {
-        let replica = Replica { state, sampler, is_pending: false, changed_in: None };
+        let replica =
+            Replica { state, sampler, is_pending: false, is_stopped: false, changed_in: None };
         Self { comm, replica, gradients: Gradients::new(), checkpoints: None, after_step: None }
     }
 
@@ -147,9 +160,11 @@ impl<'a, S: State> Training<'a, S> {
     /// # Errors
     ///
     /// - An error of the program's own code. The other ranks go on without this rank.
-    /// - [`Mismatch`](ErrorKind::Mismatch) if the ranks differ in their samplers, limits or gradients, or if
-    ///   the checkpoint has another sampler.
+    /// - [`Mismatch`](ErrorKind::Mismatch) if the ranks differ in their samplers, limits or gradients, if
+    ///   their states drift apart, or if the checkpoint has another sampler or state.
     /// - [`InvalidInput`](ErrorKind::InvalidInput) on every rank if a checkpoint cannot be read or written.
+    /// - [`InvalidInput`](ErrorKind::InvalidInput) if the checkpoint is past `limit`.
+    /// - The group's last error, if ten recoveries in a row have neither lost a rank nor led to a new step.
     /// - An error of [`recover`](crate::Communicator::recover), unless this rank has finished all steps. If
     ///   the job has gone on without this rank, the rank first tries to join it again as a newcomer.
     pub fn run(
@@ -163,15 +178,23 @@ impl<'a, S: State> Training<'a, S> {
             Limit::Steps(steps) => steps,
         };
         let mut regrouping = Regrouping::new(JoinParams::of(self.comm.0.backend.place()));
+        let mut setbacks = Setbacks::default();
         let outcome = loop {
             let occasion = match self.train_in_group(steps, &mut gradient, &mut update) {
                 Ok(Some(occasion)) => occasion,
-                Err(Stop::Group(error)) if error.is_recoverable() => Occasion::Recovery,
+                Err(Stop::Group(error)) if error.is_recoverable() => {
+                    if setbacks.are_too_many(self.replica.sampler.step(), self.comm.world_size()) {
+                        let context = "no step has succeeded in spite of many recoveries";
+                        break Err(error.context(context).into());
+                    }
+                    Occasion::Recovery
+                }
                 outcome => break outcome.map(drop),
             };
             // Even a rank that has finished regroups, since other ranks may need its state or its vote.
-            let Replica { sampler, is_pending, changed_in, .. } = &self.replica;
-            let finished_in = changed_in.filter(|_| sampler.step() >= steps && !is_pending);
+            let Replica { ref sampler, is_pending, is_stopped, changed_in, .. } = self.replica;
+            let is_finished = is_stopped || sampler.step() >= steps && !is_pending;
+            let finished_in = changed_in.filter(|_| is_finished);
             match (self.regroup(&mut regrouping, occasion, finished_in.is_none()), finished_in) {
                 (Ok(()), _) => {}
                 // Rank 0 may have been lost before it had saved the result.
@@ -196,20 +219,31 @@ impl<'a, S: State> Training<'a, S> {
     ) -> Result<Option<Occasion>, Stop<S::Error>> {
         let settings = format!("{steps} steps over {}", self.replica.sampler.settings());
         let group = self.replica.catch_up(&self.comm, &settings, self.checkpoints.as_ref())?;
+        if let start = self.replica.sampler.step()
+            && start > steps
+        {
+            let text = format!("a training of {steps} steps cannot resume from step {start}");
+            return Err(Error::new(ErrorKind::InvalidInput, text).into());
+        }
         loop {
             let step = self.replica.sampler.step();
             if self.replica.is_pending {
-                self.call_after_step(step >= steps)?;
+                self.replica.is_stopped = self.call_after_step(step >= steps)?;
                 (self.replica.is_pending, self.replica.changed_in) = (false, Some(group));
             }
-            let is_due = |it: &Checkpoints| step >= steps || step.is_multiple_of(it.every);
+            let is_last = step >= steps || self.replica.is_stopped;
+            // The powers of two show a fault early, and cost little in a long run.
+            if self.comm.world_size() > 1 && (is_last || step.is_power_of_two()) {
+                drift::compare(&self.comm, &self.replica.snapshot(&self.comm)?, step)?;
+            }
+            let is_due = |it: &Checkpoints| is_last || step.is_multiple_of(it.every);
             if self.comm.rank() == 0 && self.checkpoints.as_ref().is_some_and(is_due) {
                 self.save_checkpoint(group)?;
             }
             // After the last step, this call is also the barrier which shows that all ranks have finished.
             if self.comm.newcomers()? > 0 {
                 return Ok(Some(Occasion::Admission));
-            } else if step >= steps {
+            } else if is_last {
                 return Ok(None);
             }
             let Self { comm, replica, gradients, .. } = self;
@@ -222,12 +256,16 @@ impl<'a, S: State> Training<'a, S> {
         }
     }
 
-    fn call_after_step(&mut self, is_last: bool) -> Result<(), Stop<S::Error>> {
+    /// Returns whether it has stopped the training.
+    fn call_after_step(&mut self, is_last: bool) -> Result<bool, Stop<S::Error>> {
         let Self { comm, replica: Replica { state, sampler, .. }, after_step, .. } = self;
-        let Some(after_step) = after_step else { return Ok(()) };
+        let Some(after_step) = after_step else { return Ok(false) };
         let (step, epoch) = (sampler.step(), sampler.epoch());
         let ends_epoch = step.is_multiple_of(sampler.steps_per_epoch());
-        after_step(state, &Progress { comm, step, epoch, ends_epoch, is_last }).map_err(|error| {
+        let is_stopped = &Cell::new(false);
+        let outcome =
+            after_step(state, &Progress { comm, step, epoch, ends_epoch, is_last, is_stopped });
+        outcome.map(|()| is_stopped.get()).map_err(|error| {
             // We cannot look into the program's error to see if it comes from a collective. But an abort
             // becomes the group's failure only if there was none, and any later call gives that failure. The
             // error is also the program's own if another rank has been quicker to abort with the same text.

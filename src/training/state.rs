@@ -1,10 +1,11 @@
 //! The program's state, in a form that can be sent to other ranks and written to a file.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::ops::Range;
 
 use bytemuck::{cast_slice, try_cast_slice};
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -19,8 +20,8 @@ const PIECE_BYTES: usize = 16 << 20;
 
 /// All that training changes: the weights, the optimizer's state, and anything else that a step keeps.
 ///
-/// [`Training`](super::Training) saves the state only to write a checkpoint, or to give it to a rank that
-/// lacks it. It loads a snapshot only when all of it has arrived.
+/// [`Training`](super::Training) saves the state to write a checkpoint, to give it to a rank that lacks it,
+/// and now and then to compare it between the ranks. It loads a snapshot only when all of it has arrived.
 pub trait State {
     /// The program's error type, such as `anyhow::Error`, `Box<dyn Error>` or this crate's [`Error`].
     type Error: From<Error> + Display;
@@ -28,8 +29,8 @@ pub trait State {
     /// Puts the whole state into an empty `snapshot`. It must make no collective.
     fn save(&self, snapshot: &mut Snapshot) -> Result<(), Self::Error>;
 
-    /// Replaces the whole state by what another rank, or an earlier run, has saved. It must make no
-    /// collective.
+    /// Replaces the whole state by what another rank, or an earlier run, has saved. It must read every
+    /// part of the `snapshot`, and make no collective.
     fn load(&mut self, snapshot: &Snapshot) -> Result<(), Self::Error>;
 }
 
@@ -38,6 +39,8 @@ pub trait State {
 pub struct Snapshot {
     pub(super) parts: Parts,
     pub(super) data: Aligned,
+    /// The names that the program has asked for.
+    loaded: Mutex<BTreeSet<String>>,
 }
 
 pub(super) type Parts = BTreeMap<String, Part>;
@@ -106,6 +109,30 @@ impl Snapshot {
         value::decode(self.get(name, None)?).map_err(unfit)
     }
 
+    pub(super) fn new(parts: Parts, data: Aligned) -> Self {
+        Self { parts, data, ..Self::default() }
+    }
+
+    /// Has `state` load this snapshot. A part that it leaves out means that it is another model.
+    pub(super) fn load_into<S: State>(&self, state: &mut S) -> Result<(), S::Error> {
+        state.load(self)?;
+        let loaded = std::mem::take(&mut *self.loaded.lock());
+        match self.parts.keys().find(|&name| !loaded.contains(name)) {
+            Some(name) => {
+                Err(fault(ErrorKind::Mismatch, name, "was saved, but is not loaded").into())
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// The sum of the absolute values of each tensor of floats.
+    pub(super) fn norms(&self) -> BTreeMap<String, f64> {
+        let norm = |(name, Part { form, bytes }): (&String, &Part)| {
+            Some((name.clone(), form.as_ref()?.norm(&self.data.bytes()[bytes.clone()])?))
+        };
+        self.parts.iter().filter_map(norm).collect()
+    }
+
     fn put(&mut self, name: &str, form: Option<Form>, bytes: &[u8]) -> Result<()> {
         if self.parts.contains_key(name) {
             return Err(fault(ErrorKind::InvalidInput, name, "is given twice"));
@@ -118,6 +145,7 @@ impl Snapshot {
     fn get(&self, name: &str, wanted: Option<Form>) -> Result<&[u8]> {
         let mismatch = |why: &str| fault(ErrorKind::Mismatch, name, why);
         let Part { form, bytes } = self.parts.get(name).ok_or_else(|| mismatch("was not saved"))?;
+        self.loaded.lock().insert(name.to_owned());
         if *form != wanted {
             let [saved, wanted] =
                 [form, &wanted].map(|it| it.as_ref().map_or("a value".to_owned(), Form::to_string));
@@ -148,7 +176,7 @@ impl Snapshot {
             let rest = &mut data.bytes_mut()[if is_whole { start } else { 0 }..];
             comm.broadcast(&mut rest[..PIECE_BYTES.min(len - start)], root)?;
         }
-        Ok(keeps.then_some(Self { parts, data }))
+        Ok(keeps.then(|| Self::new(parts, data)))
     }
 }
 

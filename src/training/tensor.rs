@@ -61,6 +61,20 @@ impl Form {
         Ok(form)
     }
 
+    /// The sum of the absolute values of a tensor of this form, if they are floats.
+    pub fn norm(&self, bytes: &[u8]) -> Option<f64> {
+        fn norm<T: Float + Into<f64>>(bytes: &[u8]) -> Option<f64> {
+            Some(cast_slice::<u8, T>(bytes).iter().map(|&it| it.into().abs()).sum())
+        }
+        match self.element {
+            ElementType::F16 => norm::<f16>(bytes),
+            ElementType::Bf16 => norm::<bf16>(bytes),
+            ElementType::F32 => norm::<f32>(bytes),
+            ElementType::F64 => norm::<f64>(bytes),
+            _ => None,
+        }
+    }
+
     pub fn bytes(&self) -> usize {
         self.shape.iter().fold(self.element.size(), |bytes, &length| bytes.saturating_mul(length))
     }

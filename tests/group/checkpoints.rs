@@ -135,13 +135,77 @@ fn a_checkpoint_that_cannot_be_used_is_an_error_on_every_rank() {
     }
     fs::write(&path, FORMAT_1).unwrap();
     refused(sampler().seed(1), ErrorKind::Mismatch, "cannot go on from a sampler");
+    failed(
+        alone(top.path(), sampler(), 2),
+        ErrorKind::InvalidInput,
+        &[],
+        "cannot resume from step 3",
+    );
     failed(alone(&path, sampler(), 5), ErrorKind::InvalidInput, &[0], "cannot use the folder");
 
+    // Rank 0 has no checkpoint, and must not go on alone from the beginning.
+    let folders = [tempdir().unwrap(), top];
     run(Fabric::Memory, 2, |comm| {
         let mut wider = Model { weights: vec![0.0; 2], ..Model::default() };
-        let outcome = fit(Training::new(comm, &mut wider, sampler()).checkpoints(top.path(), 2), 5);
-        let text = "\"weights\" was saved as f64 [1], but is loaded as f64 [2]";
-        failed(outcome, ErrorKind::Mismatch, &[], text);
+        let folder = folders[comm.rank()].path();
+        let outcome = fit(Training::new(comm, &mut wider, sampler()).checkpoints(folder, 2), 5);
+        let text = "step-3.allhands: the state's \"weights\" was saved as f64 [1], but is loaded as f64 [2]";
+        failed(outcome, ErrorKind::Mismatch, &[1], text);
+    });
+}
+
+#[test]
+fn a_state_that_leaves_out_a_part_of_the_checkpoint_is_refused() {
+    struct Smaller;
+
+    impl State for Smaller {
+        type Error = Error;
+
+        fn save(&self, _: &mut Snapshot) -> Result<()> {
+            Ok(())
+        }
+
+        fn load(&mut self, snapshot: &Snapshot) -> Result<()> {
+            snapshot.value::<String>("note").map(drop)
+        }
+    }
+
+    let (top, mut state) = (tempdir().unwrap(), Smaller);
+    alone(top.path(), sampler(), 3).unwrap();
+    let training =
+        Training::new(Communicator::join(Default::default()).unwrap(), &mut state, sampler());
+    let outcome =
+        training.checkpoints(top.path(), 2).run(Limit::Steps(5), |_, _, _| Ok(()), |_, _| Ok(()));
+    failed(outcome, ErrorKind::Mismatch, &[0], "\"weights\" was saved, but is not loaded");
+}
+
+#[test]
+fn a_training_that_stops_early_saves_its_last_step() {
+    let top = tempdir().unwrap();
+    run(Fabric::Memory, 2, |comm| {
+        let mut model = Model { weights: vec![0.0], ..Model::default() };
+        let training = Training::new(comm, &mut model, sampler()).checkpoints(top.path(), 2);
+        let training = training.after_step(|_, progress| {
+            if progress.step == 3 {
+                progress.stop();
+            }
+            Ok(())
+        });
+        fit(training, 10).unwrap();
+        assert_eq!(model.own_steps, 3);
+    });
+    assert_eq!(files(top.path()), ["step-3.allhands"]);
+}
+
+#[test]
+fn ranks_whose_states_drift_apart_get_a_mismatch() {
+    run(Fabric::Memory, 3, |comm| {
+        let mut model = Model { weights: vec![0.0], ..Model::default() };
+        let training = Training::new(comm, &mut model, sampler()).after_step(|model, progress| {
+            model.weights[0] += f64::from(progress.step == 3 && progress.comm.rank() == 2);
+            Ok(())
+        });
+        failed(fit(training, 10), ErrorKind::Mismatch, &[2], "drifted apart by step 4");
     });
 }
 

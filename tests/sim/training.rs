@@ -178,8 +178,8 @@ fn a_crash_at_any_call_of_the_start_or_the_end_leaves_the_others_to_finish() {
         compare(model, progress).map(|()| calls.set(progress.comm.stats().calls))
     })
     .unwrap();
-    // The call after the last comparison is the final barrier.
-    for call in (0..14).chain(calls.get() - 4..=calls.get()) {
+    // After our last comparison come the loop's own comparison, and the final barrier.
+    for call in (0..14).chain(calls.get() - 4..=calls.get() + 1) {
         for victim in [0, 2] {
             let sim = Sim::new(call, 3).fault(Fault::crash(victim).at_call(call));
             let mut expected = [2; 3];
@@ -269,5 +269,21 @@ fn ranks_that_all_stop_with_the_same_error_do_not_try_to_recover() {
     });
     for outcome in run.unwrap().outcomes {
         assert_eq!(outcome.error().unwrap().to_string(), "a sampler needs at least one sample");
+    }
+}
+
+#[test]
+fn a_timeout_that_comes_back_in_every_group_ends_the_training() {
+    let run =
+        Sim::new(0, 2).config(Config::default().call_timeout(SECOND)).run_main(async |process| {
+            train(Communicator::join(process.config())?, 1, |_, &Progress { comm, .. }| {
+                (0..6 * comm.rank()).for_each(|_| pause(comm));
+                comm.barrier()
+            })
+        });
+    for outcome in run.unwrap().outcomes {
+        let error = outcome.error().unwrap();
+        assert_eq!((error.kind(), error.ranks()), (ErrorKind::Timeout, &[1][..]));
+        assert!(error.to_string().contains("in spite of many recoveries"), "{error}");
     }
 }

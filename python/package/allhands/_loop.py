@@ -134,7 +134,7 @@ class Loop(ABC):
                 with suppress(Error):
                     self._recover()
                     continue
-                return
+                return self._save_without_group()
             self._recover()
             fruitless -= fruitless > 0 and self.world_size < size
 
@@ -247,6 +247,9 @@ class Loop(ABC):
     @abstractmethod
     def _restore(self) -> None:
         """Gives all ranks of a new group the same state."""
+
+    def _save_without_group(self) -> None:
+        """Saves the trained model, in case the rank that should have saved it was lost."""
 
     def _compare_models(self) -> None:
         """Raises an error if the ranks' models have drifted apart."""

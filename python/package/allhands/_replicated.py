@@ -18,6 +18,9 @@ _ROUNDING = 1e-3
 
 
 class Replicated(Loop):
+    _offered_step = 0
+    """The step from which the job has set out to resume."""
+
     def _restore(self) -> None:
         saved = self._checkpoints.newest() if self._checkpoints else 0
         ours = Standing(
@@ -33,6 +36,12 @@ class Replicated(Loop):
         self._check_settings(standings, source)
         progress = furthest.progress
         if not furthest.is_current:
+            if furthest.step < self._offered_step:
+                raise InvalidInputError(
+                    f"the rank with the checkpoint of step {self._offered_step} was lost before "
+                    "the others had its state, so start the job again"
+                )
+            self._offered_step = furthest.step
             progress = self._start_from(source, saved)
         has_state = [it.is_current and it[:3] == furthest[:3] for it in standings]
         has_state[source] = True
@@ -72,10 +81,19 @@ class Replicated(Loop):
                     )
 
     def _save(self) -> None:
+        if self.rank == 0:
+            self._save_without_group()
+
+    def _save_without_group(self) -> None:
         checkpoints = self._checkpoints
-        if checkpoints and self.rank == 0 and checkpoints.newest() < self.step:
-            self._write(partial := checkpoints.begin(self.step))
-            checkpoints.complete(partial, self.step, self._progress())
+        if checkpoints and checkpoints.newest() < self.step:
+            try:
+                self._write(partial := checkpoints.begin(self.step))
+                checkpoints.complete(partial, self.step, self._progress())
+            except (OSError, RuntimeError):
+                # Another rank that has been quicker removes our temporary folder.
+                if checkpoints.newest() < self.step:
+                    raise
 
     @abstractmethod
     def _copy_state(self, source: int, has_state: bool) -> None:
