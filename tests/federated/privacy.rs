@@ -47,12 +47,12 @@ impl Search {
 
     fn found_in(&self, bytes: &[u8]) -> BTreeSet<Part> {
         let word = |at: usize| u64::from_le_bytes(bytes[at..at + 8].try_into().unwrap());
-        let matches = |at: usize| self.0.get(&(word(at) & Self::BITS)).copied();
-        // One match in millions of places may still be chance, but two of one part are not.
+        let candidates = (0..bytes.len().saturating_sub(7)).map(|at| word(at) & Self::BITS);
+        // One word that matches in millions of places may still be chance, but two of one part are not. A
+        // word counts once, since the hub sends the same masked result to every party.
+        let matches = BTreeSet::from_iter(candidates.filter(|it| self.0.contains_key(it)));
         let mut counts = HashMap::<Part, usize>::new();
-        (0..bytes.len().saturating_sub(7))
-            .filter_map(matches)
-            .for_each(|it| *counts.entry(it).or_default() += 1);
+        matches.iter().for_each(|it| *counts.entry(self.0[it]).or_default() += 1);
         counts.into_iter().filter(|&(_, count)| count > 1).map(|(part, _)| part).collect()
     }
 }
