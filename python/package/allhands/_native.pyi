@@ -20,6 +20,7 @@ __all__ = [
     "Cuts",
     "Handle",
     "Quantiles",
+    "Sampler",
     "Sketch",
     "Transfer",
     "ambient_variables",
@@ -29,6 +30,7 @@ __all__ = [
     "note_process",
     "ports",
     "run_command",
+    "status",
     "swap_lightgbm_recording",
     "view",
 ]
