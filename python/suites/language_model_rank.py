@@ -90,7 +90,7 @@ def build() -> tuple[Any, Any]:
 
 
 def with_compression(network: torch.nn.Module) -> torch.nn.Module:
-    model = DistributedDataParallel(network)
+    model = DistributedDataParallel(network, init_sync=False)
     model.register_comm_hook(
         allhands.torch.CompressionState("int8"), allhands.torch.compress_hook
     )

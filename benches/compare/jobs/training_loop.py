@@ -27,7 +27,7 @@ network, plain = resnet18(10), nn.parallel.DistributedDataParallel(resnet18(10))
 optimizer, plain_optimizer = (
     torch.optim.SGD(it.parameters(), lr=0.001, momentum=0.9) for it in (network, plain)
 )
-# The time at which each step ended, by turns under the helper and in the plain loop.
+# The time at which each step ended, by turns under `Training` and in the plain loop.
 ends: list[float] = []
 
 
