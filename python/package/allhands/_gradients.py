@@ -38,12 +38,16 @@ def layout_of(arrays: Arrays) -> Layout:
 
 
 def agreed(comm: Communicator, ours: Layout | None) -> Layout:
-    """The layout that all ranks have. A rank without a micro-batch has none, but rank 0 always has."""
+    """Checks that the ranks have the same layout, and returns it.
+
+    A rank without a micro-batch passes `None`. Rank 0 always has a micro-batch.
+    """
     first, *others = comm.all_gather_value(ours)
     assert first is not None
     odd = {rank: it for rank, it in enumerate(others, 1) if it not in (None, first)}
-    for rank, layout in odd.items():
-        text = _difference(first, "rank 0", layout or [], f"rank {rank}")
+    if odd:
+        rank = min(odd)
+        text = _difference(first, "rank 0", odd[rank] or [], f"rank {rank}")
         raise MismatchError(f"the ranks' gradients differ: {text}", odd)
     return first
 

@@ -33,6 +33,11 @@ class Standing(NamedTuple):
     settings: str
     progress: dict[str, Any]
 
+    @property
+    def position(self) -> tuple[bool, int, bool]:
+        """How far the rank has come. The rank with the greatest position gives its state to the others."""
+        return self.is_current, self.step, self.has_ended_step
+
 
 class Loop(ABC):
     _KIND: ClassVar[str]
@@ -127,16 +132,19 @@ class Loop(ABC):
                         "program keeps no communicator or sub-group from before a failure."
                     )
                     raise
-            # Outside the handler, whose exception keeps the failed step's tensors alive.
-            size = self.world_size
+            # We recover outside the handler, since its exception keeps the failed step's tensors alive.
             if self._is_finished:
                 # Other ranks may still need our state. But those that have finished too may have left.
                 with suppress(Error):
                     self._recover()
                     continue
-                return self._save_without_group()
+                self._save_without_group()
+                return
+            size = self.world_size
             self._recover()
-            fruitless -= fruitless > 0 and self.world_size < size
+            # A recovery that has lost a rank does not count, since that rank may have been the fault.
+            if fruitless and self.world_size < size:
+                fruitless -= 1
 
     def _limit(self, steps: int | None, epochs: int | None) -> int:
         if (steps is None) == (epochs is None):
@@ -158,7 +166,7 @@ class Loop(ABC):
                 self._has_ended_step = True
             is_last = self.step >= self._last_step or "is_stopped" in self._results
             with _explaining_mismatches():
-                # The powers of two show a fault early, and cost little in a long run.
+                # Comparing at steps 1, 2, 4 and so on finds a fault early, and costs little in a long run.
                 if is_last or self.step.bit_count() == 1:
                     self._compare_models()
                 if is_last or self.step % self._checkpoint_every == 0:
@@ -272,7 +280,7 @@ class Loop(ABC):
 
 @contextmanager
 def _explaining_mismatches() -> Iterator[None]:
-    """The error would otherwise show only the loop's own calls."""
+    """Adds the likely causes to a mismatch, whose text shows only the loop's own calls."""
     try:
         yield
     except MismatchError as error:

@@ -31,7 +31,7 @@ class Replicated(Loop):
             self._progress(),
         )
         standings = self._standings(ours)
-        source = max(range(len(standings)), key=lambda rank: standings[rank][:3])
+        source = max(range(len(standings)), key=lambda rank: standings[rank].position)
         furthest = standings[source]
         self._check_settings(standings, source)
         progress = furthest.progress
@@ -43,7 +43,9 @@ class Replicated(Loop):
                 )
             self._offered_step = furthest.step
             progress = self._start_from(source, saved)
-        has_state = [it.is_current and it[:3] == furthest[:3] for it in standings]
+        has_state = [
+            it.is_current and it.position == furthest.position for it in standings
+        ]
         has_state[source] = True
         if not all(has_state):
             self._copy_state(source, has_state[self.rank])

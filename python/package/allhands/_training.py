@@ -62,8 +62,9 @@ class Training(Replicated):
         self.comm, self.model, self.seed = comm, model, 0
         self._compression, self._rejoin = compression, rejoin
         self._layout: Layout | None = None
-        # Of this party's inputs to the last two sums, either of which a failure may make it repeat.
+        # The hashes of this party's last two gradients. After a failure, either step may be made again.
         self._recent_inputs: deque[bytes] = deque(maxlen=2)
+        # The same hashes as they were at the last failure. Those gradients must not be sent again.
         self._spent_inputs: set[bytes] = set()
 
     @property

@@ -62,7 +62,7 @@ class ShardedTraining(Steps):
                 "state cannot hold shards, so make them part of the model that build returns"
             )
         self._build, self._saved_step = build, 0
-        # For a failure that comes before the first checkpoint.
+        # The training goes back to this state if a failure comes before the first checkpoint.
         self._start = copy.deepcopy((self._progress(), states))
         self._building_seed = self._sampler.state_dict()["seed"]
 
@@ -82,10 +82,10 @@ class ShardedTraining(Steps):
         if self._saved_step:
             self._resume(self._checkpoints, self._saved_step)
         else:
-            # Newcomers learn from this how many micro-batches the job began with.
             progress, states = copy.deepcopy(self._start)
             for name, state in states.items():
                 self._others[name].load_state_dict(state)
+            # Rank 0's sampler tells a newcomer how many micro-batches the job began with.
             self._take_progress(self._gather(progress)[0])
             self._start = copy.deepcopy(self._progress()), self._start[1]
         if not any(it.is_current for it in standings):
@@ -109,29 +109,33 @@ class ShardedTraining(Steps):
         self.scheduler = built[2] if len(built) == 3 else None
 
     def _prepare(self) -> None:
+        # FSDP takes a while to import, so only a sharded training imports it.
+        from torch.distributed.fsdp import FSDPModule
+
         super()._prepare()
+        has_fsdp = any(isinstance(it, FSDPModule) for it in self.model.modules())
         for name, parameter in self.model.named_parameters():
-            if parameter.requires_grad and not self._is_data_parallel(parameter):
+            if parameter.requires_grad and not self._is_data_parallel(
+                parameter, has_fsdp
+            ):
                 raise InvalidInputError(
                     f"the gradient of {name} would not be averaged over all ranks: the model "
                     "must be under fully_shard or DistributedDataParallel, and not tensor-parallel"
                 )
 
-    def _is_data_parallel(self, parameter: Any) -> bool:
+    def _is_data_parallel(self, parameter: Any, has_fsdp: bool) -> bool:
         if not hasattr(parameter, "device_mesh"):
             return bool(self._ddp)
-        # These modules take a while to import, and a program that has shards has imported them.
-        from torch.distributed.fsdp import FSDPModule
-
-        # The outer dimension of a mesh of two must hold copies, as in hybrid sharding.
+        # In a mesh of two dimensions, the outer dimension must hold copies, as in hybrid sharding.
         outer = [it.is_replicate() for it in parameter.placements[:-1]]
         is_whole = parameter.device_mesh.size() == self.world_size
-        has_fsdp = any(isinstance(it, FSDPModule) for it in self.model.modules())
         return is_whole and outer in ([], [True]) and has_fsdp
 
     def _compute(self) -> Callable[[], object]:
-        # A sharded update makes collectives. It may fail halfway, since a checkpoint replaces its result.
-        super()._compute()()
+        # A sharded update makes collectives, so it runs here, where a failure is recovered from. An
+        # update that fails halfway does no harm, since the next group loads a checkpoint.
+        update = super()._compute()
+        update()
         return lambda: None
 
     def _admit(self) -> bool:

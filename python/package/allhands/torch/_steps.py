@@ -124,7 +124,8 @@ class Steps(Loop):
             raise InvalidInputError(
                 "DistributedDataParallel must average over all ranks"
             )
-        # FSDP makes collectives in every pass, and a static graph cannot skip its first sum.
+        # Whether a rank can make a backward pass without the other ranks. FSDP makes collectives in
+        # every pass, and DDP with `static_graph` must sum the gradients of its first pass.
         self._can_accumulate = bool(self._ddp and not self._ddp.static_graph)
         self._check_optimizer()
         self._buffers = Buffers(self.model)
@@ -203,7 +204,9 @@ class Steps(Loop):
             batch, samples = self._next_batch(), len(micro_batch.indices)
         is_local = self._can_accumulate and not is_last
         with ddp.no_sync() if ddp and is_local else nullcontext():
-            # This flag keeps DDP from broadcasting the buffers too. DDP sets it in each pass that it sums.
+            # Clearing this flag stops DDP's broadcast of the buffers, which `Buffers` makes in its place.
+            # DDP sets the flag again in a forward pass whose gradients it will sum, so below it also
+            # shows whether the loss function has called the wrapper.
             if ddp:
                 ddp.require_forward_param_sync = False
             loss, count = with_count(self._loss(self.model, batch), samples)
