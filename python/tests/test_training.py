@@ -51,8 +51,9 @@ def assert_is_as_in_one_process(model, steps=STEPS):
     np.testing.assert_allclose(model["weights"], expected["weights"], rtol=1e-12)
 
 
-def train(comm, steps=STEPS, sampler=None, after_step=None, **options):
-    model = new_model(comm.rank)
+def train(comm, steps=STEPS, sampler=None, after_step=None, successor=0, **options):
+    """Only rank 0 and the rank `successor` start from the right weights."""
+    model = new_model(comm.rank * (comm.rank != successor))
     training = Training(comm, model, sampler or new_sampler(), **options)
     training.run(gradient, update, steps=steps, after_step=after_step)
     return model
@@ -129,7 +130,7 @@ def test_uneven_shares_give_the_model_of_one_process(size, micro_batch_size):
     assert len({it["weights"].tobytes() for it in models}) == 1
 
 
-def test_ranks_with_their_own_data_count_by_its_size_in_any_order_of_names():
+def test_ranks_with_tsuccessor_own_data_count_by_its_size_in_any_order_of_names():
     def work(comm):
         rows, model = INPUTS[[slice(20), slice(20, None), slice(0)][comm.rank]], {}
         mean = rows.mean(0) if len(rows) else np.full(4, np.nan)
@@ -182,7 +183,8 @@ def test_each_step_is_applied_once_wherever_calls_fail(faults):
         draw.shuffle(plan)
         faults.plan = iter(plan + [Death] * (comm.rank == seed % 5))
         with suppress(Death):
-            return train(comm, after_step=after_step)
+            # If rank 0 dies before it has sent its weights, the training starts from rank 1's.
+            return train(comm, after_step=after_step, successor=int(seed % 5 == 0))
 
     def check(seed):
         models = list(filter(None, on_threads(4, lambda comm: work(comm, seed))))
