@@ -67,7 +67,7 @@ pub fn train(
     after_epoch: impl Fn(&Model, &Progress) -> Result<()>,
 ) -> Result<Model> {
     let (images, held_out) = digits::load();
-    let mut model = Model { weights: digits::random_weights(comm.rank() as u64), accuracy: 0.0 };
+    let mut model = Model { weights: digits::random_weights(0), accuracy: 0.0 };
     Training::new(comm, &mut model, Sampler::new(images.len(), BATCH)?)
         .after_step(|model, progress| {
             if progress.ends_epoch {

@@ -31,12 +31,18 @@ const LAST_WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 #[derive(Clone)]
 pub(crate) struct TraceFile {
     /// As the user gave it, which decides the format.
-    path: PathBuf,
+    pub path: PathBuf,
 }
 
 impl TraceFile {
     pub fn new(path: &Path) -> Self {
         Self { path: absolute(path).unwrap_or_else(|_| path.to_owned()) }
+    }
+
+    /// The file beside this file for a timeline that may end before the job did, as in `job.partial.html`.
+    pub fn partial(&self) -> Self {
+        let extension = self.path.extension().unwrap_or_default();
+        Self { path: self.path.with_extension("partial").with_added_extension(extension) }
     }
 
     /// Fails unless the file could be written now. It leaves the file as it is, since the file may hold

@@ -99,6 +99,11 @@ impl Sender {
         self.seat.job == job
     }
 
+    /// Whether the process has tried to enter a group after its present group.
+    pub fn has_applied_again(&self) -> bool {
+        self.application.1 > self.seat.entered
+    }
+
     /// The pieces go to another coordinator from now on, which has none of the earlier pieces.
     pub fn change_coordinator(&mut self) {
         self.round_trips = 0;
@@ -167,8 +172,7 @@ impl Sender {
     /// The process leaves, and has no coordinator to deliver to. If it is the keeper, this returns all the
     /// pieces that it has, and the time at which their timeline ends.
     pub fn salvage(&mut self, now: Duration) -> Option<(Vec<Arc<Piece>>, Nanos)> {
-        // If the process has tried to recover, others may have succeeded, and their trace goes further.
-        if !self.is_keeper || self.application.1 > self.seat.entered {
+        if !self.is_keeper {
             return None;
         }
         let recent = std::mem::take(&mut self.recent);

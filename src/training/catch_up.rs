@@ -26,6 +26,8 @@ pub(super) struct Replica<'a, S> {
     /// program's own. The step alone does not identify a state: a rank may finish a step and be dropped,
     /// and the other ranks then make that step again, with other rounding.
     pub changed_in: Option<u64>,
+    /// The step from which the job has set out to start, which it must not fall behind.
+    pub first_step: u64,
 }
 
 /// What a rank offers to a new group. Ranks whose offers are equal, and were changed in some group, have the
@@ -50,13 +52,24 @@ impl<S: State> Replica<'_, S> {
         checkpoints: Option<&Checkpoints>,
     ) -> Result<u64, Stop<S::Error>> {
         let fail = |fault| comm.0.backend.fail(fault);
-        let own = self.offer(checkpoints).map_err(fail)?;
+        self.sampler.widen(comm.world_size());
+        let saved = checkpoints.filter(|_| self.changed_in.is_none()).map(Checkpoints::newest);
+        let saved = saved.transpose().map(Option::flatten);
+        let own = self.offer(*saved.as_ref().unwrap_or(&None));
         let (settings, offers): (Vec<String>, Vec<Offer>) =
             comm.all_gather_value((settings.to_owned(), own))?.into_iter().unzip();
-        check_agreement(settings)?;
-        let progress = |it: &Offer| (it.step, !it.is_pending, it.changed_in.is_some());
+        // A newcomer's checkpoint may be left from another job, so it never replaces a live state.
+        let progress = |it: &Offer| (it.changed_in.is_some(), it.step, !it.is_pending);
         let root = (0..offers.len()).rev().max_by_key(|&rank| progress(&offers[rank])).unwrap_or(0);
         let (best, is_root) = (offers[root], comm.rank() == root);
+        if best.changed_in.is_some() {
+            let fitness = saved.and_then(|_| check_fit(&settings[comm.rank()], &settings[root]));
+            fitness.map_err(|fault| withdraw(comm, fault))?;
+        } else {
+            saved.map_err(fail)?;
+            check_agreement(settings)?;
+            self.set_out_from(best.step).map_err(fail)?;
+        }
         let lacks = |rank: usize| match best.changed_in {
             Some(_) => offers[rank] != best,
             None => rank != root,
@@ -108,19 +121,45 @@ impl<S: State> Replica<'_, S> {
         Ok(snapshot)
     }
 
-    /// A rank that has not trained yet offers its newest checkpoint, if that is further than its own state.
-    fn offer(&self, checkpoints: Option<&Checkpoints>) -> Result<Offer, OwnFault> {
+    /// Notes the first step of a job that has not trained yet, unless an earlier group had a later step.
+    fn set_out_from(&mut self, step: u64) -> Result<(), OwnFault> {
+        let earlier = std::mem::replace(&mut self.first_step, step);
+        if step < earlier {
+            return Err(OwnFault::invalid(format!(
+                "the rank with the checkpoint of step {earlier} was lost before the others had its \
+                 state, so start the job again"
+            )));
+        }
+        Ok(())
+    }
+
+    /// A rank offers the checkpoint of step `saved`, if that is further than its own state.
+    fn offer(&self, saved: Option<u64>) -> Offer {
         let (step, Self { is_pending, is_stopped, changed_in, .. }) = (self.sampler.step(), self);
-        let newest = checkpoints.filter(|_| changed_in.is_none()).map(Checkpoints::newest);
-        let saved = newest.transpose()?.flatten().filter(|&saved| saved > step);
-        Ok(Offer {
+        let saved = saved.filter(|&saved| saved > step);
+        Offer {
             step: saved.unwrap_or(step),
             is_pending: *is_pending,
             is_stopped: *is_stopped,
             changed_in: *changed_in,
             is_checkpoint: saved.is_some(),
-        })
+        }
     }
+}
+
+fn check_fit(ours: &str, theirs: &str) -> Result<(), OwnFault> {
+    if ours != theirs {
+        let reason = printable(&format!("it would run {ours}, but the job runs {theirs}"));
+        return Err(OwnFault { kind: ErrorKind::Mismatch, reason });
+    }
+    Ok(())
+}
+
+/// Fails a newcomer alone. The other ranks recover from an abort, so it cannot end a job that is under way.
+fn withdraw(comm: &Communicator, OwnFault { kind, reason }: OwnFault) -> Error {
+    comm.abort(&reason);
+    let text = format!("rank {} cannot take part in the training: {reason}", comm.rank());
+    Error::blaming(kind, [comm.rank()], text)
 }
 
 fn check_agreement(settings: Vec<String>) -> Result<()> {

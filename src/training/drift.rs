@@ -1,27 +1,93 @@
 //! Notices ranks whose states have drifted apart, as they do if the program saves only a part of its state.
 
+use serde::{Deserialize, Serialize};
+
 use super::state::Snapshot;
 use crate::communicator::blocking::Communicator;
 use crate::error::{Error, ErrorKind, Result, printable};
+use crate::vote::Vote;
 
 /// Ranks on unlike processors may round an update differently, so states are not compared bit by bit.
 const ROUNDING: f64 = 1e-3;
+/// The most values in a tensor's sample.
+const SAMPLED: usize = 64;
 
-/// A collective, which fails on all ranks if a tensor of floats differs in size between them.
-pub(super) fn compare(comm: &Communicator, snapshot: &Snapshot, step: u64) -> Result<()> {
-    let all = comm.all_gather_value(snapshot.norms())?;
-    for (rank, norms) in all.iter().enumerate().skip(1) {
-        for (name, &first) in &all[0] {
-            let theirs = norms.get(name).copied().unwrap_or_default();
-            if (first - theirs).abs() > ROUNDING * first.max(theirs) {
-                let text = format!(
-                    "the ranks' states have drifted apart by step {step}: the absolute values of {name:?} \
-                     add up to {first} on rank 0, and to {theirs} on rank {rank}; all ranks must update \
-                     alike, and save all that a step changes"
-                );
-                return Err(Error::blaming(ErrorKind::Mismatch, [rank], printable(&text)));
-            }
+/// What is compared of a tensor of floats. The norm shows a large change anywhere in the tensor. The sample
+/// shows small changes all over it, which would cancel in the norm.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Summary {
+    norm: f64,
+    sample: Vec<f64>,
+}
+
+impl Summary {
+    pub fn of<T: Copy + Into<f64>>(values: &[T]) -> Self {
+        // An odd stride keeps the sample from lying in one column of a typical matrix.
+        let sample = values.iter().step_by(values.len().div_ceil(SAMPLED) | 1);
+        let norm = values.iter().map(|&it| it.into().abs()).sum();
+        Self { norm, sample: sample.map(|&it| it.into()).collect() }
+    }
+
+    fn is_like(&self, other: &Self) -> bool {
+        are_close(&[self.norm], &[other.norm]) && are_close(&self.sample, &other.sample)
+    }
+}
+
+/// Values that are not finite must be in the same places, and are otherwise left out.
+fn are_close(ours: &[f64], theirs: &[f64]) -> bool {
+    let pairs = || ours.iter().zip(theirs);
+    let finite = || pairs().filter(|(ours, _)| ours.is_finite());
+    let gap: f64 = finite().map(|(ours, theirs)| (ours - theirs).abs()).sum();
+    pairs().all(|(ours, theirs)| ours.is_finite() == theirs.is_finite())
+        && gap <= ROUNDING * finite().map(|(ours, _)| ours.abs()).sum::<f64>()
+}
+
+/// A collective, which fails on all ranks if a tensor of floats differs between them, or if they disagree on
+/// whether the step `is_last`.
+pub(super) fn compare(
+    comm: &Communicator,
+    snapshot: &Snapshot,
+    step: u64,
+    is_last: bool,
+) -> Result<()> {
+    let ours = snapshot.summaries();
+    let first = comm.broadcast_value((comm.rank() == 0).then(|| ours.clone()), 0)?;
+    let unlike =
+        first.iter().find(|&(name, it)| !ours.get(name).is_some_and(|ours| it.is_like(ours)));
+    let (unlike, ends): (Vec<Option<String>>, Vec<bool>) =
+        comm.all_gather_value((unlike.map(|it| it.0.clone()), is_last))?.into_iter().unzip();
+    let (text, camps) = if ends.contains(&!is_last) {
+        (format!("only some ranks have called stop() in step {step}"), ends)
+    } else if let Some((rank, Some(name))) = unlike.iter().enumerate().find(|it| it.1.is_some()) {
+        let text = format!(
+            "the ranks' states have drifted apart by step {step}: {name:?} differs between rank 0 and \
+             rank {rank}; only update and after_step may change the state, they must do so alike on all \
+             ranks, and save must save all that they change"
+        );
+        (text, unlike.iter().map(Option::is_some).collect())
+    } else {
+        return Ok(());
+    };
+    let vote = Vote::count(camps.into_iter().enumerate());
+    Err(Error::blaming(ErrorKind::Mismatch, vote.culprits(), printable(&text)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rounding_is_no_drift_but_changes_that_cancel_or_that_miss_the_sample_are() {
+        let is_like = |change: fn(usize) -> f32| {
+            let changed = Vec::from_iter((0..4096).map(|at| 1.0 + change(at)));
+            Summary::of(&[1f32; 4096]).is_like(&Summary::of(&changed))
+        };
+        assert!(is_like(|_| 1e-5));
+        assert!(!is_like(|at| [0.01, -0.01][at % 2]));
+        assert!(!is_like(|at| if at == 1 { 10.0 } else { 0.0 }));
+        assert!(!is_like(|at| if at == 1 { f32::NAN } else { 0.0 }));
+        for values in [&[][..], &[0.0], &[f32::NAN, f32::NEG_INFINITY, 1.0]] {
+            assert!(Summary::of(values).is_like(&Summary::of(values)));
         }
     }
-    Ok(())
 }

@@ -25,7 +25,7 @@ use crate::runtime::block_on;
 /// Trains a model on all ranks of a group, and goes on when ranks are lost or added.
 ///
 /// Every rank starts from rank 0's state. After a failure or an admission, all ranks take the state of the
-/// furthest rank, and a step is applied whole or not at all. So the result is that of a single process, to
+/// furthest rank, and a step is applied whole or not at all. So failures change the result only by
 /// rounding. Every rank must be able to read every sample.
 ///
 /// ```
@@ -121,8 +121,14 @@ impl<'a, S: State> Training<'a, S> {
     /// Prepares to train `state` in the group that `comm` has joined. All ranks need samplers with the same
     /// settings.
     pub fn new(comm: Communicator, state: &'a mut S, sampler: Sampler) -> Self {
-        let replica =
-            Replica { state, sampler, is_pending: false, is_stopped: false, changed_in: None };
+        let replica = Replica {
+            state,
+            sampler,
+            is_pending: false,
+            is_stopped: false,
+            changed_in: None,
+            first_step: 0,
+        };
         Self { comm, replica, gradients: Gradients::new(), checkpoints: None, after_step: None }
     }
 
@@ -154,14 +160,16 @@ impl<'a, S: State> Training<'a, S> {
 
     /// Trains until `limit`, and closes the group.
     ///
-    /// `gradient` [adds](Backward::add) the mean gradient of one micro-batch. `update` gets the mean over the
-    /// whole batch, and changes the state in the same way on every rank. Neither may make a collective.
+    /// `gradient` [adds](Backward::add) the mean gradient of one micro-batch, and must not change the state,
+    /// even through a cell. `update` gets the mean over the whole batch, and changes the state in the same way
+    /// on every rank. Neither may make a collective.
     ///
     /// # Errors
     ///
     /// - An error of the program's own code. The other ranks go on without this rank.
     /// - [`Mismatch`](ErrorKind::Mismatch) if the ranks differ in their samplers, limits or gradients, if
-    ///   their states drift apart, or if the checkpoint has another sampler or state.
+    ///   their states drift apart, or if the checkpoint has another sampler or state. A newcomer whose
+    ///   sampler, limit or state does not fit the job fails alone.
     /// - [`InvalidInput`](ErrorKind::InvalidInput) on every rank if a checkpoint cannot be read or written.
     /// - [`InvalidInput`](ErrorKind::InvalidInput) if the checkpoint is past `limit`.
     /// - The group's last error, if ten recoveries in a row have neither lost a rank nor led to a new step.
@@ -234,7 +242,7 @@ impl<'a, S: State> Training<'a, S> {
             let is_last = step >= steps || self.replica.is_stopped;
             // The powers of two show a fault early, and cost little in a long run.
             if self.comm.world_size() > 1 && (is_last || step.is_power_of_two()) {
-                drift::compare(&self.comm, &self.replica.snapshot(&self.comm)?, step)?;
+                drift::compare(&self.comm, &self.replica.snapshot(&self.comm)?, step, is_last)?;
             }
             let is_due = |it: &Checkpoints| is_last || step.is_multiple_of(it.every);
             if self.comm.rank() == 0 && self.checkpoints.as_ref().is_some_and(is_due) {

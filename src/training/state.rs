@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::drift::Summary;
 use super::tensor::{Aligned, Form};
 use crate::communicator::blocking::Communicator;
 use crate::error::{Error, ErrorKind, Result};
@@ -125,12 +126,12 @@ impl Snapshot {
         }
     }
 
-    /// The sum of the absolute values of each tensor of floats.
-    pub(super) fn norms(&self) -> BTreeMap<String, f64> {
-        let norm = |(name, Part { form, bytes }): (&String, &Part)| {
-            Some((name.clone(), form.as_ref()?.norm(&self.data.bytes()[bytes.clone()])?))
+    /// A summary of each tensor of floats.
+    pub(super) fn summaries(&self) -> BTreeMap<String, Summary> {
+        let summary = |(name, Part { form, bytes }): (&String, &Part)| {
+            Some((name.clone(), form.as_ref()?.summary(&self.data.bytes()[bytes.clone()])?))
         };
-        self.parts.iter().filter_map(norm).collect()
+        self.parts.iter().filter_map(summary).collect()
     }
 
     fn put(&mut self, name: &str, form: Option<Form>, bytes: &[u8]) -> Result<()> {

@@ -6,6 +6,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use half::{bf16, f16};
 use serde::{Deserialize, Serialize};
 
+use super::drift::Summary;
 use crate::reduce::{Element, ElementType};
 
 /// The element type of a gradient: `f32`, `f64`, or the `half` crate's `f16` or `bf16`.
@@ -61,16 +62,13 @@ impl Form {
         Ok(form)
     }
 
-    /// The sum of the absolute values of a tensor of this form, if they are floats.
-    pub fn norm(&self, bytes: &[u8]) -> Option<f64> {
-        fn norm<T: Float + Into<f64>>(bytes: &[u8]) -> Option<f64> {
-            Some(cast_slice::<u8, T>(bytes).iter().map(|&it| it.into().abs()).sum())
-        }
+    /// The summary of a tensor of this form, if its values are floats.
+    pub fn summary(&self, bytes: &[u8]) -> Option<Summary> {
         match self.element {
-            ElementType::F16 => norm::<f16>(bytes),
-            ElementType::Bf16 => norm::<bf16>(bytes),
-            ElementType::F32 => norm::<f32>(bytes),
-            ElementType::F64 => norm::<f64>(bytes),
+            ElementType::F16 => Some(Summary::of::<f16>(cast_slice(bytes))),
+            ElementType::Bf16 => Some(Summary::of::<bf16>(cast_slice(bytes))),
+            ElementType::F32 => Some(Summary::of::<f32>(cast_slice(bytes))),
+            ElementType::F64 => Some(Summary::of::<f64>(cast_slice(bytes))),
             _ => None,
         }
     }

@@ -199,14 +199,35 @@ fn a_training_that_stops_early_saves_its_last_step() {
 
 #[test]
 fn ranks_whose_states_drift_apart_get_a_mismatch() {
-    run(Fabric::Memory, 3, |comm| {
-        let mut model = Model { weights: vec![0.0], ..Model::default() };
-        let training = Training::new(comm, &mut model, sampler()).after_step(|model, progress| {
-            model.weights[0] += f64::from(progress.step == 3 && progress.comm.rank() == 2);
-            Ok(())
+    for (odd, change) in [(0, 1.0), (2, 1.0), (1, f64::NAN)] {
+        run(Fabric::Memory, 3, |comm| {
+            let mut model = Model { weights: vec![0.0], ..Model::default() };
+            let training =
+                Training::new(comm, &mut model, sampler()).after_step(|model, progress| {
+                    if (progress.step, progress.comm.rank()) == (4, odd) {
+                        model.weights[0] += change;
+                    }
+                    Ok(())
+                });
+            failed(fit(training, 10), ErrorKind::Mismatch, &[odd], "drifted apart by step 4");
         });
-        failed(fit(training, 10), ErrorKind::Mismatch, &[2], "drifted apart by step 4");
-    });
+    }
+}
+
+#[test]
+fn a_rank_that_stops_alone_is_a_mismatch_in_any_step() {
+    for last in [3, 4] {
+        run(Fabric::Memory, 3, |comm| {
+            let mut model = Model { weights: vec![0.0], ..Model::default() };
+            let training = Training::new(comm, &mut model, sampler()).after_step(|_, progress| {
+                if (progress.step, progress.comm.rank()) == (last, 0) {
+                    progress.stop();
+                }
+                Ok(())
+            });
+            assert_eq!(fit(training, 10).unwrap_err().kind(), ErrorKind::Mismatch);
+        });
+    }
 }
 
 #[test]

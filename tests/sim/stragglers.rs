@@ -136,7 +136,7 @@ fn nobody_is_named_for_a_slow_network_for_taking_turns_or_for_one_delay() {
         comm.barrier().await
     };
     let once = async |comm: &Communicator, _: &Communicator, number| {
-        sleep(if (comm.rank(), number) == (0, 40) { 1500 * MILLI } else { 100 * MILLI }).await;
+        sleep(if (comm.rank(), number) == (0, 40) { 3000 * MILLI } else { 100 * MILLI }).await;
         comm.barrier().await
     };
     let found = [

@@ -12,11 +12,11 @@ const MILLI: Duration = Duration::from_millis(1);
 struct Trace(Value);
 
 impl Trace {
-    /// Runs `program` with the coordinator in rank 0. Each process writes to a folder of its own, as if no
-    /// disk were shared, and this reads the file of the process `writer`.
+    /// Runs `program` with the coordinator in rank 0. Each process writes to a file of its own, as if no
+    /// disk were shared, and this reads the file that is named `name`, such as `0.json` for process 0.
     fn of(
         sim: Sim,
-        writer: usize,
+        name: &str,
         program: impl AsyncFn(&Process, Communicator) -> Result<()>,
     ) -> Self {
         let folder = tempfile::tempdir().unwrap();
@@ -26,7 +26,9 @@ impl Trace {
             program(&process, comm).await
         });
         assert_eq!(run.unwrap().deadlock, None);
-        Self(serde_json::from_slice(&std::fs::read(file_of(writer)).unwrap()).unwrap())
+        let has_partial = (0..3).any(|it| file_of(it).with_extension("partial.json").exists());
+        assert_eq!(has_partial, name.contains("partial"));
+        Self(serde_json::from_slice(&std::fs::read(folder.path().join(name)).unwrap()).unwrap())
     }
 
     fn events(&self, phase: &str) -> impl Iterator<Item = &Value> {
@@ -54,7 +56,7 @@ fn millis(micros: &Value) -> f64 {
 #[test]
 fn waiting_for_a_late_rank_is_told_from_waiting_for_the_network() {
     let network = Network::new(Link::new(20 * MILLI, 1_000_000_000));
-    let trace = Trace::of(Sim::new(1, 2).network(network), 0, async |_, comm| {
+    let trace = Trace::of(Sim::new(1, 2).network(network), "0.json", async |_, comm| {
         let pair = comm.duplicate().await?;
         for _ in 0..5 {
             pair.barrier().await?;
@@ -99,7 +101,7 @@ async fn sum_and_regroup(process: &Process, mut comm: Communicator) -> Result<()
 #[test]
 fn the_timeline_outlives_the_rank_that_writes_it_and_processes_keep_their_lanes() {
     let crash = Fault::crash(0).after(3000 * MILLI).lasting(9000 * MILLI);
-    let trace = Trace::of(Sim::new(2, 3).fault(crash), 1, sum_and_regroup);
+    let trace = Trace::of(Sim::new(2, 3).fault(crash), "1.json", sum_and_regroup);
     trace.tells(&[
         "group 1 forms with ranks 0, 1, 2",
         "rank 0 is lost",
@@ -124,7 +126,7 @@ fn the_timeline_outlives_the_rank_that_writes_it_and_processes_keep_their_lanes(
 #[test]
 fn a_job_that_ends_with_the_loss_of_its_coordinators_rank_shows_that_loss() {
     let sim = Sim::new(3, 2).fault(Fault::crash(0).after(1000 * MILLI));
-    let trace = Trace::of(sim, 1, async |_, comm| {
+    let trace = Trace::of(sim, "1.json", async |_, comm| {
         loop {
             comm.barrier().await?;
             sleep(100 * MILLI).await;
@@ -135,8 +137,16 @@ fn a_job_that_ends_with_the_loss_of_its_coordinators_rank_shows_that_loss() {
 }
 
 #[test]
+fn a_rank_that_cannot_recover_from_that_loss_writes_its_copy_beside_the_file() {
+    let sim = Sim::new(3, 2).fault(Fault::crash(0).after(1000 * MILLI));
+    let trace = Trace::of(sim, "1.partial.json", sum_and_regroup);
+    trace.tells(&["group 1 fails: rank 0", "rank 0 is lost"]);
+    assert!(trace.calls(0, "all_reduce").len() >= 8);
+}
+
+#[test]
 fn the_timeline_goes_with_a_coordinator_that_is_handed_over() {
-    let trace = Trace::of(Sim::new(4, 3), 2, async |_, comm| {
+    let trace = Trace::of(Sim::new(4, 3), "2.json", async |_, comm| {
         let others = comm.split(comm.rank().min(1), 0).await?;
         for _ in 0..if comm.rank() == 0 { 3 } else { 30 } {
             sleep(100 * MILLI).await;

@@ -1,6 +1,7 @@
 //! The training loop under faults, against one process.
 
 use std::cell::Cell;
+use std::path::Path;
 use std::time::Duration;
 
 use allhands::blocking::Communicator;
@@ -47,12 +48,26 @@ fn train(
     ballast: usize,
     after_step: impl Fn(&Model, &Progress) -> Result<()>,
 ) -> Result<Model> {
+    train_for(STEPS, None, comm, ballast, after_step)
+}
+
+fn train_for(
+    steps: u64,
+    checkpoints: Option<&Path>,
+    comm: Communicator,
+    ballast: usize,
+    after_step: impl Fn(&Model, &Progress) -> Result<()>,
+) -> Result<Model> {
     // Only rank 0 of the first group starts from the right state.
     let rank = comm.rank();
     let mut model =
         Model { weights: [rank as f64; 3], ballast: vec![rank as u8; ballast], ..Model::default() };
     // The last batch of an epoch has two samples, so some ranks then have no micro-batch.
-    let trained = Training::new(comm, &mut model, Sampler::new(23, 7)?)
+    let mut training = Training::new(comm, &mut model, Sampler::new(23, 7)?);
+    if let Some(folder) = checkpoints {
+        training = training.checkpoints(folder, steps);
+    }
+    let trained = training
         .bucket_bytes(8)
         .after_step(|model, progress| {
             after_step(model, progress)?;
@@ -60,7 +75,7 @@ fn train(
             Ok(())
         })
         .run(
-            Limit::Steps(STEPS),
+            Limit::Steps(steps),
             |model, batch, backward| {
                 for at in (0..3).map(|at| (at + rank) % 3) {
                     let slope = |&index: &usize| model.weights[at] - ((index + at) as f64).sqrt();
@@ -178,14 +193,70 @@ fn a_crash_at_any_call_of_the_start_or_the_end_leaves_the_others_to_finish() {
         compare(model, progress).map(|()| calls.set(progress.comm.stats().calls))
     })
     .unwrap();
-    // After our last comparison come the loop's own comparison, and the final barrier.
-    for call in (0..14).chain(calls.get() - 4..=calls.get() + 1) {
+    // After our last comparison come the two calls of the loop's own comparison, and the final barrier.
+    for call in (0..16).chain(calls.get() - 4..=calls.get() + 2) {
         for victim in [0, 2] {
             let sim = Sim::new(call, 3).fault(Fault::crash(victim).at_call(call));
             let mut expected = [2; 3];
             expected[victim] = 0;
             assert_eq!(last_sizes(&compared(sim, true).unwrap()), expected, "call {call}");
         }
+    }
+}
+
+#[test]
+fn a_crash_holds_up_the_others_for_under_a_second() {
+    let undisturbed = compared(Sim::new(0, 3), false).unwrap().duration;
+    for victim in 0..3 {
+        let sim = Sim::new(0, 3).fault(Fault::crash(victim).after(3 * SECOND + STEP_TIME / 2));
+        let run = compared(sim, false).unwrap();
+        assert_eq!(last_sizes(&run).iter().sum::<usize>(), 4);
+        assert!(run.duration < undisturbed + SECOND, "{:?}", run.duration);
+    }
+}
+
+/// A folder with a checkpoint of this step.
+fn checkpoint_of(step: u64) -> tempfile::TempDir {
+    let (folder, comm) = (tempfile::tempdir().unwrap(), Communicator::join(Config::default()));
+    train_for(step, Some(folder.path()), comm.unwrap(), 1, |_, _| Ok(())).unwrap();
+    folder
+}
+
+#[test]
+fn a_newcomer_neither_ends_the_job_nor_replaces_its_state() {
+    let stale = checkpoint_of(STEPS + 1);
+    let file = stale.path().join(format!("step-{}.allhands", STEPS + 1));
+    for (steps, folder, refusal) in [
+        (STEPS, Some(stale.path()), None),
+        (STEPS, Some(&file), Some((ErrorKind::InvalidInput, "cannot use the folder"))),
+        (STEPS + 1, None, Some((ErrorKind::Mismatch, "but the job runs 24 steps"))),
+    ] {
+        let sim = Sim::new(0, 3).fault(Fault::crash(2).after(2 * SECOND).lasting(SECOND));
+        let run = sim.run_main(async |process| {
+            let (steps, folder) =
+                if process.restarts() > 0 { (steps, folder) } else { (STEPS, None) };
+            train_for(steps, folder, Communicator::join(process.config())?, 1, compare)
+        });
+        let run = run.unwrap();
+        assert_eq!(last_sizes(&run), if refusal.is_some() { [2, 2, 0] } else { [3; 3] });
+        assert_eq!(run.outcomes[0].value().unwrap().changes, [STEPS; 2]);
+        if let Some((kind, text)) = refusal {
+            let error = run.outcomes[2].error().unwrap();
+            assert!(error.kind() == kind && error.to_string().contains(text), "{error}");
+        }
+    }
+}
+
+#[test]
+fn no_rank_starts_afresh_if_the_only_checkpoint_is_lost_with_its_rank() {
+    let folder = checkpoint_of(5);
+    let run = Sim::new(0, 3).fault(Fault::crash(0).at_call(2)).run_main(async |process| {
+        let folder = (process.rank() == 0).then(|| folder.path());
+        train_for(STEPS, folder, Communicator::join(process.config())?, 1, compare)
+    });
+    for outcome in &run.unwrap().outcomes[1..] {
+        let error = outcome.error().unwrap();
+        assert!(error.to_string().contains("the checkpoint of step 5 was lost"), "{error}");
     }
 }
 

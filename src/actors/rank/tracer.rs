@@ -75,9 +75,17 @@ impl Tracer {
             self.send(self.with(Sender::leave).unwrap_or_default());
         } else if let Some((file, (pieces, end))) =
             self.file.as_ref().zip(self.with(Sender::salvage).flatten())
-            && let Err(error) = file.write(&pieces, end)
         {
-            warn!("{error}");
+            // If this rank has failed to recover, others may have succeeded, and their trace goes further.
+            let is_partial = self.sender.lock().has_applied_again();
+            let file = if is_partial { &file.partial() } else { file };
+            match file.write(&pieces, end) {
+                Ok(()) if is_partial => {
+                    warn!("the timeline up to the failure is in {:?}", file.path)
+                }
+                Ok(()) => {}
+                Err(error) => warn!("{error}"),
+            }
         }
     }
 

@@ -167,7 +167,7 @@ impl RankProcesses<'_> {
             let (code, text) = line(first);
             let advice = format!(
                 "the others had recovered, but without --min-ranks any failure ends the job. \
-                 With --min-ranks {size} it would have gone on"
+                 With --min-ranks {size}, the launcher would not have stopped them"
             );
             return Some((code, format!("{text}\n{advice}")));
         }

@@ -15,8 +15,8 @@ use crate::protocol::control::{Usage, WORLD};
 
 /// Less time than this shows nothing.
 const SHORTEST_WINDOW: Duration = Duration::from_secs(1);
-/// The straggler must keep the others waiting in each of this many parts of a window, so that one delay
-/// names nobody.
+/// The straggler must keep the others waiting in each of this many parts of a window, so that one short
+/// delay names nobody.
 const PARTS: u32 = 3;
 
 /// A window of time, and the share of each part of it that the straggler must cost a typical other rank.
