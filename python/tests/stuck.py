@@ -1,4 +1,4 @@
-"""`stuck.py numpy|torch` starts four jobs of two ranks with default settings. Each gets stuck.
+"""`stuck.py numpy|torch` starts jobs with default settings. Four get stuck, and the fifth has a slow rank.
 
 It prints each job's name and its last process. A comment marks each line that a status should name.
 """
@@ -13,9 +13,11 @@ import numpy as np
 
 
 class WithNumPy:
-    def __init__(self, rank, port):
+    def __init__(self, rank, size, port):
         os.environ.update(
-            PMI_RANK=str(rank), PMI_SIZE="2", ALLHANDS_COORDINATOR=f"127.0.0.1:{port}"
+            PMI_RANK=str(rank),
+            PMI_SIZE=str(size),
+            ALLHANDS_COORDINATOR=f"127.0.0.1:{port}",
         )
         self.comm, self.values = allhands.join(), np.ones(1)
         self.groups = [self.comm.duplicate(), self.comm.duplicate()]
@@ -25,9 +27,9 @@ class WithNumPy:
 
 
 class WithTorch:
-    def __init__(self, rank, port):
+    def __init__(self, rank, size, port):
         dist.init_process_group(
-            "allhands", f"tcp://127.0.0.1:{port}", rank=rank, world_size=2
+            "allhands", f"tcp://127.0.0.1:{port}", rank=rank, world_size=size
         )
         self.values, groups = torch.ones(1), [dist.new_group(), dist.new_group()]
         self.send, self.receive, self.barrier = dist.send, dist.recv, dist.barrier
@@ -59,6 +61,12 @@ def crossed(it, rank):
     it.sums[1](it.values)  # second group
 
 
+def straggling(it, rank):
+    while True:
+        time.sleep(0.12 if rank == 2 else 0.1)
+        it.sums[0](it.values)
+
+
 if sys.argv[1] == "torch":
     from functools import partial
 
@@ -67,14 +75,15 @@ if sys.argv[1] == "torch":
     import torch.distributed as dist
 
 # Forked, so that PyTorch is imported once.
-for job in sleeping, ring, wrong_tag, crossed:
+for job in sleeping, ring, wrong_tag, crossed, straggling:
+    size = 3 if job is straggling else 2
     reservation = socket.socket()
     reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     reservation.bind(("127.0.0.1", 0))
-    for rank in range(2):
+    for rank in range(size):
         if not (process := os.fork()):
             library = WithTorch if sys.argv[1] == "torch" else WithNumPy
-            job(library(rank, reservation.getsockname()[1]), rank)
+            job(library(rank, size, reservation.getsockname()[1]), rank)
             sys.exit("it was not stuck")
     os.write(1, f"job {job.__name__} {process}\n".encode())
 os.wait()

@@ -22,6 +22,7 @@ CAUSES = {
     "wrong_tag": r"^deadlock.* with tag 2 at {wrong tag} \(a message from rank 1 with tag 1 "
     r"lies unreceived\); rank 1 waits for rank 0 in .* at {after the send}$",
     "crossed": "^deadlock.* at {first group} in sub-group 1; .* at {second group} in sub-group 2$",
+    "straggling": "^rank 2 is the straggler$",
 }
 
 
@@ -37,12 +38,17 @@ def causes_by_process():
         [*COMMAND, "status", "--json"], capture_output=True, text=True, check=False
     )
     jobs = map(json.loads, status.stdout.splitlines())
-    return [(it["process"], job["cause"]) for job in jobs for it in job["ranks"]]
+    return [(it["process"], cause_of(job)) for job in jobs for it in job["ranks"]]
+
+
+def cause_of(job):
+    is_slow = job["cause"] is None and job["straggler"] is not None
+    return f"rank {job['straggler']} is the straggler" if is_slow else job["cause"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="jobs are found through /proc")
 @pytest.mark.parametrize("library", ["numpy", "torch"])
-def test_it_names_the_cause_and_its_lines(library):
+def test_it_names_the_cause_and_its_lines_or_the_straggler(library):
     pytest.importorskip(library)
     with started(sys.executable, PROGRAM, library) as starter:
         lines = (line.split() for line in starter.stdout if line.startswith("job"))

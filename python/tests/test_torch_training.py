@@ -1,3 +1,5 @@
+import copy
+import itertools
 import re
 import sys
 from pathlib import Path
@@ -9,6 +11,7 @@ import torch.distributed as dist
 from allhands.torch import ShardedTraining, Training
 from support import COMMAND, raises, run
 from torch import nn
+from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
 
 HERE = Path(__file__).parent
@@ -19,6 +22,7 @@ def test_each_way_of_training_ends_as_one_process_does_in_spite_of_faults(tmp_pa
     program = [sys.executable, HERE / "torch_ranks/training.py", tmp_path]
     output = run(*LAUNCHER, *program, OMP_NUM_THREADS=1)
     assert output.count(" passed") == 4 * 3 and "Traceback" not in output, output
+    assert "restart 2 of 2" in output, output
 
 
 @pytest.fixture
@@ -47,6 +51,130 @@ def test_what_would_train_a_separate_model_on_each_rank_is_refused(alone, tmp_pa
         Training(DistributedDataParallel(network), optimizer)
     with raises(allhands.InvalidInputError, [], "parameters that the model lacks"):
         Training(nn.Linear(2, 1), optimizer).run(loss, steps=1)
+    with raises(allhands.InvalidInputError, [], "cannot follow such a change"):
+        built = DistributedDataParallel(network), optimizer
+        ShardedTraining(lambda: built, checkpoints=tmp_path).run(
+            loss, steps=2, after_step=lambda _: network.bias.requires_grad_(False)
+        )
+
+
+def sharded(network, sampler, folder):
+    def build():
+        model = fully_shard(
+            copy.deepcopy(network), mesh=dist.init_device_mesh("cpu", (1,))
+        )
+        return model, torch.optim.SGD(model.parameters(), lr=0.1)
+
+    return ShardedTraining(build, sampler, checkpoints=folder)
+
+
+def weights_of(model):
+    return [
+        it.full_tensor() if hasattr(it, "full_tensor") else it
+        for it in model.parameters()
+    ]
+
+
+@pytest.mark.parametrize("is_sharded", [False, True])
+def test_a_micro_batch_in_which_nothing_counts_changes_nothing(
+    alone, tmp_path, is_sharded
+):
+    def masked(model, rows):
+        errors = model(inputs[rows]).square() * mask[rows]
+        return allhands.Mean(errors.sum() / mask[rows].sum(), mask[rows].sum())
+
+    inputs, mask = torch.arange(8.0).view(4, 2) / 8, torch.tensor([[1], [0], [1], [0]])
+    expected, sampler = (
+        copy.deepcopy(alone[0]),
+        allhands.Sampler(4, 4, micro_batch_size=1),
+    )
+    training = (
+        sharded(alone[0], sampler, tmp_path)
+        if is_sharded
+        else Training(*alone, sampler)
+    )
+    training.run(masked, steps=2)
+    for _ in range(2):
+        expected.zero_grad()
+        masked(expected, range(4)).value.backward()
+        torch.optim.SGD(expected.parameters(), lr=0.1).step()
+    torch.testing.assert_close(weights_of(training.model), weights_of(expected))
+
+
+def test_without_a_sampler_a_sharded_rank_draws_from_its_own_seed(alone, tmp_path):
+    def draw(model, _):
+        draws.append(torch.rand(()).item())
+        return loss(model, None)
+
+    draws = []
+    for at, seed in enumerate([1, 2, 1]):
+        torch.manual_seed(seed)
+        sharded(alone[0], None, tmp_path / str(at)).run(draw, steps=1)
+    assert draws[0] == draws[2] != draws[1]
+
+
+def test_a_failure_in_any_call_of_saving_or_loading_shards_loses_nothing(
+    alone, tmp_path, monkeypatch
+):
+    def faulty(call):
+        def function(*arguments, **options):
+            if next(calls) in fatal:
+                dist.group.WORLD.member.abort("a planned failure")
+            return call(*arguments, **options)
+
+        return function
+
+    def train(folder):
+        for steps in 1, 2:
+            training = sharded(alone[0], None, folder)
+            training.run(loss, steps=steps)
+        return training
+
+    for name in (
+        "gather_object",
+        "scatter_object_list",
+        "all_gather_object",
+        "broadcast_object_list",
+        "barrier",
+    ):
+        monkeypatch.setattr(dist, name, faulty(getattr(dist, name)))
+    calls, fatal = itertools.count(), []
+    expected = weights_of(train(tmp_path / "whole").model)
+    # The second training both loads and saves.
+    total = next(calls)
+    for number in range(total // 2 - 2, total):
+        calls, fatal = itertools.count(), [number]
+        torch.testing.assert_close(
+            weights_of(train(tmp_path / str(number)).model), expected
+        )
+        assert (tmp_path / f"{number}/step-2").exists() and next(calls) > total
+
+
+@pytest.mark.parametrize("name", ["__0_0.distcp", ".metadata"])
+def test_damaged_shards_are_refused(alone, tmp_path, name):
+    training = sharded(alone[0], None, tmp_path)
+    training.run(loss, steps=1)
+    weight = weights_of(training.model)[0].detach().numpy().tobytes()
+    file = tmp_path / "step-1" / name
+    content = file.read_bytes()
+    file.write_bytes(
+        content.replace(weight, bytes(8)) if weight in content else content[:-1]
+    )
+    with pytest.raises(allhands.InvalidInputError, match=f"{name} is damaged"):
+        sharded(alone[0], None, tmp_path).run(loss, steps=2)
+
+
+def test_batch_normalisation_over_ranks_is_refused_with_a_sampler(alone):
+    network = nn.Sequential(alone[0], nn.SyncBatchNorm(1))
+
+    def wrap(network):
+        # DDP itself takes that layer only on a GPU.
+        return nn.Sequential(DistributedDataParallel(network[0]), network[1])
+
+    with raises(allhands.InvalidInputError, [], "SyncBatchNorm needs"):
+        Training(network, alone[1], allhands.Sampler(1, 1), wrap=wrap).run(
+            loss, steps=1
+        )
 
 
 def test_a_failure_in_an_evaluation_does_not_leave_dropout_off(alone):

@@ -130,7 +130,7 @@ def test_uneven_shares_give_the_model_of_one_process(size, micro_batch_size):
     assert len({it["weights"].tobytes() for it in models}) == 1
 
 
-def test_ranks_with_tsuccessor_own_data_count_by_its_size_in_any_order_of_names():
+def test_ranks_with_their_own_data_count_by_its_size_in_any_order_of_names():
     def work(comm):
         rows, model = INPUTS[[slice(20), slice(20, None), slice(0)][comm.rank]], {}
         mean = rows.mean(0) if len(rows) else np.full(4, np.nan)
@@ -228,10 +228,43 @@ def test_ranks_that_differ_get_a_mismatch():
             allhands.MismatchError, [1], "'b', rank 0 has float64 of shape (2, 3)"
         ):
             Training(comm, {}).run(lambda *_: ours, update, steps=1)
-        with raises(allhands.MismatchError, [1], "drifted apart by step 1"):
-            Training(comm, {}).run(lambda *_: 1.0, lambda *_: {"a": comm.rank}, steps=9)
 
     on_threads(2, work)
+
+
+@pytest.mark.parametrize("odd", [0, 2])
+def test_the_rank_whose_model_drifts_is_named(odd):
+    def change(comm, by):
+        ours = {
+            "a": 1 + np.where(comm.rank == odd, by, 0),
+            "b": np.array([np.nan, -np.inf]),
+        }
+        Training(comm, {}).run(lambda *_: 1.0, lambda *_: ours, steps=1)
+
+    def work(comm):
+        places = np.arange(4096)
+        change(comm, np.full(4096, 1e-5))
+        # These cancel in a sum, miss a sample, and compare as false.
+        for by in (
+            (-1.0) ** places / 100,
+            (places == 1) * 10.0,
+            np.where(places == 1, np.nan, 0),
+        ):
+            with raises(allhands.MismatchError, [odd], "apart by step 1: 'a' differs"):
+                change(comm, by)
+
+    on_threads(3, work)
+
+
+def test_a_number_that_has_become_an_array_is_resumed(tmp_path):
+    def work(comm, steps):
+        model = new_model() | {"velocity": 0.0}
+        training = Training(comm, model, new_sampler(), checkpoints=tmp_path)
+        training.run(gradient, update, steps=steps)
+        assert_is_as_in_one_process(model, steps)
+
+    on_threads(1, lambda comm: work(comm, 5))
+    on_threads(2, lambda comm: work(comm, STEPS))
 
 
 @pytest.mark.parametrize("is_alike", [True, False])
@@ -303,7 +336,7 @@ def test_the_survivors_save_the_result_even_if_they_cannot_recover(
 
         def gather_unless_last(value):
             # Every rank has then passed the collective before the checkpoint.
-            if value is None:
+            if training._is_finished:
                 has_died.wait()
                 raise allhands.RankLostError("rank 0 was lost")
             return gather(value)

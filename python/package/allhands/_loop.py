@@ -20,6 +20,10 @@ Folder = str | os.PathLike[str]
 # after this many recoveries that have neither lost a rank nor led to a new step.
 _FRUITLESS_RECOVERIES = 10
 _STEPS_PER_CHECKPOINT = 500
+_UNLIKE_CALLS = (
+    "In a training, all ranks must call stop() in the same step, make the same collectives "
+    "and the same changes in after_step, and make no collective before run()."
+)
 log = logging.getLogger("allhands")
 
 
@@ -107,6 +111,8 @@ class Loop(ABC):
     ) -> None:
         self._last_step = self._limit(steps, epochs)
         self._is_current = self._is_updating = self._is_finished = False
+        # A rank that is lost at the very start must count too.
+        self._sampler._native.widen(self.world_size)
         fruitless = 0
         while True:
             furthest = self._furthest_step
@@ -165,7 +171,7 @@ class Loop(ABC):
                     after_step(self)
                 self._has_ended_step = True
             is_last = self.step >= self._last_step or "is_stopped" in self._results
-            with _explaining_mismatches():
+            with explaining_mismatches(_UNLIKE_CALLS):
                 # Comparing at steps 1, 2, 4 and so on finds a fault early, and costs little in a long run.
                 if is_last or self.step.bit_count() == 1:
                     self._compare_models()
@@ -187,7 +193,7 @@ class Loop(ABC):
 
     def _standings(self, ours: Standing) -> list[Standing]:
         # A federated group carries only plain data.
-        with _explaining_mismatches():
+        with explaining_mismatches(_UNLIKE_CALLS):
             return [*map(Standing._make, self._gather(tuple(ours)))]
 
     def _settings(self) -> str:
@@ -220,7 +226,7 @@ class Loop(ABC):
         self._has_ended_step = progress["has_ended_step"]
         self._results = dict(progress["results"])
 
-    def _resume(self, checkpoints: Checkpoints, step: int) -> None:
+    def _resume(self, checkpoints: Checkpoints, step: int, logs: bool) -> None:
         path = checkpoints.path(step)
         if step > self._last_step:
             raise InvalidInputError(
@@ -238,7 +244,7 @@ class Loop(ABC):
             )
             raise
         self._take_progress(progress)
-        if self.rank == 0:
+        if logs:
             log.warning("allhands: resuming from the checkpoint %s", path)
 
     @abstractmethod
@@ -279,13 +285,10 @@ class Loop(ABC):
 
 
 @contextmanager
-def _explaining_mismatches() -> Iterator[None]:
+def explaining_mismatches(causes: str) -> Iterator[None]:
     """Adds the likely causes to a mismatch, whose text shows only the loop's own calls."""
     try:
         yield
     except MismatchError as error:
-        error.add_note(
-            "In a training, all ranks must call stop() in the same step, make the same collectives "
-            "and the same changes in after_step, and make no collective before run()."
-        )
+        error.add_note(causes)
         raise

@@ -10,11 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ._errors import Error, InvalidInputError, MismatchError, describe
-from ._loop import Loop, Standing
-
-# Ranks on unlike processors may round an update differently, so their models are not compared bit by bit.
-_ROUNDING = 1e-3
+from . import _drift
+from ._errors import Error, InvalidInputError, describe
+from ._loop import Loop, Standing, Value
 
 
 class Replicated(Loop):
@@ -56,7 +54,7 @@ class Replicated(Loop):
         """Has the source load its checkpoint, if it has one, and returns the source's progress."""
         try:
             if self.rank == source and self._checkpoints and saved > self.step:
-                self._resume(self._checkpoints, saved)
+                self._resume(self._checkpoints, saved, True)
         except Exception as error:
             # The others would otherwise go on without this rank, and perhaps from the beginning.
             with suppress(Error):
@@ -71,16 +69,9 @@ class Replicated(Loop):
         return progress
 
     def _compare_models(self) -> None:
-        first, *others = self._gather(self._norms())
-        for rank, norms in enumerate(others, 1):
-            for name in sorted(first | norms):
-                ours, theirs = first.get(name, -1), norms.get(name, -1)
-                if abs(ours - theirs) > _ROUNDING * max(ours, theirs):
-                    raise MismatchError(
-                        f"the ranks' models have drifted apart by step {self.step}: the absolute "
-                        f"values of {name!r} add up to {ours} on rank 0, and to {theirs} on rank {rank}",
-                        [rank],
-                    )
+        ours = self._summaries()
+        unlike = _drift.first_unlike(ours, self._broadcast(ours))
+        _drift.check(self._gather(unlike), self.step)
 
     def _save(self) -> None:
         if self.rank == 0:
@@ -102,8 +93,11 @@ class Replicated(Loop):
         """Sends the source's state to the ranks that lack it. If that fails, it changes nothing."""
 
     @abstractmethod
-    def _norms(self) -> dict[str, float]:
-        """The sum of the absolute values of each of the model's arrays."""
+    def _summaries(self) -> _drift.Summaries: ...
+
+    @abstractmethod
+    def _broadcast(self, value: Value) -> Value:
+        """Gives every rank the plain data of rank 0."""
 
     @abstractmethod
     def _write(self, folder: Path) -> None: ...

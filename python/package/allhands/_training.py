@@ -12,6 +12,7 @@ import numpy as np
 from . import _gradients
 from ._communicator import Communicator
 from ._compressor import Compressor
+from ._drift import Summaries, sampled
 from ._errors import InvalidInputError, JoinError, MismatchError, UnsupportedError
 from ._gradients import Arrays, Layout, Sums
 from ._loop import Folder, Value, log
@@ -104,6 +105,9 @@ class Training(Replicated):
     def _gather(self, value: Value) -> list[Value]:
         return self.comm.all_gather_value(value)
 
+    def _broadcast(self, value: Value) -> Value:
+        return self.comm.broadcast_value(value)
+
     def _recover(self) -> None:
         self._spent_inputs = set(self._recent_inputs)
         try:
@@ -155,9 +159,15 @@ class Training(Replicated):
         # What cannot be sent is refused now, and not only when a rank has been lost.
         _arrays_of(self.model)
 
-    def _norms(self) -> dict[str, float]:
-        arrays = _arrays_of(self.model).items()
-        return {name: float(np.abs(it).sum(dtype=np.float64)) for name, it in arrays}
+    def _summaries(self) -> Summaries:
+        # A federated group carries floats, but no complex numbers.
+        return {
+            name: (
+                float(np.abs(it).sum(dtype=np.float64)),
+                it.flat[sampled(it.size)].astype(complex).view(float).tolist(),
+            )
+            for name, it in _arrays_of(self.model).items()
+        }
 
     def _gradients(self) -> Iterator[tuple[Arrays, float]]:
         if not self._has_sampler:
@@ -200,7 +210,9 @@ class Training(Replicated):
     def _load(self, arrays: Arrays, origin: str) -> None:
         for name, ours in _arrays_of(self.model).items():
             theirs = arrays[name].shape if name in arrays else "none"
-            if theirs != ours.shape:
+            # A number may stand for an array at first, as 0.0 does for a velocity.
+            is_number = not isinstance(self.model[name], np.ndarray)
+            if theirs != ours.shape and not (is_number and name in arrays):
                 raise MismatchError(
                     f"the models differ: {name!r} has the shape {ours.shape} on rank "
                     f"{self.rank}, but {origin} has {theirs}",
@@ -209,9 +221,8 @@ class Training(Replicated):
         for name, array in arrays.items():
             old = self.model.get(name, array)
             if not isinstance(old, np.ndarray):
-                self.model[name] = (
-                    array[()] if isinstance(old, np.generic) else array.item()
-                )
+                is_plain = not (array.ndim or isinstance(old, np.generic))
+                self.model[name] = array.item() if is_plain else array[()]
             elif old is not array and old.dtype == array.dtype and old.flags.writeable:
                 old[...] = array
             else:

@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import allhands.torch
@@ -21,6 +22,8 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader, TensorDataset, default_collate
 
 FOLDER, STEPS, SEED = Path(sys.argv[1]), 12, 3
+# In the ways that have a kill, the frozen parameter is trained once this many steps are done.
+FROZEN_STEPS = 4
 torch.set_default_dtype(torch.float64)
 torch.manual_seed(0)
 # Rows of 4 tokens, of which a different number count in each row.
@@ -56,7 +59,7 @@ def loss(model, batch):
     return allhands.Mean(mean, (targets >= 0).sum())
 
 
-def in_one_process():
+def in_one_process(unfreezes):
     """The final state, and each step's loss."""
     torch.manual_seed(SEED)
     (network, optimizer, scheduler), losses = with_optimizer(new_network()), []
@@ -79,6 +82,8 @@ def in_one_process():
         optimizer.step()
         scheduler.step()
         sampler.advance()
+        if unfreezes and sampler.step == FROZEN_STEPS:
+            network.requires_grad_()
         losses.append((total / tokens).item())
     return network.state_dict(), losses
 
@@ -130,6 +135,8 @@ def train(way, training, is_killed, steps=STEPS):
             way,
             training.step,
         )
+        if is_killed and training.step == FROZEN_STEPS:
+            training.model.requires_grad_()
         while (training.step, training.world_size) == (
             9,
             2,
@@ -139,7 +146,7 @@ def train(way, training, is_killed, steps=STEPS):
     def on_group(_):
         groups.append((training.world_size, training.step))
 
-    groups = []
+    groups, (weights, losses) = [], expected[is_killed]
     training.run(faulty_loss, steps=steps, on_group=on_group, after_step=after_step)
     if steps == STEPS:
         ours = training.model.state_dict().values()
@@ -165,7 +172,12 @@ def replicated(way, **ddp_options):
         return model
 
     torch.manual_seed(SEED + dist.get_rank())
-    network, optimizer, scheduler = with_optimizer(new_network())
+    network = new_network()
+    # A fused optimizer needs its state in the weight's own order in memory, as with `channels_last`.
+    network[3].weight.data = network[3].weight.data.T.contiguous().T
+    _, optimizer, scheduler = with_optimizer(
+        network, partial(torch.optim.AdamW, fused=True)
+    )
     return Training(
         network,
         optimizer,
@@ -176,11 +188,16 @@ def replicated(way, **ddp_options):
     )
 
 
+def assert_ends_on_three(groups, earlier):
+    """The restarted rank has seen none of the earlier groups."""
+    size, step = groups[-1]
+    assert groups[:-1] in (earlier, []) and size == 3 and step >= earlier[-1][1], groups
+
+
 def ddp():
     groups = train("ddp", replicated("ddp", gradient_as_bucket_view=True), True)
     # Rank 0 has twice failed to get the third step, but no step is repeated.
-    assert groups in ([(3, 0), (3, 3), (2, 6), (3, groups[-1][1])], groups[-1:]), groups
-    assert groups[-1][0] == 3
+    assert_ends_on_three(groups, [(3, 0), (3, 3), (2, 6)])
 
 
 def ddp_resumed():
@@ -200,8 +217,7 @@ def fsdp2():
     # PyTorch's loss scaler does not take sharded gradients in host memory.
     plain = options("fsdp2") | {"scaler": None}
     groups = train("fsdp2", ShardedTraining(build, new_sampler(), **plain), True)
-    assert groups in ([(3, 0), (3, 0), (2, 4), (3, groups[-1][1])], groups[-1:]), groups
-    assert groups[-1][0] == 3
+    assert_ends_on_three(groups, [(3, 0), (3, 0), (2, 4)])
 
 
 def zero():
@@ -218,7 +234,7 @@ def zero():
         assert train("zero", training, False, steps) == groups
 
 
-weights, losses = in_one_process()
+expected = {it: in_one_process(it) for it in (False, True)}
 dist.init_process_group("allhands")
 for way in ddp, ddp_resumed, fsdp2, zero:
     if not (FOLDER / way.__name__).exists():

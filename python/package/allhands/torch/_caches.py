@@ -54,8 +54,16 @@ def instances(kind: type[Instance]) -> Iterator[Instance]:
     """Every object of that class in this process."""
     # The collector does not list frozen objects.
     gc.unfreeze()
+    # An object refers to its class. Asking for those that do is much quicker than a look at every object.
+    referrers = gc.get_referrers(*_with_subclasses(kind))
     # `isinstance` would run the code of proxy objects.
-    return (it for it in gc.get_objects() if issubclass(type(it), kind))
+    return (it for it in referrers if issubclass(type(it), kind))
+
+
+def _with_subclasses(kind: type) -> Iterator[type]:
+    yield kind
+    for subclass in type.__subclasses__(kind):
+        yield from _with_subclasses(subclass)
 
 
 def _retire_meshes() -> None:

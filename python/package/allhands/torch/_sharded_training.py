@@ -1,8 +1,6 @@
 """Training in which each rank holds a part of the model or of the optimizer.
 
 A lost rank takes its part with it, so each new group builds the model afresh and loads a checkpoint.
-`torch.distributed.checkpoint` stores the weights and the optimizer's state by parameter name, which lets
-a group of any size read them.
 """
 
 import copy
@@ -20,7 +18,7 @@ from .._errors import InvalidInputError
 from .._loop import Folder, Standing
 from .._sampler import Sampler
 from . import _recovery, _state
-from ._state import Stateful, check_names, check_optimizer, load_state, state_of
+from ._state import Frozen, Stateful, check_names, check_optimizer, load_state, state_of
 from ._steps import Load, Steps
 
 
@@ -62,6 +60,7 @@ class ShardedTraining(Steps):
                 "state cannot hold shards, so make them part of the model that build returns"
             )
         self._build, self._saved_step = build, 0
+        self._sampler._native.widen(self.world_size)
         # The training goes back to this state if a failure comes before the first checkpoint.
         self._start = copy.deepcopy((self._progress(), states))
         self._building_seed = self._sampler.state_dict()["seed"]
@@ -80,7 +79,7 @@ class ShardedTraining(Steps):
                 probe.rmdir()
         self._rebuild()
         if self._saved_step:
-            self._resume(self._checkpoints, self._saved_step)
+            self._resume(self._checkpoints, self._saved_step, self.rank == 0)
         else:
             progress, states = copy.deepcopy(self._start)
             for name, state in states.items():
@@ -94,25 +93,34 @@ class ShardedTraining(Steps):
 
     def _rebuild(self) -> None:
         # The old model goes first, since two may not fit. FSDP's objects refer to each other in circles.
-        for name in "model", "optimizer", "scheduler", "_ddp", "_buffers":
+        for name in "model", "optimizer", "scheduler", "_ddp", "_buffers", "_frozen":
             vars(self).pop(name, None)
         gc.collect()
         self._is_finished = False
-        # Each rank keeps a shard of the weights that it has drawn, so all must draw the same.
+        # Each rank keeps a shard of the weights that it has drawn, so all must draw the same. Later draws,
+        # such as those of a rank's own data, must again follow from the seed that the program gave it.
+        own_seed = torch.randint(2**62, (), device="cpu").item()
         torch.manual_seed(self._building_seed)
         built = self._build()
+        torch.manual_seed(own_seed)
         if not (isinstance(built, tuple) and len(built) in (2, 3)):
             raise InvalidInputError(
                 "build must return (model, optimizer) or (model, optimizer, scheduler)"
             )
         self.model, self.optimizer = built[:2]
         self.scheduler = built[2] if len(built) == 3 else None
+        self._frozen_when_built = Frozen(self.model).state_dict()
 
     def _prepare(self) -> None:
         # FSDP takes a while to import, so only a sharded training imports it.
         from torch.distributed.fsdp import FSDPModule
 
         super()._prepare()
+        if self._ddp and self._frozen.state_dict() != self._frozen_when_built:
+            raise InvalidInputError(
+                "other parameters are frozen than when build made the DistributedDataParallel, "
+                "which cannot follow such a change"
+            )
         has_fsdp = any(isinstance(it, FSDPModule) for it in self.model.modules())
         for name, parameter in self.model.named_parameters():
             if parameter.requires_grad and not self._is_data_parallel(
@@ -166,13 +174,13 @@ class ShardedTraining(Steps):
         return partial
 
     def _write(self, folder: Path) -> None:
-        from torch.distributed import checkpoint
+        from . import _shard_files
 
         shards = self._shards()
         stepped = {
             name for names in self._gather([*shards["optimizer"]]) for name in names
         }
-        checkpoint.save(shards, checkpoint_id=folder)
+        _shard_files.write(folder, shards)
         if self.rank == 0:
             groups = self.optimizer.param_groups
             rest = {
@@ -180,17 +188,18 @@ class ShardedTraining(Steps):
                 "param_groups": [it | {"params": None} for it in groups],
                 "names": list(shards["model"]),
                 "stepped": sorted(stepped),
+                "checksum": _shard_files.checksum(folder),
             }
             _state.write(folder, rest)
 
     def _read(self, folder: Path) -> None:
-        from torch.distributed import checkpoint
+        from . import _shard_files
 
         rest = _state.read(folder)
         check_names("the model", self.model.state_dict(), rest["names"])
         check_optimizer(self._local_optimizer, rest["parts"])
         self._create_optimizer_state(set(rest["stepped"]))
-        checkpoint.load(shards := self._shards(), checkpoint_id=folder)
+        _shard_files.read(folder, shards := self._shards(), rest["checksum"])
         self.model.load_state_dict(shards["model"])
         for group, saved in zip(
             self.optimizer.param_groups, rest["param_groups"], strict=True

@@ -3,7 +3,7 @@
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Protocol
+from typing import IO, Any, Protocol
 
 import torch
 
@@ -17,6 +17,20 @@ class Stateful(Protocol):
 
 class Scheduler(Stateful, Protocol):
     def step(self) -> object: ...
+
+
+class Frozen:
+    """Which of a model's parameters are not trained. The model's own state dictionary leaves that out."""
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        self._parameters = list(model.parameters())
+
+    def state_dict(self) -> list[bool]:
+        return [not it.requires_grad for it in self._parameters]
+
+    def load_state_dict(self, state: list[bool]) -> None:
+        for parameter, is_frozen in zip(self._parameters, state, strict=True):
+            parameter.requires_grad_(not is_frozen)
 
 
 def state_of(parts: dict[str, Stateful], optimizer: object) -> dict[str, Any]:
@@ -55,10 +69,18 @@ def write(folder: Path, state: dict[str, Any]) -> None:
 
 
 def read(folder: Path) -> Any:
-    path = folder / "state.pt"
-    # PyTorch writes a checksum for each tensor, unless it is told not to, but does not verify it.
-    with zipfile.ZipFile(path) as archive:
-        if torch.serialization.get_crc32_options() and archive.testzip():
-            raise InvalidInputError(f"{path} is damaged")
+    with (folder / "state.pt").open("rb") as file:
+        verify(file, file.name)
     # A scheduler's state, or the caller's, may hold any object.
-    return torch.load(path, "cpu", weights_only=False)
+    return torch.load(file.name, "cpu", weights_only=False)
+
+
+def verify(saved: IO[bytes], path: str) -> None:
+    """`torch.save` writes a checksum for each tensor, unless it is told not to, but nothing verifies it."""
+    try:
+        with zipfile.ZipFile(saved) as archive:
+            is_damaged = torch.serialization.get_crc32_options() and archive.testzip()
+    except zipfile.BadZipFile:
+        is_damaged = True
+    if is_damaged:
+        raise InvalidInputError(f"{path} is damaged")

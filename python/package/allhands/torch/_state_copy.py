@@ -33,10 +33,14 @@ class _Unpickler(pickle.Unpickler):
 def send(state: object) -> None:
     pickler = _Pickler(outline := io.BytesIO())
     pickler.dump(state)
-    layout = [(it.shape, it.dtype) for it in pickler.tensors]
+    # A fused optimizer takes its state to have the parameter's order in memory, such as `channels_last`.
+    forms = [torch.empty_like(it, device="meta") for it in pickler.tensors]
+    layout = [(it.shape, it.stride(), it.dtype) for it in forms]
     dist.broadcast_object_list([(outline.getvalue(), layout)], dist.get_rank())
-    for tensor in pickler.tensors:
-        dist.broadcast(_bytes_of(tensor.cpu().contiguous()), dist.get_rank())
+    for tensor, form in zip(pickler.tensors, forms):
+        if not (tensor.is_cpu and tensor.stride() == form.stride()):
+            tensor = torch.empty_like(form, device="cpu").copy_(tensor)
+        dist.broadcast(_bytes_of(tensor), dist.get_rank())
 
 
 def receive(source: int, is_wanted: bool) -> Any:
@@ -44,8 +48,8 @@ def receive(source: int, is_wanted: bool) -> Any:
     header: list[Any] = [None]
     dist.broadcast_object_list(header, source)
     (outline, layout), tensors = header[0], []
-    for shape, dtype in layout:
-        tensor = torch.empty(shape, dtype=dtype, device="cpu")
+    for shape, strides, dtype in layout:
+        tensor = torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
         dist.broadcast(_bytes_of(tensor), source)
         if is_wanted:
             tensors.append(tensor)

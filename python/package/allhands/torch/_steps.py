@@ -12,14 +12,19 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
 from .._errors import Error, InvalidInputError
-from .._loop import Folder, Loop, Value
+from .._loop import Folder, Loop, Value, explaining_mismatches
 from .._mean import Mean, with_count
 from .._sampler import MicroBatch, Sampler
 from . import _recovery
 from ._buffers import Buffers
-from ._state import Scheduler, Stateful
+from ._empty_loss import zero_gradients
+from ._state import Frozen, Scheduler, Stateful
 
 Load: TypeAlias = Callable[[Iterable[list[int]]], Iterable[Any]]
+_UNEVEN_PASSES = (
+    "All ranks must have the same model, with the same parameters frozen. With a sampler, ranks make "
+    "different numbers of passes, so the loss function must make no collective of its own."
+)
 
 
 class Steps(Loop):
@@ -113,7 +118,8 @@ class Steps(Loop):
 
     def _statefuls(self) -> dict[str, Stateful]:
         """All that has state, apart from the model and the optimizer."""
-        return self._others | ({"scheduler": self.scheduler} if self.scheduler else {})
+        scheduler = {"scheduler": self.scheduler} if self.scheduler else {}
+        return {**self._others, **scheduler, "frozen": Frozen(self.model)}
 
     def _prepare(self) -> None:
         wrappers = (
@@ -128,9 +134,15 @@ class Steps(Loop):
         # every pass, and DDP with `static_graph` must sum the gradients of its first pass.
         self._can_accumulate = bool(self._ddp and not self._ddp.static_graph)
         self._check_optimizer()
-        self._buffers = Buffers(self.model)
+        self._buffers, self._frozen = Buffers(self.model), Frozen(self.model)
+        self._frozen_when_prepared = self._frozen.state_dict()
         self._device = next(self.model.parameters()).device
         if self._has_sampler:
+            if any(isinstance(it, nn.SyncBatchNorm) for it in self.model.modules()):
+                raise InvalidInputError(
+                    "SyncBatchNorm needs each rank to make one pass in each step, which a sampler "
+                    "cannot keep to after a failure; use plain batch normalisation, or no sampler"
+                )
             # A `DataLoader` draws its workers' seeds here, and they should differ between ranks.
             self._seed(self._share(self._sampler)[0].seed ^ 1)
             self._batches = iter(
@@ -173,6 +185,9 @@ class Steps(Loop):
             torch.get_device_module(self._device).manual_seed_all(seed)
 
     def _compute(self) -> Callable[[], object]:
+        # DDP sums only the gradients of the parameters that were not frozen when it was made.
+        if self._ddp and self._frozen.state_dict() != self._frozen_when_prepared:
+            self._prepare()
         self.model.zero_grad()
         self.optimizer.zero_grad()
         share: list[MicroBatch] | list[None] = [None]
@@ -184,7 +199,10 @@ class Steps(Loop):
             )
         # The sum of the losses, and the number of things that they are of.
         total = count = 0.0
-        with self._buffers.step(len(share)) as passes:
+        with (
+            explaining_mismatches(_UNEVEN_PASSES),
+            self._buffers.step(len(share)) as passes,
+        ):
             for at in passes:
                 loss, weight = self._backward(share[at], expected, at + 1 == len(share))
                 if weight:
@@ -227,7 +245,9 @@ class Steps(Loop):
                 ddp.require_forward_param_sync = False
             count = 0 if micro_batch and not micro_batch.weight else count
             # The wrapper divides the sum of the gradients by the number of ranks.
-            self._scaler.scale(loss * (count * self.world_size / expected)).backward()
+            part = self._scaler.scale(loss * (count * self.world_size / expected))
+            with nullcontext() if count or loss.isfinite() else zero_gradients(part):
+                part.backward()
         return loss.item(), count
 
     def _next_batch(self) -> Any:

@@ -5,12 +5,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
+from .._drift import Summaries, sampled
 from .._errors import InvalidInputError
-from .._loop import Folder
+from .._loop import Folder, Value
 from .._replicated import Replicated
 from .._sampler import Sampler
 from . import _recovery, _state, _state_copy
@@ -81,9 +83,20 @@ class Training(Steps, Replicated):
         if not self._ddp:
             raise InvalidInputError("wrap must return a DistributedDataParallel")
 
-    def _norms(self) -> dict[str, float]:
-        parameters = self._network.named_parameters()
-        return {name: it.detach().abs().float().sum().item() for name, it in parameters}
+    def _summaries(self) -> Summaries:
+        flat = (
+            (name, it.detach().flatten())
+            for name, it in self._network.named_parameters()
+        )
+        return {
+            name: (it.abs().float().sum().item(), it[sampled(len(it))].tolist())
+            for name, it in flat
+        }
+
+    def _broadcast(self, value: Value) -> Value:
+        values = [value]
+        dist.broadcast_object_list(values, 0)
+        return values[0]
 
     def _copy_state(self, source: int, has_state: bool) -> None:
         if self.rank == source:
