@@ -16,6 +16,7 @@ mod setbacks;
 mod shuffle;
 mod state;
 mod stop;
+mod summary;
 mod tensor;
 
 pub use backward::Backward;

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::drift::Summary;
+use super::summary::Summary;
 use super::tensor::{Aligned, Form};
 use crate::communicator::blocking::Communicator;
 use crate::error::{Error, ErrorKind, Result};

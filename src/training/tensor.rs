@@ -6,7 +6,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use half::{bf16, f16};
 use serde::{Deserialize, Serialize};
 
-use super::drift::Summary;
+use super::summary::Summary;
 use crate::reduce::{Element, ElementType};
 
 /// The element type of a gradient: `f32`, `f64`, or the `half` crate's `f16` or `bf16`.

@@ -39,7 +39,7 @@ def check(unlike: list[str | None], step: int) -> None:
             f"between rank 0 and rank {odd[0]}"
         )
         even = [rank for rank, name in enumerate(unlike) if name is None]
-        raise MismatchError(text, min(odd, even, key=len))
+        raise MismatchError(text, even if len(even) < len(odd) else odd)
 
 
 def _are_close(first: Any, second: Any) -> bool:

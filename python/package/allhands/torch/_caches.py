@@ -62,7 +62,7 @@ def instances(kind: type[Instance]) -> Iterator[Instance]:
 
 def _with_subclasses(kind: type) -> Iterator[type]:
     yield kind
-    for subclass in type.__subclasses__(kind):
+    for subclass in kind.__subclasses__():
         yield from _with_subclasses(subclass)
 
 

@@ -79,7 +79,8 @@ def verify(saved: IO[bytes], path: str) -> None:
     """`torch.save` writes a checksum for each tensor, unless it is told not to, but nothing verifies it."""
     try:
         with zipfile.ZipFile(saved) as archive:
-            is_damaged = torch.serialization.get_crc32_options() and archive.testzip()
+            has_checksums = torch.serialization.get_crc32_options()
+            is_damaged = has_checksums and archive.testzip() is not None
     except zipfile.BadZipFile:
         is_damaged = True
     if is_damaged:
