@@ -1,7 +1,9 @@
 import copy
+import gc
 import itertools
 import re
 import sys
+import weakref
 from pathlib import Path
 
 import allhands
@@ -148,6 +150,19 @@ def test_a_failure_in_any_call_of_saving_or_loading_shards_loses_nothing(
             weights_of(train(tmp_path / str(number)).model), expected
         )
         assert (tmp_path / f"{number}/step-2").exists() and next(calls) > total
+
+
+def test_a_sharded_training_lets_go_of_its_old_groups(alone, tmp_path):
+    def fail_once(_):
+        groups.append(weakref.ref(dist.group.WORLD.member))
+        if len(groups) == 2:
+            dist.group.WORLD.member.abort("a planned failure")
+            dist.barrier()
+
+    groups = []
+    sharded(alone[0], None, tmp_path).run(loss, steps=2, after_step=fail_once)
+    gc.collect()
+    assert [it() is None for it in groups] == [True, True, False, False]
 
 
 @pytest.mark.parametrize("name", ["__0_0.distcp", ".metadata"])

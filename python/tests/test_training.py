@@ -407,6 +407,8 @@ def test_a_checkpoint_in_format_1_opens_and_others_are_refused(tmp_path):
     assert resume({}) == ([1, 2], 2)
     with raises(allhands.InvalidInputError, [], "in format 2"):
         resume({"format": 2})
+    with raises(allhands.InvalidInputError, [], "says that it is of step 1"):
+        resume({"progress": progress | {"sampler": sampler | {"step": 1}}})
     with raises(allhands.MismatchError, [0], "but the checkpoint has (2,)"):
         resume({}, size=3)
     with raises(allhands.MismatchError, [], "cannot go on from a sampler of 1 "):

@@ -235,7 +235,11 @@ class Loop(ABC):
         try:
             progress = checkpoints.progress(step)
             # The sampler is checked first but changed last, so that it never runs ahead of the state.
-            copy.copy(self._sampler).load_state_dict(progress["sampler"])
+            (sampler := copy.copy(self._sampler)).load_state_dict(progress["sampler"])
+            if sampler.step != step:
+                raise InvalidInputError(
+                    f"{path} says that it is of step {sampler.step}"
+                )
             self._read(path)
         except Exception as error:
             error.add_note(

@@ -136,7 +136,10 @@ def train(way, training, is_killed, steps=STEPS):
             training.step,
         )
         if is_killed and training.step == FROZEN_STEPS:
-            training.model.requires_grad_()
+            # FSDP would keep other parameters in the model after this.
+            with torch.no_grad():
+                training.model.eval()(DATA.tensors[0])
+            training.model.train().requires_grad_()
         while (training.step, training.world_size) == (
             9,
             2,

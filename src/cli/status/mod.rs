@@ -116,7 +116,9 @@ fn watch(named: Option<&Config>, json: bool) -> Outcome {
     let patience = crate::cli::ambient_config()?.liveness_timeout;
     let (mut last_sign, mut has_shown, mut said) = (Instant::now(), false, Vec::new());
     loop {
-        let Look { text, problems, has_asked } = look(named, json)?;
+        let Look { text, mut problems, has_asked } = look(named, json)?;
+        // A job that is ending is listed for a moment with no ranks.
+        problems.retain(|it| !(has_shown && it == NO_JOB));
         let is_listed = named.is_none() && has_asked;
         if is_listed || !text.is_empty() {
             last_sign = Instant::now();

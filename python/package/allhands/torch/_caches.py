@@ -67,7 +67,7 @@ def _with_subclasses(kind: type) -> Iterator[type]:
 
 
 def _retire_meshes() -> None:
-    """Makes every existing mesh unequal to the meshes that will be made.
+    """Makes every existing mesh unequal to the meshes that will be made, and lets go of its groups.
 
     Meshes of the same shape are equal whichever rank this process has in them, so DTensor's caches
     would answer for a new mesh with an old mesh's coordinates. Some of those caches belong to other
@@ -78,3 +78,5 @@ def _retire_meshes() -> None:
     unused = min([0, *(it._thread_id or 0 for it in meshes)]) - 1
     for mesh in meshes:
         mesh._thread_id = mesh._thread_id or unused
+        # Those caches keep a mesh for ever. It must not keep its old groups, with their sockets and threads.
+        getattr(mesh, "_pg_registry", {}).clear()

@@ -5,7 +5,8 @@ A lost rank takes its part with it, so each new group builds the model afresh an
 
 import copy
 import gc
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -93,7 +94,15 @@ class ShardedTraining(Steps):
 
     def _rebuild(self) -> None:
         # The old model goes first, since two may not fit. FSDP's objects refer to each other in circles.
-        for name in "model", "optimizer", "scheduler", "_ddp", "_buffers", "_frozen":
+        for name in (
+            "model",
+            "optimizer",
+            "scheduler",
+            "_ddp",
+            "_buffers",
+            "_frozen",
+            "_fsdp",
+        ):
             vars(self).pop(name, None)
         gc.collect()
         self._is_finished = False
@@ -121,23 +130,31 @@ class ShardedTraining(Steps):
                 "other parameters are frozen than when build made the DistributedDataParallel, "
                 "which cannot follow such a change"
             )
-        has_fsdp = any(isinstance(it, FSDPModule) for it in self.model.modules())
+        self._fsdp: list[Any] = [
+            it for it in self.model.modules() if isinstance(it, FSDPModule)
+        ]
         for name, parameter in self.model.named_parameters():
-            if parameter.requires_grad and not self._is_data_parallel(
-                parameter, has_fsdp
-            ):
+            if parameter.requires_grad and not self._is_data_parallel(parameter):
                 raise InvalidInputError(
                     f"the gradient of {name} would not be averaged over all ranks: the model "
                     "must be under fully_shard or DistributedDataParallel, and not tensor-parallel"
                 )
 
-    def _is_data_parallel(self, parameter: Any, has_fsdp: bool) -> bool:
+    def _is_data_parallel(self, parameter: Any) -> bool:
         if not hasattr(parameter, "device_mesh"):
             return bool(self._ddp)
         # In a mesh of two dimensions, the outer dimension must hold copies, as in hybrid sharding.
         outer = [it.is_replicate() for it in parameter.placements[:-1]]
         is_whole = parameter.device_mesh.size() == self.world_size
-        return is_whole and outer in ([], [True]) and has_fsdp
+        return is_whole and outer in ([], [True]) and bool(self._fsdp)
+
+    @contextmanager
+    def _between_steps(self) -> Iterator[None]:
+        """FSDP keeps the root's parameters gathered after an evaluation, and would lose any change to them."""
+        with super()._between_steps(), ExitStack() as hooks:
+            for module in self._fsdp:
+                hooks.enter_context(module.register_forward_hook(_reshard))
+            yield
 
     def _compute(self) -> Callable[[], object]:
         # A sharded update makes collectives, so it runs here, where a failure is recovered from. An
@@ -228,3 +245,7 @@ class ShardedTraining(Steps):
                 parameter.grad = torch.zeros_like(parameter)
         self._local_optimizer.step()
         self.model.zero_grad()
+
+
+def _reshard(module: Any, *_: object) -> None:
+    module.reshard()

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from typing import Any, Self, TypeAlias
 
 import torch
@@ -101,12 +101,21 @@ class Steps(Loop):
         """
         self._loss = loss
         try:
-            self._run(
-                steps, epochs, _keeping_modes(on_group), _keeping_modes(after_step)
-            )
+            self._run(steps, epochs, _guarded(on_group), _guarded(after_step))
         finally:
             # This ends a loader's worker processes.
             self._batches: Iterator[Any] = iter(())
+
+    @contextmanager
+    def _between_steps(self) -> Iterator[None]:
+        """A failure during an evaluation must not leave the model in its evaluation mode."""
+        modes = [(it, it.training) for it in self.model.modules()]
+        try:
+            yield
+        except Error:
+            for module, mode in modes:
+                module.training = mode
+            raise
 
     def _gather(self, value: Value) -> list[Value]:
         values: list[Any] = [None] * self.world_size
@@ -272,20 +281,14 @@ class Steps(Loop):
         self._results["loss"] = loss / count if count else 0.0
 
 
-def _keeping_modes(
+def _guarded(
     function: Callable[[Any], object] | None,
 ) -> Callable[[Steps], None] | None:
-    """A failure during an evaluation must not leave the model in its evaluation mode."""
     if function is None:
         return None
 
     def call(training: Steps) -> None:
-        modes = [(it, it.training) for it in training.model.modules()]
-        try:
+        with training._between_steps():
             function(training)
-        except Error:
-            for module, mode in modes:
-                module.training = mode
-            raise
 
     return call
