@@ -60,7 +60,7 @@ def instances(kind: type[Instance]) -> Iterator[Instance]:
     return (it for it in referrers if issubclass(type(it), kind))
 
 
-def _with_subclasses(kind: type) -> Iterator[type]:
+def _with_subclasses(kind: type[object]) -> Iterator[type]:
     yield kind
     for subclass in kind.__subclasses__():
         yield from _with_subclasses(subclass)
