@@ -152,6 +152,29 @@ def test_a_failure_in_any_call_of_saving_or_loading_shards_loses_nothing(
         assert (tmp_path / f"{number}/step-2").exists() and next(calls) > total
 
 
+def test_a_failure_in_a_sharded_update_leaves_nothing_in_the_scaler(alone, tmp_path):
+    def fail_once(*_):
+        if next(calls) == 1:
+            dist.group.WORLD.member.abort("a planned failure")
+            dist.barrier()
+
+    # A new optimizer may get the address of the old one, by which the scaler knows it.
+    network, optimizer = alone
+    calls, expected = itertools.count(), copy.deepcopy(network)
+    optimizer.register_step_pre_hook(fail_once)
+    training = ShardedTraining(
+        lambda: (DistributedDataParallel(network), optimizer),
+        checkpoints=tmp_path,
+        checkpoint_every=1,
+        scaler=torch.GradScaler("cpu"),
+    )
+    training.run(loss, steps=2)
+    Training(expected, torch.optim.SGD(expected.parameters(), lr=0.1)).run(
+        loss, steps=2
+    )
+    torch.testing.assert_close(weights_of(network), weights_of(expected))
+
+
 def test_a_sharded_training_lets_go_of_its_old_groups(alone, tmp_path):
     def fail_once(_):
         groups.append(weakref.ref(dist.group.WORLD.member))

@@ -105,6 +105,8 @@ class ShardedTraining(Steps):
         ):
             vars(self).pop(name, None)
         gc.collect()
+        # After an update that failed halfway, the scaler would take the next gradients to be unscaled.
+        getattr(self._scaler, "_per_optimizer_states", {}).clear()
         self._is_finished = False
         # Each rank keeps a shard of the weights that it has drawn, so all must draw the same. Later draws,
         # such as those of a rank's own data, must again follow from the seed that the program gave it.
