@@ -228,6 +228,8 @@ def test_ranks_that_differ_get_a_mismatch():
             allhands.MismatchError, [1], "'b', rank 0 has float64 of shape (2, 3)"
         ):
             Training(comm, {}).run(lambda *_: ours, update, steps=1)
+        with raises(allhands.MismatchError, [1], "drifted apart by step 1"):
+            Training(comm, {}).run(lambda *_: 1.0, lambda *_: {"a": comm.rank}, steps=9)
 
     on_threads(2, work)
 
@@ -244,7 +246,7 @@ def test_the_rank_whose_model_drifts_is_named(odd):
     def work(comm):
         places = np.arange(4096)
         change(comm, np.full(4096, 1e-5))
-        # These cancel in a sum, miss a sample, and compare as false.
+        # The first change cancels in a sum, the second misses the sample, and NaN fails every comparison.
         for by in (
             (-1.0) ** places / 100,
             (places == 1) * 10.0,

@@ -26,7 +26,8 @@ pub(super) struct Replica<'a, S> {
     /// program's own. The step alone does not identify a state: a rank may finish a step and be dropped,
     /// and the other ranks then make that step again, with other rounding.
     pub changed_in: Option<u64>,
-    /// The step from which the job has set out to start, which it must not fall behind.
+    /// The step from which the first group meant to start. A later group must not start from an earlier
+    /// step, which would happen if the only rank with the checkpoint were lost.
     pub first_step: u64,
 }
 
@@ -121,7 +122,7 @@ impl<S: State> Replica<'_, S> {
         Ok(snapshot)
     }
 
-    /// Notes the first step of a job that has not trained yet, unless an earlier group had a later step.
+    /// Notes the first step of a job that has not trained yet. It fails if an earlier group had a later step.
     fn set_out_from(&mut self, step: u64) -> Result<(), OwnFault> {
         let earlier = std::mem::replace(&mut self.first_step, step);
         if step < earlier {

@@ -199,12 +199,12 @@ fn a_training_that_stops_early_saves_its_last_step() {
 
 #[test]
 fn ranks_whose_states_drift_apart_get_a_mismatch() {
-    for (odd, change) in [(0, 1.0), (2, 1.0), (1, f64::NAN)] {
+    for (step, odd, change) in [(3, 2, 1.0), (4, 0, 1.0), (4, 2, 1.0), (4, 1, f64::NAN)] {
         run(Fabric::Memory, 3, |comm| {
             let mut model = Model { weights: vec![0.0], ..Model::default() };
             let training =
                 Training::new(comm, &mut model, sampler()).after_step(|model, progress| {
-                    if (progress.step, progress.comm.rank()) == (4, odd) {
+                    if (progress.step, progress.comm.rank()) == (step, odd) {
                         model.weights[0] += change;
                     }
                     Ok(())

@@ -32,7 +32,10 @@ def first_unlike(ours: Summaries, theirs: Summaries) -> str | None:
 
 
 def check(unlike: list[str | None], step: int) -> None:
-    """`unlike` has each rank's first array that differs from rank 0's. The smaller camp is blamed."""
+    """Raises an error if `unlike`, which has a result of `first_unlike` for each rank, names an array.
+
+    The error blames the ranks that differ from rank 0. If they are a majority, it blames the other ranks.
+    """
     if odd := [rank for rank, name in enumerate(unlike) if name is not None]:
         text = (
             f"the ranks' models have drifted apart by step {step}: {unlike[odd[0]]!r} differs "

@@ -111,7 +111,7 @@ class Loop(ABC):
     ) -> None:
         self._last_step = self._limit(steps, epochs)
         self._is_current = self._is_updating = self._is_finished = False
-        # A rank that is lost at the very start must count too.
+        # The batch gets a micro-batch for each rank now, in case a rank is lost before the first step.
         self._sampler._native.widen(self.world_size)
         fruitless = 0
         while True:
@@ -226,7 +226,7 @@ class Loop(ABC):
         self._has_ended_step = progress["has_ended_step"]
         self._results = dict(progress["results"])
 
-    def _resume(self, checkpoints: Checkpoints, step: int, logs: bool) -> None:
+    def _resume(self, checkpoints: Checkpoints, step: int, *, logs: bool) -> None:
         path = checkpoints.path(step)
         if step > self._last_step:
             raise InvalidInputError(

@@ -54,7 +54,7 @@ class Replicated(Loop):
         """Has the source load its checkpoint, if it has one, and returns the source's progress."""
         try:
             if self.rank == source and self._checkpoints and saved > self.step:
-                self._resume(self._checkpoints, saved, True)
+                self._resume(self._checkpoints, saved, logs=True)
         except Exception as error:
             # The others would otherwise go on without this rank, and perhaps from the beginning.
             with suppress(Error):

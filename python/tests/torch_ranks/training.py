@@ -136,7 +136,7 @@ def train(way, training, is_killed, steps=STEPS):
             training.step,
         )
         if is_killed and training.step == FROZEN_STEPS:
-            # FSDP would keep other parameters in the model after this.
+            # Left to itself, FSDP would keep gathered copies of the root's parameters after this pass.
             with torch.no_grad():
                 training.model.eval()(DATA.tensors[0])
             training.model.train().requires_grad_()

@@ -54,7 +54,7 @@ def instances(kind: type[Instance]) -> Iterator[Instance]:
     """Every object of that class in this process."""
     # The collector does not list frozen objects.
     gc.unfreeze()
-    # An object refers to its class. Asking for those that do is much quicker than a look at every object.
+    # Every object refers to its class, and finding those references is much quicker than a loop over all objects.
     referrers = gc.get_referrers(*_with_subclasses(kind))
     # `isinstance` would run the code of proxy objects.
     return (it for it in referrers if issubclass(type(it), kind))
@@ -78,5 +78,5 @@ def _retire_meshes() -> None:
     unused = min([0, *(it._thread_id or 0 for it in meshes)]) - 1
     for mesh in meshes:
         mesh._thread_id = mesh._thread_id or unused
-        # Those caches keep a mesh for ever. It must not keep its old groups, with their sockets and threads.
+        # DTensor's caches keep a mesh for ever, so the mesh must not keep old groups' sockets and threads.
         getattr(mesh, "_pg_registry", {}).clear()

@@ -1,7 +1,7 @@
 """The files in which a checkpoint holds shards.
 
 `torch.distributed.checkpoint` stores them by name, which lets a group of any size read them. It would load
-damaged tensors without a word, so we verify what it reads.
+damaged tensors with no error, so we verify what it reads.
 """
 
 import io
@@ -25,7 +25,7 @@ def write(folder: Path, shards: dict[str, Any]) -> None:
 
 
 def checksum(folder: Path) -> int:
-    """It is of the index, which is the only part without a checksum of its own."""
+    """The checksum of the index of the shards. Each shard has a checksum of its own, but the index has none."""
     return zlib.crc32((folder / _INDEX).read_bytes())
 
 

@@ -61,6 +61,7 @@ class ShardedTraining(Steps):
                 "state cannot hold shards, so make them part of the model that build returns"
             )
         self._build, self._saved_step = build, 0
+        # `run` does this too, but that is too late for the copy of the sampler's state below.
         self._sampler._native.widen(self.world_size)
         # The training goes back to this state if a failure comes before the first checkpoint.
         self._start = copy.deepcopy((self._progress(), states))
@@ -80,7 +81,7 @@ class ShardedTraining(Steps):
                 probe.rmdir()
         self._rebuild()
         if self._saved_step:
-            self._resume(self._checkpoints, self._saved_step, self.rank == 0)
+            self._resume(self._checkpoints, self._saved_step, logs=self.rank == 0)
         else:
             progress, states = copy.deepcopy(self._start)
             for name, state in states.items():
@@ -105,7 +106,7 @@ class ShardedTraining(Steps):
         ):
             vars(self).pop(name, None)
         gc.collect()
-        # After an update that failed halfway, the scaler would take the next gradients to be unscaled.
+        # After an update that failed halfway, the scaler would assume that it had unscaled the gradients.
         getattr(self._scaler, "_per_optimizer_states", {}).clear()
         self._is_finished = False
         # Each rank keeps a shard of the weights that it has drawn, so all must draw the same. Later draws,
@@ -152,7 +153,11 @@ class ShardedTraining(Steps):
 
     @contextmanager
     def _between_steps(self) -> Iterator[None]:
-        """FSDP keeps the root's parameters gathered after an evaluation, and would lose any change to them."""
+        """Shards each FSDP module again after a forward pass of the caller's.
+
+        FSDP would otherwise leave gathered copies of the root's parameters in the model. A change to
+        such a copy, such as unfreezing it, would be lost.
+        """
         with super()._between_steps(), ExitStack() as hooks:
             for module in self._fsdp:
                 hooks.enter_context(module.register_forward_hook(_reshard))

@@ -76,7 +76,10 @@ def read(folder: Path) -> Any:
 
 
 def verify(saved: IO[bytes], path: str) -> None:
-    """`torch.save` writes a checksum for each tensor, unless it is told not to, but nothing verifies it."""
+    """Raises an error if what `torch.save` has written is damaged.
+
+    `torch.save` writes a checksum for each tensor, unless it is told not to. `torch.load` ignores it.
+    """
     try:
         with zipfile.ZipFile(saved) as archive:
             has_checksums = torch.serialization.get_crc32_options()

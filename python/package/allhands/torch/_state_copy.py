@@ -33,7 +33,8 @@ class _Unpickler(pickle.Unpickler):
 def send(state: object) -> None:
     pickler = _Pickler(outline := io.BytesIO())
     pickler.dump(state)
-    # A fused optimizer takes its state to have the parameter's order in memory, such as `channels_last`.
+    # Tensors keep their order in memory, such as `channels_last`, since a fused optimizer assumes that its
+    # state has the same order as the parameter.
     forms = [torch.empty_like(it, device="meta") for it in pickler.tensors]
     layout = [(it.shape, it.stride(), it.dtype) for it in forms]
     dist.broadcast_object_list([(outline.getvalue(), layout)], dist.get_rank())

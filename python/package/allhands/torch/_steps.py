@@ -284,6 +284,7 @@ class Steps(Loop):
 def _guarded(
     function: Callable[[Any], object] | None,
 ) -> Callable[[Steps], None] | None:
+    """Makes the caller's `on_group` or `after_step` run inside `_between_steps`."""
     if function is None:
         return None
 
